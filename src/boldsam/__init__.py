@@ -1,0 +1,52 @@
+"""Train neural networks whose weights are single bits, toward flat minima.
+
+Names load on first use, so importing the package does not import torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from boldsam import data, metrics, models, nn, optim
+    from boldsam.errors import BoldsamError
+    from boldsam.models import create_model
+    from boldsam.runs import Recipe, Run, evaluate, load, train
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BoldsamError",
+    "Recipe",
+    "Run",
+    "create_model",
+    "data",
+    "evaluate",
+    "load",
+    "metrics",
+    "models",
+    "nn",
+    "optim",
+    "train",
+]
+
+_HOMES = {
+    "BoldsamError": "errors",
+    "create_model": "models",
+    "Recipe": "runs",
+    "Run": "runs",
+    "evaluate": "runs",
+    "load": "runs",
+    "train": "runs",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"boldsam.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"boldsam.{name}")
+    raise AttributeError(f"module 'boldsam' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,45 @@
+"""One thread pool for all kernels.
+
+Numba's own `parallel=True` kills forked loader workers or concurrent callers, by threading layer.
+"""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+_PARTS_PER_THREAD = 4
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="boldsam")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def run_in_parts(work: Callable[[int, int], object], size: int, grain: int, threads: int) -> None:
+    """Call `work(start, stop)` over `range(size)`, in parts of at least `grain` items.
+
+    Parts are claimed, not assigned: torch's own workers spin for a while after each of its
+    operations, so a helper may start late, and the caller must not sit waiting for it.
+    """
+    count = min(size // max(grain, 1), threads * _PARTS_PER_THREAD)
+    if threads == 1 or count < 2:
+        work(0, size)
+        return
+    parts = iter(range(count))
+
+    def claim() -> None:
+        for part in parts:
+            work(size * part // count, size * (part + 1) // count)
+
+    helpers = [_pool().submit(claim) for _ in range(min(threads, count) - 1)]
+    try:
+        claim()
+    finally:
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()

@@ -1,0 +1,151 @@
+"""Floats to bits and back. Bit i of a word is channel i of 32, and a set bit means +1."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from boldsam.kernels import _vector as v
+from boldsam.kernels._compile import kernel
+from boldsam.kernels._threads import run_in_parts
+
+WORD = 32
+_GRAIN = 1 << 18
+
+
+def words_for(channels: int) -> int:
+    return -(-channels // WORD)
+
+
+@intrinsic
+def _compare(typing: Any, values: Any, start: Any) -> Any:
+    """The words of (x >= 0) and (|x| <= 1) for 32 floats."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = v.data_pointer(context, builder, values, args[0])
+        x = v.load(builder, pointer, args[1], ir.VectorType(v.F32, WORD))
+        size = v.call(builder, f"llvm.fabs.v{WORD}f32", x.type, x)
+        masks = (
+            builder.fcmp_ordered(">=", x, v.constant(v.F32, [0.0] * WORD)),
+            builder.fcmp_ordered("<=", size, v.constant(v.F32, [1.0] * WORD)),
+        )
+        words = [builder.bitcast(mask, v.I32) for mask in masks]
+        return context.make_tuple(builder, signature.return_type, words)
+
+    return types.UniTuple(types.uint32, 2)(values, types.intp), emit
+
+
+@intrinsic
+def _choose(typing: Any, out: Any, at: Any, word: Any, on: Any, on_at: Any, off: Any) -> Any:
+    """For 32 lanes: out[at + i] = on[on_at + i] if bit i of the word is set, else off."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        kind = ir.VectorType(args[5].type, WORD)
+        chosen = builder.select(
+            builder.bitcast(args[2], ir.VectorType(v.I1, WORD)),
+            v.load(builder, v.data_pointer(context, builder, on, args[3]), args[4], kind),
+            v.splat(builder, args[5], WORD),
+        )
+        v.store(builder, chosen, v.data_pointer(context, builder, out, args[0]), args[1])
+
+    return types.void(out, types.intp, types.uint32, on, types.intp, out.dtype), emit
+
+
+@kernel
+def _pack(x: np.ndarray, signs: np.ndarray, window: np.ndarray) -> None:
+    rows, channels = x.shape
+    whole = channels // WORD
+    for row in range(rows):
+        for word in range(whole):
+            signs[row, word], window[row, word] = _compare(x, row * channels + word * WORD)
+        if channels % WORD:
+            sign_bits = window_bits = 0
+            for bit in range(channels % WORD):
+                value = x[row, whole * WORD + bit]
+                sign_bits |= (value >= 0) << bit
+                window_bits |= (abs(value) <= 1) << bit
+            signs[row, whole], window[row, whole] = sign_bits, window_bits
+
+
+@kernel
+def _select(bits: np.ndarray, on: np.ndarray, step: int, off: int, out: np.ndarray) -> None:
+    """out = where(bits, on, off); with step 0, one row of `on` serves every row."""
+    rows, channels = out.shape
+    whole = channels // WORD
+    for row in range(rows):
+        for word in range(whole):
+            at, on_at = row * channels + word * WORD, row * step * channels + word * WORD
+            _choose(out, at, bits[row, word], on, on_at, off)
+        for channel in range(whole * WORD, channels):
+            is_set = (bits[row, whole] >> (channel % WORD)) & 1
+            out[row, channel] = on[row * step, channel] if is_set else off
+
+
+@kernel
+def _pack_strided(weights: np.ndarray, signs: np.ndarray) -> None:
+    filters, channels, taps = weights.shape
+    for index in range(filters):
+        for word in range(signs.shape[2]):
+            block = weights[index, word * WORD : min(channels, (word + 1) * WORD)]
+            for tap in range(taps):
+                bits = np.uint32(0)
+                for bit in range(block.shape[0]):
+                    bits |= np.uint32(np.uint32(block[bit, tap] >= 0) << np.uint32(bit))
+                signs[index, tap, word] = bits
+
+
+@kernel
+def all_unit(values: np.ndarray) -> bool:
+    """Whether every value of a flat float32 array is exactly +1 or -1."""
+    off = False
+    for index in range(values.size):
+        off |= abs(values[index]) != 1
+    return not off
+
+
+def pack_rows(x: np.ndarray, threads: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    """Pack contiguous float32 [rows, channels] into its signs, and its window |x| <= 1."""
+    rows, channels = x.shape
+    signs = np.empty((rows, words_for(channels)), np.uint32)
+    window = np.empty_like(signs)
+    run_in_parts(
+        lambda a, b: _pack(x[a:b], signs[a:b], window[a:b]), rows, _GRAIN // channels, threads
+    )
+    return signs, window
+
+
+def pack_filters(weights: np.ndarray, threads: int = 1) -> np.ndarray:
+    """Pack float32 [filters, channels, height, width], of any strides, as [filters, taps, words]."""
+    filters, channels = weights.shape[:2]
+    channels_last = weights.transpose(0, 2, 3, 1)
+    if channels_last.flags.c_contiguous:
+        signs = pack_rows(channels_last.reshape(-1, channels), threads)[0]
+        return signs.reshape(filters, -1, words_for(channels))
+    flat = np.ascontiguousarray(weights).reshape(filters, channels, -1)
+    signs = np.empty((filters, flat.shape[2], words_for(channels)), np.uint32)
+    run_in_parts(
+        lambda a, b: _pack_strided(flat[a:b], signs[a:b]), filters, _GRAIN // flat[0].size, threads
+    )
+    return signs
+
+
+def expand_bits(bits: np.ndarray, on: int, off: int, out: np.ndarray, threads: int = 1) -> None:
+    """out = where(bits, on, off). Floats come as integer patterns, so any float type will do."""
+    rows, channels = out.shape
+    row = np.full((1, channels), on, out.dtype)
+    run_in_parts(
+        lambda a, b: _select(bits[a:b], row, 0, off, out[a:b]), rows, _GRAIN // channels, threads
+    )
+
+
+def keep_where(bits: np.ndarray, values: np.ndarray, threads: int = 1) -> None:
+    """Zero, in place, the values whose bit is clear. Floats come as integer patterns."""
+    rows, channels = values.shape
+    run_in_parts(
+        lambda a, b: _select(bits[a:b], values[a:b], 1, 0, values[a:b]),
+        rows,
+        _GRAIN // channels,
+        threads,
+    )

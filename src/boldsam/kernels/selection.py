@@ -1,0 +1,105 @@
+"""The k bits whose flip would raise the loss most, in one pass over weights and gradients.
+
+A candidate is one int64 key: its score above, its inverted position below. Larger keys win, so
+ties go to the lower position. The k-th best key so far is a threshold that almost every block of
+scores fails at once.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from boldsam.kernels._compile import kernel
+from boldsam.kernels._threads import run_in_parts
+
+MAX_POSITION = 2**32 - 1
+_BLOCK = 64
+_GRAIN = 1 << 20
+
+
+class Layer(NamedTuple):
+    """Flat float32 weights and gradients, in memory order, and how that maps to positions.
+
+    A channels-last weight gives its `channels` and `taps`; a row-major one leaves both at 1.
+    """
+
+    weights: np.ndarray
+    gradients: np.ndarray
+    offset: int
+    channels: int = 1
+    taps: int = 1
+
+
+@kernel
+def _collect(
+    weights: np.ndarray,
+    gradients: np.ndarray,
+    offset: int,
+    channels: int,
+    taps: int,
+    start: int,
+    stop: int,
+    floor: int,
+    keys: np.ndarray,
+    count: int,
+) -> tuple[int, int]:
+    """Append keys above `floor` until `keys` is full. Returns where it stopped, and the count."""
+    cell = np.empty(1, np.float32)
+    pattern = cell.view(np.int32)
+    ordered = floor >> 32
+    pattern[0] = ordered ^ ((ordered >> 31) & 0x7FFFFFFF)
+    least = cell[0]
+    while start < stop and count + _BLOCK <= keys.size:
+        first = np.uint64(start)
+        size = np.uint64(min(_BLOCK, stop - start))
+        hit = True
+        if size == _BLOCK:
+            hit = False
+            for step in range(np.uint64(_BLOCK)):
+                hit |= -(weights[first + step] * gradients[first + step]) >= least
+        if hit:
+            for step in range(size):
+                score = np.float32(0) - weights[first + step] * gradients[first + step]
+                if score >= least:
+                    position = np.int64(first + step)
+                    if taps > 1:
+                        within = position % (channels * taps)
+                        position += within % channels * taps + within // channels - within
+                    cell[0] = score
+                    ordered = np.int64(pattern[0] ^ ((pattern[0] >> 31) & 0x7FFFFFFF))
+                    key = (ordered << 32) | (MAX_POSITION - offset - position)
+                    if key > floor:
+                        keys[count] = key
+                        count += 1
+        start += _BLOCK
+    return start, count
+
+
+def _largest(keys: np.ndarray, k: int) -> np.ndarray:
+    """The k largest keys, with the least of them first if any were dropped."""
+    return np.partition(keys, -k)[-k:] if len(keys) >= k else keys
+
+
+def _scan(layers: Sequence[Layer], k: int, first: int, last: int) -> np.ndarray:
+    keys = np.empty(2 * k + 4 * _BLOCK, np.int64)
+    floor = (int(np.float32(-np.inf).view(np.int32)) ^ 0x7FFFFFFF) << 32
+    count = seen = 0
+    for layer in layers:
+        start, stop = max(first - seen, 0), min(last - seen, layer.weights.size)
+        seen += layer.weights.size
+        while start < stop:
+            start, count = _collect(*layer, start, stop, floor, keys, count)
+            if count + _BLOCK > keys.size:
+                keys[:k] = _largest(keys[:count], k)
+                floor, count = int(keys[0]), k
+    return keys[:count]
+
+
+def top_variation(layers: Sequence[Layer], k: int, threads: int = 1) -> np.ndarray:
+    """Positions of the k largest −w·g over all layers, ascending. Gradients must be finite."""
+    size = sum(layer.weights.size for layer in layers)
+    found: list[np.ndarray] = []
+    grain = max(_GRAIN, size // threads)  # Each part has to find its own threshold.
+    run_in_parts(lambda a, b: found.append(_scan(layers, k, a, b)), size, grain, threads)
+    return np.sort(MAX_POSITION - (_largest(np.concatenate(found), k) & MAX_POSITION))
