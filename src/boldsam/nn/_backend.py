@@ -1,0 +1,39 @@
+"""The choice between the compiled kernels and plain torch, and handing tensors to the kernels."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_plain = False
+
+
+@contextmanager
+def plain_torch(enabled: bool = True) -> Iterator[None]:
+    """Inside this block, layers and optimizers in every thread use no compiled kernel.
+
+    The results are the same. Devices other than the CPU always take this path.
+    """
+    global _plain
+    before, _plain = _plain, enabled
+    try:
+        yield
+    finally:
+        _plain = before
+
+
+def use_kernels(*tensors: Tensor) -> bool:
+    return not _plain and all(t.is_cpu and t.dtype == torch.float32 for t in tensors)
+
+
+def in_memory_order(*tensors: Tensor) -> list[np.ndarray] | None:
+    """Flat, writable views in one shared order, or None where the kernels cannot serve."""
+    if not use_kernels(*tensors):
+        return None
+    if all(t.is_contiguous() for t in tensors):
+        return [t.detach().numpy().reshape(-1) for t in tensors]
+    if all(t.is_contiguous(memory_format=torch.channels_last) for t in tensors):
+        return [t.detach().numpy().transpose(0, 2, 3, 1).reshape(-1) for t in tensors]
+    return None

@@ -1,0 +1,108 @@
+"""The kernels as torch operators, which `torch.compile` can trace round.
+
+Activations have their channels in the last dimension. Their bits are [..., groups, words].
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from boldsam.kernels.convolution import Window, xnor_convolve
+from boldsam.kernels.packing import expand_bits, keep_where, pack_filters, pack_rows, words_for
+
+_INTEGER_OF_SIZE = {2: torch.int16, 4: torch.int32}
+
+
+def _window(weight: Tensor, *settings: Sequence[int]) -> Window:
+    size = weight.shape[2:] or (1, 1)
+    return Window(*((pair[0], pair[1]) for pair in (size, *settings)))
+
+
+def _empty_counts(x: Tensor, weight: Tensor, window: Window) -> Tensor:
+    positions = [window.positions(axis, size) for axis, size in enumerate(x.shape[1:-1])]
+    return x.new_empty(x.shape[0], *positions, weight.shape[0])
+
+
+def _patterns(values: Tensor) -> np.ndarray:
+    return values.detach().view(_INTEGER_OF_SIZE[values.element_size()]).numpy()
+
+
+def _rows_of_words(bits: Tensor) -> np.ndarray:
+    return bits.numpy().view(np.uint32).reshape(-1, bits.shape[-1])
+
+
+@torch.library.custom_op("boldsam::xnor_product", mutates_args=(), device_types="cpu")
+def xnor_product(
+    x: Tensor,
+    weight: Tensor,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    groups: int,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The counts, the bits of sign(x), and the bits of |x| <= 1.
+
+    Weights are packed on every call: a write through `.data` or NumPy leaves no trace to detect.
+    """
+    threads = torch.get_num_threads()
+    filters, channels = weight.shape[:2]
+    window = _window(weight, stride, padding, dilation)
+    counts = _empty_counts(x, weight, window)
+    signs, passes = pack_rows(x.detach().contiguous().numpy().reshape(-1, channels), threads)
+    batch, image, positions = len(x), x.shape[1:-1] or (1, 1), counts.shape[1:-1] or (1, 1)
+    xnor_convolve(
+        signs.reshape(batch, *image, groups, -1),
+        pack_filters(weight.detach().numpy().reshape(filters, channels, *window.size), threads),
+        channels,
+        window,
+        counts.numpy().reshape(batch, *positions, filters),
+        threads,
+    )
+    shape = (*x.shape[:-1], groups, -1)
+    sign_bits, pass_bits = (
+        torch.from_numpy(bits.view(np.int32).reshape(shape)) for bits in (signs, passes)
+    )
+    return counts, sign_bits, pass_bits
+
+
+@xnor_product.register_fake
+def _(
+    x: Tensor,
+    weight: Tensor,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    groups: int,
+) -> tuple[Tensor, Tensor, Tensor]:
+    bits = x.new_empty(*x.shape[:-1], groups, words_for(weight.shape[1]), dtype=torch.int32)
+    counts = _empty_counts(x, weight, _window(weight, stride, padding, dilation))
+    return counts, bits, torch.empty_like(bits)
+
+
+def _empty_signs(bits: Tensor, channels: int, dtype: torch.dtype) -> Tensor:
+    return bits.new_empty(*bits.shape[:-2], bits.shape[-2] * channels, dtype=dtype)
+
+
+@torch.library.custom_op("boldsam::unpack_signs", mutates_args=(), device_types="cpu")
+def unpack_signs(bits: Tensor, channels: int, dtype: torch.dtype) -> Tensor:
+    """±1 of the given type, from bits with `channels` in each group."""
+    signs = _empty_signs(bits, channels, dtype)
+    plus, minus = _patterns(torch.tensor([1, -1], dtype=dtype)).tolist()
+    out = _patterns(signs).reshape(-1, channels)
+    expand_bits(_rows_of_words(bits), plus, minus, out, torch.get_num_threads())
+    return signs
+
+
+unpack_signs.register_fake(_empty_signs)
+
+
+@torch.library.custom_op("boldsam::keep_where_", mutates_args=("values",), device_types="cpu")
+def keep_where_(values: Tensor, bits: Tensor) -> None:
+    """Zero the values whose bit is clear."""
+    words = _rows_of_words(bits)
+    dense = values.contiguous()
+    keep_where(words, _patterns(dense).reshape(len(words), -1), torch.get_num_threads())
+    if dense is not values:
+        values.copy_(dense)

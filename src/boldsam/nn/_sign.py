@@ -1,0 +1,93 @@
+"""The sign function, with sign(0) = sign(−0.0) = +1, and its stand-ins for a derivative."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from boldsam.errors import InputError, _check_name
+
+
+def hard_sign(x: Tensor) -> Tensor:
+    return (x >= 0).to(x.dtype).mul_(2).sub_(1)
+
+
+class _WindowSign(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        ctx.save_for_backward(x.abs() <= 1)
+        return hard_sign(x)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return torch.where(ctx.saved_tensors[0], grad, 0)
+
+
+class _TanhSign(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, alpha: float, gain: float) -> Tensor:
+        ctx.save_for_backward(x)
+        ctx.alpha, ctx.gain = alpha, gain
+        return hard_sign(x)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        slope = 1 - torch.tanh(ctx.alpha * ctx.saved_tensors[0]).square()
+        return grad * slope * ctx.gain, None, None
+
+
+class _ThroughSign(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        return hard_sign(x)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return grad
+
+
+def window_sign(x: Tensor) -> Tensor:
+    """Sign, passing the gradient where |x| <= 1."""
+    return _WindowSign.apply(x)
+
+
+def through_sign(x: Tensor) -> Tensor:
+    """Sign, passing the gradient everywhere."""
+    return _ThroughSign.apply(x)
+
+
+class Sign(nn.Module):
+    """Maps x >= 0 to +1 and the rest to −1.
+
+    Args:
+        surrogate: The derivative used backward. `"clip"` passes the gradient where |x| <= 1, and
+            suits normalised input. `"tanh"` is BOLD's, for raw counts in networks without batch
+            norm: it multiplies by (1 − tanh²(α·x))·√(2/fan_out), with α = π/(2·√(3·fan_in)).
+        fan_in: For `"tanh"`, the number of terms in each count that comes in.
+        fan_out: For `"tanh"`, the number of Boolean weights that read each output. Leave it out
+            before a real layer, and the factor √(2/fan_out) is dropped.
+    """
+
+    def __init__(
+        self, surrogate: str = "clip", *, fan_in: int | None = None, fan_out: int | None = None
+    ) -> None:
+        super().__init__()
+        _check_name("surrogate", surrogate, ("clip", "tanh"))
+        if (surrogate == "tanh") != (fan_in is not None) or (fan_out is not None and not fan_in):
+            raise InputError('surrogate="tanh" needs fan_in, and "clip" takes no fan_in or fan_out')
+        if any(fan is not None and fan < 1 for fan in (fan_in, fan_out)):
+            raise InputError(f"fan_in and fan_out must be at least 1, not {fan_in} and {fan_out}")
+        self.surrogate, self.fan_in, self.fan_out = surrogate, fan_in, fan_out
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.fan_in is None:
+            return window_sign(x)
+        alpha = math.pi / (2 * math.sqrt(3 * self.fan_in))
+        gain = 1.0 if self.fan_out is None else math.sqrt(2 / self.fan_out)
+        return _TanhSign.apply(x, alpha, gain)
+
+    def extra_repr(self) -> str:
+        if self.fan_in is None:
+            return ""
+        return f"{self.surrogate!r}, fan_in={self.fan_in}, fan_out={self.fan_out}"

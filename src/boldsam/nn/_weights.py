@@ -1,0 +1,94 @@
+"""Finding a model's bits, and visiting its neighbours on the hypercube."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from boldsam.errors import InputError, _check_name
+from boldsam.nn._layers import BooleanLayer, LatentLayer
+
+
+def _weights_of(model: nn.Module, kind: type[nn.Module]) -> dict[str, nn.Parameter]:
+    owned = {id(module.weight) for module in model.modules() if isinstance(module, kind)}
+    return {name: weight for name, weight in model.named_parameters() if id(weight) in owned}
+
+
+def boolean_weights(model: nn.Module) -> dict[str, nn.Parameter]:
+    """The Boolean weights by name, in the order of `named_parameters`. A tied one comes once."""
+    return _weights_of(model, BooleanLayer)
+
+
+def latent_weights(model: nn.Module) -> dict[str, nn.Parameter]:
+    """The real weights behind the latent layers, by name."""
+    return _weights_of(model, LatentLayer)
+
+
+def _positions(bits: Any, size: int) -> Tensor:
+    bits = torch.as_tensor(sorted(bits) if isinstance(bits, set | frozenset) else bits)
+    if bits.dtype == torch.bool:
+        if bits.numel() != size:
+            raise InputError(f"a mask of {bits.numel()} bits does not fit {size} Boolean weights")
+        return bits.flatten().nonzero().flatten()
+    if bits.numel() and (bits.is_floating_point() or bits.min() < 0 or bits.max() >= size):
+        raise InputError(f"bits must be whole numbers from 0 to {size - 1}")
+    return bits.long().unique()
+
+
+def split_by_layer(bits: Tensor, weights: Sequence[Tensor]) -> list[Tensor]:
+    """Ascending positions over all the weights, as positions within each."""
+    edges = [0, *accumulate(weight.numel() for weight in weights)]
+    cuts = torch.searchsorted(bits, bits.new_tensor(edges)).tolist()
+    return [
+        (bits[cuts[index] : cuts[index + 1]] - edges[index]).to(weight.device)
+        for index, weight in enumerate(weights)
+    ]
+
+
+@contextmanager
+def flipped(model: nn.Module, bits: Tensor | Sequence[int] | Mapping[str, Any]) -> Iterator[None]:
+    """Flip some Boolean weights inside a `with` block, and restore them on any exit.
+
+    `bits` holds positions in all of `boolean_weights(model)` laid end to end, each weight in
+    row-major order whatever its strides. It may also be a mask, or a mapping from a weight's name
+    to positions or a mask within it. A position named twice flips once.
+    """
+    named = boolean_weights(model)
+    if not named:
+        raise InputError("the model has no Boolean weights to flip")
+    if isinstance(bits, Mapping):
+        for name in bits:
+            _check_name("Boolean weight", name, named)
+        weights = [named[name] for name in bits]
+        parts = [
+            _positions(part, weight.numel()).to(weight.device)
+            for weight, part in zip(weights, bits.values(), strict=True)
+        ]
+    else:
+        weights = list(named.values())
+        parts = split_by_layer(_positions(bits, sum(w.numel() for w in weights)), weights)
+    visits = [
+        (weight.detach(), part, weight.detach().take(part))
+        for weight, part in zip(weights, parts, strict=True)
+        if len(part)
+    ]
+    try:
+        for weight, part, original in visits:
+            _write(weight, part, -original)
+        torch.clear_autocast_cache()
+        yield
+    finally:
+        for weight, part, original in visits:
+            _write(weight, part, original)
+        torch.clear_autocast_cache()
+
+
+def _write(weight: Tensor, positions: Tensor, values: Tensor) -> None:
+    # `put_` would do, but torch.use_deterministic_algorithms forbids it.
+    if weight.is_contiguous():
+        weight.view(-1)[positions] = values
+    else:
+        weight[torch.unravel_index(positions, weight.shape)] = values
