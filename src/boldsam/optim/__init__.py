@@ -1,0 +1,18 @@
+"""Optimizers: an update rule, taken at the current weights or at their worst neighbour."""
+
+from boldsam.optim._boolean import BOLD, BOLDSAM, Bop
+from boldsam.optim._probing import StepReport, passes
+from boldsam.optim._radius import ExponentialDecay
+from boldsam.optim._rules import FlipRule
+from boldsam.optim._sam import SAM
+
+__all__ = [
+    "BOLD",
+    "BOLDSAM",
+    "SAM",
+    "Bop",
+    "ExponentialDecay",
+    "FlipRule",
+    "StepReport",
+    "passes",
+]

@@ -1,0 +1,253 @@
+"""Optimizers that flip Boolean weights, and give the real parameters Adam."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+
+from boldsam.errors import InputError, _check_name
+from boldsam.nn import boolean_weights, flipped, latent_weights
+from boldsam.nn._integrity import require_bits
+from boldsam.nn._weights import split_by_layer
+from boldsam.optim._probes import ascent_offsets, displaced, gradient, worst_bits
+from boldsam.optim._probing import ProbingOptimizer, Target
+from boldsam.optim._radius import (
+    Radius,
+    bits_at,
+    check_non_negative,
+    from_plain_data,
+    to_plain_data,
+)
+from boldsam.optim._rules import Accumulate, FlipRule, LayerStep, Momentum, Single
+
+
+class BOLDSAM(ProbingOptimizer):
+    """Flips bits by the gradient at the worst neighbour within Hamming distance k.
+
+    Group 0 holds the Boolean weights. Group 1 holds the real parameters, which take AdamW from
+    the same pass.
+
+    Args:
+        model: A model with Boolean layers.
+        k: The radius. An int counts bits, a float below 1 is a share of the trainable bits, and a
+            function, such as `ExponentialDecay`, gives either from the number of steps taken.
+        lr: η of the accumulator, or whatever the rule makes of it.
+        real_lr: Adam's rate.
+        normalize: Divide each layer's gradient by its running root mean square, so that one η
+            fits every layer. False is the published accumulator, which needs η from about 10 to
+            1000.
+        rule: `"accumulate"`, `"single"` (one bit a step), or a `FlipRule`.
+        probe: `"fresh"` takes two passes a step. `"previous"` takes one, aimed by the last step's
+            gradient: refresh the running statistics before evaluating.
+        rho: Above 0, the probe also moves the real parameters this far up their gradient.
+        betas: Adam's.
+        eps: Adam's.
+        weight_decay: Decoupled decay of the real parameters.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        k: Radius = 0.001,
+        lr: float = 0.2,
+        real_lr: float = 1e-2,
+        *,
+        normalize: bool = True,
+        rule: str | FlipRule = "accumulate",
+        probe: str = "fresh",
+        rho: float = 0.0,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+    ) -> None:
+        bits = _claim_bits(model, type(self).__name__)
+        _check_name("probe", probe, ("fresh", "previous"))
+        check_non_negative(lr=lr, real_lr=real_lr, rho=rho, eps=eps, weight_decay=weight_decay)
+        if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
+            raise InputError(f"betas must be two numbers from 0 to below 1, not {betas}")
+        if not isinstance(rule, FlipRule):
+            _check_name("rule", rule, ("accumulate", "single"))
+            rule = Single() if rule == "single" else Accumulate(normalize)
+        real = [p for name, p in model.named_parameters() if name not in bits]
+        super().__init__(
+            [{"params": list(bits.values()), "lr": lr}, {"params": real}],
+            {"lr": real_lr, "betas": betas, "eps": eps, "weight_decay": weight_decay},
+        )
+        self._attach(model, probe)
+        self._rule, self._rho = rule, rho
+        self.k = k
+
+    @property
+    def k(self) -> int:
+        """The next probe's radius, in bits. Assign a count, a share or a schedule to change it."""
+        return self._bits_of(self._radius)
+
+    @k.setter
+    def k(self, radius: Radius) -> None:
+        self._bits_of(radius)
+        self._radius = radius
+
+    def _bits_of(self, radius: Radius) -> int:
+        trainable = sum(weight.numel() for weight in self._bits() if weight.requires_grad)
+        return bits_at(radius, self._steps, trainable)
+
+    def _bits(self) -> list[nn.Parameter]:
+        return self.param_groups[0]["params"]
+
+    def _reals(self) -> list[nn.Parameter]:
+        return self._parameters()[len(self._bits()) :]
+
+    def _has_radius(self) -> bool:
+        return self.k > 0 or self._rho > 0
+
+    def _aim(self) -> Target:
+        return {
+            "bits": worst_bits(self._bits(), self.k),
+            "offsets": ascent_offsets(self._reals(), self._rho),
+        }
+
+    @contextmanager
+    def _visit(self, target: Target) -> Iterator[None]:
+        with flipped(self._model, target["bits"]), displaced(self._reals(), target["offsets"]):
+            yield
+
+    def _update(self, target: Target | None) -> int:
+        ascent = target["bits"] if target else torch.zeros(0, dtype=torch.int64)
+        layers = [
+            LayerStep(weight.detach(), grad, self.state[weight], barred)
+            for weight, barred in zip(self._bits(), split_by_layer(ascent, self._bits()), strict=True)
+            if (grad := gradient(weight)) is not None
+        ]
+        flips = self._rule._apply(layers, float(self.param_groups[0]["lr"]))
+        for group in self.param_groups[1:]:
+            self._adam(group)
+        return flips
+
+    def _adam(self, group: dict[str, Any]) -> None:
+        parameters = [p for p in group["params"] if gradient(p) is not None]
+        states = [self.state[p] for p in parameters]
+        for parameter, state in zip(parameters, states, strict=True):
+            if not state:
+                state["step"] = torch.zeros(())
+                state["exp_avg"] = torch.zeros_like(parameter)
+                state["exp_avg_sq"] = torch.zeros_like(parameter)
+        adam(
+            parameters,
+            [p.grad.to_dense() for p in parameters],
+            [state["exp_avg"] for state in states],
+            [state["exp_avg_sq"] for state in states],
+            [],
+            [state["step"] for state in states],
+            decoupled_weight_decay=True,
+            amsgrad=False,
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
+            lr=group["lr"],
+            weight_decay=group["weight_decay"],
+            eps=group["eps"],
+            maximize=False,
+        )
+
+    def _own_state(self) -> dict[str, Any]:
+        plain = bool | int | float | str
+        return super()._own_state() | {
+            "k": to_plain_data(self._radius),
+            "rho": self._rho,
+            "rule": type(self._rule).__name__,
+            "rule_settings": {n: v for n, v in vars(self._rule).items() if isinstance(v, plain)},
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        """Everything that the next step depends on, as tensors and plain data."""
+        return super().state_dict() | {"boldsam": self._own_state()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Continue, bit for bit, from a `state_dict`."""
+        own = self._own_state_in(state_dict)
+        if own["rule"] != type(self._rule).__name__:
+            raise InputError(
+                f"this state was saved with the rule {own['rule']}, not {type(self._rule).__name__}"
+            )
+        radius = from_plain_data(own["k"], self._radius)
+        saved = copy.deepcopy(state_dict["state"])
+        super().load_state_dict(state_dict | {"state": saved})
+        # torch has cast each tensor to its parameter's type, which ruins a rule's counters.
+        for index, weight in zip(state_dict["param_groups"][0]["params"], self._bits(), strict=True):
+            if index in saved:
+                self.state[weight] = {n: _beside(weight, v) for n, v in saved[index].items()}
+        self._load_own_state(own)
+        self._radius, self._rho = radius, own["rho"]
+        vars(self._rule).update(own["rule_settings"])
+
+
+class BOLD(BOLDSAM):
+    """Flips bits by the gradient at the current weights: `BOLDSAM` with no probe.
+
+    It takes one pass a step, so a plain `backward()` and `step()` work too.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        lr: float = 0.2,
+        real_lr: float = 1e-2,
+        *,
+        normalize: bool = True,
+        rule: str | FlipRule = "accumulate",
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+    ) -> None:
+        adam: dict[str, Any] = {"betas": betas, "eps": eps, "weight_decay": weight_decay}
+        super().__init__(model, 0, lr, real_lr, normalize=normalize, rule=rule, **adam)
+
+
+class Bop(BOLD):
+    """Keeps a ← (1 − γ)·a + γ·g, and flips where a·w > τ (Helwegen et al., 2019).
+
+    `lr` is γ, so that a scheduler drives it, and `threshold` is τ. The rest is as in `BOLDSAM`.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        lr: float = 1e-3,
+        real_lr: float = 1e-2,
+        *,
+        threshold: float = 1e-6,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+    ) -> None:
+        check_non_negative(threshold=threshold)
+        if lr > 1:
+            raise InputError(f"Bop's lr is the weight γ of a running mean, so at most 1, not {lr}")
+        adam: dict[str, Any] = {"betas": betas, "eps": eps, "weight_decay": weight_decay}
+        super().__init__(model, lr, real_lr, rule=Momentum(threshold), **adam)
+
+
+def _claim_bits(model: nn.Module, optimizer: str) -> dict[str, nn.Parameter]:
+    if not isinstance(model, nn.Module):
+        raise InputError(f"{optimizer} takes the model itself, not its parameters")
+    bits = boolean_weights(model)
+    if not bits:
+        latent = " (latent layers train with a stock optimizer or SAM)" * bool(latent_weights(model))
+        raise InputError(
+            f"{optimizer} found no Boolean weights{latent}: convert the model's layers to "
+            'BoolLinear and BoolConv2d, or call create_model with weights="boolean"'
+        )
+    require_bits(bits)
+    return bits
+
+
+def _beside(weight: Tensor, value: Any) -> Any:
+    """A stored tensor on the weight's device and, for the fused kernel, in its memory layout."""
+    if not isinstance(value, Tensor):
+        return value
+    if value.shape == weight.shape:
+        return torch.empty_like(weight, dtype=value.dtype).copy_(value)
+    return value.to(weight.device)

@@ -1,0 +1,94 @@
+"""Probes: from a gradient to the first-order worst point of a ball round the weights."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from boldsam.kernels.selection import MAX_POSITION, Layer, top_variation
+from boldsam.nn._backend import in_memory_order
+
+
+def gradient(parameter: Tensor) -> Tensor | None:
+    """None for a parameter that is frozen, or took no part in the loss."""
+    return parameter.grad if parameter.requires_grad else None
+
+
+def worst_bits(weights: Sequence[Tensor], k: int) -> Tensor:
+    """Positions, ascending, of the k largest variations −2·w·g. Ties go to the lower position."""
+    live, offset = [], 0
+    for weight in weights:
+        if (grad := gradient(weight)) is not None:
+            live.append((weight.detach(), grad, offset))
+        offset += weight.numel()
+    k = min(k, sum(weight.numel() for weight, _, _ in live))
+    if k == 0:
+        return torch.zeros(0, dtype=torch.int64)
+    layers = [layer for item in live if (layer := _kernel_layer(*item))]
+    if len(layers) == len(live) and offset <= MAX_POSITION:
+        return torch.from_numpy(top_variation(layers, k, torch.get_num_threads()))
+    return _worst_bits_plainly(live, k)
+
+
+def _kernel_layer(weight: Tensor, grad: Tensor, offset: int) -> Layer | None:
+    views = in_memory_order(weight, grad)
+    if views is None:
+        return None
+    if weight.is_contiguous():
+        return Layer(views[0], views[1], offset)
+    return Layer(views[0], views[1], offset, weight.shape[1], weight.shape[2] * weight.shape[3])
+
+
+def _worst_bits_plainly(live: list[tuple[Tensor, Tensor, int]], k: int) -> Tensor:
+    scores = torch.cat([-(weight * grad).flatten() for weight, grad, _ in live])
+    least = scores.topk(k, sorted=False).values.min()
+    above, tied = scores > least, scores == least
+    chosen = (above | (tied & (tied.cumsum(0) <= k - above.sum()))).nonzero().flatten()
+    sizes = chosen.new_tensor([weight.numel() for weight, _, _ in live])
+    ends = sizes.cumsum(0)
+    skipped = chosen.new_tensor([offset for _, _, offset in live]) - (ends - sizes)
+    return chosen + skipped[torch.searchsorted(ends, chosen, right=True)]
+
+
+def ascent_offsets(
+    parameters: Sequence[Tensor], rho: float, adaptive: bool = False
+) -> dict[int, Tensor]:
+    """δ = ρ·g/‖g‖, or ρ·T²g/‖Tg‖ with T = |w| if adaptive, by the parameter's index."""
+    directions = {
+        index: grad * parameter.detach().abs() if adaptive else grad
+        for index, parameter in enumerate(parameters)
+        if rho > 0 and (grad := gradient(parameter)) is not None
+    }
+    if not directions:
+        return {}
+    norm = torch.nn.utils.get_total_norm([_stored_values(d) for d in directions.values()])
+    # No epsilon: δ must not depend on the scale that a GradScaler has put on the gradient.
+    factor = torch.where(norm > 0, rho / norm, 0)
+    return {
+        index: direction * (parameters[index].detach().abs() * factor if adaptive else factor)
+        for index, direction in directions.items()
+    }
+
+
+def _stored_values(tensor: Tensor) -> Tensor:
+    return tensor.coalesce().values() if tensor.is_sparse else tensor
+
+
+@contextmanager
+def displaced(parameters: Sequence[nn.Parameter], offsets: dict[int, Tensor]) -> Iterator[None]:
+    """Add the offsets inside the block. Restores from copies, since w + δ − δ is not w."""
+    moves = [
+        (parameters[index].detach(), offset, parameters[index].detach().clone())
+        for index, offset in offsets.items()
+        if parameters[index].requires_grad
+    ]
+    try:
+        for parameter, offset, _ in moves:
+            parameter.add_(offset.to(parameter.device))
+        torch.clear_autocast_cache()
+        yield
+    finally:
+        for parameter, _, original in moves:
+            parameter.copy_(original)
+        torch.clear_autocast_cache()

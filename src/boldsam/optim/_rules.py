@@ -1,0 +1,149 @@
+"""Flip rules: which Boolean weights flip, given a gradient."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from boldsam.errors import InputError
+from boldsam.kernels.accumulation import accumulate_and_flip
+from boldsam.nn._backend import in_memory_order
+
+_MEMORY = 0.99
+
+
+class LayerStep(NamedTuple):
+    weight: Tensor
+    grad: Tensor
+    state: dict[str, Any]
+    barred: Tensor  # Row-major positions of the ascent bits, which may not flip in this step.
+
+
+class FlipRule:
+    """Decides which bits flip. Subclass it and pass an instance as `rule=`.
+
+    `BOLD` gives the rule the gradient at the current weights. `BOLDSAM` gives it the gradient at
+    the worst neighbour, which makes any rule seek flat minima. Attributes that are numbers,
+    strings or booleans are saved in the optimizer's `state_dict`.
+    """
+
+    def propose(self, weight: Tensor, grad: Tensor, state: dict[str, Any], lr: float) -> Tensor:
+        """Return a mask, shaped like `weight`, of the bits to flip. Leave `weight` unchanged.
+
+        A flip lowers the loss, to first order, where `weight * grad > 0`. `state` belongs to this
+        layer, starts empty and is saved with the optimizer. `lr` is the Boolean group's rate.
+        """
+        raise NotImplementedError
+
+    def settle(self, flips: Tensor, state: dict[str, Any]) -> None:
+        """Learn which bits did flip: those proposed, less the ascent bits. Optional."""
+
+    def _apply(self, layers: Sequence[LayerStep], lr: float) -> int:
+        return sum(self._apply_to_layer(layer, lr) for layer in layers)
+
+    def _apply_to_layer(self, layer: LayerStep, lr: float) -> int:
+        weight, grad, state, barred = layer
+        flips = self.propose(weight, grad, state, lr)
+        if not isinstance(flips, Tensor) or (flips.dtype, flips.shape) != (torch.bool, weight.shape):
+            raise InputError(
+                f"{type(self).__name__}.propose must return a torch.bool mask of shape "
+                f"{tuple(weight.shape)}"
+            )
+        flips = flips.clone(memory_format=torch.contiguous_format)
+        flips.view(-1)[barred] = False
+        weight.copy_(torch.where(flips, -weight, weight))
+        self.settle(flips, state)
+        return int(flips.count_nonzero())
+
+
+class Accumulate(FlipRule):
+    """a ← β·a + η·g/r; flip and reset where a·w ≥ 1; β ← 1 − the share of the layer that flipped."""
+
+    def __init__(self, normalize: bool) -> None:
+        self.normalize = normalize
+
+    def propose(self, weight: Tensor, grad: Tensor, state: dict[str, Any], lr: float) -> Tensor:
+        gain = self._gain(weight, grad, state, lr)
+        accumulator = state["accumulator"]
+        accumulator.mul_(state["beta"]).add_(grad.to(accumulator.dtype) * gain)
+        return accumulator * weight >= 1
+
+    def settle(self, flips: Tensor, state: dict[str, Any]) -> None:
+        state["accumulator"].masked_fill_(flips, 0)
+        state["beta"].fill_(1 - int(flips.count_nonzero()) / flips.numel())
+
+    def _gain(self, weight: Tensor, grad: Tensor, state: dict[str, Any], lr: float) -> Tensor:
+        """η/r, where r² is the bias-corrected running mean of the layer's mean g²."""
+        if not state:
+            accumulator = _zeros_for(weight)
+            state.update(accumulator=accumulator, beta=accumulator.new_ones(()))
+            state.update(mean_square=accumulator.new_zeros(()), steps=0)
+        mean_square = state["mean_square"]
+        if not self.normalize:
+            return torch.full_like(mean_square, lr)
+        state["steps"] += 1
+        norm = torch.linalg.vector_norm(grad.to(mean_square.dtype))
+        mean_square.lerp_(norm.square() / grad.numel(), 1 - _MEMORY)
+        root = (mean_square / (1 - _MEMORY ** state["steps"])).sqrt()
+        return torch.where(root > 0, lr / root, 0)
+
+    def _apply_to_layer(self, layer: LayerStep, lr: float) -> int:
+        weight, grad, state, barred = layer
+        if in_memory_order(weight, grad, state.get("accumulator", weight)) is None:
+            return super()._apply_to_layer(layer, lr)
+        gain = self._gain(weight, grad, state, lr)
+        weights, grads, accumulators = in_memory_order(weight, grad, state["accumulator"]) or ()
+        positions = barred.numpy()
+        if not weight.is_contiguous():
+            indices = np.unravel_index(positions, weight.shape)
+            positions = np.dot(weight.stride(), indices)
+        flips = accumulate_and_flip(
+            weights,
+            grads,
+            accumulators,
+            float(state["beta"]),
+            float(gain),
+            positions,
+            torch.get_num_threads(),
+        )
+        torch.autograd.graph.increment_version((weight, state["accumulator"]))
+        state["beta"].fill_(1 - flips / weight.numel())
+        return flips
+
+
+class Single(FlipRule):
+    """Algorithm 1: of all bits outside the ascent set, the one of least variation, if negative."""
+
+    def _apply(self, layers: Sequence[LayerStep], lr: float) -> int:
+        best, most = None, 0.0
+        for weight, grad, _, barred in layers:
+            gains = (weight * grad).flatten()
+            gains[barred] = 0
+            gain, position = gains.max(dim=0)
+            if float(gain) > most:
+                best, most = (weight, position), float(gain)
+        if best is None:
+            return 0
+        weight, position = best
+        weight[torch.unravel_index(position, weight.shape)] *= -1
+        return 1
+
+
+class Momentum(FlipRule):
+    """Bop: a ← (1 − γ)·a + γ·g; flip where a·w > τ, with no reset."""
+
+    def __init__(self, threshold: float) -> None:
+        self.threshold = threshold
+
+    def propose(self, weight: Tensor, grad: Tensor, state: dict[str, Any], lr: float) -> Tensor:
+        if not state:
+            state["accumulator"] = _zeros_for(weight)
+        accumulator = state["accumulator"]
+        accumulator.lerp_(grad.to(accumulator.dtype), lr)
+        return accumulator * weight > self.threshold
+
+
+def _zeros_for(weight: Tensor) -> Tensor:
+    return torch.zeros_like(weight, dtype=torch.promote_types(weight.dtype, torch.float32))
