@@ -1,0 +1,52 @@
+"""The pieces in which a Boolean, a latent and a float network differ."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from boldsam.nn import BoolConv2d, BoolLinear, LatentConv2d, LatentLinear, Shift
+
+KINDS = ("boolean", "latent", "float")
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Builds hidden layers of one kind. Every kind draws the same random numbers."""
+
+    kind: str
+
+    @property
+    def binary(self) -> bool:
+        return self.kind != "float"
+
+    def conv(self, inputs: int, outputs: int, stride: int = 1) -> nn.Module:
+        layer = {"boolean": BoolConv2d, "latent": LatentConv2d, "float": nn.Conv2d}[self.kind]
+        return layer(inputs, outputs, 3, stride, padding=1, bias=False)
+
+    def linear(self, inputs: int, outputs: int, binarize_input: bool = True) -> nn.Module:
+        if not self.binary:
+            return nn.Linear(inputs, outputs, bias=False)
+        layer = BoolLinear if self.kind == "boolean" else LatentLinear
+        return layer(inputs, outputs, binarize_input=binarize_input)
+
+    def threshold(self, channels: int, dim: int = 1) -> nn.Module:
+        """A learned threshold for the sign that the next layer takes."""
+        return Shift(channels, dim) if self.binary else nn.Identity()
+
+    def activation(self) -> nn.Module:
+        """Before a hidden layer. A binary layer's sign is its activation, and a ReLU would make
+        that sign constant."""
+        return nn.Identity() if self.binary else nn.ReLU()
+
+    def last_activation(self) -> nn.Module:
+        """Before the real head, which can use more than a sign."""
+        return nn.Hardtanh() if self.binary else nn.ReLU()
+
+
+class ChannelsLast(nn.Module):
+    """Puts images in the memory layout that convolutions are fastest in."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        # `to` also restrides a one-channel image, which `contiguous` takes to be in both layouts.
+        return x.to(memory_format=torch.channels_last)

@@ -1,0 +1,44 @@
+"""Plain stacks of convolutions. Pooling comes before the norm, so a sign never sees a maximum."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+
+from torch import nn
+
+from boldsam.models._parts import ChannelsLast, Parts
+
+# Larger feature maps are averaged down to this side, so the head does not grow with the image.
+_HEAD_SIDE = 4
+
+
+def vgg(
+    parts: Parts,
+    shape: tuple[int, ...],
+    classes: int,
+    width: int,
+    *,
+    stages: Sequence[tuple[int, int]],
+) -> nn.Module:
+    """Each stage is (its multiple of `width`, its convolutions), and ends by halving the image."""
+    layers: OrderedDict[str, nn.Module] = OrderedDict(layout=ChannelsLast())
+    channels, rows, columns = shape
+    for stage, (multiple, depth) in enumerate(stages):
+        outputs = multiple * width
+        for index in range(depth):
+            block: OrderedDict[str, nn.Module] = OrderedDict()
+            if stage == index == 0:
+                block["conv"] = nn.Conv2d(channels, outputs, 3, padding=1, bias=False)
+            else:
+                block.update(activation=parts.activation(), conv=parts.conv(channels, outputs))
+            if index == depth - 1:
+                block["pool"] = nn.MaxPool2d(2, ceil_mode=True)
+                rows, columns = -(-rows // 2), -(-columns // 2)
+            block["norm"] = nn.BatchNorm2d(outputs)
+            layers[f"conv{stage + 1}_{index + 1}"] = nn.Sequential(block)
+            channels = outputs
+    layers["activation"] = parts.last_activation()
+    if max(rows, columns) > _HEAD_SIDE:
+        rows, columns = min(rows, _HEAD_SIDE), min(columns, _HEAD_SIDE)
+        layers["pool"] = nn.AdaptiveAvgPool2d((rows, columns))
+    layers.update(flatten=nn.Flatten(), head=nn.Linear(channels * rows * columns, classes))
+    return nn.Sequential(layers)
