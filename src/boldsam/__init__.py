@@ -10,13 +10,12 @@ if TYPE_CHECKING:
     from boldsam import data, metrics, models, nn, optim
     from boldsam.errors import BoldsamError
     from boldsam.models import create_model
-    from boldsam.runs import Recipe, Run, evaluate, load, train
+    from boldsam.runs import Run, evaluate, load, train
 
 __version__ = "0.1.0"
 
 __all__ = [
     "BoldsamError",
-    "Recipe",
     "Run",
     "create_model",
     "data",
@@ -32,7 +31,6 @@ __all__ = [
 _HOMES = {
     "BoldsamError": "errors",
     "create_model": "models",
-    "Recipe": "runs",
     "Run": "runs",
     "evaluate": "runs",
     "load": "runs",

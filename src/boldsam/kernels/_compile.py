@@ -12,6 +12,10 @@ from numba.core.caching import FunctionCache
 from numba.core.registry import cpu_target
 
 
+def cpu_name() -> str:
+    return cpu_target.target_context.codegen().magic_tuple()[1]
+
+
 @cache
 def cpu_features() -> frozenset[str]:
     """The instruction sets that Numba compiles for, as LLVM names them."""

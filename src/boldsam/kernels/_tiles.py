@@ -127,7 +127,9 @@ def count_tile(
             for kind, value in zip(signature.args[1:], args[1:], strict=True)
         )
         depth = context.make_array(offsets)(context, builder, args[3]).nitems
-        origins = [builder.gep(words, [v.load(builder, rows, v.I64(r), v.I64)]) for r in range(ROWS)]
+        origins = [
+            builder.gep(words, [v.load(builder, rows, v.I64(r), v.I64)]) for r in range(ROWS)
+        ]
 
         def read_words(index: Any) -> list[Any]:
             offset = v.load(builder, steps, index, v.I64)

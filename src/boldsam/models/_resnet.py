@@ -41,6 +41,7 @@ def resnet(
     *,
     depths: Sequence[int],
     stem_stride: int = 1,
+    pool: type[nn.Module] = nn.AdaptiveAvgPool2d,
 ) -> nn.Module:
     """`depths` counts the convolutions of each stage. Later stages halve the image, twice as wide."""
     layers: OrderedDict[str, nn.Module] = OrderedDict(layout=ChannelsLast())
@@ -57,7 +58,5 @@ def resnet(
             blocks.append(Residual(parts, channels, channels * stride, stride))
             channels *= stride
         layers[f"stage{stage + 1}"] = nn.Sequential(*blocks)
-    layers.update(
-        pool=nn.AdaptiveAvgPool2d(1), flatten=nn.Flatten(), head=nn.Linear(channels, classes)
-    )
+    layers.update(pool=pool(1), flatten=nn.Flatten(), head=nn.Linear(channels, classes))
     return nn.Sequential(layers)

@@ -22,7 +22,9 @@ class Entry(NamedTuple):
 
 TABLE = {
     "mlp": Entry(mlp, 256),
-    "resnet-tiny": Entry(partial(resnet, depths=(1, 2, 2), stem_stride=2), 32),
+    "resnet-tiny": Entry(
+        partial(resnet, depths=(1, 2, 2), stem_stride=2, pool=nn.AdaptiveMaxPool2d), 32
+    ),
     "vgg-small": Entry(partial(vgg, stages=((1, 2), (2, 2), (4, 2))), 128),
     "vgg16": Entry(partial(vgg, stages=((1, 2), (2, 2), (4, 3), (8, 3), (8, 3))), 64),
     "resnet20": Entry(partial(resnet, depths=(6, 6, 6)), 32),

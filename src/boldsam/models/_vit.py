@@ -17,7 +17,9 @@ _LEAST_PATCH = 2
 
 
 def _projection(parts: Parts, inputs: int, outputs: int, gain: float = 1.0) -> nn.Module:
-    layers = OrderedDict(threshold=parts.threshold(inputs, -1), linear=parts.linear(inputs, outputs))
+    layers = OrderedDict(
+        threshold=parts.threshold(inputs, -1), linear=parts.linear(inputs, outputs)
+    )
     if parts.binary:
         layers["scale"] = Scale(outputs, -1, unit=gain * inputs**-0.5)
     return nn.Sequential(layers)

@@ -119,7 +119,9 @@ class BOLDSAM(ProbingOptimizer):
         ascent = target["bits"] if target else torch.zeros(0, dtype=torch.int64)
         layers = [
             LayerStep(weight.detach(), grad, self.state[weight], barred)
-            for weight, barred in zip(self._bits(), split_by_layer(ascent, self._bits()), strict=True)
+            for weight, barred in zip(
+                self._bits(), split_by_layer(ascent, self._bits()), strict=True
+            )
             if (grad := gradient(weight)) is not None
         ]
         flips = self._rule._apply(layers, float(self.param_groups[0]["lr"]))
@@ -176,7 +178,9 @@ class BOLDSAM(ProbingOptimizer):
         saved = copy.deepcopy(state_dict["state"])
         super().load_state_dict(state_dict | {"state": saved})
         # torch has cast each tensor to its parameter's type, which ruins a rule's counters.
-        for index, weight in zip(state_dict["param_groups"][0]["params"], self._bits(), strict=True):
+        for index, weight in zip(
+            state_dict["param_groups"][0]["params"], self._bits(), strict=True
+        ):
             if index in saved:
                 self.state[weight] = {n: _beside(weight, v) for n, v in saved[index].items()}
         self._load_own_state(own)
@@ -235,7 +239,9 @@ def _claim_bits(model: nn.Module, optimizer: str) -> dict[str, nn.Parameter]:
         raise InputError(f"{optimizer} takes the model itself, not its parameters")
     bits = boolean_weights(model)
     if not bits:
-        latent = " (latent layers train with a stock optimizer or SAM)" * bool(latent_weights(model))
+        latent = " (latent layers train with a stock optimizer or SAM)" * bool(
+            latent_weights(model)
+        )
         raise InputError(
             f"{optimizer} found no Boolean weights{latent}: convert the model's layers to "
             'BoolLinear and BoolConv2d, or call create_model with weights="boolean"'

@@ -232,7 +232,9 @@ def passes(optimizer: Any) -> Iterator[int]:
     weights are back in place when the loop ends, however it ends. Lightning's and Accelerate's
     wrappers are looked through, and a stock optimizer gets one pass.
     """
-    while (inner := vars(optimizer).get("_optimizer", vars(optimizer).get("optimizer"))) is not None:
+    while (
+        inner := vars(optimizer).get("_optimizer", vars(optimizer).get("optimizer"))
+    ) is not None:
         optimizer = inner
     if not isinstance(optimizer, ProbingOptimizer):
         return iter([0])

@@ -46,7 +46,10 @@ class FlipRule:
     def _apply_to_layer(self, layer: LayerStep, lr: float) -> int:
         weight, grad, state, barred = layer
         flips = self.propose(weight, grad, state, lr)
-        if not isinstance(flips, Tensor) or (flips.dtype, flips.shape) != (torch.bool, weight.shape):
+        if not isinstance(flips, Tensor) or (flips.dtype, flips.shape) != (
+            torch.bool,
+            weight.shape,
+        ):
             raise InputError(
                 f"{type(self).__name__}.propose must return a torch.bool mask of shape "
                 f"{tuple(weight.shape)}"

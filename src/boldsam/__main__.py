@@ -1,0 +1,3 @@
+from boldsam.cli import main
+
+main()

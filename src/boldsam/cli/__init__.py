@@ -1,0 +1,64 @@
+"""The `boldsam` command. Commands import torch only when they run, so `--help` is quick."""
+
+import sys
+import warnings
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from boldsam import __version__
+from boldsam.cli._evaluate import evaluate
+from boldsam.cli._info import info
+from boldsam.cli._train import train
+from boldsam.errors import BoldsamError
+
+__all__ = ["main"]
+
+_app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+for _command in (train, evaluate, info):
+    _app.command()(_command)
+
+
+@_app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Train neural networks whose weights are single bits, toward flat minima."""
+    if version or context.invoked_subcommand is None:
+        print(f"boldsam {__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+def _say(kind: str, message: object) -> None:
+    print(f"{kind}: {' '.join(str(message).splitlines())}", file=sys.stderr)
+
+
+def _fail(message: object, status: int = 1) -> NoReturn:
+    _say("error", message)
+    sys.exit(status)
+
+
+def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
+    _say("warning", message)
+
+
+def main(arguments: list[str] | None = None) -> NoReturn:
+    """Run the command line, and exit with its status."""
+    command = typer.main.get_command(_app)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            given = sys.argv[1:] if arguments is None else list(arguments)
+            with command.make_context("boldsam", given) as context:
+                command.invoke(context)
+    except typer.Exit as done:
+        sys.exit(done.exit_code)
+    except typer.TyperException as error:
+        _fail(f"{error.format_message()} See --help", 2)
+    except (BoldsamError, OSError) as error:
+        _fail(error)
+    except KeyboardInterrupt as interrupt:
+        print("Interrupted.", *getattr(interrupt, "__notes__", ()), file=sys.stderr)
+        sys.exit(130)
+    sys.exit(0)

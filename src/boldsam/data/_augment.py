@@ -1,0 +1,60 @@
+"""Crop, flip and cutout for a whole batch at once."""
+
+import torch
+from torch import Tensor
+
+from boldsam.errors import InputError
+
+
+def check_sizes(height: int, width: int, crop: int, cutout: int) -> None:
+    for name, size in [("crop", crop), ("cutout", cutout)]:
+        if not 0 <= size < min(height, width):
+            raise InputError(
+                f"{name} must be from 0 to {min(height, width) - 1} pixels for {width}×{height} "
+                f"images, not {size}"
+            )
+
+
+def augment(
+    images: Tensor,
+    *,
+    crop: int = 0,
+    flip: bool = False,
+    cutout: int = 0,
+    generator: torch.Generator | None = None,
+) -> Tensor:
+    """Augment [n, channels, height, width] images, each by its own draw. The input is not changed.
+
+    Args:
+        images: On any device.
+        crop: Move by up to this many pixels each way, reflecting at the edges.
+        flip: Mirror half of the images left to right.
+        cutout: Zero a square of this side, which may hang over the edge.
+        generator: A CPU generator, or None for torch's own.
+    """
+    count, channels, height, width = images.shape
+    check_sizes(height, width, crop, cutout)
+
+    def draw(low: int, high: int) -> Tensor:
+        return torch.randint(low, high, (count, 1), generator=generator).to(images.device)
+
+    rows, columns = (torch.arange(size, device=images.device) for size in (height, width))
+    if crop or flip:
+        source_rows = _reflected(rows + draw(-crop, crop + 1), height)
+        source_columns = _reflected(columns + draw(-crop, crop + 1), width)
+        if flip:
+            source_columns = torch.where(draw(0, 2) == 1, source_columns.flip(1), source_columns)
+        sources = (source_rows[:, :, None] * width + source_columns[:, None, :]).view(count, -1, 1)
+        pixels = images.permute(0, 2, 3, 1).reshape(count, height * width, channels)
+        pixels = pixels.gather(1, sources.expand(-1, -1, channels))
+        images = pixels.view(count, height, width, channels).permute(0, 3, 1, 2)
+    if cutout:
+        top, left = draw(0, height) - cutout // 2, draw(0, width) - cutout // 2
+        in_rows = (rows >= top) & (rows < top + cutout)
+        in_columns = (columns >= left) & (columns < left + cutout)
+        images = images.masked_fill(in_rows[:, None, :, None] & in_columns[:, None, None, :], 0)
+    return images
+
+
+def _reflected(indices: Tensor, size: int) -> Tensor:
+    return size - 1 - (size - 1 - indices.abs()).abs()

@@ -1,0 +1,107 @@
+"""Where the named data sets come from."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import pooch
+from rich.console import Console
+from rich.progress import DownloadColumn, Progress
+
+from boldsam.data._cache import cache_folder
+from boldsam.errors import InputError
+
+
+class Remote(NamedTuple):
+    address: str
+    md5: dict[str, str]
+    classes: tuple[str, ...] = ()  # For files that do not name their own.
+
+
+REMOTES = {
+    "mnist": Remote(
+        "https://ossci-datasets.s3.amazonaws.com/mnist",
+        {
+            "train-images-idx3-ubyte.gz": "f68b3c2dcbeaaa9fbdd348bbdeb94873",
+            "train-labels-idx1-ubyte.gz": "d53e105ee54ea40749a09fcbcd1e9432",
+            "t10k-images-idx3-ubyte.gz": "9fb629c4189551a2d022fa330f9573f3",
+            "t10k-labels-idx1-ubyte.gz": "ec29112dd5afa0611ce80d1b7f02629c",
+        },
+    ),
+    "fashion-mnist": Remote(
+        # S3's website endpoints have no https.
+        "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com",
+        {
+            "train-images-idx3-ubyte.gz": "8d4fb7e6c68d591d4c3dfef9ec88bf0d",
+            "train-labels-idx1-ubyte.gz": "25c81989df183df01b3e8a0aad5dffbe",
+            "t10k-images-idx3-ubyte.gz": "bef4ecab320f06d8554ea6380940ec79",
+            "t10k-labels-idx1-ubyte.gz": "bb300cfdad3c16e7a12a480ee83cd310",
+        },
+        (
+            *("t-shirt/top", "trouser", "pullover", "dress", "coat"),
+            *("sandal", "shirt", "sneaker", "bag", "ankle boot"),
+        ),
+    ),
+    "cifar10": Remote(
+        "https://www.cs.toronto.edu/~kriz",
+        {"cifar-10-python.tar.gz": "c58f30108f718f92721af3b95e74349a"},
+    ),
+    "cifar100": Remote(
+        "https://www.cs.toronto.edu/~kriz",
+        {"cifar-100-python.tar.gz": "eb9058c3a382ffc7106e4002c42a8d85"},
+    ),
+}
+
+
+# Debian's packages compress the files anew, so these are checked by the sum of their content.
+SYSTEM_COPIES = {
+    "fashion-mnist": (
+        Path("/usr/share/datasets/fashion-mnist"),
+        "ece172613115fb18b120bec8f6c02271af90b8b8f0a5af5c51cbd5ceed68e619",
+    )
+}
+
+
+class _Bar:
+    """The tqdm-like object that pooch drives, drawn by rich."""
+
+    total = 0
+
+    def __init__(self, name: str) -> None:
+        columns = *Progress.get_default_columns(), DownloadColumn()
+        self._progress = Progress(*columns, console=Console(stderr=True))
+        self._task = self._progress.add_task(name)
+
+    def update(self, size: int) -> None:
+        self._progress.start()
+        self._progress.update(self._task, total=self.total or None, advance=size)
+
+    def reset(self) -> None:
+        self._progress.reset(self._task)
+
+    def close(self) -> None:
+        if self._progress.live.is_started:
+            self._progress.stop()
+
+
+def fetch(name: str) -> Path:
+    """The folder that holds the data set's files, each of which matches its sum."""
+    remote = REMOTES[name]
+    mirror = os.environ.get("BOLDSAM_MIRROR")
+    address = f"{mirror.rstrip('/')}/{name}" if mirror else remote.address
+    folder = cache_folder() / name
+    pooch.get_logger().setLevel("WARNING")
+    for file, md5 in remote.md5.items():
+        url, bar = f"{address}/{file}", _Bar(file)
+        try:
+            pooch.retrieve(url, f"md5:{md5}", file, folder, progressbar=bar)
+        except (OSError, ValueError) as error:
+            wrong_sum = "does not match" in str(error)
+            cause = "its md5 sum is wrong" if wrong_sum else getattr(error, "strerror", None)
+            raise InputError(
+                f"cannot download {url} ({cause or type(error).__name__}): try again, put the "
+                f"file in {folder}, or give the data by path"
+            ) from error
+        finally:
+            bar.close()
+    return folder

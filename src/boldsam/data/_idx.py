@@ -1,0 +1,68 @@
+"""IDX files, the format of MNIST and Fashion-MNIST."""
+
+import gzip
+import math
+import re
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from boldsam.data._examples import Data, Examples, numbered
+from boldsam.errors import InputError
+
+_NAME = re.compile(r"(train|t10k|test)-(images|labels)[-.]idx\d-ubyte(\.gz)?", re.IGNORECASE)
+_ROLES = ("train-images", "train-labels", "t10k-images", "t10k-labels")
+_UNSIGNED_BYTES = b"\0\0\x08"
+
+
+def is_idx(path: Path) -> bool:
+    return bool(_NAME.fullmatch(path.name)) and path.is_file()
+
+
+def idx_files(folder: Path) -> list[Path]:
+    """The four files, in the order that `read_idx` takes. An unpacked one wins over its .gz."""
+    present = sorted(filter(is_idx, folder.iterdir()))
+    files = []
+    for role in _ROLES:
+        matches = [p for p in present if p.name.lower().replace("test", "t10k").startswith(role)]
+        if not matches:
+            name = f"{role}-idx{3 if role.endswith('images') else 1}-ubyte"
+            raise InputError(f"{folder} lacks {name} or {name}.gz: all four IDX files are needed")
+        files.append(matches[0])
+    return files
+
+
+def read_idx(files: list[Path]) -> Data:
+    train, test = _read_pair(*files[:2]), _read_pair(*files[2:])
+    classes = 1 + max(train.labels.max(initial=0), test.labels.max(initial=0))
+    return Data(train, test, numbered(int(classes)))
+
+
+def _read_pair(images_file: Path, labels_file: Path) -> Examples:
+    images, labels = _read_array(images_file, 3), _read_array(labels_file, 1)
+    if len(images) != len(labels):
+        raise InputError(
+            f"{images_file} has {len(images)} images, but {labels_file} has {len(labels)} labels"
+        )
+    return Examples(images[..., None], labels)
+
+
+def _read_array(path: Path, dimensions: int) -> np.ndarray:
+    try:
+        content = path.read_bytes()
+        if path.suffix.lower() == ".gz":
+            content = gzip.decompress(content)
+        shape = struct.unpack_from(f">{dimensions}I", content, 4)
+    except (OSError, EOFError, zlib.error, struct.error) as error:
+        raise InputError(f"{path} is cut short or damaged ({error}): get it again") from error
+    if content[:4] != _UNSIGNED_BYTES + bytes([dimensions]):
+        raise InputError(f"{path} is not a {dimensions}-dimensional IDX file of bytes")
+    values = np.frombuffer(content, np.uint8, offset=4 + 4 * dimensions)
+    if len(values) != math.prod(shape):
+        raise InputError(
+            f"{path} is cut short or damaged: it promises {math.prod(shape)} values and holds "
+            f"{len(values)}. Get it again"
+        )
+    return values.reshape(shape)

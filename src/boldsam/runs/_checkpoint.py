@@ -1,0 +1,38 @@
+"""A model's weights as they are stored, with the Boolean ones packed."""
+
+from typing import Any
+
+from torch import nn
+
+from boldsam.errors import InputError
+from boldsam.nn import boolean_weights
+from boldsam.nn._integrity import require_bits
+from boldsam.runs._tensors import Bits
+
+
+def stored_weights(model: nn.Module) -> dict[str, Any]:
+    weights = boolean_weights(model)
+    require_bits(weights)
+    packed = {id(weight) for weight in weights.values()}
+    state = model.state_dict(keep_vars=True)
+    return {name: Bits(value) if id(value) in packed else value for name, value in state.items()}
+
+
+def restore_weights(model: nn.Module, stored: dict[str, Any]) -> None:
+    """Checks everything first, so that a model that does not fit is left as it was."""
+    state = {name: v.values if isinstance(v, Bits) else v for name, v in stored.items()}
+    own = stored_weights(model)
+    for name in sorted(state.keys() | own.keys()):
+        theirs, ours = _described(stored, name), _described(own, name)
+        if theirs != ours:
+            raise InputError(f"the model does not fit this run: {name} is {ours}, not {theirs}")
+    model.load_state_dict(state)
+
+
+def _described(weights: dict[str, Any], name: str) -> str:
+    if name not in weights:
+        return "absent"
+    value = weights[name]
+    if isinstance(value, Bits):
+        return f"Boolean {list(value.values.shape)}"
+    return f"real {list(value.shape)}" if hasattr(value, "shape") else "extra state"

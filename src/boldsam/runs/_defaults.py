@@ -1,0 +1,89 @@
+"""Completing a recipe. Defaults follow the model, the method and the images, never a data's name."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from boldsam.data import Data
+from boldsam.errors import InputError
+from boldsam.models._table import TABLE
+from boldsam.runs._methods import METHODS, OPTIMIZER_KEYS, weights_of
+from boldsam.runs._settings import KEYS, Settings
+
+# Stands in a recipe for a model, data or optimizer that was passed as an object.
+CUSTOM = "custom"
+
+_SMALL_DATA = 5000
+_FLAT_METHODS = {"boolean": "bold-sam", "latent": "ste-sam", "float": "fp-sam"}
+
+
+class _ModelDefaults(NamedTuple):
+    epochs: int
+    crop: float  # A share of the image's side. With 0 there is no flip either.
+    # By "all", a family of methods ("bold" covers bold-sam) or a method. The last wins.
+    tuned: dict[str, dict[str, Any]]
+
+
+_CONVOLUTIONAL: dict[str, dict[str, Any]] = {"bold": {"lr": 0.3}, "bold-sam": {"k": 0.0001}}
+
+_MODELS = {
+    "mlp": _ModelDefaults(15, 0, {"all": {"real_lr": 3e-3}, "bold": {"lr": 0.05}}),
+    "resnet-tiny": _ModelDefaults(20, 1 / 16, _CONVOLUTIONAL),
+    "vgg-small": _ModelDefaults(100, 1 / 8, _CONVOLUTIONAL),
+    "vgg16": _ModelDefaults(100, 1 / 8, _CONVOLUTIONAL),
+    "resnet20": _ModelDefaults(100, 1 / 8, _CONVOLUTIONAL),
+    "resnet18": _ModelDefaults(100, 1 / 8, _CONVOLUTIONAL),
+    "vit": _ModelDefaults(100, 1 / 8, {"all": {"real_lr": 1e-3}, "bold-sam": {"k": 0.0001}}),
+    CUSTOM: _ModelDefaults(20, 0, {}),
+}
+
+
+def complete(given: Settings, data: Data, own_model: nn.Module | None) -> Settings:
+    """Every setting that the run uses, and no other."""
+    channels, height, width = data.input_shape
+    colour = channels == 3
+    model = given.get("model", "resnet-tiny" if colour else "mlp")
+    weights = "boolean" if own_model is None else weights_of(own_model)
+    method = given.get("method", _FLAT_METHODS[weights])
+    if own_model is not None and method != CUSTOM and METHODS[method].weights != weights:
+        raise InputError(
+            f"{method} trains {METHODS[method].weights} weights, but this model's are {weights}: "
+            f"convert its layers, or use {_FLAT_METHODS[weights]}"
+        )
+    defaults = _MODELS[model]
+    small = len(data.train) < _SMALL_DATA
+    recipe: Settings = {
+        "validation": 0.1,
+        "train_size": None,
+        "label_noise": 0.0,
+        "crop": int(defaults.crop * min(height, width)),
+        # Grey sets are often digits or letters, which a mirror ruins.
+        "flip": colour and defaults.crop > 0,
+        "cutout": 0,
+        "model": model,
+        "method": method,
+        "epochs": max(defaults.epochs, 40 * small),
+        "batch_size": 64 if small else 128,
+        "seed": 0,
+        "schedule": "cosine",
+        "freeze_bits": False,
+        "autocast": False,
+        "kernels": True,
+        "device": "cpu",
+        "threads": torch.get_num_threads(),
+    }
+    if model != CUSTOM:
+        recipe["width"] = TABLE[model].width
+    if method != CUSTOM:
+        recipe |= METHODS[method].defaults
+        for scope in ("all", method.removesuffix("-sam"), method):
+            recipe |= {k: v for k, v in defaults.tuned.get(scope, {}).items() if k in recipe}
+    if recipe.get("normalize") and given.get("normalize") is False and "lr" not in given:
+        raise InputError("normalize = false needs its own lr, from about 10 to 1000: set one")
+    unused = [key for key in given if key in {*OPTIMIZER_KEYS, "width"} and key not in recipe]
+    if unused:
+        warnings.warn(f"{model} with {method} does not use {', '.join(unused)}", stacklevel=4)
+    recipe |= {key: value for key, value in given.items() if key not in unused}
+    return {key: recipe[key] for key in KEYS if recipe.get(key) is not None}

@@ -1,0 +1,46 @@
+"""The versions and hardware that a figure was measured with, and whether they can run a recipe."""
+
+import platform
+import re
+import warnings
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from boldsam import __version__
+from boldsam.errors import InputError
+from boldsam.kernels._compile import cpu_features, cpu_name
+from boldsam.kernels.convolution import kernel_names
+
+_NOTED_FEATURES = ("avx2", "avx512bw", "avx512vpopcntdq", "avx512bf16", "amx-bf16", "neon", "bf16")
+
+
+def describe_environment(device: torch.device | None = None) -> dict[str, Any]:
+    cpuinfo = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    described = {
+        "boldsam": __version__,
+        "python": platform.python_version(),
+        **{package: version(package) for package in ("torch", "numpy", "numba")},
+        "system": f"{platform.system()} {platform.machine()}",
+        "cpu": named[1] if named else platform.processor(),
+        "cpu_family": cpu_name(),
+        "cpu_features": [name for name in _NOTED_FEATURES if name in cpu_features()],
+        "kernel": kernel_names()[0],
+    }
+    if device is not None and device.type == "cuda":
+        described["gpu"] = torch.cuda.get_device_name(device)
+    return described
+
+
+def usable_device(name: str, autocast: bool) -> torch.device:
+    try:
+        device = torch.device(name)
+        torch.zeros(1, device=device).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"the device {name!r} is not available here: use cpu") from error
+    if autocast and device.type == "cpu" and not any("bf16" in name for name in cpu_features()):
+        warnings.warn("this CPU has no bfloat16, so autocast will slow training down", stacklevel=3)
+    return device

@@ -1,0 +1,80 @@
+"""Scoring a model on examples."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from boldsam import metrics
+from boldsam.data import Data, Examples
+from boldsam.data import load as load_data
+from boldsam.data._examples import digest_of
+from boldsam.errors import InputError, TrainingError
+from boldsam.runs._defaults import CUSTOM
+from boldsam.runs._run import Run, as_run, load
+
+_BATCH = 256
+
+
+@torch.no_grad()
+def score(
+    model: nn.Module, examples: Examples, preprocess: Callable[[np.ndarray], Tensor]
+) -> dict[str, Any]:
+    """Leaves the model in eval mode."""
+    model.eval()
+    like = next(model.parameters())
+    batches = (examples.inputs[at : at + _BATCH] for at in range(0, len(examples), _BATCH))
+    logits = torch.cat([model(preprocess(images).to(like)).cpu() for images in batches])
+    if not logits.isfinite().all():
+        raise TrainingError("the model's outputs are not finite: train with a lower lr or real_lr")
+    probabilities = logits.double().softmax(dim=1).numpy()
+    return {
+        "accuracy": metrics.accuracy(probabilities, examples.labels),
+        "nll": metrics.negative_log_likelihood(probabilities, examples.labels),
+        "ece": metrics.expected_calibration_error(probabilities, examples.labels),
+        "examples": len(examples),
+    }
+
+
+def stored_source(run: Run) -> str:
+    """Where the run's data was, as a name or an absolute path."""
+    if run.recipe["data"] == CUSTOM and "location" not in run._record["data"]:
+        raise InputError(f"{run.path} was trained on data held in memory: pass the data again")
+    return run._record["data"].get("location", run.recipe["data"])
+
+
+def evaluate(
+    run: Run | str | os.PathLike[str],
+    data: Data | str | os.PathLike[str] | None = None,
+    model: nn.Module | None = None,
+) -> dict[str, Any]:
+    """`accuracy`, `nll`, `ece` and `examples` of a run on the test part of `data`.
+
+    `data` defaults to the run's own. Its classes are matched to the run's by name. `model` is as
+    in `load`.
+    """
+    run = as_run(run)
+    model = load(run, model)
+    if not isinstance(data, Data):
+        data = load_data(stored_source(run) if data is None else data)
+    return score(model, _in_classes_of(run, data), run.preprocess)
+
+
+def _in_classes_of(run: Run, data: Data) -> Examples:
+    outputs = {name: index for index, name in enumerate(run.classes)}
+    unknown = [
+        data.classes[i] for i in np.unique(data.test.labels) if data.classes[i] not in outputs
+    ]
+    if not unknown:
+        translation = np.array([outputs.get(name, -1) for name in data.classes])
+        return Examples(data.test.inputs, translation[data.test.labels])
+    # IDX files number their classes, and the same data set by name has words for them.
+    if digest_of(data) == run._record["data"]["sha256"]:
+        return data.test
+    raise InputError(
+        f"{run.path} knows no class {unknown[0]!r}: its classes are {', '.join(run.classes[:12])}"
+        + ", …" * (len(run.classes) > 12)
+    )

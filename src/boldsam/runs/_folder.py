@@ -1,0 +1,119 @@
+"""Writing a run's folder, so that a kill at any moment loses at most the current epoch."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock, Timeout
+from torch import nn
+
+from boldsam._files import PARTIAL, write_atomically, write_json
+from boldsam.errors import InputError, TrainingError
+from boldsam.runs._checkpoint import restore_weights, stored_weights
+from boldsam.runs._plot import draw_history
+from boldsam.runs._run import CHECKPOINT, FILES, METRICS, PLOT, RECIPE, RECORD, RESUME
+from boldsam.runs._settings import Settings, to_toml
+from boldsam.runs._tensors import FORMAT_VERSION, read_state, write_state
+
+History = list[dict[str, Any]]
+
+_SECONDS_BETWEEN_PLOTS = 30
+
+
+def unused_folder(recipe: Settings) -> Path:
+    """Create runs/DATA-MODEL-METHOD, with a number after it if that is taken."""
+    data = re.sub(r"[^\w-]+", "-", Path(recipe["data"]).absolute().name.split(".")[0])
+    name, number = f"{data}-{recipe['model']}-{recipe['method']}", 1
+    while True:
+        path = Path("runs", name if number == 1 else f"{name}-{number}")
+        try:
+            path.mkdir(parents=True)
+        except FileExistsError:
+            number += 1
+        except OSError as error:
+            raise _cannot_write(path, error) from error
+        else:
+            return path
+
+
+def refuse_existing(path: Path) -> None:
+    if (path / RECORD).exists():
+        raise InputError(
+            f"a run already exists at {path}: choose another --out, or pass --resume or --overwrite"
+        )
+    if clash := next((name for name in FILES if (path / name).exists()), None):
+        raise InputError(
+            f"{path / clash} already exists: choose another --out, or pass --overwrite"
+        )
+
+
+def _cannot_write(path: Path, error: OSError) -> TrainingError:
+    return TrainingError(f"cannot write to {path}: {error.strerror}")
+
+
+@contextmanager
+def locked(path: Path) -> Iterator["RunFolder"]:
+    with ExitStack() as stack:
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(path / ".lock", timeout=0))
+        except Timeout as error:
+            raise InputError(
+                f"another process is training {path}: wait for it, or stop it"
+            ) from error
+        except OSError as error:
+            raise _cannot_write(path, error) from error
+        for leftover in path.glob(f".*{PARTIAL}"):
+            leftover.unlink()
+        yield RunFolder(path)
+
+
+class RunFolder:
+    """RESUME alone decides where a run continues. The other files follow from it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._plotted = -float("inf")
+
+    def start(self, record: dict[str, Any]) -> None:
+        for name in FILES:
+            (self.path / name).unlink(missing_ok=True)
+        write_json(self.path / RECORD, {"format": FORMAT_VERSION, **record})
+
+    def write_recipe(self, recipe: Settings) -> None:
+        write_atomically(self.path / RECIPE, to_toml(recipe).encode())
+
+    def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> History:
+        if not (self.path / RESUME).exists():
+            if (self.path / CHECKPOINT).exists():
+                raise InputError(f"{self.path} cannot continue without its {RESUME}")
+            return []
+        state = read_state(self.path / RESUME)
+        restore_weights(model, state["model"])
+        optimizer.load_state_dict(state["optimizer"])
+        return state["history"]
+
+    def save_epoch(
+        self, model: nn.Module, optimizer: torch.optim.Optimizer, history: History
+    ) -> None:
+        weights = stored_weights(model)
+        state = {"model": weights, "optimizer": optimizer.state_dict(), "history": history}
+        write_state(self.path / RESUME, state)
+        self._publish(weights, history, None)
+
+    def finish(self, model: nn.Module, history: History, test: dict[str, Any]) -> None:
+        self._publish(stored_weights(model), history, test)
+        (self.path / RESUME).unlink(missing_ok=True)
+
+    def _publish(
+        self, weights: dict[str, Any], history: History, test: dict[str, Any] | None
+    ) -> None:
+        write_state(self.path / CHECKPOINT, {"model": weights})
+        if test is not None or time.monotonic() - self._plotted > _SECONDS_BETWEEN_PLOTS:
+            write_atomically(self.path / PLOT, draw_history(history))
+            self._plotted = time.monotonic()
+        write_json(self.path / METRICS, {"format": FORMAT_VERSION, "epochs": history, "test": test})

@@ -1,0 +1,124 @@
+"""The one training loop, for every method."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.optim.swa_utils import update_bn
+
+from boldsam.data import Examples, augment
+from boldsam.errors import TrainingError
+from boldsam.inputs.standardization import Standardization
+from boldsam.optim import StepReport
+from boldsam.runs._evaluate import score
+from boldsam.runs._methods import weights_of
+from boldsam.runs._settings import Settings
+
+_REFRESH_BATCHES = 100
+_MEND = "train with a lower lr or real_lr. Finished epochs are kept"
+
+
+class _Step(NamedTuple):
+    loss: float
+    accuracy: float
+    report: StepReport | None
+
+
+@dataclass
+class Trainer:
+    """Each epoch's randomness follows from the seed and its number alone, so a resumed run needs
+    no generator state, and all methods see the same batches."""
+
+    recipe: Settings
+    model: nn.Module
+    optimizer: torch.optim.Optimizer
+    train: Examples
+    validation: Examples
+    standardization: Standardization
+    device: torch.device
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """Whole batches only: a last batch of one or two would wreck the running statistics."""
+        return max(1, len(self.train) // self.recipe["batch_size"])
+
+    def preprocess(self, images: np.ndarray) -> Tensor:
+        return torch.from_numpy(self.standardization(images))
+
+    def run_epoch(self, epoch: int, after_step: Callable[[], None]) -> dict[str, Any]:
+        """Train the epoch of this number, from 1, and return its metrics."""
+        started = time.monotonic()
+        seeds = np.random.SeedSequence([self.recipe["seed"], epoch]).generate_state(2).tolist()
+        generator = torch.Generator().manual_seed(seeds[0])
+        torch.manual_seed(seeds[1])
+        self.model.train()
+        steps = []
+        for index, (x, y) in enumerate(self._batches(generator)):
+            self._set_rates((epoch - 1) * self.steps_per_epoch + index)
+            steps.append(self._step(x, y))
+            if not math.isfinite(steps[-1].loss):
+                raise TrainingError(f"the loss is not finite in epoch {epoch}: {_MEND}")
+            after_step()
+        reports = [step.report for step in steps if step.report is not None]
+        if reports and all(report.skipped for report in reports):
+            raise TrainingError(f"the gradient is not finite throughout epoch {epoch}: {_MEND}")
+        if getattr(self.optimizer, "_probe", None) == "previous":
+            # Its only pass is at flipped weights, so the running statistics are theirs.
+            update_bn(islice(self._batches(generator), _REFRESH_BATCHES), self.model)
+        scores = score(self.model, self.validation, self.preprocess) if len(self.validation) else {}
+        sharpness = [report.sharpness for report in reports if report.sharpness is not None]
+        has_bits = reports and weights_of(self.model) != "float"
+        return {
+            "epoch": epoch,
+            "train_loss": fmean(step.loss for step in steps),
+            "train_accuracy": fmean(step.accuracy for step in steps),
+            **{f"validation_{name}": scores.get(name) for name in ("accuracy", "nll", "ece")},
+            "flips": fmean(report.flips for report in reports) if has_bits else None,
+            "sharpness": fmean(sharpness) if sharpness else None,
+            "k": getattr(self.optimizer, "k", None) or None,
+            "skipped_steps": sum(report.skipped for report in reports),
+            "seconds": time.monotonic() - started,
+        }
+
+    def _batches(self, generator: torch.Generator) -> Iterator[tuple[Tensor, Tensor]]:
+        order = torch.randperm(len(self.train), generator=generator).numpy()
+        size = self.recipe["batch_size"]
+        settings = {key: self.recipe[key] for key in ("crop", "flip", "cutout")}
+        like = next(self.model.parameters())
+        for step in range(self.steps_per_epoch):
+            batch = self.train.take(order[step * size : (step + 1) * size])
+            x = augment(self.preprocess(batch.inputs).to(like), generator=generator, **settings)
+            yield x, torch.from_numpy(batch.labels).to(self.device)
+
+    def _set_rates(self, step: int) -> None:
+        progress = step / (self.recipe["epochs"] * self.steps_per_epoch)
+        factor = (
+            (1 + math.cos(math.pi * progress)) / 2 if self.recipe["schedule"] == "cosine" else 1
+        )
+        for group in self.optimizer.param_groups:
+            group["lr"] = group.setdefault("initial_lr", group["lr"]) * factor
+
+    def _step(self, x: Tensor, y: Tensor) -> _Step:
+        passes = []
+
+        def closure() -> Any:
+            self.optimizer.zero_grad()
+            with torch.autocast(self.device.type, torch.bfloat16, self.recipe["autocast"]):
+                logits = self.model(x)
+                loss = F.cross_entropy(logits, y)
+            loss.backward()
+            passes.append((loss.detach(), logits.detach()))
+            return loss
+
+        self.optimizer.step(closure)
+        loss, logits = passes[0]
+        accuracy = float((logits.argmax(dim=1) == y).float().mean())
+        return _Step(float(loss), accuracy, getattr(self.optimizer, "last_step", None))

@@ -1,0 +1,67 @@
+"""The seven methods: a kind of weights, an optimizer, and that optimizer's settings."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from boldsam.nn import boolean_weights, latent_weights
+from boldsam.optim import BOLD, BOLDSAM, SAM, Bop, ExponentialDecay
+
+
+class Method(NamedTuple):
+    weights: str
+    build: Callable[..., torch.optim.Optimizer]
+    defaults: dict[str, Any]
+
+
+def _bold_sam(model: nn.Module, k: float, k_decay: float, **settings: Any) -> BOLDSAM:
+    return BOLDSAM(model, ExponentialDecay(k, k_decay) if k_decay else k, **settings)
+
+
+def _adam(
+    model: nn.Module,
+    lr: float,
+    weight_decay: float,
+    real_lr: float | None = None,
+    rho: float = 0.0,
+    adaptive: bool = False,
+) -> SAM:
+    """At rho = 0 this is one pass of plain AdamW, which also reports its flips."""
+    latent = latent_weights(model)
+    real = [p for name, p in model.named_parameters() if name not in latent]
+    groups: list[dict[str, Any]] = [
+        {"params": list(latent.values()), "lr": lr, "weight_decay": 0.0},
+        {"params": real, "lr": lr if real_lr is None else real_lr, "weight_decay": weight_decay},
+    ]
+    return SAM(model, torch.optim.AdamW(groups), rho, adaptive=adaptive)
+
+
+_REAL = {"real_lr": 1e-2, "weight_decay": 0.0}
+_BOLD = _REAL | {"lr": 0.2, "normalize": True, "rule": "accumulate"}
+_STE = _REAL | {"lr": 3e-3}
+_FP = {"lr": 3e-3, "weight_decay": 0.05}
+
+METHODS = {
+    "bold-sam": Method(
+        "boolean", _bold_sam, _BOLD | {"k": 0.001, "k_decay": 0.0, "probe": "fresh", "rho": 0.0}
+    ),
+    "bold": Method("boolean", BOLD, _BOLD),
+    "bop": Method("boolean", Bop, _REAL | {"lr": 1e-3, "threshold": 1e-6}),
+    "ste": Method("latent", _adam, _STE),
+    "ste-sam": Method("latent", _adam, _STE | {"rho": 0.5, "adaptive": False}),
+    "fp": Method("float", _adam, _FP),
+    "fp-sam": Method("float", _adam, _FP | {"rho": 0.05, "adaptive": False}),
+}
+
+OPTIMIZER_KEYS = frozenset(key for method in METHODS.values() for key in method.defaults)
+
+
+def weights_of(model: nn.Module) -> str:
+    return "boolean" if boolean_weights(model) else "latent" if latent_weights(model) else "float"
+
+
+def build_optimizer(model: nn.Module, recipe: dict[str, Any]) -> torch.optim.Optimizer:
+    method = METHODS[recipe["method"]]
+    return method.build(model, **{key: recipe[key] for key in method.defaults})

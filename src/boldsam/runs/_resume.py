@@ -1,0 +1,56 @@
+"""What must be the same for a run to continue."""
+
+import warnings
+
+from boldsam.data import Data
+from boldsam.data._examples import digest_of
+from boldsam.errors import InputError
+from boldsam.runs._defaults import CUSTOM
+from boldsam.runs._evaluate import stored_source
+from boldsam.runs._methods import OPTIMIZER_KEYS
+from boldsam.runs._run import Run
+from boldsam.runs._settings import Settings
+
+# Where a run goes on is the user's choice, but these two change the rounding.
+_HARDWARE = ("device", "threads")
+
+
+def continued_recipe(run: Run, given: Settings) -> Settings:
+    """The stored recipe, which every setting that is given again must agree with."""
+    stored = run.recipe
+    # The data may have moved: it is compared by content. Unused keys were dropped at the start.
+    free = {"data", *_HARDWARE, *({*OPTIMIZER_KEYS, "width"} - stored.keys())}
+    changes = [
+        f"{key} is {stored.get(key, 'unset')}, not {value}"
+        for key, value in given.items()
+        if key not in free and value != stored.get(key)
+    ]
+    if changes:
+        raise InputError(
+            f"cannot resume {run.path} with another recipe: its {', and '.join(changes)}. "
+            "Leave that out, or start a new run with another --out"
+        )
+    for key, argument in [("model", "model"), ("method", "optimizer")]:
+        if stored[key] == CUSTOM and key not in given:
+            raise InputError(
+                f"{run.path} used your own {argument}: in Python, pass {argument}= again"
+            )
+    moved = {key: given[key] for key in _HARDWARE if given.get(key, stored[key]) != stored[key]}
+    if moved:
+        warnings.warn(
+            f"with other {' and '.join(moved)}, the run may end on other bits than an unbroken one",
+            stacklevel=3,
+        )
+    return stored | moved
+
+
+def source_for(run: Run, given: Settings) -> str:
+    return given["data"] if "data" in given else stored_source(run)
+
+
+def require_same_data(run: Run, data: Data) -> None:
+    if digest_of(data) != run._record["data"]["sha256"]:
+        raise InputError(
+            f"cannot resume {run.path}: the data is not what it was trained on "
+            f"({run.recipe['data']}, as it was then)"
+        )

@@ -1,0 +1,112 @@
+"""Reading a run's folder."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from boldsam.errors import InputError
+from boldsam.inputs.standardization import Standardization
+from boldsam.models import create_model
+from boldsam.runs._checkpoint import restore_weights
+from boldsam.runs._defaults import CUSTOM
+from boldsam.runs._tensors import check_version, read_state
+
+RECORD = "run.json"
+RECIPE = "recipe.toml"
+METRICS = "metrics.json"
+PLOT = "metrics.png"
+CHECKPOINT = "checkpoint.safetensors"
+RESUME = "resume.safetensors"
+FILES = (RESUME, CHECKPOINT, PLOT, METRICS, RECIPE, RECORD)
+
+_RECORD_FIELDS = ("recipe", "data", "model", "standardization", "environment")
+
+
+class Run:
+    """A stored run, finished or not. `train` returns one, and `Run(path)` opens one.
+
+    Attributes:
+        path: The folder.
+        recipe: Every setting, defaults included.
+        classes: The name of each output.
+        input_shape: (channels, height, width).
+        history: The metrics of each finished epoch.
+        result: `accuracy`, `nll` and `ece` on the test data, or None until the run has finished.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        if self.path.name in FILES and self.path.is_file():
+            self.path = self.path.parent
+        if not (self.path / RECORD).is_file():
+            raise InputError(f"no run at {self.path}: give a folder that `boldsam train` wrote")
+        self._record = _read_json(self.path / RECORD, _RECORD_FIELDS)
+        self.recipe: dict[str, Any] = self._record["recipe"]
+        self.classes: list[str] = self._record["data"]["classes"]
+        self.input_shape: tuple[int, ...] = tuple(self._record["data"]["input_shape"])
+        self.history: list[dict[str, Any]] = []
+        self.result: dict[str, Any] | None = None
+        if (self.path / METRICS).exists():
+            metrics = _read_json(self.path / METRICS, ("epochs", "test"))
+            self.history, self.result = metrics["epochs"], metrics["test"]
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    def preprocess(self, images: np.ndarray) -> Tensor:
+        """uint8 [n, height, width, channels] images, standardised as they were in training."""
+        channels, height, width = self.input_shape
+        if images.dtype != np.uint8 or images.shape[1:] != (height, width, channels):
+            raise InputError(
+                f"{self.path} takes uint8 images of shape [n, {height}, {width}, {channels}], "
+                f"not {images.dtype} of shape {list(images.shape)}"
+            )
+        return torch.from_numpy(Standardization(**self._record["standardization"])(images))
+
+    def _weights(self) -> dict[str, Any]:
+        if not self.history and not (self.path / CHECKPOINT).exists():
+            raise InputError(f"{self.path} has not finished an epoch: continue it with --resume")
+        return read_state(self.path / CHECKPOINT)["model"]
+
+
+def as_run(run: Run | str | os.PathLike[str]) -> Run:
+    return run if isinstance(run, Run) else Run(run)
+
+
+def load(run: Run | str | os.PathLike[str], model: nn.Module | None = None) -> nn.Module:
+    """The model of a run, as of its last finished epoch, in eval mode.
+
+    A run stores no code. If it trained a model of your own, pass a fresh one as `model`.
+    """
+    run = as_run(run)
+    if model is None:
+        if run.recipe["model"] == CUSTOM:
+            raise InputError(
+                f"{run.path} trained a model of your own: in Python, pass it as model="
+            )
+        with torch.random.fork_rng(devices=[]):
+            model = create_model(
+                run.recipe["model"],
+                len(run.classes),
+                run.input_shape,
+                run._record["model"]["weights"],
+                run.recipe["width"],
+            )
+    restore_weights(model, run._weights())
+    return model.eval()
+
+
+def _read_json(path: Path, fields: tuple[str, ...]) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {path} ({error}): restore it from a copy") from error
+    check_version(path, content.get("format") if isinstance(content, dict) else None)
+    if missing := [field for field in fields if field not in content]:
+        raise InputError(f"{path} is damaged: it lacks {', '.join(missing)}")
+    return content

@@ -1,0 +1,163 @@
+"""The keys of a recipe, and reading their values as people type them."""
+
+import json
+import math
+import os
+import tomllib
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+from boldsam.data._load import dataset_name
+from boldsam.errors import InputError, _check_name
+from boldsam.models import MODELS
+from boldsam.runs._methods import METHODS
+
+Settings = dict[str, Any]
+_Parse = Callable[[str, Any], Any]
+
+# Adam divides its rate by as little as 0.1, and the result must fit float32.
+_LARGEST_RATE = 1e37
+
+
+def _as_number(value: Any) -> int | float:
+    """NaN, which fails every range, for what is no number."""
+    if isinstance(value, str):
+        for kind in (int, float):
+            with suppress(ValueError):
+                return kind(value)
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return math.nan
+    return int(value) if isinstance(value, Integral) else float(value)
+
+
+def _whole(least: int, most: int = 2**31 - 1) -> _Parse:
+    def parse(key: str, value: Any) -> int:
+        number = _as_number(value)
+        if not (least <= number <= most and number == int(number)):
+            raise InputError(f"{key} must be a whole number from {least} to {most}, not {value!r}")
+        return int(number)
+
+    return parse
+
+
+def _real(most: float = _LARGEST_RATE) -> _Parse:
+    def parse(key: str, value: Any) -> float:
+        number = _as_number(value)
+        if not 0 <= number <= most:
+            raise InputError(f"{key} must be a number from 0 to {most:g}, not {value!r}")
+        return float(number)
+
+    return parse
+
+
+def _radius(key: str, value: Any) -> int | float:
+    number = _as_number(value)
+    if not 0 <= number < (math.inf if isinstance(number, int) else 1):
+        raise InputError(
+            f"{key} must be a count of bits such as 500, or a share below 1 such as 0.001, "
+            f"not {value!r}"
+        )
+    return number
+
+
+def _switch(key: str, value: Any) -> bool:
+    spelt = str(value).strip().lower()
+    if spelt not in ("true", "false"):
+        raise InputError(f"{key} must be true or false, not {value!r}")
+    return spelt == "true"
+
+
+def _text(key: str, value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or value == "":
+        raise InputError(f"{key} must be a name or a path, not {value!r}")
+    text = os.fspath(value)
+    # Path("./mnist") prints as "mnist", which would be read as the data set's name.
+    return f".{os.sep}{text}" if text != value and dataset_name(text) else text
+
+
+def _choice(*names: str) -> _Parse:
+    def parse(key: str, value: Any) -> str:
+        name = value.strip().lower() if isinstance(value, str) else value
+        _check_name(key, name, names)
+        return name
+
+    return parse
+
+
+KEYS: dict[str, _Parse] = {
+    "data": _text,
+    "validation": _real(1),
+    "train_size": _whole(2),
+    "label_noise": _real(1),
+    "crop": _whole(0),
+    "flip": _switch,
+    "cutout": _whole(0),
+    "model": _choice(*MODELS),
+    "width": _whole(1, 16384),
+    "method": _choice(*METHODS),
+    "epochs": _whole(1),
+    "batch_size": _whole(2),
+    "seed": _whole(0, 2**63 - 1),
+    "schedule": _choice("cosine", "constant"),
+    "lr": _real(),
+    "real_lr": _real(),
+    "weight_decay": _real(),
+    "normalize": _switch,
+    "rule": _choice("accumulate", "single"),
+    "threshold": _real(),
+    "k": _radius,
+    "k_decay": _real(),
+    "probe": _choice("fresh", "previous"),
+    "rho": _real(),
+    "adaptive": _switch,
+    "freeze_bits": _switch,
+    "autocast": _switch,
+    "kernels": _switch,
+    "device": _text,
+    "threads": _whole(1, 1024),
+    "out": _text,
+    "resume": _switch,
+    "overwrite": _switch,
+}
+
+
+def parse_settings(given: Mapping[str, Any]) -> Settings:
+    """Checked values under their proper keys. None counts as not given."""
+    settings: Settings = {}
+    for spelt, value in given.items():
+        key = str(spelt).strip().lower().replace("-", "_")
+        if isinstance(value, Mapping):
+            raise InputError(f"a recipe has no sections: remove [{spelt}] and keep its keys")
+        _check_name("recipe key", key, KEYS)
+        if key in settings:
+            raise InputError(f"the recipe gives {key} twice: keep one")
+        if value is not None:
+            settings[key] = KEYS[key](key, value)
+    return settings
+
+
+def read_settings(path: str | os.PathLike[str]) -> Settings:
+    try:
+        return parse_settings(tomllib.loads(Path(path).expanduser().read_text("utf-8-sig")))
+    except OSError as error:
+        raise InputError(f"cannot read the recipe {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Lines read key = value, with text and paths in "
+            "'single quotes'"
+        ) from error
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def to_toml(settings: Settings) -> str:
+    # JSON's scalars are TOML's too.
+    lines = (
+        f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in settings.items()
+    )
+    return "".join(lines)

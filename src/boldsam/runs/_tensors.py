@@ -1,0 +1,104 @@
+"""Nested state as one safetensors file: tensors, and JSON that says how they nest."""
+
+import hashlib
+import json
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from boldsam._files import write_atomically
+from boldsam.errors import InputError
+
+FORMAT_VERSION = 1
+
+
+class Bits(NamedTuple):
+    """A ±1 tensor to store at one bit a value: row-major, low bit first, and set for +1."""
+
+    values: Tensor
+
+
+def check_version(path: Path, version: Any) -> None:
+    if not isinstance(version, int):
+        raise InputError(f"{path} was not written by boldsam")
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format {version}, and this boldsam reads up to {FORMAT_VERSION}: upgrade"
+        )
+
+
+def write_state(path: Path, state: dict[str, Any]) -> None:
+    tensors: dict[str, Tensor] = {}
+    layout = json.dumps(_encode(state, "", tensors), separators=(",", ":"))
+    header = {"format": str(FORMAT_VERSION), "layout": layout, "sha256": _digest(layout, tensors)}
+    write_atomically(path, save(tensors, header))
+
+
+def read_state(path: Path) -> dict[str, Any]:
+    """What `write_state` was given. `Bits` come back as `Bits`, in float32."""
+    try:
+        with safe_open(path, "pt") as file:
+            header = file.metadata() or {}
+            check_version(path, int(v) if (v := header.get("format", "")).isdigit() else None)
+            tensors = {name: file.get_tensor(name).clone() for name in file.offset_keys()}
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"{path} is missing, cut short or damaged ({error})") from error
+    if header.get("sha256") != _digest(header.get("layout", ""), tensors):
+        raise InputError(f"{path} is damaged: its checksum does not match")
+    return _decode(json.loads(header["layout"]), tensors)
+
+
+def _digest(layout: str, tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256(layout.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def _encode(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
+    def keep(tensor: Tensor) -> str:
+        unique = name if name not in tensors else f"{name}#{len(tensors)}"
+        tensors[unique] = tensor.detach().to(
+            "cpu", copy=True, memory_format=torch.contiguous_format
+        )
+        return unique
+
+    def inner(key: Any, item: Any) -> Any:
+        return _encode(item, f"{name}/{key}" if name else str(key), tensors)
+
+    if isinstance(value, Bits):
+        packed = np.packbits((value.values > 0).cpu().numpy().ravel(), bitorder="little")
+        return {"bits": keep(torch.from_numpy(packed)), "shape": list(value.values.shape)}
+    if isinstance(value, Tensor):
+        return {"tensor": keep(value)}
+    if isinstance(value, dict):
+        return {"dict": [[key, inner(key, item)] for key, item in value.items()]}
+    if isinstance(value, list | tuple):
+        items = [inner(index, item) for index, item in enumerate(value)]
+        return {"tuple": items} if isinstance(value, tuple) else items
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    raise InputError(f"cannot store {name}: {type(value).__name__} is no tensor or plain data")
+
+
+def _decode(value: Any, tensors: dict[str, Tensor]) -> Any:
+    match value:
+        case {"bits": name, "shape": shape}:
+            bits = np.unpackbits(tensors[name].numpy(), count=math.prod(shape), bitorder="little")
+            return Bits(torch.from_numpy(bits).view(shape).float().mul_(2).sub_(1))
+        case {"tensor": name}:
+            return tensors[name]
+        case {"dict": pairs}:
+            return {key: _decode(item, tensors) for key, item in pairs}
+        case {"tuple": items}:
+            return tuple(_decode(items, tensors))
+        case list():
+            return [_decode(item, tensors) for item in value]
+    return value

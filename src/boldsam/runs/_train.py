@@ -1,0 +1,204 @@
+"""`boldsam.train`: from a recipe to a finished run."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from shlex import quote
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+
+from boldsam.data import Data, split
+from boldsam.data import load as load_data
+from boldsam.data._augment import check_sizes
+from boldsam.data._examples import digest_of
+from boldsam.data._load import dataset_name
+from boldsam.errors import InputError
+from boldsam.inputs.standardization import Standardization
+from boldsam.models import create_model
+from boldsam.nn import boolean_weights, latent_weights, plain_torch
+from boldsam.runs._defaults import CUSTOM, complete
+from boldsam.runs._environment import describe_environment, usable_device
+from boldsam.runs._evaluate import score
+from boldsam.runs._folder import RunFolder, locked, refuse_existing, unused_folder
+from boldsam.runs._loop import Trainer
+from boldsam.runs._methods import METHODS, build_optimizer, weights_of
+from boldsam.runs._progress import Reporter
+from boldsam.runs._resume import continued_recipe, require_same_data, source_for
+from boldsam.runs._run import Run, load
+from boldsam.runs._settings import Settings, parse_settings, read_settings
+
+OwnOptimizer = Optimizer | Callable[[nn.Module], Optimizer]
+
+
+def train(
+    recipe: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+    model: nn.Module | str | None = None,
+    data: Data | str | os.PathLike[str] | None = None,
+    optimizer: OwnOptimizer | None = None,
+    *,
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """Train, store the run in the folder `out`, and score it once on the test data.
+
+    Args:
+        recipe: Settings, as a mapping or the path of a TOML file. Any that are left out get
+            defaults for the model and the method.
+        model: A name, or a model of your own, which is trained in place.
+        data: A name, a path, or a `boldsam.data.Data`.
+        optimizer: One of your own in place of `method`, or a function that makes it from the model.
+        quiet: Print no progress.
+        settings: Override the recipe: `train(method="bold", epochs=3, out="runs/first")`.
+    """
+    own_model = model if isinstance(model, nn.Module) else None
+    own_data = data if isinstance(data, Data) else None
+    if isinstance(optimizer, Optimizer) and own_model is None:
+        raise InputError(
+            "an optimizer needs its model passed too, or pass a function that makes it"
+        )
+    objects = {"model": own_model, "data": own_data, "method": optimizer}
+    names = {"model": None if own_model is not None else model, "data": None if own_data else data}
+    given = _gather(recipe, names | settings, [k for k, v in objects.items() if v is not None])
+
+    out = Path(given.pop("out")).expanduser() if "out" in given else None
+    resume, overwrite = given.pop("resume", False), given.pop("overwrite", False)
+    if resume and overwrite:
+        raise InputError("resume and overwrite contradict each other: pass one")
+    if out is None and (resume or overwrite):
+        raise InputError(f"name the run to {'resume' if resume else 'overwrite'} with --out")
+    earlier = Run(out) if out and resume else None
+    if earlier is not None:
+        out, full = earlier.path, continued_recipe(earlier, given)
+        data = own_data or load_data(source_for(earlier, given))
+        require_same_data(earlier, data)
+        if earlier.result is not None:
+            if own_model is not None:
+                load(earlier, own_model)
+            return earlier
+    else:
+        if out is not None and not overwrite:
+            refuse_existing(out)
+        data = own_data or load_data(given.setdefault("data", "digits"))
+        full = complete(given, data, own_model)
+
+    device = usable_device(full["device"], full["autocast"])
+    with _isolated(full, device):
+        trainer = _prepare(full, data, own_model, optimizer, device)
+        with locked(out or unused_folder(full)) as folder:
+            if earlier is None:
+                if not overwrite:
+                    refuse_existing(folder.path)  # Another process may have been quicker.
+                folder.start(_record(trainer, data, in_memory=own_data is not None))
+            _run_to_end(trainer, data, folder, quiet)
+    return Run(folder.path)
+
+
+def _gather(recipe: Any, overrides: Settings, own: list[str]) -> Settings:
+    if recipe is None or isinstance(recipe, Mapping):
+        recipe = {k: v for k, v in (recipe or {}).items() if k not in own}
+        given = parse_settings(recipe)
+    else:
+        given = read_settings(recipe)
+    return given | parse_settings(overrides) | dict.fromkeys(own, CUSTOM)
+
+
+@contextmanager
+def _isolated(recipe: Settings, device: torch.device) -> Iterator[None]:
+    """The run's threads, kernels and seed, with the caller's put back afterwards."""
+    threads = torch.get_num_threads()
+    devices = [] if device.type == "cpu" else [device]
+    with (
+        torch.random.fork_rng(devices, device_type=device.type),
+        plain_torch(not recipe["kernels"]),
+    ):
+        torch.set_num_threads(recipe["threads"])
+        torch.manual_seed(recipe["seed"])
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)
+
+
+def _prepare(
+    recipe: Settings,
+    data: Data,
+    model: nn.Module | None,
+    optimizer: OwnOptimizer | None,
+    device: torch.device,
+) -> Trainer:
+    """Everything that can be wrong with a recipe fails here, before the folder is touched."""
+    train, validation = split(
+        data,
+        recipe["validation"],
+        train_size=recipe.get("train_size"),
+        label_noise=recipe["label_noise"],
+        seed=recipe["seed"],
+    )
+    if len(train) < 2 or len(data.classes) < 2:
+        raise InputError("training needs at least two examples and two classes")
+    check_sizes(*data.input_shape[1:], recipe["crop"], recipe["cutout"])
+    if model is None:
+        weights = "boolean" if optimizer is not None else METHODS[recipe["method"]].weights
+        model = create_model(
+            recipe["model"], len(data.classes), data.input_shape, weights, recipe["width"]
+        )
+    model.to(device)
+    if optimizer is None:
+        optimizer = build_optimizer(model, recipe)
+    elif not isinstance(optimizer, Optimizer):
+        optimizer = optimizer(model)
+    if recipe["freeze_bits"]:
+        for weight in (boolean_weights(model) | latent_weights(model)).values():
+            weight.requires_grad_(False)
+    standardization = Standardization.fit(train.inputs)
+    return Trainer(recipe, model, optimizer, train, validation, standardization, device)
+
+
+def _record(trainer: Trainer, data: Data, in_memory: bool) -> dict[str, Any]:
+    source, model = trainer.recipe["data"], trainer.model
+    by_path = not in_memory and dataset_name(source) is None
+    binary = sum(w.numel() for w in (boolean_weights(model) | latent_weights(model)).values())
+    return {
+        "recipe": trainer.recipe,
+        "data": {
+            **({"location": str(Path(source).expanduser().absolute())} if by_path else {}),
+            "sha256": digest_of(data),
+            "classes": data.classes,
+            "input_shape": data.input_shape,
+            "train": len(trainer.train),
+            "validation": len(trainer.validation),
+            "test": len(data.test),
+        },
+        "model": {
+            "weights": weights_of(model),
+            "bits": binary,
+            "real_parameters": sum(p.numel() for p in model.parameters()) - binary,
+        },
+        "standardization": asdict(trainer.standardization),
+        "environment": describe_environment(trainer.device),
+    }
+
+
+def _run_to_end(trainer: Trainer, data: Data, folder: RunFolder, quiet: bool) -> None:
+    recipe, model, optimizer = trainer.recipe, trainer.model, trainer.optimizer
+    history = folder.restore(model, optimizer)
+    folder.write_recipe(recipe)
+    try:
+        with Reporter(recipe["epochs"], trainer.steps_per_epoch, len(history), quiet) as reporter:
+            reporter.say(
+                f"Training {recipe['model']} with {recipe['method']} on {len(trainer.train):,} "
+                f"examples of {recipe['data']}, into {folder.path}"
+            )
+            while len(history) < recipe["epochs"]:
+                history.append(trainer.run_epoch(len(history) + 1, reporter.step))
+                folder.save_epoch(model, optimizer, history)
+                reporter.epoch(history[-1])
+        folder.finish(model, history, score(model, data.test, trainer.preprocess))
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note(f"To continue: boldsam train --resume --out {quote(str(folder.path))}")
+        raise
