@@ -43,7 +43,7 @@ class _DiskCache(FunctionCache):
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a serial function that releases the GIL.
 
-    There is no fastmath: results must equal the plain torch path's to the bit.
+    There is no fastmath: a flip must follow from a gradient exactly as it does in plain torch.
     """
     dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
     with suppress(RuntimeError):  # No folder is writable: compile in each process.

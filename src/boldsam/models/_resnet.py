@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from boldsam.models._parts import ChannelsLast, Parts
+from boldsam.nn._prelu import PReLU
 
 
 class Residual(nn.Module):
@@ -27,7 +28,7 @@ class Residual(nn.Module):
                 nn.Conv2d(inputs, outputs, 1, bias=False),
                 nn.BatchNorm2d(outputs),
             )
-        self.activation = nn.PReLU(outputs) if parts.binary else nn.ReLU()
+        self.activation = PReLU(outputs) if parts.binary else nn.ReLU()
 
     def forward(self, x: Tensor) -> Tensor:
         return self.activation(self.norm(self.conv(self.threshold(x))) + self.shortcut(x))

@@ -14,7 +14,8 @@ _plain = False
 def plain_torch(enabled: bool = True) -> Iterator[None]:
     """Inside this block, layers and optimizers in every thread use no compiled kernel.
 
-    The results are the same. Devices other than the CPU always take this path.
+    Counts and flips are the same, and so are gradients, up to the order in which floats are
+    added. Devices other than the CPU always take this path.
     """
     global _plain
     before, _plain = _plain, enabled

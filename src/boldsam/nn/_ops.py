@@ -3,12 +3,15 @@
 Activations have their channels in the last dimension. Their bits are [..., groups, words].
 """
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from boldsam.kernels import gradients
 from boldsam.kernels.convolution import Window, xnor_convolve
 from boldsam.kernels.packing import expand_bits, keep_where, pack_filters, pack_rows, words_for
 
@@ -41,8 +44,8 @@ def xnor_product(
     padding: Sequence[int],
     dilation: Sequence[int],
     groups: int,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The counts, the bits of sign(x), and the bits of |x| <= 1.
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The counts, and the bits of sign(x), of |x| <= 1 and of the weights.
 
     Weights are packed on every call: a write through `.data` or NumPy leaves no trace to detect.
     """
@@ -52,9 +55,10 @@ def xnor_product(
     counts = _empty_counts(x, weight, window)
     signs, passes = pack_rows(x.detach().contiguous().numpy().reshape(-1, channels), threads)
     batch, image, positions = len(x), x.shape[1:-1] or (1, 1), counts.shape[1:-1] or (1, 1)
+    packed = pack_filters(weight.detach().numpy().reshape(filters, channels, *window.size), threads)
     xnor_convolve(
         signs.reshape(batch, *image, groups, -1),
-        pack_filters(weight.detach().numpy().reshape(filters, channels, *window.size), threads),
+        packed,
         channels,
         window,
         counts.numpy().reshape(batch, *positions, filters),
@@ -64,7 +68,7 @@ def xnor_product(
     sign_bits, pass_bits = (
         torch.from_numpy(bits.view(np.int32).reshape(shape)) for bits in (signs, passes)
     )
-    return counts, sign_bits, pass_bits
+    return counts, sign_bits, pass_bits, torch.from_numpy(packed.view(np.int32))
 
 
 @xnor_product.register_fake
@@ -75,10 +79,66 @@ def _(
     padding: Sequence[int],
     dilation: Sequence[int],
     groups: int,
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     bits = x.new_empty(*x.shape[:-1], groups, words_for(weight.shape[1]), dtype=torch.int32)
     counts = _empty_counts(x, weight, _window(weight, stride, padding, dilation))
-    return counts, bits, torch.empty_like(bits)
+    packed = bits.new_empty(len(weight), math.prod(weight.shape[2:]), bits.shape[-1])
+    return counts, bits, torch.empty_like(bits), packed
+
+
+def _as_images(x: Tensor) -> np.ndarray:
+    """A dense layer's rows are images of one pixel."""
+    return x.detach().contiguous().numpy().reshape(len(x), *(x.shape[1:-1] or (1, 1)), -1)
+
+
+@torch.library.custom_op("boldsam::input_gradient", mutates_args=(), device_types="cpu")
+def input_gradient(
+    grad: Tensor,
+    packed: Tensor,
+    weight: Tensor,
+    shape: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+) -> Tensor:
+    """The gradient of an input of this shape. `packed` holds the bits of `weight`."""
+    out = grad.new_empty(shape)
+    window = _window(weight, stride, padding, dilation)
+    filters = packed.numpy().view(np.uint32)
+    threads = torch.get_num_threads()
+    gradients.input_gradient(_as_images(grad), filters, window, _as_images(out), threads)
+    return out
+
+
+@input_gradient.register_fake
+def _(grad: Tensor, packed: Tensor, weight: Tensor, shape: Sequence[int], *geometry: Any) -> Tensor:
+    return grad.new_empty(shape)
+
+
+@torch.library.custom_op("boldsam::weight_gradient", mutates_args=(), device_types="cpu")
+def weight_gradient(
+    grad: Tensor,
+    bits: Tensor,
+    weight: Tensor,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+) -> Tensor:
+    """The gradient of `weight`, from the bits of the input's signs."""
+    out = grad.new_empty(weight.shape)
+    gradients.weight_gradient(
+        _as_images(grad),
+        _as_images(bits.squeeze(-2)).view(np.uint32),
+        _window(weight, stride, padding, dilation),
+        out.numpy().reshape(*weight.shape[:2], -1),
+        torch.get_num_threads(),
+    )
+    return out
+
+
+@weight_gradient.register_fake
+def _(grad: Tensor, bits: Tensor, weight: Tensor, *geometry: Any) -> Tensor:
+    return grad.new_empty(weight.shape)
 
 
 def _empty_signs(bits: Tensor, channels: int, dtype: torch.dtype) -> Tensor:

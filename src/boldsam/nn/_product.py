@@ -1,6 +1,7 @@
 """The product of sign(x) with ±1 weights, on the tuned path and the plain one.
 
-Both give exact counts and share one backward pass in one memory layout, so they agree to the bit.
+Both give exact counts. Their gradients are sums of the same terms, though a large layer's are added
+in another order.
 """
 
 from typing import Any, NamedTuple
@@ -9,12 +10,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from boldsam.kernels._compile import cpu_features
 from boldsam.nn import _ops
 from boldsam.nn._backend import use_kernels
 from boldsam.nn._sign import window_sign
 
 # Below this many weights a tap in each group, most of every vector would be padding.
 _LEAST_GROUP = 128
+# Below any of these, tables of signed sums cost more to fill than they save.
+_LEAST_BATCH, _LEAST_FILTERS, _LEAST_FAN_IN, _LEAST_TERMS = 16, 16, 128, 1 << 24
+_HAS_MATRIX_UNIT = "amx-bf16" in cpu_features()
 
 
 class Geometry(NamedTuple):
@@ -85,29 +90,57 @@ class _PackedProduct(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, weight: Tensor, geometry: Geometry, dtype: torch.dtype
     ) -> Tensor:
-        counts, signs, window = _ops.xnor_product(x, weight, *geometry)
-        ctx.save_for_backward(signs, window, weight)
+        counts, signs, window, packed = _ops.xnor_product(x, weight, *geometry)
+        ctx.save_for_backward(signs, window, packed, weight)
         ctx.geometry, ctx.dtype = geometry, dtype
         return counts
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-        bits, window, weight = ctx.saved_tensors
-        signs = _ops.unpack_signs(bits, weight.shape[1], ctx.dtype)
-        to_input, to_weight = _gradients(ctx, grad, signs, weight)
+        bits, window, packed, weight = ctx.saved_tensors
+        channels = weight.shape[1]
+        if _tables_pay(ctx, grad, weight):
+            to_input, to_weight = _tabled_gradients(ctx, grad.contiguous(), bits, packed, weight)
+        else:
+            signs = _ops.unpack_signs(bits, channels, ctx.dtype)
+            to_input, to_weight = _gradients(ctx, grad, signs, weight)
         if to_input is not None and torch.is_grad_enabled():  # create_graph=True
-            passes = _ops.unpack_signs(window, weight.shape[1], ctx.dtype) > 0
-            to_input = torch.where(passes, to_input, 0)
+            to_input = torch.where(_ops.unpack_signs(window, channels, ctx.dtype) > 0, to_input, 0)
         elif to_input is not None:
             _ops.keep_where_(to_input, window)
         return to_input, to_weight, None, None
+
+
+def _tables_pay(ctx: Any, grad: Tensor, weight: Tensor) -> bool:
+    """Under autocast too, since only a matrix unit multiplies faster than the tables add."""
+    fan_in = weight.numel() // len(weight)
+    return (
+        not torch.is_grad_enabled()  # The kernels have no second derivative.
+        and not (_HAS_MATRIX_UNIT and ctx.dtype == torch.bfloat16)
+        and ctx.geometry.groups == 1
+        and len(grad) >= _LEAST_BATCH
+        and len(weight) >= _LEAST_FILTERS
+        and fan_in >= _LEAST_FAN_IN
+        and grad.numel() * fan_in >= _LEAST_TERMS
+    )
+
+
+def _tabled_gradients(
+    ctx: Any, grad: Tensor, bits: Tensor, packed: Tensor, weight: Tensor
+) -> tuple[Any, Any]:
+    for_input, for_weight = ctx.needs_input_grad[:2]
+    geometry, shape = ctx.geometry[:3], (*bits.shape[:-2], weight.shape[1])
+    return (
+        _ops.input_gradient(grad, packed, weight, shape, *geometry) if for_input else None,
+        _ops.weight_gradient(grad, bits, weight, *geometry) if for_weight else None,
+    )
 
 
 def sign_product(x: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     """Counts for x of [rows, features] or [batch, channels, height, width].
 
     Under autocast they stay float32, since bfloat16 would round 1302 to 1304, and only the
-    backward pass runs at the lower precision.
+    backward pass may run at the lower precision.
     """
     device = x.device.type
     autocast = torch.is_autocast_enabled(device) and weight.dtype != torch.float64
