@@ -15,7 +15,7 @@ def accuracy(probabilities: ArrayLike, labels: ArrayLike) -> float:
 
 
 def negative_log_likelihood(probabilities: ArrayLike, labels: ArrayLike) -> float:
-    """The mean of −log p(label), in nats. A probability of 0 counts as the least float, 708 nats."""
+    """The mean of −log p(label), in nats. A probability of 0 counts as 708 nats."""
     p, y = _checked(probabilities, labels)
     return float(-np.log(np.maximum(p[np.arange(len(y)), y], np.finfo(float).tiny)).mean())
 
@@ -23,7 +23,7 @@ def negative_log_likelihood(probabilities: ArrayLike, labels: ArrayLike) -> floa
 def expected_calibration_error(
     probabilities: ArrayLike, labels: ArrayLike, bins: int = 20
 ) -> float:
-    """Σ_b (n_b/n)·|accuracy_b − confidence_b|, over equal bins (low, high] of the top probability."""
+    """Σ_b (n_b/n)·|accuracy_b − confidence_b|, over equal bins (low, high] of confidence."""
     if bins < 1:
         raise InputError(f"bins must be at least 1, not {bins}")
     p, y = _checked(probabilities, labels)

@@ -68,7 +68,6 @@ def read_folders(root: Path, files: list[Path]) -> Data:
                 "resize the images to one size"
             )
     shape = (*images[0].shape[:2], max(image.shape[2] for image in images))
-    everything = Examples(
-        np.stack([np.broadcast_to(image, shape) for image in images]), classes.searchsorted(names)
-    )
+    labels = np.asarray(classes.searchsorted(names))
+    everything = Examples(np.stack([np.broadcast_to(image, shape) for image in images]), labels)
     return Data(everything.take(is_train), everything.take(~is_train), classes.tolist())

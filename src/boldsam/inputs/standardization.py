@@ -33,7 +33,8 @@ class Standardization:
     def __call__(self, images: np.ndarray) -> np.ndarray:
         """uint8 [n, height, width, channels] to float32 [n, channels, height, width]."""
         # Whole rows at once: NumPy is slow to broadcast over a last axis of three.
-        mean, std = (np.tile(np.float32(v), (images.shape[2], 1)) for v in (self.mean, self.std))
+        row = (images.shape[2], 1)
+        mean, std = (np.tile(np.array(v, np.float32), row) for v in (self.mean, self.std))
         x = images.astype(np.float32)
         x -= 255 * mean
         x /= 255 * std

@@ -117,7 +117,7 @@ def pack_rows(x: np.ndarray, threads: int = 1) -> tuple[np.ndarray, np.ndarray]:
 
 
 def pack_filters(weights: np.ndarray, threads: int = 1) -> np.ndarray:
-    """Pack float32 [filters, channels, height, width], of any strides, as [filters, taps, words]."""
+    """Pack float32 [filters, channels, height, width] of any strides to [filters, taps, words]."""
     filters, channels = weights.shape[:2]
     channels_last = weights.transpose(0, 2, 3, 1)
     if channels_last.flags.c_contiguous:

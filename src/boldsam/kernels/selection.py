@@ -67,8 +67,8 @@ def _collect(
                         within = position % (channels * taps)
                         position += within % channels * taps + within // channels - within
                     cell[0] = score
-                    ordered = np.int64(pattern[0] ^ ((pattern[0] >> 31) & 0x7FFFFFFF))
-                    key = (ordered << 32) | (MAX_POSITION - offset - position)
+                    rank = np.int64(pattern[0] ^ ((pattern[0] >> 31) & 0x7FFFFFFF))
+                    key = (rank << 32) | (MAX_POSITION - offset - position)
                     if key > floor:
                         keys[count] = key
                         count += 1

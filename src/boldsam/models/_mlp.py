@@ -16,7 +16,7 @@ def mlp(parts: Parts, shape: tuple[int, ...], classes: int, width: int) -> nn.Mo
         activation1=parts.activation(),
         linear2=parts.linear(width, width),
         norm2=nn.BatchNorm1d(width),
-        activation2=parts.last_activation(),
+        activation2=nn.ReLU(),  # The real head reads this, and no sign does.
         head=nn.Linear(width, classes),
     )
     return nn.Sequential(layers)

@@ -39,10 +39,6 @@ class Parts:
         that sign constant."""
         return nn.Identity() if self.binary else nn.ReLU()
 
-    def last_activation(self) -> nn.Module:
-        """Before the real head, which can use more than a sign."""
-        return nn.Hardtanh() if self.binary else nn.ReLU()
-
 
 class ChannelsLast(nn.Module):
     """Puts images in the memory layout that convolutions are fastest in."""

@@ -44,7 +44,7 @@ def resnet(
     stem_stride: int = 1,
     pool: type[nn.Module] = nn.AdaptiveAvgPool2d,
 ) -> nn.Module:
-    """`depths` counts the convolutions of each stage. Later stages halve the image, twice as wide."""
+    """`depths` counts each stage's convolutions. Later stages halve the image, twice as wide."""
     layers: OrderedDict[str, nn.Module] = OrderedDict(layout=ChannelsLast())
     layers["stem"] = nn.Sequential(
         nn.Conv2d(shape[0], width, 3, stem_stride, padding=1, bias=False),

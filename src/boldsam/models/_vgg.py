@@ -36,7 +36,7 @@ def vgg(
             block["norm"] = nn.BatchNorm2d(outputs)
             layers[f"conv{stage + 1}_{index + 1}"] = nn.Sequential(block)
             channels = outputs
-    layers["activation"] = parts.last_activation()
+    layers["activation"] = nn.ReLU()  # The real head reads this, and no sign does.
     if max(rows, columns) > _HEAD_SIDE:
         rows, columns = min(rows, _HEAD_SIDE), min(columns, _HEAD_SIDE)
         layers["pool"] = nn.AdaptiveAvgPool2d((rows, columns))

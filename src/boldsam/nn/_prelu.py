@@ -1,4 +1,4 @@
-"""`nn.PReLU` for images, whose stock backward pass would take a fifth of a Boolean ResNet's step."""
+"""`nn.PReLU` for images, whose stock backward pass takes a fifth of a Boolean ResNet's step."""
 
 from typing import Any
 

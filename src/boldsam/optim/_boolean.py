@@ -73,9 +73,9 @@ class BOLDSAM(ProbingOptimizer):
             _check_name("rule", rule, ("accumulate", "single"))
             rule = Single() if rule == "single" else Accumulate(normalize)
         real = [p for name, p in model.named_parameters() if name not in bits]
+        groups: list[dict[str, Any]] = [{"params": list(bits.values()), "lr": lr}, {"params": real}]
         super().__init__(
-            [{"params": list(bits.values()), "lr": lr}, {"params": real}],
-            {"lr": real_lr, "betas": betas, "eps": eps, "weight_decay": weight_decay},
+            groups, {"lr": real_lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
         )
         self._attach(model, probe)
         self._rule, self._rho = rule, rho

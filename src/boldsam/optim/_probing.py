@@ -149,7 +149,7 @@ class ProbingOptimizer(torch.optim.Optimizer):
         self._finished, self._earlier = current, []
 
     def _abandon_running(self) -> None:
-        """Put the weights back if a loop over `passes` was left half-way and is still referenced."""
+        """Put the weights back if a loop over `passes` was left half-way but still lives."""
         running = self._running() if self._running else None
         if running is not None:
             running.close()
@@ -212,7 +212,7 @@ class ProbingOptimizer(torch.optim.Optimizer):
         self._steps, self._probe, self._next_target = own["steps"], own["probe"], own["next_target"]
 
     def __getstate__(self) -> dict[str, Any]:
-        # torch keeps three attributes only. Its hooks, and a scheduler's wrapper of `step`, stay out.
+        # torch keeps three attributes only. Its hooks and a scheduler's `step` wrapper stay out.
         kept = {
             name: value
             for name, value in vars(self).items()

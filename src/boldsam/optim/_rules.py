@@ -62,7 +62,7 @@ class FlipRule:
 
 
 class Accumulate(FlipRule):
-    """a ← β·a + η·g/r; flip and reset where a·w ≥ 1; β ← 1 − the share of the layer that flipped."""
+    """a ← β·a + η·g/r; flip and reset where a·w ≥ 1; β ← 1 − the layer's share that flipped."""
 
     def __init__(self, normalize: bool) -> None:
         self.normalize = normalize
@@ -97,7 +97,9 @@ class Accumulate(FlipRule):
         if in_memory_order(weight, grad, state.get("accumulator", weight)) is None:
             return super()._apply_to_layer(layer, lr)
         gain = self._gain(weight, grad, state, lr)
-        weights, grads, accumulators = in_memory_order(weight, grad, state["accumulator"]) or ()
+        views = in_memory_order(weight, grad, state["accumulator"])
+        assert views is not None
+        weights, grads, accumulators = views
         positions = barred.numpy()
         if not weight.is_contiguous():
             indices = np.unravel_index(positions, weight.shape)

@@ -52,7 +52,7 @@ class SAM(ProbingOptimizer):
                 )
 
     @property
-    def param_groups(self) -> list[dict[str, Any]]:  # type: ignore[override]
+    def param_groups(self) -> list[dict[str, Any]]:
         """The base optimizer's groups."""
         return self.base.param_groups
 

@@ -1,4 +1,4 @@
-"""Completing a recipe. Defaults follow the model, the method and the images, never a data's name."""
+"""Completing a recipe. Defaults follow the model, method and images, never the data's name."""
 
 import warnings
 from typing import Any, NamedTuple
@@ -30,7 +30,7 @@ _CONVOLUTIONAL: dict[str, dict[str, Any]] = {"bold": {"lr": 0.3}, "bold-sam": {"
 
 _MODELS = {
     "mlp": _ModelDefaults(15, 0, {"all": {"real_lr": 3e-3}, "bold": {"lr": 0.05}}),
-    "resnet-tiny": _ModelDefaults(20, 1 / 16, _CONVOLUTIONAL),
+    "resnet-tiny": _ModelDefaults(20, 1 / 32, _CONVOLUTIONAL),
     "vgg-small": _ModelDefaults(100, 1 / 8, _CONVOLUTIONAL),
     "vgg16": _ModelDefaults(100, 1 / 8, _CONVOLUTIONAL),
     "resnet20": _ModelDefaults(100, 1 / 8, _CONVOLUTIONAL),

@@ -1,0 +1,128 @@
+"""The cost of a training step against plain-torch STE and Brevitas. Run it on a quiet machine."""
+
+import argparse
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import peers
+import torch
+import torch.nn.functional as F
+from timing import median_ms, ratios, report
+from torch import Tensor, nn
+
+import boldsam
+from boldsam.nn import boolean_weights
+from boldsam.optim import BOLD, BOLDSAM
+from boldsam.optim._probes import worst_bits
+
+K = 500
+
+
+def batch_of(size: int) -> tuple[Tensor, Tensor]:
+    return torch.randn(size, 3, 32, 32), torch.randint(10, (size,))
+
+
+def stepper(
+    model: nn.Module, make: Callable[[nn.Module], torch.optim.Optimizer], batch: int
+) -> Callable[[], object]:
+    optimizer, (x, y) = make(model), batch_of(batch)
+
+    def closure() -> Any:
+        optimizer.zero_grad()
+        loss = F.cross_entropy(model(x), y)
+        loss.backward()
+        return loss
+
+    return lambda: optimizer.step(closure)
+
+
+def adam(model: nn.Module) -> torch.optim.Optimizer:
+    return torch.optim.Adam(model.parameters(), fused=True)
+
+
+def steps(name: str, batch: int, rounds: int) -> dict[str, Any]:
+    create = boldsam.create_model
+    rivals = {
+        "bold": (create(name), BOLD),
+        "bold-sam": (create(name), lambda model: BOLDSAM(model, K)),
+        "bold-sam previous": (create(name), lambda model: BOLDSAM(model, K, probe="previous")),
+        "our ste": (create(name, weights="latent"), adam),
+        "plain ste": (peers.plain_ste(name), adam),
+        "brevitas": (peers.brevitas(name), adam),
+        "float": (create(name, weights="float").to(memory_format=torch.channels_last), adam),
+    }
+    ms = median_ms({key: stepper(*rival, batch) for key, rival in rivals.items()}, rounds)
+    pairs = [("bold", other) for other in ("plain ste", "brevitas", "float", "our ste")]
+    pairs += [(other, "bold") for other in ("bold-sam", "bold-sam previous")]
+    return {"ms": ms, "ratios": ratios(ms, *pairs)}
+
+
+def selection(name: str) -> dict[str, Any]:
+    model, (x, y) = boldsam.create_model(name), batch_of(16)
+    F.cross_entropy(model(x), y).backward()
+    weights = list(boolean_weights(model).values())
+    # torch.topk is handed its scores ready-made, while ours computes them as it goes.
+    scores = torch.cat([-(weight.detach() * weight.grad).flatten() for weight in weights])
+    rivals = {"ours": lambda: worst_bits(weights, K), "torch.topk": lambda: scores.topk(K)}
+    ms = median_ms(rivals, 15)
+    return {"k": K, "n": len(scores), "ms": ms, "ratios": ratios(ms, ("ours", "torch.topk"))}
+
+
+def saved_bytes(model: nn.Module, batch: int) -> int:
+    """Every storage that the forward pass keeps for backward, other than the parameters'."""
+    storages = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        model(batch_of(batch)[0])
+    own = {parameter.untyped_storage().data_ptr() for parameter in model.parameters()}
+    return sum(storage.nbytes() for address, storage in storages.items() if address not in own)
+
+
+def memory(name: str, batch: int) -> dict[str, Any]:
+    sizes = {
+        "bold": saved_bytes(boldsam.create_model(name), batch),
+        "plain ste": saved_bytes(peers.plain_ste(name), batch),
+        "float": saved_bytes(boldsam.create_model(name, weights="float"), batch),
+    }
+    return {"bytes": sizes, "ratios": ratios(sizes, ("bold", "plain ste"), ("bold", "float"))}
+
+
+def scaling(name: str, batch: int) -> dict[str, Any]:
+    model, sizes = boldsam.create_model(name), [batch * factor for factor in (1, 2, 5, 10)]
+    ms = median_ms({str(size): stepper(model, BOLD, size) for size in sizes}, 3)
+    return {"ms": ms, "ms an example": {size: round(ms[size] / int(size), 2) for size in ms}}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="resnet18", help="a convolutional one")
+    parser.add_argument("--batch-size", type=int, default=64)
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--out", type=Path)
+    options = parser.parse_args()
+    torch.manual_seed(0)
+    torch.set_num_threads(options.threads)
+    name, batch = options.model, options.batch_size
+    figures = {
+        "brevitas": version("brevitas"),
+        "model": name,
+        "batch_size": batch,
+        "threads": options.threads,
+        "precision": "float32",
+        "step": steps(name, batch, options.rounds),
+        "selection": selection(name),
+        "saved_for_backward": memory(name, batch),
+        "step_by_batch_size": scaling(name, batch),
+    }
+    report(figures, options.out)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,149 @@
+import os
+import pickle
+import shutil
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import random_images, write_idx, write_image_folders
+
+from boldsam.data import load
+from boldsam.errors import InputError
+
+
+def test_digits_keep_a_fifth_of_each_class_for_testing():
+    data = load()
+    assert (len(data.train), len(data.test), data.input_shape) == (1442, 355, (1, 8, 8))
+    assert set(np.bincount(data.test.labels)) <= {34, 35, 36}
+
+
+@pytest.mark.parametrize("suffix", ["", ".gz"])
+def test_idx_files(suffix):
+    arrays = write_idx(Path("mine/MNIST/raw"), suffix=suffix)
+    data = load("mine")
+    np.testing.assert_array_equal(data.train.inputs[..., 0], arrays["train-images-idx3-ubyte"])
+    np.testing.assert_array_equal(data.test.labels, arrays["t10k-labels-idx1-ubyte"])
+    assert data.input_shape == (1, 6, 5) and len(data.classes) == 10
+
+
+@pytest.mark.parametrize("suffix", ["", ".gz"])
+@pytest.mark.parametrize("kept", [0, 10, 500])
+def test_a_cut_idx_file_is_named_even_once_cached(suffix, kept):
+    write_idx(Path("idx"), suffix=suffix)
+    load("idx")
+    os.truncate(f"idx/train-images-idx3-ubyte{suffix}", kept)
+    with pytest.raises(InputError, match=r"train-images-idx3-ubyte\S* is cut short"):
+        load("idx")
+
+
+def test_a_missing_idx_file_is_named():
+    write_idx(Path("idx"))
+    os.remove("idx/t10k-labels-idx1-ubyte.gz")
+    with pytest.raises(InputError, match="lacks t10k-labels-idx1-ubyte"):
+        load("idx")
+
+
+def write_cifar(hundred):
+    """An unpacked folder and its archive. Returns the training images, [n, 32, 32, 3]."""
+    folder, prefix = Path("unpacked"), "fine_" * hundred
+    folder.mkdir()
+    batches = (
+        ["train", "test"] if hundred else [*(f"data_batch_{n}" for n in "12345"), "test_batch"]
+    )
+    images = random_images(len(batches), 2, 32, 32, 3)
+    files = {"meta" if hundred else "batches.meta": {f"{prefix}label_names": ["apple", "bee"]}}
+    for name, batch in zip(batches, images, strict=True):
+        planes = batch.transpose(0, 3, 1, 2).reshape(2, 3072)
+        files[name] = {
+            b"data": planes,
+            f"{prefix}labels".encode(): [1, 0],
+            b"coarse_labels": [0, 0],
+        }
+    for name, content in files.items():
+        (folder / name).write_bytes(pickle.dumps(content, protocol=2))
+    with tarfile.open("cifar.tar.gz", "w:gz") as archive:
+        archive.add(folder)
+    return np.concatenate(images[:-1])
+
+
+@pytest.mark.parametrize("hundred", [False, True])
+@pytest.mark.parametrize("source", ["unpacked", "cifar.tar.gz"])
+def test_cifar(hundred, source):
+    images = write_cifar(hundred)
+    data = load(source)
+    np.testing.assert_array_equal(data.train.inputs, images)
+    assert (data.classes, data.test.labels.tolist()) == (("apple", "bee"), [1, 0])
+
+
+def test_a_cut_cifar_archive_is_named():
+    write_cifar(hundred=False)
+    os.truncate("cifar.tar.gz", 9000)
+    with pytest.raises(InputError, match=r"cifar\.tar\.gz is cut short"):
+        load("cifar.tar.gz")
+
+
+def test_a_cifar_pickle_runs_no_code():
+    class MakesFolder:
+        def __reduce__(self):
+            return os.mkdir, ("ran",)
+
+    write_cifar(hundred=False)
+    Path("unpacked/test_batch").write_bytes(pickle.dumps(MakesFolder()))
+    with pytest.raises(InputError, match="only arrays are allowed"):
+        load("unpacked")
+    assert not Path("ran").exists()
+
+
+def test_image_folders_as_a_desktop_leaves_them():
+    images = write_image_folders(Path("pets"), ["dog", "cat"])
+    for litter in ("train/.DS_Store", "train/cat/._0.png", "test/dog/Thumbs.db", "notes.txt"):
+        Path("pets", litter).write_text("not an image")
+    os.rename("pets/train/cat/0.png", "pets/train/cat/0.PNG")
+    data = load("pets")
+    assert data.classes == ("cat", "dog")
+    np.testing.assert_array_equal(data.train.inputs[data.train.labels == 0], images["train", "cat"])
+    np.testing.assert_array_equal(data.test.inputs[data.test.labels == 1], images["test", "dog"])
+
+
+def test_a_class_missing_from_the_test_folder_shifts_no_label():
+    write_image_folders(Path("pets"))
+    shutil.rmtree("pets/test/cat")
+    assert set(load("pets").test.labels) == {1}
+
+
+def test_images_are_decoded_once_and_again_when_one_changes(monkeypatch):
+    write_image_folders(Path("pets"))
+    first = load("pets")
+    with monkeypatch.context() as patch:
+        patch.delattr(Image, "open")
+        np.testing.assert_array_equal(load("pets").train.inputs, first.train.inputs)
+    Image.new("L", (8, 8), 7).save("pets/train/cat/0.png")
+    assert (load("pets").train.inputs[0] == 7).all()
+
+
+def test_a_damaged_cache_is_rebuilt():
+    write_image_folders(Path("pets"))
+    first = load("pets")
+    (cached,) = Path("cache/decoded").iterdir()
+    content = cached.read_bytes()
+    cached.write_bytes(content[:-50] + bytes(50))
+    np.testing.assert_array_equal(load("pets").train.inputs, first.train.inputs)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda: os.truncate("pets/test/dog/3.png", 60), r"cannot read the image .*3\.png"),
+        (lambda: Image.new("RGB", (9, 8)).save("pets/test/dog/3.png"), r"3\.png is 9×8"),
+        (lambda: os.rename("pets/test/dog", "pets/test/dogs"), "dogs is a class with no images"),
+        (lambda: os.rename("pets/test/dog/3.png", "pets/test/3.png"), r"3\.png has no class"),
+        (lambda: shutil.rmtree("pets/test"), "lacks a test folder"),
+    ],
+)
+def test_a_mistake_in_image_folders_is_named(spoil, message):
+    write_image_folders(Path("pets"))
+    spoil()
+    with pytest.raises(InputError, match=message):
+        load("pets")

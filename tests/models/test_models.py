@@ -1,0 +1,97 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from support import assert_same
+from torch import nn
+
+import boldsam
+from boldsam.errors import InputError
+from boldsam.models import MODELS
+from boldsam.nn import boolean_weights, latent_weights
+
+every_model = pytest.mark.parametrize("name", MODELS)
+
+
+def seeded(name, weights="boolean", shape=(3, 16, 16), width=8):
+    torch.manual_seed(3)
+    return boldsam.create_model(name, 7, shape, weights, width)
+
+
+@every_model
+@pytest.mark.parametrize("weights", ["boolean", "latent", "float"])
+@pytest.mark.parametrize("shape", [(1, 5, 9), (4, 45, 37)])
+def test_any_size_gives_every_parameter_a_gradient(name, weights, shape):
+    model = seeded(name, weights, shape, width=6)
+    logits = model(torch.randn(4, *shape))
+    F.cross_entropy(logits, torch.arange(4)).backward()
+    assert logits.shape == (4, 7)
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+@every_model
+def test_one_seed_gives_every_kind_the_same_signs(name):
+    boolean, latent, real = (seeded(name, kind) for kind in ("boolean", "latent", "float"))
+    assert boolean_weights(boolean).keys() == latent_weights(latent).keys() != set()
+    assert not boolean_weights(real) and not latent_weights(real)
+    for key, bits in boolean_weights(boolean).items():
+        assert_same(latent.get_parameter(key) >= 0, bits > 0)
+        assert_same(real.get_parameter(key) >= 0, bits > 0)
+    x = torch.randn(4, 3, 16, 16)
+    assert_same(boolean(x), latent(x))
+    assert any(isinstance(module, nn.ReLU | nn.GELU) for module in real.modules())
+
+
+@every_model
+def test_no_sign_is_constant(name):
+    model, shares = seeded(name), []
+    for module in model.modules():
+        if getattr(module, "binarize_input", False):
+            module.register_forward_pre_hook(lambda _, x: shares.append((x[0] < 0).float().mean()))
+    model(torch.randn(8, 3, 16, 16))
+    assert min(shares) > 0.05 and max(shares) < 0.95
+
+
+@every_model
+def test_evaluating_changes_nothing(name):
+    model, untouched = seeded(name).eval(), seeded(name)
+    model(torch.randn(2, 3, 16, 16))
+    assert_same(model.state_dict(), untouched.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "bits"),
+    [
+        ("mlp", (1, 28, 28), 784 * 256 + 256 * 256),
+        ("resnet-tiny", (3, 32, 32), 9 * 32 * 32 * (1 + 2 + 4 + 8 + 16)),
+        ("resnet18", (3, 32, 32), 9 * 64 * 64 * (4 + 2 + 12 + 8 + 48 + 32 + 192)),
+    ],
+)
+def test_default_sizes(name, shape, bits):
+    weights = boolean_weights(boldsam.create_model(name, 10, shape))
+    assert sum(weight.numel() for weight in weights.values()) == bits
+
+
+def test_a_model_compiles_and_trains_as_it_does_eagerly():
+    eager, compiled = seeded("resnet-tiny").double(), seeded("resnet-tiny").double()
+    compiled.compile(backend="aot_eager", fullgraph=True)
+    x = torch.randn(4, 3, 16, 16).double()
+    for model in (eager, compiled):
+        optimizer = boldsam.optim.BOLDSAM(model, 20, lr=1)
+        for _ in boldsam.optim.passes(optimizer):
+            F.cross_entropy(model(x), torch.arange(4)).backward()
+        optimizer.step()
+    assert_same(boolean_weights(compiled), boolean_weights(eager))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"name": "resnet-18"}, "did you mean 'resnet18'"),
+        ({"name": "mlp", "weights": "binary"}, "Choose from boolean, latent, float"),
+        ({"name": "vit", "input_shape": (32, 32)}, "needs an input_shape"),
+        ({"name": "vit", "width": 0}, "width must be"),
+    ],
+)
+def test_mistakes_are_named(arguments, message):
+    with pytest.raises(InputError, match=message):
+        boldsam.create_model(**arguments)

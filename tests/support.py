@@ -1,0 +1,87 @@
+"""What several test files need."""
+
+import gzip
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+ROOT = Path(__file__).parent.parent
+FIXTURES = ROOT / "tests" / "fixtures"
+
+
+def signs(*shape):
+    return torch.randint(2, shape) * 2.0 - 1
+
+
+def assert_same(actual, expected):
+    """Nested tensors and plain data, equal to the bit."""
+    if isinstance(expected, torch.Tensor):
+        torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+    elif isinstance(expected, dict):
+        assert actual.keys() == expected.keys()
+        for key in expected:
+            assert_same(actual[key], expected[key])
+    elif isinstance(expected, list | tuple):
+        for one, other in zip(actual, expected, strict=True):
+            assert_same(one, other)
+    else:
+        assert actual == expected
+
+
+class Guarded:
+    """An output buffer between two fences, which a kernel must leave alone."""
+
+    def __init__(self, shape, dtype=np.float32):
+        self._all = np.full(int(np.prod(shape)) + 512, 12345, dtype)
+        self.array = self._all[256:-256].reshape(shape)
+
+    def checked(self):
+        assert (self._all[:256] == 12345).all() and (self._all[-256:] == 12345).all()
+        return self.array
+
+
+def python(*arguments, **options):
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)], capture_output=True, text=True, **options
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+def random_images(count, *shape, seed=0):
+    return np.random.default_rng(seed).integers(256, size=(count, *shape), dtype=np.uint8)
+
+
+def write_idx(folder, train=40, test=10, suffix=".gz"):
+    """Returns the arrays by file name."""
+    folder.mkdir(parents=True, exist_ok=True)
+    arrays = {}
+    for part, count in [("train", train), ("t10k", test)]:
+        arrays[f"{part}-images-idx3-ubyte"] = random_images(count, 6, 5, seed=count)
+        arrays[f"{part}-labels-idx1-ubyte"] = np.arange(count, dtype=np.uint8) % 10
+    for name, array in arrays.items():
+        header = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape)
+        content = header + array.tobytes()
+        (folder / f"{name}{suffix}").write_bytes(gzip.compress(content) if suffix else content)
+    return arrays
+
+
+def write_image_folders(root, classes=("cat", "dog"), count=6):
+    """Returns the images by (part, class)."""
+    images = {}
+    for part in ("train", "test"):
+        for name in classes:
+            (root / part / name).mkdir(parents=True)
+            images[part, name] = random_images(count, 8, 8, 3, seed=len(images))
+            for number, image in enumerate(images[part, name]):
+                Image.fromarray(image).save(root / part / name / f"{number}.png")
+    return images

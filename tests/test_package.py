@@ -1,0 +1,41 @@
+"""The package as a whole: what importing it costs, and whether its docs and examples hold."""
+
+import re
+import runpy
+
+import pytest
+from support import ROOT, python
+
+import boldsam
+from boldsam.runs._settings import KEYS
+
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+MANUAL = "\n".join(page.read_text("utf-8") for page in PAGES)
+
+
+def test_help_does_not_load_torch():
+    script = """
+import atexit, sys
+atexit.register(lambda: print("torch" in sys.modules))
+import boldsam.cli, boldsam.metrics
+boldsam.cli.main(["train", "--help"])
+"""
+    printed = python("-c", script)
+    assert "--label-noise" in printed and printed.endswith("False\n")
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_an_example_learns(example):
+    assert runpy.run_path(str(example))["accuracy"] > 0.9
+
+
+def test_the_manual_names_everything_public():
+    modules = [boldsam, boldsam.nn, boldsam.optim, boldsam.data, boldsam.metrics, boldsam.models]
+    names = {name for module in modules for name in module.__all__} | set(KEYS)
+    assert {name for name in names if not re.search(rf"[`.]{name}\b", MANUAL)} == set()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
