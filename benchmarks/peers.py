@@ -50,6 +50,8 @@ def _rebuilt(name: str, conv: Callable[..., nn.Module]) -> nn.Module:
             model.set_submodule(path, new)
         elif isinstance(old, nn.PReLU):
             model.set_submodule(path, nn.PReLU(old.num_parameters))
+        elif isinstance(old, nn.BatchNorm2d):
+            model.set_submodule(path, nn.BatchNorm2d(old.num_features))
     return model.to(memory_format=torch.channels_last)
 
 

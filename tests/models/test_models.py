@@ -71,6 +71,18 @@ def test_default_sizes(name, shape, bits):
     assert sum(weight.numel() for weight in weights.values()) == bits
 
 
+@pytest.mark.parametrize("name", ["vgg-small", "resnet18", "vit"])
+def test_training_keeps_less_for_backward_than_float_training(name):
+    def saved_bytes(model):
+        saved = []
+        with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: None):
+            model(torch.randn(32, 3, 16, 16))
+        return sum({t.data_ptr(): t.untyped_storage().nbytes() for t in saved}.values())
+
+    boolean, real = (saved_bytes(seeded(name, kind, width=32)) for kind in ("boolean", "float"))
+    assert boolean < real
+
+
 def test_a_model_compiles_and_trains_as_it_does_eagerly():
     eager, compiled = seeded("resnet-tiny").double(), seeded("resnet-tiny").double()
     compiled.compile(backend="aot_eager", fullgraph=True)

@@ -10,6 +10,7 @@ from torch import nn
 
 from boldsam.errors import InputError
 from boldsam.nn import BoolConv2d, BoolLinear, LatentConv2d, LatentLinear, plain_torch
+from boldsam.nn._count_norm import CountNorm
 from boldsam.nn._prelu import PReLU
 
 both_paths = pytest.mark.parametrize("plain", [False, True], ids=["tuned", "plain"])
@@ -190,11 +191,11 @@ def test_an_input_of_the_wrong_shape_never_reaches_a_kernel(shape):
 
 
 def test_second_derivatives_agree_between_the_paths():
-    model = nn.Sequential(BoolConv2d(32, 32, 3, padding=1), PReLU(32))
+    model = nn.Sequential(BoolConv2d(32, 32, 3, padding=1), CountNorm(32), PReLU(32))
     x, found = torch.randn(32, 32, 8, 8, requires_grad=True), []
     for plain in (False, True):
         with plain_torch(plain):
-            (grad,) = torch.autograd.grad(model(x).square().mean(), x, create_graph=True)
+            (grad,) = torch.autograd.grad(model(x).pow(3).mean(), x, create_graph=True)
             found.append(torch.autograd.grad(grad.square().sum(), list(model.parameters())))
     for tuned, plain in zip(*found, strict=True):
         assert (tuned - plain).norm() < 1e-4 * plain.norm()
@@ -207,6 +208,20 @@ def test_the_fast_prelu_equals_the_stock_one(shape):
     ours.weight.data = stock.weight.data = torch.randint(-8, 8, shape[1:2]) / 4
     x, grad = torch.randint(-5, 5, (2, *shape)).float()
     assert_same(results(ours, x, grad), results(stock, x, grad))
+
+
+@pytest.mark.parametrize("shape", [(3, 5, 2, 2), (40, 64, 15, 15)])
+@pytest.mark.parametrize("unit", [1, 0.25, 1000], ids=["counts", "fractions", "too large"])
+def test_the_norm_of_counts_equals_the_stock_one(shape, unit):
+    torch.set_num_threads(2)
+    ours, stock = CountNorm(shape[1]), nn.BatchNorm2d(shape[1]).double()
+    nn.init.normal_(ours.weight)
+    stock.load_state_dict(ours.state_dict())
+    x, grad = torch.randint(60, 120, shape).float() * unit, torch.randn(shape)
+    expected = results(stock, x.double(), grad.double())
+    for found, exact in zip(results(ours, x, grad), expected, strict=True):
+        assert (found - exact).norm() < 1e-4 * exact.norm()
+    torch.testing.assert_close(ours.state_dict(), stock.float().state_dict(), rtol=1e-4, atol=0)
 
 
 @pytest.mark.parametrize("batch", [2, 32], ids=["small", "tabled"])

@@ -62,11 +62,9 @@ def test_a_resumed_run_ends_on_the_same_bits(settings):
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
 @pytest.mark.parametrize("stop", ["SIGINT", "SIGKILL"])
 def test_a_stopped_process_keeps_its_finished_epochs(stop):
-    command = (
-        "-m boldsam train --epochs 20 --width 32 --train-size 512 --threads 1 --out broken".split()
-    )
+    flags = "--epochs 20 --width 32 --train-size 512 --threads 1 --out broken"
     with subprocess.Popen(
-        [sys.executable, *command],
+        [sys.executable, "-m", "boldsam", "train", *flags.split()],
         stderr=subprocess.PIPE,
         text=True,
         # A shell's background jobs inherit an ignored SIGINT.

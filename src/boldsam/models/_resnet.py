@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from boldsam.models._parts import ChannelsLast, Parts
+from boldsam.nn._count_norm import CountNorm
 from boldsam.nn._prelu import PReLU
 
 
@@ -20,7 +21,7 @@ class Residual(nn.Module):
         super().__init__()
         self.threshold = parts.threshold(inputs)
         self.conv = parts.conv(inputs, outputs, stride)
-        self.norm = nn.BatchNorm2d(outputs)
+        self.norm = CountNorm(outputs) if parts.binary else nn.BatchNorm2d(outputs)
         self.shortcut: nn.Module = nn.Identity()
         if stride > 1:
             self.shortcut = nn.Sequential(

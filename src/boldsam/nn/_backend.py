@@ -29,6 +29,11 @@ def use_kernels(*tensors: Tensor) -> bool:
     return not _plain and all(t.is_cpu and t.dtype == torch.float32 for t in tensors)
 
 
+def use_eager_kernels(*tensors: Tensor) -> bool:
+    """For backward passes that replace a stock one, which `torch.compile` fuses by itself."""
+    return torch.is_grad_enabled() and not torch.compiler.is_compiling() and use_kernels(*tensors)
+
+
 def in_memory_order(*tensors: Tensor) -> list[np.ndarray] | None:
     """Flat, writable views in one shared order, or None where the kernels cannot serve."""
     if not use_kernels(*tensors):

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from boldsam.kernels.prelu import prelu_gradients
-from boldsam.nn._backend import use_kernels
+from boldsam.nn._backend import use_eager_kernels
 
 
 class _PReLU(torch.autograd.Function):
@@ -34,11 +34,6 @@ class _PReLU(torch.autograd.Function):
 
 class PReLU(nn.PReLU):
     def forward(self, input: Tensor) -> Tensor:
-        if (
-            torch.is_grad_enabled()
-            and not torch.compiler.is_compiling()  # The compiler fuses the stock one itself.
-            and not torch.is_autocast_enabled("cpu")
-            and use_kernels(input, self.weight)
-        ):
+        if use_eager_kernels(input, self.weight) and not torch.is_autocast_enabled("cpu"):
             return _PReLU.apply(input, self.weight)
         return super().forward(input)

@@ -29,7 +29,9 @@ class _ModelDefaults(NamedTuple):
 _CONVOLUTIONAL: dict[str, dict[str, Any]] = {"bold": {"lr": 0.3}, "bold-sam": {"k": 0.0001}}
 
 _MODELS = {
-    "mlp": _ModelDefaults(15, 0, {"all": {"real_lr": 3e-3}, "bold": {"lr": 0.05}}),
+    "mlp": _ModelDefaults(
+        15, 0, {"bold": {"lr": 0.1, "real_lr": 3e-3}, "bold-sam": {"k": 0.00025}}
+    ),
     "resnet-tiny": _ModelDefaults(20, 1 / 32, _CONVOLUTIONAL),
     "vgg-small": _ModelDefaults(100, 1 / 8, _CONVOLUTIONAL),
     "vgg16": _ModelDefaults(100, 1 / 8, _CONVOLUTIONAL),
