@@ -26,12 +26,20 @@ class _ModelDefaults(NamedTuple):
     tuned: dict[str, dict[str, Any]]
 
 
-_CONVOLUTIONAL: dict[str, dict[str, Any]] = {"bold": {"lr": 0.3}, "bold-sam": {"k": 0.0001}}
+_CONVOLUTIONAL: dict[str, dict[str, Any]] = {
+    "bold": {"lr": 0.6},
+    "bold-sam": {"k": 0.0001},
+    "ste": {"lr": 1e-2},
+}
+_DENSE: dict[str, dict[str, Any]] = {
+    "bold": {"lr": 0.1, "real_lr": 3e-3},
+    "bold-sam": {"k": 0.00025},
+    "ste-sam": {"rho": 0.2},
+    "fp": {"lr": 1e-3, "weight_decay": 0.5},
+}
 
 _MODELS = {
-    "mlp": _ModelDefaults(
-        15, 0, {"bold": {"lr": 0.1, "real_lr": 3e-3}, "bold-sam": {"k": 0.00025}}
-    ),
+    "mlp": _ModelDefaults(15, 0, _DENSE),
     "resnet-tiny": _ModelDefaults(20, 1 / 32, _CONVOLUTIONAL),
     "vgg-small": _ModelDefaults(100, 1 / 8, _CONVOLUTIONAL),
     "vgg16": _ModelDefaults(100, 1 / 8, _CONVOLUTIONAL),

@@ -48,7 +48,7 @@ METHODS = {
         "boolean", _bold_sam, _BOLD | {"k": 0.001, "k_decay": 0.0, "probe": "fresh", "rho": 0.0}
     ),
     "bold": Method("boolean", BOLD, _BOLD),
-    "bop": Method("boolean", Bop, _REAL | {"lr": 1e-3, "threshold": 1e-6}),
+    "bop": Method("boolean", Bop, _REAL | {"lr": 3e-3, "threshold": 1e-6}),
     "ste": Method("latent", _adam, _STE),
     "ste-sam": Method("latent", _adam, _STE | {"rho": 0.5, "adaptive": False}),
     "fp": Method("float", _adam, _FP),
