@@ -6,20 +6,22 @@ Names load on first use, so importing the package does not import torch.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from boldsam._version import __version__ as __version__
+
 if TYPE_CHECKING:
-    from boldsam import data, metrics, models, nn, optim
+    from boldsam import data, engine, export, metrics, models, nn, optim
     from boldsam.errors import BoldsamError
     from boldsam.models import create_model
     from boldsam.runs import Run, evaluate, load, train
-
-__version__ = "0.1.0"
 
 __all__ = [
     "BoldsamError",
     "Run",
     "create_model",
     "data",
+    "engine",
     "evaluate",
+    "export",
     "load",
     "metrics",
     "models",

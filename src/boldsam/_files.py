@@ -1,13 +1,19 @@
-"""Writing files so that a crash or a full disk leaves the previous version in place."""
+"""The cache folder, and writing files so that a crash or a full disk loses nothing."""
 
 import json
 import os
 from pathlib import Path
 from typing import Any
 
+import platformdirs
+
 from boldsam.errors import TrainingError
 
 PARTIAL = ".partial"
+
+
+def cache_folder() -> Path:
+    return Path(os.getenv("BOLDSAM_CACHE") or platformdirs.user_cache_dir("boldsam")).expanduser()
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -8,14 +8,17 @@ import typer
 
 from boldsam import __version__
 from boldsam.cli._evaluate import evaluate
+from boldsam.cli._export import export
 from boldsam.cli._info import info
+from boldsam.cli._output import say
+from boldsam.cli._predict import predict
 from boldsam.cli._train import train
 from boldsam.errors import BoldsamError
 
 __all__ = ["main"]
 
 _app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for _command in (train, evaluate, info):
+for _command in (train, evaluate, export, predict, info):
     _app.command()(_command)
 
 
@@ -24,23 +27,19 @@ def _root(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
-    """Train neural networks whose weights are single bits, toward flat minima."""
+    """Train neural networks whose weights are single bits, toward flat minima, and run them."""
     if version or context.invoked_subcommand is None:
         print(f"boldsam {__version__}" if version else context.get_help())
         raise typer.Exit
 
 
-def _say(kind: str, message: object) -> None:
-    print(f"{kind}: {' '.join(str(message).splitlines())}", file=sys.stderr)
-
-
 def _fail(message: object, status: int = 1) -> NoReturn:
-    _say("error", message)
+    say("error", message)
     sys.exit(status)
 
 
 def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
-    _say("warning", message)
+    say("warning", message)
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
@@ -58,6 +57,8 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         _fail(f"{error.format_message()} See --help", 2)
     except (BoldsamError, OSError) as error:
         _fail(error)
+    except ModuleNotFoundError as error:
+        _fail(f"this command needs {error.name}: install boldsam with all of its dependencies")
     except KeyboardInterrupt as interrupt:
         print("Interrupted.", *getattr(interrupt, "__notes__", ()), file=sys.stderr)
         sys.exit(130)

@@ -2,25 +2,26 @@
 
 from typing import Any
 
-from boldsam.cli._output import JsonFlag, RunArgument, print_json, score_line
+from boldsam.cli._output import JsonFlag, RunOrFileArgument, print_json, printable, score_line
+
+_CLASSES_SHOWN = 20
 
 
-def info(run: RunArgument, as_json: JsonFlag = False) -> None:
-    """Show a run's recipe, progress, size and layers."""
-    from boldsam.runs import Run
-    from boldsam.runs._describe import describe
+def info(source: RunOrFileArgument, as_json: JsonFlag = False) -> None:
+    """Show a run's recipe, progress and layers, or a packed file's sizes and operations."""
+    from boldsam.engine._describe import describe as describe_file
+    from boldsam.engine._file import is_meant_as_packed
 
-    described = describe(Run(run))
-    if as_json:
-        print_json(described)
+    if is_meant_as_packed(source := source.expanduser()):
+        (print_json if as_json else _print_file)(describe_file(source))
     else:
-        _print(described)
+        from boldsam.runs import Run
+        from boldsam.runs._describe import describe
+
+        (print_json if as_json else _print_run)(describe(Run(source)))
 
 
-def _print(run: dict[str, Any]) -> None:
-    from rich.console import Console
-    from rich.table import Column, Table
-
+def _print_run(run: dict[str, Any]) -> None:
     recipe, data, environment = run["recipe"], run["data"], run["environment"]
     facts = {
         "Run": run["run"],
@@ -35,15 +36,43 @@ def _print(run: dict[str, Any]) -> None:
         "Made with": f"boldsam {environment['boldsam']}, torch {environment['torch']}, "
         f"{environment.get('gpu', environment['cpu'])}",
     }
+    _print(facts, run["layers"], bits="Packed bits", real_values="Real values", bytes="Bytes")
+
+
+def _print_file(file: dict[str, Any]) -> None:
+    classes = file["classes"] or ["not named"]
+    facts = {
+        "File": f"{file['file']}: packed format {file['format']}, {file['bytes']:,} bytes",
+        "Model": f"{file['bits']:,} bits and {file['real_parameters']:,} real parameters",
+        "Shapes": f"{list(file['input_shape'])} in, {list(file['output_shape'])} out",
+        "Classes": ", ".join(classes[:_CLASSES_SHOWN]) + ", …" * (len(classes) > _CLASSES_SHOWN),
+        "Inputs": "images" if file["preprocessing"] else "floats, with no stored preprocessing",
+        "An example": f"{file['binary_operations']:,} binary and {file['real_operations']:,} real "
+        "operations",
+    }
+    _print(
+        facts,
+        file["layers"],
+        bits="Bits",
+        real_parameters="Real",
+        bytes="Bytes",
+        binary_operations="Binary ops",
+        real_operations="Real ops",
+    )
+
+
+def _print(facts: dict[str, str], layers: list[dict[str, Any]], **titles: str) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+
     console = Console(markup=False, highlight=False, emoji=False)
     summary = Table.grid(Column(style="bold"), Column(overflow="fold"), padding=(0, 2))
-    for fact in facts.items():
-        summary.add_row(*fact)
+    for title, fact in facts.items():
+        summary.add_row(title, printable(fact))
     console.print(summary)
-    numbers = {"bits": "Packed bits", "real_values": "Real values", "bytes": "Bytes"}
-    columns = (Column(title, justify="right") for title in numbers.values())
-    layers = Table("Layer", *columns, box=None, pad_edge=False)
-    for layer in run["layers"]:
-        layers.add_row(layer["name"], *(f"{layer[key]:,}" for key in numbers))
-    if run["layers"]:
-        console.print("", layers)
+    columns = (Column(title, justify="right", no_wrap=True) for title in titles.values())
+    table = Table(Column("Layer", overflow="fold"), *columns, box=None, pad_edge=False)
+    for layer in layers:
+        table.add_row(printable(layer["name"] or "(model)"), *(f"{layer[key]:,}" for key in titles))
+    if layers:
+        console.print("", table)

@@ -2,25 +2,19 @@
 
 import hashlib
 import json
-import os
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-import pooch
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from boldsam._files import write_atomically
+from boldsam._files import cache_folder, write_atomically
 from boldsam.data._examples import Data, Examples, arrays_of, digest_of
 from boldsam.errors import BoldsamError
 
 _VERSION = "1"
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("BOLDSAM_CACHE") or pooch.os_cache("boldsam")).expanduser()
 
 
 def decoded(source: Path, files: list[Path], decode: Callable[[list[Path]], Data]) -> Data:

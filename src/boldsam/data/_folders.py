@@ -8,24 +8,9 @@ from rich.progress import track
 
 from boldsam.data._examples import Data, Examples
 from boldsam.errors import InputError
-from boldsam.inputs.images import image_suffixes, read_image
+from boldsam.inputs.images import images_below, read_image
 
 _PARTS = ("train", "test")
-
-
-def _visible(folder: Path) -> list[Path]:
-    names = (path.name for path in folder.iterdir())
-    return [folder / name for name in sorted(names) if not name.startswith((".", "__MACOSX"))]
-
-
-def _images_below(folder: Path) -> list[Path]:
-    found = []
-    for path in _visible(folder):
-        if path.suffix.lower() in image_suffixes():
-            found.append(path)
-        elif path.is_dir():
-            found += _images_below(path)
-    return found
 
 
 def folder_files(root: Path) -> list[Path]:
@@ -35,7 +20,7 @@ def folder_files(root: Path) -> list[Path]:
             raise InputError(
                 f"{root} lacks a {part} folder: images go in train/CLASS and test/CLASS"
             )
-        images = _images_below(root / part)
+        images = images_below(root / part)
         if not images:
             raise InputError(f"{root / part} holds no images: they go in {part}/CLASS")
         if stray := next(

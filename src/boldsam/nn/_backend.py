@@ -34,6 +34,12 @@ def use_eager_kernels(*tensors: Tensor) -> bool:
     return torch.is_grad_enabled() and not torch.compiler.is_compiling() and use_kernels(*tensors)
 
 
+def is_exporting() -> bool:
+    """Whether `torch.export` is tracing, and so should see stock operations alone."""
+    # Some releases answer `is_exporting` with True inside `torch.compile` too.
+    return torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling()
+
+
 def in_memory_order(*tensors: Tensor) -> list[np.ndarray] | None:
     """Flat, writable views in one shared order, or None where the kernels cannot serve."""
     if not use_kernels(*tensors):

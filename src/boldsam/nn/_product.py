@@ -12,7 +12,7 @@ from torch import Tensor
 
 from boldsam.kernels._compile import cpu_features
 from boldsam.nn import _ops
-from boldsam.nn._backend import use_kernels
+from boldsam.nn._backend import is_exporting, use_kernels
 from boldsam.nn._sign import window_sign
 
 # Below this many weights a tap in each group, most of every vector would be padding.
@@ -142,6 +142,9 @@ def sign_product(x: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     Under autocast they stay float32, since bfloat16 would round 1302 to 1304, and only the
     backward pass may run at the lower precision.
     """
+    if is_exporting():
+        signs = window_sign(x)
+        return F.linear(signs, weight) if x.dim() == 2 else F.conv2d(signs, weight, None, *geometry)
     device = x.device.type
     autocast = torch.is_autocast_enabled(device) and weight.dtype != torch.float64
     dtype = torch.get_autocast_dtype(device) if autocast else weight.dtype

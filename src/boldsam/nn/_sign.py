@@ -7,9 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from boldsam.errors import InputError, _check_name
+from boldsam.nn._backend import is_exporting
 
 
 def hard_sign(x: Tensor) -> Tensor:
+    if is_exporting():
+        return torch.where(x >= 0, 1.0, -1.0).to(x.dtype)
     return (x >= 0).to(x.dtype).mul_(2).sub_(1)
 
 

@@ -2,16 +2,18 @@
 
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from boldsam import metrics
+from boldsam import engine, metrics
 from boldsam.data import Data, Examples
 from boldsam.data import load as load_data
 from boldsam.data._examples import digest_of
+from boldsam.engine._file import is_meant_as_packed
 from boldsam.errors import InputError, TrainingError
 from boldsam.runs._defaults import CUSTOM
 from boldsam.runs._run import Run, as_run, load
@@ -30,7 +32,10 @@ def score(
     logits = torch.cat([model(preprocess(images).to(like)).cpu() for images in batches])
     if not logits.isfinite().all():
         raise TrainingError("the model's outputs are not finite: train with a lower lr or real_lr")
-    probabilities = logits.double().softmax(dim=1).numpy()
+    return _scores(logits.double().softmax(dim=1).numpy(), examples)
+
+
+def _scores(probabilities: np.ndarray, examples: Examples) -> dict[str, Any]:
     return {
         "accuracy": metrics.accuracy(probabilities, examples.labels),
         "nll": metrics.negative_log_likelihood(probabilities, examples.labels),
@@ -51,20 +56,44 @@ def evaluate(
     data: Data | str | os.PathLike[str] | None = None,
     model: nn.Module | None = None,
 ) -> dict[str, Any]:
-    """`accuracy`, `nll`, `ece` and `examples` of a run on the test part of `data`.
+    """`accuracy`, `nll`, `ece` and `examples` of a run or a packed file, on test data.
 
     `data` defaults to the run's own. Its classes are matched to the run's by name. `model` is as
     in `load`.
     """
+    if not isinstance(run, Run) and is_meant_as_packed(path := Path(run).expanduser()):
+        if model is not None:
+            raise InputError(f"{path} is a packed file, which holds its model: leave out model=")
+        return _evaluate_packed(path, data)
     run = as_run(run)
     model = load(run, model)
     if not isinstance(data, Data):
         data = load_data(stored_source(run) if data is None else data)
-    return score(model, _in_classes_of(run, data), run.preprocess)
+    examples = _in_classes(run.classes, data, run._record["data"]["sha256"], run.path)
+    return score(model, examples, run.preprocess)
 
 
-def _in_classes_of(run: Run, data: Data) -> Examples:
-    outputs = {name: index for index, name in enumerate(run.classes)}
+def _evaluate_packed(path: Path, data: Data | str | os.PathLike[str] | None) -> dict[str, Any]:
+    packed = engine.load(path)
+    packed._require_classifier()
+    trained_on = packed._data or {"source": CUSTOM, "sha256": ""}
+    if data is None and trained_on["source"] == CUSTOM:
+        raise InputError(f"{path} does not name its data: pass --data")
+    if not isinstance(data, Data):
+        data = load_data(trained_on["source"] if data is None else data)
+    if data.input_shape != packed.input_shape:
+        raise InputError(
+            f"{path} takes images of [channels, height, width] = {list(packed.input_shape)}, "
+            f"but the data's are {list(data.input_shape)}"
+        )
+    unnamed = packed.classes is None and packed.output_shape == (len(data.classes),)
+    classes = list(data.classes) if unnamed else packed._class_names()
+    examples = _in_classes(classes, data, trained_on["sha256"], path)
+    return _scores(packed.probabilities(examples.inputs), examples)
+
+
+def _in_classes(classes: list[str], data: Data, own_digest: str, owner: Path) -> Examples:
+    outputs = {name: index for index, name in enumerate(classes)}
     unknown = [
         data.classes[i] for i in np.unique(data.test.labels) if data.classes[i] not in outputs
     ]
@@ -72,9 +101,9 @@ def _in_classes_of(run: Run, data: Data) -> Examples:
         translation = np.array([outputs.get(name, -1) for name in data.classes])
         return Examples(data.test.inputs, translation[data.test.labels])
     # IDX files number their classes, and the same data set by name has words for them.
-    if digest_of(data) == run._record["data"]["sha256"]:
+    if digest_of(data) == own_digest:
         return data.test
     raise InputError(
-        f"{run.path} knows no class {unknown[0]!r}: its classes are {', '.join(run.classes[:12])}"
-        + ", …" * (len(run.classes) > 12)
+        f"{owner} knows no class {unknown[0]!r}: its classes are {', '.join(classes[:12])}"
+        + ", …" * (len(classes) > 12)
     )

@@ -68,6 +68,25 @@ class Run:
             )
         return torch.from_numpy(Standardization(**self._record["standardization"])(images))
 
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        format: str | None = None,
+        model: nn.Module | None = None,
+    ) -> Path:
+        """`boldsam.export.save` with the run's classes and preprocessing. See `load` on `model`."""
+        from boldsam.export._save import save_with_data
+
+        path = Path(path).expanduser()
+        if path.name in FILES and (path.parent / RECORD).exists():
+            raise InputError(f"{path} is part of a run: export to another name")
+        example, preprocessing = torch.zeros(1, *self.input_shape), self._record["standardization"]
+        data = {"source": self.recipe["data"], "sha256": self._record["data"]["sha256"]}
+        return save_with_data(
+            load(self, model), path, example, self.classes, preprocessing, format, data
+        )
+
     def _weights(self) -> dict[str, Any]:
         if not self.history and not (self.path / CHECKPOINT).exists():
             raise InputError(f"{self.path} has not finished an epoch: continue it with --resume")

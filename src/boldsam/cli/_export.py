@@ -1,0 +1,28 @@
+"""`boldsam export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import boldsam
+from boldsam.cli._output import JsonFlag, RunArgument, print_json
+
+
+def export(
+    run: RunArgument,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write, or to replace.")],
+    format: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="packed (the default), onnx (the default for FILE.onnx) or qonnx."
+        ),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write a run's model as one file, with its class names and preprocessing."""
+    path = boldsam.Run(run).export(out, format=format and format.lower())
+    if as_json:
+        print_json({"file": str(path), "bytes": path.stat().st_size})
+    else:
+        print(f"{path}: {path.stat().st_size:,} bytes")

@@ -1,0 +1,98 @@
+"""`boldsam predict`."""
+
+import csv
+import re
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from boldsam.cli._output import JsonFlag, print_json, printable, say
+from boldsam.errors import InputError
+
+_FIELDS = ("input", "class", "confidence")
+_Report = Callable[[Path, str], None]
+
+
+def predict(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="What `boldsam export` wrote.")],
+    inputs: Annotated[
+        list[Path], typer.Argument(metavar="INPUTS...", help="Image files, or folders of them.")
+    ],
+    as_json: JsonFlag = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV on stdout.")] = False,
+    threads: Annotated[
+        int | None, typer.Option(metavar="N", help="CPU threads; every core by default.")
+    ] = None,
+) -> None:
+    """Classify images with a packed model. The exit status is 1 if any could not be read."""
+    from boldsam import engine
+
+    if as_json and as_csv:
+        raise InputError("--json and --csv are two formats: keep one")
+    model = engine.load(file, threads=threads)
+    read: list[Path] = []
+    errors: list[dict[str, str]] = []
+
+    def report(path: Path, problem: str) -> None:
+        errors.append({"input": str(path), "error": problem})
+        say("error", problem)
+
+    def images() -> Iterator[Any]:
+        for path in _image_files(inputs, report):
+            try:
+                pixels = model._pixels(path)
+            except InputError as error:
+                report(path, str(error))
+            else:
+                read.append(path)
+                yield pixels
+
+    probabilities, names = model.probabilities(images()), model._class_names()
+    rows = [
+        (str(path), names[own.argmax()], float(own.max()))
+        for path, own in zip(read, probabilities, strict=True)
+    ]
+    if as_json:
+        predictions = [dict(zip(_FIELDS, row, strict=True)) for row in rows]
+        print_json({"predictions": predictions, "errors": errors})
+    elif as_csv:
+        _print_csv(rows)
+    elif rows:
+        _print_table(rows)
+    raise typer.Exit(1 if errors else 0)
+
+
+def _image_files(inputs: list[Path], report: _Report) -> Iterator[Path]:
+    from boldsam.inputs.images import images_below
+
+    for path in map(Path.expanduser, inputs):
+        try:
+            found = images_below(path) if path.is_dir() else [path]
+        except OSError as error:
+            report(path, f"cannot read {error.filename}: {error.strerror}")
+            continue
+        if not found:
+            report(path, f"{path} holds no images")
+        yield from found
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    cell = cell.encode(errors="backslashreplace").decode().replace("\r", "\\r")
+    return f"'{cell}" if re.match(r"\s*[=+\-@]", cell) else cell
+
+
+def _print_csv(rows: list[tuple[str, str, float]]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(_FIELDS)
+    writer.writerows((_as_text(path), _as_text(name), f"{p:.6g}") for path, name, p in rows)
+
+
+def _print_table(rows: list[tuple[str, str, float]]) -> None:
+    cells = [_FIELDS, *((printable(path), printable(name), f"{p:.1%}") for path, name, p in rows)]
+    paths, names, shares = (max(map(len, column)) for column in zip(*cells, strict=True))
+    for path, name, share in cells:
+        print(f"{path:{paths}}  {name:{names}}  {share:>{shares}}")

@@ -1,0 +1,54 @@
+"""What a packed file holds, and the work that one example takes, layer by layer."""
+
+import math
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from boldsam.engine._file import VERSION, read
+from boldsam.engine._graph import Node, Shape, is_binary, sign_values
+from boldsam.engine._shapes import value_shapes
+
+COLUMNS = ("bits", "real_parameters", "bytes", "binary_operations", "real_operations")
+
+_MOVES = ("take", "gather", "remap", "concat", "constant")
+
+
+def describe(path: Path) -> dict[str, Any]:
+    graph = read(path)
+    shapes, signs = value_shapes(graph), sign_values(graph.nodes)
+    layers: dict[str, dict[str, Any]] = {}
+    for node, shape in zip(graph.nodes, shapes[1:], strict=True):
+        layer = layers.setdefault(node.name, {"name": node.name} | dict.fromkeys(COLUMNS, 0))
+        for role, tensor in node.tensors.items():
+            layer["bytes"] += -(-tensor.size // 8) if tensor.dtype == bool else tensor.nbytes
+            if role == "weight" and tensor.dtype == bool:
+                layer["bits"] += tensor.size
+            elif role not in ("direction", "positions"):
+                layer["real_parameters"] += tensor.size
+        kind = "binary_operations" if is_binary(node, signs) else "real_operations"
+        layer[kind] += _operations(node, shape, shapes)
+    totals = {key: sum(layer[key] for layer in layers.values()) for key in COLUMNS}
+    return {
+        "file": str(path),
+        "format": VERSION,
+        "input_shape": graph.input_shape,
+        "output_shape": graph.output_shape,
+        "classes": graph.classes,
+        "preprocessing": graph.preprocessing and asdict(graph.preprocessing),
+        "data": graph.data,
+        **totals | {"bytes": path.stat().st_size},
+        "layers": [layer for layer in layers.values() if any(layer[key] for key in COLUMNS)],
+    }
+
+
+def _operations(node: Node, shape: Shape, shapes: list[Shape]) -> int:
+    """A multiply-add counts as one, and so does any other step on one value."""
+    if node.op == "conv":
+        return math.prod(shape) * node.tensors["weight"][0].size
+    if node.op == "matmul":
+        return math.prod(shape) * shapes[node.inputs[0]][2]
+    if node.op == "pool":
+        sides = (sum(b - a for a, b in node.settings[key]) for key in ("rows", "columns"))
+        return math.prod(sides) * shape[2]
+    return 0 if node.op in _MOVES else math.prod(shape)

@@ -1,0 +1,154 @@
+"""The packed file: safetensors, with the graph as JSON in its metadata."""
+
+import hashlib
+import json
+import math
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from boldsam.engine._graph import Graph, Node
+from boldsam.engine._shapes import TYPE_NAMES, GraphError, require, value_shapes, wholes
+from boldsam.errors import InputError
+from boldsam.inputs.standardization import Standardization
+
+FORMAT = "boldsam-packed"
+VERSION = 1
+
+_STORED_TYPES = {"U8", "F32", "I32"}
+
+
+def checksum(text: str, arrays: dict[str, np.ndarray]) -> str:
+    digest = hashlib.sha256(text.encode())
+    for _, array in sorted(arrays.items()):
+        digest.update(array.tobytes())
+    return digest.hexdigest()
+
+
+def encode(graph: Graph) -> bytes:
+    arrays, nodes = {}, []
+    for index, node in enumerate(graph.nodes):
+        described = {}
+        for role, tensor in node.tensors.items():
+            stored = np.packbits(tensor, bitorder="little") if tensor.dtype == bool else tensor
+            arrays[f"{index}.{role}"] = np.ascontiguousarray(stored)
+            described[role] = {"type": TYPE_NAMES[tensor.dtype], "shape": tensor.shape}
+        fields = {"op": node.op, "name": node.name, "inputs": node.inputs}
+        nodes.append(fields | {"settings": node.settings, "tensors": described})
+    document = {
+        "input_shape": graph.input_shape,
+        "output_shape": graph.output_shape,
+        "classes": graph.classes,
+        "preprocessing": graph.preprocessing and asdict(graph.preprocessing),
+        "data": graph.data,
+        "nodes": nodes,
+    }
+    text = json.dumps(document, separators=(",", ":"), allow_nan=False)
+    header = {"format": FORMAT, "version": str(VERSION), "graph": text}
+    return save(arrays, header | {"sha256": checksum(text, arrays)})
+
+
+def is_meant_as_packed(path: Path) -> bool:
+    """For commands that take a run or a packed file. A run's checkpoint stands for its run."""
+    if path.name in ("checkpoint.safetensors", "run.json"):
+        return path.is_file() and not (path.parent / "run.json").exists()
+    return path.is_file() or (path.suffix == ".safetensors" and not path.exists())
+
+
+def read(path: Path) -> Graph:
+    """A graph whose every shape and index has been checked."""
+    if not path.is_file():
+        what = "is a folder" if path.is_dir() else "does not exist"
+        raise InputError(f"{path} {what}: give a file that `boldsam export` wrote")
+    try:
+        with safe_open(path, "np") as file:
+            header, names = file.metadata() or {}, file.keys()
+            _check_header(path, header)
+            types = {file.get_slice(name).get_dtype() for name in names}
+            require(types <= _STORED_TYPES, "it holds a tensor of an unknown type")
+            arrays = {name: file.get_tensor(name) for name in names}
+        text = header.get("graph", "")
+        require(header.get("sha256") == checksum(text, arrays), "its checksum does not match")
+        graph = _decode(text, arrays)
+        value_shapes(graph)
+    except SafetensorError as error:
+        raise InputError(
+            f"{path} is cut short, or is no packed model ({error}): export it again"
+        ) from error
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error}") from error
+    except GraphError as error:
+        raise InputError(f"{path} is damaged: {error}. Export it again") from error
+    return graph
+
+
+def _check_header(path: Path, header: dict[str, str]) -> None:
+    if header.get("format") != FORMAT:
+        raise InputError(
+            f"{path} is no packed model: make one with `boldsam export RUN --out FILE`"
+        )
+    version = header.get("version", "")
+    if version != str(VERSION):
+        require(version.isdecimal() and version[0] != "0", "it has no version")
+        raise InputError(
+            f"{path} has format {version:.9}, and this boldsam reads up to {VERSION}: upgrade"
+        )
+
+
+def _fields(document: Any, what: str, **kinds: Any) -> list[Any]:
+    require(
+        isinstance(document, dict)
+        and document.keys() == kinds.keys()
+        and all(isinstance(document[key], kind) for key, kind in kinds.items()),
+        f"{what} must hold {', '.join(kinds)}, each of the right type",
+    )
+    return [document[key] for key in kinds]
+
+
+def _decode(text: str, arrays: dict[str, np.ndarray]) -> Graph:
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise GraphError("its graph is not JSON") from error
+    input_shape, output_shape, classes, preprocessing, data, listed = _fields(
+        document,
+        "the graph",
+        input_shape=list,
+        output_shape=list,
+        classes=list | None,
+        preprocessing=dict | None,
+        data=dict | None,
+        nodes=list,
+    )
+    nodes = []
+    for index, item in enumerate(listed):
+        op, name, inputs, settings, described = _fields(
+            item, f"node {index}", op=str, name=str, inputs=list, settings=dict, tensors=dict
+        )
+        tensors = {role: _tensor(f"{index}.{role}", d, arrays) for role, d in described.items()}
+        nodes.append(Node(op, tuple(inputs), settings, tensors, name))
+    if preprocessing is not None:
+        preprocessing = Standardization(
+            *_fields(preprocessing, "preprocessing", mean=list, std=list)
+        )
+    if data is not None:
+        _fields(data, "data", source=str, sha256=str)
+    classes = None if classes is None else tuple(classes)
+    return Graph(tuple(input_shape), nodes, tuple(output_shape), classes, preprocessing, data)
+
+
+def _tensor(key: str, described: Any, arrays: dict[str, np.ndarray]) -> np.ndarray:
+    what = f"the tensor {key!r:.40}"
+    kind, shape = _fields(described, what, type=str, shape=list)
+    require(key in arrays, f"{what} is missing")
+    require(len(wholes(shape, f"the shape of {what}")) <= 4, f"{what} has over 4 dimensions")
+    stored, size = arrays[key], math.prod(shape)
+    expected = ("uint8", (-(-size // 8),)) if kind == "bits" else (kind, tuple(shape))
+    require((stored.dtype.name, stored.shape) == expected, f"{what} is not what the graph says")
+    if kind != "bits":
+        return stored
+    return np.unpackbits(stored, count=size, bitorder="little").view(bool).reshape(shape)

@@ -1,0 +1,72 @@
+"""A packed model in memory. docs/packed-format.md defines each operation."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from boldsam.inputs.standardization import Standardization
+
+# One example's value: (height, width, channels).
+Shape = tuple[int, int, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """One operation. A tensor of ±1 is held as booleans, true for +1."""
+
+    op: str
+    inputs: tuple[int, ...] = ()
+    settings: dict[str, Any] = field(default_factory=dict)
+    tensors: dict[str, np.ndarray] = field(default_factory=dict)
+    name: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Value 0 is the input, value i + 1 is what node i gives, and the last value is the output."""
+
+    input_shape: tuple[int, ...]
+    nodes: list[Node]
+    output_shape: tuple[int, ...]
+    classes: tuple[str, ...] | None = None
+    preprocessing: Standardization | None = None
+    data: dict[str, str] | None = None  # The `source` and `sha256` of what it was trained on.
+
+
+def as_three(shape: tuple[int, ...]) -> Shape:
+    *front, width, channels = (1, 1, *shape)
+    return math.prod(front), width, channels
+
+
+def as_floats(tensor: np.ndarray) -> np.ndarray:
+    return np.where(tensor, *np.array([1, -1], "f")) if tensor.dtype == bool else tensor.astype("f")
+
+
+def sign_values(nodes: list[Node]) -> set[int]:
+    """The values that hold ±1 alone, whatever the input."""
+    signs: set[int] = set()
+    for value, node in enumerate(nodes, 1):
+        moves_values = (
+            node.op in ("take", "concat")
+            or (node.op == "gather" and node.tensors["positions"].min() >= 0)
+            or (node.op == "pool" and node.settings["kind"] == "max")
+            or (node.op == "remap" and -1 not in node.settings["rows"] + node.settings["columns"])
+        )
+        if node.op in ("sign", "threshold") or (moves_values and signs.issuperset(node.inputs)):
+            signs.add(value)
+    return signs
+
+
+def is_binary(node: Node, signs: set[int]) -> bool:
+    """Whether this is a convolution with ±1 on both sides, whose results are whole counts."""
+    return node.op == "conv" and node.tensors["weight"].dtype == bool and node.inputs[0] in signs
+
+
+def taken_positions(node: Node) -> np.ndarray:
+    """For a `take`: where each element of its result lies in its input, both row-major."""
+    positions = np.array(node.settings["offset"], np.int32)
+    for size, stride in zip(node.settings["sizes"], node.settings["strides"], strict=True):
+        positions = positions[..., None] + np.arange(size, dtype=np.int32) * stride
+    return positions.reshape(node.settings["shape"])

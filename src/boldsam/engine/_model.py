@@ -1,0 +1,142 @@
+"""A packed model as its users see it: arrays or images in, outputs or classes out."""
+
+import os
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image
+
+from boldsam.engine._file import read
+from boldsam.engine._graph import Graph
+from boldsam.engine._native.targets import target_named
+from boldsam.engine._program import Program
+from boldsam.errors import InputError
+from boldsam.inputs.images import fitted, pixels_of, read_image
+
+_Image = str | os.PathLike[str] | Image.Image | np.ndarray
+
+_IMAGES_AT_ONCE = 256
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class PackedModel:
+    """What `load` returns. Several threads may call one model at once.
+
+    Attributes:
+        input_shape: One example's input.
+        output_shape: One example's output.
+        classes: The name of each output, or None if the file has none.
+        kernel: The one of `kernel_names()` that runs it.
+        threads: The most threads that one call uses.
+    """
+
+    def __init__(self, _graph: Graph, _kernel: str | None, _threads: int | None) -> None:
+        if _threads is not None and not (isinstance(_threads, Integral) and _threads >= 1):
+            raise InputError(f"threads must be a whole number of at least 1, not {_threads!r}")
+        target = target_named(_kernel)
+        self.input_shape, self.output_shape = _graph.input_shape, _graph.output_shape
+        self.classes = None if _graph.classes is None else list(_graph.classes)
+        self.kernel, self.threads = target.name, int(_threads or _cores())
+        self._standardize, self._data = _graph.preprocessing, _graph.data
+        last = _graph.nodes[-1]
+        self._gives_probabilities = last.op == "softmax" and not last.settings["log"]
+        self._program = Program(_graph, target)
+
+    def __repr__(self) -> str:
+        return f"<PackedModel {self.input_shape} -> {self.output_shape}, {self.kernel}>"
+
+    def __call__(self, x: ArrayLike) -> np.ndarray:
+        """What the torch model gave in eval mode, for floats of shape [n, *input_shape]."""
+        try:
+            x = np.asarray(x)
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise InputError(f"the input is no array of floats: {error}") from error
+        if x.dtype.kind != "f" or x.shape[1:] != self.input_shape or not x.ndim:
+            raise InputError(
+                f"the model takes floats of shape {['n', *self.input_shape]}".replace("'", "")
+                + f", not {x.dtype} of shape {list(x.shape)}"
+                + (". Raw images go to predict()" if x.dtype.kind in "uUO" else "")
+            )
+        return self._program(x, self.threads)
+
+    def probabilities(self, images: Iterable[_Image] | _Image) -> np.ndarray:
+        """[n, classes], for paths, PIL images or uint8 arrays of [height, width, channels].
+
+        Each image is made grey or colour, scaled, cropped to its centre and standardised to suit.
+        """
+        self._require_classifier()
+        parts = [np.empty((0, *self.output_shape))]
+        pixels = (self._pixels(image) for image in self._each(images))
+        while batch := list(islice(pixels, _IMAGES_AT_ONCE)):
+            assert self._standardize is not None
+            parts.append(self(self._standardize(np.stack(batch))))
+        outputs = np.concatenate(parts)
+        if not np.isfinite(outputs.max(axis=1)).all():
+            raise InputError("the model's outputs are not finite: export it again")
+        if self._gives_probabilities:
+            return outputs
+        powers = np.exp(outputs - outputs.max(axis=1, keepdims=True))
+        return powers / powers.sum(axis=1, keepdims=True)
+
+    def predict(self, images: Iterable[_Image] | _Image) -> list[str]:
+        """The likeliest class of each image, as in `probabilities`."""
+        best, names = self.probabilities(images).argmax(axis=1), self._class_names()
+        return [names[index] for index in best]
+
+    def _class_names(self) -> list[str]:
+        return self.classes or [str(index) for index in range(self.output_shape[0])]
+
+    def _require_classifier(self) -> None:
+        if self._standardize is None:
+            raise InputError(
+                "this model has no preprocessing for images: export it with preprocessing=, or "
+                "call it on floats"
+            )
+        if len(self.output_shape) != 1 or self.output_shape[0] < 2:
+            raise InputError(
+                f"this model's outputs, of shape {list(self.output_shape)}, are not one for each "
+                "class: call it on floats"
+            )
+
+    def _each(self, images: Any) -> Iterator[Any]:
+        if isinstance(images, np.ndarray) and images.dtype.kind not in "UO":
+            if images.ndim == 3 and images.shape[2] > 4 and self.input_shape[0] == 1:
+                return iter(images)  # A stack of grey images, with no axis for their channel.
+            return iter(images if images.ndim == 4 else [images])
+        lone = isinstance(images, str | bytes) or not isinstance(images, Iterable)
+        return iter([images] if lone else images)
+
+    def _pixels(self, image: Any) -> np.ndarray:
+        if isinstance(image, str | os.PathLike):
+            image = read_image(Path(image).expanduser())
+        elif isinstance(image, Image.Image):
+            image = pixels_of(image)
+        elif not isinstance(image, np.ndarray):
+            raise InputError(f"an image is a path, a PIL image or an array, not {type(image)}")
+        if image.dtype != np.uint8 or image.ndim not in (2, 3) or not image.size:
+            raise InputError(
+                "an image must be uint8 of shape [height, width, channels], "
+                f"not {image.dtype} of shape {list(image.shape)}"
+            )
+        return fitted(np.atleast_3d(image), self.input_shape)
+
+
+def load(
+    path: str | os.PathLike[str], *, kernel: str | None = None, threads: int | None = None
+) -> PackedModel:
+    """Check a packed file, and compile it for this CPU or fetch that code from the cache.
+
+    Args:
+        path: What `boldsam export` or `boldsam.export.save` wrote.
+        kernel: One of `kernel_names()`, if not the fastest.
+        threads: The most that one call uses, if not every core.
+    """
+    return PackedModel(read(Path(path).expanduser()), kernel, threads)

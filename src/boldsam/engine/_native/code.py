@@ -1,0 +1,204 @@
+"""Writing LLVM functions with Python's operators."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from llvmlite import ir
+
+I1, I8, I16, I32, I64 = (ir.IntType(width) for width in (1, 8, 16, 32, 64))
+F32, ADDRESS, VOID = ir.FloatType(), ir.PointerType(), ir.VoidType()
+
+
+def vector_of(element: Any, lanes: int | None) -> Any:
+    return element if lanes is None else ir.VectorType(element, lanes)
+
+
+def _operator(
+    for_integers: str, for_floats: str = "", swap: bool = False
+) -> Callable[..., "Value"]:
+    def apply(self: "Value", other: Any) -> "Value":
+        left, right = self.paired(other)[:: -1 if swap else 1]
+        name = for_floats if self.element == F32 else for_integers
+        return Value(self.code, getattr(self.code.builder, name)(left, right))
+
+    return apply
+
+
+def _comparison(symbol: str) -> Callable[..., "Value"]:
+    def apply(self: "Value", other: Any) -> "Value":
+        builder = self.code.builder
+        compare = builder.fcmp_ordered if self.element == F32 else builder.icmp_signed
+        return Value(self.code, compare(symbol, *self.paired(other)))
+
+    return apply
+
+
+class Value:
+    """A number or a vector. Numbers spread over a vector's lanes, and division is unsigned."""
+
+    def __init__(self, code: "Code", raw: Any) -> None:
+        self.code, self.raw = code, raw
+        self.lanes: Any = raw.type.count if isinstance(raw.type, ir.VectorType) else None
+        self.element = raw.type.element if self.lanes else raw.type
+
+    __add__ = __radd__ = _operator("add", "fadd")
+    __mul__ = __rmul__ = _operator("mul", "fmul")
+    __sub__, __rsub__ = _operator("sub", "fsub"), _operator("sub", "fsub", swap=True)
+    __truediv__, __rtruediv__ = _operator("", "fdiv"), _operator("", "fdiv", swap=True)
+    __floordiv__, __mod__ = _operator("udiv"), _operator("urem")
+    __and__, __or__, __xor__ = _operator("and_"), _operator("or_"), _operator("xor")
+    __lshift__, __rshift__ = _operator("shl"), _operator("lshr")
+    __lt__, __le__, __gt__, __ge__ = (_comparison(symbol) for symbol in ("<", "<=", ">", ">="))
+
+    def paired(self, other: Any) -> tuple[Any, Any]:
+        if not isinstance(other, Value):
+            other = self.code.constant(other, self.element, self.lanes)
+        lanes = self.lanes or other.lanes
+        return self.spread(lanes).raw, other.spread(lanes).raw
+
+    def spread(self, lanes: int | None) -> "Value":
+        if self.lanes or lanes is None:
+            return self
+        return self.viewed_as(self.element, 1).picked([0] * lanes)
+
+    def picked(self, lanes: Sequence[int], second: "Value | None" = None) -> "Value":
+        """These lanes, counted through this vector and then `second`."""
+        mask = ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
+        shuffled = self.code.builder.shuffle_vector(self.raw, (second or self).raw, mask)
+        return Value(self.code, shuffled)
+
+    def viewed_as(self, element: Any, lanes: int | None = None) -> "Value":
+        return Value(self.code, self.code.builder.bitcast(self.raw, vector_of(element, lanes)))
+
+    def cast(self, how: str, element: Any) -> "Value":
+        converted = getattr(self.code.builder, how)(self.raw, vector_of(element, self.lanes))
+        return Value(self.code, converted)
+
+    def choose(self, if_true: "Value", if_false: Any) -> "Value":
+        return Value(self.code, self.code.builder.select(self.raw, *if_true.paired(if_false)))
+
+    def at_least(self, limit: Any) -> "Value":
+        """A NaN stays, as it does in torch."""
+        own, other = self.paired(limit)
+        return Value(self.code, self.code.builder.select((self < limit).raw, other, own))
+
+    def at_most(self, limit: Any) -> "Value":
+        own, other = self.paired(limit)
+        return Value(self.code, self.code.builder.select((self > limit).raw, other, own))
+
+    def intrinsic(self, name: str, *others: Any) -> "Value":
+        """An LLVM function whose arguments and result all have this value's type."""
+        suffix = f"v{self.lanes}" * bool(self.lanes) + self.element.intrinsic_name
+        arguments = [self.raw, *(self.paired(other)[1] for other in others)]
+        return self.code.call(f"llvm.{name}.{suffix}", self.raw.type, *arguments)
+
+    def times_plus(self, factor: Any, term: Any) -> "Value":
+        return self.intrinsic("fmuladd", factor, term)
+
+
+def joined(parts: Sequence[Value]) -> Value:
+    """Vectors laid end to end."""
+    if len(parts) == 1:
+        return parts[0]
+    low, high = joined(parts[: len(parts) // 2]), joined(parts[len(parts) // 2 :])
+    wide = max(low.lanes, high.lanes)
+    first, second = (v.picked([lane % v.lanes for lane in range(wide)]) for v in (low, high))
+    return first.picked([*range(low.lanes), *range(wide, wide + high.lanes)], second)
+
+
+class Pointer:
+    def __init__(self, code: "Code", raw: Any, element: Any) -> None:
+        self.code, self.raw, self.element = code, raw, element
+
+    def __add__(self, index: Value | int) -> "Pointer":
+        step = index.raw if isinstance(index, Value) else I64(index)
+        moved = self.code.builder.gep(self.raw, [step], source_etype=self.element)
+        return Pointer(self.code, moved, self.element)
+
+    def __getitem__(self, index: Value | int) -> Value:
+        """An entry of a table of integers, as an index."""
+        return (self + index).load().cast("zext" if self.element == I8 else "sext", I64)
+
+    def to(self, element: Any) -> "Pointer":
+        return Pointer(self.code, self.raw, element)
+
+    def load(self, lanes: int | None = None) -> Value:
+        kind = vector_of(self.element, lanes)
+        return Value(self.code, self.code.builder.load(self.raw, align=1, typ=kind))
+
+    def store(self, value: Value) -> None:
+        self.code.builder.store(value.raw, self.raw, align=1)
+
+
+class Variable:
+    """The optimiser keeps it in a register."""
+
+    def __init__(self, first: Value) -> None:
+        self._place = first.code.scratch(first.raw.type, 1)
+        self.value = first
+
+    @property
+    def value(self) -> Value:
+        return self._place.load()
+
+    @value.setter
+    def value(self, value: Value) -> None:
+        self._place.store(value)
+
+
+class Code:
+    """One function, which returns nothing."""
+
+    def __init__(self, module: Any, name: str, *arguments: Any) -> None:
+        self.module = module
+        self.function = ir.Function(module, ir.FunctionType(VOID, arguments), name)
+        self.function.attributes.add("nounwind")
+        self._entry = ir.IRBuilder(self.function.append_basic_block())
+        self.builder = ir.IRBuilder(self.function.append_basic_block())
+        self._entry.position_before(self._entry.branch(self.builder.block))
+        self.arguments = [Value(self, argument) for argument in self.function.args]
+
+    def constant(self, number: float, element: Any = I64, lanes: int | None = None) -> Value:
+        single = element(float(number) if element == F32 else number)
+        return Value(self, single).spread(lanes)
+
+    def scratch(self, element: Any, count: int) -> Pointer:
+        place = self._entry.alloca(element, count if count > 1 else None)
+        place.type, place.align = ADDRESS, 64
+        return Pointer(self, place, element)
+
+    def call(self, name: str, result: Any, *arguments: Any) -> Value:
+        kind = ir.FunctionType(result, [argument.type for argument in arguments])
+        function = self.module.globals.get(name) or ir.Function(self.module, kind, name)
+        return Value(self, self.builder.call(function, arguments))
+
+    @contextmanager
+    def repeat(self, condition: Callable[[], Value]) -> Iterator[None]:
+        test, body, end = (self.function.append_basic_block() for _ in range(3))
+        self.builder.branch(test)
+        self.builder.position_at_end(test)
+        self.builder.cbranch(condition().raw, body, end)
+        self.builder.position_at_end(body)
+        yield
+        self.builder.branch(test)
+        self.builder.position_at_end(end)
+
+    @contextmanager
+    def loop(self, start: Value | int, stop: Value | int, step: int = 1) -> Iterator[Value]:
+        index = Variable(start if isinstance(start, Value) else self.constant(start))
+        with self.repeat(lambda: index.value < stop):
+            yield index.value
+            index.value += step
+
+    def when(self, condition: Value) -> Any:
+        return self.builder.if_then(condition.raw)
+
+    def sweep(self, size: int, lanes: int, visit: Callable[[Value, int], None]) -> None:
+        """`visit(start, lanes)` over `range(size)`: whole vectors, then one shorter one."""
+        whole = size - size % lanes
+        if whole:
+            with self.loop(0, whole, lanes) as start:
+                visit(start, lanes)
+        if whole < size:
+            visit(self.constant(whole), size - whole)

@@ -1,0 +1,85 @@
+"""What happens to a stage's results while they are still in registers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from boldsam.engine._native.code import F32, I1, I8, I32, Pointer, Value
+from boldsam.engine._native.functions import FUNCTIONS
+
+
+class Step(NamedTuple):
+    """`inputs` count the stage's own result as 0, and step i's as i + 1."""
+
+    op: str
+    inputs: tuple[int, ...] = ()
+    settings: tuple[Any, ...] = ()
+    operands: int = 0
+
+
+@dataclass(frozen=True)
+class Place:
+    """A run of channels of one pixel. Rows count pixels through all the examples."""
+
+    row: Value
+    channel: Value
+    pixels: int
+    channels: int
+
+
+def emit_steps(
+    steps: tuple[Step, ...], operands: Iterator[Pointer], first: Value, at: Place
+) -> None:
+    values = [first]
+    for step in steps:
+        own = [next(operands) for _ in range(step.operands)]
+        x, *others = [values[index] for index in step.inputs] or [first]
+        if step.op == "pack":
+            _pack(x, own[0], own[1], at, *step.settings)
+        elif step.op == "store":
+            (own[0] + (at.row * at.channels + at.channel)).store(x)
+        elif step.op == "load":
+            x = (own[0] + (at.row * at.channels + at.channel)).load(first.lanes)
+        else:
+            others += [(tensor + at.channel).load(first.lanes) for tensor in own]
+            x = _compute(step.op, step.settings, x, *others)
+        values.append(x)
+
+
+def _compute(op: str, settings: tuple[Any, ...], x: Value, *others: Value) -> Value:
+    one = x.code.constant(1, F32, x.lanes)
+    match op, settings:
+        case ("add", _) | ("affine", ("bias",)):
+            return x + others[0]
+        case ("mul", _) | ("affine", ("scale",)):
+            return x * others[0]
+        case "affine", ("bias", "scale"):
+            return x.times_plus(others[1], others[0])
+        case "prelu", _:
+            return x.at_most(0).times_plus(others[0], x.at_least(0))
+        case "sign", _:
+            return (x >= 0).choose(one, -1)
+        case "threshold", ("direction", "level"):
+            return (x * others[0] >= others[1]).choose(one, -1)
+        case "clamp", (most, least):
+            x = x if least is None else x.at_least(least)
+            return x if most is None else x.at_most(most)
+        case "apply", (function,):
+            return FUNCTIONS[function](x)
+    raise AssertionError(op)
+
+
+def _pack(
+    signs: Value, bits: Pointer, starts: Pointer, at: Place, example_bytes: int, nibbles: bool
+) -> None:
+    """`starts` holds each pixel's place in the padded image. `at.channel` is a multiple of 8."""
+    count = -(-signs.lanes // 8)
+    mask = signs >= 0
+    clear = signs.code.constant(0, I1, signs.lanes)
+    packed = mask.picked([min(lane, signs.lanes) for lane in range(8 * count)], clear)
+    packed = packed.viewed_as(I8, count)
+    if nibbles:  # One byte for four bits, scaled to address their table.
+        low, high = (packed & 15) << 2, (packed >> 4) << 2
+        packed = low.picked([lane // 2 + lane % 2 * count for lane in range(2 * count)], high)
+    pixel = at.row // at.pixels * example_bytes + starts.to(I32)[at.row % at.pixels]
+    (bits.to(I8) + (pixel + (at.channel >> (2 if nibbles else 3)))).store(packed)

@@ -1,0 +1,242 @@
+"""Sources that multiply: a tile of rows against a block of filters, held in registers.
+
+Lanes are filters and an input is broadcast, so there are no horizontal sums. A row's inputs are
+`runs` stretches of `run` units in a padded image: one table holds where each row starts, and
+another the way from there to each stretch.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from boldsam.engine._native.code import F32, I8, I16, I32, Pointer, Value, Variable, joined
+from boldsam.engine._native.stage import Finish, Source
+
+# A nibble adds at most 4 to a byte.
+LONGEST_LOOKUP_RUN = 63
+# Each of the 16 tables of popcount(a xor b) takes this many bytes.
+TABLE_BYTES = 32
+
+
+def _round_up(number: int, unit: int) -> int:
+    return -(-number // unit) * unit
+
+
+@dataclass(frozen=True)
+class _Product(Source):
+    groups: int
+
+    @property
+    def lanes(self) -> int:
+        """Filters in a block."""
+        most = 64 if self.target.floats == 16 else 16
+        return min(most, _round_up(self.channels // self.groups, self.target.floats))
+
+    @property
+    def tile(self) -> int:
+        sums = 3 * self.target.registers // 4
+        return min(8, sums * self.target.floats // self.lanes)
+
+    @property
+    def blocks(self) -> int:
+        return self.groups * -(-self.channels // self.groups // self.lanes)
+
+    def _rows(self, first: Value, stop: Value) -> list[Value]:
+        """A last, partial tile repeats its last row, so as to read real memory."""
+        return [(first + index).at_most(stop - 1) for index in range(self.tile)]
+
+    def _locate(self, block: Value) -> tuple[Value, Value]:
+        """The block's group, and its first channel."""
+        each = self.blocks // self.groups
+        group = block // each if self.groups > 1 else block.code.constant(0)
+        return group, group * (self.channels // self.groups) + (block - group * each) * self.lanes
+
+    def _by_width(self, block: Value, emit: Callable[[int], None]) -> None:
+        """`emit(lanes)` for whole blocks, and for the shorter one that ends a group."""
+        whole, rest = divmod(self.channels // self.groups, self.lanes)
+        if not (whole and rest):
+            return emit(rest or self.lanes)
+        with block.code.when(block % (whole + 1) < whole):
+            emit(self.lanes)
+        with block.code.when(block % (whole + 1) >= whole):
+            emit(rest)
+
+    def _hand_over(
+        self, sums: Sequence[Variable], block: Value, first: Value, stop: Value, finish: Finish
+    ) -> None:
+        """Through the stack, so that one copy of the epilogue serves every row."""
+        code, channel = block.code, self._locate(block)[1]
+        kept = code.scratch(sums[0].value.element, self.tile * self.lanes)
+        for index, total in enumerate(sums):
+            (kept + index * self.lanes).store(total.value)
+
+        def emit(width: int) -> None:
+            with code.loop(first, stop) as row:
+                own = kept + (row - first) * self.lanes
+                code.sweep(
+                    width, self.span, lambda at, n: finish(row, channel + at, (own + at).load(n))
+                )
+
+        self._by_width(block, emit)
+
+
+@dataclass(frozen=True)
+class _Convolution(_Product):
+    example_size: int
+    group_size: int
+    runs: int
+    run: int
+
+    def _origins(
+        self, x: Pointer, starts: Pointer, block: Value, first: Value, stop: Value
+    ) -> list[Pointer]:
+        x += self._locate(block)[0] * self.group_size
+        return [
+            x + (row // self.pixels * self.example_size + starts.to(I32)[row % self.pixels])
+            for row in self._rows(first, stop)
+        ]
+
+
+@dataclass(frozen=True)
+class RealConvolution(_Convolution):
+    """If `depthwise`, each filter reads its own channel, so inputs are vectors too."""
+
+    operands = 4
+
+    depthwise: bool
+
+    def emit(
+        self, operands: Sequence[Pointer], block: Value, first: Value, stop: Value, finish: Finish
+    ) -> None:
+        code, (x, starts, offsets, weights) = block.code, operands
+        origins = self._origins(x, starts, block, first, stop)
+        weights += block * (self.runs * self.run * self.lanes)
+        sums = [Variable(code.constant(0, F32, self.lanes)) for _ in origins]
+
+        def multiply(width: int) -> None:
+            with code.loop(0, self.runs) as run, code.loop(0, self.run) as step:
+                filters = (weights + (run * self.run + step) * self.lanes).load(self.lanes)
+                at = offsets.to(I32)[run] + step
+                for total, origin in zip(sums, origins, strict=True):
+                    if self.depthwise:
+                        own = (origin + (at + block * self.lanes)).load(width)
+                        value = own.picked([lane % width for lane in range(self.lanes)])
+                    else:
+                        value = (origin + at).load()
+                    total.value = filters.times_plus(value, total.value)
+
+        if self.depthwise:
+            self._by_width(block, multiply)
+        else:
+            multiply(self.lanes)
+        self._hand_over(sums, block, first, stop, finish)
+
+
+@dataclass(frozen=True)
+class BinaryConvolution(_Convolution):
+    """A count is `perfect − 2·mismatches`, where `perfect` also undoes what the padding adds.
+
+    With popcount, a unit is a word of 32 signs. With look-ups it is a byte for 4 signs, which
+    picks the table that one byte shuffle then reads for every filter.
+    """
+
+    operands = 7
+
+    @property
+    def _register_lanes(self) -> int:
+        return self.target.shuffle or self.target.floats
+
+    @property
+    def lanes(self) -> int:
+        most = self._register_lanes * self.target.registers // 8
+        return min(most, _round_up(self.channels // self.groups, max(8, self._register_lanes)))
+
+    @property
+    def tile(self) -> int:
+        sums = self.target.registers // 2
+        return min(8, sums * self._register_lanes // self.lanes)
+
+    def emit(
+        self, operands: Sequence[Pointer], block: Value, first: Value, stop: Value, finish: Finish
+    ) -> None:
+        code, (bits, starts, offsets, weights, borders, perfect, tables) = block.code, operands
+        unit = I8 if self.target.shuffle else I32
+        origins = self._origins(bits.to(unit), starts, block, first, stop)
+        weights = weights.to(unit) + block * (self.runs * self.run * self.lanes)
+        fits_16_bits = self.target.shuffle and 4 * self.runs * self.run < 1 << 16
+        sums = [
+            Variable(code.constant(0, I16 if fits_16_bits else I32, self.lanes)) for _ in origins
+        ]
+        with code.loop(0, self.runs) as run:
+            inputs = [origin + offsets.to(I32)[run] for origin in origins]
+            filters = weights + run * (self.run * self.lanes)
+            if self.target.shuffle:
+                self._look_up(sums, inputs, filters, tables.to(I8))
+            else:
+                self._count(sums, inputs, filters)
+
+        def as_counts(row: Value, channel: Value, mismatches: Value) -> None:
+            own = perfect + (borders.to(I32)[row % self.pixels] * self.channels + channel)
+            found = mismatches.cast("zext", I32).cast("sitofp", F32)
+            finish(row, channel, found.times_plus(-2, own.load(found.lanes)))
+
+        self._hand_over(sums, block, first, stop, as_counts)
+
+    def _count(self, sums: list[Variable], inputs: list[Pointer], filters: Pointer) -> None:
+        with filters.code.loop(0, self.run) as step:
+            words = (filters + step * self.lanes).load(self.lanes)
+            for total, row in zip(sums, inputs, strict=True):
+                total.value += (words ^ (row + step).load()).intrinsic("ctpop")
+
+    def _look_up(
+        self, sums: list[Variable], inputs: list[Pointer], filters: Pointer, tables: Pointer
+    ) -> None:
+        code, width = filters.code, self.target.shuffle
+        name = {32: "llvm.x86.avx2.pshuf.b", 64: "llvm.x86.avx512.pshuf.b.512"}[width]
+        parts = range(0, self.lanes, width)
+        subtotals = [[Variable(code.constant(0, I8, width)) for _ in parts] for _ in inputs]
+        unrolled = 2
+        with code.loop(0, self.run, unrolled) as first:
+            for step in (first + index for index in range(unrolled)):
+                nibbles = [(filters + (step * self.lanes + part)).load(width) for part in parts]
+                for own, row in zip(subtotals, inputs, strict=True):
+                    # Packing has multiplied by 4, and an x86 address can multiply by 8.
+                    table = (tables + row[step] * (TABLE_BYTES // 4)).load(TABLE_BYTES)
+                    table = table.picked([lane % TABLE_BYTES for lane in range(width)])
+                    for subtotal, indices in zip(own, nibbles, strict=True):
+                        subtotal.value += code.call(name, table.raw.type, table.raw, indices.raw)
+        for total, own in zip(sums, subtotals, strict=True):
+            total.value += joined([part.value for part in own]).cast("zext", total.value.element)
+
+
+@dataclass(frozen=True)
+class MatrixProduct(_Product):
+    """Stacks of [height, depth] times [depth, channels], both computed by the model."""
+
+    operands = 2
+
+    height: int
+    depth: int
+
+    @property
+    def tile(self) -> int:
+        """No tile may span two matrices."""
+        return max(rows for rows in range(1, super().tile + 1) if self.height % rows == 0)
+
+    def emit(
+        self, operands: Sequence[Pointer], block: Value, first: Value, stop: Value, finish: Finish
+    ) -> None:
+        code, (left, right) = block.code, operands
+        left += first * self.depth
+        right += first // self.height * (self.depth * self.channels) + block * self.lanes
+        sums = [Variable(code.constant(0, F32, self.lanes)) for _ in range(self.tile)]
+
+        def multiply(width: int) -> None:
+            with code.loop(0, self.depth) as step:
+                columns = (right + step * self.channels).load(width)
+                columns = columns.picked([lane % width for lane in range(self.lanes)])
+                for row, total in enumerate(sums):
+                    value = (left + (step + row * self.depth)).load()
+                    total.value = columns.times_plus(value, total.value)
+
+        self._by_width(block, multiply)
+        self._hand_over(sums, block, first, stop, finish)

@@ -1,0 +1,148 @@
+"""Sources that work one pixel at a time: moving values, pooling and normalising."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from boldsam.engine._native.code import F32, I32, Code, Pointer, Value, Variable, joined
+from boldsam.engine._native.functions import exp
+from boldsam.engine._native.stage import Finish, Source
+
+# Gives the values of one row, from a channel on, in so many lanes.
+_Read = Callable[[Value, int], Value]
+_Combine = Callable[[Value, Value], Value]
+
+_VALUES_AN_ITEM = 1024
+
+
+@dataclass(frozen=True)
+class _RowSource(Source):
+    @property
+    def tile(self) -> int:
+        return max(1, _VALUES_AN_ITEM // self.channels)
+
+    def emit(
+        self, operands: Sequence[Pointer], block: Value, first: Value, stop: Value, finish: Finish
+    ) -> None:
+        code = first.code
+        with code.loop(first, stop) as row:
+            read = self._row(row, operands)
+            code.sweep(self.channels, self.span, lambda at, n: finish(row, at, read(at, n)))
+
+    def _row(self, row: Value, operands: Sequence[Pointer]) -> _Read:
+        raise NotImplementedError
+
+    def _reduce(self, code: Code, read: _Read, combine: _Combine, neutral: float) -> Value:
+        total = Variable(code.constant(neutral, F32, self.span))
+
+        def visit(channel: Value, lanes: int) -> None:
+            filled = [min(lane, lanes) for lane in range(self.span)]
+            values = read(channel, lanes).picked(filled, code.constant(neutral, F32, lanes))
+            total.value = combine(total.value, values)
+
+        code.sweep(self.channels, self.span, visit)
+        folded = total.value
+        while (half := folded.lanes // 2) > 0:
+            folded = combine(folded.picked(range(half)), folded.picked(range(half, 2 * half)))
+        return folded.viewed_as(F32)
+
+
+@dataclass(frozen=True)
+class Gather(_RowSource):
+    """Copies runs of `run` floats from the places in a table. −1 there stands for zeros."""
+
+    operands = 3
+
+    example_size: int
+    run: int
+    has_zeros: bool
+
+    def _row(self, row: Value, operands: Sequence[Pointer]) -> _Read:
+        x, table, zeros = operands
+        example = x + row // self.pixels * self.example_size
+        places = table.to(I32) + row % self.pixels * (self.channels // self.run)
+
+        def read_run(place: Value) -> Value:
+            start = example + place
+            if self.has_zeros:
+                start.raw = row.code.builder.select((place < 0).raw, zeros.raw, start.raw)
+            return start.load(self.run)
+
+        return lambda channel, lanes: joined(
+            [read_run(places[channel // self.run + index]) for index in range(lanes // self.run)]
+        )
+
+
+@dataclass(frozen=True)
+class Pool(_RowSource):
+    """A table holds each pixel's window: top, bottom, left and right."""
+
+    operands = 2
+
+    height: int
+    width: int
+    mean: bool
+
+    def _row(self, row: Value, operands: Sequence[Pointer]) -> _Read:
+        x, table = operands
+        code, window = row.code, table.to(I32) + row % self.pixels * 4
+        top, bottom, left, right = (window[side] for side in range(4))
+        example = x + row // self.pixels * (self.height * self.width * self.channels)
+
+        def read(channel: Value, lanes: int) -> Value:
+            total = Variable(code.constant(0 if self.mean else -math.inf, F32, lanes))
+            with code.loop(top, bottom) as y, code.loop(left, right) as column:
+                found = (example + ((y * self.width + column) * self.channels + channel)).load(
+                    lanes
+                )
+                total.value = total.value + found if self.mean else total.value.at_least(found)
+            area = ((bottom - top) * (right - left)).cast("sitofp", F32)
+            return total.value / area if self.mean else total.value
+
+        return read
+
+
+@dataclass(frozen=True)
+class LayerNorm(_RowSource):
+    operands = 1
+
+    eps: float
+
+    def _row(self, row: Value, operands: Sequence[Pointer]) -> _Read:
+        (x,) = operands
+
+        def plain(channel: Value, lanes: int) -> Value:
+            return (x + (row * self.channels + channel)).load(lanes)
+
+        def squared(channel: Value, lanes: int) -> Value:
+            centred = plain(channel, lanes) - mean
+            return centred * centred
+
+        mean = self._reduce(row.code, plain, Value.__add__, 0) / self.channels
+        variance = self._reduce(row.code, squared, Value.__add__, 0) / self.channels
+        factor = 1 / (variance + self.eps).intrinsic("sqrt")
+        return lambda channel, lanes: (plain(channel, lanes) - mean) * factor
+
+
+@dataclass(frozen=True)
+class Softmax(_RowSource):
+    """It keeps the exponentials in a spare buffer as large as its result."""
+
+    operands = 2
+
+    log: bool
+
+    def _row(self, row: Value, operands: Sequence[Pointer]) -> _Read:
+        x, spare = (operand + row * self.channels for operand in operands)
+
+        def power(channel: Value, lanes: int) -> Value:
+            (spare + channel).store(result := exp((x + channel).load(lanes) - most))
+            return result
+
+        most = self._reduce(row.code, lambda at, n: (x + at).load(n), Value.at_least, -math.inf)
+        total = self._reduce(row.code, power, Value.__add__, 0)
+        if self.log:
+            log_total = total.intrinsic("log")
+            return lambda channel, lanes: (x + channel).load(lanes) - most - log_total
+        share = 1 / total
+        return lambda channel, lanes: (spare + channel).load(lanes) * share

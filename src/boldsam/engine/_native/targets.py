@@ -1,0 +1,58 @@
+"""The instruction sets that the engine is tuned for, and which of them this CPU has."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from boldsam.errors import InputError, _check_name
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    needs: tuple[str, ...]
+    shuns: tuple[str, ...]  # Prefixes of features to switch off, so that forcing it means it.
+    floats: int  # Lanes of float32 in a register.
+    registers: int
+    shuffle: int  # Bytes in a table look-up, or 0 to count bits with popcount.
+
+
+_AVX512 = ("avx512f", "avx512bw", "avx512dq", "avx512vl")
+
+TARGETS = (
+    Target("avx512-popcount", (*_AVX512, "avx512vpopcntdq"), (), 16, 32, 0),
+    Target("avx512", _AVX512, ("avx512vpopcntdq", "avx512bitalg", "avx10"), 16, 32, 64),
+    Target("avx2", ("avx2", "fma"), ("avx512", "avx10", "amx"), 8, 16, 32),
+    Target(
+        "portable", (), ("avx", "amx", "fma", "f16c", "vaes", "vpclmul", "sm3", "sha512"), 4, 32, 0
+    ),
+)
+
+
+@cache
+def _host_features() -> dict[str, bool]:
+    return dict(llvm.get_host_cpu_features())
+
+
+def kernel_names() -> list[str]:
+    """The kernels that this CPU can run, the fastest first."""
+    return [t.name for t in TARGETS if all(_host_features().get(name) for name in t.needs)]
+
+
+def target_named(name: str | None) -> Target:
+    name = kernel_names()[0] if name is None else name
+    _check_name("kernel", name, [target.name for target in TARGETS])
+    if name not in kernel_names():
+        raise InputError(f"this CPU cannot run {name}: choose from {', '.join(kernel_names())}")
+    return next(target for target in TARGETS if target.name == name)
+
+
+def machine_of(target: Target) -> tuple[str, str, str]:
+    """LLVM's triple, CPU and features."""
+    features = [
+        f"{'+' if present and not name.startswith(target.shuns) else '-'}{name}"
+        for name, present in _host_features().items()
+    ]
+    # LLVM applies these in order, and switching one on switches on all that it builds on.
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), ",".join(sorted(features))

@@ -1,0 +1,151 @@
+"""Running a plan: its memory, and sharing a batch among threads."""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from boldsam.engine._graph import Graph
+from boldsam.engine._native.driver import COUNTERS
+from boldsam.engine._native.library import Library
+from boldsam.engine._native.products import BinaryConvolution, RealConvolution
+from boldsam.engine._native.stage import Source
+from boldsam.engine._native.targets import Target
+from boldsam.engine._operands import Buffer, Operand
+from boldsam.engine._plan import Plan
+from boldsam.kernels._threads import run_in_parts
+
+_LINE = 64
+# Examples go through in chunks whose buffers are about this large, so that they stay in cache.
+_CHUNK_BYTES = 1 << 21
+_LARGEST_CHUNK = 96
+# Vector operations that take about as long as waking a thread.
+_WORK_A_THREAD = 1 << 19
+
+
+def _aligned(size: int) -> np.ndarray:
+    spare = np.zeros(size + _LINE, np.uint8)
+    start = -spare.ctypes.data % _LINE
+    return spare[start : start + size]
+
+
+def _aligned_copy(array: np.ndarray) -> np.ndarray:
+    copy = _aligned(array.nbytes).view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def _work(source: Source) -> int:
+    """Roughly the vector operations for one example."""
+    vectors = source.pixels * source.channels // source.target.floats
+    if isinstance(source, BinaryConvolution) and source.target.shuffle:
+        return vectors * source.runs * source.run // 4
+    if isinstance(source, BinaryConvolution | RealConvolution):
+        return vectors * source.runs * source.run
+    return vectors * getattr(source, "depth", 4)
+
+
+def _assign_slots(plan: Plan) -> tuple[dict[Buffer, int], list[int]]:
+    """Each buffer's slot, and each slot's bytes an example. A dead buffer passes its slot on."""
+    uses: list[list[Operand]] = [stage.job.operands for stage in plan.stages]
+    uses = [[plan.input], *uses, [plan.output]]
+    buffers = [list(dict.fromkeys(b for b in used if isinstance(b, Buffer))) for used in uses]
+    last_use = {buffer: time for time, used in enumerate(buffers) for buffer in used}
+    slots: dict[Buffer, int] = {}
+    sizes: list[int] = []
+    free: dict[int, list[int]] = defaultdict(list)
+    for time, used in enumerate(buffers):
+        for buffer in (buffer for buffer in used if buffer not in slots):
+            if buffer.reusable and free[buffer.example_bytes]:
+                slots[buffer] = free[buffer.example_bytes].pop()
+            else:
+                slots[buffer] = len(sizes)
+                sizes.append(buffer.example_bytes)
+        for buffer in used:
+            if buffer.reusable and last_use[buffer] == time:
+                free[buffer.example_bytes].append(slots[buffer])
+    return slots, sizes
+
+
+class _Workspace:
+    """The memory of one chunk. A spare cache line lies before and after each slot."""
+
+    def __init__(self, program: "Program") -> None:
+        sizes = [size * program.chunk for size in program.slot_sizes]
+        starts = np.cumsum([_LINE, *(size + -size % _LINE + _LINE for size in sizes)]).tolist()
+        self.memory = _aligned(starts[-1])
+        self.slots = [self.memory[at : at + size] for at, size in zip(starts, sizes, strict=False)]
+        arrays = (self.slots[o] if isinstance(o, int) else o for o in program.operands)
+        self._operands = np.array([array.ctypes.data for array in arrays], np.uint64)
+        self.counters = _aligned(8 * COUNTERS * len(program.schedule))
+        self.input, self.output = (
+            self.slots[slot].view(np.float32).reshape(program.chunk, *shape)
+            for slot, shape in program.ends
+        )
+        self.operands_at, self.counters_at = self._operands.ctypes.data, self.counters.ctypes.data
+
+
+class Program:
+    """A model ready to run. Calls share nothing that they write."""
+
+    def __init__(self, graph: Graph, target: Target) -> None:
+        plan = Plan(graph, target)
+        slots, self.slot_sizes = _assign_slots(plan)
+        self.ends = (slots[plan.input], graph.input_shape), (slots[plan.output], graph.output_shape)
+        self.chunk = min(_LARGEST_CHUNK, max(1, _CHUNK_BYTES // sum(self.slot_sizes)))
+        self.stages = [(planned.name, planned.stage) for planned in plan.stages]
+        self._library = Library([stage for _, stage in self.stages], target)
+        self._work = sum(_work(stage.source) for _, stage in self.stages)
+        self._idle: deque[_Workspace] = deque()
+
+        self.operands: list[int | np.ndarray] = []
+        schedule = []
+        for planned, address in zip(plan.stages, self._library.addresses, strict=True):
+            source = planned.job.source
+            schedule.append(
+                (address, len(self.operands), source.blocks, source.pixels, source.tile)
+            )
+            self.operands += [
+                slots[operand] if isinstance(operand, Buffer) else _aligned_copy(operand)
+                for operand in planned.job.operands
+            ]
+        self.schedule = np.array(schedule, np.uint64)
+        self._schedule_at = self.schedule.ctypes.data
+
+    @contextmanager
+    def workspace(self) -> Iterator[_Workspace]:
+        try:
+            space = self._idle.pop()
+        except IndexError:
+            space = _Workspace(self)
+        yield space
+        self._idle.append(space)  # Not after an error, when a helper may still be at work in it.
+
+    def run_stages(self, space: _Workspace, stages: range, examples: int, workers: int = 1) -> None:
+        schedule = self._schedule_at + stages.start * self.schedule.strides[0]
+        arguments = schedule, len(stages), space.operands_at, examples, space.counters_at, workers
+        if workers == 1:
+            return self._library.run(*arguments)
+        space.counters.fill(0)
+        # Naming `space` keeps its memory alive for as long as a helper runs.
+        run_in_parts(lambda *_, held=space: self._library.run(*arguments), workers, 1, workers)
+
+    def __call__(self, x: np.ndarray, threads: int) -> np.ndarray:
+        out = np.empty((len(x), *self.ends[1][1]), np.float32)
+        threads = max(1, min(threads, len(x) * self._work // _WORK_A_THREAD))
+
+        def run(start: int, stop: int, workers: int = 1) -> None:
+            with self.workspace() as space:
+                for first in range(start, stop, self.chunk):
+                    count = min(self.chunk, stop - first)
+                    space.input[:count] = x[first : first + count]
+                    self.run_stages(space, range(len(self.schedule)), count, workers)
+                    out[first : first + count] = space.output[:count]
+
+        if len(x) >= 4 * threads:
+            run_in_parts(run, len(x), min(self.chunk, math.ceil(len(x) / threads) - 1), threads)
+        else:  # Too few examples to deal out evenly, so the threads share each stage.
+            run(0, len(x), threads)
+        return out

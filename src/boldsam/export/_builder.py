@@ -1,0 +1,173 @@
+"""Building the engine's graph from torch's tensors, whose views and layouts it does not share.
+
+A model is traced on two examples. Each traced tensor carries, for every element, where that element
+lies in a value of the graph. A view only rearranges those positions, so it costs nothing until an
+operation needs another layout, and two examples are enough to see an operation that mixes them.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from boldsam.engine._graph import Node, Shape, as_three
+from boldsam.engine._shapes import require, result_shape
+
+EXAMPLES = 2
+MIXES_EXAMPLES = "it mixes the examples of a batch, or treats them differently"
+
+
+class Builder:
+    def __init__(self, input_shape: tuple[int, ...]) -> None:
+        self.nodes: list[Node] = []
+        self.shapes = [as_three(input_shape)]
+        self.name = ""
+
+    def add(self, op: str, *inputs: int, **parts: Any) -> int:
+        """Tensors among `parts` become the node's tensors, and the rest its settings."""
+        tensors = {key: _stored(part) for key, part in parts.items() if isinstance(part, Tensor)}
+        settings = {key: part for key, part in parts.items() if key not in tensors}
+        node = Node(op, inputs, settings, tensors, self.name)
+        self.shapes.append(result_shape(node, self.shapes))
+        self.nodes.append(node)
+        return len(self.nodes)
+
+    def size(self, value: int) -> int:
+        return math.prod(self.shapes[value])
+
+    def traced(self, value: int, *shape: int) -> "Traced":
+        """The value as it lies, with the examples first."""
+        index = torch.arange(EXAMPLES * self.size(value))
+        return Traced(self, value, index.reshape(EXAMPLES, *(shape or self.shapes[value])))
+
+    def taken(self, value: int, positions: Tensor, shape: Shape | None = None) -> int:
+        """A value with these elements of another. With no `shape`, any with those channels does."""
+        found = self.shapes[value]
+        fits = found == shape if shape else found[2] == positions.shape[-1]
+        if fits and is_in_order(positions, self.size(value)):
+            return value
+        shape = shape or as_three(tuple(positions.shape))
+        if strided := _as_strides(positions.flatten().numpy()):
+            return self.add("take", value, shape=list(shape), **strided)
+        return self.add("gather", value, positions=positions.reshape(shape).int())
+
+
+def _stored(tensor: Tensor) -> np.ndarray:
+    return (tensor.float() if tensor.is_floating_point() else tensor).contiguous().numpy()
+
+
+def is_in_order(positions: Tensor, size: int) -> bool:
+    return torch.equal(positions.flatten(), torch.arange(size))
+
+
+def _as_strides(positions: np.ndarray) -> dict[str, Any] | None:
+    sizes, strides, offset = [], [], int(positions[0])
+    while len(positions) > 1:
+        steps = np.diff(positions)
+        size = int(np.gcd.reduce(np.append(np.flatnonzero(steps != steps[0]) + 1, len(positions))))
+        if size == 1:
+            return None
+        sizes.append(size)
+        strides.append(int(steps[0]))
+        positions = positions[::size]
+    return (
+        {"offset": offset, "sizes": sizes[::-1], "strides": strides[::-1]}
+        if len(sizes) < 16
+        else None
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Traced:
+    """A tensor that depends on the input. `index` counts through `value`, example after example."""
+
+    builder: Builder
+    value: int
+    index: Tensor
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.index.shape)
+
+    def moved(self, method: str, *arguments: Any) -> "Traced":
+        return replace(self, index=getattr(self.index, method)(*arguments))
+
+    def then(self, op: str, *others: int, **parts: Any) -> "Traced":
+        """An operation that keeps the layout."""
+        return replace(self, value=self.builder.add(op, self.value, *others, **parts))
+
+    def is_whole(self) -> bool:
+        """Whether it shows each element of its value once."""
+        size = EXAMPLES * self.builder.size(self.value)
+        return self.index.numel() == size and bool(self.index.flatten().bincount().max() == 1)
+
+    def whole(self) -> "Traced":
+        return self if self.is_whole() else self.in_rows() if self.varies_by_row() else self._flat()
+
+    def varies_by_row(self) -> bool:
+        owners = self.index // self.builder.size(self.value)
+        return bool((owners == owners[..., :1]).all())
+
+    def _flat(self) -> "Traced":
+        return self.moved("unsqueeze", -1).in_rows().moved("squeeze", -1)
+
+    def in_rows(self) -> "Traced":
+        """The same tensor, on a value whose channels are its last dimension."""
+        groups = Groups(self, 1)
+        return groups.result(self.builder.taken(self.value, groups.positions(self)), self.shape[-1])
+
+    def laid_out(self, tensor: Tensor) -> Tensor:
+        """For a whole one: a tensor of its shape, as [examples, *the value's shape]."""
+        placed = torch.empty(self.index.numel(), dtype=tensor.dtype)
+        placed[self.index.flatten()] = tensor.expand(self.shape).flatten()
+        return placed.reshape(EXAMPLES, *self.builder.shapes[self.value])
+
+    def per_example(self, index: Tensor) -> Tensor:
+        """Positions in the value, from a part of `index` that has the examples first."""
+        size = self.builder.size(self.value)
+        alike = len(index) == EXAMPLES and torch.equal(index[0] + size, index[1])
+        require(alike, MIXES_EXAMPLES)
+        return index[0]
+
+
+class Groups:
+    """A tensor as a stack of its last `core` dimensions, each group within one example.
+
+    The groups are sorted as they lie in the value, so that most operations need no copy.
+    """
+
+    def __init__(self, x: Traced, core: int) -> None:
+        self._builder, self._core, self._front = x.builder, core, x.shape[: len(x.shape) - core]
+        firsts = x.index.reshape(math.prod(self._front), -1)[:, 0]
+        require(len(firsts) % EXAMPLES == 0, MIXES_EXAMPLES)
+        self._order = firsts.argsort(stable=True)
+
+    def positions(self, x: Traced) -> Tensor:
+        """[groups, *core] of one example, for a tensor with the same front dimensions."""
+        core = x.shape[len(x.shape) - self._core :]
+        return x.per_example(x.index.reshape(-1, *core)[self._order].reshape(EXAMPLES, -1, *core))
+
+    def result(self, value: int, *core: int) -> Traced:
+        """A value that holds one `core` for each group, in their order."""
+        index = self._builder.traced(value).index.reshape(-1, *core)[self._order.argsort()]
+        return Traced(self._builder, value, index.reshape(*self._front, *core))
+
+
+def image_value(x: Traced) -> int:
+    """A value of [height, width, channels], for [examples, channels, height, width]."""
+    require(len(x.shape) == 4, "it needs [batch, channels, height, width]")
+    require(x.shape[0] == EXAMPLES, "the first dimension of its input is not the batch alone")
+    positions = x.per_example(x.index.movedim(1, -1))
+    return x.builder.taken(x.value, positions, as_three(tuple(positions.shape)))
+
+
+def as_image(builder: Builder, value: int) -> Traced:
+    return builder.traced(value).moved("movedim", -1, 1)
+
+
+def constant(part: Any, what: str) -> Tensor:
+    require(not isinstance(part, Traced), f"{what} depends on the input")
+    return torch.as_tensor(part).double()

@@ -1,0 +1,163 @@
+"""Operations on single elements. Each function takes the arguments of its ATen namesake."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from boldsam.engine._shapes import require
+from boldsam.export._builder import MIXES_EXAMPLES, Traced, constant
+
+
+def _with_constant(op: str, x: Traced, values: Tensor) -> Traced:
+    role = {"add": "bias", "mul": "scale"}[op]
+    x = x.moved("expand", torch.broadcast_shapes(x.shape, values.shape)).whole()
+    placed = x.laid_out(values)
+    require(not placed.isnan().any(), "a parameter is NaN")
+    require(torch.equal(placed[0], placed[1]), MIXES_EXAMPLES)
+    if (placed == placed[0, 0, 0]).all():
+        return x.then("affine", **{role: placed[0, 0, 0]})
+    dims = [dim - values.dim() for dim, size in enumerate(values.shape) if size > 1]
+    if len(dims) == 1 and (turned := x.moved("movedim", dims[0], -1)).varies_by_row():
+        scaled = turned.in_rows().then("affine", **{role: values.flatten()})
+        return scaled.moved("movedim", -1, dims[0])
+    return x.then(op, x.builder.add("constant", value=placed[0]))
+
+
+def _combine(op: str, a: Any, b: Any) -> Any:
+    if not isinstance(a, Traced):
+        a, b = b, a
+    if not isinstance(a, Traced):
+        return getattr(torch, op)(a, b)
+    if not isinstance(b, Traced):
+        return _with_constant(op, a, constant(b, ""))
+    shape = torch.broadcast_shapes(a.shape, b.shape)
+    # The later one has the layout that the layers before it chose, and those after it will want.
+    b, a = sorted((x.moved("expand", shape) for x in (a, b)), key=lambda x: (x.is_whole(), x.value))
+    a = a.whole()
+    positions = b.per_example(a.laid_out(b.index))
+    return a.then(op, a.builder.taken(b.value, positions, a.builder.shapes[a.value]))
+
+
+def mul(a: Any, b: Any) -> Any:
+    return _combine("mul", a, b)
+
+
+def add(a: Any, b: Any, alpha: float = 1) -> Any:
+    return _combine("add", a, b if alpha == 1 else mul(b, alpha))
+
+
+def _sub(a: Any, b: Any, alpha: float = 1) -> Any:
+    return add(a, b, -alpha)
+
+
+def _div(a: Traced, b: Any, rounding_mode: str | None = None) -> Traced:
+    require(rounding_mode is None, "it rounds")
+    return mul(a, 1 / constant(b, "the divisor"))
+
+
+def _pow(x: Traced, exponent: Any) -> Traced:
+    require(exponent in (1, 2, 3, 4), "only powers of 1 to 4 are supported")
+    return x if exponent == 1 else mul(_pow(x, exponent - 1), x)
+
+
+def scaled(x: Traced, scale: Any, bias: Any) -> Traced:
+    x = x if scale is None else mul(x, scale)
+    return x if bias is None else add(x, bias)
+
+
+def _clamp(x: Traced, min: float | None = None, max: float | None = None) -> Traced:
+    least, most = (None if v is None else float(_scalar(v, "a limit")) for v in (min, max))
+    return x.whole().then("clamp", min=least, max=most)
+
+
+def _scalar(value: Any, what: str) -> Tensor:
+    require(constant(value, what).numel() == 1, f"{what} is not one number")
+    return constant(value, what)
+
+
+def _apply(function: str, x: Traced) -> Traced:
+    return x.whole().then("apply", function=function)
+
+
+def _gelu(x: Traced, approximate: str = "none") -> Traced:
+    return _apply("gelu" if approximate == "none" else "gelu_tanh", x)
+
+
+def _hardsigmoid(x: Traced) -> Traced:
+    return mul(_clamp(add(x, 3), 0, 6), 1 / 6)
+
+
+def _prelu(x: Traced, weight: Any = 0.01) -> Traced:
+    slope = constant(weight, "the slope").flatten()
+    if len(slope) == 1:
+        x = x.whole()
+        return x.then("prelu", slope=slope.expand(x.builder.shapes[x.value][2]))
+    return x.moved("movedim", 1, -1).in_rows().then("prelu", slope=slope).moved("movedim", -1, 1)
+
+
+def _batch_norm(
+    x: Traced, weight: Any, bias: Any, mean: Tensor, var: Tensor, momentum: float, eps: float
+) -> tuple[Traced, None, None]:
+    """In float32, and in torch's order, so that a value near 0 gets the same sign."""
+    scale = 1 / (var + eps).sqrt() * (1 if weight is None else constant(weight, "a scale").float())
+    shift = (0 if bias is None else constant(bias, "a bias")) - mean.double() * scale
+    require(scale.isfinite().all() and shift.isfinite().all(), "its parameters are not finite")
+    rows = x.moved("movedim", 1, -1).in_rows()
+    return rows.then("affine", scale=scale, bias=shift).moved("movedim", -1, 1), None, None
+
+
+def _at_least(a: Any, b: Any, if_true: float = 1, if_false: float = 0) -> Traced:
+    """A comparison is an affine map of a sign. `where` undoes that map, and the two then cancel."""
+    signs = _sub(a, b).whole().then("sign")
+    return scaled(signs, (if_true - if_false) / 2, (if_true + if_false) / 2)
+
+
+def _where(condition: Any, a: Any, b: Any) -> Traced:
+    a, b = constant(a, "a branch"), constant(b, "a branch")
+    require(a.isfinite().all() and b.isfinite().all(), "a branch is not finite")
+    return scaled(condition, a - b, b)
+
+
+def _to_copy(x: Traced, **options: Any) -> Traced:
+    return x
+
+
+COMPARISONS: dict[str, Callable[..., Any]] = {
+    "ge": _at_least,
+    "le": lambda a, b: _at_least(b, a),
+    "lt": lambda a, b: _at_least(a, b, 0, 1),
+    "gt": lambda a, b: _at_least(b, a, 0, 1),
+}
+
+POINTWISE: dict[str, Callable[..., Any]] = {
+    **COMPARISONS,
+    **{name: partial(_apply, name) for name in ("sigmoid", "silu", "tanh")},
+    "_native_batch_norm_legit_no_training": _batch_norm,
+    "_to_copy": _to_copy,
+    "abs": lambda x: _prelu(x, -1),
+    "add": add,
+    "clamp": _clamp,
+    "clamp_max": lambda x, max: _clamp(x, None, max),
+    "clamp_min": _clamp,
+    "clip": _clamp,
+    "div": _div,
+    "gelu": _gelu,
+    "hardsigmoid": _hardsigmoid,
+    "hardswish": lambda x: mul(x, _hardsigmoid(x)),
+    "hardtanh": lambda x, min_val=-1, max_val=1: _clamp(x, min_val, max_val),
+    "leaky_relu": _prelu,
+    "mul": mul,
+    "neg": lambda x: mul(x, -1),
+    "pow": _pow,
+    "prelu": _prelu,
+    "relu": lambda x: _clamp(x, 0),
+    "relu6": lambda x: _clamp(x, 0, 6),
+    "rsub": lambda a, b, alpha=1: _sub(b, a, alpha),
+    "sign": lambda x: _sub(_at_least(x, 0), _at_least(0, x)),
+    "square": lambda x: mul(x, x),
+    "sub": _sub,
+    "where": _where,
+}

@@ -1,0 +1,174 @@
+"""Pooling, means, softmax and norms. Each takes the arguments of its ATen namesake."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from boldsam.engine._shapes import require
+from boldsam.export._builder import Groups, Traced, as_image, constant, image_value
+from boldsam.export._movement import pad
+from boldsam.export._pointwise import mul, scaled
+
+_Windows = list[list[int]]
+
+
+def pair(values: Sequence[int]) -> list[int]:
+    return [values[0], values[-1]]
+
+
+def _pooled(x: Traced, kind: str, rows: _Windows, columns: _Windows) -> Traced:
+    value = x.builder.add("pool", image_value(x), kind=kind, rows=rows, columns=columns)
+    return as_image(x.builder, value)
+
+
+def _sliding(length: int, size: int, stride: int, padding: int, ceil_mode: bool) -> _Windows:
+    """Windows in the padded input. One may hang over its end, but not start in its padding."""
+    last = length + 2 * padding - size + (stride - 1 if ceil_mode else 0)
+    starts = range(0, min(last + 1, length + padding), stride)
+    return [[start, min(start + size, length + 2 * padding)] for start in starts]
+
+
+def _pool2d(
+    x: Traced,
+    kind: str,
+    size: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    ceil_mode: bool,
+    counts_padding: bool,
+) -> Traced:
+    axes = list(zip(x.shape[-2:], pair(size), pair(stride or size), pair(padding), strict=True))
+    windows = [_sliding(*axis, ceil_mode) for axis in axes]
+    if counts_padding:
+        return _pooled(pad(x, [padding[-1]] * 2 + [padding[0]] * 2), kind, *windows)
+    clipped = (
+        [[max(start - side, 0), min(stop - side, length)] for start, stop in own]
+        for own, (length, _, _, side) in zip(windows, axes, strict=True)
+    )
+    return _pooled(x, kind, *clipped)
+
+
+def _max_pool2d(
+    x: Traced,
+    kernel_size: Sequence[int],
+    stride: Sequence[int] = (),
+    padding: Sequence[int] = (0,),
+    dilation: Sequence[int] = (1,),
+    ceil_mode: bool = False,
+) -> Traced:
+    require(max(dilation) == 1, "it is dilated")
+    return _pool2d(x, "max", kernel_size, stride, padding, ceil_mode, False)
+
+
+def _avg_pool2d(
+    x: Traced,
+    kernel_size: Sequence[int],
+    stride: Sequence[int] = (),
+    padding: Sequence[int] = (0,),
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Traced:
+    require(divisor_override is None, "it has a divisor_override")
+    return _pool2d(x, "mean", kernel_size, stride, padding, ceil_mode, count_include_pad)
+
+
+def _adaptive(kind: str, x: Traced, output_size: Sequence[int]) -> Traced:
+    windows = (
+        [[at * length // count, -(-(at + 1) * length // count)] for at in range(count)]
+        for length, count in zip(x.shape[-2:], output_size, strict=True)
+    )
+    return _pooled(x, kind, *windows)
+
+
+def _in_one_dimension(pool: Callable[..., Traced]) -> Callable[..., Traced]:
+    def pool1d(x: Traced, *settings: Any) -> Traced:
+        # The third setting is the padding, and the others that are lists are sizes.
+        widened = [
+            [int(at != 2), *setting] if isinstance(setting, list) and setting else setting
+            for at, setting in enumerate(settings)
+        ]
+        return pool(x.moved("unsqueeze", -2), *widened).moved("squeeze", -2)
+
+    return pool1d
+
+
+def _reduce(
+    kind: str, x: Traced, dim: Any = None, keepdim: bool = False, dtype: Any = None
+) -> Traced:
+    rank, builder = len(x.shape), x.builder
+    dims = [d % rank for d in ([dim] if isinstance(dim, int) else dim or range(rank))]
+    rows = x.moved("movedim", dims, list(range(-len(dims), 0))).moved("flatten", -len(dims))
+    groups = Groups(rows, 1)
+    value = builder.taken(x.value, groups.positions(rows).T)
+    height, width, _ = builder.shapes[value]
+    everything = {"rows": [[0, height]], "columns": [[0, width]]}
+    result = groups.result(builder.add("pool", value, kind=kind, **everything))
+    kept = [1 if d in dims else size for d, size in enumerate(x.shape)]
+    return result.moved("reshape", kept) if keepdim else result
+
+
+def _sum(x: Traced, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Traced:
+    mean = _reduce("mean", x, dim, keepdim)
+    return mul(mean, math.prod(x.shape) // math.prod(mean.shape))
+
+
+def _max(x: Traced, dim: Any = None, keepdim: bool = False) -> tuple[Traced, None]:
+    require(isinstance(dim, int), "only a maximum along a dimension is supported")
+    return _reduce("max", x, dim, keepdim), None
+
+
+def softmax(x: Traced, dim: int, dtype: Any = None, *, log: bool = False) -> Traced:
+    return x.moved("movedim", dim, -1).in_rows().then("softmax", log=log).moved("movedim", -1, dim)
+
+
+def _layer_norm(
+    x: Traced,
+    normalized_shape: Sequence[int],
+    weight: Any = None,
+    bias: Any = None,
+    eps: float = 1e-5,
+    cudnn_enable: bool = True,
+) -> Traced:
+    rows = x.moved("flatten", -len(normalized_shape)).in_rows().then("layer_norm", eps=eps)
+    return scaled(rows.moved("reshape", x.shape), weight, bias)
+
+
+def _group_norm(
+    x: Traced,
+    num_groups: int,
+    weight: Any = None,
+    bias: Any = None,
+    eps: float = 1e-5,
+    cudnn_enabled: bool = True,
+) -> Traced:
+    rows = x.moved("reshape", x.shape[0], num_groups, -1).in_rows().then("layer_norm", eps=eps)
+    along = [-1] + [1] * (len(x.shape) - 2)
+    parts = (v if v is None else constant(v, "a parameter").reshape(along) for v in (weight, bias))
+    return scaled(rows.moved("reshape", x.shape), *parts)
+
+
+REDUCTIONS: dict[str, Callable[..., Any]] = {
+    "_log_softmax": partial(softmax, log=True),
+    "_softmax": softmax,
+    "adaptive_avg_pool1d": _in_one_dimension(partial(_adaptive, "mean")),
+    "adaptive_avg_pool2d": partial(_adaptive, "mean"),
+    "adaptive_max_pool1d": lambda *given: (
+        _in_one_dimension(partial(_adaptive, "max"))(*given),
+        None,
+    ),
+    "adaptive_max_pool2d": lambda *given: (_adaptive("max", *given), None),
+    "amax": partial(_reduce, "max"),
+    "avg_pool1d": _in_one_dimension(_avg_pool2d),
+    "avg_pool2d": _avg_pool2d,
+    "group_norm": _group_norm,
+    "layer_norm": _layer_norm,
+    "log_softmax": partial(softmax, log=True),
+    "max": _max,
+    "max_pool1d": _in_one_dimension(_max_pool2d),
+    "max_pool2d": _max_pool2d,
+    "mean": partial(_reduce, "mean"),
+    "softmax": softmax,
+    "sum": _sum,
+}

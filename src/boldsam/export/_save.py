@@ -1,0 +1,113 @@
+"""Checking what `save` is given, and writing the file."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from boldsam._files import write_atomically
+from boldsam.engine._file import encode
+from boldsam.engine._graph import Graph
+from boldsam.engine._shapes import GraphError, check_labels, value_shapes
+from boldsam.errors import InputError, _check_name
+from boldsam.export._builder import EXAMPLES
+from boldsam.export._simplify import simplified
+from boldsam.export._trace import frozen_copy, lower
+from boldsam.inputs.standardization import Standardization
+
+FORMATS = ("packed", "onnx", "qonnx")
+
+
+def save(
+    model: nn.Module,
+    path: str | os.PathLike[str],
+    example: Tensor | np.ndarray,
+    classes: Sequence[str] | None = None,
+    preprocessing: Mapping[str, ArrayLike] | None = None,
+    *,
+    format: str | None = None,
+) -> Path:
+    """Write what `model` computes in eval mode to one file, and return its path.
+
+    Args:
+        model: Takes one float tensor and returns one, with the batch first. It is not changed.
+        path: The file. One that exists is replaced, once the new one is whole.
+        example: A batch of inputs. Only its shape matters.
+        classes: The name of each output.
+        preprocessing: `{"mean": ..., "std": ...}`, one value or one a channel, if the model takes
+            images as (pixel/255 − mean)/std. `predict` needs it.
+        format: One of `FORMATS`. By default `"onnx"` if `path` ends in .onnx, else `"packed"`.
+    """
+    return save_with_data(model, path, example, classes, preprocessing, format, None)
+
+
+def save_with_data(
+    model: nn.Module,
+    path: str | os.PathLike[str],
+    example: Any,
+    classes: Sequence[str] | None,
+    preprocessing: Mapping[str, ArrayLike] | None,
+    format: str | None,
+    data: dict[str, str] | None,
+) -> Path:
+    path = Path(path).expanduser()
+    format = format or ("onnx" if path.suffix.lower() == ".onnx" else "packed")
+    _check_name("format", format, FORMATS)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder: name a file, such as {path / 'model.safetensors'}")
+    batch, *shape = _shape_of(example)
+    x = torch.zeros(batch if format == "qonnx" else EXAMPLES, *shape)
+    model = frozen_copy(model, x)
+    labels: dict[str, Any] = {
+        "classes": None if classes is None else tuple(map(str, classes)),
+        "preprocessing": _standardization(preprocessing, shape[0]),
+    }
+    try:
+        if format == "packed":
+            nodes, output, output_shape = lower(model, x)
+            graph = Graph(
+                tuple(shape), simplified(nodes, output), output_shape, **labels, data=data
+            )
+            value_shapes(graph)
+            content = encode(graph)
+        else:
+            from boldsam.export._onnx import to_onnx
+
+            check_labels(Graph(tuple(shape), [], tuple(model(x).shape[1:]), **labels))
+            labels["preprocessing"] = labels["preprocessing"] and asdict(labels["preprocessing"])
+            content = to_onnx(model, x, labels, quantised=format == "qonnx")
+    except GraphError as error:
+        raise InputError(f"cannot export the model: {error}") from error
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, content)
+    return path
+
+
+def _shape_of(example: Any) -> tuple[int, ...]:
+    if isinstance(example, Tensor | np.ndarray):
+        is_float = "float" in str(example.dtype)
+        if is_float and example.ndim >= 2 and 0 not in example.shape:
+            return tuple(example.shape)
+        given = f"{example.dtype} of shape {list(example.shape)}"
+    else:
+        given = f"a {type(example).__name__}"
+    raise InputError(f"example must be one batch of floats, with the batch first, not {given}")
+
+
+def _standardization(given: Any, channels: int) -> Standardization | None:
+    if given is None:
+        return None
+    try:
+        parts = {key: np.broadcast_to(np.ravel(v), channels) for key, v in dict(given).items()}
+        return Standardization(**{key: part.astype(float).tolist() for key, part in parts.items()})
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            'preprocessing must be {"mean": ..., "std": ...}, each with one value or '
+            f"one for each of {channels} channels"
+        ) from error

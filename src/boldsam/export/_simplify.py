@@ -1,0 +1,120 @@
+"""Rewriting a graph so that it stores and computes less."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from boldsam.engine._graph import Node, is_binary, sign_values
+
+# Gives the node that replaces node i, or the value that it only repeats.
+_Rewrite = Callable[[list[Node], int, Counter[int]], Node | int]
+
+
+def simplified(nodes: list[Node], output: int) -> list[Node]:
+    nodes = _needed(nodes, output)
+    for rewrite in (_merge_affine, _drop_identity, _drop_second_sign, _fold_threshold):
+        nodes = _rewritten(nodes, rewrite)
+    return nodes
+
+
+def _needed(nodes: list[Node], output: int) -> list[Node]:
+    """The nodes that lead to `output`, numbered again."""
+    if output == 0:  # A graph has at least one node.
+        return [Node("clamp", (0,), {"min": None, "max": None})]
+    live = {0, output}
+    for value in range(output, 0, -1):
+        if value in live:
+            live.update(nodes[value - 1].inputs)
+    numbers = {old: new for new, old in enumerate(sorted(live))}
+    kept = (nodes[value - 1] for value in sorted(live - {0}))
+    return [replace(node, inputs=tuple(numbers[value] for value in node.inputs)) for node in kept]
+
+
+def _rewritten(nodes: list[Node], rewrite: _Rewrite) -> list[Node]:
+    readers = Counter(value for node in nodes for value in node.inputs)
+    nodes, stand_ins = list(nodes), list(range(len(nodes) + 1))
+    for index, node in enumerate(nodes):
+        nodes[index] = replace(node, inputs=tuple(stand_ins[value] for value in node.inputs))
+        result = rewrite(nodes, index, readers)
+        if isinstance(result, Node):
+            nodes[index] = result
+        else:
+            stand_ins[index + 1] = result
+    return _needed(nodes, stand_ins[-1])
+
+
+def _line(node: Node) -> tuple[np.ndarray, np.ndarray]:
+    return node.tensors.get("scale", np.ones(1, "f")), node.tensors.get("bias", np.zeros(1, "f"))
+
+
+def _merge_affine(nodes: list[Node], index: int, readers: Counter[int]) -> Node:
+    node = nodes[index]
+    if node.op != "affine" or not (source := node.inputs[0]) or readers[source] > 1:
+        return node
+    first = nodes[source - 1]
+    # (x + b)·s is exactly 0 at x = −b, and x·s + b·s need not be, so a sign could change.
+    if first.op != "affine" or not _distributes(first, node):
+        return node
+    (scale, bias), (next_scale, next_bias) = _line(first), _line(node)
+    merged = np.broadcast_arrays(scale * next_scale, bias * next_scale.astype(float) + next_bias)
+    tensors = {role: part.astype("f") for role, part in zip(("scale", "bias"), merged, strict=True)}
+    return Node("affine", first.inputs, {}, tensors, first.name)
+
+
+def _distributes(first: Node, second: Node) -> bool:
+    scales_by_twos = np.isin(np.frexp(_line(second)[0])[0], (-0.5, 0.5)).all()
+    return bool(scales_by_twos or not _line(first)[1].any())
+
+
+def _drop_identity(nodes: list[Node], index: int, readers: Counter[int]) -> Node | int:
+    node = nodes[index]
+    if node.op != "affine":
+        return node
+    neutral = {"scale": 1, "bias": 0}
+    tensors = {role: part for role, part in node.tensors.items() if (part != neutral[role]).any()}
+    return replace(node, tensors=tensors) if tensors else node.inputs[0]
+
+
+def _drop_second_sign(nodes: list[Node], index: int, readers: Counter[int]) -> Node | int:
+    node = nodes[index]
+    repeats = node.op == "sign" and node.inputs[0] in sign_values(nodes[:index])
+    return node.inputs[0] if repeats else node
+
+
+def _fold_threshold(nodes: list[Node], index: int, readers: Counter[int]) -> Node:
+    """Tries every count that a binary convolution can give, so any scale is folded rightly."""
+    node, chain = nodes[index], []
+    if node.op != "sign":
+        return node
+    source = node.inputs[0]
+    while source and nodes[source - 1].op in ("affine", "clamp", "prelu") and readers[source] == 1:
+        chain.append(nodes[source - 1])
+        source = chain[-1].inputs[0]
+    product = source
+    while product and nodes[product - 1].settings.get("kind") == "max":
+        product = nodes[product - 1].inputs[0]
+    if not (chain and product and is_binary(nodes[product - 1], sign_values(nodes[:index]))):
+        return node
+    weight = nodes[product - 1].tensors["weight"]
+    fan_in = weight[0].size
+    values = np.arange(-fan_in, fan_in + 1, dtype="f")[:, None].repeat(len(weight), axis=1)
+    for step in reversed(chain):
+        values = _computed(step, values)
+    positive = values >= 0
+    rises, falls = ((positive[1:] >= positive[:-1]).all(0), (positive[1:] <= positive[:-1]).all(0))
+    if not (rises | falls).all():
+        return node
+    level = (fan_in + 1 - positive.sum(axis=0)).astype(np.int32)
+    tensors = {"direction": np.asarray(rises), "level": level}
+    return Node("threshold", (source,), {}, tensors, chain[-1].name)
+
+
+def _computed(node: Node, x: np.ndarray) -> np.ndarray:
+    if node.op == "affine":
+        scale, bias = _line(node)
+        return (x * scale.astype(float) + bias).astype("f")
+    if node.op == "prelu":
+        return np.where(x >= 0, x, x * node.tensors["slope"])
+    return x.clip(node.settings["min"], node.settings["max"])

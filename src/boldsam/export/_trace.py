@@ -1,0 +1,145 @@
+"""Capturing a model with `torch.export`, and lowering what it captured to the engine's nodes."""
+
+import copy
+import operator
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+
+from boldsam.engine._graph import Node
+from boldsam.engine._shapes import GraphError, require
+from boldsam.errors import BoldsamError, InputError
+from boldsam.export._builder import EXAMPLES, Builder, Traced, is_in_order
+from boldsam.export._movement import MOVEMENT, VIEWS, view
+from boldsam.export._pointwise import COMPARISONS, POINTWISE
+from boldsam.export._products import PRODUCTS
+from boldsam.export._reductions import REDUCTIONS
+from boldsam.nn import boolean_weights
+from boldsam.nn._integrity import require_bits
+
+_LOWERINGS = POINTWISE | PRODUCTS | REDUCTIONS | MOVEMENT
+# These read their first argument's shape alone.
+_SHAPED_LIKE = ("full_like", "ones_like", "zeros_like", "new_full", "new_ones", "new_zeros")
+
+
+def frozen_copy(model: nn.Module, example: Tensor) -> nn.Module:
+    """In eval mode and float32 on the CPU, with the user's own left as it is."""
+    require_bits(boolean_weights(model))
+    while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        model = model.module
+    model = copy.deepcopy(getattr(model, "_orig_mod", model))
+    model = model.to("cpu", torch.float32).eval().requires_grad_(False)
+    with failing_clearly(f"the model cannot take an input of shape {list(example.shape)}"):
+        output = model(example.clone())
+    if not isinstance(output, Tensor):
+        raise InputError(
+            f"the model must return one tensor, not a {type(output).__name__}: wrap it in a module "
+            "that picks one"
+        )
+    return model
+
+
+@contextmanager
+def failing_clearly(problem: str) -> Iterator[None]:
+    """Runs the user's code, or torch's tracer, either of which may raise anything at length."""
+    try:
+        with torch.no_grad(), torch.autocast("cpu", enabled=False), warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)  # Torch's own, about its own code.
+            yield
+    except BoldsamError:
+        raise
+    except Exception as error:
+        cause: BaseException = error
+        while cause.__cause__ is not None:
+            cause = cause.__cause__
+        first_line = str(cause).strip().partition("\n")[0]
+        raise InputError(f"{problem} ({type(cause).__name__}: {first_line:.300})") from error
+
+
+def capture(model: nn.Module, example: Tensor, any_batch: bool = False) -> Any:
+    shapes = ({0: torch.export.Dim.DYNAMIC},) if any_batch else None
+    with failing_clearly("torch.export cannot trace the model"):
+        return torch.export.export(model, (example,), dynamic_shapes=shapes, strict=False)
+
+
+class _Lowering(fx.Interpreter):
+    """Whatever does not depend on the input is simply computed."""
+
+    def __init__(self, module: fx.GraphModule, builder: Builder) -> None:
+        super().__init__(module)
+        self.extra_traceback, self._builder = False, builder
+
+    def run_node(self, n: fx.Node) -> Any:
+        if n.op != "call_function":
+            return None if n.op == "call_module" else super().run_node(n)
+        name = getattr(n.target, "__name__", "").partition(".")[0]
+        path, kind = [("", ""), *n.meta.get("nn_module_stack", {}).values()][-1]
+        self._builder.name = path
+        try:
+            return None if name.startswith("_assert") else self._lower(n, name)
+        except GraphError as error:
+            place = f"{path} ({kind.rpartition('.')[2]})" if path else "the model's own forward"
+            raise InputError(
+                f"the engine cannot run {name} in {place}: {error}. Replace it, or export to ONNX"
+            ) from error
+
+    def _lower(self, node: fx.Node, name: str) -> Any:
+        arguments, options = self.fetch_args_kwargs_from_env(node)
+        operation: Any = node.target
+        if operation is operator.getitem:
+            require(arguments[0][arguments[1]] is not None, "only the first result is supported")
+            return operation(*arguments)
+        traced: list[Any] = []
+        fx.node.map_aggregate((arguments, options), lambda x: traced.append(isinstance(x, Traced)))
+        if name in _SHAPED_LIKE and any(traced):
+            return operation(torch.zeros(arguments[0].shape), *arguments[1:], **options)
+        is_random = torch.Tag.nondeterministic_seeded in getattr(operation, "tags", ())
+        require(name in _LOWERINGS or not is_random, "it is random in eval mode")
+        if not any(traced):
+            return operation(*arguments, **options)
+        require(
+            "_native_batch_norm_legit" not in name or name in _LOWERINGS, "it uses batch statistics"
+        )
+        require(name in _LOWERINGS or name in VIEWS, "it is not supported")
+        result = node.meta["val"]
+        dtype = (result if isinstance(result, Tensor) else result[0]).dtype
+        keeps_truth = dtype == torch.bool and (name in COMPARISONS or name in VIEWS)
+        require(dtype in (torch.float32, torch.float64) or keeps_truth, f"it gives {dtype}")
+        if name in VIEWS:
+            require(sum(traced) == 1 and traced[0], "its positions depend on the input")
+            return view(operation, *arguments, **options)
+        return _LOWERINGS[name](*arguments, **options)
+
+
+def lower(model: nn.Module, example: Tensor) -> tuple[list[Node], int, tuple[int, ...]]:
+    """The nodes, the value that is the output, and one example's output shape."""
+    captured = capture(model, example)
+    with failing_clearly("torch.export cannot trace the model"):
+        # With no decompositions, this only rewrites the operations that work in place.
+        module = captured.run_decompositions({}).module()
+    for node in module.graph.nodes:
+        if (
+            getattr(node.target, "__name__", "").startswith("copy_")
+            and node.args[0].op == "get_attr"
+        ):
+            raise InputError(f"the model changes {node.args[0].target} in eval mode: it must not")
+    for node in reversed(module.graph.nodes):
+        if node.op.startswith("call") and not node.users:
+            module.graph.erase_node(node)
+    builder = Builder(tuple(example.shape[1:]))
+    with torch.no_grad():
+        x = builder.traced(0, *example.shape[1:])
+        (output,) = _Lowering(module, builder).run(x, enable_io_processing=False)
+    if not isinstance(output, Traced):
+        raise InputError("the model's output does not depend on its input")
+    if output.shape[:1] != (EXAMPLES,):
+        raise InputError("the first dimension of the model's output must be the batch")
+    positions = output.per_example(output.index.reshape(EXAMPLES, 1, 1, -1))
+    value = output.value
+    if not is_in_order(positions, builder.size(value)):
+        value = builder.taken(value, positions)
+    return builder.nodes, value, output.shape[1:]
