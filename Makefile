@@ -23,6 +23,7 @@ lint: $(VENV)/.installed-dev
 
 benchmark: $(VENV)/.installed-benchmarks
 	$(BIN)/python benchmarks/training.py --out benchmarks/training.json
+	$(BIN)/python benchmarks/inference.py --out benchmarks/inference.json
 
 $(VENV)/.installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)

@@ -5,11 +5,15 @@ import shlex
 import sys
 import time
 from collections.abc import Callable, Mapping
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 from boldsam.runs._environment import describe_environment
+
+_PAUSE_SECONDS = 0.04
+_BURST_SECONDS = 0.06
 
 
 def median_ms(rivals: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
@@ -21,6 +25,20 @@ def median_ms(rivals: Mapping[str, Callable[[], object]], rounds: int) -> dict[s
             work()
             times[name].append(1000 * (time.perf_counter() - started))
     return {name: round(median(spans[1:]), 3) for name, spans in times.items()}
+
+
+def steady_ms(rivals: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    """For short calls. A turn is a burst of them, once the last rival's threads have gone idle."""
+    times: dict[str, list[float]] = {name: [] for name in rivals}
+    for _ in range(rounds):
+        for name, work in rivals.items():
+            time.sleep(_PAUSE_SECONDS)
+            ends = [time.perf_counter()]
+            while len(ends) < 3 or ends[-1] - ends[0] < _BURST_SECONDS:
+                work()
+                ends.append(time.perf_counter())
+            times[name].append(1000 * median(b - a for a, b in pairwise(ends[1:])))
+    return {name: round(median(spans), 4) for name, spans in times.items()}
 
 
 def ratios(values: Mapping[str, float], *pairs: tuple[str, str]) -> dict[str, float]:

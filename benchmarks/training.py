@@ -6,9 +6,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import peers
 import torch
 import torch.nn.functional as F
+import training_peers as peers
 from timing import median_ms, ratios, report
 from torch import Tensor, nn
 

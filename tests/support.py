@@ -10,6 +10,9 @@ import numpy as np
 import torch
 from PIL import Image
 
+from boldsam import engine, export
+from boldsam.nn import boolean_weights, latent_weights
+
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
 
@@ -85,3 +88,30 @@ def write_image_folders(root, classes=("cat", "dog"), count=6):
             for number, image in enumerate(images[part, name]):
                 Image.fromarray(image).save(root / part / name / f"{number}.png")
     return images
+
+
+def settled(model, *shape):
+    """In eval mode, with every real parameter and running statistic moved off its start."""
+    binary = {id(w) for w in (boolean_weights(model) | latent_weights(model)).values()}
+    with torch.no_grad():
+        for parameter in model.parameters():
+            if id(parameter) not in binary:
+                parameter += (
+                    0.1 * parameter.abs().mean().clamp(min=0.3) * torch.randn_like(parameter)
+                )
+        for module in model.modules():
+            if hasattr(module, "running_mean"):
+                module.momentum = 1.0
+        model.train()(torch.randn(16, *shape))
+    return model.eval()
+
+
+def packed(model, example, kernel=None, **labels):
+    return engine.load(export.save(model, "model.safetensors", example, **labels), kernel=kernel)
+
+
+def assert_mostly_close(actual, expected, share=0.8):
+    """Rounding can move a value across a sign's threshold, and that changes its whole example."""
+    assert actual.shape == expected.shape and expected.std(axis=0).max() > 1e-3
+    close = np.isclose(actual, expected, rtol=1e-3, atol=1e-3 * np.abs(expected).mean())
+    assert close.reshape(len(close), -1).all(axis=1).mean() >= share

@@ -48,6 +48,7 @@ def to_onnx(model: nn.Module, example: Tensor, metadata: dict[str, Any], quantis
     assert program is not None
     converted = program.model
     optimizer.inline(converted)
+    ir.passes.common.ShapeInferencePass()(converted)  # QONNX needs the shape of every value.
     optimizer.fold_constants(
         converted,
         input_size_limit=_NO_LIMIT,

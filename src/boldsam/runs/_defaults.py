@@ -33,7 +33,7 @@ _CONVOLUTIONAL: dict[str, dict[str, Any]] = {
 }
 _DENSE: dict[str, dict[str, Any]] = {
     "bold": {"lr": 0.1, "real_lr": 3e-3},
-    "bold-sam": {"k": 0.00025},
+    "bold-sam": {"k": 0.0001},
     "ste-sam": {"rho": 0.2},
     "fp": {"lr": 1e-3, "weight_decay": 0.5},
 }

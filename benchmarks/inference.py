@@ -1,0 +1,148 @@
+"""The engine against the same architecture in float32 and in int8. Run it on a quiet machine."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import inference_peers as peers
+import popcount_peak
+import torch
+from PIL import Image
+from timing import median_ms, ratios, report, steady_ms
+from torch import nn
+
+import boldsam
+from boldsam import engine
+from boldsam.engine._describe import describe
+from boldsam.engine._native.products import BinaryConvolution
+from boldsam.models import MODELS
+
+SHAPE = (3, 32, 32)
+PACKAGES = ("llvmlite", "onnxruntime", "openvino")
+
+
+def like_trained(name: str, weights: str) -> nn.Module:
+    """No threshold or bias is still 0, which export would leave out."""
+    model = boldsam.create_model(name, weights=weights)
+    for parameter in model.parameters():
+        if parameter.dim() == 1:
+            parameter += 0.1 * torch.randn_like(parameter)
+    model(torch.randn(16, *SHAPE))
+    return model.eval()
+
+
+def race(
+    file: Path, floats: nn.Module, int8: Path, batch: int, threads: int, rounds: int
+) -> dict[str, Any]:
+    torch.set_num_threads(threads)
+    x = torch.randn(batch, *SHAPE)
+    quantised = {
+        "onnxruntime int8": peers.in_onnxruntime(int8, x.numpy(), threads),
+        "openvino int8": peers.in_openvino(int8, x.numpy(), threads),
+        "torch int8": peers.in_torch(floats, torch.randn(8, *SHAPE), x),
+    }
+    kernels = engine.kernel_names()
+    rivals: dict[str, Callable[[], object]] = {
+        kernel: partial(engine.load(file, kernel=kernel, threads=threads), x.numpy())
+        for kernel in kernels
+    }
+    rivals["torch float32"] = partial(floats, x)
+    ms = steady_ms(rivals | {name: peer.run for name, peer in quantised.items()}, rounds)
+    fastest = min(quantised, key=ms.__getitem__)
+    pairs = [(peer, kernel) for peer in ("torch float32", fastest) for kernel in kernels]
+    return {
+        "batch_size": batch,
+        "threads": threads,
+        "ms": ms,
+        "ratios": ratios(ms, *pairs),
+        "products in int8 and in float": {name: peer[1:] for name, peer in quantised.items()},
+    }
+
+
+def profile(file: Path) -> dict[str, Any]:
+    """One example on one thread, with the stages of each kind run by themselves."""
+    program = engine.load(file, threads=1)._program
+    kinds = [type(stage.source).__name__ for _, stage in program.stages]
+    with program.workspace() as space:
+        stages = {
+            str(at): partial(program.run_stages, space, range(at, at + 1), 1)
+            for at in range(len(kinds))
+        }
+        *ms, call = steady_ms(
+            stages | {"": partial(program.run_stages, space, range(0), 1)}, 1
+        ).values()
+    by_kind = dict.fromkeys(kinds, 0.0)
+    for kind, own in zip(kinds, ms, strict=True):
+        by_kind[kind] += max(own - call, 0)
+    total = sum(by_kind.values())
+    figures: dict[str, Any] = {
+        "share of time": {k: round(v / total, 3) for k, v in by_kind.items()}
+    }
+    if "avx512-popcount" in engine.kernel_names():
+        peak, work = popcount_peak.multiply_adds_a_second(), describe(file)["binary_operations"]
+        binary = by_kind[BinaryConvolution.__name__]
+        figures["popcount peak, G multiply-adds a second"] = round(peak / 1e9)
+        figures["share of the peak"] = {
+            "binary stages": round(1000 * work / binary / peak, 3),
+            "whole model": round(1000 * work / total / peak, 3),
+        }
+    return figures
+
+
+def start_up(file: Path) -> dict[str, Any]:
+    Image.new("RGB", SHAPE[1:]).save(image := file.with_name("one.png"))
+    commands = {"predict": ["-m", "boldsam", "predict", file, image]}
+    commands["import torch"] = ["-c", "import torch"]
+    run = partial(subprocess.run, check=True, capture_output=True)
+    ms = median_ms({name: partial(run, [sys.executable, *a]) for name, a in commands.items()}, 5)
+    return {"ms": ms, "ratios": ratios(ms, ("predict", "import torch"))}
+
+
+def measure(name: str, folder: Path, rounds: int, cases: list[tuple[int, int]]) -> dict[str, Any]:
+    model, floats, x = (
+        like_trained(name, "boolean"),
+        like_trained(name, "float"),
+        torch.randn(8, *SHAPE),
+    )
+    file = boldsam.export.save(model, folder / "packed", x, preprocessing={"mean": 0, "std": 1})
+    int8 = peers.quantised_onnx(floats, x, folder)
+    floats.to(memory_format=torch.channels_last)
+    sizes = {
+        "float32": 4 * sum(p.numel() for p in model.parameters()),
+        "packed": file.stat().st_size,
+    }
+    figures = {
+        "size": {"bytes": sizes, "ratios": ratios(sizes, ("float32", "packed"))},
+        "races": [race(file, floats, int8, batch, threads, rounds) for batch, threads in cases],
+    }
+    if name == "resnet18":
+        figures |= {"profile": profile(file), "start_up": start_up(file)}
+    return figures
+
+
+@torch.no_grad()
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", default=MODELS, choices=MODELS)
+    parser.add_argument("--batch-sizes", nargs="+", type=int, default=[1, 64])
+    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--out", type=Path)
+    options = parser.parse_args()
+    torch.manual_seed(0)
+    cases = [(batch, threads) for batch in options.batch_sizes for threads in options.threads]
+    figures: dict[str, Any] = {package: version(package) for package in PACKAGES}
+    for name in options.models:
+        with tempfile.TemporaryDirectory() as folder:
+            figures[name] = measure(name, Path(folder), options.rounds, cases)
+    report(figures, options.out)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,96 @@
+"""A float model in int8 on three runtimes. Each reports how many products really run in int8."""
+
+import copy
+import logging
+import sys
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from onnxruntime import quantization
+from torch import Tensor, nn
+
+import boldsam
+
+sys.modules["openvino_telemetry"] = None  # OpenVINO then sends no usage reports.
+import openvino  # noqa: E402
+
+_PRODUCTS = ("Conv", "Gemm", "MatMul", "FullyConnected")
+
+
+class Peer(NamedTuple):
+    run: Callable[[], object]
+    int8_products: int
+    float_products: int
+
+
+class _Calibration(quantization.CalibrationDataReader):
+    def __init__(self, x: Tensor) -> None:
+        self._batches = iter([{"input": x.numpy()}])
+
+    def get_next(self) -> Any:
+        return next(self._batches, None)
+
+
+def quantised_onnx(model: nn.Module, x: Tensor, folder: Path) -> Path:
+    """Static, with unsigned activations and signed weights a channel: what VNNI multiplies."""
+    logging.getLogger().setLevel(logging.ERROR)
+    plain = boldsam.export.save(model, folder / "float.onnx", x)
+    # This folds each norm into its convolution, which would otherwise go back to float for it.
+    quantization.quant_pre_process(plain, folder / "folded.onnx", skip_symbolic_shape=True)
+    quantization.quantize_static(
+        folder / "folded.onnx",
+        folder / "int8.onnx",
+        _Calibration(x),
+        per_channel=True,
+        activation_type=quantization.QuantType.QUInt8,
+        weight_type=quantization.QuantType.QInt8,
+    )
+    return folder / "int8.onnx"
+
+
+def in_onnxruntime(path: Path, x: np.ndarray, threads: int) -> Peer:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    options.optimized_model_filepath = str(path.with_name("as-run.onnx"))
+    session = onnxruntime.InferenceSession(path, options)
+    kinds = [node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node]
+    int8 = [k.startswith("Q") or "Integer" in k for k in kinds if any(p in k for p in _PRODUCTS)]
+    return Peer(lambda: session.run(None, {"input": x}), sum(int8), int8.count(False))
+
+
+def in_openvino(path: Path, x: np.ndarray, threads: int) -> Peer:
+    core = openvino.Core()
+    model = core.read_model(path)
+    model.reshape(list(x.shape))
+    settings = {"INFERENCE_NUM_THREADS": threads, "ENABLE_HYPER_THREADING": True}
+    compiled = core.compile_model(model, "CPU", settings | {"ENABLE_CPU_PINNING": False})
+    layers = [node.get_rt_info() for node in compiled.get_runtime_model().get_ops()]
+    int8 = [
+        layer["runtimePrecision"].astype(str) in ("u8", "i8")
+        for layer in layers
+        if layer["layerType"].astype(str).startswith(_PRODUCTS)
+    ]
+    request = compiled.create_infer_request()
+    return Peer(lambda: request.infer([x], share_inputs=True), sum(int8), int8.count(False))
+
+
+def in_torch(model: nn.Module, calibration: Tensor, x: Tensor) -> Peer:
+    from torch.ao.nn import quantized
+    from torch.ao.quantization import get_default_qconfig_mapping, quantize_fx
+
+    with warnings.catch_warnings(action="ignore"):
+        mapping = get_default_qconfig_mapping(torch.backends.quantized.engine)
+        prepared = quantize_fx.prepare_fx(copy.deepcopy(model), mapping, (calibration,))
+        prepared(calibration)
+        converted = quantize_fx.convert_fx(prepared)
+    int8, floats = (
+        sum(isinstance(layer, kind.Conv2d | kind.Linear) for layer in converted.modules())
+        for kind in (quantized, nn)
+    )
+    return Peer(lambda: converted(x), int8, floats)

@@ -1,0 +1,159 @@
+"""A packed file opens in every release, and a bad one gets one line."""
+
+import copy
+import json
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+from support import FIXTURES
+
+from boldsam import engine
+from boldsam.engine._describe import describe
+from boldsam.engine._file import checksum, read
+from boldsam.engine._shapes import _RULES
+from boldsam.errors import InputError
+
+V1 = FIXTURES / "packed-v1.safetensors"
+FILE = Path("model.safetensors")
+
+
+def parts():
+    with safe_open(V1, "np") as file:
+        header = file.metadata()
+    return header, json.loads(header["graph"]), load_file(V1)
+
+
+def write(header, graph, arrays):
+    """With a checksum that fits, so that the graph's own checks are what refuses it."""
+    text = json.dumps(graph)
+    save_file(arrays, FILE, header | {"graph": text, "sha256": checksum(text, arrays)})
+
+
+def refusal():
+    with pytest.raises(InputError) as caught:
+        engine.load(FILE)
+    assert "\n" not in str(caught.value) and str(FILE) in str(caught.value)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize("kernel", engine.kernel_names())
+def test_format_1_gives_what_torch_gave_when_it_was_written(kernel):
+    model, stored = engine.load(V1, kernel=kernel), json.loads(V1.with_suffix(".json").read_text())
+    images = np.array(stored["images"], np.uint8)
+    np.testing.assert_allclose(model.probabilities(images), stored["probabilities"], atol=1e-5)
+    assert model.classes == ["ant", "bee", "crème"] and model.kernel == kernel
+
+
+def test_the_fixture_holds_every_operation():
+    assert {node.op for node in read(V1).nodes} == set(_RULES)
+
+
+def test_a_file_cut_anywhere_is_refused():
+    content = V1.read_bytes()
+    for length in [*range(12), *range(12, len(content), 97), len(content) - 1]:
+        FILE.write_bytes(content[:length])
+        assert "cut short" in refusal()
+
+
+def test_a_file_with_any_bit_changed_is_refused():
+    content, rng = V1.read_bytes(), random.Random(0)
+    for place in rng.sample(range(len(content)), 400):
+        altered = bytearray(content)
+        altered[place] ^= 1 << rng.randrange(8)
+        FILE.write_bytes(altered)
+        refusal()
+
+
+def test_a_foreign_or_newer_file_is_named_as_such():
+    assert "does not exist" in refusal()
+    FILE.write_text("label,x\n1,2\n")
+    assert "no packed model" in refusal()
+    FILE.write_bytes((FIXTURES / "run-v1" / "checkpoint.safetensors").read_bytes())
+    assert "boldsam export RUN" in refusal()
+    header, graph, arrays = parts()
+    write(header | {"version": "2"}, graph | {"new": 1}, arrays)
+    assert "has format 2" in refusal() and "upgrade" in refusal()
+
+
+def test_a_graph_past_the_limits_is_refused_before_it_takes_memory():
+    header, graph, arrays = parts()
+    write(header, graph | {"input_shape": [3, 60_000, 60_000]}, arrays)
+    assert "from 1 to 67108864 elements" in refusal()
+    clamp = {"op": "clamp", "name": "", "inputs": [0], "tensors": {}}
+    write(header, graph | {"nodes": [clamp | {"settings": {"min": 0, "max": 1}}] * 10_001}, arrays)
+    assert "from 1 to 10000 nodes" in refusal()
+
+
+def places(item):
+    """Every (container, key) in a JSON document."""
+    keys = item if isinstance(item, dict) else range(len(item)) if isinstance(item, list) else ()
+    for key in keys:
+        yield item, key
+        yield from places(item[key])
+
+
+ODD = [
+    None,
+    True,
+    -1,
+    0,
+    1,
+    2,
+    2**31,
+    -(2**63),
+    10**400,
+    1.5,
+    float("nan"),
+    "",
+    "conv",
+    [],
+    {},
+    [[]],
+]
+
+
+def mutate(graph, arrays, rng):
+    if rng.random() < 0.1:
+        name = rng.choice([name for name in sorted(arrays) if arrays[name].dtype == np.int32])
+        arrays[name].flat[rng.randrange(arrays[name].size)] = rng.choice([-2, -1, 99, 2**31 - 1])
+        return
+    container, key = rng.choice(list(places(graph)))
+    choice = rng.random()
+    if choice < 0.1:
+        del container[key]
+    elif choice < 0.7 and type(container[key]) is int:
+        container[key] += rng.choice([-2, -1, 1, 2, 7])
+    elif choice < 0.8:
+        other, other_key = rng.choice(list(places(graph)))
+        container[key] = copy.deepcopy(other[other_key])
+    else:
+        container[key] = copy.deepcopy(rng.choice(ODD))
+
+
+def test_a_mutated_graph_is_refused_or_runs_within_its_buffers():
+    rng, ran = random.Random(0), 0
+    for _ in range(500):
+        header, graph, arrays = parts()
+        for _ in range(rng.randint(1, 2)):
+            mutate(graph, arrays, rng)
+        write(header, graph, arrays)
+        try:
+            model = engine.load(FILE, threads=1)
+        except InputError as error:
+            assert "\n" not in str(error) and "is damaged" in str(error)
+            continue
+        json.dumps(describe(FILE), allow_nan=False)
+        with model._program.workspace() as space:
+            space.memory[:] = 0xFF
+            for slot in space.slots:
+                slot[:] = 0
+            between = space.memory == 0xFF
+        x = np.ones((model._program.chunk, *model.input_shape), "f")
+        assert model(x).shape == (len(x), *model.output_shape)
+        assert (space.memory[between] == 0xFF).all()
+        ran += 1
+    assert 20 < ran < 250
