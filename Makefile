@@ -7,13 +7,20 @@ BIN := $(VENV)/bin
 TORCH := torch==2.13.0
 TORCH_INDEX ?=
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test test-inference lint benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/boldsam train
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest
+
+test-inference:
+	rm -rf build
+	$(PYTHON) -m venv build/inference
+	build/inference/bin/pip install --quiet --requirement requirements-inference.txt
+	build/inference/bin/pip install --quiet --no-deps .
+	build/inference/bin/python tests/inference_install.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

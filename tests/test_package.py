@@ -1,5 +1,6 @@
 """The package as a whole: what importing it costs, and whether its docs and examples hold."""
 
+import inspect
 import re
 import runpy
 
@@ -30,7 +31,8 @@ def test_an_example_learns(example):
 
 
 def test_the_manual_names_everything_public():
-    modules = [boldsam, boldsam.nn, boldsam.optim, boldsam.data, boldsam.metrics, boldsam.models]
+    members = [getattr(boldsam, name) for name in boldsam.__all__]
+    modules = [boldsam, *filter(inspect.ismodule, members)]
     names = {name for module in modules for name in module.__all__} | set(KEYS)
     assert {name for name in names if not re.search(rf"[`.]{name}\b", MANUAL)} == set()
 

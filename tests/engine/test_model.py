@@ -15,6 +15,7 @@ from torch import nn
 
 import boldsam
 from boldsam import engine
+from boldsam.engine import _program
 from boldsam.engine._native import library
 from boldsam.errors import InputError
 
@@ -23,11 +24,15 @@ V1 = FIXTURES / "packed-v1.safetensors"
 
 @pytest.fixture(scope="module")
 def resnet(tmp_path_factory):
-    """Large enough for threads to share one example."""
     torch.manual_seed(0)
-    model = settled(boldsam.create_model("resnet-tiny", width=128), 3, 32, 32)
+    model = settled(boldsam.create_model("resnet-tiny", width=64), 3, 32, 32)
     path = tmp_path_factory.mktemp("packed") / "resnet.safetensors"
     return boldsam.export.save(model, path, torch.zeros(1, 3, 32, 32))
+
+
+@pytest.fixture(autouse=True)
+def threads_share_small_work(monkeypatch):
+    monkeypatch.setattr(_program, "_WORK_A_THREAD", 1000)
 
 
 def inputs(count):
