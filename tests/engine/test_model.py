@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import pickle
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -74,6 +75,12 @@ def test_a_forked_worker_can_use_its_parents_model(resnet):
     child.start()
     child.join(60)
     assert child.exitcode == 0
+
+
+def test_a_model_can_be_pickled():
+    model, images = engine.load(V1, threads=1), random_images(3, 8, 8, 3)
+    copy = pickle.loads(pickle.dumps(model))
+    assert copy.threads == 1 and np.array_equal(*(m.probabilities(images) for m in (model, copy)))
 
 
 def test_memory_does_not_grow_with_the_batch(resnet):

@@ -1,5 +1,7 @@
 """Users' own models: each supported operation against torch, and clear words for the rest."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ import torch.nn.functional as F
 from support import packed, settled, signs
 from torch import nn
 
+from boldsam.engine._describe import describe
 from boldsam.errors import InputError
 from boldsam.nn import BoolConv2d, BoolLinear, LatentConv2d, Scale, Shift, Sign
 
@@ -101,6 +104,13 @@ CASES = {
     "norms": (IMAGE, lambda: nn.Sequential(nn.GroupNorm(2, 4), nn.LayerNorm([7, 6]), nn.PReLU(4))),
     "shift and scale": (TOKENS, lambda: nn.Sequential(Shift(5), Scale(8, -1), nn.Dropout())),
     "log softmax": (IMAGE, lambda: nn.LogSoftmax(dim=1)),
+    "in place first": (IMAGE, lambda: nn.Sequential(nn.ReLU(inplace=True), nn.Conv2d(4, 2, 1))),
+    "no upper limit": (TOKENS, lambda: Own(lambda x: x.clamp(0, float("inf")))),
+    "constant padding": (
+        IMAGE,
+        lambda: nn.Sequential(nn.ConstantPad2d(1, 0.3), nn.Conv2d(4, 2, 3)),
+    ),
+    "cropping": (IMAGE, lambda: nn.Sequential(nn.ZeroPad2d((1, -1, 0, 2)), nn.Conv2d(4, 2, 3))),
     "identity": (TOKENS, nn.Identity),
 }
 
@@ -119,6 +129,7 @@ BINARY = {
     "circular": lambda: BoolConv2d(4, 5, 3, padding=1, padding_mode="circular"),
     "reflected": lambda: BoolConv2d(4, 5, 3, padding=2, padding_mode="reflect"),
     "real input": lambda: BoolConv2d(4, 5, 3, padding=1, binarize_input=False),
+    "summed": lambda: nn.Sequential(Sign(), Own(lambda x: x.flatten(2)[..., :41].sum(2))),
     "on rows": lambda: nn.Sequential(Sign(), BoolLinear(6, 40), BoolLinear(40, 3)),
     "flattened": lambda: nn.Sequential(BoolConv2d(4, 3, 3), nn.Flatten(), BoolLinear(60, 3)),
 }
@@ -128,6 +139,18 @@ BINARY = {
 def test_a_binary_layer_gives_torchs_counts_exactly(name):
     model, x = BINARY[name]().eval(), signs(5, *IMAGE) * torch.randint(3, (5, *IMAGE))
     assert np.array_equal(packed(model, x)(x), model(x).detach())
+
+
+@pytest.mark.parametrize("value", [-1.0, 0.0, 1.0])
+def test_padding_by_hand_keeps_a_convolution_binary(value):
+    pad, conv = (
+        nn.ConstantPad2d((1, 2, 0, 1), value),
+        BoolConv2d(4, 5, 3, 1, 1, binarize_input=False),
+    )
+    model, x = nn.Sequential(Sign(), pad, conv), torch.randn(5, *IMAGE)
+    assert np.array_equal(packed(model, x)(x), model(x).detach())
+    described = describe(Path("model.safetensors"))
+    assert described["binary_operations"] > 0 and described["real_parameters"] <= 4
 
 
 @pytest.mark.parametrize(
@@ -144,6 +167,9 @@ def test_a_binary_layer_gives_torchs_counts_exactly(name):
         (Own(lambda x: x + torch.randn(6)), "random in eval mode"),
         (Own(lambda x: x.argmax(1)), r"argmax in 1\.0"),
         (Own(lambda x: x if x.sum() > 0 else -x), "torch.export cannot trace"),
+        (Own(lambda x: x / x.size(0)), "depends on the batch size"),
+        (Own(lambda x: x * 2 if len(x) == 1 else x), "depends on the batch size"),
+        (Own(lambda x: torch.where(x > 0, 1.0, -1e9)), "differ too much in size"),
         (Own(lambda x: (x, x)), "must return one tensor"),
     ],
 )

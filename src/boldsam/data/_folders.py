@@ -1,5 +1,6 @@
 """Image folders: `train/CLASS/` and `test/CLASS/`."""
 
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ from rich.progress import track
 
 from boldsam.data._examples import Data, Examples
 from boldsam.errors import InputError
-from boldsam.inputs.images import images_below, read_image
+from boldsam.inputs.images import files_below, is_image, read_image
 
 _PARTS = ("train", "test")
 
@@ -20,7 +21,14 @@ def folder_files(root: Path) -> list[Path]:
             raise InputError(
                 f"{root} lacks a {part} folder: images go in train/CLASS and test/CLASS"
             )
-        images = images_below(root / part)
+        found = files_below(root / part)
+        images = list(filter(is_image, found))
+        if others := [path for path in found if not is_image(path)]:
+            warnings.warn(
+                f"skipped {len(others):,} of {len(found):,} files, whose names do not end like an "
+                f"image's, such as {others[0]}",
+                stacklevel=2,
+            )
         if not images:
             raise InputError(f"{root / part} holds no images: they go in {part}/CLASS")
         if stray := next(
@@ -55,4 +63,9 @@ def read_folders(root: Path, files: list[Path]) -> Data:
     shape = (*images[0].shape[:2], max(image.shape[2] for image in images))
     labels = np.asarray(classes.searchsorted(names))
     everything = Examples(np.stack([np.broadcast_to(image, shape) for image in images]), labels)
+    if not np.ptp(everything.inputs, axis=0).any():
+        raise InputError(
+            f"every image in {root} decodes to the same pixels: check for white drawings on a "
+            "transparent ground, or 16-bit images that use only the low 8 bits"
+        )
     return Data(everything.take(is_train), everything.take(~is_train), classes.tolist())

@@ -18,6 +18,7 @@ from boldsam.errors import InputError, _check_name
 
 DATASETS = ("digits", *REMOTES)
 
+_LAYOUTS = "IDX files, a CIFAR archive, or images in train/CLASS and test/CLASS"
 # Where the official archives, and torchvision, put the files below the folder that users name.
 _NESTED = (
     *("cifar-10-batches-py", "cifar-10-python.tar.gz", "cifar-100-python"),
@@ -68,8 +69,10 @@ def _system_copy(name: str) -> Data | None:
 def _read(path: Path) -> Data:
     if is_idx(path):
         path = path.parent
-    if path.is_file():
+    if path.is_file() and {".tar", ".gz", ".tgz"}.intersection(path.suffixes):
         return decoded(path, [path], read_cifar_archive)
+    if path.is_file():
+        raise InputError(f"cannot read data from the file {path}: give a folder with {_LAYOUTS}")
     if any(map(is_idx, path.iterdir())):
         return decoded(path, idx_files(path), read_idx)
     if (path / "train").is_dir() or (path / "test").is_dir():
@@ -81,7 +84,4 @@ def _read(path: Path) -> Data:
         raise InputError(f"{path} holds several data sets: name one of {', '.join(nested)}")
     if nested:
         return _read(path / nested[0])
-    raise InputError(
-        f"found no data in {path}: it needs IDX files, a CIFAR archive, or images in "
-        "train/CLASS and test/CLASS"
-    )
+    raise InputError(f"found no data in {path}: it needs {_LAYOUTS}")

@@ -48,7 +48,10 @@ class PackedModel:
         self._standardize, self._data = _graph.preprocessing, _graph.data
         last = _graph.nodes[-1]
         self._gives_probabilities = last.op == "softmax" and not last.settings["log"]
-        self._program = Program(_graph, target)
+        self._program, self._arguments = Program(_graph, target), (_graph, _kernel, _threads)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PackedModel, self._arguments  # Machine code does not travel: it is compiled again.
 
     def __repr__(self) -> str:
         return f"<PackedModel {self.input_shape} -> {self.output_shape}, {self.kernel}>"

@@ -160,7 +160,7 @@ class Plan:
         windows = np.empty((*shape[:2], 4), np.int32)
         windows[..., :2] = np.array(node.settings["rows"])[:, None]
         windows[..., 2:] = node.settings["columns"]
-        settings = *x.shape[:2], node.settings["kind"] == "mean"
+        settings = *x.shape[:2], node.settings["kind"]
         return self._sized(Pool, shape, settings, self._floats(x), windows)
 
     def _take(self, node: Node, shape: Shape, x: _Value) -> _Value:

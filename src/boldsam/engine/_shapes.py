@@ -106,7 +106,7 @@ def _constant(node: Node) -> Shape:
 
 
 def _pool(node: Node, x: Shape) -> Shape:
-    require(node.settings["kind"] in ("max", "mean"), "the kind of pooling is unknown")
+    require(node.settings["kind"] in ("max", "mean", "sum"), "the kind of pooling is unknown")
     for axis, key in enumerate(("rows", "columns")):
         require(isinstance(node.settings[key], list), f"{key} must be a list")
         for window in node.settings[key]:

@@ -9,10 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from boldsam.engine._graph import as_three
+from boldsam.engine._graph import as_three, sign_values
 from boldsam.engine._shapes import require
 from boldsam.export._builder import EXAMPLES, MIXES_EXAMPLES, Traced, as_image, image_value
 from boldsam.export._pointwise import add
+from boldsam.export._simplify import simplified
 
 # Torch runs these on the positions, so they need no code of their own.
 VIEWS = (
@@ -76,7 +77,14 @@ def pad(
         return view(F.pad, x, widths, mode)
     else:
         padded = _pad_with_zeros(x, widths)
+    if value in (-1, 1) and _holds_signs(x):
+        return add(padded, value / 2).whole().then("sign")  # Still signs, for a binary product.
     return add(padded, F.pad(torch.zeros(x.shape), widths, value=value)) if value else padded
+
+
+def _holds_signs(x: Traced) -> bool:
+    nodes = simplified(x.builder.nodes, x.value, x.builder.shapes[0])
+    return len(nodes) in sign_values(nodes)
 
 
 def _pad_image(x: Traced, widths: list[int], mode: str) -> Traced:

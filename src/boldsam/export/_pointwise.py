@@ -1,5 +1,6 @@
 """Operations on single elements. Each function takes the arguments of its ATen namesake."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -23,7 +24,12 @@ def _with_constant(op: str, x: Traced, values: Tensor) -> Traced:
     if len(dims) == 1 and (turned := x.moved("movedim", dims[0], -1)).varies_by_row():
         scaled = turned.in_rows().then("affine", **{role: values.flatten()})
         return scaled.moved("movedim", -1, dims[0])
-    return x.then(op, x.builder.add("constant", value=placed[0]))
+    whole = core = placed[0]
+    for axis in range(3):  # What repeats along an axis is stored once.
+        core = core.narrow(axis, 0, 1) if (core == core.narrow(axis, 0, 1)).all() else core
+    positions = torch.arange(core.numel()).view(core.shape).expand(whole.shape)
+    stored = x.builder.add("constant", value=core)
+    return x.then(op, x.builder.taken(stored, positions, x.builder.shapes[x.value]))
 
 
 def _combine(op: str, a: Any, b: Any) -> Any:
@@ -70,6 +76,7 @@ def scaled(x: Traced, scale: Any, bias: Any) -> Traced:
 
 def _clamp(x: Traced, min: float | None = None, max: float | None = None) -> Traced:
     least, most = (None if v is None else float(_scalar(v, "a limit")) for v in (min, max))
+    least, most = None if least == -math.inf else least, None if most == math.inf else most
     return x.whole().then("clamp", min=least, max=most)
 
 
@@ -118,6 +125,8 @@ def _at_least(a: Any, b: Any, if_true: float = 1, if_false: float = 0) -> Traced
 def _where(condition: Any, a: Any, b: Any) -> Traced:
     a, b = constant(a, "a branch"), constant(b, "a branch")
     require(a.isfinite().all() and b.isfinite().all(), "a branch is not finite")
+    rebuilt = ((a - b).float() + b.float()).double()
+    require(torch.allclose(rebuilt, a, atol=1e-6), "its branches differ too much in size")
     return scaled(condition, a - b, b)
 
 

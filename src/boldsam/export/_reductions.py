@@ -1,6 +1,5 @@
 """Pooling, means, softmax and norms. Each takes the arguments of its ATen namesake."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from boldsam.engine._shapes import require
 from boldsam.export._builder import Groups, Traced, as_image, constant, image_value
 from boldsam.export._movement import pad
-from boldsam.export._pointwise import mul, scaled
+from boldsam.export._pointwise import scaled
 
 _Windows = list[list[int]]
 
@@ -109,11 +108,6 @@ def _reduce(
     return result.moved("reshape", kept) if keepdim else result
 
 
-def _sum(x: Traced, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Traced:
-    mean = _reduce("mean", x, dim, keepdim)
-    return mul(mean, math.prod(x.shape) // math.prod(mean.shape))
-
-
 def _max(x: Traced, dim: Any = None, keepdim: bool = False) -> tuple[Traced, None]:
     require(isinstance(dim, int), "only a maximum along a dimension is supported")
     return _reduce("max", x, dim, keepdim), None
@@ -170,5 +164,5 @@ REDUCTIONS: dict[str, Callable[..., Any]] = {
     "max_pool2d": _max_pool2d,
     "mean": partial(_reduce, "mean"),
     "softmax": softmax,
-    "sum": _sum,
+    "sum": partial(_reduce, "sum"),
 }

@@ -13,12 +13,12 @@ from torch import Tensor, nn
 
 from boldsam._files import write_atomically
 from boldsam.engine._file import encode
-from boldsam.engine._graph import Graph
+from boldsam.engine._graph import Graph, as_three
 from boldsam.engine._shapes import GraphError, check_labels, value_shapes
 from boldsam.errors import InputError, _check_name
 from boldsam.export._builder import EXAMPLES
 from boldsam.export._simplify import simplified
-from boldsam.export._trace import frozen_copy, lower
+from boldsam.export._trace import frozen_copy, lower, require_any_batch_size
 from boldsam.inputs.standardization import Standardization
 
 FORMATS = ("packed", "onnx", "qonnx")
@@ -61,6 +61,8 @@ def save_with_data(
     _check_name("format", format, FORMATS)
     if path.is_dir():
         raise InputError(f"{path} is a folder: name a file, such as {path / 'model.safetensors'}")
+    if isinstance(classes, str):
+        raise InputError(f"classes must be a list of names, not the one text {classes!r}")
     batch, *shape = _shape_of(example)
     x = torch.zeros(batch if format == "qonnx" else EXAMPLES, *shape)
     model = frozen_copy(model, x)
@@ -71,9 +73,9 @@ def save_with_data(
     try:
         if format == "packed":
             nodes, output, output_shape = lower(model, x)
-            graph = Graph(
-                tuple(shape), simplified(nodes, output), output_shape, **labels, data=data
-            )
+            require_any_batch_size(model, shape)
+            nodes = simplified(nodes, output, as_three(tuple(shape)))
+            graph = Graph(tuple(shape), nodes, output_shape, **labels, data=data)
             value_shapes(graph)
             content = encode(graph)
         else:

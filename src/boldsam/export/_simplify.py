@@ -3,18 +3,27 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from boldsam.engine._graph import Node, is_binary, sign_values
+from boldsam.engine._graph import Node, Shape, is_binary, sign_values
+from boldsam.engine._shapes import result_shape
 
 # Gives the node that replaces node i, or the value that it only repeats.
 _Rewrite = Callable[[list[Node], int, Counter[int]], Node | int]
 
 
-def simplified(nodes: list[Node], output: int) -> list[Node]:
+def simplified(nodes: list[Node], output: int, input_shape: Shape) -> list[Node]:
     nodes = _needed(nodes, output)
-    for rewrite in (_merge_affine, _drop_identity, _drop_second_sign, _fold_threshold):
+    fold_padding = partial(_fold_padding, input_shape)
+    for rewrite in (
+        _merge_affine,
+        _drop_identity,
+        fold_padding,
+        _drop_second_sign,
+        _fold_threshold,
+    ):
         nodes = _rewritten(nodes, rewrite)
     return nodes
 
@@ -75,6 +84,25 @@ def _drop_identity(nodes: list[Node], index: int, readers: Counter[int]) -> Node
     neutral = {"scale": 1, "bias": 0}
     tensors = {role: part for role, part in node.tensors.items() if (part != neutral[role]).any()}
     return replace(node, tensors=tensors) if tensors else node.inputs[0]
+
+
+def _fold_padding(input_shape: Shape, nodes: list[Node], index: int, readers: Counter[int]) -> Node:
+    """Zeros put round signs would make them floats, but a convolution's own padding does not."""
+    node = nodes[index]
+    if node.op != "conv" or not node.inputs[0] or (pad := nodes[node.inputs[0] - 1]).op != "remap":
+        return node
+    shapes, padding = [input_shape], list(node.settings["padding"])
+    for earlier in nodes[: pad.inputs[0]]:
+        shapes.append(result_shape(earlier, shapes))
+    for axis, key in enumerate(("rows", "columns")):
+        positions, inner = pad.settings[key], list(range(shapes[-1][axis]))
+        before = positions.index(0) if 0 in positions else 0
+        after = len(positions) - before - len(inner)
+        if positions != [-1] * before + inner + [-1] * after:
+            return node
+        padding[axis] += before
+        padding[axis + 2] += after
+    return replace(node, inputs=pad.inputs, settings=node.settings | {"padding": padding})
 
 
 def _drop_second_sign(nodes: list[Node], index: int, readers: Counter[int]) -> Node | int:

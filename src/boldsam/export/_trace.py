@@ -4,7 +4,7 @@ import copy
 import operator
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -33,14 +33,31 @@ def frozen_copy(model: nn.Module, example: Tensor) -> nn.Module:
         model = model.module
     model = copy.deepcopy(getattr(model, "_orig_mod", model))
     model = model.to("cpu", torch.float32).eval().requires_grad_(False)
+    # The tracer fails on a model that changes its input in place.
+    model.register_forward_pre_hook(lambda _, inputs: inputs[0].clone(), prepend=True)
     with failing_clearly(f"the model cannot take an input of shape {list(example.shape)}"):
-        output = model(example.clone())
+        output = model(example)
     if not isinstance(output, Tensor):
         raise InputError(
             f"the model must return one tensor, not a {type(output).__name__}: wrap it in a module "
             "that picks one"
         )
     return model
+
+
+@torch.no_grad()
+def require_any_batch_size(model: nn.Module, shape: list[int]) -> None:
+    """A trace takes the batch size for a constant. In float64, rounding tips no sign."""
+    x = torch.randn(2 * EXAMPLES, *shape, dtype=torch.float64, generator=torch.Generator())
+    model, outputs = copy.deepcopy(model).double(), []
+    for size in (EXAMPLES, 1, len(x)):
+        with suppress(RuntimeError, ValueError, IndexError):  # It need not take each of these.
+            outputs.append(torch.cat([model(part).flatten() for part in x.split(size)]))
+    for other in outputs[1:]:
+        same = other.shape == outputs[0].shape and torch.allclose(
+            other, outputs[0], 1e-3, 1e-5, True
+        )
+        require(same, "its result for an example depends on the batch size")
 
 
 @contextmanager

@@ -3,37 +3,62 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from boldsam.errors import InputError
 
-# Spelt out, since asking Pillow loads every one of its readers.
+# Spelt out, since asking Pillow loads every one of its readers. It cannot read a few of these, and
+# then says so, where skipping them would lose images in silence.
 _SUFFIXES = frozenset(
-    ".apng .avif .bmp .gif .jfif .jpe .jpeg .jpg .pbm .pgm .png .pnm .ppm .tif .tiff .webp".split()  # noqa: SIM905
+    ".apng .avif .bmp .gif .heic .heif .jfif .jp2 .jpe .jpeg .jpg .jxl .pbm .pgm .png .pnm .ppm "  # noqa: SIM905
+    ".tga .tif .tiff .webp".split()
 )
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
-def images_below(folder: Path) -> list[Path]:
-    """In order of name, without hidden files."""
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES
+
+
+def files_below(folder: Path, above: tuple[Path, ...] = ()) -> list[Path]:
+    """In order of name, without hidden files, and without following a link round in a circle."""
+    if (real := folder.resolve()) in above:
+        return []
     found = []
     for name in sorted(path.name for path in folder.iterdir()):
-        if name.startswith((".", "__MACOSX")):
-            continue
-        if (path := folder / name).is_dir():
-            found += images_below(path)
-        elif path.suffix.lower() in _SUFFIXES:
-            found.append(path)
+        if not name.startswith((".", "__MACOSX")) and name not in ("Thumbs.db", "desktop.ini"):
+            path = folder / name
+            found += files_below(path, (*above, real)) if path.is_dir() else [path]
     return found
 
 
+def images_below(folder: Path) -> list[Path]:
+    return list(filter(is_image, files_below(folder)))
+
+
 def pixels_of(image: Image.Image) -> np.ndarray:
-    """[height, width, 1 or 3], upright, without alpha."""
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I;16"):  # `convert` would clip these, not scale them.
+    """[height, width, 1 or 3], upright, and laid on white where it is transparent."""
+    is_deep = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
+    image.load()  # This turns a TIFF upright, and drops its tag.
+    # `exif_transpose` writes the EXIF data again, and fails on a camera's sloppy tags.
+    if (turn := _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
+        image = image.transpose(turn)
+    if is_deep:  # `convert` would clip these, not scale them.
         return (np.asarray(image) >> 8).astype(np.uint8)[..., None]
     if image.mode in ("I", "F"):
         raise InputError("32-bit pixels have no fixed range")
     grey = Image.getmodebase(image.mode) == "L"
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
     return np.atleast_3d(np.asarray(image.convert("L" if grey else "RGB")))
 
 
@@ -43,7 +68,7 @@ def read_image(path: Path) -> np.ndarray:
             return pixels_of(image)
     except FileNotFoundError as error:
         raise InputError(f"there is no image at {path}: check the path") from error
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except Exception as error:  # A decoder can raise anything at a damaged file.
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"cannot read the image {path} ({cause}): replace or remove it") from error
 
@@ -58,7 +83,9 @@ def fitted(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
             f"the model takes images of shape [{height}, {width}, {channels}], "
             f"and one of shape {list(pixels.shape)} cannot be converted"
         )
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] < 3 else pixels[..., :3])
+    if pixels.shape[2] in (2, 4):
+        pixels = pixels_of(Image.fromarray(pixels))
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     image = image.convert("L" if channels == 1 else "RGB")
     image = ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)
     return np.atleast_3d(np.asarray(image))

@@ -81,7 +81,7 @@ class Pool(_RowSource):
 
     height: int
     width: int
-    mean: bool
+    kind: str
 
     def _row(self, row: Value, operands: Sequence[Pointer]) -> _Read:
         x, table = operands
@@ -89,15 +89,17 @@ class Pool(_RowSource):
         top, bottom, left, right = (window[side] for side in range(4))
         example = x + row // self.pixels * (self.height * self.width * self.channels)
 
+        is_max = self.kind == "max"
+
         def read(channel: Value, lanes: int) -> Value:
-            total = Variable(code.constant(0 if self.mean else -math.inf, F32, lanes))
+            total = Variable(code.constant(-math.inf if is_max else 0, F32, lanes))
             with code.loop(top, bottom) as y, code.loop(left, right) as column:
                 found = (example + ((y * self.width + column) * self.channels + channel)).load(
                     lanes
                 )
-                total.value = total.value + found if self.mean else total.value.at_least(found)
+                total.value = total.value.at_least(found) if is_max else total.value + found
             area = ((bottom - top) * (right - left)).cast("sitofp", F32)
-            return total.value / area if self.mean else total.value
+            return total.value / area if self.kind == "mean" else total.value
 
         return read
 
