@@ -1,4 +1,4 @@
-"""Run `boldsam train` commands, and keep what they measured in a JSON file.
+"""Run `boldsam train` or `certify` commands, and keep what they measured in a JSON file.
 
     python results/record.py FILE "boldsam train --method bold" ...   # add or replace these runs
     python results/record.py FILE                                     # repeat every run in FILE
@@ -19,6 +19,8 @@ from typing import Any
 import boldsam
 from boldsam.cli import main
 
+LATENT = ("epoch", "probe_flips", "confident_share", "expected_flips", "equivalent_radius")
+
 
 def run_of(command: str, folder: str) -> boldsam.Run:
     arguments = shlex.split(command)[1:]
@@ -38,12 +40,20 @@ def measure(command: str, with_test: bool) -> dict[str, Any]:
         run = run_of(command, folder)
         seconds = time.monotonic() - started
         environment = json.loads((run.path / "run.json").read_text())["environment"]
+        certificate = run.certificate
     last = run.history[-1]
     return {
         "command": command,
         "validation": {name: last[f"validation_{name}"] for name in ("accuracy", "nll", "ece")},
         **({"test": run.result} if with_test else {}),
-        **{name: last[name] for name in ("train_loss", "train_accuracy", "sharpness")},
+        **{name: last[name] for name in ("train_loss", "train_accuracy", "sharpness", "k")},
+        **({"search": run.search} if run.search else {}),
+        **({"certificate": certificate} if certificate else {}),
+        **(
+            {"latent": [{k: e[k] for k in LATENT} for e in run.history]}
+            if LATENT[1] in last
+            else {}
+        ),
         "seconds": round(seconds),
         "recipe": run.recipe,
         "environment": environment,

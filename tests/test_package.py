@@ -18,7 +18,7 @@ def test_help_does_not_load_torch():
     script = """
 import atexit, sys
 atexit.register(lambda: print("torch" in sys.modules))
-import boldsam.cli, boldsam.metrics
+import boldsam.bounds, boldsam.cli, boldsam.metrics
 boldsam.cli.main(["train", "--help"])
 """
     printed = python("-c", script)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from boldsam._version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from boldsam import data, engine, export, metrics, models, nn, optim
+    from boldsam import bounds, certify, data, engine, export, landscape, metrics, models, nn, optim
     from boldsam.errors import BoldsamError
     from boldsam.models import create_model
     from boldsam.runs import Run, evaluate, load, train
@@ -17,11 +17,14 @@ if TYPE_CHECKING:
 __all__ = [
     "BoldsamError",
     "Run",
+    "bounds",
+    "certify",
     "create_model",
     "data",
     "engine",
     "evaluate",
     "export",
+    "landscape",
     "load",
     "metrics",
     "models",

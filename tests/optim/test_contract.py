@@ -229,6 +229,19 @@ def test_a_non_finite_gradient_in_either_pass_changes_nothing(case):
         assert_same(case.state(), before)
 
 
+@pytest.mark.parametrize("then", ["a closure that does nothing", "another loop"])
+def test_spoilt_passes_leave_the_running_statistics_clean(case, then):
+    clean, case.x = case.x, case.x * torch.inf
+    case.run_passes()
+    assert case.optimizer.last_step.skipped  # What stands if a GradScaler never calls `step`.
+    case.x = clean
+    if then == "another loop":
+        for _ in passes(case.optimizer):
+            case.loss().backward()
+    case.optimizer.step(lambda: None)
+    assert case.model[1].running_mean.isfinite().all()
+
+
 def test_autocast_round_whole_steps_serves_no_stale_weights(name):
     outer, inner = Case(name), Case(name)
     with torch.autocast("cpu", torch.bfloat16):

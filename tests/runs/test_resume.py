@@ -24,12 +24,12 @@ def train(out, **settings):
 
 @contextmanager
 def interrupted_in_epoch_two():
-    evaluated = []
+    modes = [False]
 
     def interrupt(module, inputs, output):
-        if not module.training:
-            evaluated.append(True)
-        elif evaluated:
+        if module.training != modes[-1]:
+            modes.append(module.training)
+        if modes.count(True) == 2:
             raise KeyboardInterrupt
 
     hook = nn.modules.module.register_module_forward_hook(interrupt)
@@ -106,7 +106,7 @@ def test_another_recipe_or_other_data_is_refused():
         train("run", resume=True, k=6)
     os.rename("idx", "moved")
     write_idx(Path("idx"), train=41)
-    with pytest.raises(InputError, match="the data is not what it was trained on"):
+    with pytest.raises(InputError, match="the data is not what run was trained on"):
         train("run", resume=True)
     assert contents("run") == before
     assert train("run", resume=True, data="moved", k=5).result is not None

@@ -1,9 +1,10 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 import torch
-from support import assert_same, contents, write_image_folders
+from support import FIXTURES, assert_same, contents, write_image_folders
 from torch import nn
 
 import boldsam
@@ -91,11 +92,13 @@ def test_the_plain_path_trains_the_same_mlp():
         {"weight_decay": 0.1},
         {"normalize": False},
         {"seed": 1},
+        {"label_noise": 0.2},
+        {"train_size": 1000},
     ],
     ids=str,
 )
 def test_a_setting_takes_effect(setting):
-    base = {"epochs": 2, "width": 64, "lr": 0.1}
+    base = {"epochs": 2, "width": 64, "lr": 0.1, "k": 20}
     plain, changed = train(**base), train(**base, **setting)
     assert not torch.equal(weights(plain)["linear1.weight"], weights(changed)["linear1.weight"])
     assert changed.result["accuracy"] > 0.6
@@ -141,6 +144,30 @@ def test_a_model_and_an_optimizer_of_ones_own():
         boldsam.load(run)
     with pytest.raises(InputError, match="does not fit this run"):
         boldsam.load(run, nn.Linear(2, 2))
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: {"k": 500, "freeze_bits": True}, "above the model's 0 trainable"),
+        (lambda: {"model": nn.Sequential(own_model(), nn.Linear(10, 3))}, "each of 10 classes"),
+        (lambda: {"model": nn.Sequential(nn.Linear(5, 10))}, "cannot take inputs of shape"),
+        (lambda: {"model": own_model(), "optimizer": BOLD(own_model())}, "none of this model's"),
+        (lambda: {"data": [1, 2]}, "boldsam.data.Data"),
+    ],
+)
+def test_a_mistake_is_found_before_a_run_is_overwritten(mistake, message):
+    before = contents(shutil.copytree(FIXTURES / "run-v1", "old"))
+    with pytest.raises(InputError, match=message):
+        train(out="old", overwrite=True, **mistake())
+    assert contents("old") == before
+
+
+def test_a_run_of_ones_own_model_repeats_from_its_recipe_and_unfreezes_it():
+    model = own_model()
+    first = train(model=model, method="bold", freeze_bits=True, epochs=1)
+    assert model[1].weight.requires_grad and first.history[0]["flips"] == 0
+    assert train(recipe=first.path / "recipe.toml", model=own_model()).recipe == first.recipe
 
 
 def test_training_leaves_the_callers_generator_and_threads_alone():

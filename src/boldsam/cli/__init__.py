@@ -7,18 +7,20 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from boldsam import __version__
+from boldsam.cli._certify import certify
 from boldsam.cli._evaluate import evaluate
 from boldsam.cli._export import export
 from boldsam.cli._info import info
 from boldsam.cli._output import say
 from boldsam.cli._predict import predict
+from boldsam.cli._sharpness import sharpness
 from boldsam.cli._train import train
 from boldsam.errors import BoldsamError
 
 __all__ = ["main"]
 
 _app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for _command in (train, evaluate, export, predict, info):
+for _command in (train, evaluate, sharpness, certify, export, predict, info):
     _app.command()(_command)
 
 

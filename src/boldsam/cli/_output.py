@@ -2,10 +2,13 @@
 
 import json
 import sys
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from boldsam.errors import InputError
 
 RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
 RunOrFileArgument = Annotated[
@@ -25,6 +28,29 @@ def say(kind: str, message: object) -> None:
 
 def print_json(content: dict[str, Any]) -> None:
     print(json.dumps(content, allow_nan=False))
+
+
+def print_table(titles: list[str], rows: list[list[str]]) -> None:
+    """Every column but the last is set to the right."""
+    lines = [titles, *([printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for *cells, last in lines:
+        print("  ".join([*map(str.rjust, cells, widths), last]).rstrip())
+
+
+def numbers_in(flag: str, texts: list[str]) -> list[int | float]:
+    """A repeatable flag's values. 0.1% is 0.001."""
+    numbers: list[int | float] = []
+    for text in map(str.strip, texts):
+        try:
+            number = Decimal(text.removesuffix("%")).scaleb(-2 * text.endswith("%"))
+            numbers.append(int(text) if text.isdecimal() else float(number))
+        except (ArithmeticError, ValueError) as error:
+            raise InputError(
+                f"{flag} takes one number, not {text!r}: write a decimal point, and repeat the "
+                "flag for several"
+            ) from error
+    return numbers
 
 
 def score_line(score: dict[str, Any]) -> str:

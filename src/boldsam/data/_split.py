@@ -5,6 +5,8 @@ import numpy as np
 from boldsam.data._examples import Data, Examples
 from boldsam.errors import InputError
 
+_HOLDOUT_STREAM = 1
+
 
 def split(
     data: Data,
@@ -41,6 +43,18 @@ def split(
     noisy = generator.permutation(len(train))[: round(label_noise * len(train))]
     train.labels[noisy] = generator.integers(len(data.classes), size=len(noisy))
     return train, data.train.take(held)
+
+
+def held_out_indices(count: int, share: float, seed: int) -> np.ndarray:
+    """Ascending, uniformly at random and blind to the labels, as a certificate needs.
+
+    Stored runs repeat this draw, so it takes uniform numbers alone, which NumPy keeps stable.
+    """
+    size = round(share * count)
+    if share and not 0 < size < count:
+        raise InputError(f"holdout = {share} of {count} examples leaves one of the two parts empty")
+    order = np.random.Generator(np.random.PCG64([seed, 0, _HOLDOUT_STREAM])).random(count)
+    return np.sort(order.argsort(kind="stable")[:size])
 
 
 def _interleaved(labels: np.ndarray, generator: np.random.Generator) -> np.ndarray:

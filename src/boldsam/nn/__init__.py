@@ -4,7 +4,7 @@ from boldsam.nn._backend import plain_torch
 from boldsam.nn._layers import BoolConv2d, BoolLinear, LatentConv2d, LatentLinear
 from boldsam.nn._per_channel import Scale, Shift
 from boldsam.nn._sign import Sign
-from boldsam.nn._weights import boolean_weights, flipped, latent_weights
+from boldsam.nn._weights import binary_weights, boolean_weights, flipped, latent_weights
 
 __all__ = [
     "BoolConv2d",
@@ -14,6 +14,7 @@ __all__ = [
     "Scale",
     "Shift",
     "Sign",
+    "binary_weights",
     "boolean_weights",
     "flipped",
     "latent_weights",

@@ -27,11 +27,17 @@ def latent_weights(model: nn.Module) -> dict[str, nn.Parameter]:
     return _weights_of(model, LatentLayer)
 
 
-def _positions(bits: Any, size: int) -> Tensor:
+def binary_weights(model: nn.Module) -> dict[str, nn.Parameter]:
+    """Every weight that acts as ±1: the Boolean ones, and then the latent ones."""
+    return boolean_weights(model) | latent_weights(model)
+
+
+def checked_positions(bits: Any, size: int) -> Tensor:
+    """Ascending and distinct."""
     bits = torch.as_tensor(sorted(bits) if isinstance(bits, set | frozenset) else bits)
     if bits.dtype == torch.bool:
         if bits.numel() != size:
-            raise InputError(f"a mask of {bits.numel()} bits does not fit {size} Boolean weights")
+            raise InputError(f"a mask of {bits.numel()} bits does not fit {size} binary weights")
         return bits.flatten().nonzero().flatten()
     if bits.numel() and (bits.is_floating_point() or bits.min() < 0 or bits.max() >= size):
         raise InputError(f"bits must be whole numbers from 0 to {size - 1}")
@@ -50,26 +56,26 @@ def split_by_layer(bits: Tensor, weights: Sequence[Tensor]) -> list[Tensor]:
 
 @contextmanager
 def flipped(model: nn.Module, bits: Tensor | Sequence[int] | Mapping[str, Any]) -> Iterator[None]:
-    """Flip some Boolean weights inside a `with` block, and restore them on any exit.
+    """Flip some Boolean or latent weights inside a `with` block, and restore them on any exit.
 
-    `bits` holds positions in all of `boolean_weights(model)` laid end to end, each weight in
+    `bits` holds positions in all of `binary_weights(model)` laid end to end, each weight in
     row-major order whatever its strides. It may also be a mask, or a mapping from a weight's name
     to positions or a mask within it. A position named twice flips once.
     """
-    named = boolean_weights(model)
+    named = binary_weights(model)
     if not named:
-        raise InputError("the model has no Boolean weights to flip")
+        raise InputError("the model has no Boolean or latent weights to flip")
     if isinstance(bits, Mapping):
         for name in bits:
-            _check_name("Boolean weight", name, named)
+            _check_name("binary weight", name, named)
         weights = [named[name] for name in bits]
         parts = [
-            _positions(part, weight.numel()).to(weight.device)
+            checked_positions(part, weight.numel()).to(weight.device)
             for weight, part in zip(weights, bits.values(), strict=True)
         ]
     else:
         weights = list(named.values())
-        parts = split_by_layer(_positions(bits, sum(w.numel() for w in weights)), weights)
+        parts = split_by_layer(checked_positions(bits, sum(w.numel() for w in weights)), weights)
     visits = [
         (weight.detach(), part, weight.detach().take(part))
         for weight, part in zip(weights, parts, strict=True)
@@ -77,7 +83,10 @@ def flipped(model: nn.Module, bits: Tensor | Sequence[int] | Mapping[str, Any]) 
     ]
     try:
         for weight, part, original in visits:
-            _write(weight, part, -original)
+            # A latent 0 counts as +1, and so would −0.0.
+            _write(
+                weight, part, torch.where(original == 0, -torch.finfo(weight.dtype).tiny, -original)
+            )
         torch.clear_autocast_cache()
         yield
     finally:

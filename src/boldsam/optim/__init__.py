@@ -2,7 +2,7 @@
 
 from boldsam.optim._boolean import BOLD, BOLDSAM, Bop
 from boldsam.optim._probing import StepReport, passes
-from boldsam.optim._radius import ExponentialDecay
+from boldsam.optim._radius import ExponentialDecay, TargetSharpness
 from boldsam.optim._rules import FlipRule
 from boldsam.optim._sam import SAM
 
@@ -14,5 +14,6 @@ __all__ = [
     "ExponentialDecay",
     "FlipRule",
     "StepReport",
+    "TargetSharpness",
     "passes",
 ]

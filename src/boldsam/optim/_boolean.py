@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from boldsam.errors import InputError, _check_name
+from boldsam.errors import InputError, TrainingError, _check_name
 from boldsam.nn import boolean_weights, flipped, latent_weights
 from boldsam.nn._integrity import require_bits
 from boldsam.nn._weights import split_by_layer
@@ -17,6 +17,7 @@ from boldsam.optim._probes import ascent_offsets, displaced, gradient, worst_bit
 from boldsam.optim._probing import ProbingOptimizer, Target
 from boldsam.optim._radius import (
     Radius,
+    TargetSharpness,
     bits_at,
     check_non_negative,
     from_plain_data,
@@ -35,6 +36,7 @@ class BOLDSAM(ProbingOptimizer):
         model: A model with Boolean layers.
         k: The radius. An int counts bits, a float below 1 is a share of the trainable bits, and a
             function, such as `ExponentialDecay`, gives either from the number of steps taken.
+            `"auto"` is `TargetSharpness()`.
         lr: η of the accumulator, or whatever the rule makes of it.
         real_lr: Adam's rate.
         normalize: Divide each layer's gradient by its running root mean square, so that one η
@@ -52,7 +54,7 @@ class BOLDSAM(ProbingOptimizer):
     def __init__(
         self,
         model: nn.Module,
-        k: Radius = 0.001,
+        k: Radius | str = 0.001,
         lr: float = 0.2,
         real_lr: float = 1e-2,
         *,
@@ -87,13 +89,20 @@ class BOLDSAM(ProbingOptimizer):
         return self._bits_of(self._radius)
 
     @k.setter
-    def k(self, radius: Radius) -> None:
+    def k(self, radius: Radius | str) -> None:
+        if isinstance(radius, str):
+            _check_name("k", radius, ("auto",))
+            radius = TargetSharpness()
+        if isinstance(radius, TargetSharpness) and self._probe != "fresh":
+            raise InputError('k = "auto" steers by the losses of two passes: use probe = "fresh"')
         self._bits_of(radius)
         self._radius = radius
 
     def _bits_of(self, radius: Radius) -> int:
-        trainable = sum(weight.numel() for weight in self._bits() if weight.requires_grad)
-        return bits_at(radius, self._steps, trainable)
+        return bits_at(radius, self._steps, self._trainable_bits())
+
+    def _trainable_bits(self) -> int:
+        return sum(weight.numel() for weight in self._bits() if weight.requires_grad)
 
     def _bits(self) -> list[nn.Parameter]:
         return self.param_groups[0]["params"]
@@ -114,6 +123,19 @@ class BOLDSAM(ProbingOptimizer):
     def _visit(self, target: Target) -> Iterator[None]:
         with flipped(self._model, target["bits"]), displaced(self._reals(), target["offsets"]):
             yield
+
+    def _probe_flips(self, target: Target) -> int:
+        return len(target["bits"])
+
+    def _steer(self, losses: list[float]) -> None:
+        if not (isinstance(self._radius, TargetSharpness) and self.k):
+            return
+        if not losses:
+            raise TrainingError(
+                "steering k needs the loss of both passes: call `optimizer.step(closure)` with a "
+                "closure that returns the loss, or give a fixed k"
+            )
+        self._radius = self._radius._steered(losses[0], losses[1], self._trainable_bits())
 
     def _update(self, target: Target | None) -> int:
         ascent = target["bits"] if target else torch.zeros(0, dtype=torch.int64)

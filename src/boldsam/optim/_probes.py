@@ -1,6 +1,6 @@
 """Probes: from a gradient to the first-order worst point of a ball round the weights."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -40,11 +40,16 @@ def _kernel_layer(weight: Tensor, grad: Tensor, offset: int) -> Layer | None:
     return Layer(views[0], views[1], offset, weight.shape[1], weight.shape[2] * weight.shape[3])
 
 
-def _worst_bits_plainly(live: list[tuple[Tensor, Tensor, int]], k: int) -> Tensor:
-    scores = torch.cat([-(weight * grad).flatten() for weight, grad, _ in live])
+def largest(scores: Tensor, k: int) -> Tensor:
+    """Positions, ascending, of the k ≥ 1 largest scores. Ties go to the lower position."""
     least = scores.topk(k, sorted=False).values.min()
     above, tied = scores > least, scores == least
-    chosen = (above | (tied & (tied.cumsum(0) <= k - above.sum()))).nonzero().flatten()
+    return (above | (tied & (tied.cumsum(0) <= k - above.sum()))).nonzero().flatten()
+
+
+def _worst_bits_plainly(live: list[tuple[Tensor, Tensor, int]], k: int) -> Tensor:
+    scores = torch.cat([-(weight * grad).flatten() for weight, grad, _ in live])
+    chosen = largest(scores, k)
     sizes = chosen.new_tensor([weight.numel() for weight, _, _ in live])
     ends = sizes.cumsum(0)
     skipped = chosen.new_tensor([offset for _, _, offset in live]) - (ends - sizes)
@@ -55,13 +60,19 @@ def ascent_offsets(
     parameters: Sequence[Tensor], rho: float, adaptive: bool = False
 ) -> dict[int, Tensor]:
     """δ = ρ·g/‖g‖, or ρ·T²g/‖Tg‖ with T = |w| if adaptive, by the parameter's index."""
-    directions = {
-        index: grad * parameter.detach().abs() if adaptive else grad
-        for index, parameter in enumerate(parameters)
-        if rho > 0 and (grad := gradient(parameter)) is not None
-    }
-    if not directions:
+    grads = {at: grad for at, p in enumerate(parameters) if (grad := gradient(p)) is not None}
+    return offsets_along(parameters, grads, rho, adaptive)
+
+
+def offsets_along(
+    parameters: Sequence[Tensor], grads: dict[int, Tensor], rho: float, adaptive: bool
+) -> dict[int, Tensor]:
+    if not (rho and grads):
         return {}
+    directions = {
+        index: grad * parameters[index].detach().abs() if adaptive else grad
+        for index, grad in grads.items()
+    }
     norm = torch.nn.utils.get_total_norm([_stored_values(d) for d in directions.values()])
     # No epsilon: δ must not depend on the scale that a GradScaler has put on the gradient.
     factor = torch.where(norm > 0, rho / norm, 0)
@@ -69,6 +80,15 @@ def ascent_offsets(
         index: direction * (parameters[index].detach().abs() * factor if adaptive else factor)
         for index, direction in directions.items()
     }
+
+
+def sign_changes(
+    parameters: Sequence[Tensor], offsets: dict[int, Tensor], latent: Iterable[Tensor]
+) -> int:
+    """How many of the latent weights the offsets would carry across 0."""
+    own = set(map(id, latent))
+    moves = ((parameters[i].detach(), d) for i, d in offsets.items() if id(parameters[i]) in own)
+    return int(sum(((w + offset >= 0) != (w >= 0)).count_nonzero() for w, offset in moves))
 
 
 def _stored_values(tensor: Tensor) -> Tensor:

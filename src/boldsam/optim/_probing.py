@@ -33,11 +33,13 @@ class StepReport:
         sharpness: The batch loss at the probed weights minus that at the true ones: a lower bound
             on the batch's B_k. None unless a closure returned both losses.
         skipped: Whether a non-finite gradient made the step change nothing.
+        probe_flips: Weights whose sign was different in the probing pass, Boolean or latent.
     """
 
     flips: int = 0
     sharpness: float | None = None
     skipped: bool = False
+    probe_flips: int = 0
 
 
 @dataclass
@@ -70,6 +72,12 @@ class ProbingOptimizer(torch.optim.Optimizer):
     def _visit(self, target: Target) -> AbstractContextManager[Any]:
         raise NotImplementedError
 
+    def _probe_flips(self, target: Target) -> int:
+        raise NotImplementedError
+
+    def _steer(self, losses: list[float]) -> None:
+        """Learn the losses at the true and the probed weights, if a closure returned both."""
+
     def _update(self, target: Target | None) -> int:
         """Step from the gradients, which were taken at `target`. Returns the bits flipped."""
         raise NotImplementedError
@@ -90,7 +98,7 @@ class ProbingOptimizer(torch.optim.Optimizer):
         if closure is None or (self._finished is not None and self._is_finite()):
             finished, losses = self._finished, [self._call_without_effect(closure)]
         else:
-            self._finished = None
+            self._forget_spoilt_passes()
             with closing(self._passes()) as steps, torch.enable_grad():
                 losses = [closure() for _ in steps]
             finished = self._finished
@@ -107,20 +115,28 @@ class ProbingOptimizer(torch.optim.Optimizer):
             if finished is not None:
                 finished.restore_buffers()
             return StepReport(skipped=True)
-        flips = self._update(finished.target if finished else None)
+        target = finished.target if finished else None
+        both = list(map(float, losses)) if len(losses) == 2 and all(map(_is_scalar, losses)) else []
+        self._steer(both)
+        probe_flips = self._probe_flips(target) if target else 0
+        flips = self._update(target)
         torch.clear_autocast_cache()
         self._steps += 1
         if self._probe == "previous":
             self._next_target = self._aim() if self._has_radius() else None
-        saw_both = len(losses) == 2 and all(map(_is_scalar, losses))
-        return StepReport(flips, float(losses[1]) - float(losses[0]) if saw_both else None)
+        return StepReport(flips, both[1] - both[0] if both else None, probe_flips=probe_flips)
 
     def _passes(self) -> Generator[int, None, None]:
         # Gradients of an earlier loop that no step has used accumulate, as they do in torch.
-        self._earlier = self._gradients() if self._finished and self._is_finite() else []
+        self._earlier = []
         if self._finished is not None:
+            if self._is_finite():
+                self._earlier = self._gradients()
+            else:
+                self._forget_spoilt_passes()
             self._drop_gradients()
-        self._finished = None
+        # A GradScaler skips a step by never calling it, and then this report stands.
+        self._finished, self.last_step = None, StepReport(skipped=True)
         modules = [module for module in self._model.modules() if module._buffers]
         current = _Passes(save_buffers(modules))
         if not self._has_radius() or (self._probe == "previous" and self._next_target is None):
@@ -147,6 +163,11 @@ class ProbingOptimizer(torch.optim.Optimizer):
         for parameter, grad in self._earlier:
             parameter.grad = grad if parameter.grad is None else grad.add_(parameter.grad)
         self._finished, self._earlier = current, []
+
+    def _forget_spoilt_passes(self) -> None:
+        if self._finished is not None:
+            self._finished.restore_buffers()
+        self._finished = None
 
     def _abandon_running(self) -> None:
         """Put the weights back if a loop over `passes` was left half-way but still lives."""

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import KW_ONLY, asdict, dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
 from boldsam.errors import InputError
 
 Radius = int | float | Callable[[int], int | float]
+
+_LARGEST_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,54 @@ class ExponentialDecay:
         if isinstance(self.start, int):
             return max(1, math.floor(value))
         return max(value, math.ulp(0))  # Any positive share is at least one bit.
+
+
+@dataclass(frozen=True)
+class TargetSharpness:
+    """A radius that `BOLDSAM` steers, step by step, toward a batch sharpness of `target`.
+
+    Each step multiplies k by exp(gain·e), where e = 1 − sharpness/goal is clipped to [−1, 1]. k
+    stays between one bit and a twentieth of them. It needs the fresh probe, and a closure that
+    returns the loss.
+
+    Args:
+        target: The goal for the sharpness.
+        relative: Whether the goal is `target` times the batch loss, or `target` itself.
+        start: The first radius, as a share of the bits.
+        gain: The most that log k changes in a step.
+    """
+
+    target: float = 0.15
+    _: KW_ONLY
+    relative: bool = True
+    start: float = 0.001
+    gain: float = 0.02
+
+    def __post_init__(self) -> None:
+        check_non_negative(gain=self.gain)
+        if not (0 < self.target < math.inf and 0 < self.start < 1):
+            raise InputError(
+                "the target sharpness must be above 0, and start a share between 0 and 1, "
+                f"not {self.target} and {self.start}"
+            )
+        for name, kind in [
+            ("target", float),
+            ("relative", bool),
+            ("start", float),
+            ("gain", float),
+        ]:
+            object.__setattr__(self, name, kind(getattr(self, name)))
+
+    def __call__(self, step: int) -> float:
+        return self.start
+
+    def _steered(self, loss: float, probed_loss: float, n: int) -> "TargetSharpness":
+        goal = self.target * abs(loss) if self.relative else self.target
+        if not (goal and math.isfinite(probed_loss - loss)):
+            return self
+        error = min(1, max(-1, 1 - (probed_loss - loss) / goal))
+        share = max(1 / n, self.start * math.exp(self.gain * error))
+        return replace(self, start=min(share, _LARGEST_SHARE))
 
 
 def check_non_negative(**values: float) -> None:
@@ -63,7 +113,7 @@ def bits_at(radius: Radius, step: int, n: int) -> int:
 
 def to_plain_data(radius: Radius) -> Any:
     """A user's function is not data: it is stored as None, and has to be passed again."""
-    if isinstance(radius, ExponentialDecay):
+    if isinstance(radius, ExponentialDecay | TargetSharpness):
         return asdict(radius)
     return None if callable(radius) else _amount(radius)
 
@@ -73,4 +123,6 @@ def from_plain_data(stored: Any, current: Radius) -> Radius:
         raise InputError("this state was saved with a function for k: pass that function again")
     if stored is None:
         return current
-    return ExponentialDecay(**stored) if isinstance(stored, dict) else stored
+    if isinstance(stored, dict):
+        return (TargetSharpness if "target" in stored else ExponentialDecay)(**stored)
+    return stored

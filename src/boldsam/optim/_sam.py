@@ -9,7 +9,7 @@ from torch import nn
 
 from boldsam.errors import InputError
 from boldsam.nn import boolean_weights, latent_weights
-from boldsam.optim._probes import ascent_offsets, displaced, gradient
+from boldsam.optim._probes import ascent_offsets, displaced, gradient, sign_changes
 from boldsam.optim._probing import ProbingOptimizer, Target
 from boldsam.optim._radius import check_non_negative
 
@@ -81,6 +81,9 @@ class SAM(ProbingOptimizer):
 
     def _visit(self, target: Target) -> AbstractContextManager[Any]:
         return displaced(self._parameters(), target["offsets"])
+
+    def _probe_flips(self, target: Target) -> int:
+        return sign_changes(self._parameters(), target["offsets"], self._latent)
 
     def _update(self, target: Target | None) -> int:
         signs = [weight >= 0 for weight in self._latent]

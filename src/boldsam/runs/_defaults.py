@@ -9,7 +9,7 @@ from torch import nn
 from boldsam.data import Data
 from boldsam.errors import InputError
 from boldsam.models._table import TABLE
-from boldsam.runs._methods import METHODS, OPTIMIZER_KEYS, weights_of
+from boldsam.runs._methods import AUTO_K_DEFAULTS, METHODS, OPTIMIZER_KEYS, weights_of
 from boldsam.runs._settings import KEYS, Settings
 
 # Stands in a recipe for a model, data or optimizer that was passed as an object.
@@ -63,7 +63,7 @@ def complete(given: Settings, data: Data, own_model: nn.Module | None) -> Settin
             f"convert its layers, or use {_FLAT_METHODS[weights]}"
         )
     defaults = _MODELS[model]
-    small = len(data.train) < _SMALL_DATA
+    small = given.get("train_size", len(data.train)) < _SMALL_DATA
     recipe: Settings = {
         "validation": 0.1,
         "train_size": None,
@@ -90,10 +90,14 @@ def complete(given: Settings, data: Data, own_model: nn.Module | None) -> Settin
         recipe |= METHODS[method].defaults
         for scope in ("all", method.removesuffix("-sam"), method):
             recipe |= {k: v for k, v in defaults.tuned.get(scope, {}).items() if k in recipe}
+    if "k" in recipe and given.get("k") == "auto":
+        recipe |= AUTO_K_DEFAULTS
     if recipe.get("normalize") and given.get("normalize") is False and "lr" not in given:
         raise InputError("normalize = false needs its own lr, from about 10 to 1000: set one")
     unused = [key for key in given if key in {*OPTIMIZER_KEYS, "width"} and key not in recipe]
+    unused += ["freeze_bits"] * (given.get("freeze_bits", False) and method in ("fp", "fp-sam"))
     if unused:
-        warnings.warn(f"{model} with {method} does not use {', '.join(unused)}", stacklevel=4)
+        but = " unless k = auto" * ("k" in recipe and AUTO_K_DEFAULTS.keys() >= set(unused))
+        warnings.warn(f"{model} with {method} does not use {', '.join(unused)}{but}", stacklevel=4)
     recipe |= {key: value for key, value in given.items() if key not in unused}
     return {key: recipe[key] for key in KEYS if recipe.get(key) is not None}

@@ -13,10 +13,13 @@ from boldsam import engine, metrics
 from boldsam.data import Data, Examples
 from boldsam.data import load as load_data
 from boldsam.data._examples import digest_of
+from boldsam.data._load import dataset_name
 from boldsam.engine._file import is_meant_as_packed
 from boldsam.errors import InputError, TrainingError
 from boldsam.runs._defaults import CUSTOM
 from boldsam.runs._run import Run, as_run, load
+
+DataSource = Data | str | os.PathLike[str]
 
 _BATCH = 256
 
@@ -51,9 +54,20 @@ def stored_source(run: Run) -> str:
     return run._record["data"].get("location", run.recipe["data"])
 
 
+def own_data(run: Run, given: DataSource | None) -> Data:
+    """The data that the run was trained on, wherever it now is."""
+    source = stored_source(run) if given is None else given
+    data = source if isinstance(source, Data) else load_data(source)
+    if digest_of(data) != run._record["data"]["sha256"]:
+        raise InputError(
+            f"the data is not what {run.path} was trained on ({run.recipe['data']}, as it was then)"
+        )
+    return data
+
+
 def evaluate(
     run: Run | str | os.PathLike[str],
-    data: Data | str | os.PathLike[str] | None = None,
+    data: DataSource | None = None,
     model: nn.Module | None = None,
 ) -> dict[str, Any]:
     """`accuracy`, `nll`, `ece` and `examples` of a run or a packed file, on test data.
@@ -73,14 +87,18 @@ def evaluate(
     return score(model, examples, run.preprocess)
 
 
-def _evaluate_packed(path: Path, data: Data | str | os.PathLike[str] | None) -> dict[str, Any]:
+def _evaluate_packed(path: Path, data: DataSource | None) -> dict[str, Any]:
     packed = engine.load(path)
     packed._require_classifier()
     trained_on = packed._data or {"source": CUSTOM, "sha256": ""}
-    if data is None and trained_on["source"] == CUSTOM:
+    source = trained_on["source"]
+    if data is None and source == CUSTOM:
         raise InputError(f"{path} does not name its data: pass --data")
+    # A file that is handed round keeps the path as it was typed, and not the trainer's folders.
+    if data is None and not (dataset_name(source) or Path(source).expanduser().exists()):
+        raise InputError(f"{path} was trained on {source}, which is not here: pass --data")
     if not isinstance(data, Data):
-        data = load_data(trained_on["source"] if data is None else data)
+        data = load_data(source if data is None else data)
     if data.input_shape != packed.input_shape:
         raise InputError(
             f"{path} takes images of [channels, height, width] = {list(packed.input_shape)}, "

@@ -1,6 +1,7 @@
 """Writing a run's folder, so that a kill at any moment loses at most the current epoch."""
 
 import re
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,7 +16,18 @@ from boldsam._files import PARTIAL, write_atomically, write_json
 from boldsam.errors import InputError, TrainingError
 from boldsam.runs._checkpoint import restore_weights, stored_weights
 from boldsam.runs._plot import draw_history
-from boldsam.runs._run import CHECKPOINT, FILES, METRICS, PLOT, RECIPE, RECORD, RESUME
+from boldsam.runs._run import (
+    ADAPTED,
+    CHECKPOINT,
+    FILES,
+    METRICS,
+    PLOT,
+    RECIPE,
+    RECORD,
+    RESUME,
+    SEARCH,
+    Run,
+)
 from boldsam.runs._settings import Settings, to_toml
 from boldsam.runs._tensors import FORMAT_VERSION, read_state, write_state
 
@@ -51,6 +63,12 @@ def refuse_existing(path: Path) -> None:
         )
 
 
+def discard_adapted(path: Path) -> None:
+    """Only if a certificate wrote it: a folder of that name may be the user's."""
+    if (path / ADAPTED / RECORD).exists() and "adapted_from" in Run(path / ADAPTED)._record:
+        shutil.rmtree(path / ADAPTED)
+
+
 def _cannot_write(path: Path, error: OSError) -> TrainingError:
     return TrainingError(f"cannot write to {path}: {error.strerror}")
 
@@ -82,10 +100,12 @@ class RunFolder:
     def start(self, record: dict[str, Any]) -> None:
         for name in FILES:
             (self.path / name).unlink(missing_ok=True)
+        discard_adapted(self.path)
+        shutil.rmtree(self.path / SEARCH, ignore_errors=True)
         write_json(self.path / RECORD, {"format": FORMAT_VERSION, **record})
 
     def write_recipe(self, recipe: Settings) -> None:
-        write_atomically(self.path / RECIPE, to_toml(recipe).encode())
+        write_atomically(self.path / RECIPE, to_toml(recipe).encode(errors="replace"))
 
     def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> History:
         if not (self.path / RESUME).exists():
@@ -105,15 +125,18 @@ class RunFolder:
         write_state(self.path / RESUME, state)
         self._publish(weights, history, None)
 
-    def finish(self, model: nn.Module, history: History, test: dict[str, Any]) -> None:
-        self._publish(stored_weights(model), history, test)
+    def finish(self, model: nn.Module, history: History, test: dict[str, Any], **more: Any) -> None:
+        self._publish(stored_weights(model), history, test, **more)
         (self.path / RESUME).unlink(missing_ok=True)
+        shutil.rmtree(self.path / SEARCH, ignore_errors=True)
 
     def _publish(
-        self, weights: dict[str, Any], history: History, test: dict[str, Any] | None
+        self, weights: dict[str, Any], history: History, test: dict[str, Any] | None, **more: Any
     ) -> None:
         write_state(self.path / CHECKPOINT, {"model": weights})
         if test is not None or time.monotonic() - self._plotted > _SECONDS_BETWEEN_PLOTS:
             write_atomically(self.path / PLOT, draw_history(history))
             self._plotted = time.monotonic()
-        write_json(self.path / METRICS, {"format": FORMAT_VERSION, "epochs": history, "test": test})
+        write_json(
+            self.path / METRICS, {"format": FORMAT_VERSION, "epochs": history, "test": test, **more}
+        )

@@ -17,6 +17,7 @@ from torch.optim.swa_utils import update_bn
 from boldsam.data import Examples, augment
 from boldsam.errors import TrainingError
 from boldsam.inputs.standardization import Standardization
+from boldsam.landscape._latent import predictions
 from boldsam.optim import StepReport
 from boldsam.runs._evaluate import score
 from boldsam.runs._methods import weights_of
@@ -84,9 +85,18 @@ class Trainer:
             "flips": fmean(report.flips for report in reports) if has_bits else None,
             "sharpness": fmean(sharpness) if sharpness else None,
             "k": getattr(self.optimizer, "k", None) or None,
+            **self._latent_figures(reports),
             "skipped_steps": sum(report.skipped for report in reports),
             "seconds": time.monotonic() - started,
         }
+
+    def _latent_figures(self, reports: list[StepReport]) -> dict[str, float]:
+        """For SAM on latent weights: the signs that its probe flips, beside Eq. 29 and 30."""
+        rho = getattr(self.optimizer, "_rho", 0)
+        if not (rho and weights_of(self.model) == "latent"):
+            return {}
+        flips = fmean(report.probe_flips for report in reports)
+        return {"probe_flips": flips, **predictions(self.model, rho)}
 
     def _batches(self, generator: torch.Generator) -> Iterator[tuple[Tensor, Tensor]]:
         order = torch.randperm(len(self.train), generator=generator).numpy()

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from boldsam.errors import InputError
 from boldsam.nn import boolean_weights, latent_weights
-from boldsam.optim import BOLD, BOLDSAM, SAM, Bop, ExponentialDecay
+from boldsam.optim import BOLD, BOLDSAM, SAM, Bop, ExponentialDecay, TargetSharpness
 
 
 class Method(NamedTuple):
@@ -16,7 +17,25 @@ class Method(NamedTuple):
     defaults: dict[str, Any]
 
 
-def _bold_sam(model: nn.Module, k: float, k_decay: float, **settings: Any) -> BOLDSAM:
+# The shares that `k = "search"` tries. The paper's grid ends at 0.001.
+K_GRID = (1e-5, 1e-4, 1e-3, 3e-3, 1e-2)
+
+
+def _bold_sam(
+    model: nn.Module,
+    k: Any,
+    k_decay: float,
+    target_sharpness: float = TargetSharpness.target,
+    relative_target: bool = TargetSharpness.relative,
+    **settings: Any,
+) -> BOLDSAM:
+    if k == "auto":
+        if k_decay:
+            raise InputError("k = auto steers k, and k_decay would too: keep one")
+        return BOLDSAM(
+            model, TargetSharpness(target_sharpness, relative=relative_target), **settings
+        )
+    k = K_GRID[0] if k == "search" else k
     return BOLDSAM(model, ExponentialDecay(k, k_decay) if k_decay else k, **settings)
 
 
@@ -55,7 +74,11 @@ METHODS = {
     "fp-sam": Method("float", _adam, _FP | {"rho": 0.05, "adaptive": False}),
 }
 
-OPTIMIZER_KEYS = frozenset(key for method in METHODS.values() for key in method.defaults)
+AUTO_K_DEFAULTS = {
+    "target_sharpness": TargetSharpness.target,
+    "relative_target": TargetSharpness.relative,
+}
+OPTIMIZER_KEYS = frozenset(AUTO_K_DEFAULTS).union(*(method.defaults for method in METHODS.values()))
 
 
 def weights_of(model: nn.Module) -> str:
@@ -64,4 +87,4 @@ def weights_of(model: nn.Module) -> str:
 
 def build_optimizer(model: nn.Module, recipe: dict[str, Any]) -> torch.optim.Optimizer:
     method = METHODS[recipe["method"]]
-    return method.build(model, **{key: recipe[key] for key in method.defaults})
+    return method.build(model, **{key: recipe[key] for key in OPTIMIZER_KEYS & recipe.keys()})

@@ -1,6 +1,7 @@
-"""The picture of a run's metrics."""
+"""Pictures: a run's metrics, and B_k curves."""
 
 import io
+import math
 from typing import Any
 
 _PANELS: dict[str, dict[str, str | None]] = {
@@ -8,6 +9,7 @@ _PANELS: dict[str, dict[str, str | None]] = {
     "Accuracy": {"train_accuracy": "training", "validation_accuracy": "validation"},
     "Bits flipped a step": {"flips": None},
     "Batch sharpness (a lower bound)": {"sharpness": None},
+    "Signs that SAM's probe flips": {"probe_flips": "counted", "expected_flips": "Eq. 29"},
 }
 
 
@@ -17,19 +19,65 @@ def draw_history(history: list[dict[str, Any]]) -> bytes:
     from matplotlib.ticker import MaxNLocator
 
     def measured(key: str) -> bool:
-        return any(epoch[key] for epoch in history)
+        return any(epoch.get(key) for epoch in history)
 
     panels = {title: lines for title, lines in _PANELS.items() if any(map(measured, lines))}
+    if len({epoch["k"] for epoch in history}) > 1:
+        panels["Radius k (bits)"] = {"k": None}
     figure = Figure((3.4 * max(len(panels), 1), 3), layout="constrained")
     for number, (title, lines) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(1, len(panels), number, title=title, xlabel="Epoch")
         for key in filter(measured, lines):
-            points = [(epoch["epoch"], epoch[key]) for epoch in history if epoch[key] is not None]
+            points = [(e["epoch"], e[key]) for e in history if e.get(key) is not None]
             axes.plot(*zip(*points, strict=True), ".-", label=lines[key])
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
         axes.grid(alpha=0.3)
         if len(lines) > 1:
             axes.legend()
-    png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=100)
-    return png.getvalue()
+    return _encoded(figure, "png")
+
+
+def draw_sharpness(curves: list[dict[str, Any]], format: str) -> bytes:
+    """For each of `Run.sharpness`'s results: B_k with its fit, the error, and the bounds."""
+    from matplotlib.figure import Figure
+
+    figure = Figure((12, 4.2), layout="constrained")
+    rises, errors, estimates = figure.subplots(1, 3, sharex=True)
+    styles = {"pac_bayes": ("4.1", "-"), "compression": ("D.4", "--"), "dro": ("D.7", ":")}
+    for number, curve in enumerate(curves):
+        points, fit, colour = curve["points"][1:], curve["fit"], f"C{number}"
+        radii = [point["k"] for point in points]
+        # Matplotlib would read $...$ as mathematics.
+        label = f"{curve['method']}: {curve['run']}".replace("$", r"\$")
+        if fit:
+            label += f" (σ = {fit['exponent']:.2f})"
+            line = [fit["scale"] * k ** fit["exponent"] for k in radii]
+            rises.plot(radii, line, ":", color=colour, linewidth=1)
+        rises.plot(
+            radii, [p["sharpness"] or math.nan for p in points], ".-", color=colour, label=label
+        )
+        errors.plot(radii, [100 * point["error"] for point in points], ".-", color=colour)
+        for name, (theorem, style) in styles.items():
+            values = [point["estimates"][name]["value"] for point in points]
+            estimates.plot(radii, values, style, color=colour, label=f"Theorem {theorem}")
+    kind = "exact" if all(curve["is_exact"] for curve in curves) else "a lower bound"
+    rises.set(title=f"Sharpness ({kind}), and its fit", ylabel="$B_k$ (nats)")
+    if any(point["sharpness"] for curve in curves for point in curve["points"]):
+        rises.set(xscale="log", yscale="log")
+    errors.set(title="Training error at the worst bits found", ylabel="Error (%)", ylim=(0, None))
+    estimates.set(title="The paper's bounds (estimates only)", ylabel="Bound on the error")
+    top = max(1.2, estimates.get_ylim()[1])
+    estimates.set_ylim(0, top)
+    vacuous = estimates.axhspan(1, top, color="0.92", zorder=0, label="Vacuous")
+    estimates.legend(handles=[*estimates.lines[: len(styles)], vacuous], loc="lower right")
+    for axes in figure.axes:
+        axes.set_xlabel("Bits flipped, k")
+        axes.grid(alpha=0.3)
+    figure.legend(*rises.get_legend_handles_labels(), loc="outside lower center", ncols=2)
+    return _encoded(figure, format)
+
+
+def _encoded(figure: Any, format: str) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format=format, dpi=100)
+    return content.getvalue()

@@ -51,6 +51,8 @@ class Reporter:
         ]:
             if metrics[key] is not None:
                 parts.append(form.format(metrics[key]))
+        if metrics["k"]:
+            parts.append(f"k {metrics['k']:,}")
         if metrics["skipped_steps"]:
             parts.append(f"skipped {metrics['skipped_steps']} non-finite steps")
         parts.append(f"{timedelta(seconds=round(pace * (self._epochs - number)))} left")

@@ -2,11 +2,8 @@
 
 import warnings
 
-from boldsam.data import Data
-from boldsam.data._examples import digest_of
 from boldsam.errors import InputError
 from boldsam.runs._defaults import CUSTOM
-from boldsam.runs._evaluate import stored_source
 from boldsam.runs._methods import OPTIMIZER_KEYS
 from boldsam.runs._run import Run
 from boldsam.runs._settings import Settings
@@ -42,15 +39,3 @@ def continued_recipe(run: Run, given: Settings) -> Settings:
             stacklevel=3,
         )
     return stored | moved
-
-
-def source_for(run: Run, given: Settings) -> str:
-    return given["data"] if "data" in given else stored_source(run)
-
-
-def require_same_data(run: Run, data: Data) -> None:
-    if digest_of(data) != run._record["data"]["sha256"]:
-        raise InputError(
-            f"cannot resume {run.path}: the data is not what it was trained on "
-            f"({run.recipe['data']}, as it was then)"
-        )

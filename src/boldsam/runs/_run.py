@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from boldsam.data import Data
 from boldsam.errors import InputError
 from boldsam.inputs.standardization import Standardization
 from boldsam.models import create_model
@@ -22,7 +24,10 @@ METRICS = "metrics.json"
 PLOT = "metrics.png"
 CHECKPOINT = "checkpoint.safetensors"
 RESUME = "resume.safetensors"
-FILES = (RESUME, CHECKPOINT, PLOT, METRICS, RECIPE, RECORD)
+CERTIFICATE = "certificate.json"
+ADAPTED = "adapted"
+SEARCH = ".search"
+FILES = (CERTIFICATE, RESUME, CHECKPOINT, PLOT, METRICS, RECIPE, RECORD)
 
 _RECORD_FIELDS = ("recipe", "data", "model", "standardization", "environment")
 
@@ -37,6 +42,7 @@ class Run:
         input_shape: (channels, height, width).
         history: The metrics of each finished epoch.
         result: `accuracy`, `nll` and `ece` on the test data, or None until the run has finished.
+        search: After `k = "search"`, each radius with its validation figures. Otherwise empty.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -51,9 +57,11 @@ class Run:
         self.input_shape: tuple[int, ...] = tuple(self._record["data"]["input_shape"])
         self.history: list[dict[str, Any]] = []
         self.result: dict[str, Any] | None = None
+        self.search: list[dict[str, Any]] = []
         if (self.path / METRICS).exists():
             metrics = _read_json(self.path / METRICS, ("epochs", "test"))
             self.history, self.result = metrics["epochs"], metrics["test"]
+            self.search = metrics.get("search", [])
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -86,6 +94,50 @@ class Run:
         return save_with_data(
             load(self, model), path, example, self.classes, preprocessing, format, data
         )
+
+    def sharpness(
+        self,
+        radii: Iterable[int | float] | None = None,
+        method: str = "iterative",
+        *,
+        examples: int = 2000,
+        delta: float = 0.05,
+        data: Data | str | os.PathLike[str] | None = None,
+        model: nn.Module | None = None,
+    ) -> dict[str, Any]:
+        """What `boldsam sharpness` prints for this run, on `examples` of its training data."""
+        from boldsam.runs._sharpness import measure_sharpness
+
+        return measure_sharpness(self, radii, method, examples, delta, data, model)
+
+    def certify(
+        self,
+        *,
+        delta: float = 0.05,
+        fault_rates: float | Iterable[float] = (),
+        draws: int | None = None,
+        data: Data | str | os.PathLike[str] | None = None,
+        model: nn.Module | None = None,
+        overwrite: bool = False,
+    ) -> dict[str, Any]:
+        """`boldsam.certify.bound_error` on the run's `holdout`. Stores and returns the record."""
+        from boldsam.runs._certify import certify_run
+
+        return certify_run(self, delta, fault_rates, draws, data, model, overwrite)
+
+    @property
+    def certificate(self) -> dict[str, Any] | None:
+        """The stored record, unchecked, or None."""
+        path = self.path / CERTIFICATE
+        return _read_json(path, ("claims",)) if path.exists() else None
+
+    def check_certificate(
+        self, *, data: Data | str | os.PathLike[str] | None = None, model: nn.Module | None = None
+    ) -> dict[str, Any]:
+        """The record, with every count and term found again. Raises `InputError` if it fails."""
+        from boldsam.runs._certify import check_run
+
+        return check_run(self, data, model)
 
     def _weights(self) -> dict[str, Any]:
         if not self.history and not (self.path / CHECKPOINT).exists():

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from numbers import Integral, Real
 from pathlib import Path
@@ -53,12 +53,14 @@ def _real(most: float = _LARGEST_RATE) -> _Parse:
     return parse
 
 
-def _radius(key: str, value: Any) -> int | float:
+def _radius(key: str, value: Any) -> int | float | str:
+    if (word := str(value).strip().lower()) in ("auto", "search"):
+        return word
     number = _as_number(value)
     if not 0 <= number < (math.inf if isinstance(number, int) else 1):
         raise InputError(
-            f"{key} must be a count of bits such as 500, or a share below 1 such as 0.001, "
-            f"not {value!r}"
+            f"{key} must be a count of bits such as 500, a share below 1 such as 0.001, auto or "
+            f"search, not {value!r}"
         )
     return number
 
@@ -89,6 +91,7 @@ def _choice(*names: str) -> _Parse:
 
 KEYS: dict[str, _Parse] = {
     "data": _text,
+    "holdout": _real(1),
     "validation": _real(1),
     "train_size": _whole(2),
     "label_noise": _real(1),
@@ -110,6 +113,8 @@ KEYS: dict[str, _Parse] = {
     "threshold": _real(),
     "k": _radius,
     "k_decay": _real(),
+    "target_sharpness": _real(),
+    "relative_target": _switch,
     "probe": _choice("fresh", "previous"),
     "rho": _real(),
     "adaptive": _switch,
@@ -139,9 +144,10 @@ def parse_settings(given: Mapping[str, Any]) -> Settings:
     return settings
 
 
-def read_settings(path: str | os.PathLike[str]) -> Settings:
+def read_settings(path: str | os.PathLike[str], ignored: Collection[str] = ()) -> Settings:
     try:
-        return parse_settings(tomllib.loads(Path(path).expanduser().read_text("utf-8-sig")))
+        given = tomllib.loads(Path(path).expanduser().read_text("utf-8-sig"))
+        return parse_settings({key: value for key, value in given.items() if key not in ignored})
     except OSError as error:
         raise InputError(f"cannot read the recipe {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:

@@ -33,9 +33,17 @@ def check_version(path: Path, version: Any) -> None:
         )
 
 
-def write_state(path: Path, state: dict[str, Any]) -> None:
+def _flattened(state: dict[str, Any]) -> tuple[str, dict[str, Tensor]]:
     tensors: dict[str, Tensor] = {}
-    layout = json.dumps(_encode(state, "", tensors), separators=(",", ":"))
+    return json.dumps(_encode(state, "", tensors), separators=(",", ":")), tensors
+
+
+def digest_of_state(state: dict[str, Any]) -> str:
+    return _digest(*_flattened(state))
+
+
+def write_state(path: Path, state: dict[str, Any]) -> None:
+    layout, tensors = _flattened(state)
     header = {"format": str(FORMAT_VERSION), "layout": layout, "sha256": _digest(layout, tensors)}
     write_atomically(path, save(tensors, header))
 

@@ -9,27 +9,33 @@ from shlex import quote
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from boldsam.data import Data, split
+from boldsam.data import Data
 from boldsam.data import load as load_data
 from boldsam.data._augment import check_sizes
 from boldsam.data._examples import digest_of
 from boldsam.data._load import dataset_name
 from boldsam.errors import InputError
+from boldsam.export._trace import failing_clearly
 from boldsam.inputs.standardization import Standardization
+from boldsam.landscape._surface import undisturbed
 from boldsam.models import create_model
-from boldsam.nn import boolean_weights, latent_weights, plain_torch
+from boldsam.nn import binary_weights, plain_torch
+from boldsam.runs._band import warn_if_outside
 from boldsam.runs._defaults import CUSTOM, complete
 from boldsam.runs._environment import describe_environment, usable_device
+from boldsam.runs._evaluate import own_data as data_of_run
 from boldsam.runs._evaluate import score
-from boldsam.runs._folder import RunFolder, locked, refuse_existing, unused_folder
+from boldsam.runs._folder import History, RunFolder, locked, refuse_existing, unused_folder
 from boldsam.runs._loop import Trainer
 from boldsam.runs._methods import METHODS, build_optimizer, weights_of
+from boldsam.runs._parts import describe_holdout, holdout_of, parts_of
 from boldsam.runs._progress import Reporter
-from boldsam.runs._resume import continued_recipe, require_same_data, source_for
+from boldsam.runs._resume import continued_recipe
 from boldsam.runs._run import Run, load
+from boldsam.runs._search import search_radius
 from boldsam.runs._settings import Settings, parse_settings, read_settings
 
 OwnOptimizer = Optimizer | Callable[[nn.Module], Optimizer]
@@ -57,6 +63,11 @@ def train(
     """
     own_model = model if isinstance(model, nn.Module) else None
     own_data = data if isinstance(data, Data) else None
+    if not isinstance(data, Data | str | os.PathLike | None):
+        raise InputError(
+            f"data must be a name, a path or a boldsam.data.Data, not a {type(data).__name__}: put "
+            "its images and labels in Data(Examples(...), Examples(...), classes)"
+        )
     if isinstance(optimizer, Optimizer) and own_model is None:
         raise InputError(
             "an optimizer needs its model passed too, or pass a function that makes it"
@@ -74,8 +85,7 @@ def train(
     earlier = Run(out) if out and resume else None
     if earlier is not None:
         out, full = earlier.path, continued_recipe(earlier, given)
-        data = own_data or load_data(source_for(earlier, given))
-        require_same_data(earlier, data)
+        data = data_of_run(earlier, own_data or given.get("data"))
         if earlier.result is not None:
             if own_model is not None:
                 load(earlier, own_model)
@@ -87,7 +97,7 @@ def train(
         full = complete(given, data, own_model)
 
     device = usable_device(full["device"], full["autocast"])
-    with _isolated(full, device):
+    with _isolated(full, device, own_model):
         trainer = _prepare(full, data, own_model, optimizer, device)
         with locked(out or unused_folder(full)) as folder:
             if earlier is None:
@@ -103,14 +113,15 @@ def _gather(recipe: Any, overrides: Settings, own: list[str]) -> Settings:
         recipe = {k: v for k, v in (recipe or {}).items() if k not in own}
         given = parse_settings(recipe)
     else:
-        given = read_settings(recipe)
+        given = read_settings(recipe, own)
     return given | parse_settings(overrides) | dict.fromkeys(own, CUSTOM)
 
 
 @contextmanager
-def _isolated(recipe: Settings, device: torch.device) -> Iterator[None]:
-    """The run's threads, kernels and seed, with the caller's put back afterwards."""
+def _isolated(recipe: Settings, device: torch.device, model: nn.Module | None) -> Iterator[None]:
+    """The run's threads, kernels, seed and frozen bits, with the caller's put back afterwards."""
     threads = torch.get_num_threads()
+    trainable = [w for w in binary_weights(model or nn.Module()).values() if w.requires_grad]
     devices = [] if device.type == "cpu" else [device]
     with (
         torch.random.fork_rng(devices, device_type=device.type),
@@ -122,6 +133,8 @@ def _isolated(recipe: Settings, device: torch.device) -> Iterator[None]:
             yield
         finally:
             torch.set_num_threads(threads)
+            for weight in trainable:
+                weight.requires_grad_()
 
 
 def _prepare(
@@ -132,13 +145,9 @@ def _prepare(
     device: torch.device,
 ) -> Trainer:
     """Everything that can be wrong with a recipe fails here, before the folder is touched."""
-    train, validation = split(
-        data,
-        recipe["validation"],
-        train_size=recipe.get("train_size"),
-        label_noise=recipe["label_noise"],
-        seed=recipe["seed"],
-    )
+    train, validation = parts_of(data, recipe)
+    if recipe.get("k") == "search" and not len(validation):
+        raise InputError("k = search chooses on validation data: set validation above 0")
     if len(train) < 2 or len(data.classes) < 2:
         raise InputError("training needs at least two examples and two classes")
     check_sizes(*data.input_shape[1:], recipe["crop"], recipe["cutout"])
@@ -148,21 +157,39 @@ def _prepare(
             recipe["model"], len(data.classes), data.input_shape, weights, recipe["width"]
         )
     model.to(device)
+    if recipe["freeze_bits"]:
+        for weight in binary_weights(model).values():
+            weight.requires_grad_(False)
     if optimizer is None:
         optimizer = build_optimizer(model, recipe)
     elif not isinstance(optimizer, Optimizer):
         optimizer = optimizer(model)
-    if recipe["freeze_bits"]:
-        for weight in (boolean_weights(model) | latent_weights(model)).values():
-            weight.requires_grad_(False)
+    claimed = {id(p) for group in optimizer.param_groups for p in group["params"]}
+    if claimed.isdisjoint(map(id, model.parameters())):
+        raise InputError("the optimizer holds none of this model's parameters: make it from them")
     standardization = Standardization.fit(train.inputs)
+    _require_classifier(model, torch.from_numpy(standardization(train.inputs[:2])), data)
     return Trainer(recipe, model, optimizer, train, validation, standardization, device)
+
+
+def _require_classifier(model: nn.Module, x: Tensor, data: Data) -> None:
+    with (
+        failing_clearly(f"the model cannot take inputs of shape {list(x.shape)}"),
+        undisturbed(model),
+    ):
+        output = model(x.to(next(model.parameters())))
+    shape = list(output.shape) if isinstance(output, Tensor) else []
+    if len(shape) != 2 or shape[1] < len(data.classes):
+        raise InputError(
+            f"the model must give a score for each of {len(data.classes)} classes, not "
+            + (f"outputs of shape {shape}" if shape else f"a {type(output).__name__}")
+        )
 
 
 def _record(trainer: Trainer, data: Data, in_memory: bool) -> dict[str, Any]:
     source, model = trainer.recipe["data"], trainer.model
     by_path = not in_memory and dataset_name(source) is None
-    binary = sum(w.numel() for w in (boolean_weights(model) | latent_weights(model)).values())
+    binary = sum(w.numel() for w in binary_weights(model).values())
     return {
         "recipe": trainer.recipe,
         "data": {
@@ -173,6 +200,7 @@ def _record(trainer: Trainer, data: Data, in_memory: bool) -> dict[str, Any]:
             "train": len(trainer.train),
             "validation": len(trainer.validation),
             "test": len(data.test),
+            **describe_holdout(holdout_of(data, trainer.recipe)),
         },
         "model": {
             "weights": weights_of(model),
@@ -185,20 +213,31 @@ def _record(trainer: Trainer, data: Data, in_memory: bool) -> dict[str, Any]:
 
 
 def _run_to_end(trainer: Trainer, data: Data, folder: RunFolder, quiet: bool) -> None:
-    recipe, model, optimizer = trainer.recipe, trainer.model, trainer.optimizer
-    history = folder.restore(model, optimizer)
-    folder.write_recipe(recipe)
-    try:
-        with Reporter(recipe["epochs"], trainer.steps_per_epoch, len(history), quiet) as reporter:
+    def train_epochs(own: Trainer, place: RunFolder) -> History:
+        recipe, history = own.recipe, place.restore(own.model, own.optimizer)
+        with Reporter(recipe["epochs"], own.steps_per_epoch, len(history), quiet) as reporter:
+            radius = "" if own is trainer else f" at k = {recipe['k']:,}"
             reporter.say(
-                f"Training {recipe['model']} with {recipe['method']} on {len(trainer.train):,} "
+                f"Training {recipe['model']} with {recipe['method']}{radius} on {len(own.train):,} "
                 f"examples of {recipe['data']}, into {folder.path}"
             )
             while len(history) < recipe["epochs"]:
-                history.append(trainer.run_epoch(len(history) + 1, reporter.step))
-                folder.save_epoch(model, optimizer, history)
+                history.append(own.run_epoch(len(history) + 1, reporter.step))
+                place.save_epoch(own.model, own.optimizer, history)
                 reporter.epoch(history[-1])
-        folder.finish(model, history, score(model, data.test, trainer.preprocess))
+                if own is trainer:  # A search tries radii outside the band on purpose.
+                    warn_if_outside(history, recipe)
+        return history
+
+    folder.write_recipe(trainer.recipe)
+    try:
+        more = {}
+        if trainer.recipe.get("k") == "search":
+            history, more["search"] = search_radius(trainer, folder, train_epochs)
+        else:
+            history = train_epochs(trainer, folder)
+        test = score(trainer.model, data.test, trainer.preprocess)
+        folder.finish(trainer.model, history, test, **more)
     except KeyboardInterrupt as interrupt:
         interrupt.add_note(f"To continue: boldsam train --resume --out {quote(str(folder.path))}")
         raise

@@ -1,0 +1,220 @@
+"""From counted errors to a certificate's terms, and to and from its record.
+
+Stored certificates are checked against this arithmetic, so a change to it is a new format.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, fields
+from functools import cached_property
+from numbers import Real
+from typing import Any, NamedTuple
+
+from boldsam.bounds import clopper_pearson, flip_kl, kl_inverse
+from boldsam.bounds._checks import confidence, real, whole
+from boldsam.errors import InputError
+
+FORMAT_VERSION = 1
+MOST_RATES = 20
+MOST_DRAWS = 100_000_000
+# The sizes of the sets of flips that are tried on the held-out examples.
+DISTANCES = (1, 4, 16, 64, 256)
+
+
+def checked_rates(rates: float | Iterable[float]) -> tuple[float, ...]:
+    """Distinct, in the order given, and with 0 among them."""
+    given = [rates] if isinstance(rates, Real | str) else rates
+    checked = (real("a fault rate (0.001 is 0.1%)", rate, 0.5) for rate in [*given, 0])  # type: ignore[misc]
+    distinct = tuple(dict.fromkeys(checked))
+    if len(distinct) > MOST_RATES:
+        raise InputError(f"a certificate covers at most {MOST_RATES} fault rates, 0 included")
+    return distinct
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that must be fixed before the held-out examples are seen.
+
+    Attributes:
+        delta: The chance that any bound in the certificate fails. Half is for the Clopper–Pearson
+            bounds, in equal parts, and half for the PAC-Bayes bounds.
+        fault_rates: The first is the headline's.
+        bits: n, the model's binary weights.
+        examples: |S₁|.
+        draws: N, the sample behind the PAC-Bayes bound at each fault rate above 0.
+        seed: Of the faults and that sample.
+    """
+
+    delta: float
+    fault_rates: tuple[float, ...]
+    bits: int
+    examples: int
+    draws: int
+    seed: int
+
+    def __post_init__(self) -> None:
+        checked = {
+            "delta": confidence(self.delta),
+            "fault_rates": checked_rates(self.fault_rates),
+            "bits": whole("bits", self.bits, 1),
+            "examples": whole("the number of held-out examples", self.examples, 1),
+            "draws": whole("draws", self.draws, 1, MOST_DRAWS),
+            "seed": whole("seed", self.seed),
+        }
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+
+    @property
+    def distances(self) -> list[int]:
+        return [d for d in DISTANCES if d <= self.bits / 2]
+
+    @property
+    def grid(self) -> list[float]:
+        """The priors' flip rates: each fault rate, and the best one for each distance."""
+        return sorted({*self.fault_rates, *(d / self.bits for d in self.distances)})
+
+    def clopper_pearson(self, errors: int) -> dict[str, Any]:
+        delta = self.delta / (2 * len(self.fault_rates))
+        bound = clopper_pearson(errors, self.examples, delta)
+        return {"errors": errors, "trials": self.examples, "delta": delta, "bound": bound}
+
+    def pac_bayes(self, errors: float, rate: float, distance: int) -> dict[str, Any]:
+        """Half of this δ covers every posterior at once, and half the sampling at all rates."""
+        delta, trials = self.delta / 2, self.draws if rate else self.examples
+        # With no faults the classifier is fixed, so its error on S₁ is counted, not sampled.
+        sampling = math.log(2 * (len(self.fault_rates) - 1) / delta) / trials if rate else 0.0
+        held_out_error = kl_inverse(errors / trials, sampling)
+        kl, prior_rate = min((flip_kl(self.bits, distance, rate, p), p) for p in self.grid)
+        union = math.log(4 * len(self.grid) * math.sqrt(self.examples) / delta)
+        complexity = (kl + union) / self.examples
+        return {
+            "errors": errors,
+            "trials": trials,
+            "delta": delta,
+            "sampling_term": sampling,
+            "held_out_error": held_out_error,
+            "distance": distance,
+            "prior_rate": prior_rate,
+            "kl": kl,
+            "complexity_term": complexity,
+            "bound": kl_inverse(held_out_error, complexity),
+        }
+
+
+class Claim(NamedTuple):
+    """At one fault rate, the true error is at most `bound`: the lesser of the two bounds.
+
+    Attributes:
+        fault_rate: The chance that each binary weight flips, anew for each input.
+        bound: From 0 to 1.
+        flips: The claim is about the model with these bits flipped. Usually there are none.
+        clopper_pearson: That bound's terms. It is about the model as it is.
+        pac_bayes: That bound's terms. It is about the model with the certificate's `flips`.
+    """
+
+    fault_rate: float
+    bound: float
+    flips: tuple[int, ...]
+    clopper_pearson: dict[str, Any]
+    pac_bayes: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """What `bound_error` returns. With probability 1 − δ, all of its `claims` hold together."""
+
+    _plan: Plan
+    _flips: tuple[int, ...]
+    _errors: tuple[tuple[int, int], ...]  # At each rate: for Clopper–Pearson, and for PAC-Bayes.
+
+    def __repr__(self) -> str:
+        return f"<Certificate: {self.statement}>"
+
+    @property
+    def delta(self) -> float:
+        """The chance that any claim is wrong."""
+        return self._plan.delta
+
+    @property
+    def flips(self) -> tuple[int, ...]:
+        """The bits that the PAC-Bayes bounds chose to flip, for `flipped`."""
+        return self._flips
+
+    @cached_property
+    def claims(self) -> list[Claim]:
+        """One for each fault rate, in the order named. Rate 0 is always among them."""
+        claims = []
+        for rate, (fixed, sampled) in zip(self._plan.fault_rates, self._errors, strict=True):
+            exact = self._plan.clopper_pearson(fixed)
+            adapted = self._plan.pac_bayes(sampled, rate, len(self._flips))
+            flips = self._flips if adapted["bound"] < exact["bound"] else ()
+            claims.append(Claim(rate, min(exact["bound"], adapted["bound"]), flips, exact, adapted))
+        return claims
+
+    @property
+    def bound(self) -> float:
+        """The headline: the bound at the first fault rate named, or with no faults."""
+        return self.claims[0].bound
+
+    @property
+    def statement(self) -> str:
+        """The headline in words."""
+        rate, bound, flips, *_ = self.claims[0]
+        model = f"the model with {len(flips)} chosen bits flipped" if flips else "the model"
+        faults = (
+            f", when each of its {self._plan.bits:,} binary weights flips with chance {rate:g}, "
+            "independently and anew for each input"
+        )
+        return (
+            f"With probability at least 1 − {self.delta:g}, {model} gets at most "
+            f"{math.ceil(bound * 1e4) / 1e4:.2%} of new examples wrong{faults if rate else ''}. "
+            f"That takes the {self._plan.examples:,} held-out examples and the new ones to be "
+            "independent draws from one distribution, none of which shaped the trained model."
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every term, as plain data for JSON."""
+        return {
+            "format": FORMAT_VERSION,
+            "bound": self.bound,
+            "statement": self.statement,
+            **asdict(self._plan),
+            "fault_rates": list(self._plan.fault_rates),
+            "grid": self._plan.grid,
+            "flips": list(self._flips),
+            "claims": [claim._asdict() | {"flips": list(claim.flips)} for claim in self.claims],
+        }
+
+    @classmethod
+    def from_dict(cls, record: Mapping[str, Any]) -> "Certificate":
+        """Read `to_dict`'s result. Its terms must follow from its counts, which `recheck` tests."""
+        try:
+            if record["format"] > FORMAT_VERSION:
+                raise InputError("this certificate was written by a newer boldsam: upgrade")
+            plan = Plan(**{field.name: record[field.name] for field in fields(Plan)})
+            flips = sorted({whole("a flip", bit, 0, plan.bits - 1) for bit in record["flips"]})
+            errors = tuple(
+                (claim["clopper_pearson"]["errors"], claim["pac_bayes"]["errors"])
+                for claim in record["claims"]
+            )
+            certificate = cls(plan, tuple(flips), errors)
+            derived = certificate.to_dict()
+            wrong = next((k for k in derived if not _agree(record[k], derived[k])), None)
+        except InputError:
+            raise
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"the certificate is damaged ({error!r}): certify again") from error
+        if wrong:
+            raise InputError(f"the certificate's {wrong!r} does not follow from its counts")
+        return certificate
+
+
+def _agree(stored: Any, derived: Any) -> bool:
+    """A stored record may say more than this one."""
+    if isinstance(derived, dict):
+        return all(_agree(stored[key], value) for key, value in derived.items())
+    if isinstance(derived, list):
+        return len(stored) == len(derived) and all(map(_agree, stored, derived))
+    if isinstance(derived, float):
+        return math.isclose(stored, derived, rel_tol=1e-9, abs_tol=1e-12)
+    return bool(stored == derived)

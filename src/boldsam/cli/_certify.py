@@ -1,0 +1,104 @@
+"""`boldsam certify`."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import boldsam
+from boldsam.cli._flags import RecipeFlags, with_recipe_flags
+from boldsam.cli._output import JsonFlag, numbers_in, print_json, print_table
+from boldsam.errors import InputError
+
+
+@with_recipe_flags
+def certify(
+    flags: RecipeFlags,
+    delta: Annotated[
+        float | None,
+        typer.Option(metavar="P", help="The chance that any bound fails; 0.05 by default."),
+    ] = None,
+    fault_rate: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="Q",
+            help="Also certify the error when each bit flips with this chance, such as 0.001 or "
+            "0.1%. Repeatable; the first is the headline.",
+        ),
+    ] = None,
+    draws: Annotated[
+        int | None, typer.Option(metavar="N", help="The sample behind each PAC-Bayes bound.")
+    ] = None,
+    prior: Annotated[
+        Path | None,
+        typer.Option(metavar="RUN", help="Train nothing: certify this run, which has a holdout."),
+    ] = None,
+    check: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="Check this run's certificate again.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Train on half of the training data, and bound the model's true error with the other half."""
+    from boldsam.runs._certify import train_and_certify
+
+    rates = numbers_in("--fault-rate", fault_rate or [])
+    given = {"delta": delta, "fault_rates": rates or None, "draws": draws}
+    options: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+    if check is not None:
+        _allow_only("--check", flags, ["data"], [*options, *["prior"] * (prior is not None)])
+        run = boldsam.Run(check)
+        record = run.check_certificate(**flags.settings) | {"checked": True}
+    elif prior is not None:
+        _allow_only("--prior", flags, ["data", "overwrite"], [])
+        run = boldsam.Run(prior)
+        record = run.certify(**options, **flags.settings)
+    else:
+        run, record = train_and_certify(flags.config, flags.settings, flags.quiet, options)
+    if as_json:
+        print_json(record | {"run": str(run.path)})
+    else:
+        _print(run.path, record)
+
+
+def _allow_only(mode: str, flags: RecipeFlags, allowed: list[str], others: list[str]) -> None:
+    given = [*flags.settings, *["config"] * (flags.config is not None), *others]
+    if extra := [name for name in given if name not in allowed]:
+        raise InputError(f"{mode} takes a finished run as it is: leave out {', '.join(extra)}")
+
+
+def _rounded_up(bound: float) -> str:
+    return f"{math.ceil(bound * 1e4) / 1e4:.2%}"
+
+
+def _print(path: Path, record: dict[str, Any]) -> None:
+    claims = sorted(record["claims"], key=lambda claim: claim["fault_rate"])
+    rows = [
+        [
+            f"{100 * claim['fault_rate']:g}%",
+            _rounded_up(claim["bound"]),
+            f"{claim['test_error']:.2%}",
+            _rounded_up(claim["clopper_pearson"]["bound"]),
+            _rounded_up(claim["pac_bayes"]["bound"]),
+            str(path / claim["run"]),
+        ]
+        for claim in claims
+    ]
+    titles = [
+        "Fault rate",
+        "Certified error",
+        "Test error",
+        "Clopper–Pearson",
+        "PAC-Bayes",
+        "Model",
+    ]
+    print_table(titles, rows)
+    print(f"\n{record['statement']}")
+    if distance := len(record["flips"]):
+        print(
+            f"The PAC-Bayes bounds are for {path / 'adapted'}, which has {distance} bits flipped."
+        )
+    else:
+        print("Flipping bits to suit the held-out examples did not pay for its KL term, so d = 0.")
+    done = "Checked against the run and the data" if "checked" in record else "Every term is in"
+    print(f"{done}: {path / 'certificate.json'}")

@@ -1,0 +1,129 @@
+"""The flags that make a recipe, which `train` and `certify` share."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+import typer
+
+from boldsam.errors import InputError
+
+
+class RecipeFlags(NamedTuple):
+    config: Path | None
+    settings: dict[str, Any]
+    quiet: bool
+
+
+def _option(metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
+
+
+def _read(
+    data: Annotated[
+        str | None,
+        _option(
+            "NAME|PATH", "digits (the default), mnist, fashion-mnist, cifar10, cifar100, or a path."
+        ),
+    ] = None,
+    model: Annotated[
+        str | None,
+        _option(
+            "NAME",
+            "mlp (the default for grey images), resnet-tiny (for colour), vgg-small, vgg16, "
+            "resnet20, resnet18 or vit.",
+        ),
+    ] = None,
+    width: Annotated[int | None, _option("W", "Channels of the first stage.")] = None,
+    method: Annotated[
+        str | None,
+        _option("NAME", "bold-sam (the default), bold, bop, ste, ste-sam, fp or fp-sam."),
+    ] = None,
+    k: Annotated[
+        str | None,
+        _option(
+            "K",
+            "Bits that the probe flips: a count, a share below 1, auto (steered by the sharpness) "
+            "or search (a run for each of five radii).",
+            "--k",
+        ),
+    ] = None,
+    probe: Annotated[
+        str | None, _option("NAME", "fresh (two passes a step, the default) or previous (one).")
+    ] = None,
+    epochs: Annotated[int | None, _option("N", "Passes over the training data.")] = None,
+    batch_size: Annotated[int | None, _option("N", "Examples a step.")] = None,
+    seed: Annotated[int | None, _option("S", "Fixes the first signs, split and batches.")] = None,
+    train_size: Annotated[
+        int | None, _option("N", "Keep this many examples after the validation split, stratified.")
+    ] = None,
+    label_noise: Annotated[
+        float | None, _option("P", "Redraw this share of the training labels.")
+    ] = None,
+    autocast: Annotated[
+        bool | None, typer.Option(help="Use bfloat16. Counts stay exact.", show_default=False)
+    ] = None,
+    threads: Annotated[int | None, _option("N", "CPU threads; torch's own by default.")] = None,
+    assignments: Annotated[
+        list[str] | None,
+        _option("KEY=VALUE", "Any recipe key, such as lr=0.1. Repeatable.", "--set"),
+    ] = None,
+    config: Annotated[Path | None, _option("FILE", "A TOML recipe, which flags override.")] = None,
+    out: Annotated[
+        str | None, _option("RUN", "The run's folder; a new one in runs/ by default.")
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --out.")] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the run in --out.")
+    ] = False,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Print no progress.")] = False,
+) -> RecipeFlags:
+    from boldsam.runs._settings import parse_settings
+
+    flags = parse_settings(
+        {
+            "data": data,
+            "model": model,
+            "width": width,
+            "method": method,
+            "k": k,
+            "probe": probe,
+            "epochs": epochs,
+            "batch_size": batch_size,
+            "seed": seed,
+            "train_size": train_size,
+            "label_noise": label_noise,
+            "autocast": autocast,
+            "threads": threads,
+            "out": out,
+            "resume": resume or None,
+            "overwrite": overwrite or None,
+        }
+    )
+    assigned = parse_settings(dict(map(_split_assignment, assignments or ())))
+    if clash := next((key for key in flags if assigned.get(key, flags[key]) != flags[key]), None):
+        raise InputError(f"{clash} has one value as a flag and another in --set: keep one")
+    return RecipeFlags(config, assigned | flags, quiet)
+
+
+def _split_assignment(assignment: str) -> tuple[str, str]:
+    key, equals, value = assignment.partition("=")
+    if not equals:
+        raise InputError(f"--set takes KEY=VALUE, such as lr=0.1, not {assignment!r}")
+    return key, value.strip().strip("\"'")
+
+
+def with_recipe_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """To Typer, the command's first parameter becomes all of the flags above."""
+    shared = inspect.signature(_read).parameters
+    parameters = [*shared.values(), *list(inspect.signature(command).parameters.values())[1:]]
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        command(_read(**{name: given.pop(name) for name in shared}), **given)
+
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run

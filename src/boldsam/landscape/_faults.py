@@ -1,0 +1,174 @@
+"""A model's outputs when every example meets its own random bit faults."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from boldsam.bounds._checks import real, whole
+from boldsam.errors import InputError
+from boldsam.kernels.faults import add_corrections
+from boldsam.landscape._surface import bit_count, required_weights, undisturbed
+from boldsam.nn import flipped
+from boldsam.nn._layers import BooleanLayer, LatentLayer
+from boldsam.nn._sign import hard_sign
+
+Preprocess = Callable[[Any], Tensor]
+
+_BATCH = 256
+_FLIPS_A_BATCH = 1 << 20
+_TRIAL_EXAMPLES, _TRIAL_RATE = 7, 0.05
+
+
+class _NotBatchFirst(Exception):
+    pass
+
+
+def draw_faults(n: int, rate: float, seed: Sequence[int]) -> np.ndarray:
+    """Ascending positions, each there with chance `rate`, from the geometric gaps between them.
+
+    Stored certificates repeat these draws, so they must never change. NumPy may alter its other
+    distributions, so they take uniform numbers alone.
+    """
+    if rate in (0, 1):
+        return np.arange(n if rate else 0)
+    generator, ends = np.random.Generator(np.random.PCG64(seed)), np.zeros(1)
+    while ends[-1] < n:
+        uniform = generator.random(int(n * rate + 4 * math.sqrt(n * rate)) + 2)
+        with np.errstate(over="ignore"):
+            gaps = np.floor(np.log(1 - uniform) / math.log1p(-rate)) + 1
+            ends = np.concatenate([ends, ends[-1] + gaps.cumsum()])
+    return ends[1 : ends.searchsorted(n, "right")].astype(np.int64) - 1
+
+
+def _corrected(
+    faults: Sequence[np.ndarray], layer: Any, arguments: Any, options: Any, output: Tensor
+) -> Tensor:
+    """A forward hook. `faults` holds each example's positions within this layer's weight."""
+    x = arguments[0] if arguments else options["input"]
+    x, signs = hard_sign(x) if layer.binarize_input else x, hard_sign(layer.weight)
+    is_conv = isinstance(layer, nn.Conv2d)
+    if (
+        x.dim() < (4 if is_conv else 2)
+        or len(x) % len(faults)
+        or (is_conv and len(x) > len(faults))
+    ):
+        raise _NotBatchFirst
+    if is_conv:
+        mode = "constant" if layer.padding_mode == "zeros" else layer.padding_mode
+        x, out = F.pad(x, layer._reversed_padding_repeated_twice, mode), output
+        geometry = layer.stride, layer.dilation
+    else:  # An example's rows become the pixels of a 1×1 convolution.
+        x, out = (t.reshape(len(faults), 1, -1, t.shape[-1]).movedim(-1, 1) for t in (x, output))
+        signs, geometry = signs[..., None, None], ((1, 1), (1, 1))
+    dtype = torch.promote_types(output.dtype, torch.float32)
+    arrays = [t.to("cpu", dtype).contiguous().numpy() for t in (out, x, signs)]
+    examples = np.arange(len(faults)).repeat([len(own) for own in faults])
+    add_corrections(*arrays, examples, np.concatenate(faults), *geometry)
+    out = torch.from_numpy(arrays[0])
+    return output.copy_(out if is_conv else out.movedim(1, -1).reshape(output.shape))
+
+
+def _together(model: nn.Module, x: Tensor, faults: Sequence[np.ndarray]) -> Tensor:
+    """One pass for the batch, with each layer's output corrected for each example's few flips."""
+    weights = list(required_weights(model).values())
+    edges = [0, *accumulate(weight.numel() for weight in weights)]
+    if not any(map(len, faults)):
+        return model(x)
+    cut = [np.split(own, own.searchsorted(edges[1:-1])) for own in faults]
+    parts = {id(w): [own[at] - edges[at] for own in cut] for at, w in enumerate(weights)}
+    with ExitStack() as stack:
+        for layer in model.modules():
+            if isinstance(layer, BooleanLayer | LatentLayer):
+                hook = partial(_corrected, parts[id(layer.weight)])
+                stack.enter_context(
+                    layer.register_forward_hook(hook, with_kwargs=True, prepend=True)
+                )
+        return model(x)
+
+
+def _one_by_one(model: nn.Module, x: Tensor, faults: Sequence[np.ndarray]) -> Tensor:
+    outputs = []
+    for example, bits in zip(x.split(1), faults, strict=True):
+        with flipped(model, torch.from_numpy(bits)):
+            outputs.append(model(example))
+    if not all(isinstance(output, Tensor) and output.shape[:1] == (1,) for output in outputs):
+        raise InputError("the model must return one tensor, with the batch first")
+    return torch.cat(outputs)
+
+
+def _can_go_together(model: nn.Module, x: Tensor, n: int) -> bool:
+    """Not if the model mixes examples, reorders its batch, or reads a layer's weight itself."""
+    faults = [draw_faults(n, max(_TRIAL_RATE, min(0.5, 8 / n)), [at]) for at in range(len(x))]
+    slow = _one_by_one(model, x, faults).double()
+    try:
+        fast = _together(model, x, faults)
+    except _NotBatchFirst:
+        return False
+    if fast.shape != slow.shape:
+        return False
+    misses = (fast - slow).abs().reshape(len(x), -1).amax(1) > 1e-4 * slow.abs().max()
+    return int(misses.sum()) <= len(x) // 4  # Rounding can tip a sign.
+
+
+def as_batch(model: nn.Module, inputs: Any, preprocess: Preprocess | None) -> Tensor:
+    x, like = (
+        torch.as_tensor(preprocess(inputs) if preprocess else inputs),
+        next(model.parameters()),
+    )
+    return x.to(like) if x.is_floating_point() else x.to(like.device)
+
+
+def outputs_in_batches(
+    model: nn.Module,
+    inputs: Any,
+    rate: float,
+    seed: Sequence[int],
+    preprocess: Preprocess | None,
+    indices: np.ndarray,
+) -> Iterator[Tensor]:
+    """For `inputs[indices]`. Draw i follows from the seed and i alone. Use inside `undisturbed`."""
+    n = bit_count(model)
+    trial = as_batch(model, inputs[np.arange(_TRIAL_EXAMPLES) % len(inputs)], preprocess)
+    run = _together if _can_go_together(model, trial, n) else _one_by_one
+    if run is _one_by_one:
+        warnings.warn(
+            "this model cannot give each example of a batch its own faults, so it runs one "
+            "example at a time, which is slow",
+            stacklevel=3,
+        )
+    size = int(np.clip(_FLIPS_A_BATCH / (n * rate + 1), 1, _BATCH))
+    for start in range(0, len(indices), size):
+        rows = indices[start : start + size]
+        faults = [draw_faults(n, rate, [*seed, start + at]) for at in range(len(rows))]
+        yield run(model, as_batch(model, inputs[rows], preprocess), faults).cpu()
+
+
+def faulty_outputs(
+    model: nn.Module,
+    inputs: Tensor | np.ndarray,
+    rate: float,
+    *,
+    seed: int = 0,
+    preprocess: Preprocess | None = None,
+) -> Tensor:
+    """Outputs, on the CPU, when each binary weight flips with chance `rate`, anew for each input.
+
+    The results are those of `flipped` on one example at a time. They come faster, from one pass a
+    batch and a sparse correction in each layer. `preprocess` turns some `inputs` into a batch.
+    """
+    rate, seed = real("rate", rate, 1), whole("seed", seed)
+    required_weights(model)
+    if not len(inputs):
+        raise InputError("there are no inputs")
+    with undisturbed(model), torch.no_grad():
+        rows = np.arange(len(inputs))
+        return torch.cat(list(outputs_in_batches(model, inputs, rate, [seed], preprocess, rows)))

@@ -1,0 +1,166 @@
+"""Searching a Hamming ball for its worst point."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations, pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from boldsam.bounds import log_ball_volume
+from boldsam.bounds._checks import whole
+from boldsam.errors import InputError, _check_name
+from boldsam.landscape._surface import LIMIT, Bits, LossFn, Surface, refuse_above, undisturbed
+from boldsam.optim._probes import largest
+from boldsam.optim._radius import bits_at
+
+SEARCHES = ("greedy", "iterative", "random", "exhaustive")
+
+
+@dataclass(frozen=True, eq=False)
+class Sharpness:
+    """The worst point that a search found within k flips.
+
+    Attributes:
+        k: The radius, in bits.
+        loss: L(w).
+        adversarial_loss: The loss evaluated with `bits` flipped. It is never below `loss`.
+        bits: At most k ascending positions, for `flipped`. None flip if no flip found did harm.
+        is_exact: Whether the whole ball was searched. If not, `value` is a lower bound.
+    """
+
+    k: int
+    loss: float
+    adversarial_loss: float
+    bits: Tensor
+    is_exact: bool
+
+    @property
+    def value(self) -> float:
+        """B_k = L_adv − L(w)."""
+        return self.adversarial_loss - self.loss
+
+
+@dataclass
+class _Searches:
+    """Each yields the points to score. A curve has already been through the radius `searched`."""
+
+    surface: Surface
+    steps: int
+    trials: int
+    seed: int
+
+    def _variation(self, bits: Bits = ()) -> Tensor:
+        return torch.cat([part.flatten() for part in self.surface.first_order(bits)])
+
+    @cached_property
+    def _at_centre(self) -> Tensor:
+        return self._variation()
+
+    def greedy(self, k: int, searched: int) -> Iterator[Bits]:
+        yield largest(self._at_centre, k)
+
+    def iterative(self, k: int, searched: int) -> Iterator[Bits]:
+        parts = min(self.steps, k)
+        if parts > 1:  # So that this search never does worse than that one.
+            yield from self.greedy(k, searched)
+        bits = self._at_centre.new_zeros(0, dtype=torch.int64)
+        for done, goal in pairwise(k * part // parts for part in range(parts + 1)):
+            gains = self._variation(bits).index_fill_(0, bits, -np.inf) if done else self._at_centre
+            bits = torch.cat([bits, largest(gains, goal - done)])
+            yield bits
+
+    def random(self, k: int, searched: int) -> Iterator[Bits]:
+        generator = np.random.default_rng([self.seed, k])
+        for _ in range(self.trials):
+            yield torch.from_numpy(generator.choice(self.surface.n, k, replace=False))
+
+    def exhaustive(self, k: int, searched: int) -> Iterator[Bits]:
+        for size in range(searched + 1, k + 1):
+            yield from combinations(range(self.surface.n), size)
+
+
+def radius_in_bits(k: Any, n: int) -> int:
+    if isinstance(k, float | np.floating) and 0 <= k < 1:
+        return bits_at(float(k), 0, n)
+    if isinstance(k, bool) or not isinstance(k, int | np.integer) or not 0 <= k <= n:
+        raise InputError(
+            f"k must be a whole number from 0 to the model's {n} bits, or a share of them below "
+            f"1.0, not {k!r}"
+        )
+    return int(k)
+
+
+def sharpness_curve(
+    model: nn.Module,
+    loss_fn: LossFn,
+    radii: Iterable[int | float],
+    method: str = "greedy",
+    *,
+    batches: Iterable[Any] | None = None,
+    score_fn: LossFn | None = None,
+    steps: int = 8,
+    trials: int = 20,
+    seed: int = 0,
+    limit: int = LIMIT,
+) -> list[Sharpness]:
+    """`sharpness` at each distinct radius, ascending. The balls are nested, so it never falls."""
+    _check_name("search", method, SEARCHES)
+    surface = Surface(model, loss_fn, batches, score_fn)
+    counts = sorted({radius_in_bits(k, surface.n) for k in radii})
+    settings = whole("steps", steps, 1), whole("trials", trials, 1), whole("seed", seed)
+    search = getattr(_Searches(surface, *settings), method)
+    if method == "exhaustive" and counts:
+        what = f"an exhaustive search of {surface.n:,} bits at k = {counts[-1]:,}"
+        size = log_ball_volume(surface.n, counts[-1])
+        refuse_above(limit, what, size, "use a smaller k, or the iterative search")
+    curve = []
+    with undisturbed(model):
+        worst = loss = surface.score()
+        worst_bits: Bits = ()
+        for searched, k in pairwise([0, *counts]):
+            for bits in search(k, searched) if k else ():
+                if (found := surface.score(bits)) > worst:
+                    worst, worst_bits = found, bits
+            positions = torch.as_tensor(worst_bits, dtype=torch.int64).cpu().sort().values
+            curve.append(Sharpness(k, loss, worst, positions, method == "exhaustive" or k == 0))
+    return curve
+
+
+def sharpness(
+    model: nn.Module,
+    loss_fn: LossFn,
+    k: int | float,
+    method: str = "greedy",
+    *,
+    batches: Iterable[Any] | None = None,
+    score_fn: LossFn | None = None,
+    steps: int = 8,
+    trials: int = 20,
+    seed: int = 0,
+    limit: int = LIMIT,
+) -> Sharpness:
+    """B_k, the most that flipping up to k bits raises the loss. Most searches give a lower bound.
+
+    Args:
+        model: With Boolean or latent layers.
+        loss_fn: See the package's notes.
+        k: A count of bits, or a share of them below 1.
+        method: `"greedy"` flips the k bits of largest first-order variation, as training does.
+            `"iterative"` takes the gradient again after each part of k, and is the one for an
+            attack. `"random"` tries sets of k bits. `"exhaustive"` tries every point, and is exact.
+        batches: Average over these.
+        score_fn: Called like `loss_fn`. The result is in its terms, such as the 0-1 loss, while
+            `loss_fn` still supplies the gradients.
+        steps: The parts of an iterative search.
+        trials: The sets of a random search.
+        seed: Of a random search.
+        limit: The most points that an exhaustive search may visit.
+    """
+    options: dict[str, Any] = {"steps": steps, "trials": trials, "seed": seed, "limit": limit}
+    return sharpness_curve(
+        model, loss_fn, [k], method, batches=batches, score_fn=score_fn, **options
+    )[0]

@@ -1,0 +1,132 @@
+"""The loss as a function of which bits are flipped, on fixed data."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from boldsam.errors import InputError
+from boldsam.nn import binary_weights, flipped
+from boldsam.nn._sign import hard_sign
+from boldsam.optim._snapshots import save_buffers, save_random_state
+
+LossFn = Callable[..., Any]
+Bits = Tensor | Sequence[int]
+
+# The default limit on evaluations of the loss, for whatever visits neighbours one by one.
+LIMIT = 1_000_000
+
+
+def required_weights(model: nn.Module) -> dict[str, nn.Parameter]:
+    if not isinstance(model, nn.Module):
+        raise InputError(f"pass the model itself, not a {type(model).__name__}")
+    if not (weights := binary_weights(model)):
+        raise InputError(
+            "the model has no binary weights: it needs Boolean or latent layers, such as BoolLinear"
+        )
+    return weights
+
+
+def bit_count(model: nn.Module) -> int:
+    return sum(weight.numel() for weight in required_weights(model).values())
+
+
+def refuse_above(limit: int, what: str, log_size: float, mend: str) -> None:
+    if limit < 1 or log_size > math.log(limit + 0.5):
+        digits = log_size / math.log(10)
+        size = f"{round(10**digits):,}" if digits < 12 else f"about 10^{digits:.1f}"
+        raise InputError(f"{what} takes {size} evaluations, above the limit of {limit:,}: {mend}")
+
+
+@contextmanager
+def undisturbed(model: nn.Module) -> Iterator[None]:
+    """Eval mode, with the modes, buffers and random state put back on any exit."""
+    with ExitStack() as stack:
+        stack.callback(save_random_state(next(model.parameters()).device))
+        stack.callback(save_buffers(model.modules()))
+        for module in model.modules():
+            stack.callback(setattr, module, "training", module.training)
+        model.eval()
+        yield
+
+
+def _size(batch: Any) -> int:
+    """The length of the first array in it, or 0 if it has none."""
+    if getattr(batch, "shape", ()):
+        return len(batch)
+    parts = batch.values() if isinstance(batch, Mapping) else batch
+    if not isinstance(batch, Mapping | list | tuple):
+        return 0
+    return next(filter(None, map(_size, parts)), 0)
+
+
+class Surface:
+    """Use it inside `undisturbed`. Every evaluation sees the same random numbers."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        loss_fn: LossFn,
+        batches: Iterable[Any] | None = None,
+        score_fn: LossFn | None = None,
+    ) -> None:
+        self.model, self.weights, self.n = model, required_weights(model), bit_count(model)
+        self._loss_fn, self._score_fn = loss_fn, score_fn or loss_fn
+        self._batches = list(batches) if isinstance(batches, Iterator) else batches
+        self._rewind = save_random_state(next(model.parameters()).device)
+
+    def _losses(self, function: LossFn) -> Iterator[tuple[Any, int]]:
+        self._rewind()
+        if self._batches is None:
+            yield _checked(function()), 1
+            return
+        is_empty = True
+        for batch in self._batches:
+            is_empty = False
+            yield _checked(function(batch)), _size(batch) or 1
+        if is_empty:
+            raise InputError("batches is empty: give at least one")
+
+    def score(self, bits: Bits = ()) -> float:
+        with flipped(self.model, bits), torch.no_grad():
+            scores = [(float(loss), size) for loss, size in self._losses(self._score_fn)]
+        return math.fsum(loss * size for loss, size in scores) / sum(size for _, size in scores)
+
+    def gradients(self, parameters: Sequence[Tensor]) -> list[Tensor]:
+        """Of the mean loss, frozen parameters included. No `.grad` changes."""
+        totals, examples = [torch.zeros_like(p) for p in parameters], 0
+        with ExitStack() as stack, torch.enable_grad():
+            for parameter in parameters:
+                stack.callback(parameter.requires_grad_, parameter.requires_grad)
+                parameter.requires_grad_()
+            for loss, size in self._losses(self._loss_fn):
+                if not getattr(loss, "requires_grad", False):
+                    raise InputError(
+                        "loss_fn must return a tensor that has a gradient. A loss without one, "
+                        "such as 0-1, goes in score_fn, or needs a search that takes no gradient"
+                    )
+                grads = torch.autograd.grad(loss, parameters, materialize_grads=True)
+                for total, grad in zip(totals, grads, strict=True):
+                    total.add_(grad, alpha=size)
+                examples += size
+        if not all(total.isfinite().all() for total in totals):
+            raise InputError("the gradient of loss_fn is not finite: check the model and the data")
+        return [total.div_(examples) for total in totals]
+
+    def first_order(self, bits: Bits = ()) -> list[Tensor]:
+        """−2·w·g for each weight, with `bits` flipped."""
+        weights = list(self.weights.values())
+        with flipped(self.model, bits):
+            pairs = zip(weights, self.gradients(weights), strict=True)
+            return [-2 * hard_sign(weight.detach()) * grad for weight, grad in pairs]
+
+
+def _checked(loss: Any) -> Any:
+    if loss is None or math.prod(getattr(loss, "shape", ())) != 1:
+        raise InputError("the loss must be one number: return the mean over the batch")
+    if math.isnan(loss.detach() if isinstance(loss, Tensor) else loss):
+        raise InputError("the loss is NaN: check the model and the data")
+    return loss

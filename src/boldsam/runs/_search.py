@@ -1,0 +1,41 @@
+"""`k = "search"`: train once for each radius of a grid, and keep the best on validation data."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from boldsam.nn import boolean_weights
+from boldsam.optim._radius import bits_at
+from boldsam.runs._checkpoint import restore_weights, stored_weights
+from boldsam.runs._folder import History, RunFolder
+from boldsam.runs._loop import Trainer
+from boldsam.runs._methods import K_GRID, build_optimizer
+from boldsam.runs._run import CHECKPOINT, SEARCH
+from boldsam.runs._tensors import read_state, write_state
+
+_MEASURES = ("validation_accuracy", "validation_nll", "train_accuracy", "sharpness")
+
+
+def search_radius(
+    trainer: Trainer, folder: RunFolder, train_epochs: Callable[[Trainer, RunFolder], History]
+) -> tuple[History, list[dict[str, Any]]]:
+    """Leaves the winner in the model, and returns its history and a row for each radius.
+
+    Each radius has its own folder, from which it resumes, and none is scored on test data.
+    """
+    model, scratch = trainer.model, folder.path / SEARCH
+    scratch.mkdir(exist_ok=True)
+    if not (start := scratch / "start.safetensors").exists():
+        write_state(start, stored_weights(model))
+    n = sum(weight.numel() for weight in boolean_weights(model).values() if weight.requires_grad)
+    histories = {}
+    for k in sorted({bits_at(share, 0, n) for share in K_GRID}):
+        restore_weights(model, read_state(start))
+        recipe = trainer.recipe | {"k": k}
+        candidate = replace(trainer, recipe=recipe, optimizer=build_optimizer(model, recipe))
+        (scratch / str(k)).mkdir(exist_ok=True)
+        histories[k] = train_epochs(candidate, RunFolder(scratch / str(k)))
+    rows = [{"k": k} | {key: h[-1][key] for key in _MEASURES} for k, h in histories.items()]
+    best = max(rows, key=lambda row: (row["validation_accuracy"], -row["validation_nll"]))["k"]
+    restore_weights(model, read_state(scratch / str(best) / CHECKPOINT)["model"])
+    return histories[best], [row | {"chosen": row["k"] == best} for row in rows]
