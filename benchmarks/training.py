@@ -13,6 +13,7 @@ from timing import median_ms, ratios, report
 from torch import Tensor, nn
 
 import boldsam
+from boldsam.cli._allocator import keep_freed_memory
 from boldsam.nn import boolean_weights
 from boldsam.optim import BOLD, BOLDSAM
 from boldsam.optim._probes import worst_bits
@@ -119,8 +120,10 @@ def main() -> None:
         "step": steps(name, batch, options.rounds),
         "selection": selection(name),
         "saved_for_backward": memory(name, batch),
-        "step_by_batch_size": scaling(name, batch),
+        "step_by_batch_size, with glibc's defaults": scaling(name, batch),
     }
+    keep_freed_memory()
+    figures["step_by_batch_size, as in the command"] = scaling(name, batch)
     report(figures, options.out)
 
 

@@ -1,12 +1,13 @@
 import json
 import os
+import platform
 import shutil
 from pathlib import Path
 
 import pytest
 from PIL import Image
 from safetensors.numpy import load_file
-from support import FIXTURES, contents, write_idx
+from support import FIXTURES, contents, python, write_idx
 
 TINY = "train --epochs 1 --width 8 --quiet"
 
@@ -92,3 +93,17 @@ def test_a_mistake_gets_one_line_and_harms_nothing(cli, line, message):
     assert status != 0 and not out
     assert err.startswith("error: ") and err.count("\n") == 1 and message in err
     assert contents("kept") == contents(FIXTURES / "unfinished-run-v1")
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the setting is glibc's")
+def test_the_command_reuses_a_large_block_without_faulting_it_in_again():
+    script = """
+import contextlib, resource, boldsam.cli
+with contextlib.suppress(SystemExit):
+    boldsam.cli.main(["train", "--set", "unreadable"])
+for _ in range(3):
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    b"x" * (64 << 20)
+print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+"""
+    assert int(python("-c", script)) < 16

@@ -23,5 +23,6 @@ def test_ties_go_to_the_lower_position(sizes, share, levels):
     assert_picks_as_a_stable_sort(sizes, max(1, int(share * sum(sizes))), levels)
 
 
-def test_threads_pick_the_same_bits():
+def test_threads_pick_the_same_bits(monkeypatch):
+    monkeypatch.setattr("boldsam.kernels.selection._GRAIN", 1 << 20)
     assert_picks_as_a_stable_sort([1_500_000, 700_001], 500, levels=3000, threads=2)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
+from boldsam.cli._allocator import keep_freed_memory
 from boldsam.errors import InputError
 
 
@@ -122,6 +123,7 @@ def with_recipe_flags(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**given: Any) -> None:
+        keep_freed_memory()
         command(_read(**{name: given.pop(name) for name in shared}), **given)
 
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

@@ -2,7 +2,8 @@
 
 A candidate is one int64 key: its score above, its inverted position below. Larger keys win, so
 ties go to the lower position. The k-th best key so far is a threshold that almost every block of
-scores fails at once.
+scores fails at once. A score is ±g, so such a block's weights are never read: the scan is bound by
+memory.
 """
 
 from collections.abc import Sequence
@@ -15,11 +16,12 @@ from boldsam.kernels._threads import run_in_parts
 
 MAX_POSITION = 2**32 - 1
 _BLOCK = 64
-_GRAIN = 1 << 20
+# Below this, what threads lose in handing over the GIL is more than they gain.
+_GRAIN = 1 << 23
 
 
 class Layer(NamedTuple):
-    """Flat float32 weights and gradients, in memory order, and how that maps to positions.
+    """Flat float32 weights of ±1 and gradients, in memory order, and how that maps to positions.
 
     A channels-last weight gives its `channels` and `taps`; a row-major one leaves both at 1.
     """
@@ -57,7 +59,7 @@ def _collect(
         if size == _BLOCK:
             hit = False
             for step in range(np.uint64(_BLOCK)):
-                hit |= -(weights[first + step] * gradients[first + step]) >= least
+                hit |= abs(gradients[first + step]) >= least
         if hit:
             for step in range(size):
                 score = np.float32(0) - weights[first + step] * gradients[first + step]
