@@ -67,7 +67,7 @@ def race(
 
 def profile(file: Path) -> dict[str, Any]:
     """One example on one thread, with the stages of each kind run by themselves."""
-    program = engine.load(file, threads=1)._program
+    program = engine.load(file, threads=1)._programs[0]
     kinds = [type(stage.source).__name__ for _, stage in program.stages]
     with program.workspace() as space:
         stages = {

@@ -40,12 +40,15 @@ def measure(command: str, with_test: bool) -> dict[str, Any]:
         run = run_of(command, folder)
         seconds = time.monotonic() - started
         environment = json.loads((run.path / "run.json").read_text())["environment"]
-        certificate = run.certificate
+        certificate, test = run.certificate, run.result
+        if with_test and "posterior" in run.recipe:
+            test = boldsam.evaluate(run, sharpness=True)
     last = run.history[-1]
     return {
         "command": command,
-        "validation": {name: last[f"validation_{name}"] for name in ("accuracy", "nll", "ece")},
-        **({"test": run.result} if with_test else {}),
+        "validation": run.validation
+        or {name: last[f"validation_{name}"] for name in ("accuracy", "nll", "ece")},
+        **({"test": test} if with_test else {}),
         **{name: last[name] for name in ("train_loss", "train_accuracy", "sharpness", "k")},
         **({"search": run.search} if run.search else {}),
         **({"certificate": certificate} if certificate else {}),

@@ -9,7 +9,19 @@ from typing import TYPE_CHECKING, Any
 from boldsam._version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from boldsam import bounds, certify, data, engine, export, landscape, metrics, models, nn, optim
+    from boldsam import (
+        bayes,
+        bounds,
+        certify,
+        data,
+        engine,
+        export,
+        landscape,
+        metrics,
+        models,
+        nn,
+        optim,
+    )
     from boldsam.errors import BoldsamError
     from boldsam.models import create_model
     from boldsam.runs import Run, evaluate, load, train
@@ -17,6 +29,7 @@ if TYPE_CHECKING:
 __all__ = [
     "BoldsamError",
     "Run",
+    "bayes",
     "bounds",
     "certify",
     "create_model",

@@ -1,11 +1,69 @@
 """Accuracy and calibration of predicted probabilities, [examples, classes], against labels."""
 
+from collections.abc import Iterable
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from boldsam.errors import InputError
 
-__all__ = ["accuracy", "expected_calibration_error", "negative_log_likelihood"]
+__all__ = [
+    "Prediction",
+    "Reliability",
+    "accuracy",
+    "auroc",
+    "average",
+    "brier_score",
+    "expected_calibration_error",
+    "negative_log_likelihood",
+    "reliability",
+]
+
+
+class Prediction(NamedTuple):
+    """The average of some draws' probabilities, and each example's uncertainty in nats.
+
+    Attributes:
+        probabilities: [examples, classes].
+        entropy: Of `probabilities`. It is the sum of the next two.
+        aleatoric: The mean of the draws' own entropies: the doubt that they share.
+        epistemic: The rest, which is the mutual information: how far the draws disagree.
+        draws: How many were averaged.
+    """
+
+    probabilities: np.ndarray
+    entropy: np.ndarray
+    aleatoric: np.ndarray
+    epistemic: np.ndarray
+    draws: int
+
+
+class Reliability(NamedTuple):
+    """For each bin: its examples, their mean confidence and their accuracy, or NaN if empty."""
+
+    examples: np.ndarray
+    confidence: np.ndarray
+    accuracy: np.ndarray
+
+
+def average(draws: Iterable[ArrayLike]) -> Prediction:
+    """Of probabilities [examples, classes], one array a draw. It holds one draw at a time."""
+    count, total, own_entropy = 0, np.zeros(()), np.zeros(())
+    for count, draw in enumerate(draws, 1):
+        p = _probabilities(draw)
+        if count > 1 and p.shape != total.shape:
+            raise InputError(f"draws of shapes {total.shape} and {p.shape} cannot be averaged")
+        total, own_entropy = total + p, own_entropy + _entropy(p)
+    if not count:
+        raise InputError("there are no draws to average")
+    mean, aleatoric = total / count, own_entropy / count
+    entropy = _entropy(mean)
+    return Prediction(mean, entropy, aleatoric, np.maximum(entropy - aleatoric, 0), count)
+
+
+def _entropy(p: np.ndarray) -> np.ndarray:
+    return 0 - (p * np.log(np.maximum(p, np.finfo(float).tiny))).sum(axis=1)
 
 
 def accuracy(probabilities: ArrayLike, labels: ArrayLike) -> float:
@@ -24,21 +82,54 @@ def expected_calibration_error(
     probabilities: ArrayLike, labels: ArrayLike, bins: int = 20
 ) -> float:
     """Σ_b (n_b/n)·|accuracy_b − confidence_b|, over equal bins (low, high] of confidence."""
+    examples, confidence, right = reliability(probabilities, labels, bins)
+    return float(np.nansum(examples * np.abs(right - confidence)) / examples.sum())
+
+
+def reliability(probabilities: ArrayLike, labels: ArrayLike, bins: int = 20) -> Reliability:
+    """The points of a reliability diagram, over equal bins (low, high] of confidence."""
     if bins < 1:
         raise InputError(f"bins must be at least 1, not {bins}")
     p, y = _checked(probabilities, labels)
     confidence = p.max(axis=1)
     which = np.searchsorted(np.arange(1, bins) / bins, confidence)
-    gaps = np.bincount(which, weights=(p.argmax(axis=1) == y) - confidence)
-    return float(np.abs(gaps).sum() / len(y))
+    examples = np.bincount(which, minlength=bins)
+    sums = (np.bincount(which, values, bins) for values in (confidence, p.argmax(axis=1) == y))
+    return Reliability(examples, *(total / np.where(examples, examples, np.nan) for total in sums))
+
+
+def brier_score(probabilities: ArrayLike, labels: ArrayLike) -> float:
+    """The mean of Σ_c (p_c − [c is the label])², from 0 to 2."""
+    p, y = _checked(probabilities, labels)
+    p[np.arange(len(y)), y] -= 1
+    return float(np.square(p).sum(axis=1).mean())
+
+
+def auroc(familiar: ArrayLike, foreign: ArrayLike) -> float:
+    """The chance that a foreign input's score, such as its entropy, exceeds a familiar one's.
+
+    A tie counts half.
+    """
+    own, other = np.asarray(familiar, float), np.asarray(foreign, float)
+    if not all(s.ndim == 1 and s.size and not np.isnan(s).any() for s in (own, other)):
+        raise InputError("give two lists of scores, each with at least one and no NaN")
+    own = np.sort(own)
+    below = own.searchsorted(other, "left") + own.searchsorted(other, "right")
+    return float(below.mean() / (2 * len(own)))
+
+
+def _probabilities(probabilities: ArrayLike) -> np.ndarray:
+    p = np.asarray(probabilities).astype(float)
+    if p.ndim != 2 or not ((p >= 0).all() and np.allclose(p.sum(axis=1), 1, atol=1e-2)):
+        raise InputError("each row must be probabilities that sum to 1: apply softmax to logits")
+    return p
 
 
 def _checked(probabilities: ArrayLike, labels: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    p, y = np.asarray(probabilities).astype(float), np.asarray(labels)
+    p, y = np.asarray(probabilities), np.asarray(labels)
     if p.ndim != 2 or y.shape != p.shape[:1] or not len(y):
         raise InputError(f"need [examples, classes] and one label each, not {p.shape}, {y.shape}")
-    if not (p.min() >= 0 and np.allclose(p.sum(axis=1), 1, atol=1e-2)):
-        raise InputError("each row must be probabilities that sum to 1: apply softmax to logits")
+    p = _probabilities(p)
     if y.dtype.kind not in "iu" or y.min() < 0 or y.max() >= p.shape[1]:
         raise InputError(f"labels must be whole numbers from 0 to {p.shape[1] - 1}")
     return p, y

@@ -51,8 +51,10 @@ def test_neither_batch_nor_threads_change_a_bit(resnet, threads):
 
 def test_threads_share_one_example(resnet, monkeypatch):
     model, teams = engine.load(resnet, threads=2), []
-    run = model._program._library.run
-    monkeypatch.setattr(model._program._library, "run", lambda *a: (teams.append(a[-1]), run(*a)))
+    run = model._programs[0]._library.run
+    monkeypatch.setattr(
+        model._programs[0]._library, "run", lambda *a: (teams.append(a[-1]), run(*a))
+    )
     model(inputs(1))
     assert set(teams) == {2}
 

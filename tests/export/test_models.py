@@ -65,7 +65,7 @@ def test_a_value_that_is_no_step_function_of_the_count_keeps_its_arithmetic():
 
 def test_a_residual_block_is_one_stage():
     model = settled(boldsam.create_model("resnet20", width=8), 3, 32, 32)
-    stages = dict(packed(model, torch.zeros(1, 3, 32, 32))._program.stages)
+    stages = dict(packed(model, torch.zeros(1, 3, 32, 32))._programs[0].stages)
     stage = stages["stage1.2.conv"]
     assert isinstance(stage.source, BinaryConvolution)
     assert {"affine", "add", "prelu", "pack", "store"} <= {step.op for step in stage.steps}

@@ -142,7 +142,7 @@ def test_a_model_and_an_optimizer_of_ones_own():
     assert_same(weights(run, own_model()), model.state_dict())
     with pytest.raises(InputError, match="pass it as model="):
         boldsam.load(run)
-    with pytest.raises(InputError, match="does not fit this run"):
+    with pytest.raises(InputError, match="does not fit those weights"):
         boldsam.load(run, nn.Linear(2, 2))
 
 

@@ -42,6 +42,14 @@ def _read(
         str | None,
         _option("NAME", "bold-sam (the default), bold, bop, ste, ste-sam, fp or fp-sam."),
     ] = None,
+    posterior: Annotated[
+        str | None,
+        _option(
+            "NAME",
+            "Fit a posterior: sgvb, sgvb-lrt, sgvb-geometry, sgld, swag, swag-diag, mc-dropout, "
+            "ensemble or bernoulli. It is flat unless --method is a plain one.",
+        ),
+    ] = None,
     k: Annotated[
         str | None,
         _option(
@@ -89,6 +97,7 @@ def _read(
             "model": model,
             "width": width,
             "method": method,
+            "posterior": posterior,
             "k": k,
             "probe": probe,
             "epochs": epochs,

@@ -29,7 +29,7 @@ def _print_run(run: dict[str, Any]) -> None:
         f"{run['real_parameters']:,} real parameters",
         "Data": f"{recipe['data']}: {data['train']:,} training and {data['validation']:,} "
         f"validation examples, {len(data['classes'])} classes",
-        "Epochs": f"{run['epochs_done']} of {recipe['epochs']}",
+        "Epochs": f"{run['epochs_done']} of {run['epochs']}",
         "Result": score_line(run["test"]) if run["finished"] else "not finished: use --resume",
         "Checkpoint": f"{run['bytes']:,} bytes" if run["bytes"] else "none yet",
         "Recipe": " ".join(f"{key}={value}" for key, value in recipe.items()),
@@ -44,6 +44,7 @@ def _print_file(file: dict[str, Any]) -> None:
     facts = {
         "File": f"{file['file']}: packed format {file['format']}, {file['bytes']:,} bytes",
         "Model": f"{file['bits']:,} bits and {file['real_parameters']:,} real parameters",
+        **({"Draws": f"{file['draws']}, each as below"} if file["draws"] > 1 else {}),
         "Shapes": f"{list(file['input_shape'])} in, {list(file['output_shape'])} out",
         "Classes": ", ".join(classes[:_CLASSES_SHOWN]) + ", …" * (len(classes) > _CLASSES_SHOWN),
         "Inputs": "images" if file["preprocessing"] else "floats, with no stored preprocessing",

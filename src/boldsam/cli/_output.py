@@ -57,4 +57,4 @@ def score_line(score: dict[str, Any]) -> str:
     return (
         f"test accuracy {score['accuracy']:.2%}, NLL {score['nll']:.3f}, ECE {score['ece']:.3f} "
         f"on {score['examples']:,} examples"
-    )
+    ) + (f", from {score['draws']:,} draws" if "draws" in score else "")

@@ -13,6 +13,7 @@ from boldsam.cli._output import JsonFlag, print_json, printable, say
 from boldsam.errors import InputError
 
 _FIELDS = ("input", "class", "confidence")
+_UNCERTAINTY = ("entropy", "aleatoric", "epistemic")
 _Report = Callable[[Path, str], None]
 
 
@@ -50,18 +51,21 @@ def predict(
                 read.append(path)
                 yield pixels
 
-    probabilities, names = model.probabilities(images()), model._class_names()
+    found, names = model.uncertainty(images()), model._class_names()
+    parts = _UNCERTAINTY if model.draws > 1 else ()
+    columns = (getattr(found, part).tolist() for part in parts)
+    fields = (*_FIELDS, *parts)
     rows = [
-        (str(path), names[own.argmax()], float(own.max()))
-        for path, own in zip(read, probabilities, strict=True)
+        (str(path), names[own.argmax()], float(own.max()), *more)
+        for path, own, *more in zip(read, found.probabilities, *columns, strict=True)
     ]
     if as_json:
-        predictions = [dict(zip(_FIELDS, row, strict=True)) for row in rows]
+        predictions = [dict(zip(fields, row, strict=True)) for row in rows]
         print_json({"predictions": predictions, "errors": errors})
     elif as_csv:
-        _print_csv(rows)
+        _print_csv(fields, rows)
     elif rows:
-        _print_table(rows)
+        _print_table(fields, rows)
     raise typer.Exit(1 if errors else 0)
 
 
@@ -85,14 +89,18 @@ def _as_text(cell: str) -> str:
     return f"'{cell}" if re.match(r"\s*[=+\-@]", cell) else cell
 
 
-def _print_csv(rows: list[tuple[str, str, float]]) -> None:
+def _print_csv(fields: tuple[str, ...], rows: list[Any]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(_FIELDS)
-    writer.writerows((_as_text(path), _as_text(name), f"{p:.6g}") for path, name, p in rows)
+    writer.writerow(fields)
+    for path, name, *numbers in rows:
+        writer.writerow([_as_text(path), _as_text(name), *(f"{n:.6g}" for n in numbers)])
 
 
-def _print_table(rows: list[tuple[str, str, float]]) -> None:
-    cells = [_FIELDS, *((printable(path), printable(name), f"{p:.1%}") for path, name, p in rows)]
-    paths, names, shares = (max(map(len, column)) for column in zip(*cells, strict=True))
-    for path, name, share in cells:
-        print(f"{path:{paths}}  {name:{names}}  {share:>{shares}}")
+def _print_table(fields: tuple[str, ...], rows: list[Any]) -> None:
+    cells = [
+        (printable(path), printable(name), f"{p:.1%}", *(f"{n:.3f}" for n in nats))
+        for path, name, p, *nats in rows
+    ]
+    paths, names, *widths = (max(map(len, column)) for column in zip(fields, *cells, strict=True))
+    for path, name, *numbers in [fields, *cells]:
+        print(f"{path:{paths}}", f"{name:{names}}", *map(str.rjust, numbers, widths), sep="  ")

@@ -1,14 +1,13 @@
 """`boldsam sharpness`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import boldsam
-from boldsam._files import write_atomically
 from boldsam.cli._output import JsonFlag, numbers_in, print_json, print_table, printable
-from boldsam.errors import InputError
 
 _NOTES = """\
 Error is measured at the worst bits found. The theorems' columns put it in place of L_adv, so they
@@ -48,13 +47,12 @@ def sharpness(
     as_json: JsonFlag = False,
 ) -> None:
     """Measure how far flipping the worst k bits raises the loss, and plot that against k."""
-    from boldsam.runs._plot import draw_sharpness
+    from boldsam.runs._plot import draw_sharpness, plot_format, write_plot
     from boldsam.runs._sharpness import checked_radii
 
     opened, radii = [boldsam.Run(run) for run in runs], numbers_in("--k", k or []) or None
     out = (out or (opened[0].path if len(runs) == 1 else Path()) / "sharpness.png").expanduser()
-    if (format := out.suffix.lower()[1:]) not in ("png", "svg", "pdf"):
-        raise InputError(f"the plot's name must end in .png, .svg or .pdf, unlike {out}")
+    plot_format(out)
     for run in opened:  # Before any long search.
         checked_radii(run, radii)
     options: dict[str, Any] = {"examples": examples, "delta": delta, "data": data}
@@ -63,8 +61,7 @@ def sharpness(
         curves.append(run.sharpness(radii, method.lower(), **options))
         if not as_json:
             _print(curves[-1])
-    out.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(out, draw_sharpness(curves, format))
+    write_plot(out, partial(draw_sharpness, curves))
     if as_json:
         print_json({"runs": curves, "plot": str(out)})
     else:

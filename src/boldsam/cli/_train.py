@@ -12,7 +12,8 @@ def train(flags: RecipeFlags, as_json: JsonFlag = False) -> None:
     assert run.result is not None
     if as_json:
         details = {"run": str(run.path), "recipe": run.recipe, "last_epoch": run.history[-1]}
-        print_json(run.result | details | ({"search": run.search} if run.search else {}))
+        more = {"search": run.search, "validation": run.validation}
+        print_json(run.result | details | {key: value for key, value in more.items() if value})
         return
     if run.search:
         rows = [

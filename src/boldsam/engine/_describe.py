@@ -32,6 +32,7 @@ def describe(path: Path) -> dict[str, Any]:
     return {
         "file": str(path),
         "format": VERSION,
+        "draws": len(graph.draws()),
         "input_shape": graph.input_shape,
         "output_shape": graph.output_shape,
         "classes": graph.classes,

@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from boldsam.engine._graph import Graph, Node
-from boldsam.engine._shapes import TYPE_NAMES, GraphError, require, value_shapes, wholes
+from boldsam.engine._shapes import TYPE_NAMES, GraphError, check_draws, require, wholes
 from boldsam.errors import InputError
 from boldsam.inputs.standardization import Standardization
 
@@ -29,24 +29,36 @@ def checksum(text: str, arrays: dict[str, np.ndarray]) -> str:
     return digest.hexdigest()
 
 
-def encode(graph: Graph) -> bytes:
-    arrays, nodes = {}, []
-    for index, node in enumerate(graph.nodes):
+def _encode_nodes(listed: list[Node], prefix: str, arrays: dict[str, np.ndarray]) -> list[Any]:
+    nodes = []
+    for index, node in enumerate(listed):
         described = {}
         for role, tensor in node.tensors.items():
             stored = np.packbits(tensor, bitorder="little") if tensor.dtype == bool else tensor
-            arrays[f"{index}.{role}"] = np.ascontiguousarray(stored)
+            first = arrays.get(f"{index}.{role}")
+            if first is None or first.dtype != stored.dtype or not np.array_equal(first, stored):
+                arrays[f"{prefix}{index}.{role}"] = np.ascontiguousarray(stored)
             described[role] = {"type": TYPE_NAMES[tensor.dtype], "shape": tensor.shape}
         fields = {"op": node.op, "name": node.name, "inputs": node.inputs}
         nodes.append(fields | {"settings": node.settings, "tensors": described})
+    return nodes
+
+
+def encode(graph: Graph) -> bytes:
+    arrays: dict[str, np.ndarray] = {}
     document = {
         "input_shape": graph.input_shape,
         "output_shape": graph.output_shape,
         "classes": graph.classes,
         "preprocessing": graph.preprocessing and asdict(graph.preprocessing),
         "data": graph.data,
-        "nodes": nodes,
+        "nodes": _encode_nodes(graph.nodes, "", arrays),
     }
+    if graph.further_draws:
+        document["further_draws"] = [
+            _encode_nodes(nodes, f"{draw}/", arrays)
+            for draw, nodes in enumerate(graph.further_draws, 1)
+        ]
     text = json.dumps(document, separators=(",", ":"), allow_nan=False)
     header = {"format": FORMAT, "version": str(VERSION), "graph": text}
     return save(arrays, header | {"sha256": checksum(text, arrays)})
@@ -74,7 +86,7 @@ def read(path: Path) -> Graph:
         text = header.get("graph", "")
         require(header.get("sha256") == checksum(text, arrays), "its checksum does not match")
         graph = _decode(text, arrays)
-        value_shapes(graph)
+        check_draws(graph)
     except SafetensorError as error:
         raise InputError(
             f"{path} is cut short, or is no packed model ({error}): export it again"
@@ -114,6 +126,11 @@ def _decode(text: str, arrays: dict[str, np.ndarray]) -> Graph:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise GraphError("its graph is not JSON") from error
+    further = document.pop("further_draws", []) if isinstance(document, dict) else []
+    require(
+        isinstance(further, list) and all(isinstance(draw, list) for draw in further),
+        "further_draws must hold lists of nodes",
+    )
     input_shape, output_shape, classes, preprocessing, data, listed = _fields(
         document,
         "the graph",
@@ -124,13 +141,8 @@ def _decode(text: str, arrays: dict[str, np.ndarray]) -> Graph:
         data=dict | None,
         nodes=list,
     )
-    nodes = []
-    for index, item in enumerate(listed):
-        op, name, inputs, settings, described = _fields(
-            item, f"node {index}", op=str, name=str, inputs=list, settings=dict, tensors=dict
-        )
-        tensors = {role: _tensor(f"{index}.{role}", d, arrays) for role, d in described.items()}
-        nodes.append(Node(op, tuple(inputs), settings, tensors, name))
+    nodes = _decode_nodes(listed, "", arrays)
+    draws = tuple(_decode_nodes(own, f"{draw}/", arrays) for draw, own in enumerate(further, 1))
     if preprocessing is not None:
         preprocessing = Standardization(
             *_fields(preprocessing, "preprocessing", mean=list, std=list)
@@ -138,10 +150,26 @@ def _decode(text: str, arrays: dict[str, np.ndarray]) -> Graph:
     if data is not None:
         _fields(data, "data", source=str, sha256=str)
     classes = None if classes is None else tuple(classes)
-    return Graph(tuple(input_shape), nodes, tuple(output_shape), classes, preprocessing, data)
+    return Graph(
+        tuple(input_shape), nodes, tuple(output_shape), classes, preprocessing, data, draws
+    )
 
 
-def _tensor(key: str, described: Any, arrays: dict[str, np.ndarray]) -> np.ndarray:
+def _decode_nodes(listed: list[Any], prefix: str, arrays: dict[str, np.ndarray]) -> list[Node]:
+    nodes = []
+    for index, item in enumerate(listed):
+        op, name, inputs, settings, described = _fields(
+            item, f"node {index}", op=str, name=str, inputs=list, settings=dict, tensors=dict
+        )
+        tensors = {
+            role: _tensor(prefix, f"{index}.{role}", own, arrays) for role, own in described.items()
+        }
+        nodes.append(Node(op, tuple(inputs), settings, tensors, name))
+    return nodes
+
+
+def _tensor(prefix: str, key: str, described: Any, arrays: dict[str, np.ndarray]) -> np.ndarray:
+    key = prefix + key if prefix + key in arrays else key  # Or it is the same as the first draw's.
     what = f"the tensor {key!r:.40}"
     kind, shape = _fields(described, what, type=str, shape=list)
     require(key in arrays, f"{what} is missing")

@@ -1,7 +1,7 @@
 """A packed model in memory. docs/packed-format.md defines each operation."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,14 @@ class Graph:
     classes: tuple[str, ...] | None = None
     preprocessing: Standardization | None = None
     data: dict[str, str] | None = None  # The `source` and `sha256` of what it was trained on.
+    further_draws: tuple[list[Node], ...] = ()  # Other `nodes`, whose probabilities are averaged.
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return self.nodes[-1].op == "softmax" and not self.nodes[-1].settings["log"]
+
+    def draws(self) -> list["Graph"]:
+        return [replace(self, nodes=n, further_draws=()) for n in (self.nodes, *self.further_draws)]
 
 
 def as_three(shape: tuple[int, ...]) -> Shape:

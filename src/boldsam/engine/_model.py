@@ -17,6 +17,7 @@ from boldsam.engine._native.targets import target_named
 from boldsam.engine._program import Program
 from boldsam.errors import InputError
 from boldsam.inputs.images import fitted, pixels_of, read_image
+from boldsam.metrics import Prediction, average
 
 _Image = str | os.PathLike[str] | Image.Image | np.ndarray
 
@@ -34,6 +35,7 @@ class PackedModel:
         input_shape: One example's input.
         output_shape: One example's output.
         classes: The name of each output, or None if the file has none.
+        draws: How many models the file holds. Their probabilities are averaged.
         kernel: The one of `kernel_names()` that runs it.
         threads: The most threads that one call uses.
     """
@@ -46,9 +48,11 @@ class PackedModel:
         self.classes = None if _graph.classes is None else list(_graph.classes)
         self.kernel, self.threads = target.name, int(_threads or _cores())
         self._standardize, self._data = _graph.preprocessing, _graph.data
-        last = _graph.nodes[-1]
-        self._gives_probabilities = last.op == "softmax" and not last.settings["log"]
-        self._program, self._arguments = Program(_graph, target), (_graph, _kernel, _threads)
+        self._gives_probabilities = _graph.gives_probabilities
+        self._programs: list[Program] = []
+        for draw in _graph.draws():
+            self._programs.append(Program(draw, target, self._programs))
+        self.draws, self._arguments = len(self._programs), (_graph, _kernel, _threads)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PackedModel, self._arguments  # Machine code does not travel: it is compiled again.
@@ -57,7 +61,11 @@ class PackedModel:
         return f"<PackedModel {self.input_shape} -> {self.output_shape}, {self.kernel}>"
 
     def __call__(self, x: ArrayLike) -> np.ndarray:
-        """What the torch model gave in eval mode, for floats of shape [n, *input_shape]."""
+        """What the torch model gave in eval mode, for floats of shape [n, *input_shape].
+
+        Several draws give the logarithm of their mean probabilities, or that mean if the model
+        ends in a softmax.
+        """
         try:
             x = np.asarray(x)
         except (ValueError, TypeError, RuntimeError) as error:
@@ -68,25 +76,40 @@ class PackedModel:
                 + f", not {x.dtype} of shape {list(x.shape)}"
                 + (". Raw images go to predict()" if x.dtype.kind in "uUO" else "")
             )
-        return self._program(x, self.threads)
+        if self.draws == 1:
+            return self._programs[0](x, self.threads)
+        mean = sum(self._softmax(program(x, self.threads)) for program in self._programs)
+        mean = np.maximum(np.divide(mean, self.draws), np.finfo(float).tiny)
+        return (mean if self._gives_probabilities else np.log(mean)).astype(np.float32)
 
     def probabilities(self, images: Iterable[_Image] | _Image) -> np.ndarray:
         """[n, classes], for paths, PIL images or uint8 arrays of [height, width, channels].
 
         Each image is made grey or colour, scaled, cropped to its centre and standardised to suit.
         """
+        return self.uncertainty(images).probabilities
+
+    def uncertainty(self, images: Iterable[_Image] | _Image) -> Prediction:
+        """`probabilities`, with their entropy and the part of it on which the draws disagree."""
         self._require_classifier()
-        parts = [np.empty((0, *self.output_shape))]
+        assert self._standardize is not None
+        parts = [average([np.empty((0, *self.output_shape))])]
         pixels = (self._pixels(image) for image in self._each(images))
         while batch := list(islice(pixels, _IMAGES_AT_ONCE)):
-            assert self._standardize is not None
-            parts.append(self(self._standardize(np.stack(batch))))
-        outputs = np.concatenate(parts)
-        if not np.isfinite(outputs.max(axis=1)).all():
+            parts.append(self._average(self._standardize(np.stack(batch))))
+        *columns, _ = zip(*parts, strict=True)
+        return Prediction._make([*map(np.concatenate, columns), self.draws])
+
+    def _average(self, x: np.ndarray) -> Prediction:
+        return average(self._softmax(program(x, self.threads)) for program in self._programs)
+
+    def _softmax(self, outputs: np.ndarray) -> np.ndarray:
+        outputs = outputs.astype(float)
+        if not np.isfinite(peaks := outputs.max(axis=1, keepdims=True)).all():
             raise InputError("the model's outputs are not finite: export it again")
         if self._gives_probabilities:
             return outputs
-        powers = np.exp(outputs - outputs.max(axis=1, keepdims=True))
+        powers = np.exp(outputs - peaks)
         return powers / powers.sum(axis=1, keepdims=True)
 
     def predict(self, images: Iterable[_Image] | _Image) -> list[str]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -77,28 +77,40 @@ class _Workspace:
         starts = np.cumsum([_LINE, *(size + -size % _LINE + _LINE for size in sizes)]).tolist()
         self.memory = _aligned(starts[-1])
         self.slots = [self.memory[at : at + size] for at, size in zip(starts, sizes, strict=False)]
-        arrays = (self.slots[o] if isinstance(o, int) else o for o in program.operands)
-        self._operands = np.array([array.ctypes.data for array in arrays], np.uint64)
+        self._operands: dict[int, np.ndarray] = {}
         self.counters = _aligned(8 * COUNTERS * len(program.schedule))
         self.input, self.output = (
             self.slots[slot].view(np.float32).reshape(program.chunk, *shape)
             for slot, shape in program.ends
         )
-        self.operands_at, self.counters_at = self._operands.ctypes.data, self.counters.ctypes.data
+        self.counters_at = self.counters.ctypes.data
+
+    def serve(self, program: "Program") -> None:
+        if id(program) not in self._operands:
+            arrays = (self.slots[o] if isinstance(o, int) else o for o in program.operands)
+            self._operands[id(program)] = np.array([a.ctypes.data for a in arrays], np.uint64)
+        self.operands_at = self._operands[id(program)].ctypes.data
 
 
 class Program:
-    """A model ready to run. Calls share nothing that they write."""
+    """A model ready to run. Calls share nothing that they write.
 
-    def __init__(self, graph: Graph, target: Target) -> None:
+    If one of `siblings` differs from it in its weights alone, they share code and workspaces.
+    """
+
+    def __init__(self, graph: Graph, target: Target, siblings: Sequence["Program"] = ()) -> None:
         plan = Plan(graph, target)
         slots, self.slot_sizes = _assign_slots(plan)
         self.ends = (slots[plan.input], graph.input_shape), (slots[plan.output], graph.output_shape)
         self.chunk = min(_LARGEST_CHUNK, max(1, _CHUNK_BYTES // sum(self.slot_sizes)))
         self.stages = [(planned.name, planned.stage) for planned in plan.stages]
-        self._library = Library([stage for _, stage in self.stages], target)
+        used = [[slots[o] for o in s.job.operands if isinstance(o, Buffer)] for s in plan.stages]
+        self._layout: object = self.stages, self.slot_sizes, self.ends, used
+        twin = next((other for other in siblings if other._layout == self._layout), None)
+        stages = [stage for _, stage in self.stages]
+        self._library: Library = twin._library if twin else Library(stages, target)
         self._work = sum(_work(stage.source) for _, stage in self.stages)
-        self._idle: deque[_Workspace] = deque()
+        self._idle: deque[_Workspace] = twin._idle if twin else deque()
 
         self.operands: list[int | np.ndarray] = []
         schedule = []
@@ -120,6 +132,7 @@ class Program:
             space = self._idle.pop()
         except IndexError:
             space = _Workspace(self)
+        space.serve(self)
         yield space
         self._idle.append(space)  # Not after an error, when a helper may still be at work in it.
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from boldsam.engine._graph import Graph, Node, Shape, as_three
 
+MAX_DRAWS = 256
 MAX_NODES = 10_000
 MAX_VALUE = 1 << 26
 MAX_ALL_VALUES = 1 << 29
@@ -211,6 +212,17 @@ def value_shapes(graph: Graph) -> list[Shape]:
     require(math.prod(shapes[-1]) == math.prod(graph.output_shape), "the output has another shape")
     check_labels(graph)
     return shapes
+
+
+def check_draws(graph: Graph) -> None:
+    if graph.further_draws:
+        require(len(graph.further_draws) < MAX_DRAWS, f"it holds over {MAX_DRAWS} draws")
+        is_classifier = len(graph.output_shape) == 1 and graph.output_shape != (1,)
+        require(is_classifier, "several draws need one output for each class, to be averaged")
+    for draw in graph.draws():
+        value_shapes(draw)
+        alike = draw.gives_probabilities == graph.gives_probabilities
+        require(alike, "all of the draws must end in a softmax, or none")
 
 
 def check_labels(graph: Graph) -> None:

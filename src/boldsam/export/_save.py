@@ -1,7 +1,7 @@
 """Checking what `save` is given, and writing the file."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from boldsam._files import write_atomically
 from boldsam.engine._file import encode
 from boldsam.engine._graph import Graph, as_three
-from boldsam.engine._shapes import GraphError, check_labels, value_shapes
+from boldsam.engine._shapes import MAX_DRAWS, GraphError, check_draws, check_labels, require
 from boldsam.errors import InputError, _check_name
 from boldsam.export._builder import EXAMPLES
 from boldsam.export._simplify import simplified
@@ -25,7 +25,7 @@ FORMATS = ("packed", "onnx", "qonnx")
 
 
 def save(
-    model: nn.Module,
+    model: nn.Module | Iterable[nn.Module],
     path: str | os.PathLike[str],
     example: Tensor | np.ndarray,
     classes: Sequence[str] | None = None,
@@ -37,6 +37,7 @@ def save(
 
     Args:
         model: Takes one float tensor and returns one, with the batch first. It is not changed.
+            Several classifiers, such as `posterior.models(8)`, make a file that averages them.
         path: The file. One that exists is replaced, once the new one is whole.
         example: A batch of inputs. Only its shape matters.
         classes: The name of each output.
@@ -47,8 +48,14 @@ def save(
     return save_with_data(model, path, example, classes, preprocessing, format, None)
 
 
+def format_of(path: Path, format: str | None) -> str:
+    format = format or ("onnx" if path.suffix.lower() == ".onnx" else "packed")
+    _check_name("format", format, FORMATS)
+    return format
+
+
 def save_with_data(
-    model: nn.Module,
+    model: Any,
     path: str | os.PathLike[str],
     example: Any,
     classes: Sequence[str] | None,
@@ -57,30 +64,28 @@ def save_with_data(
     data: dict[str, str] | None,
 ) -> Path:
     path = Path(path).expanduser()
-    format = format or ("onnx" if path.suffix.lower() == ".onnx" else "packed")
-    _check_name("format", format, FORMATS)
+    format = format_of(path, format)
     if path.is_dir():
         raise InputError(f"{path} is a folder: name a file, such as {path / 'model.safetensors'}")
     if isinstance(classes, str):
         raise InputError(f"classes must be a list of names, not the one text {classes!r}")
     batch, *shape = _shape_of(example)
     x = torch.zeros(batch if format == "qonnx" else EXAMPLES, *shape)
-    model = frozen_copy(model, x)
+    several = isinstance(model, Iterable) and not isinstance(model, nn.Module | str)
+    models = (frozen_copy(one, x) for one in (model if several else [model]))
     labels: dict[str, Any] = {
         "classes": None if classes is None else tuple(map(str, classes)),
         "preprocessing": _standardization(preprocessing, shape[0]),
     }
     try:
         if format == "packed":
-            nodes, output, output_shape = lower(model, x)
-            require_any_batch_size(model, shape)
-            nodes = simplified(nodes, output, as_three(tuple(shape)))
-            graph = Graph(tuple(shape), nodes, output_shape, **labels, data=data)
-            value_shapes(graph)
-            content = encode(graph)
+            content = encode(_graph_of(models, x, labels | {"data": data}))
+        elif several:
+            raise InputError(f"{format} holds one model: export several as a packed file")
         else:
             from boldsam.export._onnx import to_onnx
 
+            model = next(models)
             check_labels(Graph(tuple(shape), [], tuple(model(x).shape[1:]), **labels))
             labels["preprocessing"] = labels["preprocessing"] and asdict(labels["preprocessing"])
             content = to_onnx(model, x, labels, quantised=format == "qonnx")
@@ -89,6 +94,20 @@ def save_with_data(
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, content)
     return path
+
+
+def _graph_of(models: Iterable[nn.Module], x: Tensor, labels: dict[str, Any]) -> Graph:
+    shape, draws, outputs = tuple(x.shape[1:]), [], set()
+    for model in models:
+        require(len(draws) < MAX_DRAWS, f"a file holds at most {MAX_DRAWS} draws")
+        nodes, output, output_shape = lower(model, x)
+        require_any_batch_size(model, list(shape))
+        draws.append(simplified(nodes, output, as_three(shape)))
+        outputs.add(output_shape)
+    require(len(outputs) == 1, "give at least one model, and all with outputs of one shape")
+    graph = Graph(shape, draws[0], outputs.pop(), **labels, further_draws=tuple(draws[1:]))
+    check_draws(graph)
+    return graph
 
 
 def _shape_of(example: Any) -> tuple[int, ...]:

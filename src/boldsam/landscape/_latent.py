@@ -12,7 +12,8 @@ from boldsam.bounds._checks import real
 from boldsam.errors import InputError
 from boldsam.landscape._surface import LossFn, Surface, undisturbed
 from boldsam.nn import latent_weights
-from boldsam.optim._probes import offsets_along, sign_changes
+from boldsam.optim import EuclideanBall
+from boldsam.optim._probes import carrying, sign_changes
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def latent_report(
     if not parameters:
         raise InputError("every parameter is frozen, so SAM would move none: unfreeze the model")
     with undisturbed(model):
-        grads = dict(enumerate(surface.gradients(parameters)))
-    offsets = offsets_along(parameters, grads, rho, adaptive)
+        grads = surface.gradients(parameters)
+    offsets = EuclideanBall(rho, adaptive=adaptive).offsets(carrying(parameters, grads))
     flips = sign_changes(parameters, offsets, latent_weights(model).values())
     return LatentReport(**expected, probe_flips=flips)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from boldsam.errors import InputError
 from boldsam.nn import binary_weights, flipped
 from boldsam.nn._sign import hard_sign
+from boldsam.optim._balls import Probe, aim, check_probe, visiting
+from boldsam.optim._probes import carrying
 from boldsam.optim._snapshots import save_buffers, save_random_state
 
 LossFn = Callable[..., Any]
@@ -72,8 +74,12 @@ class Surface:
         loss_fn: LossFn,
         batches: Iterable[Any] | None = None,
         score_fn: LossFn | None = None,
+        *,
+        needs_bits: bool = True,
     ) -> None:
-        self.model, self.weights, self.n = model, required_weights(model), bit_count(model)
+        self.model = model
+        self.weights = required_weights(model) if needs_bits else binary_weights(model)
+        self.n = sum(weight.numel() for weight in self.weights.values())
         self._loss_fn, self._score_fn = loss_fn, score_fn or loss_fn
         self._batches = list(batches) if isinstance(batches, Iterator) else batches
         self._rewind = save_random_state(next(model.parameters()).device)
@@ -91,7 +97,7 @@ class Surface:
             raise InputError("batches is empty: give at least one")
 
     def score(self, bits: Bits = ()) -> float:
-        with flipped(self.model, bits), torch.no_grad():
+        with flipped(self.model, bits) if len(bits) else nullcontext(), torch.no_grad():
             scores = [(float(loss), size) for loss, size in self._losses(self._score_fn)]
         return math.fsum(loss * size for loss, size in scores) / sum(size for _, size in scores)
 
@@ -122,6 +128,18 @@ class Surface:
         with flipped(self.model, bits):
             pairs = zip(weights, self.gradients(weights), strict=True)
             return [-2 * hard_sign(weight.detach()) * grad for weight, grad in pairs]
+
+    def rise(self, probe: Probe) -> float:
+        """How far the loss at the probe's point lies above the loss here, or 0 if it is below."""
+        weights = list(self.weights.values())
+        binary = set(map(id, weights))
+        reals = [p for p in self.model.parameters() if p.requires_grad and id(p) not in binary]
+        grads = self.gradients([*weights, *reals])
+        shown = carrying([*(hard_sign(weight.detach()) for weight in weights), *reals], grads)
+        check_probe(probe, shown[: len(weights)])
+        with visiting(self.model, reals, aim(probe, shown[: len(weights)], shown[len(weights) :])):
+            probed = self.score()
+        return max(0.0, probed - self.score())
 
 
 def _checked(loss: Any) -> Any:

@@ -1,5 +1,6 @@
 """Optimizers: an update rule, taken at the current weights or at their worst neighbour."""
 
+from boldsam.optim._balls import EuclideanBall, HammingBall, Probe
 from boldsam.optim._boolean import BOLD, BOLDSAM, Bop
 from boldsam.optim._probing import StepReport, passes
 from boldsam.optim._radius import ExponentialDecay, TargetSharpness
@@ -11,8 +12,11 @@ __all__ = [
     "BOLDSAM",
     "SAM",
     "Bop",
+    "EuclideanBall",
     "ExponentialDecay",
     "FlipRule",
+    "HammingBall",
+    "Probe",
     "StepReport",
     "TargetSharpness",
     "passes",

@@ -1,8 +1,7 @@
 """Optimizers that flip Boolean weights, and give the real parameters Adam."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -10,10 +9,11 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from boldsam.errors import InputError, TrainingError, _check_name
-from boldsam.nn import boolean_weights, flipped, latent_weights
+from boldsam.nn import boolean_weights, latent_weights
 from boldsam.nn._integrity import require_bits
 from boldsam.nn._weights import split_by_layer
-from boldsam.optim._probes import ascent_offsets, displaced, gradient, worst_bits
+from boldsam.optim._balls import HammingBall, aim, visiting
+from boldsam.optim._probes import gradient
 from boldsam.optim._probing import ProbingOptimizer, Target
 from boldsam.optim._radius import (
     Radius,
@@ -114,15 +114,10 @@ class BOLDSAM(ProbingOptimizer):
         return self.k > 0 or self._rho > 0
 
     def _aim(self) -> Target:
-        return {
-            "bits": worst_bits(self._bits(), self.k),
-            "offsets": ascent_offsets(self._reals(), self._rho),
-        }
+        return aim(HammingBall(self.k, rho=self._rho), self._bits(), self._reals())
 
-    @contextmanager
-    def _visit(self, target: Target) -> Iterator[None]:
-        with flipped(self._model, target["bits"]), displaced(self._reals(), target["offsets"]):
-            yield
+    def _visit(self, target: Target) -> AbstractContextManager[Any]:
+        return visiting(self._model, self._reals(), target)
 
     def _probe_flips(self, target: Target) -> int:
         return len(target["bits"])

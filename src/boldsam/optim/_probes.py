@@ -57,29 +57,28 @@ def _worst_bits_plainly(live: list[tuple[Tensor, Tensor, int]], k: int) -> Tenso
 
 
 def ascent_offsets(
-    parameters: Sequence[Tensor], rho: float, adaptive: bool = False
+    parameters: Sequence[Tensor], rho: float, scales: Sequence[Tensor] | None = None
 ) -> dict[int, Tensor]:
-    """δ = ρ·g/‖g‖, or ρ·T²g/‖Tg‖ with T = |w| if adaptive, by the parameter's index."""
+    """δ = ρ·g/‖g‖, or ρ·T²g/‖Tg‖ with T = `scales`, by the parameter's index."""
     grads = {at: grad for at, p in enumerate(parameters) if (grad := gradient(p)) is not None}
-    return offsets_along(parameters, grads, rho, adaptive)
-
-
-def offsets_along(
-    parameters: Sequence[Tensor], grads: dict[int, Tensor], rho: float, adaptive: bool
-) -> dict[int, Tensor]:
     if not (rho and grads):
         return {}
-    directions = {
-        index: grad * parameters[index].detach().abs() if adaptive else grad
-        for index, grad in grads.items()
-    }
+    directions = {at: grad if scales is None else grad * scales[at] for at, grad in grads.items()}
     norm = torch.nn.utils.get_total_norm([_stored_values(d) for d in directions.values()])
     # No epsilon: δ must not depend on the scale that a GradScaler has put on the gradient.
     factor = torch.where(norm > 0, rho / norm, 0)
     return {
-        index: direction * (parameters[index].detach().abs() * factor if adaptive else factor)
-        for index, direction in directions.items()
+        at: direction * (factor if scales is None else scales[at] * factor)
+        for at, direction in directions.items()
     }
+
+
+def carrying(values: Iterable[Tensor], grads: Iterable[Tensor]) -> list[Tensor]:
+    """Stand-ins that show a probe these gradients, so that no `.grad` of the model's changes."""
+    copies = [value.detach().requires_grad_() for value in values]
+    for copy, grad in zip(copies, grads, strict=True):
+        copy.grad = grad
+    return copies
 
 
 def sign_changes(

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from boldsam.errors import InputError, TrainingError
 from boldsam.optim._probes import gradient
+from boldsam.optim._rider import Rider
 from boldsam.optim._snapshots import Restore, save_buffers, save_random_state
 
 # Where a probe leads, as plain data: "bits" to flip, and "offsets" to add to real parameters.
@@ -56,6 +57,7 @@ class ProbingOptimizer(torch.optim.Optimizer):
     def _attach(self, model: nn.Module, probe: str = "fresh") -> None:
         self._model = model
         self._probe = probe
+        self._rider = Rider()
         self._steps = 0
         self._next_target: Target | None = None
         self._running: weakref.ref[Generator[int, None, None]] | None = None
@@ -104,9 +106,11 @@ class ProbingOptimizer(torch.optim.Optimizer):
             finished = self._finished
         self._finished = None
         self._require_gradients()
-        if finished is None and self._has_radius():
-            raise TrainingError(f"{type(self).__name__} is missing a pass. {_BOTH_FORMS}")
+        if finished is None and (self._has_radius() or self._rider.needs_passes):
+            raise TrainingError(f"the step is missing a pass. {_BOTH_FORMS}")
         self.last_step = self._conclude(finished, losses)
+        with torch.no_grad():
+            self._rider.after_step(self.last_step.skipped)
         return losses[0]
 
     @torch.no_grad()
@@ -119,7 +123,7 @@ class ProbingOptimizer(torch.optim.Optimizer):
         both = list(map(float, losses)) if len(losses) == 2 and all(map(_is_scalar, losses)) else []
         self._steer(both)
         probe_flips = self._probe_flips(target) if target else 0
-        flips = self._update(target)
+        flips = self._rider.before_update() + self._update(target)
         torch.clear_autocast_cache()
         self._steps += 1
         if self._probe == "previous":
@@ -135,10 +139,19 @@ class ProbingOptimizer(torch.optim.Optimizer):
             else:
                 self._forget_spoilt_passes()
             self._drop_gradients()
+        if not self._earlier:
+            self._rider.begin()
         # A GradScaler skips a step by never calling it, and then this report stands.
         self._finished, self.last_step = None, StepReport(skipped=True)
         modules = [module for module in self._model.modules() if module._buffers]
         current = _Passes(save_buffers(modules))
+        with self._rider.around_passes():
+            yield from self._one_or_two(current, modules)
+        for parameter, grad in self._earlier:
+            parameter.grad = grad if parameter.grad is None else grad.add_(parameter.grad)
+        self._finished, self._earlier = current, []
+
+    def _one_or_two(self, current: _Passes, modules: list[nn.Module]) -> Iterator[int]:
         if not self._has_radius() or (self._probe == "previous" and self._next_target is None):
             yield 0
         elif self._next_target is not None:
@@ -160,9 +173,6 @@ class ProbingOptimizer(torch.optim.Optimizer):
                         yield 1
                 finally:
                     restore_buffers()
-        for parameter, grad in self._earlier:
-            parameter.grad = grad if parameter.grad is None else grad.add_(parameter.grad)
-        self._finished, self._earlier = current, []
 
     def _forget_spoilt_passes(self) -> None:
         if self._finished is not None:
@@ -201,7 +211,7 @@ class ProbingOptimizer(torch.optim.Optimizer):
 
     def _require_gradients(self) -> None:
         if not self._gradients():
-            raise TrainingError(f"{type(self).__name__} found no gradient. {_BOTH_FORMS}")
+            raise TrainingError(f"the step found no gradient. {_BOTH_FORMS}")
 
     def _is_finite(self) -> bool:
         sums = [

@@ -22,7 +22,7 @@ class ExponentialDecay:
 
     def __post_init__(self) -> None:
         check_non_negative(rate=self.rate)
-        object.__setattr__(self, "start", _amount(self.start))
+        object.__setattr__(self, "start", checked_amount(self.start))
         object.__setattr__(self, "rate", float(self.rate))
 
     def __call__(self, step: int) -> int | float:
@@ -88,7 +88,7 @@ def check_non_negative(**values: float) -> None:
             raise InputError(f"{name} must be a finite number of at least 0, not {value}")
 
 
-def _amount(k: Any) -> int | float:
+def checked_amount(k: Any) -> int | float:
     if isinstance(k, Integral) and not isinstance(k, bool) and int(k) >= 0:
         return int(k)
     if isinstance(k, Real) and not isinstance(k, Integral) and 0 <= float(k) < 1:
@@ -99,7 +99,7 @@ def _amount(k: Any) -> int | float:
 
 
 def bits_at(radius: Radius, step: int, n: int) -> int:
-    k = _amount(radius(step) if callable(radius) else radius)
+    k = checked_amount(radius(step) if callable(radius) else radius)
     if isinstance(k, float):
         # 0.29 × 100 is 28.999999999999996.
         return max(1, math.floor(k * n + 1e-9)) if k and n else 0
@@ -115,7 +115,7 @@ def to_plain_data(radius: Radius) -> Any:
     """A user's function is not data: it is stored as None, and has to be passed again."""
     if isinstance(radius, ExponentialDecay | TargetSharpness):
         return asdict(radius)
-    return None if callable(radius) else _amount(radius)
+    return None if callable(radius) else checked_amount(radius)
 
 
 def from_plain_data(stored: Any, current: Radius) -> Radius:

@@ -1,4 +1,4 @@
-"""Sharpness-aware minimisation in a Euclidean ball, round any torch optimizer."""
+"""Any probe round any torch optimizer, and SAM, which is that with a Euclidean ball."""
 
 import copy
 from contextlib import AbstractContextManager
@@ -9,47 +9,23 @@ from torch import nn
 
 from boldsam.errors import InputError
 from boldsam.nn import boolean_weights, latent_weights
-from boldsam.optim._probes import ascent_offsets, displaced, gradient, sign_changes
+from boldsam.optim._balls import EuclideanBall, Probe, aim, check_probe, visiting
+from boldsam.optim._probes import gradient, sign_changes
 from boldsam.optim._probing import ProbingOptimizer, Target
-from boldsam.optim._radius import check_non_negative
 
 
-class SAM(ProbingOptimizer):
-    """Steps `base` by the gradient at w + δ, for float and latent weights (Foret et al., 2021).
+class Probed(ProbingOptimizer):
+    """Steps `base` by the gradient at the probed point, and shares its groups and state."""
 
-    It shares its groups and state with `base`, so a scheduler may be given either.
-
-    Args:
-        model: The model, whose running statistics are guarded in the second pass.
-        base: Any optimizer whose `step` needs no closure.
-        rho: The radius: δ = ρ·g/‖g‖. Latent weights need far more than the usual 0.05.
-        adaptive: Use δ = ρ·T²g/‖Tg‖ with T = |w| (Kwon et al., 2021).
-    """
-
-    def __init__(
-        self,
-        model: nn.Module,
-        base: torch.optim.Optimizer,
-        rho: float = 0.05,
-        *,
-        adaptive: bool = False,
-    ) -> None:
-        if not isinstance(model, nn.Module) or not isinstance(base, torch.optim.Optimizer):
-            raise InputError("SAM takes a model and an optimizer: SAM(model, AdamW(parameters))")
-        check_non_negative(rho=rho)
+    def __init__(self, model: nn.Module, base: torch.optim.Optimizer, ball: Probe) -> None:
         self.base = base
         # torch's constructor would build groups of its own; this sets up its hooks alone.
         self.__setstate__({"defaults": base.defaults})
         self._attach(model)
-        self._rho, self._adaptive = rho, adaptive
+        self._ball = ball
+        self._boolean = list(boolean_weights(model).values())
         self._latent = list(latent_weights(model).values())
-        claimed = {id(parameter) for parameter in self._parameters()}
-        for name, weight in boolean_weights(model).items():
-            if id(weight) in claimed and weight.requires_grad:
-                raise InputError(
-                    f"SAM would move the Boolean weight {name!r} off ±1: use BOLDSAM, whose rho "
-                    "perturbs the real parameters"
-                )
+        check_probe(ball, self._boolean)
 
     @property
     def param_groups(self) -> list[dict[str, Any]]:
@@ -73,17 +49,22 @@ class SAM(ProbingOptimizer):
         """Add a group to the base optimizer."""
         self.base.add_param_group(param_group)
 
+    def _reals(self) -> list[nn.Parameter]:
+        others = set(map(id, [*self._boolean, *self._rider.unprobed()]))
+        return [parameter for parameter in self._parameters() if id(parameter) not in others]
+
     def _has_radius(self) -> bool:
-        return self._rho > 0
+        return self._ball.has_radius
 
     def _aim(self) -> Target:
-        return {"offsets": ascent_offsets(self._parameters(), self._rho, self._adaptive)}
+        reals = self._reals()
+        return aim(self._ball, self._boolean, reals, self._rider.scales(reals))
 
     def _visit(self, target: Target) -> AbstractContextManager[Any]:
-        return displaced(self._parameters(), target["offsets"])
+        return visiting(self._model, self._reals(), target)
 
     def _probe_flips(self, target: Target) -> int:
-        return sign_changes(self._parameters(), target["offsets"], self._latent)
+        return len(target["bits"]) + sign_changes(self._reals(), target["offsets"], self._latent)
 
     def _update(self, target: Target | None) -> int:
         signs = [weight >= 0 for weight in self._latent]
@@ -93,11 +74,8 @@ class SAM(ProbingOptimizer):
         changes = ((w >= 0) != before for w, before in zip(self._latent, signs, strict=True))
         return int(sum(changed.count_nonzero() for changed in changes))
 
-    def _own_state(self) -> dict[str, Any]:
-        return super()._own_state() | {"rho": self._rho, "adaptive": self._adaptive}
-
     def state_dict(self) -> dict[str, Any]:
-        """The base optimizer's state, and SAM's own settings."""
+        """The base optimizer's state, and the wrapper's own."""
         return self.base.state_dict() | {"boldsam": self._own_state()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -107,4 +85,48 @@ class SAM(ProbingOptimizer):
             {key: copy.deepcopy(value) for key, value in state_dict.items() if key != "boldsam"}
         )
         self._load_own_state(own)
-        self._rho, self._adaptive = own["rho"], own["adaptive"]
+
+
+def claimed_bits(model: nn.Module, optimizer: torch.optim.Optimizer) -> list[str]:
+    """The Boolean weights that a stock optimizer would move off ±1."""
+    claimed = {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
+    return [n for n, w in boolean_weights(model).items() if id(w) in claimed and w.requires_grad]
+
+
+class SAM(Probed):
+    """Steps `base` by the gradient at w + δ, for float and latent weights (Foret et al., 2021).
+
+    It shares its groups and state with `base`, so a scheduler may be given either.
+
+    Args:
+        model: The model, whose running statistics are guarded in the second pass.
+        base: Any optimizer whose `step` needs no closure.
+        rho: The radius: δ = ρ·g/‖g‖. Latent weights may need far more than the usual 0.05.
+        adaptive: Use δ = ρ·T²g/‖Tg‖ with T = |w| (Kwon et al., 2021).
+    """
+
+    _ball: EuclideanBall
+
+    def __init__(
+        self,
+        model: nn.Module,
+        base: torch.optim.Optimizer,
+        rho: float = 0.05,
+        *,
+        adaptive: bool = False,
+    ) -> None:
+        if not isinstance(model, nn.Module) or not isinstance(base, torch.optim.Optimizer):
+            raise InputError("SAM takes a model and an optimizer: SAM(model, AdamW(parameters))")
+        super().__init__(model, base, EuclideanBall(rho, adaptive=adaptive))
+        if names := claimed_bits(model, base):
+            raise InputError(
+                f"SAM would move the Boolean weight {names[0]!r} off ±1: use BOLDSAM, whose rho "
+                "perturbs the real parameters"
+            )
+
+    def _own_state(self) -> dict[str, Any]:
+        return super()._own_state() | {"rho": self._ball.rho, "adaptive": self._ball.adaptive}
+
+    def _load_own_state(self, own: dict[str, Any]) -> None:
+        super()._load_own_state(own)
+        self._ball = EuclideanBall(own["rho"], adaptive=own["adaptive"])

@@ -26,7 +26,7 @@ def _advice(epochs: History, recipe: Settings) -> str | None:
 
 def warn_if_outside(history: History, recipe: Settings) -> None:
     """Only in the first epoch that calls for it, so once in a run, however often that resumes."""
-    if recipe["method"] != "bold-sam":
+    if recipe["method"] != "bold-sam" or recipe.get("posterior") == "bernoulli":
         return
     ends = range(_EPOCHS, len(history) + 1)
     advice = [_advice(history[end - _EPOCHS : end], recipe) for end in ends]

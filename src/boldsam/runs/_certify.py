@@ -14,9 +14,9 @@ from boldsam.data import Data, Examples
 from boldsam.errors import InputError
 from boldsam.landscape._surface import undisturbed
 from boldsam.nn import flipped
-from boldsam.runs._checkpoint import stored_weights
+from boldsam.nn._checkpoint import stored_weights
+from boldsam.nn._tensors import digest_of_state
 from boldsam.runs._environment import describe_environment
-from boldsam.runs._evaluate import DataSource, own_data, score
 from boldsam.runs._folder import discard_adapted, locked
 from boldsam.runs._methods import METHODS
 from boldsam.runs._parts import describe_holdout, holdout_of
@@ -26,8 +26,9 @@ from boldsam.runs._run import (
     Run,
     load,
 )
+from boldsam.runs._scores import score
 from boldsam.runs._settings import Settings, read_settings
-from boldsam.runs._tensors import digest_of_state
+from boldsam.runs._sources import DataSource, own_data
 from boldsam.runs._train import train
 
 _HOLDOUT = 0.5
@@ -37,7 +38,13 @@ def _digest(run: Run) -> str:
     return digest_of_state(run._weights())
 
 
+def _require_one_model(recipe: Settings) -> None:
+    if "posterior" in recipe:
+        raise InputError("a certificate is about one model, not a posterior: train without one")
+
+
 def _require_prior(run: Run) -> None:
+    _require_one_model(run.recipe)
     if run._record["model"]["weights"] == "float":
         raise InputError(f"{run.path} has no binary weights: certify a Boolean or STE run")
     if not run.recipe.get("holdout") or "adapted_from" in run._record:
@@ -77,6 +84,7 @@ def train_and_certify(
     plan: dict[str, Any] = {"delta": 0.05, "fault_rates": (), "draws": 1} | options
     Plan(**plan, bits=1, examples=1, seed=0)
     given = (read_settings(config) if config else {}) | settings
+    _require_one_model(given)
     if "method" in given and METHODS[given["method"]].weights == "float":
         raise InputError(
             f"{given['method']} has no binary weights: certify a Boolean or STE method"

@@ -10,10 +10,14 @@ from boldsam.data import Data
 from boldsam.errors import InputError
 from boldsam.models._table import TABLE
 from boldsam.runs._methods import AUTO_K_DEFAULTS, METHODS, OPTIMIZER_KEYS, weights_of
+from boldsam.runs._posteriors import POSTERIOR_KEYS, POSTERIORS, check_pair
 from boldsam.runs._settings import KEYS, Settings
 
 # Stands in a recipe for a model, data or optimizer that was passed as an object.
 CUSTOM = "custom"
+
+# A run that has no use for one of these drops it, with a warning.
+OPTIONAL_KEYS = OPTIMIZER_KEYS | POSTERIOR_KEYS | {"width"}
 
 _SMALL_DATA = 5000
 _FLAT_METHODS = {"boolean": "bold-sam", "latent": "ste-sam", "float": "fp-sam"}
@@ -57,7 +61,12 @@ def complete(given: Settings, data: Data, own_model: nn.Module | None) -> Settin
     colour = channels == 3
     model = given.get("model", "resnet-tiny" if colour else "mlp")
     weights = "boolean" if own_model is None else weights_of(own_model)
-    method = given.get("method", _FLAT_METHODS[weights])
+    method, posterior = _FLAT_METHODS[weights], POSTERIORS.get(given.get("posterior", ""))
+    if posterior and own_model is None:
+        method = posterior.methods[0]
+    method = given.get("method", method)
+    if posterior:
+        check_pair(given["posterior"], method, given.get("k"))
     if own_model is not None and method != CUSTOM and METHODS[method].weights != weights:
         raise InputError(
             f"{method} trains {METHODS[method].weights} weights, but this model's are {weights}: "
@@ -87,18 +96,21 @@ def complete(given: Settings, data: Data, own_model: nn.Module | None) -> Settin
     }
     if model != CUSTOM:
         recipe["width"] = TABLE[model].width
-    if method != CUSTOM:
+    if method != CUSTOM and not (posterior and posterior.has_own_update):
         recipe |= METHODS[method].defaults
         for scope in ("all", method.removesuffix("-sam"), method):
             recipe |= {k: v for k, v in defaults.tuned.get(scope, {}).items() if k in recipe}
+    if posterior:
+        recipe |= posterior.defaults | (posterior.flat if method.endswith("-sam") else {})
     if "k" in recipe and given.get("k") == "auto":
         recipe |= AUTO_K_DEFAULTS
     if recipe.get("normalize") and given.get("normalize") is False and "lr" not in given:
         raise InputError("normalize = false needs its own lr, from about 10 to 1000: set one")
-    unused = [key for key in given if key in {*OPTIMIZER_KEYS, "width"} and key not in recipe]
+    unused = [key for key in given if key in OPTIONAL_KEYS and key not in recipe]
     unused += ["freeze_bits"] * (given.get("freeze_bits", False) and method in ("fp", "fp-sam"))
     if unused:
         but = " unless k = auto" * ("k" in recipe and AUTO_K_DEFAULTS.keys() >= set(unused))
-        warnings.warn(f"{model} with {method} does not use {', '.join(unused)}{but}", stacklevel=4)
+        how = f"{method} and {given['posterior']}" if posterior else method
+        warnings.warn(f"{model} with {how} does not use {', '.join(unused)}{but}", stacklevel=4)
     recipe |= {key: value for key, value in given.items() if key not in unused}
     return {key: recipe[key] for key in KEYS if recipe.get(key) is not None}

@@ -4,8 +4,9 @@ from typing import Any
 
 from torch import Tensor
 
+from boldsam.nn._tensors import Bits
+from boldsam.runs._posteriors import total_epochs
 from boldsam.runs._run import CHECKPOINT, Run
-from boldsam.runs._tensors import Bits
 
 
 def describe(run: Run) -> dict[str, Any]:
@@ -15,6 +16,7 @@ def describe(run: Run) -> dict[str, Any]:
         "run": str(run.path),
         "finished": run.result is not None,
         "epochs_done": len(run.history),
+        "epochs": total_epochs(run.recipe),
         **run._record["model"],
         "bytes": (run.path / CHECKPOINT).stat().st_size if saved else None,
         "test": run.result,

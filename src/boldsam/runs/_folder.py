@@ -8,13 +8,15 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import torch
 from filelock import FileLock, Timeout
 from torch import nn
 
 from boldsam._files import PARTIAL, write_atomically, write_json
+from boldsam.bayes import Posterior
 from boldsam.errors import InputError, TrainingError
-from boldsam.runs._checkpoint import restore_weights, stored_weights
+from boldsam.nn._checkpoint import restore_weights, stored_weights
+from boldsam.nn._tensors import FORMAT_VERSION, read_state, write_state
+from boldsam.runs._loop import Trainer
 from boldsam.runs._plot import draw_history
 from boldsam.runs._run import (
     ADAPTED,
@@ -22,6 +24,7 @@ from boldsam.runs._run import (
     FILES,
     METRICS,
     PLOT,
+    POSTERIOR,
     RECIPE,
     RECORD,
     RESUME,
@@ -29,7 +32,6 @@ from boldsam.runs._run import (
     Run,
 )
 from boldsam.runs._settings import Settings, to_toml
-from boldsam.runs._tensors import FORMAT_VERSION, read_state, write_state
 
 History = list[dict[str, Any]]
 
@@ -39,7 +41,8 @@ _SECONDS_BETWEEN_PLOTS = 30
 def unused_folder(recipe: Settings) -> Path:
     """Create runs/DATA-MODEL-METHOD, with a number after it if that is taken."""
     data = re.sub(r"[^\w-]+", "-", Path(recipe["data"]).absolute().name.split(".")[0])
-    name, number = f"{data}-{recipe['model']}-{recipe['method']}", 1
+    parts = (recipe[key] for key in ("model", "method", "posterior") if key in recipe)
+    name, number = "-".join([data, *parts]), 1
     while True:
         path = Path("runs", name if number == 1 else f"{name}-{number}")
         try:
@@ -107,23 +110,31 @@ class RunFolder:
     def write_recipe(self, recipe: Settings) -> None:
         write_atomically(self.path / RECIPE, to_toml(recipe).encode(errors="replace"))
 
-    def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> History:
+    def restore(self, trainer: Trainer) -> History:
         if not (self.path / RESUME).exists():
             if (self.path / CHECKPOINT).exists():
                 raise InputError(f"{self.path} cannot continue without its {RESUME}")
             return []
         state = read_state(self.path / RESUME)
-        restore_weights(model, state["model"])
-        optimizer.load_state_dict(state["optimizer"])
+        if trainer.posterior:
+            trainer.posterior._load_stored(state)
+        else:
+            restore_weights(trainer.model, state["model"])
+            trainer.optimizer.load_state_dict(state["optimizer"])
         return state["history"]
 
-    def save_epoch(
-        self, model: nn.Module, optimizer: torch.optim.Optimizer, history: History
-    ) -> None:
-        weights = stored_weights(model)
-        state = {"model": weights, "optimizer": optimizer.state_dict(), "history": history}
+    def save_epoch(self, trainer: Trainer, history: History) -> None:
+        weights = stored_weights(trainer.model)
+        state = {"model": weights, "optimizer": trainer.optimizer.state_dict(), "history": history}
+        if trainer.posterior:
+            state["posterior"] = trainer.posterior._distribution()
         write_state(self.path / RESUME, state)
         self._publish(weights, history, None)
+
+    def save_posterior(self, posterior: Posterior) -> None:
+        """As `Posterior.save` does, less the optimizer."""
+        state = {"model": stored_weights(posterior.model), "posterior": posterior._distribution()}
+        write_state(self.path / POSTERIOR, state)
 
     def finish(self, model: nn.Module, history: History, test: dict[str, Any], **more: Any) -> None:
         self._publish(stored_weights(model), history, test, **more)

@@ -14,16 +14,17 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
+from boldsam.bayes import Ensemble, Posterior
 from boldsam.data import Examples, augment
 from boldsam.errors import TrainingError
 from boldsam.inputs.standardization import Standardization
 from boldsam.landscape._latent import predictions
-from boldsam.optim import StepReport
-from boldsam.runs._evaluate import score
+from boldsam.optim import SAM, StepReport
 from boldsam.runs._methods import weights_of
+from boldsam.runs._scores import score, scores_of
 from boldsam.runs._settings import Settings
 
-_REFRESH_BATCHES = 100
+_REFRESH_BATCHES, _MODE_BATCHES = 100, 10
 _MEND = "train with a lower lr or real_lr. Finished epochs are kept"
 
 
@@ -45,6 +46,7 @@ class Trainer:
     validation: Examples
     standardization: Standardization
     device: torch.device
+    posterior: Posterior | None = None
 
     @property
     def steps_per_epoch(self) -> int:
@@ -60,10 +62,14 @@ class Trainer:
         seeds = np.random.SeedSequence([self.recipe["seed"], epoch]).generate_state(2).tolist()
         generator = torch.Generator().manual_seed(seeds[0])
         torch.manual_seed(seeds[1])
+        member, done = divmod(epoch - 1, self.recipe["epochs"])
+        ensemble = self.posterior if isinstance(self.posterior, Ensemble) else None
+        if ensemble and member and not done:
+            ensemble.restart()
         self.model.train()
         steps = []
         for index, (x, y) in enumerate(self._batches(generator)):
-            self._set_rates((epoch - 1) * self.steps_per_epoch + index)
+            self._set_rates(done * self.steps_per_epoch + index)
             steps.append(self._step(x, y))
             if not math.isfinite(steps[-1].loss):
                 raise TrainingError(f"the loss is not finite in epoch {epoch}: {_MEND}")
@@ -74,11 +80,17 @@ class Trainer:
         if getattr(self.optimizer, "_probe", None) == "previous":
             # Its only pass is at flipped weights, so the running statistics are theirs.
             update_bn(islice(self._batches(generator), _REFRESH_BATCHES), self.model)
+        elif self.recipe.get("posterior") == "bernoulli":
+            # They are the draws', and the model holds the mode.
+            update_bn(islice(self._batches(generator), _MODE_BATCHES), self.model)
+        if ensemble and done + 1 == self.recipe["epochs"]:
+            ensemble.collect()
         scores = score(self.model, self.validation, self.preprocess) if len(self.validation) else {}
         sharpness = [report.sharpness for report in reports if report.sharpness is not None]
         has_bits = reports and weights_of(self.model) != "float"
         return {
             "epoch": epoch,
+            **({"member": member + 1} if ensemble else {}),
             "train_loss": fmean(step.loss for step in steps),
             "train_accuracy": fmean(step.accuracy for step in steps),
             **{f"validation_{name}": scores.get(name) for name in ("accuracy", "nll", "ece")},
@@ -90,9 +102,16 @@ class Trainer:
             "seconds": time.monotonic() - started,
         }
 
+    def final_score(self, examples: Examples) -> dict[str, Any]:
+        if self.posterior is None:
+            return score(self.model, examples, self.preprocess)
+        draws = self.recipe.get("draws")
+        prediction = self.posterior.predict(examples.inputs, draws, preprocess=self.preprocess)
+        return scores_of(prediction, examples.labels)
+
     def _latent_figures(self, reports: list[StepReport]) -> dict[str, float]:
         """For SAM on latent weights: the signs that its probe flips, beside Eq. 29 and 30."""
-        rho = getattr(self.optimizer, "_rho", 0)
+        rho = self.optimizer._ball.rho if isinstance(self.optimizer, SAM) else 0
         if not (rho and weights_of(self.model) == "latent"):
             return {}
         flips = fmean(report.probe_flips for report in reports)

@@ -1,8 +1,14 @@
-"""Pictures: a run's metrics, and B_k curves."""
+"""Pictures: a run's metrics, B_k curves and reliability diagrams."""
 
 import io
 import math
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
+
+from boldsam._files import write_atomically
+from boldsam.errors import InputError
+from boldsam.metrics import Reliability
 
 _PANELS: dict[str, dict[str, str | None]] = {
     "Loss (nats)": {"train_loss": "training", "validation_nll": "validation"},
@@ -75,6 +81,34 @@ def draw_sharpness(curves: list[dict[str, Any]], format: str) -> bytes:
         axes.grid(alpha=0.3)
     figure.legend(*rises.get_legend_handles_labels(), loc="outside lower center", ncols=2)
     return _encoded(figure, format)
+
+
+def draw_reliability(bins: Reliability, ece: float, format: str) -> bytes:
+    from matplotlib.figure import Figure
+
+    figure, count = Figure((4.4, 5.6), layout="constrained"), len(bins.examples)
+    top, bottom = figure.subplots(2, 1, sharex=True, height_ratios=(3, 1))
+    filled = bins.examples > 0
+    top.plot([0, 1], [0, 1], ":", color="0.4", label="calibrated")
+    top.plot(bins.confidence[filled], bins.accuracy[filled], ".-", label="measured")
+    top.set(title=f"Reliability (ECE {ece:.3f})", ylabel="Accuracy", xlim=(0, 1), ylim=(0, 1.02))
+    top.legend(loc="upper left")
+    bottom.bar([(at + 0.5) / count for at in range(count)], bins.examples, 0.9 / count, log=True)
+    bottom.set(xlabel="Confidence", ylabel="Examples", ylim=(0.5, None))
+    for axes in figure.axes:
+        axes.grid(alpha=0.3)
+    return _encoded(figure, format)
+
+
+def plot_format(path: Path) -> str:
+    if (format := path.suffix.lower()[1:]) not in ("png", "svg", "pdf"):
+        raise InputError(f"the plot's name must end in .png, .svg or .pdf, unlike {path}")
+    return format
+
+
+def write_plot(path: Path, draw: Callable[[str], bytes]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, draw(plot_format(path)))
 
 
 def _encoded(figure: Any, format: str) -> bytes:

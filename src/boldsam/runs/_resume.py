@@ -3,8 +3,7 @@
 import warnings
 
 from boldsam.errors import InputError
-from boldsam.runs._defaults import CUSTOM
-from boldsam.runs._methods import OPTIMIZER_KEYS
+from boldsam.runs._defaults import CUSTOM, OPTIONAL_KEYS
 from boldsam.runs._run import Run
 from boldsam.runs._settings import Settings
 
@@ -16,7 +15,7 @@ def continued_recipe(run: Run, given: Settings) -> Settings:
     """The stored recipe, which every setting that is given again must agree with."""
     stored = run.recipe
     # The data may have moved: it is compared by content. Unused keys were dropped at the start.
-    free = {"data", *_HARDWARE, *({*OPTIMIZER_KEYS, "width"} - stored.keys())}
+    free = {"data", *_HARDWARE, *(OPTIONAL_KEYS - stored.keys())}
     changes = [
         f"{key} is {stored.get(key, 'unset')}, not {value}"
         for key, value in given.items()

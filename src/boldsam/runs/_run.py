@@ -10,13 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from boldsam.bayes import Posterior
 from boldsam.data import Data
 from boldsam.errors import InputError
 from boldsam.inputs.standardization import Standardization
 from boldsam.models import create_model
-from boldsam.runs._checkpoint import restore_weights
+from boldsam.nn._checkpoint import restore_weights
+from boldsam.nn._tensors import check_version, read_state
 from boldsam.runs._defaults import CUSTOM
-from boldsam.runs._tensors import check_version, read_state
 
 RECORD = "run.json"
 RECIPE = "recipe.toml"
@@ -24,10 +25,11 @@ METRICS = "metrics.json"
 PLOT = "metrics.png"
 CHECKPOINT = "checkpoint.safetensors"
 RESUME = "resume.safetensors"
+POSTERIOR = "posterior.safetensors"
 CERTIFICATE = "certificate.json"
 ADAPTED = "adapted"
 SEARCH = ".search"
-FILES = (CERTIFICATE, RESUME, CHECKPOINT, PLOT, METRICS, RECIPE, RECORD)
+FILES = (CERTIFICATE, POSTERIOR, RESUME, CHECKPOINT, PLOT, METRICS, RECIPE, RECORD)
 
 _RECORD_FIELDS = ("recipe", "data", "model", "standardization", "environment")
 
@@ -42,6 +44,7 @@ class Run:
         input_shape: (channels, height, width).
         history: The metrics of each finished epoch.
         result: `accuracy`, `nll` and `ece` on the test data, or None until the run has finished.
+        validation: A finished posterior's scores on the validation data. Otherwise None.
         search: After `k = "search"`, each radius with its validation figures. Otherwise empty.
     """
 
@@ -57,11 +60,12 @@ class Run:
         self.input_shape: tuple[int, ...] = tuple(self._record["data"]["input_shape"])
         self.history: list[dict[str, Any]] = []
         self.result: dict[str, Any] | None = None
+        self.validation: dict[str, Any] | None = None
         self.search: list[dict[str, Any]] = []
         if (self.path / METRICS).exists():
             metrics = _read_json(self.path / METRICS, ("epochs", "test"))
             self.history, self.result = metrics["epochs"], metrics["test"]
-            self.search = metrics.get("search", [])
+            self.search, self.validation = metrics.get("search", []), metrics.get("validation")
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -82,18 +86,28 @@ class Run:
         *,
         format: str | None = None,
         model: nn.Module | None = None,
+        draws: int | None = None,
+        data: Data | str | os.PathLike[str] | None = None,
     ) -> Path:
-        """`boldsam.export.save` with the run's classes and preprocessing. See `load` on `model`."""
-        from boldsam.export._save import save_with_data
+        """`boldsam.export.save` with the run's classes and preprocessing. See `load` on `model`.
 
-        path = Path(path).expanduser()
-        if path.name in FILES and (path.parent / RECORD).exists():
-            raise InputError(f"{path} is part of a run: export to another name")
-        example, preprocessing = torch.zeros(1, *self.input_shape), self._record["standardization"]
-        data = {"source": self.recipe["data"], "sha256": self._record["data"]["sha256"]}
-        return save_with_data(
-            load(self, model), path, example, self.classes, preprocessing, format, data
-        )
+        A posterior gives 8 `draws`, or all of an ensemble's members. With 0 it gives the model
+        that `load` does. `data` is as in `posterior`.
+        """
+        from boldsam.runs._export import export_run
+
+        return export_run(self, Path(path).expanduser(), format, model, draws, data)
+
+    def posterior(
+        self, *, data: Data | str | os.PathLike[str] | None = None, model: nn.Module | None = None
+    ) -> Posterior:
+        """The run's posterior, as of its last finished epoch, to draw and predict from.
+
+        If the recipe has `refresh`, this reads the training data: pass `data` if that has moved.
+        """
+        from boldsam.runs._stored_posterior import load_posterior
+
+        return load_posterior(self, data, model)
 
     def sharpness(
         self,

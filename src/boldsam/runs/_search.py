@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from boldsam.nn import boolean_weights
+from boldsam.nn._checkpoint import restore_weights, stored_weights
+from boldsam.nn._tensors import read_state, write_state
 from boldsam.optim._radius import bits_at
-from boldsam.runs._checkpoint import restore_weights, stored_weights
 from boldsam.runs._folder import History, RunFolder
 from boldsam.runs._loop import Trainer
 from boldsam.runs._methods import K_GRID, build_optimizer
 from boldsam.runs._run import CHECKPOINT, SEARCH
-from boldsam.runs._tensors import read_state, write_state
 
 _MEASURES = ("validation_accuracy", "validation_nll", "train_accuracy", "sharpness")
 

@@ -14,6 +14,7 @@ from boldsam.data._load import dataset_name
 from boldsam.errors import InputError, _check_name
 from boldsam.models import MODELS
 from boldsam.runs._methods import METHODS
+from boldsam.runs._posteriors import POSTERIORS
 
 Settings = dict[str, Any]
 _Parse = Callable[[str, Any], Any]
@@ -51,6 +52,12 @@ def _real(most: float = _LARGEST_RATE) -> _Parse:
         return float(number)
 
     return parse
+
+
+def _positive(key: str, value: Any) -> float:
+    if not 1e-12 <= (number := _as_number(value)) <= 1e12:
+        raise InputError(f"{key} must be a number from 1e-12 to 1e12, not {value!r}")
+    return float(number)
 
 
 def _radius(key: str, value: Any) -> int | float | str:
@@ -101,6 +108,7 @@ KEYS: dict[str, _Parse] = {
     "model": _choice(*MODELS),
     "width": _whole(1, 16384),
     "method": _choice(*METHODS),
+    "posterior": _choice(*POSTERIORS),
     "epochs": _whole(1),
     "batch_size": _whole(2),
     "seed": _whole(0, 2**63 - 1),
@@ -118,6 +126,14 @@ KEYS: dict[str, _Parse] = {
     "probe": _choice("fresh", "previous"),
     "rho": _real(),
     "adaptive": _switch,
+    "temperature": _positive,
+    "prior_std": _positive,
+    "burn_in": _real(1),
+    "rank": _whole(0, 1000),
+    "dropout": _real(0.99),
+    "members": _whole(1, 1000),
+    "draws": _whole(1, 100_000),
+    "refresh": _whole(0),
     "freeze_bits": _switch,
     "autocast": _switch,
     "kernels": _switch,

@@ -15,9 +15,9 @@ from boldsam.bounds._checks import confidence, whole
 from boldsam.errors import InputError
 from boldsam.landscape._sharpness import radius_in_bits
 from boldsam.nn import flipped
-from boldsam.runs._evaluate import DataSource, own_data
 from boldsam.runs._parts import parts_of
 from boldsam.runs._run import Run, load
+from boldsam.runs._sources import DataSource, own_data
 
 _BATCH = 250
 
@@ -32,6 +32,21 @@ def checked_radii(run: Run, radii: Iterable[int | float] | None) -> list[int]:
     return sorted({0, *(radius_in_bits(k, n) for k in radii)})
 
 
+def training_batches(
+    run: Run, network: nn.Module, examples: int, data: DataSource | None
+) -> list[tuple[Tensor, Tensor]]:
+    train, _ = parts_of(own_data(run, data), run.recipe)
+    rows = np.arange(min(examples, len(train)))  # Every prefix is stratified.
+    like = next(network.parameters())
+    return [
+        (
+            run.preprocess(train.inputs[part]).to(like),
+            torch.tensor(train.labels[part]).to(like.device),
+        )
+        for part in np.split(rows, range(_BATCH, len(rows), _BATCH))
+    ]
+
+
 def measure_sharpness(
     run: Run,
     radii: Iterable[int | float] | None,
@@ -43,27 +58,19 @@ def measure_sharpness(
 ) -> dict[str, Any]:
     counts, delta = checked_radii(run, radii), confidence(delta)
     examples, network = whole("examples", examples, 1), load(run, model)
-    train, _ = parts_of(own_data(run, data), run.recipe)
-    rows = np.arange(min(examples, len(train)))  # Every prefix is stratified.
-    like = next(network.parameters())
-    batches = [
-        (
-            run.preprocess(train.inputs[part]).to(like),
-            torch.tensor(train.labels[part]).to(like.device),
-        )
-        for part in np.split(rows, range(_BATCH, len(rows), _BATCH))
-    ]
+    batches = training_batches(run, network, examples, data)
+    examples = sum(len(labels) for _, labels in batches)
 
     def loss_fn(batch: tuple[Tensor, Tensor]) -> Tensor:
         return F.cross_entropy(network(batch[0]), batch[1])
 
-    n, m, worst_error = run._record["model"]["bits"], len(train), 0.0
+    n, m, worst_error = run._record["model"]["bits"], run._record["data"]["train"], 0.0
     points: list[dict[str, Any]] = []
     curve = landscape.sharpness_curve(network, loss_fn, counts, method, batches=batches)
     for point in curve:
         with flipped(network, point.bits), torch.no_grad():
             errors = sum(int((network(x).argmax(dim=1) != y).sum()) for x, y in batches)
-        worst_error = max(worst_error, errors / len(rows))
+        worst_error = max(worst_error, errors / examples)
         points.append(
             {
                 "k": point.k,
@@ -83,7 +90,7 @@ def measure_sharpness(
         "is_exact": curve[-1].is_exact,
         "bits": n,
         "training_examples": m,
-        "examples": len(rows),
+        "examples": examples,
         "delta": delta,
         "points": points,
         "fit": _fit(counts, [point.value for point in curve]),

@@ -26,17 +26,18 @@ from boldsam.nn import binary_weights, plain_torch
 from boldsam.runs._band import warn_if_outside
 from boldsam.runs._defaults import CUSTOM, complete
 from boldsam.runs._environment import describe_environment, usable_device
-from boldsam.runs._evaluate import own_data as data_of_run
-from boldsam.runs._evaluate import score
 from boldsam.runs._folder import History, RunFolder, locked, refuse_existing, unused_folder
 from boldsam.runs._loop import Trainer
 from boldsam.runs._methods import METHODS, build_optimizer, weights_of
 from boldsam.runs._parts import describe_holdout, holdout_of, parts_of
+from boldsam.runs._posteriors import POSTERIORS, build_posterior, total_epochs
 from boldsam.runs._progress import Reporter
 from boldsam.runs._resume import continued_recipe
 from boldsam.runs._run import Run, load
 from boldsam.runs._search import search_radius
 from boldsam.runs._settings import Settings, parse_settings, read_settings
+from boldsam.runs._sources import own_data as data_of_run
+from boldsam.runs._sources import refresh_batches
 
 OwnOptimizer = Optimizer | Callable[[nn.Module], Optimizer]
 
@@ -152,7 +153,9 @@ def _prepare(
         raise InputError("training needs at least two examples and two classes")
     check_sizes(*data.input_shape[1:], recipe["crop"], recipe["cutout"])
     if model is None:
-        weights = "boolean" if optimizer is not None else METHODS[recipe["method"]].weights
+        # A user's optimizer gets the weights of the method that it stands in for.
+        usual = POSTERIORS[recipe["posterior"]].methods[0] if "posterior" in recipe else "bold-sam"
+        weights = METHODS[recipe["method"] if optimizer is None else usual].weights
         model = create_model(
             recipe["model"], len(data.classes), data.input_shape, weights, recipe["width"]
         )
@@ -160,16 +163,25 @@ def _prepare(
     if recipe["freeze_bits"]:
         for weight in binary_weights(model).values():
             weight.requires_grad_(False)
-    if optimizer is None:
-        optimizer = build_optimizer(model, recipe)
-    elif not isinstance(optimizer, Optimizer):
+    if not isinstance(optimizer, Optimizer | None):
         optimizer = optimizer(model)
+    posterior = None
+    if "posterior" in recipe:
+        posterior = build_posterior(recipe, model, len(train), optimizer)
+        optimizer = posterior.optimizer
+    elif optimizer is None:
+        optimizer = build_optimizer(model, recipe)
     claimed = {id(p) for group in optimizer.param_groups for p in group["params"]}
     if claimed.isdisjoint(map(id, model.parameters())):
         raise InputError("the optimizer holds none of this model's parameters: make it from them")
     standardization = Standardization.fit(train.inputs)
     _require_classifier(model, torch.from_numpy(standardization(train.inputs[:2])), data)
-    return Trainer(recipe, model, optimizer, train, validation, standardization, device)
+    trainer = Trainer(
+        recipe, model, optimizer, train, validation, standardization, device, posterior
+    )
+    if posterior and (count := recipe.get("refresh")):
+        posterior.refresh = refresh_batches(train, count, recipe["batch_size"], trainer.preprocess)
+    return trainer
 
 
 def _require_classifier(model: nn.Module, x: Tensor, data: Data) -> None:
@@ -214,16 +226,17 @@ def _record(trainer: Trainer, data: Data, in_memory: bool) -> dict[str, Any]:
 
 def _run_to_end(trainer: Trainer, data: Data, folder: RunFolder, quiet: bool) -> None:
     def train_epochs(own: Trainer, place: RunFolder) -> History:
-        recipe, history = own.recipe, place.restore(own.model, own.optimizer)
-        with Reporter(recipe["epochs"], own.steps_per_epoch, len(history), quiet) as reporter:
+        recipe, history = own.recipe, place.restore(own)
+        with Reporter(total_epochs(recipe), own.steps_per_epoch, len(history), quiet) as reporter:
             radius = "" if own is trainer else f" at k = {recipe['k']:,}"
+            posterior = f", as the posterior {recipe['posterior']}," if own.posterior else ""
             reporter.say(
-                f"Training {recipe['model']} with {recipe['method']}{radius} on {len(own.train):,} "
-                f"examples of {recipe['data']}, into {folder.path}"
+                f"Training {recipe['model']} with {recipe['method']}{radius}{posterior} on "
+                f"{len(own.train):,} examples of {recipe['data']}, into {folder.path}"
             )
-            while len(history) < recipe["epochs"]:
+            while len(history) < total_epochs(recipe):
                 history.append(own.run_epoch(len(history) + 1, reporter.step))
-                place.save_epoch(own.model, own.optimizer, history)
+                place.save_epoch(own, history)
                 reporter.epoch(history[-1])
                 if own is trainer:  # A search tries radii outside the band on purpose.
                     warn_if_outside(history, recipe)
@@ -231,12 +244,16 @@ def _run_to_end(trainer: Trainer, data: Data, folder: RunFolder, quiet: bool) ->
 
     folder.write_recipe(trainer.recipe)
     try:
-        more = {}
+        more: dict[str, Any] = {}
         if trainer.recipe.get("k") == "search":
             history, more["search"] = search_radius(trainer, folder, train_epochs)
         else:
             history = train_epochs(trainer, folder)
-        test = score(trainer.model, data.test, trainer.preprocess)
+        if trainer.posterior:
+            folder.save_posterior(trainer.posterior)
+            if len(trainer.validation):
+                more["validation"] = trainer.final_score(trainer.validation)
+        test = trainer.final_score(data.test)
         folder.finish(trainer.model, history, test, **more)
     except KeyboardInterrupt as interrupt:
         interrupt.add_note(f"To continue: boldsam train --resume --out {quote(str(folder.path))}")

@@ -5,9 +5,9 @@ from typing import Any
 from torch import nn
 
 from boldsam.errors import InputError
-from boldsam.nn import boolean_weights
 from boldsam.nn._integrity import require_bits
-from boldsam.runs._tensors import Bits
+from boldsam.nn._tensors import Bits
+from boldsam.nn._weights import boolean_weights
 
 
 def stored_weights(model: nn.Module) -> dict[str, Any]:
@@ -20,13 +20,18 @@ def stored_weights(model: nn.Module) -> dict[str, Any]:
 
 def restore_weights(model: nn.Module, stored: dict[str, Any]) -> None:
     """Checks everything first, so that a model that does not fit is left as it was."""
-    state = {name: v.values if isinstance(v, Bits) else v for name, v in stored.items()}
+    model.load_state_dict(fitting_state(model, stored))
+
+
+def fitting_state(model: nn.Module, stored: dict[str, Any]) -> dict[str, Any]:
     own = stored_weights(model)
-    for name in sorted(state.keys() | own.keys()):
+    for name in sorted(stored.keys() | own.keys()):
         theirs, ours = _described(stored, name), _described(own, name)
         if theirs != ours:
-            raise InputError(f"the model does not fit this run: {name} is {ours}, not {theirs}")
-    model.load_state_dict(state)
+            raise InputError(
+                f"the model does not fit those weights: {name} is {ours}, not {theirs}"
+            )
+    return {name: v.values if isinstance(v, Bits) else v for name, v in stored.items()}
 
 
 def _described(weights: dict[str, Any], name: str) -> str:

@@ -1,0 +1,43 @@
+"""Which iterates of a chain are collected, and noticing that it has diverged."""
+
+from collections.abc import Iterable
+
+from torch import Tensor
+
+from boldsam.bounds._checks import whole
+from boldsam.errors import TrainingError
+from boldsam.optim._rider import Rider
+
+
+class Chain(Rider):
+    """Collects the iterates after steps burn_in + thin, burn_in + 2·thin and so on."""
+
+    def __init__(self, burn_in: int, thin: int) -> None:
+        self.burn_in, self.thin = whole("burn_in", burn_in), whole("thin", thin, 1)
+        self.steps = 0
+
+    def collect(self) -> None:
+        raise NotImplementedError
+
+    def after_step(self, skipped: bool) -> None:
+        if not skipped:
+            self.steps += 1
+            if self.steps > self.burn_in and (self.steps - self.burn_in) % self.thin == 0:
+                self.collect()
+
+    def none_yet(self) -> TrainingError:
+        return TrainingError(
+            f"no sample has been collected yet: the first comes after step "
+            f"{self.burn_in + self.thin:,}, and {self.steps:,} have been taken. Train on, or "
+            "lower burn_in"
+        )
+
+    def diverged(self) -> TrainingError:
+        return TrainingError(
+            f"the chain has diverged by step {self.steps:,}: its weights or their gradient are "
+            "not finite. Train with a lower lr"
+        )
+
+    def require_finite(self, values: Iterable[Tensor]) -> None:
+        if not all(value.isfinite().all() for value in values):
+            raise self.diverged()

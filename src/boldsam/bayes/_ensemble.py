@@ -1,0 +1,89 @@
+"""Models trained apart from each other, as equally likely draws."""
+
+import copy
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import nn
+
+from boldsam.bayes._posterior import Posterior
+from boldsam.bayes._samples import Sample, holding, holding_sample, put_sample, sample_of
+from boldsam.bayes._setup import trainable, users_optimizer
+from boldsam.errors import TrainingError
+from boldsam.nn import boolean_weights
+from boldsam.nn._checkpoint import fitting_state, stored_weights
+from boldsam.optim import BOLD, Probe
+from boldsam.optim._rider import Rider
+
+
+class _Members(Rider):
+    def __init__(self) -> None:
+        self.samples: list[Sample] = []
+
+
+class Ensemble(Posterior):
+    """Train a member, `collect` it, `restart`, and so on (Lakshminarayanan et al., 2017).
+
+    Members are kept on the CPU, with one bit for each Boolean weight.
+
+    Args:
+        model: Float, latent or Boolean. It holds the member that is training.
+        optimizer: Any. By default AdamW, or `BOLD` for Boolean weights. With `BOLDSAM` or `SAM`
+            the members are flat.
+        probe: An `EuclideanBall` makes a stock optimizer's members flat.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        optimizer: torch.optim.Optimizer | None = None,
+        *,
+        probe: Probe | None = None,
+    ) -> None:
+        if optimizer is None and trainable(model, "Ensemble").keys() & boolean_weights(model):
+            optimizer = BOLD(model)
+        self._members = _Members()
+        super().__init__(model, users_optimizer(model, optimizer, probe, "Ensemble"), self._members)
+        self._start = sample_of(model)
+        self._optimizer_start = copy.deepcopy(self.optimizer.state_dict())
+
+    def collect(self, member: nn.Module | None = None) -> None:
+        """Keep a copy of the model as a member, or of another with the same architecture."""
+        if member is not None:
+            fitting_state(self.model, stored_weights(member))
+        self._members.samples.append(sample_of(self.model if member is None else member))
+
+    def restart(self) -> None:
+        """Start the next member: the optimizer as it was at first, and new random weights.
+
+        Each layer's `reset_parameters` draws those. Frozen parameters, and those of a module with
+        no such method, go back to their first values.
+        """
+        put_sample(self.model, self._start)
+        frozen = [p for p in self.model.parameters() if not p.requires_grad]
+        with holding((parameter, parameter.detach()) for parameter in frozen):
+            for module in self.model.modules():
+                own = (parameter.requires_grad for parameter in module.parameters())
+                if hasattr(module, "reset_parameters") and any(own):
+                    module.reset_parameters()  # type: ignore[operator]
+        self.optimizer.load_state_dict(self._optimizer_start)
+
+    @property
+    def samples(self) -> int:
+        """How many members have been collected."""
+        return len(self._members.samples)
+
+    def _population(self) -> int:
+        if not self.samples:
+            raise TrainingError("no member has been collected yet: train one to its end first")
+        return self.samples
+
+    def _sampled(self, index: int) -> AbstractContextManager[Any]:
+        return holding_sample(self.model, self._members.samples[index % self.samples])
+
+    def _state(self) -> dict[str, Any]:
+        return {"start": self._start, "samples": list(self._members.samples)}
+
+    def _load_state(self, state: dict[str, Any]) -> None:
+        self._start, self._members.samples = state["start"], list(state["samples"])

@@ -1,0 +1,246 @@
+"""What every posterior does: step, draw, predict, save and load."""
+
+import copy
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim.swa_utils import update_bn
+
+from boldsam import metrics
+from boldsam.bounds._checks import whole
+from boldsam.errors import InputError, TrainingError
+from boldsam.landscape._faults import Preprocess, as_batch
+from boldsam.landscape._surface import LossFn, Surface, undisturbed
+from boldsam.nn._checkpoint import fitting_state, stored_weights
+from boldsam.nn._tensors import read_state, write_state
+from boldsam.optim import Probe
+from boldsam.optim._probing import ProbingOptimizer
+from boldsam.optim._rider import Rider
+
+_VERSION = 1
+_BATCH = 256
+_DRAWS = 30
+
+
+class Posterior:
+    """A distribution over a model's weights, and the optimizer that fits it.
+
+    Attributes:
+        model: Your own model. Between steps and outside `draw`, it holds one set of weights: the
+            mean, the mode or the latest iterate.
+        optimizer: A `torch.optim.Optimizer` for a scheduler or a scaler. Its step is this one's.
+        refresh: None, or training inputs in batches. Each draw takes batch norm's running
+            statistics anew from these, since the stored ones belong to other weights.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        optimizer: ProbingOptimizer,
+        rider: Rider,
+        refresh: Iterable[Any] | None = None,
+    ) -> None:
+        self.model, self.optimizer = model, optimizer
+        self.refresh = list(refresh) if isinstance(refresh, Iterator) else refresh
+        optimizer._rider = rider
+
+    def _sampled(self, index: int) -> AbstractContextManager[Any]:
+        """Put a draw in the model. torch's generator has been seeded for it."""
+        raise NotImplementedError
+
+    def _population(self) -> int | None:
+        """How many different draws there are, if they are few. Raises if there are none yet."""
+        return None
+
+    def _settings(self) -> dict[str, Any]:
+        """What must be the same for a stored state to mean the same."""
+        return {}
+
+    def _state(self) -> dict[str, Any]:
+        return {}
+
+    def _load_state(self, state: dict[str, Any]) -> None:
+        pass
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Clear the gradients."""
+        self.optimizer.zero_grad(set_to_none)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Take a training step, with a closure or after `boldsam.optim.passes(posterior)`.
+
+        The loss is the mean over a batch, with no prior or KL term.
+        """
+        return self.optimizer.step(closure)
+
+    @contextmanager
+    def draw(self, index: int | None = None, *, seed: int = 0) -> Iterator[nn.Module]:
+        """Inside the block the model is one draw, in eval mode. It is put back on any exit.
+
+        The same `index` and `seed` give the same draw. With no index, torch's generator picks one.
+        """
+        self._population()
+        index = int(torch.randint(2**62, ())) if index is None else whole("index", index)
+        entropy = np.random.SeedSequence([whole("seed", seed), index]).generate_state(1, np.uint64)
+        with undisturbed(self.model):
+            torch.manual_seed(int(entropy[0]))
+            with self._sampled(index):
+                if self.refresh:
+                    self._refresh_statistics(self.refresh)
+                yield self.model
+
+    def _refresh_statistics(self, batches: Iterable[Any]) -> None:
+        modes = [(module, module.training) for module in self.model.modules()]
+        update_bn((as_batch(self.model, _inputs_of(batch), None) for batch in batches), self.model)
+        for module, mode in modes:
+            module.training = mode
+
+    def _indices(self, draws: int | None) -> list[int]:
+        """Of few samples, at most all of them, evenly spread and ending on the newest."""
+        population = self._population()
+        count = population or _DRAWS if draws is None else whole("draws", draws, 1)
+        if population is None:
+            return list(range(count))
+        count = min(count, population)
+        return [(at + 1) * population // count - 1 for at in range(count)]
+
+    @torch.no_grad()
+    def predict(
+        self,
+        inputs: Tensor | np.ndarray | Iterable[Any],
+        draws: int | None = None,
+        *,
+        seed: int = 0,
+        preprocess: Preprocess | None = None,
+    ) -> metrics.Prediction:
+        """The mean of a classifier's probabilities over draws, and each example's uncertainty.
+
+        Args:
+            inputs: Examples in one array, or batches such as a loader's. Labels are ignored.
+            draws: By default every stored sample, or 30 from a distribution. Memory does not grow
+                with this.
+            seed: Of the draws.
+            preprocess: Turns a batch of `inputs` into the model's.
+        """
+        indices = self._indices(draws)
+        if isinstance(inputs, Tensor | np.ndarray):
+            batches = [inputs[at : at + _BATCH] for at in range(0, len(inputs), _BATCH)]
+        else:  # Read once, since a loader may shuffle.
+            batches = [_inputs_of(batch) for batch in inputs]
+        if not batches:
+            raise InputError("there are no inputs")
+
+        def one_draw(index: int) -> np.ndarray:
+            with self.draw(index, seed=seed) as model:
+                parts = [_probabilities(model(as_batch(model, x, preprocess))) for x in batches]
+            return np.concatenate(parts)
+
+        return metrics.average(map(one_draw, indices))
+
+    def models(self, draws: int | None = None, *, seed: int = 0) -> Iterator[nn.Module]:
+        """A copy of the model for each of the draws that `predict` takes, one at a time.
+
+        `boldsam.export.save` packs them into one file.
+        """
+
+        def copied(index: int) -> nn.Module:
+            with self.draw(index, seed=seed) as model:
+                return copy.deepcopy(model)
+
+        return map(copied, self._indices(draws))
+
+    def sharpness(
+        self,
+        loss_fn: LossFn,
+        probe: Probe,
+        *,
+        batches: Iterable[Any] | None = None,
+        draws: int = 5,
+        seed: int = 0,
+    ) -> float:
+        """Eq. 13: the mean over draws of the loss's rise within the probe's ball.
+
+        A first-order probe finds a lower bound on that rise. `loss_fn` and `batches` are as in
+        `boldsam.landscape`.
+        """
+        batches = list(batches) if isinstance(batches, Iterator) else batches
+
+        def rise(index: int) -> float:
+            with self.draw(index, seed=seed):
+                return Surface(self.model, loss_fn, batches, needs_bits=False).rise(probe)
+
+        return fmean(map(rise, self._indices(draws)))
+
+    def _kind(self) -> str:
+        return next(c.__name__ for c in type(self).__mro__ if c.__module__.startswith("boldsam."))
+
+    def _distribution(self) -> dict[str, Any]:
+        header = {"version": _VERSION, "kind": self._kind(), "settings": self._settings()}
+        return header | {"state": self._state()}
+
+    def state_dict(self) -> dict[str, Any]:
+        """The model's, the optimizer's and the posterior's own state: tensors and plain data."""
+        return {
+            "model": self.model.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "posterior": self._distribution(),
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Continue, bit for bit. Pass the constructor the same arguments as before."""
+        stored = self._checked_distribution(state_dict)
+        self.model.load_state_dict(state_dict["model"])
+        if "optimizer" in state_dict:
+            self.optimizer.load_state_dict(state_dict["optimizer"])
+        self._load_state(stored)
+
+    def _checked_distribution(self, state_dict: dict[str, Any]) -> dict[str, Any]:
+        stored = state_dict.get("posterior")
+        if stored is None:
+            raise InputError("this state was not saved by a posterior")
+        if stored["version"] > _VERSION:
+            raise InputError("this posterior was saved by a newer boldsam: upgrade")
+        if stored["kind"] != self._kind():
+            raise InputError(f"this state was saved by {stored['kind']}, not by {self._kind()}")
+        for key, own in self._settings().items():
+            if (theirs := stored["settings"].get(key)) != own:
+                raise InputError(f"this posterior was saved with {key}={theirs}, not {own}")
+        return stored["state"]
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write `state_dict()` to one safetensors file, with Boolean weights as bits."""
+        path = Path(path).expanduser()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_state(path, self.state_dict() | {"model": stored_weights(self.model)})
+        return path
+
+    def load(self, path: str | os.PathLike[str]) -> Self:
+        """Read what `save` wrote into this posterior and its model, and return it."""
+        self._load_stored(read_state(Path(path).expanduser()))
+        return self
+
+    def _load_stored(self, state: dict[str, Any]) -> None:
+        self._checked_distribution(state)
+        self.load_state_dict(state | {"model": fitting_state(self.model, state["model"])})
+
+
+def _inputs_of(batch: Any) -> Any:
+    return batch[0] if isinstance(batch, list | tuple) else batch
+
+
+def _probabilities(logits: Any) -> np.ndarray:
+    if not isinstance(logits, Tensor) or logits.dim() != 2 or logits.shape[1] < 2:
+        raise InputError(
+            "predict needs a model that gives a score for each class: for other outputs, call the "
+            "model inside `with posterior.draw():`"
+        )
+    if not logits.amax(dim=1).isfinite().all():
+        raise TrainingError("a draw's outputs are not finite: check the inputs, or lower the lr")
+    return logits.cpu().double().softmax(dim=1).numpy()

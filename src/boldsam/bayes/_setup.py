@@ -1,0 +1,58 @@
+"""Checking what a posterior is given, and putting its probe round its optimizer."""
+
+import torch
+from torch import nn
+
+from boldsam.errors import InputError
+from boldsam.nn import binary_weights
+from boldsam.optim import EuclideanBall, Probe
+from boldsam.optim._probing import ProbingOptimizer
+from boldsam.optim._rider import Rider
+from boldsam.optim._sam import Probed, claimed_bits
+
+
+def trainable(model: nn.Module, posterior: str) -> dict[str, nn.Parameter]:
+    if not isinstance(model, nn.Module):
+        raise InputError(f"{posterior} takes the model itself, not its parameters")
+    if not (parameters := {n: p for n, p in model.named_parameters() if p.requires_grad}):
+        raise InputError(f"{posterior} found no trainable parameter in the model")
+    return parameters
+
+
+def real_parameters(model: nn.Module, posterior: str) -> dict[str, nn.Parameter]:
+    parameters = trainable(model, posterior)
+    if name := next((name for name in binary_weights(model) if name in parameters), None):
+        raise InputError(
+            f"{posterior} is for real weights, and {name!r} is binary: use Bernoulli for Boolean "
+            "weights, Ensemble for any, or freeze the bits"
+        )
+    return parameters
+
+
+def probed(model: nn.Module, base: torch.optim.Optimizer, probe: Probe | None) -> Probed:
+    return Probed(model, base, EuclideanBall(0) if probe is None else probe)
+
+
+def users_optimizer(
+    model: nn.Module, optimizer: torch.optim.Optimizer | None, probe: Probe | None, posterior: str
+) -> ProbingOptimizer:
+    parameters = trainable(model, posterior)
+    if optimizer is None:
+        optimizer = torch.optim.AdamW(parameters.values())
+    if not isinstance(optimizer, torch.optim.Optimizer):
+        raise InputError(f"{posterior} takes a model and a torch optimizer, not {optimizer!r}")
+    if not isinstance(optimizer, ProbingOptimizer):
+        if names := claimed_bits(model, optimizer):
+            raise InputError(
+                f"a stock optimizer would move the Boolean weight {names[0]!r} off ±1: pass BOLD "
+                "or BOLDSAM"
+            )
+        return probed(model, optimizer, probe)
+    if probe is not None:
+        raise InputError(
+            f"{type(optimizer).__name__} does its own probing: leave out probe=, and give the "
+            "radius to SAM or BOLDSAM"
+        )
+    if type(optimizer._rider) is not Rider:
+        raise InputError("this optimizer already serves a posterior: make another")
+    return optimizer

@@ -1,0 +1,111 @@
+"""Stochastic gradient Langevin dynamics."""
+
+import math
+from collections import deque
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import nn
+
+from boldsam.bayes._chain import Chain
+from boldsam.bayes._posterior import Posterior
+from boldsam.bayes._samples import Sample, holding_sample, sample_of
+from boldsam.bayes._setup import probed, real_parameters
+from boldsam.bounds._checks import positive, whole
+from boldsam.optim import Probe
+from boldsam.optim._radius import check_non_negative
+
+
+class _Langevin(Chain):
+    """SGD with weight decay takes the gradient step, and this adds the noise."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        base: torch.optim.SGD,
+        data_weight: float,
+        burn_in: int,
+        thin: int,
+        keep: int,
+    ) -> None:
+        super().__init__(burn_in, thin)
+        self.model, self.base, self.data_weight = model, base, data_weight
+        self.samples: deque[Sample] = deque(maxlen=whole("keep", keep, 1))
+
+    def after_step(self, skipped: bool) -> None:
+        # An optimizer may skip a bad batch, but a chain that did would no longer be this one.
+        if skipped:
+            raise self.diverged()
+        for group in self.base.param_groups:
+            size = math.sqrt(2 * group["lr"] / self.data_weight)
+            for parameter in group["params"]:
+                if parameter.grad is not None:
+                    parameter.add_(torch.randn_like(parameter), alpha=size)
+        super().after_step(skipped)
+
+    def collect(self) -> None:
+        self.require_finite(self.model.parameters())
+        self.samples.append(sample_of(self.model))
+
+
+class SGLD(Posterior):
+    """θ ← θ − η·∇(λ·L − log p) + √(2η)·noise, with η = lr/λ (Welling and Teh, 2011).
+
+    The model holds the latest iterate. A non-finite gradient raises `TrainingError`.
+
+    Args:
+        model: With real weights.
+        data_weight: λ.
+        probe: An `EuclideanBall` makes the posterior flat.
+        lr: η·λ, which is the rate of the same step in SGD.
+        prior_std: The prior is N(0, prior_std²), on every trainable parameter.
+        burn_in: Steps before collecting starts.
+        thin: Steps from one sample to the next.
+        keep: Only this many of the newest samples are kept, on the CPU.
+        refresh: See `Posterior`.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        data_weight: float,
+        *,
+        probe: Probe | None = None,
+        lr: float = 0.1,
+        prior_std: float = 1.0,
+        burn_in: int = 0,
+        thin: int = 100,
+        keep: int = 30,
+        refresh: Iterable[Any] | None = None,
+    ) -> None:
+        parameters, data_weight = (
+            real_parameters(model, "SGLD"),
+            positive("data_weight", data_weight),
+        )
+        check_non_negative(lr=lr)
+        decay = 1 / (data_weight * positive("prior_std", prior_std) ** 2)
+        base = torch.optim.SGD(parameters.values(), lr, weight_decay=decay)
+        self._chain = _Langevin(model, base, data_weight, burn_in, thin, keep)
+        super().__init__(model, probed(model, base, probe), self._chain, refresh)
+
+    @property
+    def samples(self) -> int:
+        """How many are kept now."""
+        return len(self._chain.samples)
+
+    def _population(self) -> int:
+        if not self.samples:
+            raise self._chain.none_yet()
+        return self.samples
+
+    def _sampled(self, index: int) -> AbstractContextManager[Any]:
+        return holding_sample(self.model, self._chain.samples[index % self.samples])
+
+    def _state(self) -> dict[str, Any]:
+        return {"steps": self._chain.steps, "samples": list(self._chain.samples)}
+
+    def _load_state(self, state: dict[str, Any]) -> None:
+        keep = max(self._chain.samples.maxlen or 0, len(state["samples"]))
+        self._chain.steps, self._chain.samples = state["steps"], deque(state["samples"], keep)

@@ -1,0 +1,117 @@
+"""Probes as objects, which the optimizers and the posteriors share."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import KW_ONLY, dataclass
+
+import torch
+from torch import Tensor, nn
+
+from boldsam.errors import InputError
+from boldsam.nn import flipped
+from boldsam.optim._probes import ascent_offsets, displaced, worst_bits
+from boldsam.optim._probing import Target
+from boldsam.optim._radius import bits_at, check_non_negative, checked_amount
+
+
+class Probe:
+    """Says where a step's second pass goes. Subclass it, and override either method or both.
+
+    They are called with each tensor's `.grad` from the first pass, and must change nothing.
+    """
+
+    @property
+    def has_radius(self) -> bool:
+        """If not, there is no second pass."""
+        return True
+
+    def bits(self, weights: Sequence[Tensor]) -> Tensor:
+        """The positions to flip, in the ±1 `weights` laid end to end."""
+        return torch.zeros(0, dtype=torch.int64)
+
+    def offsets(
+        self, parameters: Sequence[Tensor], scales: Sequence[Tensor] | None = None
+    ) -> dict[int, Tensor]:
+        """What to add to real `parameters`, by index. `scales` stretches the ball's axes."""
+        return {}
+
+
+@dataclass(frozen=True)
+class EuclideanBall(Probe):
+    """SAM's probe: δ = ρ·g/‖g‖, or ρ·T²g/‖Tg‖ with T = |w| if `adaptive`."""
+
+    rho: float = 0.05
+    _: KW_ONLY
+    adaptive: bool = False
+
+    def __post_init__(self) -> None:
+        check_non_negative(rho=self.rho)
+
+    @property
+    def has_radius(self) -> bool:
+        return self.rho > 0
+
+    def offsets(
+        self, parameters: Sequence[Tensor], scales: Sequence[Tensor] | None = None
+    ) -> dict[int, Tensor]:
+        if scales is None and self.adaptive:
+            scales = [parameter.detach().abs() for parameter in parameters]
+        return ascent_offsets(parameters, self.rho, scales)
+
+
+@dataclass(frozen=True)
+class HammingBall(Probe):
+    """BOLD-SAM's probe: the k bits of largest variation, with k a count or a share below 1.
+
+    With `rho` above 0 it moves the real parameters too, as `EuclideanBall` does.
+    """
+
+    k: int | float = 0.001
+    _: KW_ONLY
+    rho: float = 0.0
+
+    def __post_init__(self) -> None:
+        checked_amount(self.k)
+        check_non_negative(rho=self.rho)
+
+    @property
+    def has_radius(self) -> bool:
+        return self.k > 0 or self.rho > 0
+
+    def bits(self, weights: Sequence[Tensor]) -> Tensor:
+        n = sum(weight.numel() for weight in weights if weight.requires_grad)
+        return worst_bits(weights, bits_at(self.k, 0, n))
+
+    def offsets(
+        self, parameters: Sequence[Tensor], scales: Sequence[Tensor] | None = None
+    ) -> dict[int, Tensor]:
+        return ascent_offsets(parameters, self.rho, scales)
+
+
+def check_probe(probe: object, weights: Sequence[Tensor]) -> None:
+    if not isinstance(probe, Probe):
+        raise InputError(
+            f"probe must be a Probe, such as EuclideanBall(0.05) or HammingBall(500), not {probe!r}"
+        )
+    if isinstance(probe, HammingBall):
+        if probe.k and not weights:
+            raise InputError("HammingBall needs Boolean weights to flip: use EuclideanBall")
+        bits_at(probe.k, 0, sum(weight.numel() for weight in weights if weight.requires_grad))
+
+
+def aim(
+    probe: Probe,
+    weights: Sequence[Tensor],
+    reals: Sequence[Tensor],
+    scales: Sequence[Tensor] | None = None,
+) -> Target:
+    return {"bits": probe.bits(weights), "offsets": probe.offsets(reals, scales)}
+
+
+@contextmanager
+def visiting(model: nn.Module, reals: Sequence[nn.Parameter], target: Target) -> Iterator[None]:
+    with ExitStack() as stack:
+        if len(target["bits"]):
+            stack.enter_context(flipped(model, target["bits"]))
+        stack.enter_context(displaced(reals, target["offsets"]))
+        yield
