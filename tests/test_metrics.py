@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
-from sklearn.metrics import accuracy_score, log_loss
+from scipy import stats
+from sklearn.calibration import calibration_curve
+from sklearn.metrics import accuracy_score, brier_score_loss, log_loss, roc_auc_score
 
 from boldsam import metrics
 from boldsam.errors import InputError
@@ -26,3 +28,36 @@ def test_calibration_error_by_hand():
 def test_logits_and_stray_labels_are_refused(p, y):
     with pytest.raises(InputError):
         metrics.accuracy(p, y)
+
+
+def random_predictions(*shape):
+    generator = np.random.default_rng(0)
+    return generator.dirichlet(np.ones(shape[-1]), shape[:-1]), generator.integers(
+        shape[-1], size=shape[-2]
+    )
+
+
+def test_calibration_and_auroc_agree_with_scikit_learn():
+    p, y = random_predictions(500, 4)
+    right, confidence = p.argmax(1) == y, p.max(1)
+    each_class = [brier_score_loss(y == c, p[:, c]) for c in range(4)]
+    assert metrics.brier_score(p, y) == pytest.approx(sum(each_class))
+    bins, curve = metrics.reliability(p, y), calibration_curve(right, confidence, n_bins=20)
+    filled = bins.examples > 0
+    np.testing.assert_allclose((bins.accuracy[filled], bins.confidence[filled]), curve)
+    counts = np.histogram(confidence, 20, (0, 1))[0]
+    ece = counts[counts > 0] @ np.abs(curve[0] - curve[1]) / 500
+    assert metrics.expected_calibration_error(p, y) == pytest.approx(ece)
+    tied = confidence.round(1)
+    assert metrics.auroc(tied[~right], tied[right]) == pytest.approx(roc_auc_score(right, tied))
+
+
+def test_entropy_splits_as_scipy_says():
+    draws, _ = random_predictions(5, 30, 4)
+    found = metrics.average(iter(draws))
+    np.testing.assert_allclose(found.entropy, stats.entropy(draws.mean(0), axis=1))
+    np.testing.assert_allclose(found.aleatoric, stats.entropy(draws, axis=2).mean(0))
+    divergences = stats.entropy(draws, draws.mean(0, keepdims=True), axis=2)
+    np.testing.assert_allclose(found.epistemic, divergences.mean(0))
+    certain = metrics.average([[[1, 0]], [[0, 1]]])
+    assert (certain.aleatoric, certain.epistemic) == pytest.approx((0, np.log(2)))

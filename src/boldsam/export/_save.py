@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from boldsam._files import write_atomically
 from boldsam.engine._file import encode
-from boldsam.engine._graph import Graph, as_three
+from boldsam.engine._graph import Graph, Node, as_three
 from boldsam.engine._shapes import MAX_DRAWS, GraphError, check_draws, check_labels, require
 from boldsam.errors import InputError, _check_name
 from boldsam.export._builder import EXAMPLES
@@ -97,7 +97,8 @@ def save_with_data(
 
 
 def _graph_of(models: Iterable[nn.Module], x: Tensor, labels: dict[str, Any]) -> Graph:
-    shape, draws, outputs = tuple(x.shape[1:]), [], set()
+    shape, outputs = tuple(x.shape[1:]), set()
+    draws: list[list[Node]] = []
     for model in models:
         require(len(draws) < MAX_DRAWS, f"a file holds at most {MAX_DRAWS} draws")
         nodes, output, output_shape = lower(model, x)
