@@ -1,7 +1,8 @@
 """Accuracy and calibration of predicted probabilities, [examples, classes], against labels."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,7 +22,8 @@ __all__ = [
 ]
 
 
-class Prediction(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Prediction:
     """The average of some draws' probabilities, and each example's uncertainty in nats.
 
     Attributes:
@@ -110,7 +112,7 @@ def auroc(familiar: ArrayLike, foreign: ArrayLike) -> float:
 
     A tie counts half.
     """
-    own, other = np.asarray(familiar, float), np.asarray(foreign, float)
+    own, other = _array(familiar).astype(float), _array(foreign).astype(float)
     if not all(s.ndim == 1 and s.size and not np.isnan(s).any() for s in (own, other)):
         raise InputError("give two lists of scores, each with at least one and no NaN")
     own = np.sort(own)
@@ -118,15 +120,20 @@ def auroc(familiar: ArrayLike, foreign: ArrayLike) -> float:
     return float(below.mean() / (2 * len(own)))
 
 
+def _array(values: Any) -> np.ndarray:
+    """A torch tensor may need a gradient, or be on another device."""
+    return values.numpy(force=True) if hasattr(values, "requires_grad") else np.asarray(values)
+
+
 def _probabilities(probabilities: ArrayLike) -> np.ndarray:
-    p = np.asarray(probabilities).astype(float)
+    p = _array(probabilities).astype(float)
     if p.ndim != 2 or not ((p >= 0).all() and np.allclose(p.sum(axis=1), 1, atol=1e-2)):
         raise InputError("each row must be probabilities that sum to 1: apply softmax to logits")
     return p
 
 
 def _checked(probabilities: ArrayLike, labels: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    p, y = np.asarray(probabilities), np.asarray(labels)
+    p, y = _array(probabilities), _array(labels)
     if p.ndim != 2 or y.shape != p.shape[:1] or not len(y):
         raise InputError(f"need [examples, classes] and one label each, not {p.shape}, {y.shape}")
     p = _probabilities(p)

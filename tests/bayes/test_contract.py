@@ -13,10 +13,10 @@ import torch.nn.functional as F
 from support import FIXTURES, assert_same
 from torch import nn
 
-from boldsam import bayes
+from boldsam import bayes, create_model
 from boldsam.errors import InputError, TrainingError
 from boldsam.nn import BoolConv2d, BoolLinear
-from boldsam.optim import BOLD, BOLDSAM, SAM, EuclideanBall, HammingBall, passes
+from boldsam.optim import BOLD, SAM, EuclideanBall, HammingBall, passes
 
 SOURCE = torch.Generator().manual_seed(1)
 X, Y = torch.randn(16, 2, 4, 4, generator=SOURCE), torch.arange(16) % 3
@@ -28,10 +28,6 @@ def network(boolean=False):
     return nn.Sequential(*layers, nn.Linear(8, 3))
 
 
-def boolean_ensemble(model, probe):
-    return bayes.Ensemble(model, BOLDSAM(model, probe.k) if probe else None)
-
-
 KINDS = {
     "sgvb": partial(bayes.SGVB, data_weight=16),
     "sgvb-lrt": partial(bayes.SGVB, data_weight=16, local=True),
@@ -41,7 +37,7 @@ KINDS = {
     "swag-diag": partial(bayes.SWAG, thin=2, rank=0, refresh=[(X, Y)]),
     "mc-dropout": partial(bayes.MCDropout, rate=0.3),
     "ensemble": bayes.Ensemble,
-    "boolean ensemble": boolean_ensemble,
+    "boolean ensemble": bayes.Ensemble,
     "bernoulli": partial(bayes.Bernoulli, data_weight=1000, lr=0.1),
 }
 every_posterior = pytest.mark.parametrize("kind", KINDS)
@@ -136,7 +132,7 @@ def test_drawing_is_seeded_and_leaves_no_trace(kind):
     assert posterior.sharpness(lambda: F.cross_entropy(model(X), Y), EuclideanBall(0.1)) > 0
     assert_same(posterior.state_dict(), before)
     assert_same(torch.get_rng_state(), random_state)
-    assert all(module.training and not module._forward_pre_hooks for module in model.modules())
+    assert all(module.training for module in model.modules()) and not model[5]._forward_pre_hooks
 
 
 @every_posterior
@@ -192,8 +188,10 @@ def test_predicting_before_any_sample_is_an_error(kind):
         train(build(kind), range(1)).predict(X)
 
 
-def test_a_diverged_chain_is_an_error():
-    posterior = bayes.SGLD(network(), 16, lr=1000, prior_std=0.1)
+@pytest.mark.parametrize("kind", ["sgld", "swag"])
+def test_a_diverged_chain_is_an_error(kind):
+    posterior = build(kind)
+    posterior.optimizer.param_groups[0].update(lr=1000, weight_decay=1)
     with pytest.raises(TrainingError, match=r"chain has diverged by step .* lower lr"):
         train(posterior, range(100))
 
@@ -210,9 +208,36 @@ def test_memory_does_not_grow_with_the_draws():
 
 def test_each_draw_gets_running_statistics_of_its_own():
     posterior = train(build("bernoulli"))
-    posterior.refresh = [X]
+    posterior.refresh = iter([X])
     for model in posterior.models(2):
         torch.testing.assert_close(model[1].running_mean, model[0](X).mean((0, 2, 3)))
+
+
+def test_a_norm_that_trained_in_eval_mode_keeps_its_statistics():
+    posterior = build("swag")
+    posterior.model[1].eval()
+    again = build("swag").load(train(posterior).save("file"))
+    assert not next(again.models()).get_buffer("1.running_mean").any()
+
+
+def test_a_failed_refresh_leaves_the_norm_as_it_was():
+    posterior = train(build("swag"))
+    posterior.refresh = X[:, :1]
+    with pytest.raises(RuntimeError):
+        posterior.predict(X)
+    assert posterior.model[1].momentum == 0.1 and posterior.model[1].num_batches_tracked == 6
+
+
+def test_a_model_that_ends_in_a_softmax_gets_no_second_one():
+    plain, ending = (train(build("sgvb")) for _ in range(2))
+    ending.model.append(nn.Softmax(1))
+    torch.testing.assert_close(predicted(ending), predicted(plain), atol=1e-6, rtol=0)
+
+
+def test_the_models_zero_grad_is_enough():
+    usual, other = (build("sgvb-lrt", None) for _ in range(2))
+    other.zero_grad = other.model.zero_grad
+    assert_same(train(other).std, train(usual).std)
 
 
 def test_a_models_own_dropout_stays_on():
@@ -243,10 +268,24 @@ def test_a_restart_draws_new_weights_and_keeps_frozen_ones():
     assert (model[3].weight - start[3].weight).abs().mean() > 0.05
 
 
+def test_a_restart_draws_attention_and_positions_anew():
+    vit = create_model("vit", input_shape=(1, 4, 4), width=8)
+    model = nn.ModuleList([vit, nn.MultiheadAttention(4, 1)])
+    before = [vit.position.clone(), model[1].in_proj_weight.clone()]
+    bayes.Ensemble(model).restart()
+    assert not any(map(torch.equal, before, [vit.position, model[1].in_proj_weight]))
+
+
 def attention():
     model = nn.MultiheadAttention(4, 1)
     posterior, x = bayes.SGVB(model, 1, local=True), torch.randn(3, 4)
     posterior.step(lambda: model(x, x, x)[0].sum().backward())
+
+
+def cyclic():
+    posterior = build("sgld")
+    torch.optim.lr_scheduler.CyclicLR(posterior.optimizer, 0.01, 0.02)
+    train(posterior)
 
 
 def twice():
@@ -281,6 +320,8 @@ def twice():
         ),
         (attention, "without local"),
         (twice, "already serves"),
+        (cyclic, "cycle_momentum=False"),
+        (lambda: build("sgvb").predict((X, Y)), "one tensor, or as batches"),
     ],
 )
 def test_mistakes_are_named(mistake, message):

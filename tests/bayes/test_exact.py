@@ -138,7 +138,7 @@ def test_swag_has_numpys_moments_and_draws_from_them(rank):
         posterior, lambda: (model(x[torch.randint(200, (2,))]) - 1).square().mean(), 36
     )
     iterates = np.array([model.weight.detach()[0].numpy().astype(float) for _ in steps])[7::3]
-    assert posterior.samples == len(iterates) == 10
+    assert posterior.collected == len(iterates) == 10
     np.testing.assert_allclose(posterior.mean["weight"][0], iterates.mean(0), atol=1e-6)
     np.testing.assert_allclose(posterior.variance["weight"][0], iterates.var(0), rtol=1e-4)
     columns = (iterates - iterates.cumsum(0) / np.arange(1, 11)[:, None])[10 - rank :]

@@ -103,7 +103,8 @@ def test_each_example_meets_its_own_faults():
     found = bound_error(
         voting([1.0]), np.ones((250, 1), "f"), [1] * 250, fault_rates=0.5, draws=250
     )
-    assert all(100 < terms["errors"] < 150 for terms in found.claims[0][-2:])
+    both = found.claims[0].clopper_pearson, found.claims[0].pac_bayes
+    assert all(100 < terms["errors"] < 150 for terms in both)
 
 
 def test_a_record_is_checked_again(mendable):

@@ -117,3 +117,18 @@ def test_a_mistake_gets_one_line_before_any_training(cli, flags, message):
     status, out, err = cli(f"certify {flags}")
     assert status != 0 and not out and err.count("\n") == 1 and message in err
     assert contents(V1).items() <= contents("kept").items() and not Path("runs").exists()
+
+
+def test_a_model_of_the_users_own_needs_their_word_on_its_start():
+    def make():
+        return boldsam.create_model("mlp", input_shape=(1, 8, 8), width=8)
+
+    run = boldsam.train(model=make(), holdout=0.5, epochs=1, quiet=True)
+    with pytest.raises(boldsam.BoldsamError, match="fresh_start=True"):
+        run.certify(model=make())
+    record = run.certify(model=make(), fresh_start=True)
+    assert "vouches" in record["assumes"] and run.check_certificate(model=make())
+    record["claims"][0]["test_error"] = 0.0
+    (run.path / "certificate.json").write_text(json.dumps(record))
+    with pytest.raises(boldsam.BoldsamError, match="counts 0 errors"):
+        run.check_certificate(model=make())

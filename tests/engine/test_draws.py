@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from dataclasses import astuple
 
 import numpy as np
 import pytest
@@ -34,7 +35,7 @@ def test_the_engine_averages_a_posteriors_draws_in_one_workspace():
     packed = engine.load(saved(posterior.models(3)), threads=1)
     found, expected = packed.uncertainty(images), posterior.predict(x, 3)
     assert packed.draws == found.draws == 3
-    assert_mostly_close(np.column_stack(found[:4]), np.column_stack(expected[:4]))
+    assert_mostly_close(*(np.column_stack(astuple(one)[:4]) for one in (found, expected)))
     assert_mostly_close(np.exp(packed(x.numpy())), expected.probabilities)
     assert len({id(space) for program in packed._programs for space in program._idle}) == 1
     assert pickle.loads(pickle.dumps(packed)).predict(images) == packed.predict(images)

@@ -66,9 +66,11 @@ def test_a_batch_equals_its_examples_flipped_one_by_one(name):
     [
         lambda layer, x: layer(x.transpose(0, 2)).transpose(0, 2),
         lambda layer, x: F.linear(x, layer.weight),
+        lambda layer, x: layer(x) + x[..., :1] * layer.weight[0, 0] / 1000,
         lambda layer, x: layer(x) - 2 * layer(x).mean(0),
+        lambda layer, x: F.pad(layer(x) - 2 * layer(x).mean(0), (0, 1), value=-1e9),
     ],
-    ids=["batch not first", "reads the weight", "mixes examples"],
+    ids=["batch not first", "reads the weight", "reads one bit", "mixes examples", "and masks"],
 )
 def test_a_model_that_the_correction_cannot_follow_is_still_right(function):
     with pytest.warns(UserWarning, match="one example at a time"):

@@ -166,3 +166,12 @@ def test_proposition_3_1():
 def test_a_mistake_is_refused_before_the_loss_is_taken(call, message):
     with pytest.raises(InputError, match=message):
         call(Task().model, pytest.fail)
+
+
+def test_a_loader_that_shuffles_is_read_once():
+    model, values = boldsam.nn.BoolLinear(2, 1), torch.randn(9)
+    loader = torch.utils.data.DataLoader(
+        values, 4, True, drop_last=True, generator=torch.Generator()
+    )
+    found = landscape.sharpness(model, torch.mean, 2, "exhaustive", batches=loader)
+    assert found.value == 0

@@ -240,3 +240,11 @@ def test_cuda_gives_the_counts_and_gradients_of_the_cpu():
     found = [t.cpu() for t in results(layer.cuda(), x.cuda(), grad.cuda())]
     assert_same(found[0], expected[0])
     torch.testing.assert_close(found, expected, rtol=0, atol=0.05)
+
+
+def test_torchs_transformer_layer_does_not_bypass_a_boolean_layer():
+    layer, x = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval(), torch.randn(2, 3, 8)
+    layer.linear1 = BoolLinear(8, 16, bias=True)
+    expected = layer(x)
+    with torch.no_grad():
+        torch.testing.assert_close(layer(x), expected, atol=1e-4, rtol=0)

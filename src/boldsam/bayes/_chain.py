@@ -12,14 +12,20 @@ from boldsam.optim._rider import Rider
 class Chain(Rider):
     """Collects the iterates after steps burn_in + thin, burn_in + 2·thin and so on."""
 
+    # Steps in a row that a non-finite gradient may cost. Bad batches do not come so many together.
+    most_skips = 9
+
     def __init__(self, burn_in: int, thin: int) -> None:
         self.burn_in, self.thin = whole("burn_in", burn_in), whole("thin", thin, 1)
-        self.steps = 0
+        self.steps = self._skips = 0
 
     def collect(self) -> None:
         raise NotImplementedError
 
     def after_step(self, skipped: bool) -> None:
+        self._skips = self._skips + 1 if skipped else 0
+        if self._skips > self.most_skips:
+            raise self.diverged()
         if not skipped:
             self.steps += 1
             if self.steps > self.burn_in and (self.steps - self.burn_in) % self.thin == 0:

@@ -13,8 +13,15 @@ from boldsam.bayes._setup import trainable, users_optimizer
 from boldsam.errors import TrainingError
 from boldsam.nn import boolean_weights
 from boldsam.nn._checkpoint import fitting_state, stored_weights
-from boldsam.optim import BOLD, Probe
+from boldsam.nn._sign import hard_sign
+from boldsam.optim import BOLDSAM, HammingBall, Probe
 from boldsam.optim._rider import Rider
+
+
+def _reset(module: nn.Module) -> None:
+    reset = getattr(module, "reset_parameters", getattr(module, "_reset_parameters", None))
+    if reset and any(parameter.requires_grad for parameter in module.parameters()):
+        reset()
 
 
 class _Members(Rider):
@@ -31,7 +38,8 @@ class Ensemble(Posterior):
         model: Float, latent or Boolean. It holds the member that is training.
         optimizer: Any. By default AdamW, or `BOLD` for Boolean weights. With `BOLDSAM` or `SAM`
             the members are flat.
-        probe: An `EuclideanBall` makes a stock optimizer's members flat.
+        probe: An `EuclideanBall` makes a stock optimizer's members flat, and a `HammingBall` the
+            default one's.
     """
 
     def __init__(
@@ -42,7 +50,11 @@ class Ensemble(Posterior):
         probe: Probe | None = None,
     ) -> None:
         if optimizer is None and trainable(model, "Ensemble").keys() & boolean_weights(model):
-            optimizer = BOLD(model)
+            ball = probe if isinstance(probe, HammingBall) else HammingBall(0)
+            optimizer, probe = (
+                BOLDSAM(model, ball.k, rho=ball.rho),
+                None if probe is ball else probe,
+            )
         self._members = _Members()
         super().__init__(model, users_optimizer(model, optimizer, probe, "Ensemble"), self._members)
         self._start = sample_of(model)
@@ -58,29 +70,28 @@ class Ensemble(Posterior):
         """Start the next member: the optimizer as it was at first, and new random weights.
 
         Each layer's `reset_parameters` draws those. Frozen parameters, and those of a module with
-        no such method, go back to their first values.
+        no such method, go back to their first values. Make a new scheduler after this.
         """
         put_sample(self.model, self._start)
         frozen = [p for p in self.model.parameters() if not p.requires_grad]
         with holding((parameter, parameter.detach()) for parameter in frozen):
-            for module in self.model.modules():
-                own = (parameter.requires_grad for parameter in module.parameters())
-                if hasattr(module, "reset_parameters") and any(own):
-                    module.reset_parameters()  # type: ignore[operator]
+            self.model.apply(_reset)  # Children first, so that a parent has the last word.
+        for weight in boolean_weights(self.model).values():
+            weight.detach().copy_(hard_sign(weight.detach()))
         self.optimizer.load_state_dict(self._optimizer_start)
 
     @property
-    def samples(self) -> int:
+    def collected(self) -> int:
         """How many members have been collected."""
         return len(self._members.samples)
 
     def _population(self) -> int:
-        if not self.samples:
+        if not self.collected:
             raise TrainingError("no member has been collected yet: train one to its end first")
-        return self.samples
+        return self.collected
 
     def _sampled(self, index: int) -> AbstractContextManager[Any]:
-        return holding_sample(self.model, self._members.samples[index % self.samples])
+        return holding_sample(self.model, self._members.samples[index % self.collected])
 
     def _state(self) -> dict[str, Any]:
         return {"start": self._start, "samples": list(self._members.samples)}

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from statistics import fmean
@@ -11,7 +11,6 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.optim.swa_utils import update_bn
 
 from boldsam import metrics
 from boldsam.bounds._checks import whole
@@ -19,6 +18,7 @@ from boldsam.errors import InputError, TrainingError
 from boldsam.landscape._faults import Preprocess, as_batch
 from boldsam.landscape._surface import LossFn, Surface, undisturbed
 from boldsam.nn._checkpoint import fitting_state, stored_weights
+from boldsam.nn._statistics import refresh_statistics, running_norms
 from boldsam.nn._tensors import read_state, write_state
 from boldsam.optim import Probe
 from boldsam.optim._probing import ProbingOptimizer
@@ -36,8 +36,6 @@ class Posterior:
         model: Your own model. Between steps and outside `draw`, it holds one set of weights: the
             mean, the mode or the latest iterate.
         optimizer: A `torch.optim.Optimizer` for a scheduler or a scaler. Its step is this one's.
-        refresh: None, or training inputs in batches. Each draw takes batch norm's running
-            statistics anew from these, since the stored ones belong to other weights.
     """
 
     def __init__(
@@ -48,8 +46,22 @@ class Posterior:
         refresh: Iterable[Any] | None = None,
     ) -> None:
         self.model, self.optimizer = model, optimizer
-        self.refresh = list(refresh) if isinstance(refresh, Iterator) else refresh
-        optimizer._rider = rider
+        self.refresh = refresh
+        rider.norms = running_norms(model)
+        optimizer._rider = self._rider = rider
+
+    @property
+    def refresh(self) -> list[Any] | None:
+        """None, or training inputs: assign them as `predict` takes them.
+
+        Each draw takes batch norm's running statistics anew from these, since the stored ones
+        belong to other weights. Norms that trained in eval mode keep theirs.
+        """
+        return self._refresh
+
+    @refresh.setter
+    def refresh(self, inputs: Iterable[Any] | None) -> None:
+        self._refresh = None if inputs is None else _batches_of(inputs)
 
     def _sampled(self, index: int) -> AbstractContextManager[Any]:
         """Put a draw in the model. torch's generator has been seeded for it."""
@@ -90,17 +102,12 @@ class Posterior:
         index = int(torch.randint(2**62, ())) if index is None else whole("index", index)
         entropy = np.random.SeedSequence([whole("seed", seed), index]).generate_state(1, np.uint64)
         with undisturbed(self.model):
-            torch.manual_seed(int(entropy[0]))
+            _seed(next(self.model.parameters()).device, int(entropy[0]))
             with self._sampled(index):
                 if self.refresh:
-                    self._refresh_statistics(self.refresh)
+                    batches = (as_batch(self.model, batch, None) for batch in self.refresh)
+                    refresh_statistics(self.model, batches, self._rider.fixed)
                 yield self.model
-
-    def _refresh_statistics(self, batches: Iterable[Any]) -> None:
-        modes = [(module, module.training) for module in self.model.modules()]
-        update_bn((as_batch(self.model, _inputs_of(batch), None) for batch in batches), self.model)
-        for module, mode in modes:
-            module.training = mode
 
     def _indices(self, draws: int | None) -> list[int]:
         """Of few samples, at most all of them, evenly spread and ending on the newest."""
@@ -130,11 +137,7 @@ class Posterior:
             preprocess: Turns a batch of `inputs` into the model's.
         """
         indices = self._indices(draws)
-        if isinstance(inputs, Tensor | np.ndarray):
-            batches = [inputs[at : at + _BATCH] for at in range(0, len(inputs), _BATCH)]
-        else:  # Read once, since a loader may shuffle.
-            batches = [_inputs_of(batch) for batch in inputs]
-        if not batches:
+        if not (batches := _batches_of(inputs)):
             raise InputError("there are no inputs")
 
         def one_draw(index: int) -> np.ndarray:
@@ -170,7 +173,7 @@ class Posterior:
         A first-order probe finds a lower bound on that rise. `loss_fn` and `batches` are as in
         `boldsam.landscape`.
         """
-        batches = list(batches) if isinstance(batches, Iterator) else batches
+        batches = None if batches is None else list(batches)
 
         def rise(index: int) -> float:
             with self.draw(index, seed=seed):
@@ -183,7 +186,7 @@ class Posterior:
 
     def _distribution(self) -> dict[str, Any]:
         header = {"version": _VERSION, "kind": self._kind(), "settings": self._settings()}
-        return header | {"state": self._state()}
+        return header | {"fixed_norms": list(self._rider.fixed), "state": self._state()}
 
     def state_dict(self) -> dict[str, Any]:
         """The model's, the optimizer's and the posterior's own state: tensors and plain data."""
@@ -199,7 +202,8 @@ class Posterior:
         self.model.load_state_dict(state_dict["model"])
         if "optimizer" in state_dict:
             self.optimizer.load_state_dict(state_dict["optimizer"])
-        self._load_state(stored)
+        self._load_state(stored["state"])
+        self._rider.fixed = list(stored["fixed_norms"])
 
     def _checked_distribution(self, state_dict: dict[str, Any]) -> dict[str, Any]:
         stored = state_dict.get("posterior")
@@ -211,8 +215,9 @@ class Posterior:
             raise InputError(f"this state was saved by {stored['kind']}, not by {self._kind()}")
         for key, own in self._settings().items():
             if (theirs := stored["settings"].get(key)) != own:
-                raise InputError(f"this posterior was saved with {key}={theirs}, not {own}")
-        return stored["state"]
+                mend = ": freeze the same layers as then" * (key == "parameters")
+                raise InputError(f"this posterior was saved with {key}={theirs}, not {own}{mend}")
+        return stored
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write `state_dict()` to one safetensors file, with Boolean weights as bits."""
@@ -231,8 +236,28 @@ class Posterior:
         self.load_state_dict(state | {"model": fitting_state(self.model, state["model"])})
 
 
-def _inputs_of(batch: Any) -> Any:
-    return batch[0] if isinstance(batch, list | tuple) else batch
+def _seed(device: torch.device, seed: int) -> None:
+    """`torch.manual_seed` would reseed the other devices too."""
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        state = torch.Generator(device).manual_seed(seed).get_state()
+        torch.get_device_module(device).set_rng_state(state, device)
+
+
+def _batches_of(inputs: Any) -> list[Any]:
+    """Read once, since a loader may shuffle."""
+    if isinstance(inputs, Tensor | np.ndarray):
+        # Even sizes, since batch norm cannot take its statistics from a last batch of one.
+        size, parts = len(inputs), -(-len(inputs) // _BATCH)
+        return [inputs[size * at // parts : size * (at + 1) // parts] for at in range(parts)]
+    batches = [batch[0] if isinstance(batch, list | tuple) else batch for batch in inputs]
+    dimensions = {getattr(batch, "ndim", None) for batch in batches}
+    if len(dimensions) > 1 or any(isinstance(batch, Mapping | str) for batch in batches):
+        raise InputError(
+            "give the inputs as one tensor, or as batches that are each a tensor or (inputs, "
+            "labels). For others, call the model inside `with posterior.draw():`"
+        )
+    return batches
 
 
 def _probabilities(logits: Any) -> np.ndarray:
@@ -243,4 +268,7 @@ def _probabilities(logits: Any) -> np.ndarray:
         )
     if not logits.amax(dim=1).isfinite().all():
         raise TrainingError("a draw's outputs are not finite: check the inputs, or lower the lr")
-    return logits.cpu().double().softmax(dim=1).numpy()
+    outputs, rounding = logits.cpu().double(), 8 * torch.finfo(logits.dtype).eps
+    if outputs.min() >= 0 and (outputs.sum(dim=1) - 1).abs().max() < max(rounding, 1e-5):
+        return (outputs / outputs.sum(dim=1, keepdim=True)).numpy()  # It ends in a softmax.
+    return outputs.softmax(dim=1).numpy()

@@ -14,6 +14,7 @@ from boldsam.bayes._posterior import Posterior
 from boldsam.bayes._samples import Sample, holding_sample, sample_of
 from boldsam.bayes._setup import probed, real_parameters
 from boldsam.bounds._checks import positive, whole
+from boldsam.errors import InputError
 from boldsam.optim import Probe
 from boldsam.optim._radius import check_non_negative
 
@@ -33,6 +34,14 @@ class _Langevin(Chain):
         super().__init__(burn_in, thin)
         self.model, self.base, self.data_weight = model, base, data_weight
         self.samples: deque[Sample] = deque(maxlen=whole("keep", keep, 1))
+
+    def before_update(self) -> int:
+        if any(group["momentum"] for group in self.base.param_groups):
+            raise InputError(
+                "momentum would change the density that SGLD samples: give the scheduler "
+                "cycle_momentum=False"
+            )
+        return 0
 
     def after_step(self, skipped: bool) -> None:
         # An optimizer may skip a bad batch, but a chain that did would no longer be this one.
@@ -91,17 +100,17 @@ class SGLD(Posterior):
         super().__init__(model, probed(model, base, probe), self._chain, refresh)
 
     @property
-    def samples(self) -> int:
-        """How many are kept now."""
+    def collected(self) -> int:
+        """How many samples are kept now."""
         return len(self._chain.samples)
 
     def _population(self) -> int:
-        if not self.samples:
+        if not self.collected:
             raise self._chain.none_yet()
-        return self.samples
+        return self.collected
 
     def _sampled(self, index: int) -> AbstractContextManager[Any]:
-        return holding_sample(self.model, self._chain.samples[index % self.samples])
+        return holding_sample(self.model, self._chain.samples[index % self.collected])
 
     def _state(self) -> dict[str, Any]:
         return {"steps": self._chain.steps, "samples": list(self._chain.samples)}

@@ -40,6 +40,9 @@ class _Gaussian(Rider):
         self.data_weight, self.prior_variance, self.geometry = data_weight, prior_std**2, geometry
         self.layers = [module for module in model.modules() if isinstance(module, _LAYERS)]
         owned = {id(p) for layer in self.layers for p in layer.parameters(recurse=False)}
+        for module in model.modules():
+            if isinstance(module, nn.MultiheadAttention):  # It holds three Linear layers' weights.
+                owned.update(map(id, module.parameters(recurse=False)))
         self.means = {n: p for n, p in real_parameters(model, "SGVB").items() if id(p) in owned}
         if not self.means:
             raise InputError("SGVB found no trainable Linear or Conv layer in the model")
@@ -100,7 +103,8 @@ class _LocalGaussian(_Gaussian):
     """Draws each layer's outputs, not its weights. The second pass repeats torch's numbers."""
 
     def begin(self) -> None:
-        pass
+        for raw in self.raw.values():  # `model.zero_grad()` does not reach these.
+            raw.grad = None
 
     @contextmanager
     def around_passes(self) -> Iterator[None]:
@@ -137,7 +141,7 @@ class _LocalGaussian(_Gaussian):
 
 
 class SGVB(Posterior):
-    """θ = μ + σ·ε for the weights and biases of Linear and Conv layers (Blundell et al., 2015).
+    """θ = μ + σ·ε for the Linear, Conv and attention layers (Blundell et al., 2015).
 
     Adam minimises E[L] + KL/λ. Other parameters, such as norms, get one value and no prior. A probe
     moves μ and those, not σ, and both passes see the same ε. The model holds μ.

@@ -54,7 +54,8 @@ class SWAG(Posterior):
     """θ ~ N(mean, (diag(variance) + D·Dᵀ/(K − 1))/2), over the iterates (Maddox et al., 2019).
 
     D holds the last K iterates' `deviations`. With `rank=0` the covariance is diag(variance). Keep
-    the rate constant while it collects. The model holds the latest iterate.
+    the rate constant while it collects. The model holds the latest iterate. Ten non-finite
+    gradients in a row raise `TrainingError`.
 
     Args:
         model: With real weights.
@@ -87,7 +88,7 @@ class SWAG(Posterior):
         self._moments.collect()
 
     @property
-    def samples(self) -> int:
+    def collected(self) -> int:
         """How many iterates have been collected."""
         return self._moments.count
 
@@ -101,7 +102,7 @@ class SWAG(Posterior):
     def variance(self) -> _Named:
         """The iterates' variance, by the parameter's name."""
         self._population()
-        return {name: squares / self.samples for name, squares in self._moments.squares.items()}
+        return {name: squares / self.collected for name, squares in self._moments.squares.items()}
 
     @property
     def deviations(self) -> list[_Named]:
@@ -109,12 +110,11 @@ class SWAG(Posterior):
         return list(self._moments.deviations)
 
     def _population(self) -> None:
-        if not self.samples:
+        if not self.collected:
             raise self._moments.none_yet()
 
     def _sampled(self, index: int) -> AbstractContextManager[Any]:
-        norms = (m for m in self.model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm))
-        if self.refresh is None and any(norm.track_running_stats for norm in norms):
+        if self.refresh is None and self._rider.norms.keys() - self._rider.fixed:
             raise InputError(
                 "SWAG's draws need running statistics of their own: set posterior.refresh to some "
                 "batches of training inputs"
@@ -125,7 +125,7 @@ class SWAG(Posterior):
 
         def drawn(name: str) -> Tensor:
             mean, squares = self._moments.mean[name], self._moments.squares[name]
-            std = (squares * (share / self.samples)).clamp_min_(0).sqrt_()
+            std = (squares * (share / self.collected)).clamp_min_(0).sqrt_()
             values = mean.addcmul(std, torch.randn_like(mean))
             for column, factor in zip(columns, factors, strict=True):
                 values.add_(column[name], alpha=factor)

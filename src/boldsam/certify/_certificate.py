@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 from boldsam.bounds import clopper_pearson, flip_kl, kl_inverse
 from boldsam.bounds._checks import confidence, real, whole
@@ -101,7 +101,8 @@ class Plan:
         }
 
 
-class Claim(NamedTuple):
+@dataclass(frozen=True)
+class Claim:
     """At one fault rate, the true error is at most `bound`: the lesser of the two bounds.
 
     Attributes:
@@ -159,7 +160,7 @@ class Certificate:
     @property
     def statement(self) -> str:
         """The headline in words."""
-        rate, bound, flips, *_ = self.claims[0]
+        rate, bound, flips = self.claims[0].fault_rate, self.bound, self.claims[0].flips
         model = f"the model with {len(flips)} chosen bits flipped" if flips else "the model"
         faults = (
             f", when each of its {self._plan.bits:,} binary weights flips with chance {rate:g}, "
@@ -182,7 +183,7 @@ class Certificate:
             "fault_rates": list(self._plan.fault_rates),
             "grid": self._plan.grid,
             "flips": list(self._flips),
-            "claims": [claim._asdict() | {"flips": list(claim.flips)} for claim in self.claims],
+            "claims": [asdict(claim) | {"flips": list(claim.flips)} for claim in self.claims],
         }
 
     @classmethod

@@ -120,7 +120,7 @@ def bound_error(
         model: Boolean or latent, with a score for each class as its output.
         inputs: S₁: independent examples that had no part in making the model, its input statistics
             or any of these arguments. Nothing here can check that, and without it the bound is
-            void. `Run.certify` sees to it.
+            void. `Run.certify` sees to it for a model that the run made.
         labels: Their class numbers.
         delta: The chance that any bound in the certificate fails.
         fault_rates: Chances, up to 0.5, that each binary weight flips. The first is the headline's.
@@ -158,11 +158,17 @@ def recheck(
     with undisturbed(model):
         again = held_out.certificate(plan, certificate.flips)
     for old, new in zip(certificate.claims, again.claims, strict=True):
-        for stored, found in zip(old[-2:], new[-2:], strict=True):
-            slack = math.ceil(found["trials"] / _TRIALS_A_DISAGREEMENT)
-            if abs(stored["errors"] - found["errors"]) > slack:
-                raise InputError(
-                    f"the certificate does not hold: at fault rate {old.fault_rate:g} it counts "
-                    f"{stored['errors']} errors, and this model makes {found['errors']}"
-                )
+        for stored, found in [
+            (old.clopper_pearson, new.clopper_pearson),
+            (old.pac_bayes, new.pac_bayes),
+        ]:
+            require_same_count(stored["errors"], found["errors"], found["trials"], old.fault_rate)
     return again
+
+
+def require_same_count(stored: float, found: int, trials: int, rate: float) -> None:
+    if not abs(stored - found) <= math.ceil(trials / _TRIALS_A_DISAGREEMENT) + 1e-6:
+        raise InputError(
+            f"the certificate does not hold: at fault rate {rate:g} it counts {stored:.0f} errors, "
+            f"and this model makes {found}"
+        )

@@ -85,6 +85,8 @@ def _print(curve: dict[str, Any]) -> None:
         f"{printable(curve['run'])}: {curve['method']}, {curve['bits']:,} bits, loss "
         f"{points[0]['loss']:.4f} on {curve['examples']:,} training examples"
     )
+    if curve["posterior"]:
+        print("This is the run's one stored model. `evaluate --sharpness` measures its draws.")
     kind = "exact" if curve["is_exact"] else "a lower bound"
     titles = ["k", "B_k", "Error", "Thm 4.1", "Thm D.4", "Thm D.7", "Most bits in"]
     print_table(titles, [_row(point) for point in points])

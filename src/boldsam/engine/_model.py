@@ -97,8 +97,9 @@ class PackedModel:
         pixels = (self._pixels(image) for image in self._each(images))
         while batch := list(islice(pixels, _IMAGES_AT_ONCE)):
             parts.append(self._average(self._standardize(np.stack(batch))))
-        *columns, _ = zip(*parts, strict=True)
-        return Prediction._make([*map(np.concatenate, columns), self.draws])
+        names = ("probabilities", "entropy", "aleatoric", "epistemic")
+        columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        return Prediction(**columns, draws=self.draws)
 
     def _average(self, x: np.ndarray) -> Prediction:
         return average(self._softmax(program(x, self.threads)) for program in self._programs)

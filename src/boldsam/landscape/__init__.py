@@ -4,7 +4,7 @@ Every function works in eval mode, and leaves the model as it found it: weights,
 gradients and torch's random state. Bits are positions in `boldsam.nn.binary_weights(model)`.
 
 `loss_fn` takes nothing and returns a scalar tensor. With `batches`, it takes one batch and returns
-its mean loss, and the batches are weighted by their sizes.
+its mean loss, and the batches are weighted by their sizes. They are read once, and held in memory.
 """
 
 from boldsam.landscape._curves import Smoothness, fit_smoothness, layer_shares

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from boldsam.bounds._checks import real, whole
 from boldsam.errors import InputError
 from boldsam.kernels.faults import add_corrections
+from boldsam.landscape._reads import CannotCorrect, only_through
 from boldsam.landscape._surface import bit_count, required_weights, undisturbed
 from boldsam.nn import flipped
 from boldsam.nn._layers import BooleanLayer, LatentLayer
@@ -26,10 +27,10 @@ Preprocess = Callable[[Any], Tensor]
 _BATCH = 256
 _FLIPS_A_BATCH = 1 << 20
 _TRIAL_EXAMPLES, _TRIAL_RATE = 7, 0.05
-
-
-class _NotBatchFirst(Exception):
-    pass
+_SLOW = (
+    "this model cannot give each example of a batch its own faults, so it runs one example at a "
+    "time, which is slow"
+)
 
 
 def draw_faults(n: int, rate: float, seed: Sequence[int]) -> np.ndarray:
@@ -61,7 +62,7 @@ def _corrected(
         or len(x) % len(faults)
         or (is_conv and len(x) > len(faults))
     ):
-        raise _NotBatchFirst
+        raise CannotCorrect
     if is_conv:
         mode = "constant" if layer.padding_mode == "zeros" else layer.padding_mode
         x, out = F.pad(x, layer._reversed_padding_repeated_twice, mode), output
@@ -85,13 +86,11 @@ def _together(model: nn.Module, x: Tensor, faults: Sequence[np.ndarray]) -> Tens
         return model(x)
     cut = [np.split(own, own.searchsorted(edges[1:-1])) for own in faults]
     parts = {id(w): [own[at] - edges[at] for own in cut] for at, w in enumerate(weights)}
-    with ExitStack() as stack:
-        for layer in model.modules():
-            if isinstance(layer, BooleanLayer | LatentLayer):
-                hook = partial(_corrected, parts[id(layer.weight)])
-                stack.enter_context(
-                    layer.register_forward_hook(hook, with_kwargs=True, prepend=True)
-                )
+    layers: list[Any] = [m for m in model.modules() if isinstance(m, BooleanLayer | LatentLayer)]
+    hooks = [partial(_corrected, parts[id(layer.weight)]) for layer in layers]
+    with only_through(layers), ExitStack() as stack:
+        for layer, hook in zip(layers, hooks, strict=True):
+            stack.enter_context(layer.register_forward_hook(hook, with_kwargs=True, prepend=True))
         return model(x)
 
 
@@ -108,14 +107,21 @@ def _one_by_one(model: nn.Module, x: Tensor, faults: Sequence[np.ndarray]) -> Te
 def _can_go_together(model: nn.Module, x: Tensor, n: int) -> bool:
     """Not if the model mixes examples, reorders its batch, or reads a layer's weight itself."""
     faults = [draw_faults(n, max(_TRIAL_RATE, min(0.5, 8 / n)), [at]) for at in range(len(x))]
-    slow = _one_by_one(model, x, faults).double()
+    try:
+        slow = _one_by_one(model, x, faults).double()
+    except InputError:
+        raise
+    except (ValueError, RuntimeError) as error:
+        reason = str(error).partition("\n")[0]
+        raise InputError(f"the model must be able to take one example alone: {reason}") from error
     try:
         fast = _together(model, x, faults)
-    except _NotBatchFirst:
+    except CannotCorrect:
         return False
     if fast.shape != slow.shape:
         return False
-    misses = (fast - slow).abs().reshape(len(x), -1).amax(1) > 1e-4 * slow.abs().max()
+    typical = float(slow.abs().nan_to_num().median())  # Not the largest: a logit may be masked.
+    misses = ~fast.double().isclose(slow, 1e-4, 1e-3 * typical).reshape(len(x), -1).all(1)
     return int(misses.sum()) <= len(x) // 4  # Rounding can tip a sign.
 
 
@@ -136,20 +142,24 @@ def outputs_in_batches(
     indices: np.ndarray,
 ) -> Iterator[Tensor]:
     """For `inputs[indices]`. Draw i follows from the seed and i alone. Use inside `undisturbed`."""
+    if isinstance(inputs, list | tuple):
+        raise InputError("inputs must be one tensor or array, with the examples first: stack them")
     n = bit_count(model)
     trial = as_batch(model, inputs[np.arange(_TRIAL_EXAMPLES) % len(inputs)], preprocess)
-    run = _together if _can_go_together(model, trial, n) else _one_by_one
-    if run is _one_by_one:
-        warnings.warn(
-            "this model cannot give each example of a batch its own faults, so it runs one "
-            "example at a time, which is slow",
-            stacklevel=3,
-        )
+    together, has_warned = _can_go_together(model, trial, n), False
     size = int(np.clip(_FLIPS_A_BATCH / (n * rate + 1), 1, _BATCH))
     for start in range(0, len(indices), size):
         rows = indices[start : start + size]
         faults = [draw_faults(n, rate, [*seed, start + at]) for at in range(len(rows))]
-        yield run(model, as_batch(model, inputs[rows], preprocess), faults).cpu()
+        x, outputs = as_batch(model, inputs[rows], preprocess), None
+        if together:
+            with suppress(CannotCorrect):  # In a branch that the trial did not take.
+                outputs = _together(model, x, faults)
+        if outputs is None:
+            if not has_warned:
+                warnings.warn(_SLOW, stacklevel=3)
+            outputs, has_warned = _one_by_one(model, x, faults), True
+        yield outputs.cpu()
 
 
 def faulty_outputs(

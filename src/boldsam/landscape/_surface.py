@@ -81,8 +81,11 @@ class Surface:
         self.weights = required_weights(model) if needs_bits else binary_weights(model)
         self.n = sum(weight.numel() for weight in self.weights.values())
         self._loss_fn, self._score_fn = loss_fn, score_fn or loss_fn
-        self._batches = list(batches) if isinstance(batches, Iterator) else batches
-        self._rewind = save_random_state(next(model.parameters()).device)
+        # A loader that shuffles or augments would give each evaluation other data.
+        rewind = save_random_state(next(model.parameters()).device)
+        self._batches = None if batches is None else list(batches)
+        rewind()
+        self._rewind = rewind
 
     def _losses(self, function: LossFn) -> Iterator[tuple[Any, int]]:
         self._rewind()
@@ -103,6 +106,8 @@ class Surface:
 
     def gradients(self, parameters: Sequence[Tensor]) -> list[Tensor]:
         """Of the mean loss, frozen parameters included. No `.grad` changes."""
+        if torch.is_inference_mode_enabled():
+            raise InputError("this needs gradients: call it outside torch.inference_mode()")
         totals, examples = [torch.zeros_like(p) for p in parameters], 0
         with ExitStack() as stack, torch.enable_grad():
             for parameter in parameters:

@@ -57,10 +57,14 @@ class VisionTransformer(nn.Module):
         self.pad = nn.ZeroPad2d((0, -columns % patch, 0, -rows % patch))
         self.stem = nn.Conv2d(channels, width, patch, patch)
         tokens = -(-rows // patch) * -(-columns // patch)
-        self.position = nn.Parameter(0.2 * torch.randn(tokens, width))
+        self.position = nn.Parameter(torch.empty(tokens, width))
+        self.reset_parameters()
         self.blocks = nn.Sequential(*(Block(parts, width) for _ in range(_DEPTH)))
         self.norm = nn.LayerNorm(width)
         self.head = nn.Linear(width, classes)
+
+    def reset_parameters(self) -> None:
+        self.position.detach().copy_(0.2 * torch.randn(self.position.shape))
 
     def forward(self, x: Tensor) -> Tensor:
         tokens = self.stem(self.pad(x)).flatten(2).transpose(1, 2).contiguous() + self.position

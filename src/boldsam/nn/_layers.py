@@ -53,6 +53,10 @@ class LatentLayer(nn.Module):
         return through_sign(self.weight)
 
 
+def _must_be_called(layer: nn.Module, arguments: Any) -> None:
+    """With no hook, `nn.TransformerEncoderLayer` would use the weight as a float layer's."""
+
+
 class _SignLinear(nn.Linear):
     _signs: Any
 
@@ -68,6 +72,7 @@ class _SignLinear(nn.Linear):
     ) -> None:
         super().__init__(in_features, out_features, bias, device, dtype)
         self.binarize_input = binarize_input
+        self.register_forward_pre_hook(_must_be_called)
 
     def forward(self, input: Tensor) -> Tensor:
         if not self.binarize_input:

@@ -94,9 +94,10 @@ def check_probe(probe: object, weights: Sequence[Tensor]) -> None:
             f"probe must be a Probe, such as EuclideanBall(0.05) or HammingBall(500), not {probe!r}"
         )
     if isinstance(probe, HammingBall):
-        if probe.k and not weights:
-            raise InputError("HammingBall needs Boolean weights to flip: use EuclideanBall")
-        bits_at(probe.k, 0, sum(weight.numel() for weight in weights if weight.requires_grad))
+        n = sum(weight.numel() for weight in weights if weight.requires_grad)
+        if probe.k and not n:
+            raise InputError("HammingBall needs trainable Boolean weights: use EuclideanBall")
+        bits_at(probe.k, 0, n)
 
 
 def aim(

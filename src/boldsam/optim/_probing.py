@@ -110,7 +110,7 @@ class ProbingOptimizer(torch.optim.Optimizer):
             raise TrainingError(f"the step is missing a pass. {_BOTH_FORMS}")
         self.last_step = self._conclude(finished, losses)
         with torch.no_grad():
-            self._rider.after_step(self.last_step.skipped)
+            self._rider.stepped(self.last_step.skipped)
         return losses[0]
 
     @torch.no_grad()

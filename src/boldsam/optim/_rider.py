@@ -1,10 +1,13 @@
 """How a posterior takes part in an optimizer's step, so that it needs no passes of its own."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from types import MappingProxyType
 from typing import Any
 
 from torch import Tensor
+
+from boldsam.nn._statistics import fixed_norms
 
 
 class Rider:
@@ -12,6 +15,9 @@ class Rider:
 
     # Whether a gradient that was taken outside the passes would be at the wrong weights.
     needs_passes = False
+    # The model's batch norms, and those of them that were in eval mode at the last step.
+    norms: Mapping[str, Any] = MappingProxyType({})
+    fixed: Sequence[str] = ()
 
     def begin(self) -> None:
         """A new step starts."""
@@ -30,6 +36,10 @@ class Rider:
     def before_update(self) -> int:
         """The gradients are final and finite. Returns the bits that this flipped."""
         return 0
+
+    def stepped(self, skipped: bool) -> None:
+        self.fixed = fixed_norms(self.norms)
+        self.after_step(skipped)
 
     def after_step(self, skipped: bool) -> None:
         """The update has been made, or skipped."""

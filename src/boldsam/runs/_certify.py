@@ -9,13 +9,14 @@ from torch import nn
 from boldsam import certify
 from boldsam._files import write_json
 from boldsam.certify._certificate import Plan
-from boldsam.certify._measure import HeldOut
+from boldsam.certify._measure import HeldOut, require_same_count
 from boldsam.data import Data, Examples
 from boldsam.errors import InputError
 from boldsam.landscape._surface import undisturbed
 from boldsam.nn import flipped
 from boldsam.nn._checkpoint import stored_weights
 from boldsam.nn._tensors import digest_of_state
+from boldsam.runs._defaults import CUSTOM
 from boldsam.runs._environment import describe_environment
 from boldsam.runs._folder import discard_adapted, locked
 from boldsam.runs._methods import METHODS
@@ -50,7 +51,7 @@ def _require_prior(run: Run) -> None:
     if not run.recipe.get("holdout") or "adapted_from" in run._record:
         raise InputError(
             f"{run.path} has seen the examples that would certify it (S₁), so it cannot be a "
-            "prior: train one with `boldsam certify`, or with --set holdout=0.5"
+            "prior: train a new model with `boldsam certify`, or with --set holdout=0.5"
         )
 
 
@@ -105,14 +106,21 @@ def certify_run(
     data: DataSource | None,
     model: nn.Module | None,
     overwrite: bool,
+    fresh_start: bool,
 ) -> dict[str, Any]:
     _require_prior(run)
+    if run.recipe["model"] == CUSTOM and not fresh_start:
+        raise InputError(
+            f"{run.path} started from weights of your own. If they had ever been trained on this "
+            "data, the bound would be void: pass fresh_start=True to vouch that they had not"
+        )
     if run.result is None:
         raise InputError(f"{run.path} has not finished: continue it with --resume")
     with locked(run.path):
         if (run.path / CERTIFICATE).exists() and not overwrite:
             raise InputError(
-                f"{run.path} has a certificate: check it with --check, or pass --overwrite"
+                f"{run.path} has a certificate: check it with --check RUN, or replace it with "
+                "--prior RUN --overwrite"
             )
         data, model, seed = own_data(run, data), load(run, model), run.recipe["seed"]
         examples, ties = _held_out(run, data)
@@ -122,17 +130,22 @@ def certify_run(
         )
         record = certificate.to_dict() | ties
         record["environment"] = describe_environment()
-        test = HeldOut(model, data.test.inputs, data.test.labels, run.preprocess)
-        with undisturbed(model):
-            for claim, stored in zip(certificate.claims, record["claims"], strict=True):
-                errors = test.once_each(claim.flips, claim.fault_rate, seed)
-                stored["test_error"] = errors / len(data.test)
-                stored["run"] = _home(claim)
+        if run.recipe["model"] == CUSTOM:
+            record["assumes"] = "The user vouches that the starting weights never saw this data."
+        for claim, stored in zip(certificate.claims, record["claims"], strict=True):
+            stored["test_error"] = _test_errors(run, model, data, claim) / len(data.test)
+            stored["run"] = _home(claim)
         discard_adapted(run.path)
         if certificate.flips:
             _store_adapted(run, model, certificate.flips, data)
         write_json(run.path / CERTIFICATE, record)
     return record
+
+
+def _test_errors(run: Run, model: nn.Module, data: Data, claim: certify.Claim) -> int:
+    test = HeldOut(model, data.test.inputs, data.test.labels, run.preprocess)
+    with undisturbed(model):
+        return test.once_each(claim.flips, claim.fault_rate, run.recipe["seed"])
 
 
 def _home(claim: certify.Claim) -> str:
@@ -154,7 +167,7 @@ def check_run(run: Run, data: DataSource | None, model: nn.Module | None) -> dic
         raise InputError(f"{run.path} has no certificate: make one with `boldsam certify --prior`")
     _require_prior(run)
     stored = certify.Certificate.from_dict(record)
-    examples, ties = _held_out(run, own_data(run, data))
+    examples, ties = _held_out(run, data := own_data(run, data))
     if changed := next((key for key in ties if record.get(key) != ties[key]), None):
         raise InputError(f"the certificate is for another {changed} than that of {run.path}")
     model = load(run, model)
@@ -169,6 +182,8 @@ def check_run(run: Run, data: DataSource | None, model: nn.Module | None) -> dic
     for claim, own in zip(stored.claims, record["claims"], strict=True):
         if own.get("run") != _home(claim) or not isinstance(own.get("test_error"), float):
             raise InputError(f"{run.path / CERTIFICATE} is damaged: certify again")
+        found, trials = _test_errors(run, model, data, claim), len(data.test)
+        require_same_count(own["test_error"] * trials, found, trials, claim.fault_rate)
     counted = again.to_dict()
     claims = [old | new for old, new in zip(record["claims"], counted["claims"], strict=True)]
     return record | counted | {"claims": claims}

@@ -12,13 +12,13 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.optim.swa_utils import update_bn
 
 from boldsam.bayes import Ensemble, Posterior
 from boldsam.data import Examples, augment
 from boldsam.errors import TrainingError
 from boldsam.inputs.standardization import Standardization
 from boldsam.landscape._latent import predictions
+from boldsam.nn._statistics import fixed_norms, refresh_statistics, running_norms
 from boldsam.optim import SAM, StepReport
 from boldsam.runs._methods import weights_of
 from boldsam.runs._scores import score, scores_of
@@ -79,10 +79,10 @@ class Trainer:
             raise TrainingError(f"the gradient is not finite throughout epoch {epoch}: {_MEND}")
         if getattr(self.optimizer, "_probe", None) == "previous":
             # Its only pass is at flipped weights, so the running statistics are theirs.
-            update_bn(islice(self._batches(generator), _REFRESH_BATCHES), self.model)
-        elif self.recipe.get("posterior") == "bernoulli":
-            # They are the draws', and the model holds the mode.
-            update_bn(islice(self._batches(generator), _MODE_BATCHES), self.model)
+            self._refresh(generator, _REFRESH_BATCHES)
+        elif self.recipe.get("posterior") == "bernoulli" and self.recipe["refresh"]:
+            # They are the draws', which will get their own, and the model holds the mode.
+            self._refresh(generator, _MODE_BATCHES)
         if ensemble and done + 1 == self.recipe["epochs"]:
             ensemble.collect()
         scores = score(self.model, self.validation, self.preprocess) if len(self.validation) else {}
@@ -108,6 +108,10 @@ class Trainer:
         draws = self.recipe.get("draws")
         prediction = self.posterior.predict(examples.inputs, draws, preprocess=self.preprocess)
         return scores_of(prediction, examples.labels)
+
+    def _refresh(self, generator: torch.Generator, count: int) -> None:
+        batches = (x for x, _ in islice(self._batches(generator), count))
+        refresh_statistics(self.model, batches, fixed_norms(running_norms(self.model)))
 
     def _latent_figures(self, reports: list[StepReport]) -> dict[str, float]:
         """For SAM on latent weights: the signs that its probe flips, beside Eq. 29 and 30."""

@@ -14,6 +14,8 @@ from boldsam.runs._methods import METHODS, build_optimizer
 
 _Recipe = dict[str, Any]
 
+_ITERATES = 30
+
 
 class Setting(NamedTuple):
     recipe: _Recipe
@@ -32,11 +34,11 @@ class Setting(NamedTuple):
     def stepper(self) -> Optimizer:
         return self.optimizer or build_optimizer(self.model, self.recipe)
 
-    def chain(self) -> dict[str, Any]:
-        """`draws` iterates, evenly spread after the burn-in, with the last at the last step."""
+    def chain(self, count: int) -> dict[str, Any]:
+        """Up to `count` iterates, evenly spread from the burn-in to the last step."""
         steps = self.recipe["epochs"] * max(1, self.examples // self.recipe["batch_size"])
         rest = max(1, steps - round(self.recipe["burn_in"] * steps))
-        count = min(rest, self.recipe["draws"])
+        count = min(rest, count)
         return {"burn_in": steps - count * (rest // count), "thin": rest // count}
 
     def pick(self, *keys: str) -> dict[str, Any]:
@@ -49,12 +51,13 @@ def _sgvb(s: Setting, **kind: Any) -> bayes.Posterior:
 
 
 def _sgld(s: Setting) -> bayes.Posterior:
-    options = s.pick("lr", "prior_std") | s.chain()
+    options = s.pick("lr", "prior_std") | s.chain(s.recipe["draws"])
     return bayes.SGLD(s.model, s.data_weight, probe=s.ball, keep=s.recipe["draws"], **options)
 
 
 def _swag(s: Setting) -> bayes.Posterior:
-    return bayes.SWAG(s.model, s.stepper(), rank=s.recipe.get("rank", 0), refresh=(), **s.chain())
+    rank = s.recipe.get("rank", 0)
+    return bayes.SWAG(s.model, s.stepper(), rank=rank, refresh=(), **s.chain(max(rank, _ITERATES)))
 
 
 def _dropout(s: Setting) -> bayes.Posterior:

@@ -133,11 +133,16 @@ class Run:
         data: Data | str | os.PathLike[str] | None = None,
         model: nn.Module | None = None,
         overwrite: bool = False,
+        fresh_start: bool = False,
     ) -> dict[str, Any]:
-        """`boldsam.certify.bound_error` on the run's `holdout`. Stores and returns the record."""
+        """`boldsam.certify.bound_error` on the run's `holdout`. Stores and returns the record.
+
+        A model of your own needs `fresh_start=True`: your word that the weights which the run
+        started from had never been trained on this data.
+        """
         from boldsam.runs._certify import certify_run
 
-        return certify_run(self, delta, fault_rates, draws, data, model, overwrite)
+        return certify_run(self, delta, fault_rates, draws, data, model, overwrite, fresh_start)
 
     @property
     def certificate(self) -> dict[str, Any] | None:

@@ -86,6 +86,7 @@ def measure_sharpness(
     return {
         "run": str(run.path),
         "method": run.recipe["method"],
+        "posterior": run.recipe.get("posterior"),
         "search": method,
         "is_exact": curve[-1].is_exact,
         "bits": n,
