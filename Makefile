@@ -13,7 +13,7 @@ demo: $(VENV)/.installed
 	$(BIN)/boldsam train
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-inference:
 	rm -rf build

@@ -26,7 +26,7 @@ _FLAT_METHODS = {"boolean": "bold-sam", "latent": "ste-sam", "float": "fp-sam"}
 class _ModelDefaults(NamedTuple):
     epochs: int
     crop: float  # A share of the image's side. With 0 there is no flip either.
-    # By "all", a family of methods ("bold" covers bold-sam) or a method. The last wins.
+    # By "all", a family of methods ("bold" covers bold-sam), a method or a posterior. The last wins.
     tuned: dict[str, dict[str, Any]]
 
 
@@ -41,6 +41,8 @@ _DENSE: dict[str, dict[str, Any]] = {
     "bold-sam": {"k": 0.0001},
     "ste-sam": {"rho": 0.2},
     "fp": {"lr": 1e-3, "weight_decay": 0.5},
+    "swag": {"lr": 3e-3},
+    "swag-diag": {"lr": 3e-3},
 }
 
 _MODELS = {
@@ -53,6 +55,10 @@ _MODELS = {
     "vit": _ModelDefaults(100, 1 / 8, {"all": {"real_lr": 1e-3}, "bold-sam": {"k": 0.0001}}),
     CUSTOM: _ModelDefaults(20, 0, {}),
 }
+
+
+def _tuned(defaults: _ModelDefaults, scope: str, recipe: Settings) -> Settings:
+    return {key: value for key, value in defaults.tuned.get(scope, {}).items() if key in recipe}
 
 
 def complete(given: Settings, data: Data, own_model: nn.Module | None) -> Settings:
@@ -99,9 +105,10 @@ def complete(given: Settings, data: Data, own_model: nn.Module | None) -> Settin
     if method != CUSTOM and not (posterior and posterior.has_own_update):
         recipe |= METHODS[method].defaults
         for scope in ("all", method.removesuffix("-sam"), method):
-            recipe |= {k: v for k, v in defaults.tuned.get(scope, {}).items() if k in recipe}
+            recipe |= _tuned(defaults, scope, recipe)
     if posterior:
         recipe |= posterior.defaults | (posterior.flat if method.endswith("-sam") else {})
+        recipe |= _tuned(defaults, given["posterior"], recipe)
     if "k" in recipe and given.get("k") == "auto":
         recipe |= AUTO_K_DEFAULTS
     if recipe.get("normalize") and given.get("normalize") is False and "lr" not in given:

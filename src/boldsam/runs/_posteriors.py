@@ -89,17 +89,17 @@ _CHAIN = {"draws": 30, "refresh": 20, "burn_in": 0.5, "schedule": "constant"}
 POSTERIORS = {
     "sgvb": Kind(_sgvb, _REAL, _SGVB, {"rho": 0.05}, True),
     "sgvb-lrt": Kind(partial(_sgvb, local=True), _REAL, _SGVB, {"rho": 0.05}, True),
-    "sgvb-geometry": Kind(partial(_sgvb, geometry=True), _REAL, _SGVB, {"rho": 0.05}, True),
+    "sgvb-geometry": Kind(partial(_sgvb, geometry=True), _REAL, _SGVB, {"rho": 0.01}, True),
     "sgld": Kind(
         _sgld,
         _REAL,
-        _CHAIN | {"lr": 0.1, "temperature": 0.1, "prior_std": 1.0},
+        _CHAIN | {"lr": 0.3, "temperature": 0.1, "prior_std": 0.1},
         {"rho": 0.05},
         True,
     ),
     "swag": Kind(_swag, _REAL, _CHAIN | {"rank": 20}, {}),
     "swag-diag": Kind(_swag, _REAL, _CHAIN, {}),
-    "mc-dropout": Kind(_dropout, _REAL, {"draws": 30, "dropout": 0.2}, {}),
+    "mc-dropout": Kind(_dropout, _REAL, {"draws": 30, "dropout": 0.35}, {}),
     "ensemble": Kind(_ensemble, tuple(METHODS), {"members": 3}, {}),
     "bernoulli": Kind(
         _bernoulli,
