@@ -35,6 +35,7 @@ _CONVOLUTIONAL: dict[str, dict[str, Any]] = {
     "bold-sam": {"k": 0.0001},
     "ste": {"lr": 1e-2},
     "ste-sam": {"rho": 0.05},
+    "bernoulli": {"real_lr": 1e-2, "temperature": 1e-3},
 }
 _DENSE: dict[str, dict[str, Any]] = {
     "bold": {"lr": 0.1, "real_lr": 3e-3},
