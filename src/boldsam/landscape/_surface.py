@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from boldsam.errors import InputError
 from boldsam.nn import binary_weights, flipped
 from boldsam.nn._sign import hard_sign
+from boldsam.optim._balls import Probe, aim, check_probe, visiting
+from boldsam.optim._probes import carrying
 from boldsam.optim._snapshots import save_buffers, save_random_state
 
 LossFn = Callable[..., Any]
@@ -72,11 +74,18 @@ class Surface:
         loss_fn: LossFn,
         batches: Iterable[Any] | None = None,
         score_fn: LossFn | None = None,
+        *,
+        needs_bits: bool = True,
     ) -> None:
-        self.model, self.weights, self.n = model, required_weights(model), bit_count(model)
+        self.model = model
+        self.weights = required_weights(model) if needs_bits else binary_weights(model)
+        self.n = sum(weight.numel() for weight in self.weights.values())
         self._loss_fn, self._score_fn = loss_fn, score_fn or loss_fn
-        self._batches = list(batches) if isinstance(batches, Iterator) else batches
-        self._rewind = save_random_state(next(model.parameters()).device)
+        # A loader that shuffles or augments would give each evaluation other data.
+        rewind = save_random_state(next(model.parameters()).device)
+        self._batches = None if batches is None else list(batches)
+        rewind()
+        self._rewind = rewind
 
     def _losses(self, function: LossFn) -> Iterator[tuple[Any, int]]:
         self._rewind()
@@ -91,12 +100,14 @@ class Surface:
             raise InputError("batches is empty: give at least one")
 
     def score(self, bits: Bits = ()) -> float:
-        with flipped(self.model, bits), torch.no_grad():
+        with flipped(self.model, bits) if len(bits) else nullcontext(), torch.no_grad():
             scores = [(float(loss), size) for loss, size in self._losses(self._score_fn)]
         return math.fsum(loss * size for loss, size in scores) / sum(size for _, size in scores)
 
     def gradients(self, parameters: Sequence[Tensor]) -> list[Tensor]:
         """Of the mean loss, frozen parameters included. No `.grad` changes."""
+        if torch.is_inference_mode_enabled():
+            raise InputError("this needs gradients: call it outside torch.inference_mode()")
         totals, examples = [torch.zeros_like(p) for p in parameters], 0
         with ExitStack() as stack, torch.enable_grad():
             for parameter in parameters:
@@ -122,6 +133,18 @@ class Surface:
         with flipped(self.model, bits):
             pairs = zip(weights, self.gradients(weights), strict=True)
             return [-2 * hard_sign(weight.detach()) * grad for weight, grad in pairs]
+
+    def rise(self, probe: Probe) -> float:
+        """How far the loss at the probe's point lies above the loss here, or 0 if it is below."""
+        weights = list(self.weights.values())
+        binary = set(map(id, weights))
+        reals = [p for p in self.model.parameters() if p.requires_grad and id(p) not in binary]
+        grads = self.gradients([*weights, *reals])
+        shown = carrying([*(hard_sign(weight.detach()) for weight in weights), *reals], grads)
+        check_probe(probe, shown[: len(weights)])
+        with visiting(self.model, reals, aim(probe, shown[: len(weights)], shown[len(weights) :])):
+            probed = self.score()
+        return max(0.0, probed - self.score())
 
 
 def _checked(loss: Any) -> Any:
