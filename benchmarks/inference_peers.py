@@ -68,8 +68,15 @@ def in_openvino(path: Path, x: np.ndarray, threads: int) -> Peer:
     core = openvino.Core()
     model = core.read_model(path)
     model.reshape(list(x.shape))
-    settings = {"INFERENCE_NUM_THREADS": threads, "ENABLE_HYPER_THREADING": True}
-    compiled = core.compile_model(model, "CPU", settings | {"ENABLE_CPU_PINNING": False})
+    settings = {
+        "INFERENCE_NUM_THREADS": threads,
+        "ENABLE_HYPER_THREADING": True,
+        "ENABLE_CPU_PINNING": False,
+    }
+    try:
+        compiled = core.compile_model(model, "CPU", settings)
+    except RuntimeError:  # Its fused pointwise code runs out of registers on the mlp.
+        compiled = core.compile_model(model, "CPU", settings | {"SNIPPETS_MODE": "DISABLE"})
     layers = [node.get_rt_info() for node in compiled.get_runtime_model().get_ops()]
     int8 = [
         layer["runtimePrecision"].astype(str) in ("u8", "i8")
