@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import inference_peers as peers
-import popcount_peak
 import torch
 from PIL import Image
 from timing import median_ms, ratios, report, steady_ms
@@ -19,8 +18,6 @@ from torch import nn
 
 import boldsam
 from boldsam import engine
-from boldsam.engine._describe import describe
-from boldsam.engine._native.products import BinaryConvolution
 from boldsam.models import MODELS
 
 SHAPE = (3, 32, 32)
@@ -65,36 +62,6 @@ def race(
     }
 
 
-def profile(file: Path) -> dict[str, Any]:
-    """One example on one thread, with the stages of each kind run by themselves."""
-    program = engine.load(file, threads=1)._programs[0]
-    kinds = [type(stage.source).__name__ for _, stage in program.stages]
-    with program.workspace() as space:
-        stages = {
-            str(at): partial(program.run_stages, space, range(at, at + 1), 1)
-            for at in range(len(kinds))
-        }
-        *ms, call = steady_ms(
-            stages | {"": partial(program.run_stages, space, range(0), 1)}, 1
-        ).values()
-    by_kind = dict.fromkeys(kinds, 0.0)
-    for kind, own in zip(kinds, ms, strict=True):
-        by_kind[kind] += max(own - call, 0)
-    total = sum(by_kind.values())
-    figures: dict[str, Any] = {
-        "share of time": {k: round(v / total, 3) for k, v in by_kind.items()}
-    }
-    if "avx512-popcount" in engine.kernel_names():
-        peak, work = popcount_peak.multiply_adds_a_second(), describe(file)["binary_operations"]
-        binary = by_kind[BinaryConvolution.__name__]
-        figures["popcount peak, G multiply-adds a second"] = round(peak / 1e9)
-        figures["share of the peak"] = {
-            "binary stages": round(1000 * work / binary / peak, 3),
-            "whole model": round(1000 * work / total / peak, 3),
-        }
-    return figures
-
-
 def start_up(file: Path) -> dict[str, Any]:
     Image.new("RGB", SHAPE[1:]).save(image := file.with_name("one.png"))
     commands = {"predict": ["-m", "boldsam", "predict", file, image]}
@@ -122,7 +89,7 @@ def measure(name: str, folder: Path, rounds: int, cases: list[tuple[int, int]]) 
         "races": [race(file, floats, int8, batch, threads, rounds) for batch, threads in cases],
     }
     if name == "resnet18":
-        figures |= {"profile": profile(file), "start_up": start_up(file)}
+        figures["start_up"] = start_up(file)
     return figures
 
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     )
     from boldsam.errors import BoldsamError
     from boldsam.models import create_model
+    from boldsam.nn import convert
     from boldsam.runs import Run, evaluate, load, train
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "bayes",
     "bounds",
     "certify",
+    "convert",
     "create_model",
     "data",
     "engine",
@@ -48,6 +50,7 @@ __all__ = [
 
 _HOMES = {
     "BoldsamError": "errors",
+    "convert": "nn",
     "create_model": "models",
     "Run": "runs",
     "evaluate": "runs",

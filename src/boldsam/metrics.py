@@ -16,6 +16,7 @@ __all__ = [
     "auroc",
     "average",
     "brier_score",
+    "confusion_matrix",
     "expected_calibration_error",
     "negative_log_likelihood",
     "reliability",
@@ -66,6 +67,14 @@ def average(draws: Iterable[ArrayLike]) -> Prediction:
 
 def _entropy(p: np.ndarray) -> np.ndarray:
     return 0 - (p * np.log(np.maximum(p, np.finfo(float).tiny))).sum(axis=1)
+
+
+def confusion_matrix(probabilities: ArrayLike, labels: ArrayLike) -> np.ndarray:
+    """Counts of examples, with a row for each label and a column for each predicted class."""
+    p, y = _checked(probabilities, labels)
+    classes = p.shape[1]
+    pairs = y.astype(np.int64) * classes + p.argmax(axis=1)
+    return np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
 
 
 def accuracy(probabilities: ArrayLike, labels: ArrayLike) -> float:

@@ -136,10 +136,8 @@ def test_a_damaged_cache_is_rebuilt():
     ("spoil", "message"),
     [
         (lambda: os.truncate("pets/test/dog/3.png", 60), r"cannot read the image .*3\.png"),
-        (lambda: Image.new("RGB", (9, 8)).save("pets/test/dog/3.png"), r"3\.png is 9×8"),
         (lambda: os.rename("pets/test/dog", "pets/test/dogs"), "dogs is a class with no images"),
         (lambda: os.rename("pets/test/dog/3.png", "pets/test/3.png"), r"3\.png has no class"),
-        (lambda: shutil.rmtree("pets/test"), "lacks a test folder"),
     ],
 )
 def test_a_mistake_in_image_folders_is_named(spoil, message):

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from boldsam import metrics
 from boldsam.bounds._checks import whole
+from boldsam.data._rows import Rows
 from boldsam.errors import InputError, TrainingError
 from boldsam.landscape._faults import Preprocess, as_batch
 from boldsam.landscape._surface import LossFn, Surface, undisturbed
@@ -246,7 +247,7 @@ def _seed(device: torch.device, seed: int) -> None:
 
 def _batches_of(inputs: Any) -> list[Any]:
     """Read once, since a loader may shuffle."""
-    if isinstance(inputs, Tensor | np.ndarray):
+    if isinstance(inputs, Tensor | np.ndarray | Rows):
         # Even sizes, since batch norm cannot take its statistics from a last batch of one.
         size, parts = len(inputs), -(-len(inputs) // _BATCH)
         return [inputs[size * at // parts : size * (at + 1) // parts] for at in range(parts)]

@@ -37,6 +37,12 @@ def certify(
     check: Annotated[
         Path | None, typer.Option(metavar="RUN", help="Check this run's certificate again.")
     ] = None,
+    fresh_start: Annotated[
+        bool,
+        typer.Option(
+            "--fresh-start", help="Vouch that your own model's first weights never saw this data."
+        ),
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Train on half of the training data, and bound the model's true error with the other half."""
@@ -46,15 +52,19 @@ def certify(
     given = {"delta": delta, "fault_rates": rates or None, "draws": draws}
     options: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
     if check is not None:
-        _allow_only("--check", flags, ["data"], [*options, *["prior"] * (prior is not None)])
+        _allow_only(
+            "--check", flags, ["data", "model"], [*options, *["prior"] * (prior is not None)]
+        )
         run = boldsam.Run(check)
         record = run.check_certificate(**flags.settings) | {"checked": True}
     elif prior is not None:
-        _allow_only("--prior", flags, ["data", "overwrite"], [])
+        _allow_only("--prior", flags, ["data", "model", "overwrite"], [])
         run = boldsam.Run(prior)
-        record = run.certify(**options, **flags.settings)
+        record = run.certify(**options, **flags.settings, fresh_start=fresh_start)
     else:
-        run, record = train_and_certify(flags.config, flags.settings, flags.quiet, options)
+        run, record = train_and_certify(
+            flags.config, flags.settings, flags.quiet, options, fresh_start
+        )
     if as_json:
         print_json(record | {"run": str(run.path)})
     else:

@@ -6,7 +6,17 @@ from typing import Annotated, Any
 import typer
 
 import boldsam
-from boldsam.cli._output import JsonFlag, RunOrFileArgument, numbers_in, print_json, score_line
+from boldsam.cli._output import (
+    JsonFlag,
+    ModelFlag,
+    RunOrFileArgument,
+    numbers_in,
+    print_json,
+    print_table,
+    score_line,
+)
+
+_WIDEST_MATRIX = 20
 
 
 def evaluate(
@@ -14,6 +24,10 @@ def evaluate(
     data: Annotated[
         str | None, typer.Option(metavar="NAME|PATH", help="Other data than the run's own.")
     ] = None,
+    label: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Of --data, if it has another name there.")
+    ] = None,
+    model: ModelFlag = None,
     draws: Annotated[
         int | None, typer.Option(metavar="N", help="Average this many of a posterior's draws.")
     ] = None,
@@ -41,7 +55,7 @@ def evaluate(
     """Score a run or a packed file on test data."""
     ball = sharpness if radius is None else numbers_in("--radius", [radius])[0]
     score = boldsam.evaluate(
-        run, data, draws=draws, ood=ood, sharpness=ball, reliability=reliability
+        run, data, model, label=label, draws=draws, ood=ood, sharpness=ball, reliability=reliability
     )
     if as_json:
         print_json({**score, "run": str(run)})
@@ -50,6 +64,18 @@ def evaluate(
     _print_details(score)
     if reliability:
         print(f"Reliability diagram: {reliability}")
+    _print_classes(score["recall"], score["confusion"])
+
+
+def _print_classes(recall: dict[str, float | None], confusion: list[list[int]]) -> None:
+    """A row for each true class. The counts under a number are of predictions of that class."""
+    shown = len(recall) if len(recall) <= _WIDEST_MATRIX else 0
+    rows = [
+        [str(at), *map(str, row[:shown]), f"{sum(row):,}", "" if v is None else f"{v:.1%}", name]
+        for at, ((name, v), row) in enumerate(zip(recall.items(), confusion, strict=True))
+    ]
+    print("\nRows are labels, and columns predictions." if shown else "\n--json has the matrix.")
+    print_table(["", *map(str, range(shown)), "Examples", "Recall", "Class"], rows)
 
 
 def _print_details(score: dict[str, Any]) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import boldsam
-from boldsam.cli._output import JsonFlag, RunArgument, print_json
+from boldsam.cli._output import JsonFlag, ModelFlag, RunArgument, print_json
 
 
 def export(
@@ -29,10 +29,13 @@ def export(
         str | None,
         typer.Option(metavar="NAME|PATH", help="A posterior's training data, if it has moved."),
     ] = None,
+    model: ModelFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Write a run's model as one file, with its class names and preprocessing."""
-    path = boldsam.Run(run).export(out, format=format and format.lower(), draws=draws, data=data)
+    path = boldsam.Run(run).export(
+        out, format=format and format.lower(), model=model, draws=draws, data=data
+    )
     if as_json:
         print_json({"file": str(path), "bytes": path.stat().st_size})
     else:

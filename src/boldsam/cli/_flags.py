@@ -1,7 +1,9 @@
 """The flags that make a recipe, which `train` and `certify` share."""
 
+import ast
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -26,22 +28,46 @@ def _read(
     data: Annotated[
         str | None,
         _option(
-            "NAME|PATH", "digits (the default), mnist, fashion-mnist, cifar10, cifar100, or a path."
+            "NAME|PATH",
+            "digits (the default), mnist, fashion-mnist, cifar10, cifar100, or a path: "
+            "image folders, CSV, NPZ or Parquet.",
         ),
     ] = None,
+    image_size: Annotated[
+        str | None, _option("N|WxH", "Scale and crop images to this size.")
+    ] = None,
+    label: Annotated[str | None, _option("COLUMN", "The column that holds the class.")] = None,
+    group: Annotated[
+        str | None, _option("COLUMN", "Keep rows that share this column's value in one split.")
+    ] = None,
+    ignore: Annotated[
+        list[str] | None, _option("COLUMN", "A column that is no input. Repeatable.")
+    ] = None,
+    augment: Annotated[
+        str | None, _option("LIST", "none, or any of crop, flip and cutout, such as crop,flip.")
+    ] = None,
+    balance: Annotated[
+        bool, typer.Option("--balance", help="Show every class equally often.")
+    ] = False,
     model: Annotated[
         str | None,
         _option(
             "NAME",
-            "mlp (the default for grey images), resnet-tiny (for colour), vgg-small, vgg16, "
-            "resnet20, resnet18 or vit.",
+            "mlp (the default for tables and small grey images), resnet-tiny (for others), "
+            "vgg-small, vgg16, resnet20, resnet18, vit, or your own package.module:factory.",
         ),
     ] = None,
     width: Annotated[int | None, _option("W", "Channels of the first stage.")] = None,
     method: Annotated[
         str | None,
-        _option("NAME", "bold-sam (the default), bold, bop, ste, ste-sam, fp or fp-sam."),
+        _option(
+            "NAME",
+            "bold-sam (the default), bold, bop, ste, ste-sam, fp, fp-sam, or your own "
+            "package.module:factory.",
+        ),
     ] = None,
+    init: Annotated[str | None, _option("RUN", "Start from this run's weights.")] = None,
+    teacher: Annotated[str | None, _option("RUN", "Distil this run's predictions.")] = None,
     posterior: Annotated[
         str | None,
         _option(
@@ -77,7 +103,11 @@ def _read(
     threads: Annotated[int | None, _option("N", "CPU threads; torch's own by default.")] = None,
     assignments: Annotated[
         list[str] | None,
-        _option("KEY=VALUE", "Any recipe key, such as lr=0.1. Repeatable.", "--set"),
+        _option(
+            "KEY=VALUE",
+            "A recipe key, such as lr=0.1, or an option of your factory. Repeatable.",
+            "--set",
+        ),
     ] = None,
     config: Annotated[Path | None, _option("FILE", "A TOML recipe, which flags override.")] = None,
     out: Annotated[
@@ -94,6 +124,14 @@ def _read(
     flags = parse_settings(
         {
             "data": data,
+            "image_size": image_size,
+            "label": label,
+            "group": group,
+            "ignore": ignore or None,
+            "augment": augment,
+            "balance": balance or None,
+            "init": init,
+            "teacher": teacher,
             "model": model,
             "width": width,
             "method": method,
@@ -112,16 +150,24 @@ def _read(
             "overwrite": overwrite or None,
         }
     )
-    assigned = parse_settings(dict(map(_split_assignment, assignments or ())))
+    assigned = parse_settings(dict(map(_split_assignment, assignments or ())), with_options=True)
     if clash := next((key for key in flags if assigned.get(key, flags[key]) != flags[key]), None):
         raise InputError(f"{clash} has one value as a flag and another in --set: keep one")
     return RecipeFlags(config, assigned | flags, quiet)
 
 
-def _split_assignment(assignment: str) -> tuple[str, str]:
+def _split_assignment(assignment: str) -> tuple[str, Any]:
+    from boldsam.runs._settings import KEYS, proper_key
+
     key, equals, value = assignment.partition("=")
     if not equals:
         raise InputError(f"--set takes KEY=VALUE, such as lr=0.1, not {assignment!r}")
+    if proper_key(key) not in KEYS:  # A factory's option: only its spelling tells its type.
+        with suppress(ValueError, SyntaxError, TypeError):
+            word = value.strip()
+            return key, ast.literal_eval(
+                word.title() if word.lower() in ("true", "false") else word
+            )
     return key, value.strip().strip("\"'")
 
 

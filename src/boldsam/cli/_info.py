@@ -47,7 +47,7 @@ def _print_file(file: dict[str, Any]) -> None:
         **({"Draws": f"{file['draws']}, each as below"} if file["draws"] > 1 else {}),
         "Shapes": f"{list(file['input_shape'])} in, {list(file['output_shape'])} out",
         "Classes": ", ".join(classes[:_CLASSES_SHOWN]) + ", …" * (len(classes) > _CLASSES_SHOWN),
-        "Inputs": "images" if file["preprocessing"] else "floats, with no stored preprocessing",
+        "Inputs": _inputs(file["preprocessing"]),
         "An example": f"{file['binary_operations']:,} binary and {file['real_operations']:,} real "
         "operations",
     }
@@ -60,6 +60,14 @@ def _print_file(file: dict[str, Any]) -> None:
         binary_operations="Binary ops",
         real_operations="Real ops",
     )
+
+
+def _inputs(preprocessing: dict[str, Any] | None) -> str:
+    if preprocessing is None:
+        return "floats, with no stored preprocessing"
+    if columns := preprocessing.get("columns"):
+        return f"a table with the columns {', '.join(columns)}"
+    return "floats" if "columns" in preprocessing else "images"
 
 
 def _print(facts: dict[str, str], layers: list[dict[str, Any]], **titles: str) -> None:

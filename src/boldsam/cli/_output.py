@@ -14,6 +14,12 @@ RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder
 RunOrFileArgument = Annotated[
     Path, typer.Argument(metavar="RUN|FILE", help="A run's folder, or a packed file.")
 ]
+ModelFlag = Annotated[
+    str | None,
+    typer.Option(
+        metavar="MODULE:FACTORY", help="Name it again, if the run trained your own model."
+    ),
+]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 
 

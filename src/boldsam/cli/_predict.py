@@ -14,13 +14,14 @@ from boldsam.errors import InputError
 
 _FIELDS = ("input", "class", "confidence")
 _UNCERTAINTY = ("entropy", "aleatoric", "epistemic")
-_Report = Callable[[Path, str], None]
+_Report = Callable[[Path | str, str], None]
 
 
 def predict(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="What `boldsam export` wrote.")],
     inputs: Annotated[
-        list[Path], typer.Argument(metavar="INPUTS...", help="Image files, or folders of them.")
+        list[Path],
+        typer.Argument(metavar="INPUTS...", help="Image files or folders, or CSV files."),
     ],
     as_json: JsonFlag = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV on stdout.")] = False,
@@ -28,35 +29,31 @@ def predict(
         int | None, typer.Option(metavar="N", help="CPU threads; every core by default.")
     ] = None,
 ) -> None:
-    """Classify images with a packed model. The exit status is 1 if any could not be read."""
+    """Classify images or rows with a packed model. The exit status is 1 if any is unreadable."""
     from boldsam import engine
 
     if as_json and as_csv:
         raise InputError("--json and --csv are two formats: keep one")
     model = engine.load(file, threads=threads)
-    read: list[Path] = []
+    read: list[str] = []
     errors: list[dict[str, str]] = []
 
-    def report(path: Path, problem: str) -> None:
+    def report(path: Path | str, problem: str) -> None:
         errors.append({"input": str(path), "error": problem})
         say("error", problem)
 
-    def images() -> Iterator[Any]:
-        for path in _image_files(inputs, report):
-            try:
-                pixels = model._pixels(path)
-            except InputError as error:
-                report(path, str(error))
-            else:
-                read.append(path)
-                yield pixels
+    def examples() -> Iterator[Any]:
+        paths = [path.expanduser() for path in inputs]
+        for name, example in (_rows if model._takes_floats else _images)(model, paths, report):
+            read.append(name)
+            yield example
 
-    found, names = model.uncertainty(images()), model._class_names()
+    found, names = model.uncertainty(examples()), model._class_names()
     parts = _UNCERTAINTY if model.draws > 1 else ()
     columns = (getattr(found, part).tolist() for part in parts)
     fields = (*_FIELDS, *parts)
     rows = [
-        (str(path), names[own.argmax()], float(own.max()), *more)
+        (path, names[own.argmax()], float(own.max()), *more)
         for path, own, *more in zip(read, found.probabilities, *columns, strict=True)
     ]
     if as_json:
@@ -69,18 +66,36 @@ def predict(
     raise typer.Exit(1 if errors else 0)
 
 
-def _image_files(inputs: list[Path], report: _Report) -> Iterator[Path]:
+def _images(model: Any, paths: list[Path], report: _Report) -> Iterator[tuple[str, Any]]:
     from boldsam.inputs.images import images_below
 
-    for path in map(Path.expanduser, inputs):
+    for given in paths:
         try:
-            found = images_below(path) if path.is_dir() else [path]
+            found = images_below(given) if given.is_dir() else [given]
         except OSError as error:
-            report(path, f"cannot read {error.filename}: {error.strerror}")
+            report(given, f"cannot read {error.filename}: {error.strerror}")
             continue
         if not found:
-            report(path, f"{path} holds no images")
-        yield from found
+            report(given, f"{given} holds no images")
+        for path in found:
+            try:
+                yield str(path), model._pixels(path)
+            except InputError as error:
+                report(path, str(error))
+
+
+def _rows(model: Any, paths: list[Path], report: _Report) -> Iterator[tuple[str, Any]]:
+    from boldsam.engine._rows import rows_in_file
+
+    for path in paths:
+        try:
+            for number, row in rows_in_file(path, model.input_shape, model.columns):
+                if isinstance(row, InputError):
+                    report(f"{path}:{number}", str(row))
+                else:
+                    yield f"{path}:{number}", row
+        except InputError as error:
+            report(path, str(error))
 
 
 def _as_text(cell: str) -> str:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import boldsam
-from boldsam.cli._output import JsonFlag, numbers_in, print_json, print_table, printable
+from boldsam.cli._output import JsonFlag, ModelFlag, numbers_in, print_json, print_table, printable
 
 _NOTES = """\
 Error is measured at the worst bits found. The theorems' columns put it in place of L_adv, so they
@@ -44,6 +44,7 @@ def sharpness(
             "there is one run.",
         ),
     ] = None,
+    model: ModelFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Measure how far flipping the worst k bits raises the loss, and plot that against k."""
@@ -55,7 +56,7 @@ def sharpness(
     plot_format(out)
     for run in opened:  # Before any long search.
         checked_radii(run, radii)
-    options: dict[str, Any] = {"examples": examples, "delta": delta, "data": data}
+    options: dict[str, Any] = {"examples": examples, "delta": delta, "data": data, "model": model}
     curves = []
     for run in opened:
         curves.append(run.sharpness(radii, method.lower(), **options))

@@ -1,51 +1,108 @@
-"""Labelled images in memory."""
+"""Labelled examples: images, or floats such as a table's rows."""
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import numpy as np
 
+from boldsam.data._rows import Rows
 from boldsam.errors import InputError
+from boldsam.inputs.standardization import chunks
 
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """`inputs` is uint8 [n, height, width, channels], and `labels` holds n class numbers."""
+    """Some inputs, which may be memory-mapped, and their labels.
+
+    Attributes:
+        inputs: Images, as uint8 [n, height, width, channels]. Or floats, laid out as the model
+            takes them: [n, columns], or [n, channels, ...].
+        labels: n class numbers.
+        groups: n values, or None. Examples with the same one stay on one side of every split.
+    """
 
     inputs: np.ndarray
     labels: np.ndarray
+    groups: np.ndarray | None = None
 
     def __post_init__(self) -> None:
-        inputs, labels = np.asarray(self.inputs), np.asarray(self.labels)
-        if inputs.dtype != np.uint8 or inputs.ndim != 4 or 0 in inputs.shape[1:]:
-            raise InputError(
-                "images must be uint8 of shape [n, height, width, channels], "
-                f"not {inputs.dtype} of shape {list(inputs.shape)}"
-            )
+        labels = np.asarray(self.labels)
+        inputs = self.inputs if isinstance(self.inputs, Rows) else _checked(self.inputs)
         if labels.shape != inputs.shape[:1] or labels.dtype.kind not in "iu":
             raise InputError(
-                f"{len(inputs)} images need as many whole-number labels, "
+                f"{len(inputs)} inputs need as many whole-number labels, "
                 f"not {labels.dtype} of shape {list(labels.shape)}"
             )
-        object.__setattr__(self, "inputs", np.ascontiguousarray(inputs))
+        if self.groups is not None:
+            object.__setattr__(self, "groups", np.asarray(self.groups))
+            if self.groups.shape != labels.shape:
+                raise InputError(f"{len(inputs)} inputs need as many groups")
+        object.__setattr__(self, "inputs", inputs)
         object.__setattr__(self, "labels", labels.astype(np.int64))
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, indices: np.ndarray) -> "Examples":
-        """The examples at these indices."""
-        return Examples(self.inputs[indices], self.labels[indices])
+        """The examples at these indices, in memory."""
+        return self._with(self.inputs[indices], indices)
+
+    def _select(self, indices: Any) -> "Examples":
+        """As `take`, but the inputs are read only when they are used."""
+        return self._with(Rows(self.inputs, indices), indices)
+
+    def _with(self, inputs: Any, indices: Any) -> "Examples":
+        groups = None if self.groups is None else self.groups[indices]
+        return Examples(inputs, self.labels[indices], groups)
+
+
+def _checked(given: Any) -> np.ndarray:
+    inputs = np.asarray(given)
+    is_image = inputs.dtype == np.uint8 and inputs.ndim == 4
+    if not (is_image or (inputs.dtype.kind == "f" and inputs.ndim >= 2)) or 0 in inputs.shape[1:]:
+        raise InputError(
+            "inputs must be uint8 images of shape [n, height, width, channels], or floats of "
+            f"shape [n, ...], not {inputs.dtype} of shape {list(inputs.shape)}"
+        )
+    return np.ascontiguousarray(inputs, None if is_image else np.float32)
+
+
+def require_finite(inputs: Any, source: object) -> None:
+    start = 0
+    for chunk in chunks(inputs) if inputs.dtype.kind == "f" else ():
+        if not (finite := np.isfinite(chunk).reshape(len(chunk), -1).all(axis=1)).all():
+            raise InputError(
+                f"{source}, example {start + finite.argmin()} (from 0): a value is not finite"
+            )
+        start += len(chunk)
+
+
+def shape_of(inputs: Any) -> tuple[int, ...]:
+    """One example's shape, as a model takes it."""
+    shape = inputs.shape[1:]
+    return (shape[2], *shape[:2]) if inputs.dtype == np.uint8 else shape
 
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """Training and test examples, with the name of each class."""
+    """Training and test examples.
+
+    Attributes:
+        train: Validation data is split from these.
+        test: Scored once, after training.
+        classes: The name of each class.
+        columns: For a table, the name of each input.
+        standardize: False if the inputs are floats that a model should get just as they are.
+    """
 
     train: Examples
     test: Examples
     classes: Sequence[str]
+    _: KW_ONLY
+    columns: Sequence[str] | None = None
+    standardize: bool = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "classes", tuple(map(str, self.classes)))
@@ -54,29 +111,30 @@ class Data:
                 raise InputError(f"there are no {part} examples")
             if examples.labels.min() < 0 or examples.labels.max() >= len(self.classes):
                 raise InputError(f"{part} labels must be from 0 to {len(self.classes) - 1}")
-        shapes = self.train.inputs.shape[1:], self.test.inputs.shape[1:]
-        if shapes[0] != shapes[1]:
-            raise InputError(f"training images are {shapes[0]}, but test images are {shapes[1]}")
+            require_finite(examples.inputs, f"the {part} data")
+        kinds = [f"{e.inputs.dtype} {list(e.inputs.shape[1:])}" for e in (self.train, self.test)]
+        if kinds[0] != kinds[1]:
+            raise InputError(f"training inputs are {kinds[0]}, but test inputs are {kinds[1]}")
+        if self.columns is not None:
+            object.__setattr__(self, "columns", tuple(map(str, self.columns)))
+            if self.input_shape != (len(self.columns),) or len({*self.columns}) < len(self.columns):
+                raise InputError(f"columns must name each of the inputs, {kinds[0]}, once")
+        if not self.standardize and self.train.inputs.dtype == np.uint8:
+            raise InputError("uint8 images are always standardised: pass floats instead")
 
     @property
-    def input_shape(self) -> tuple[int, int, int]:
-        """(channels, height, width), as `create_model` takes it."""
-        height, width, channels = self.train.inputs.shape[1:]
-        return channels, height, width
-
-
-def arrays_of(data: Data) -> dict[str, np.ndarray]:
-    return {
-        f"{part}.{field}": getattr(getattr(data, part), field)
-        for part in ("train", "test")
-        for field in ("inputs", "labels")
-    }
+    def input_shape(self) -> tuple[int, ...]:
+        """As `create_model` takes it: (channels, height, width) for images."""
+        return shape_of(self.train.inputs)
 
 
 def digest_of(data: Data) -> str:
     digest = hashlib.sha256()
-    for array in arrays_of(data).values():
-        digest.update(array.data)
+    for examples in (data.train, data.test):
+        digest.update(examples.inputs.data)
+        digest.update(examples.labels.data)
+        if examples.groups is not None:
+            digest.update(np.unique(examples.groups, return_inverse=True)[1].astype("<i8").data)
     return digest.hexdigest()
 
 

@@ -1,71 +1,107 @@
-"""Image folders: `train/CLASS/` and `test/CLASS/`."""
+"""Image folders: `CLASS/`, or `train/CLASS/` and `test/CLASS/`."""
 
 import warnings
+from difflib import get_close_matches
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from rich.console import Console
-from rich.progress import track
 
-from boldsam.data._examples import Data, Examples
+from boldsam.data._examples import Examples
+from boldsam.data._pictures import SAMPLE, stacked
+from boldsam.data._pool import PARTS, Pool, Reading, pooled
 from boldsam.errors import InputError
-from boldsam.inputs.images import files_below, is_image, read_image
-
-_PARTS = ("train", "test")
-
-
-def folder_files(root: Path) -> list[Path]:
-    files = []
-    for part in _PARTS:
-        if not (root / part).is_dir():
-            raise InputError(
-                f"{root} lacks a {part} folder: images go in train/CLASS and test/CLASS"
-            )
-        found = files_below(root / part)
-        images = list(filter(is_image, found))
-        if others := [path for path in found if not is_image(path)]:
-            warnings.warn(
-                f"skipped {len(others):,} of {len(found):,} files, whose names do not end like an "
-                f"image's, such as {others[0]}",
-                stacklevel=2,
-            )
-        if not images:
-            raise InputError(f"{root / part} holds no images: they go in {part}/CLASS")
-        if stray := next(
-            (path for path in images if path.parent.parts == (root / part).parts), None
-        ):
-            raise InputError(f"{stray} has no class: move it into {part}/CLASS")
-        files += images
-    return files
+from boldsam.inputs.images import entries_of, files_below, is_image, read_image
+from boldsam.inputs.standardization import chunks
+from boldsam.inputs.tables import tidy
 
 
-def read_folders(root: Path, files: list[Path]) -> Data:
-    parts, names = np.array([path.parts[len(root.parts) :][:2] for path in files]).T
-    is_train = parts == "train"
-    classes = np.unique(names[is_train])
-    if unknown := sorted(set(names.tolist()) - set(classes.tolist())):
-        raise InputError(
-            f"{root / 'test' / unknown[0]} is a class with no images in {root / 'train'}"
+class ClassFolder(NamedTuple):
+    path: Path
+    is_test: bool
+    images: list[Path]
+
+    @property
+    def name(self) -> str:
+        return tidy(self.path.name)
+
+
+def pick_parts(found: dict[str, Path]) -> dict[str, Path]:
+    """Of a source's train, validation and test parts. Validation stands in for an absent test."""
+    if {"test", "validation"} <= found.keys():
+        warnings.warn(
+            f"{found['validation']} is not read: validation data is split from the training data",
+            stacklevel=2,
         )
+    picked = {"train": found.get("train"), "test": found.get("test", found.get("validation"))}
+    return {part: path for part, path in picked.items() if path is not None}
 
-    console = Console(stderr=True)
-    images: list[np.ndarray] = []
-    for path in track(
-        files, "Decoding images", console=console, transient=True, disable=not console.is_terminal
-    ):
-        images.append(read_image(path))
-        (height, width), (first_height, first_width) = images[-1].shape[:2], images[0].shape[:2]
-        if (height, width) != (first_height, first_width):
+
+def class_folders(root: Path) -> list[ClassFolder]:
+    """Empty if no folder below `root` holds an image."""
+    folders = [path for path in entries_of(root) if path.is_dir()]
+    named = {PARTS[path.name.lower()]: path for path in folders if path.name.lower() in PARTS}
+    if "train" not in named and len(named) < len(folders):  # "valid" may be a class.
+        named = {}
+    parts = pick_parts(named) or {"train": root}
+    found, others = [], []
+    for part, parent in parts.items():
+        for path in entries_of(parent):
+            if path.is_dir():
+                files = files_below(path)
+                others += [file for file in files if not is_image(file)]
+                found.append(ClassFolder(path, part == "test", list(filter(is_image, files))))
+            elif is_image(path):
+                raise InputError(f"{path} has no class: move it into {parent / 'CLASS'}")
+    if not (count := sum(len(folder.images) for folder in found)):
+        return []
+    if others:
+        warnings.warn(
+            f"skipped {len(others):,} of {len(others) + count:,} files, whose names do not end "
+            f"like an image's, such as {others[0]}",
+            stacklevel=2,
+        )
+    if empty := next((f for f in found if not (f.images or f.is_test)), None):
+        raise InputError(f"the class folder {empty.path} is empty: add images to it, or remove it")
+    _check_missing_classes(found)
+    return [folder for folder in found if folder.images]
+
+
+def _check_missing_classes(folders: list[ClassFolder]) -> None:
+    train, test = (
+        {f.name: f.path for f in folders if f.is_test == is_test and f.images}
+        for is_test in (False, True)
+    )
+    if not (train and test):
+        return
+    untested = {name.casefold(): train[name] for name in sorted(train.keys() - test.keys())}
+    untrained = [test[name] for name in sorted(test.keys() - train.keys())]
+    for path in untrained:
+        if close := get_close_matches(path.name.casefold(), untested, 1, 0.85):
             raise InputError(
-                f"{path} is {width}×{height}, but {files[0]} is {first_width}×{first_height}: "
-                "resize the images to one size"
+                f"{path} is a class with no images for training, and {untested[close[0]]} has "
+                "none for testing: if they are one class, give them one name"
             )
-    shape = (*images[0].shape[:2], max(image.shape[2] for image in images))
-    labels = np.asarray(classes.searchsorted(names))
-    everything = Examples(np.stack([np.broadcast_to(image, shape) for image in images]), labels)
-    if not np.ptp(everything.inputs, axis=0).any():
+    for paths, problem in [
+        (untrained, "no training images, so every image of it will count as an error"),
+        (list(untested.values()), "no test images"),
+    ]:
+        if paths:
+            more = f" So do {len(paths) - 1} more." * (len(paths) > 1)
+            warnings.warn(f"the class {paths[0]} has {problem}.{more}", stacklevel=2)
+
+
+def read_folders(root: Path, folders: list[ClassFolder], reading: Reading) -> Pool:
+    files = [path for folder in folders for path in folder.images]
+    classes = sorted({folder.name for folder in folders})
+    sizes = [len(folder.images) for folder in folders]
+    labels = np.repeat([classes.index(folder.name) for folder in folders], sizes)
+    is_test = np.repeat([folder.is_test for folder in folders], sizes)
+    inputs = stacked(files, read_image, reading, len(files), files[:: -(-len(files) // SAMPLE)])
+    if len(inputs) > 1 and all((chunk == inputs[0]).all() for chunk in chunks(inputs)):
         raise InputError(
             f"every image in {root} decodes to the same pixels: check for white drawings on a "
             "transparent ground, or 16-bit images that use only the low 8 bits"
         )
-    return Data(everything.take(is_train), everything.take(~is_train), classes.tolist())
+    keys = (tidy(f"{folder.name}/{path.stem}") for folder in folders for path in folder.images)
+    return pooled(Examples(inputs, labels), classes, is_test, keys)

@@ -2,9 +2,9 @@
 
 import os
 import re
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from boldsam.data._cache import decoded
@@ -12,13 +12,20 @@ from boldsam.data._cifar import cifar_files, read_cifar_archive, read_cifar_fold
 from boldsam.data._digits import read_digits
 from boldsam.data._download import REMOTES, SYSTEM_COPIES, fetch
 from boldsam.data._examples import Data, digest_of
-from boldsam.data._folders import folder_files, read_folders
+from boldsam.data._folders import class_folders, read_folders
 from boldsam.data._idx import idx_files, is_idx, read_idx
+from boldsam.data._npz import read_npz
+from boldsam.data._parquet import is_parquet, parquet_files, read_parquet
+from boldsam.data._pictures import resized
+from boldsam.data._pool import Pool, Reading
+from boldsam.data._reading import reading_of
+from boldsam.data._tables import read_tables, table_files
 from boldsam.errors import InputError, _check_name
+from boldsam.inputs.tables import is_table
 
 DATASETS = ("digits", *REMOTES)
 
-_LAYOUTS = "IDX files, a CIFAR archive, or images in train/CLASS and test/CLASS"
+_LAYOUTS = "images in a folder for each class, or CSV, NPZ, Parquet, IDX or CIFAR files"
 # Where the official archives, and torchvision, put the files below the folder that users name.
 _NESTED = (
     *("cifar-10-batches-py", "cifar-10-python.tar.gz", "cifar-100-python"),
@@ -34,54 +41,113 @@ def dataset_name(source: str | os.PathLike[str]) -> str | None:
     return next((name for name in DATASETS if name.replace("-", "") == spelt), None)
 
 
-def load(source: str | os.PathLike[str] = "digits") -> Data:
+def load(
+    source: str | os.PathLike[str] = "digits",
+    *,
+    image_size: int | str | None = None,
+    label: str | None = None,
+    group: str | None = None,
+    ignore: str | Iterable[str] = (),
+) -> Data:
     """Read one of `DATASETS`, downloading it once, or the data at a path.
 
-    A path leads to four IDX files, to a CIFAR archive or its unpacked folder, or to `train/CLASS/`
-    and `test/CLASS/` image folders. A name wins over a folder of that name: write `./mnist`.
+    Files are decoded once into a cache, from which the inputs are memory-mapped, read-only. A
+    source with no test part gives a fixed fifth of each class as one.
+
+    Args:
+        source: A name wins over a folder of that name: write `./mnist`.
+        image_size: Scale and crop images to this side, or to `"WIDTHxHEIGHT"`.
+        label: The column of classes, in CSV or Parquet.
+        group: A CSV column. Rows that share its value stay on one side of every split.
+        ignore: CSV columns that are not inputs.
     """
+    return read_pool(source, reading_of(image_size, label, group, ignore)).data()
+
+
+def read_pool(source: str | os.PathLike[str], reading: Reading) -> Pool:
     name = dataset_name(source)
     if name == "digits":
-        return read_digits()
+        _refuse_columns(name, reading)
+        return resized(Pool.of(read_digits()), reading)
     if name is not None:
+        _refuse_columns(name, reading)
         remote = REMOTES[name]
-        data = _system_copy(name) or _read(fetch(name) / next(iter(remote.md5)))
-        return replace(data, classes=remote.classes or data.classes)
+        pool = _read(_system_copy(name) or fetch(name) / next(iter(remote.md5)), reading)
+        return replace(pool, classes=remote.classes or pool.classes)
     path = Path(source).expanduser()
     if source == "" or not path.exists():
         if len(path.parts) < 2 and not path.suffix:
             _check_name("data set or path", str(source), DATASETS)
         raise InputError(f"no data at {path}: check the path")
     try:
-        return _read(path.absolute())
+        return _read(path.absolute(), reading)
     except OSError as error:
-        raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
+        raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from error
 
 
-def _system_copy(name: str) -> Data | None:
+def _system_copy(name: str) -> Path | None:
     with suppress(KeyError, OSError, InputError):
         folder, digest = SYSTEM_COPIES[name]
-        if digest_of(data := _read(folder)) == digest:
-            return data
+        if digest_of(_read(folder, Reading()).data()) == digest:
+            return folder
     return None
 
 
-def _read(path: Path) -> Data:
+def _refuse_columns(source: object, reading: Reading, allowed: str = "") -> None:
+    for key in ("label", "group", "ignore"):
+        if getattr(reading, key) and key != allowed and reading.like is None:
+            raise InputError(f"{key} names a table's column, and {source} is no CSV: leave it out")
+
+
+def _arrays(path: Path, files: list[Path], reading: Reading, read: Callable[[], Pool]) -> Pool:
+    _refuse_columns(path, reading)
+    return decoded(path, files, Reading(reading.image_size), lambda: resized(read(), reading))
+
+
+def _tables(path: Path, files: list[Path], reading: Reading) -> Pool:
+    return decoded(path, files, reading, lambda: resized(read_tables(files, reading), reading))
+
+
+def _parquet(path: Path, files: dict[Path, bool], reading: Reading) -> Pool:
+    _refuse_columns(path, reading, "label")
+    return decoded(path, list(files), reading, lambda: read_parquet(files, reading))
+
+
+def _read(path: Path, reading: Reading) -> Pool:
     if is_idx(path):
         path = path.parent
-    if path.is_file() and {".tar", ".gz", ".tgz"}.intersection(path.suffixes):
-        return decoded(path, [path], read_cifar_archive)
-    if path.is_file():
-        raise InputError(f"cannot read data from the file {path}: give a folder with {_LAYOUTS}")
+    return (_read_folder if path.is_dir() else _read_file)(path, reading)
+
+
+def _read_file(path: Path, reading: Reading) -> Pool:
+    if is_table(path):
+        return _tables(path, [path], reading)
+    if is_parquet(path):
+        return _parquet(path, {path: False}, reading)
+    if path.suffix.lower() == ".npz":
+        return _arrays(path, [path], reading, lambda: read_npz(path))
+    if {".tar", ".tgz"}.intersection(path.suffixes):
+        return _arrays(path, [path], reading, lambda: Pool.of(read_cifar_archive([path])))
+    raise InputError(f"cannot read data from the file {path}: give {_LAYOUTS}")
+
+
+def _read_folder(path: Path, reading: Reading) -> Pool:
     if any(map(is_idx, path.iterdir())):
-        return decoded(path, idx_files(path), read_idx)
-    if (path / "train").is_dir() or (path / "test").is_dir():
-        return decoded(path, folder_files(path), partial(read_folders, path))
+        files = idx_files(path)
+        return _arrays(path, files, reading, lambda: Pool.of(read_idx(files)))
     if files := cifar_files(path):
-        return decoded(path, files, read_cifar_folder)
+        return _arrays(path, files, reading, lambda: Pool.of(read_cifar_folder(files)))
+    if parts := parquet_files(path):
+        return _parquet(path, parts, reading)
+    if folders := class_folders(path):
+        _refuse_columns(path, reading)
+        files = [image for folder in folders for image in folder.images]
+        return decoded(path, files, reading, lambda: read_folders(path, folders, reading))
+    if files := table_files(path):
+        return _tables(path, files, reading)
     nested = [name for name in _NESTED if (path / name).exists()]
     if len({name.split("-py")[0].removesuffix("-batches") for name in nested}) > 1:
         raise InputError(f"{path} holds several data sets: name one of {', '.join(nested)}")
     if nested:
-        return _read(path / nested[0])
+        return _read(path / nested[0], reading)
     raise InputError(f"found no data in {path}: it needs {_LAYOUTS}")

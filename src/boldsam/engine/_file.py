@@ -14,12 +14,13 @@ from safetensors.numpy import save
 from boldsam.engine._graph import Graph, Node
 from boldsam.engine._shapes import TYPE_NAMES, GraphError, check_draws, require, wholes
 from boldsam.errors import InputError
-from boldsam.inputs.standardization import Standardization
+from boldsam.inputs.standardization import preprocessing_from
 
 FORMAT = "boldsam-packed"
 VERSION = 1
 
 _STORED_TYPES = {"U8", "F32", "I32"}
+_READING = {"image_size": int | str, "label": str, "group": str}
 
 
 def checksum(text: str, arrays: dict[str, np.ndarray]) -> str:
@@ -144,11 +145,17 @@ def _decode(text: str, arrays: dict[str, np.ndarray]) -> Graph:
     nodes = _decode_nodes(listed, "", arrays)
     draws = tuple(_decode_nodes(own, f"{draw}/", arrays) for draw, own in enumerate(further, 1))
     if preprocessing is not None:
-        preprocessing = Standardization(
-            *_fields(preprocessing, "preprocessing", mean=list, std=list)
-        )
+        more = {"columns": list | None} if "columns" in preprocessing else {}
+        _fields(preprocessing, "preprocessing", mean=list, std=list, **more)
+        preprocessing = preprocessing_from(preprocessing)
     if data is not None:
-        _fields(data, "data", source=str, sha256=str)
+        _fields(
+            data,
+            "data",
+            source=str,
+            sha256=str,
+            **{k: _READING[k] for k in _READING.keys() & data.keys()},
+        )
     classes = None if classes is None else tuple(classes)
     return Graph(
         tuple(input_shape), nodes, tuple(output_shape), classes, preprocessing, data, draws

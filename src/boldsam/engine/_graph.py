@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from boldsam.inputs.standardization import Standardization
+from boldsam.inputs.standardization import Preprocessing
 
 # One example's value: (height, width, channels).
 Shape = tuple[int, int, int]
@@ -31,8 +31,8 @@ class Graph:
     nodes: list[Node]
     output_shape: tuple[int, ...]
     classes: tuple[str, ...] | None = None
-    preprocessing: Standardization | None = None
-    data: dict[str, str] | None = None  # The `source` and `sha256` of what it was trained on.
+    preprocessing: Preprocessing | None = None
+    data: dict[str, Any] | None = None  # What it was trained on, and how that was read.
     further_draws: tuple[list[Node], ...] = ()  # Other `nodes`, whose probabilities are averaged.
 
     @property

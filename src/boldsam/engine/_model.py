@@ -1,7 +1,7 @@
 """A packed model as its users see it: arrays or images in, outputs or classes out."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from numbers import Integral
 from pathlib import Path
@@ -15,13 +15,15 @@ from boldsam.engine._file import read
 from boldsam.engine._graph import Graph
 from boldsam.engine._native.targets import target_named
 from boldsam.engine._program import Program
+from boldsam.engine._rows import rows_of
 from boldsam.errors import InputError
 from boldsam.inputs.images import fitted, pixels_of, read_image
+from boldsam.inputs.standardization import Scaling
 from boldsam.metrics import Prediction, average
 
-_Image = str | os.PathLike[str] | Image.Image | np.ndarray
+_Input = str | os.PathLike[str] | Image.Image | np.ndarray | Mapping[str, float] | Sequence[float]
 
-_IMAGES_AT_ONCE = 256
+_AT_ONCE = 256
 
 
 def _cores() -> int:
@@ -35,6 +37,7 @@ class PackedModel:
         input_shape: One example's input.
         output_shape: One example's output.
         classes: The name of each output, or None if the file has none.
+        columns: The name of each input, if the model was trained on a table. Otherwise None.
         draws: How many models the file holds. Their probabilities are averaged.
         kernel: The one of `kernel_names()` that runs it.
         threads: The most threads that one call uses.
@@ -48,6 +51,8 @@ class PackedModel:
         self.classes = None if _graph.classes is None else list(_graph.classes)
         self.kernel, self.threads = target.name, int(_threads or _cores())
         self._standardize, self._data = _graph.preprocessing, _graph.data
+        self._takes_floats = isinstance(self._standardize, Scaling)
+        self.columns: list[str] | None = getattr(self._standardize, "columns", None)
         self._gives_probabilities = _graph.gives_probabilities
         self._programs: list[Program] = []
         for draw in _graph.draws():
@@ -82,20 +87,27 @@ class PackedModel:
         mean = np.maximum(np.divide(mean, self.draws), np.finfo(float).tiny)
         return (mean if self._gives_probabilities else np.log(mean)).astype(np.float32)
 
-    def probabilities(self, images: Iterable[_Image] | _Image) -> np.ndarray:
+    def probabilities(self, inputs: Iterable[_Input] | _Input) -> np.ndarray:
         """[n, classes], for paths, PIL images or uint8 arrays of [height, width, channels].
 
         Each image is made grey or colour, scaled, cropped to its centre and standardised to suit.
-        """
-        return self.uncertainty(images).probabilities
 
-    def uncertainty(self, images: Iterable[_Image] | _Image) -> Prediction:
+        A model of a table takes CSV paths, data frames or mappings, whose columns it finds by
+        name. Any model of floats takes raw arrays, in its own order, and scales them.
+        """
+        return self.uncertainty(inputs).probabilities
+
+    def uncertainty(self, inputs: Iterable[_Input] | _Input) -> Prediction:
         """`probabilities`, with their entropy and the part of it on which the draws disagree."""
         self._require_classifier()
         assert self._standardize is not None
         parts = [average([np.empty((0, *self.output_shape))])]
-        pixels = (self._pixels(image) for image in self._each(images))
-        while batch := list(islice(pixels, _IMAGES_AT_ONCE)):
+        examples: Iterator[np.ndarray]
+        if self._takes_floats:
+            examples = rows_of(inputs, self.input_shape, self.columns)
+        else:
+            examples = map(self._pixels, self._each(inputs))
+        while batch := list(islice(examples, _AT_ONCE)):
             parts.append(self._average(self._standardize(np.stack(batch))))
         names = ("probabilities", "entropy", "aleatoric", "epistemic")
         columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
@@ -113,9 +125,9 @@ class PackedModel:
         powers = np.exp(outputs - peaks)
         return powers / powers.sum(axis=1, keepdims=True)
 
-    def predict(self, images: Iterable[_Image] | _Image) -> list[str]:
-        """The likeliest class of each image, as in `probabilities`."""
-        best, names = self.probabilities(images).argmax(axis=1), self._class_names()
+    def predict(self, inputs: Iterable[_Input] | _Input) -> list[str]:
+        """The likeliest class of each image or row, as in `probabilities`."""
+        best, names = self.probabilities(inputs).argmax(axis=1), self._class_names()
         return [names[index] for index in best]
 
     def _class_names(self) -> list[str]:
@@ -124,8 +136,8 @@ class PackedModel:
     def _require_classifier(self) -> None:
         if self._standardize is None:
             raise InputError(
-                "this model has no preprocessing for images: export it with preprocessing=, or "
-                "call it on floats"
+                "this model has no preprocessing for images or rows: export it with "
+                "preprocessing=, or call it on floats"
             )
         if len(self.output_shape) != 1 or self.output_shape[0] < 2:
             raise InputError(

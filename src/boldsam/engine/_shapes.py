@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boldsam.engine._graph import Graph, Node, Shape, as_three
+from boldsam.inputs.standardization import Scaling
 
 MAX_DRAWS = 256
 MAX_NODES = 10_000
@@ -234,9 +235,17 @@ def check_labels(graph: Graph) -> None:
         )
     if graph.preprocessing is not None:
         mean, std = graph.preprocessing.mean, graph.preprocessing.std
-        require(
-            len(graph.input_shape) == 3, "preprocessing needs inputs of [channels, height, width]"
-        )
+        if not isinstance(graph.preprocessing, Scaling):
+            require(
+                len(graph.input_shape) == 3,
+                "preprocessing needs inputs of [channels, height, width], or columns",
+            )
+        elif (columns := graph.preprocessing.columns) is not None:
+            require(
+                all(isinstance(name, str) for name in columns)
+                and graph.input_shape == (len(columns),) == (len(set(columns)),),
+                f"columns must name each input of shape {list(graph.input_shape)} once",
+            )
         require(
             all(isinstance(v, list) and len(v) == graph.input_shape[0] for v in (mean, std))
             and all(is_float32(value) and abs(value) < 1e30 for value in mean + std)

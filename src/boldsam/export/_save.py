@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from boldsam._files import write_atomically
@@ -19,7 +18,7 @@ from boldsam.errors import InputError, _check_name
 from boldsam.export._builder import EXAMPLES
 from boldsam.export._simplify import simplified
 from boldsam.export._trace import frozen_copy, lower, require_any_batch_size
-from boldsam.inputs.standardization import Standardization
+from boldsam.inputs.standardization import Preprocessing, preprocessing_from
 
 FORMATS = ("packed", "onnx", "qonnx")
 
@@ -29,7 +28,7 @@ def save(
     path: str | os.PathLike[str],
     example: Tensor | np.ndarray,
     classes: Sequence[str] | None = None,
-    preprocessing: Mapping[str, ArrayLike] | None = None,
+    preprocessing: Mapping[str, Any] | None = None,
     *,
     format: str | None = None,
 ) -> Path:
@@ -42,7 +41,8 @@ def save(
         example: A batch of inputs. Only its shape matters.
         classes: The name of each output.
         preprocessing: `{"mean": ..., "std": ...}`, one value or one a channel, if the model takes
-            images as (pixel/255 − mean)/std. `predict` needs it.
+            images as (pixel/255 − mean)/std. `predict` needs it. Add `"columns"` if it takes
+            floats as (x − mean)/std: a table's names for them, or None.
         format: One of `FORMATS`. By default `"onnx"` if `path` ends in .onnx, else `"packed"`.
     """
     return save_with_data(model, path, example, classes, preprocessing, format, None)
@@ -59,9 +59,9 @@ def save_with_data(
     path: str | os.PathLike[str],
     example: Any,
     classes: Sequence[str] | None,
-    preprocessing: Mapping[str, ArrayLike] | None,
+    preprocessing: Mapping[str, Any] | None,
     format: str | None,
-    data: dict[str, str] | None,
+    data: dict[str, Any] | None,
 ) -> Path:
     path = Path(path).expanduser()
     format = format_of(path, format)
@@ -122,12 +122,17 @@ def _shape_of(example: Any) -> tuple[int, ...]:
     raise InputError(f"example must be one batch of floats, with the batch first, not {given}")
 
 
-def _standardization(given: Any, channels: int) -> Standardization | None:
+def _standardization(given: Any, channels: int) -> Preprocessing | None:
     if given is None:
         return None
     try:
-        parts = {key: np.broadcast_to(np.ravel(v), channels) for key, v in dict(given).items()}
-        return Standardization(**{key: part.astype(float).tolist() for key, part in parts.items()})
+        parts = dict(given)
+        for key, value in parts.items():
+            if key != "columns":
+                parts[key] = np.broadcast_to(np.ravel(value), channels).astype(float).tolist()
+            elif value is not None:
+                parts[key] = list(map(str, value))
+        return preprocessing_from(parts)
     except (TypeError, ValueError) as error:
         raise InputError(
             'preprocessing must be {"mean": ..., "std": ...}, each with one value or '

@@ -1,6 +1,7 @@
 """Image files as uint8 arrays."""
 
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
@@ -13,6 +14,10 @@ _SUFFIXES = frozenset(
     ".apng .avif .bmp .gif .heic .heif .jfif .jp2 .jpe .jpeg .jpg .jxl .pbm .pgm .png .pnm .ppm "  # noqa: SIM905
     ".tga .tif .tiff .webp".split()
 )
+_LITTER = ("thumbs.db", "desktop.ini")
+# Just below the size at which Pillow warns.
+MOST_PIXELS = 80_000_000
+_TOO_LARGE = f"over {MOST_PIXELS // 10**6} million pixels, which is the limit: scale it down"
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -24,8 +29,22 @@ _TURNS = {
 }
 
 
+class TooLarge(InputError):
+    pass
+
+
 def is_image(path: Path) -> bool:
     return path.suffix.lower() in _SUFFIXES
+
+
+def entries_of(folder: Path) -> list[Path]:
+    """In order of name, without what desktops and archivers leave behind."""
+    names = sorted(path.name for path in folder.iterdir())
+    return [
+        folder / name
+        for name in names
+        if not name.startswith((".", "__MACOSX", "@eaDir")) and name.lower() not in _LITTER
+    ]
 
 
 def files_below(folder: Path, above: tuple[Path, ...] = ()) -> list[Path]:
@@ -33,10 +52,8 @@ def files_below(folder: Path, above: tuple[Path, ...] = ()) -> list[Path]:
     if (real := folder.resolve()) in above:
         return []
     found = []
-    for name in sorted(path.name for path in folder.iterdir()):
-        if not name.startswith((".", "__MACOSX")) and name not in ("Thumbs.db", "desktop.ini"):
-            path = folder / name
-            found += files_below(path, (*above, real)) if path.is_dir() else [path]
+    for path in entries_of(folder):
+        found += files_below(path, (*above, real)) if path.is_dir() else [path]
     return found
 
 
@@ -46,6 +63,8 @@ def images_below(folder: Path) -> list[Path]:
 
 def pixels_of(image: Image.Image) -> np.ndarray:
     """[height, width, 1 or 3], upright, and laid on white where it is transparent."""
+    if image.width * image.height > MOST_PIXELS:
+        raise TooLarge(f"an image has {_TOO_LARGE}")
     is_deep = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
     image.load()  # This turns a TIFF upright, and drops its tag.
     # `exif_transpose` writes the EXIF data again, and fails on a camera's sloppy tags.
@@ -62,10 +81,13 @@ def pixels_of(image: Image.Image) -> np.ndarray:
     return np.atleast_3d(np.asarray(image.convert("L" if grey else "RGB")))
 
 
-def read_image(path: Path) -> np.ndarray:
+def read_image(source: Path | IO[bytes], place: str | None = None) -> np.ndarray:
+    path = place or source
     try:
-        with Image.open(path) as image:
+        with Image.open(source) as image:
             return pixels_of(image)
+    except (Image.DecompressionBombError, TooLarge) as error:
+        raise InputError(f"the image {path} has {_TOO_LARGE}") from error
     except FileNotFoundError as error:
         raise InputError(f"there is no image at {path}: check the path") from error
     except Exception as error:  # A decoder can raise anything at a damaged file.

@@ -20,6 +20,7 @@ from boldsam.landscape._reads import CannotCorrect, only_through
 from boldsam.landscape._surface import bit_count, required_weights, undisturbed
 from boldsam.nn import flipped
 from boldsam.nn._layers import BooleanLayer, LatentLayer
+from boldsam.nn._per_channel import along
 from boldsam.nn._sign import hard_sign
 
 Preprocess = Callable[[Any], Tensor]
@@ -55,18 +56,18 @@ def _corrected(
 ) -> Tensor:
     """A forward hook. `faults` holds each example's positions within this layer's weight."""
     x = arguments[0] if arguments else options["input"]
-    x, signs = hard_sign(x) if layer.binarize_input else x, hard_sign(layer.weight)
-    is_conv = isinstance(layer, nn.Conv2d)
-    if (
-        x.dim() < (4 if is_conv else 2)
-        or len(x) % len(faults)
-        or (is_conv and len(x) > len(faults))
-    ):
+    x, signs = hard_sign(layer._before(x)) if layer.binarize_input else x, hard_sign(layer.weight)
+    if layer.gain is not None:
+        signs = signs * along(layer.gain.scale(), signs, 0)
+    is_conv = signs.dim() > 2
+    if x.dim() < signs.dim() or len(x) % len(faults) or (is_conv and len(x) > len(faults)):
         raise CannotCorrect
     if is_conv:
         mode = "constant" if layer.padding_mode == "zeros" else layer.padding_mode
         x, out = F.pad(x, layer._reversed_padding_repeated_twice, mode), output
-        geometry = layer.stride, layer.dilation
+        if signs.dim() == 3:
+            x, out, signs = (t.unsqueeze(2) for t in (x, out, signs))
+        geometry = (1, *layer.stride)[-2:], (1, *layer.dilation)[-2:]
     else:  # An example's rows become the pixels of a 1×1 convolution.
         x, out = (t.reshape(len(faults), 1, -1, t.shape[-1]).movedim(-1, 1) for t in (x, output))
         signs, geometry = signs[..., None, None], ((1, 1), (1, 1))
@@ -75,7 +76,7 @@ def _corrected(
     examples = np.arange(len(faults)).repeat([len(own) for own in faults])
     add_corrections(*arrays, examples, np.concatenate(faults), *geometry)
     out = torch.from_numpy(arrays[0])
-    return output.copy_(out if is_conv else out.movedim(1, -1).reshape(output.shape))
+    return output.copy_((out if is_conv else out.movedim(1, -1)).reshape(output.shape))
 
 
 def _together(model: nn.Module, x: Tensor, faults: Sequence[np.ndarray]) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from boldsam.nn._layers import _SignConv2d, _SignLinear
+from boldsam.nn._layers import _SignLayer
 
 
 class CannotCorrect(Exception):
@@ -41,9 +41,7 @@ class _Watch(TorchFunctionMode):
 @contextmanager
 def only_through(layers: list[nn.Module]) -> Iterator[None]:
     """Raises `CannotCorrect` at any other use. A forward hook prepended within counts as inside."""
-    if any(
-        type(layer).forward not in (_SignLinear.forward, _SignConv2d.forward) for layer in layers
-    ):
+    if any(type(layer).forward is not _SignLayer.forward or layer._softened for layer in layers):
         raise CannotCorrect
     with _Watch(layers) as watch, ExitStack() as stack:
         for layer in layers:

@@ -9,6 +9,8 @@ from boldsam.nn import BoolConv2d, BoolLinear, LatentConv2d, LatentLinear, Shift
 
 KINDS = ("boolean", "latent", "float")
 
+_HALVED_ABOVE = (48, 112, 256)
+
 
 @dataclass(frozen=True)
 class Parts:
@@ -38,6 +40,13 @@ class Parts:
         """Before a hidden layer. A binary layer's sign is its activation, and a ReLU would make
         that sign constant."""
         return nn.Identity() if self.binary else nn.ReLU()
+
+
+def stem_conv(shape: tuple[int, ...], outputs: int, stride: int = 1) -> nn.Conv2d:
+    """The real first layer. On large images it strides further, with a window to match."""
+    stride <<= sum(min(shape[1:]) > side for side in _HALVED_ABOVE)
+    size = max(3, 2 * stride - 1)
+    return nn.Conv2d(shape[0], outputs, size, stride, padding=size // 2, bias=False)
 
 
 class ChannelsLast(nn.Module):

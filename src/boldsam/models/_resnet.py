@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from boldsam.models._parts import ChannelsLast, Parts
+from boldsam.models._parts import ChannelsLast, Parts, stem_conv
 from boldsam.nn._count_norm import CountNorm
 from boldsam.nn._prelu import PReLU
 
@@ -48,7 +48,7 @@ def resnet(
     """`depths` counts each stage's convolutions. Later stages halve the image, twice as wide."""
     layers: OrderedDict[str, nn.Module] = OrderedDict(layout=ChannelsLast())
     layers["stem"] = nn.Sequential(
-        nn.Conv2d(shape[0], width, 3, stem_stride, padding=1, bias=False),
+        stem_conv(shape, width, stem_stride),
         nn.BatchNorm2d(width),
         parts.activation(),
     )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from torch import nn
 
-from boldsam.models._parts import ChannelsLast, Parts
+from boldsam.models._parts import ChannelsLast, Parts, stem_conv
 
 # Larger feature maps are averaged down to this side, so the head does not grow with the image.
 _HEAD_SIDE = 4
@@ -27,7 +27,8 @@ def vgg(
         for index in range(depth):
             block: OrderedDict[str, nn.Module] = OrderedDict()
             if stage == index == 0:
-                block["conv"] = nn.Conv2d(channels, outputs, 3, padding=1, bias=False)
+                block["conv"] = stem = stem_conv(shape, outputs)
+                rows, columns = -(-rows // stem.stride[0]), -(-columns // stem.stride[1])
             else:
                 block.update(activation=parts.activation(), conv=parts.conv(channels, outputs))
             if index == depth - 1:

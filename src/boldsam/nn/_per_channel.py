@@ -3,8 +3,10 @@
 import torch
 from torch import Tensor, nn
 
+ABOVE_ZERO = 1e-4
 
-def _along(values: Tensor, x: Tensor, dim: int) -> Tensor:
+
+def along(values: Tensor, x: Tensor, dim: int) -> Tensor:
     return values.view(-1, *[1] * (x.dim() - 1 - dim % x.dim()))
 
 
@@ -17,7 +19,7 @@ class Shift(nn.Module):
         self.bias = nn.Parameter(torch.zeros(channels))
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + _along(self.bias, x, self.dim)
+        return x + along(self.bias, x, self.dim)
 
     def extra_repr(self) -> str:
         return f"{len(self.bias)}, dim={self.dim}"
@@ -35,7 +37,50 @@ class Scale(nn.Module):
         self.weight = nn.Parameter(torch.ones(channels))
 
     def forward(self, x: Tensor) -> Tensor:
-        return x * _along(self.weight * self.unit, x, self.dim)
+        return x * along(self.weight * self.unit, x, self.dim)
 
     def extra_repr(self) -> str:
         return f"{len(self.weight)}, dim={self.dim}, unit={self.unit:.3g}"
+
+
+class Threshold(nn.Module):
+    """Where a converted layer's input turns from −1 to +1, for each channel.
+
+    After a ReLU a level of 0 or less would make every sign +1, so `floor` keeps it above that.
+    """
+
+    floor: Tensor
+
+    def __init__(self, channels: int, dim: int) -> None:
+        super().__init__()
+        self.dim = dim
+        self.level = nn.Parameter(torch.full((channels,), ABOVE_ZERO))
+        self.register_buffer("floor", torch.tensor(ABOVE_ZERO))
+
+    def forward(self, x: Tensor) -> Tensor:
+        fixed = self.level.detach()
+        # The gradient passes below the floor too, so that a level can come back.
+        return x - along(fixed.clamp(min=self.floor) + (self.level - fixed), x, self.dim)
+
+
+class Gain(nn.Module):
+    """From a converted layer's counts to the size of the float layer's outputs.
+
+    The learned `factor` starts at 1, and multiplies a fixed `unit`, as in `Scale`.
+    """
+
+    unit: Tensor
+    offset: Tensor
+
+    def __init__(self, unit: Tensor, dim: int) -> None:
+        super().__init__()
+        self.dim = dim
+        self.factor = nn.Parameter(torch.ones_like(unit))
+        self.register_buffer("unit", unit)
+        self.register_buffer("offset", torch.zeros_like(unit))
+
+    def scale(self) -> Tensor:
+        return self.factor * self.unit
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * along(self.scale(), x, self.dim) + along(self.offset, x, self.dim)

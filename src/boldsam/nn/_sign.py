@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from boldsam.errors import InputError, _check_name
@@ -72,6 +73,8 @@ class Sign(nn.Module):
             before a real layer, and the factor √(2/fan_out) is dropped.
     """
 
+    _softened = False
+
     def __init__(
         self, surrogate: str = "clip", *, fan_in: int | None = None, fan_out: int | None = None
     ) -> None:
@@ -85,8 +88,10 @@ class Sign(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.fan_in is None:
-            return window_sign(x)
+            return F.hardtanh(x) if self._softened else window_sign(x)
         alpha = math.pi / (2 * math.sqrt(3 * self.fan_in))
+        if self._softened:
+            return torch.tanh(alpha * x)
         gain = 1.0 if self.fan_out is None else math.sqrt(2 / self.fan_out)
         return _TanhSign.apply(x, alpha, gain)
 

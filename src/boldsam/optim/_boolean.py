@@ -260,8 +260,8 @@ def _claim_bits(model: nn.Module, optimizer: str) -> dict[str, nn.Parameter]:
             latent_weights(model)
         )
         raise InputError(
-            f"{optimizer} found no Boolean weights{latent}: convert the model's layers to "
-            'BoolLinear and BoolConv2d, or call create_model with weights="boolean"'
+            f"{optimizer} found no Boolean weights{latent}: use boldsam.convert(model), "
+            'or call create_model with weights="boolean"'
         )
     require_bits(bits)
     return bits

@@ -16,36 +16,50 @@ from boldsam.landscape._surface import undisturbed
 from boldsam.nn import flipped
 from boldsam.nn._checkpoint import stored_weights
 from boldsam.nn._tensors import digest_of_state
-from boldsam.runs._defaults import CUSTOM
 from boldsam.runs._environment import describe_environment
+from boldsam.runs._factories import is_own
 from boldsam.runs._folder import discard_adapted, locked
+from boldsam.runs._gather import gather
 from boldsam.runs._methods import METHODS
 from boldsam.runs._parts import describe_holdout, holdout_of
 from boldsam.runs._run import (
     ADAPTED,
     CERTIFICATE,
+    DataSource,
+    OwnModel,
     Run,
     load,
 )
 from boldsam.runs._scores import score
-from boldsam.runs._settings import Settings, read_settings
-from boldsam.runs._sources import DataSource, own_data
+from boldsam.runs._settings import Settings
+from boldsam.runs._sources import own_data
 from boldsam.runs._train import train
 
 _HOLDOUT = 0.5
+_GROUPED = "a certificate needs independent examples, and those of one group are not"
+_VOUCH = (
+    "the model is your own. If its first weights had ever been trained on this data, the bound "
+    "would be void: pass --fresh-start, or fresh_start=True, to vouch that they had not"
+)
 
 
 def _digest(run: Run) -> str:
     return digest_of_state(run._weights())
 
 
-def _require_one_model(recipe: Settings) -> None:
+def _require_certifiable(recipe: Settings) -> None:
     if "posterior" in recipe:
         raise InputError("a certificate is about one model, not a posterior: train without one")
+    if elder := next((key for key in ("init", "teacher") if key in recipe), None):
+        raise InputError(
+            f"the {elder} run may have seen the examples that certify: train without {elder}"
+        )
+    if "group" in recipe:
+        raise InputError(_GROUPED)
 
 
 def _require_prior(run: Run) -> None:
-    _require_one_model(run.recipe)
+    _require_certifiable(run.recipe)
     if run._record["model"]["weights"] == "float":
         raise InputError(f"{run.path} has no binary weights: certify a Boolean or STE run")
     if not run.recipe.get("holdout") or "adapted_from" in run._record:
@@ -57,6 +71,8 @@ def _require_prior(run: Run) -> None:
 
 def _held_out(run: Run, data: Data) -> tuple[Examples, dict[str, Any]]:
     """S₁, and what ties a certificate to it and to the run."""
+    if data.train.groups is not None:
+        raise InputError(_GROUPED)
     indices = holdout_of(data, run.recipe)
     split = {
         "data_sha256": run._record["data"]["sha256"],
@@ -79,14 +95,16 @@ def _held_out(run: Run, data: Data) -> tuple[Examples, dict[str, Any]]:
 
 
 def train_and_certify(
-    config: Path | None, settings: Settings, quiet: bool, options: dict[str, Any]
+    config: Path | None, settings: Settings, quiet: bool, options: dict[str, Any], fresh_start: bool
 ) -> tuple[Run, dict[str, Any]]:
     """Whatever would stop the certificate is refused before training starts."""
     plan: dict[str, Any] = {"delta": 0.05, "fault_rates": (), "draws": 1} | options
     Plan(**plan, bits=1, examples=1, seed=0)
-    given = (read_settings(config) if config else {}) | settings
-    _require_one_model(given)
-    if "method" in given and METHODS[given["method"]].weights == "float":
+    given = gather(config, settings, [])
+    _require_certifiable(given)
+    if is_own(model := given.get("model", "")) and not fresh_start:
+        raise InputError(_VOUCH)
+    if given.get("method") in METHODS and METHODS[given["method"]].weights == "float":
         raise InputError(
             f"{given['method']} has no binary weights: certify a Boolean or STE method"
         )
@@ -95,7 +113,9 @@ def train_and_certify(
     elif not given.setdefault("holdout", _HOLDOUT):
         raise InputError("a certificate needs held-out examples: set holdout above 0, such as 0.5")
     run = train(given, quiet=quiet)
-    return run, run.certify(**options)
+    return run, run.certify(
+        **options, model=model if is_own(model) else None, fresh_start=fresh_start
+    )
 
 
 def certify_run(
@@ -104,16 +124,13 @@ def certify_run(
     fault_rates: float | Iterable[float],
     draws: int | None,
     data: DataSource | None,
-    model: nn.Module | None,
+    model: OwnModel | None,
     overwrite: bool,
     fresh_start: bool,
 ) -> dict[str, Any]:
     _require_prior(run)
-    if run.recipe["model"] == CUSTOM and not fresh_start:
-        raise InputError(
-            f"{run.path} started from weights of your own. If they had ever been trained on this "
-            "data, the bound would be void: pass fresh_start=True to vouch that they had not"
-        )
+    if is_own(run.recipe["model"]) and not fresh_start:
+        raise InputError(_VOUCH)
     if run.result is None:
         raise InputError(f"{run.path} has not finished: continue it with --resume")
     with locked(run.path):
@@ -130,7 +147,7 @@ def certify_run(
         )
         record = certificate.to_dict() | ties
         record["environment"] = describe_environment()
-        if run.recipe["model"] == CUSTOM:
+        if is_own(run.recipe["model"]):
             record["assumes"] = "The user vouches that the starting weights never saw this data."
         for claim, stored in zip(certificate.claims, record["claims"], strict=True):
             stored["test_error"] = _test_errors(run, model, data, claim) / len(data.test)
@@ -162,7 +179,7 @@ def _store_adapted(run: Run, model: nn.Module, flips: tuple[int, ...], data: Dat
         folder.finish(model, run.history, score(model, data.test, run.preprocess))
 
 
-def check_run(run: Run, data: DataSource | None, model: nn.Module | None) -> dict[str, Any]:
+def check_run(run: Run, data: DataSource | None, model: OwnModel | None) -> dict[str, Any]:
     if (record := run.certificate) is None:
         raise InputError(f"{run.path} has no certificate: make one with `boldsam certify --prior`")
     _require_prior(run)

@@ -9,24 +9,28 @@ from torch import nn
 from boldsam.data import Data
 from boldsam.errors import InputError
 from boldsam.models._table import TABLE
+from boldsam.runs._factories import CUSTOM, is_factory, is_own
 from boldsam.runs._methods import AUTO_K_DEFAULTS, METHODS, OPTIMIZER_KEYS, weights_of
 from boldsam.runs._posteriors import POSTERIOR_KEYS, POSTERIORS, check_pair
 from boldsam.runs._settings import KEYS, Settings
 
-# Stands in a recipe for a model, data or optimizer that was passed as an object.
-CUSTOM = "custom"
-
 # A run that has no use for one of these drops it, with a warning.
-OPTIONAL_KEYS = OPTIMIZER_KEYS | POSTERIOR_KEYS | {"width"}
+_DISTILLATION = {"distill": 0.9, "distill_temperature": 2.0}
+OPTIONAL_KEYS = (
+    OPTIMIZER_KEYS
+    | POSTERIOR_KEYS
+    | {"width", "weights", "keep", "weights_only", "teacher_model", *_DISTILLATION}
+)
 
 _SMALL_DATA = 5000
+_LARGEST_DENSE_SIDE = 32
 _FLAT_METHODS = {"boolean": "bold-sam", "latent": "ste-sam", "float": "fp-sam"}
 
 
 class _ModelDefaults(NamedTuple):
     epochs: int
     crop: float  # A share of the image's side. With 0 there is no flip either.
-    # By "all", a family of methods ("bold" covers bold-sam), a method or a posterior. The last wins.
+    # By "all", a family of methods ("bold" covers bold-sam), a method or a posterior. Last wins.
     tuned: dict[str, dict[str, Any]]
 
 
@@ -62,11 +66,39 @@ def _tuned(defaults: _ModelDefaults, scope: str, recipe: Settings) -> Settings:
     return {key: value for key, value in defaults.tuned.get(scope, {}).items() if key in recipe}
 
 
+def _default_model(data: Data) -> str:
+    channels, *sides = data.input_shape
+    is_convolved = len(sides) == 2 and (channels == 3 or min(sides) > _LARGEST_DENSE_SIDE)
+    return "resnet-tiny" if is_convolved else "mlp"
+
+
+def _augmentation(given: Settings, data: Data, share: float) -> Settings:
+    channels, *sides = data.input_shape
+    names = given.get("augment")
+    if len(sides) != 2:
+        if names not in (None, ["none"]) or any(map(given.get, ("crop", "flip", "cutout"))):
+            raise InputError("this data holds no images to crop, flip or cut: leave that out")
+        return {"crop": 0, "flip": False, "cutout": 0}
+    if names is None:
+        # Grey sets are often digits or letters, which a mirror ruins.
+        return {"crop": int(share * min(sides)), "flip": channels == 3 and share > 0, "cutout": 0}
+    return {
+        "crop": max(1, int((share or 1 / 8) * min(sides))) * ("crop" in names),
+        "flip": "flip" in names,
+        "cutout": max(1, min(sides) // 4) * ("cutout" in names),
+    }
+
+
+def _check_together(recipe: Settings) -> None:
+    if recipe.get("real_epochs", 0) >= recipe["epochs"]:
+        raise InputError(f"real_epochs must be fewer than the run's {recipe['epochs']} epochs")
+    if "init" in recipe and recipe.get("posterior") == "ensemble":
+        raise InputError("an ensemble's members start from random weights: leave out init")
+
+
 def complete(given: Settings, data: Data, own_model: nn.Module | None) -> Settings:
     """Every setting that the run uses, and no other."""
-    channels, height, width = data.input_shape
-    colour = channels == 3
-    model = given.get("model", "resnet-tiny" if colour else "mlp")
+    model = given.get("model", _default_model(data))
     weights = "boolean" if own_model is None else weights_of(own_model)
     method, posterior = _FLAT_METHODS[weights], POSTERIORS.get(given.get("posterior", ""))
     if posterior and own_model is None:
@@ -74,21 +106,18 @@ def complete(given: Settings, data: Data, own_model: nn.Module | None) -> Settin
     method = given.get("method", method)
     if posterior:
         check_pair(given["posterior"], method, given.get("k"))
-    if own_model is not None and method != CUSTOM and METHODS[method].weights != weights:
+    if own_model is not None and not is_own(method) and METHODS[method].weights != weights:
         raise InputError(
             f"{method} trains {METHODS[method].weights} weights, but this model's are {weights}: "
-            f"convert its layers, or use {_FLAT_METHODS[weights]}"
+            f"use boldsam.convert, or {_FLAT_METHODS[weights]}"
         )
-    defaults = _MODELS[model]
+    defaults = _MODELS[CUSTOM if is_own(model) else model]
     small = given.get("train_size", len(data.train)) < _SMALL_DATA
     recipe: Settings = {
         "validation": 0.1,
         "train_size": None,
         "label_noise": 0.0,
-        "crop": int(defaults.crop * min(height, width)),
-        # Grey sets are often digits or letters, which a mirror ruins.
-        "flip": colour and defaults.crop > 0,
-        "cutout": 0,
+        **_augmentation(given, data, defaults.crop),
         "model": model,
         "method": method,
         "epochs": max(defaults.epochs, 40 * small),
@@ -101,9 +130,15 @@ def complete(given: Settings, data: Data, own_model: nn.Module | None) -> Settin
         "device": "cpu",
         "threads": torch.get_num_threads(),
     }
-    if model != CUSTOM:
+    if not is_own(model):
         recipe["width"] = TABLE[model].width
-    if method != CUSTOM and not (posterior and posterior.has_own_update):
+    if is_factory(model):
+        recipe |= {"keep": None, "weights_only": None}
+    if is_own(method) and own_model is None:
+        recipe["weights"] = None
+    if "teacher" in given:
+        recipe |= _DISTILLATION | {"teacher_model": None}
+    if not is_own(method) and not (posterior and posterior.has_own_update):
         recipe |= METHODS[method].defaults
         for scope in ("all", method.removesuffix("-sam"), method):
             recipe |= _tuned(defaults, scope, recipe)
@@ -115,10 +150,13 @@ def complete(given: Settings, data: Data, own_model: nn.Module | None) -> Settin
     if recipe.get("normalize") and given.get("normalize") is False and "lr" not in given:
         raise InputError("normalize = false needs its own lr, from about 10 to 1000: set one")
     unused = [key for key in given if key in OPTIONAL_KEYS and key not in recipe]
-    unused += ["freeze_bits"] * (given.get("freeze_bits", False) and method in ("fp", "fp-sam"))
+    unused += [
+        k for k in ("freeze_bits", "real_epochs") if given.get(k) and method in ("fp", "fp-sam")
+    ]
     if unused:
         but = " unless k = auto" * ("k" in recipe and AUTO_K_DEFAULTS.keys() >= set(unused))
         how = f"{method} and {given['posterior']}" if posterior else method
         warnings.warn(f"{model} with {how} does not use {', '.join(unused)}{but}", stacklevel=4)
     recipe |= {key: value for key, value in given.items() if key not in unused}
-    return {key: recipe[key] for key in KEYS if recipe.get(key) is not None}
+    _check_together(recipe)
+    return {key: recipe[key] for key in KEYS | recipe if recipe.get(key) is not None}

@@ -1,41 +1,44 @@
 """`boldsam.evaluate`: scoring a run or a packed file."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch import nn
 
 from boldsam import engine, metrics
-from boldsam.data import Data, Examples
-from boldsam.data._examples import digest_of
+from boldsam.data import Examples
+from boldsam.data._examples import shape_of
 from boldsam.data._load import dataset_name
 from boldsam.engine._file import is_meant_as_packed
 from boldsam.errors import InputError
 from boldsam.inputs.images import fitted
-from boldsam.runs._defaults import CUSTOM
+from boldsam.inputs.standardization import Scaling
+from boldsam.inputs.tables import listed
+from boldsam.runs._factories import CUSTOM
 from boldsam.runs._plot import draw_reliability, plot_format, write_plot
-from boldsam.runs._run import Run, as_run, load
+from boldsam.runs._run import DataSource, OwnModel, Run, as_run, load
 from boldsam.runs._scores import predict_once, scores_of
-from boldsam.runs._sources import DataSource, is_own, loaded, stored_source
+from boldsam.runs._sources import Origin, Scored, examples_for, reading_in, stored_source
 from boldsam.runs._stored_posterior import mean_sharpness
 
 
 class _Subject(NamedTuple):
     predict: Callable[[np.ndarray], metrics.Prediction]
+    classes: list[str]
+    origin: Origin
     test: Examples
-    input_shape: tuple[int, ...]
     more: dict[str, Any]
 
 
 def evaluate(
     run: Run | str | os.PathLike[str],
     data: DataSource | None = None,
-    model: nn.Module | None = None,
+    model: OwnModel | None = None,
     *,
+    label: str | None = None,
     draws: int | None = None,
     ood: DataSource | None = None,
     sharpness: bool | int | float = False,
@@ -43,12 +46,16 @@ def evaluate(
 ) -> dict[str, Any]:
     """`accuracy`, `nll`, `ece`, `brier` and `examples` of a run or a packed file, on test data.
 
+    Also each class's `recall`, which is None if it has no examples, and the `confusion` matrix,
+    whose rows are labels and whose columns are predictions, both in the order of `recall`.
     An average of several `draws` also gets its mean `entropy`, `aleatoric` and `epistemic`.
 
     Args:
         run: A run or a packed file.
-        data: By default the run's own. Its classes are matched to the run's by name.
+        data: By default the run's own. Its classes are matched to the run's by name, and its
+            image files are scaled and cropped to fit. If it has no test part, all of it is scored.
         model: As in `load`.
+        label: The column of classes in `data`, if it has another name than in training.
         draws: From a run's posterior, if not its recipe's number.
         ood: Foreign data, whose test images are scaled and cropped to fit. Adds `auroc`: how well
             `entropy`, and `epistemic`, tell them from the test images.
@@ -58,20 +65,21 @@ def evaluate(
     """
     if reliability is not None:
         plot_format(plot := Path(reliability).expanduser())
-    foreign = None if ood is None else loaded(ood).test.inputs
     if not isinstance(run, Run) and is_meant_as_packed(path := Path(run).expanduser()):
         if model is not None or draws is not None or sharpness is not False:
             raise InputError(
                 f"{path} is a packed file, which holds its model and draws, and has no gradients: "
                 "leave out model, draws and sharpness"
             )
-        subject = _packed(path, data)
+        subject = _packed(path, data, label)
     else:
-        subject = _stored(as_run(run), data, model, draws, sharpness)
+        subject = _stored(as_run(run), data, label, model, draws, sharpness)
+    foreign = None if ood is None else _foreign(ood, subject.origin)
     prediction = subject.predict(subject.test.inputs)
-    result = scores_of(prediction, subject.test.labels) | subject.more
+    result = scores_of(prediction, subject.test.labels) | _by_class(prediction, subject)
+    result |= subject.more
     if foreign is not None:
-        other = subject.predict(np.stack([fitted(x, subject.input_shape) for x in foreign]))
+        other = subject.predict(foreign)
         scores = ("entropy", "epistemic") if prediction.draws > 1 else ("entropy",)
         result["auroc"] = {
             name: metrics.auroc(getattr(prediction, name), getattr(other, name)) for name in scores
@@ -84,60 +92,99 @@ def evaluate(
     return result
 
 
+def _by_class(prediction: metrics.Prediction, subject: _Subject) -> dict[str, Any]:
+    matrix = metrics.confusion_matrix(prediction.probabilities, subject.test.labels)
+    recall = {
+        name: float(row[at] / row.sum()) if row.any() else None
+        for at, (name, row) in enumerate(zip(subject.classes, matrix, strict=False))
+    }
+    return {"recall": recall, "confusion": matrix[: len(recall), : len(recall)].tolist()}
+
+
+def _foreign(source: DataSource, origin: Origin) -> np.ndarray:
+    inputs = examples_for(source, origin._replace(source=None)).examples.inputs
+    shape = origin.fitting.like
+    if shape is None or inputs.dtype != np.uint8:
+        return inputs
+    return np.stack([fitted(image, shape) for image in inputs])
+
+
+def _origin(
+    source: str | None,
+    facts: Mapping[str, Any],
+    label: str | None,
+    shape: tuple[int, ...],
+    preprocessing: Any,
+) -> Origin:
+    reading = reading_in({**facts, **({"label": label} if label else {})})
+    if isinstance(preprocessing, Scaling):
+        reading = reading._replace(columns=tuple(preprocessing.columns or ()) or None)
+        return Origin(source, facts["sha256"], reading, reading)
+    return Origin(source, facts["sha256"], reading, reading._replace(like=shape))
+
+
 def _stored(
-    run: Run, source: DataSource | None, model: nn.Module | None, draws: int | None, sharpness: Any
+    run: Run,
+    source: DataSource | None,
+    label: str | None,
+    model: OwnModel | None,
+    draws: int | None,
+    sharpness: Any,
 ) -> _Subject:
     if draws is not None and "posterior" not in run.recipe:
         raise InputError(f"{run.path} has no posterior to draw from: leave out draws")
-    network = load(run, model)
-    data = loaded(stored_source(run) if source is None else source)
-    test = _in_classes(run.classes, data, run._record["data"]["sha256"], run.path)
-    needs_training_data = run.recipe.get("refresh") or sharpness is not False
-    own = data if needs_training_data and is_own(run, data) else None
+    network, stored = load(run, model), run._record["data"]
+    facts = run.recipe | {"sha256": stored["sha256"]}
+    origin = _origin(stored.get("location"), facts, label, run.input_shape, run._preprocessing)
+    scored = examples_for(stored_source(run) if source is None else source, origin)
+    test = _in_classes(run.classes, scored, run.path)
     subject: Any = network
     predict = partial(predict_once, network, preprocess=run.preprocess)
     if "posterior" in run.recipe:
-        subject = run.posterior(data=own, model=network)
+        subject = run.posterior(data=scored.own, model=network)
         count = run.recipe.get("draws") if draws is None else draws
         predict = partial(subject.predict, draws=count, preprocess=run.preprocess)
-    more = {} if sharpness is False else {"sharpness": mean_sharpness(run, subject, sharpness, own)}
-    return _Subject(predict, test, run.input_shape, more)
+    more = {}
+    if sharpness is not False:
+        more["sharpness"] = mean_sharpness(run, subject, sharpness, scored.own)
+    return _Subject(predict, run.classes, origin, test, more)
 
 
-def _packed(path: Path, given: DataSource | None) -> _Subject:
+def _packed(path: Path, given: DataSource | None, label: str | None) -> _Subject:
     packed = engine.load(path)
     packed._require_classifier()
-    trained_on = packed._data or {"source": CUSTOM, "sha256": ""}
-    source = trained_on["source"]
+    facts = packed._data or {"source": CUSTOM, "sha256": ""}
+    source = facts["source"]
     if given is None and source == CUSTOM:
         raise InputError(f"{path} does not name its data: pass --data")
     # A file that is handed round keeps the path as it was typed, and not the trainer's folders.
     if given is None and not (dataset_name(source) or Path(source).expanduser().exists()):
         raise InputError(f"{path} was trained on {source}, which is not here: pass --data")
-    data = loaded(source if given is None else given)
-    if data.input_shape != packed.input_shape:
-        raise InputError(
-            f"{path} takes images of [channels, height, width] = {list(packed.input_shape)}, "
-            f"but the data's are {list(data.input_shape)}"
+    origin = _origin(source, facts, label, packed.input_shape, packed._standardize)
+    scored = examples_for(source if given is None else given, origin)
+    inputs = scored.examples.inputs
+    if shape_of(inputs) != packed.input_shape or packed._takes_floats != (inputs.dtype.kind == "f"):
+        kind = (
+            "floats of shape" if packed._takes_floats else "images of [channels, height, width] ="
         )
-    unnamed = packed.classes is None and packed.output_shape == (len(data.classes),)
-    classes = list(data.classes) if unnamed else packed._class_names()
-    test = _in_classes(classes, data, trained_on["sha256"], path)
-    return _Subject(packed.uncertainty, test, packed.input_shape, {})
+        raise InputError(
+            f"{path} takes {kind} {list(packed.input_shape)}, but the data's are "
+            f"{list(shape_of(inputs))}, in {inputs.dtype}"
+        )
+    unnamed = packed.classes is None and packed.output_shape == (len(scored.classes),)
+    classes = scored.classes if unnamed else packed._class_names()
+    return _Subject(packed.uncertainty, classes, origin, _in_classes(classes, scored, path), {})
 
 
-def _in_classes(classes: list[str], data: Data, own_digest: str, owner: Path) -> Examples:
-    outputs = {name: index for index, name in enumerate(classes)}
+def _in_classes(classes: list[str], scored: Scored, owner: Path) -> Examples:
+    outputs, test = {name: index for index, name in enumerate(classes)}, scored.examples
     unknown = [
-        data.classes[i] for i in np.unique(data.test.labels) if data.classes[i] not in outputs
+        scored.classes[i] for i in np.unique(test.labels) if scored.classes[i] not in outputs
     ]
     if not unknown:
-        translation = np.array([outputs.get(name, -1) for name in data.classes])
-        return Examples(data.test.inputs, translation[data.test.labels])
+        translation = np.array([outputs.get(name, -1) for name in scored.classes])
+        return Examples(test.inputs, translation[test.labels])
     # IDX files number their classes, and the same data set by name has words for them.
-    if digest_of(data) == own_digest:
-        return data.test
-    raise InputError(
-        f"{owner} knows no class {unknown[0]!r}: its classes are {', '.join(classes[:12])}"
-        + ", …" * (len(classes) > 12)
-    )
+    if scored.own is not None:
+        return test
+    raise InputError(f"{owner} knows no class {unknown[0]!r}: its classes are {listed(classes)}")

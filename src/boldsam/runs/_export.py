@@ -3,14 +3,12 @@
 from pathlib import Path
 
 import torch
-from torch import nn
 
 from boldsam.bounds._checks import whole
 from boldsam.engine._shapes import MAX_DRAWS
 from boldsam.errors import InputError
 from boldsam.export._save import format_of, save_with_data
-from boldsam.runs._run import FILES, RECORD, Run, load
-from boldsam.runs._sources import DataSource
+from boldsam.runs._run import FILES, RECORD, DataSource, OwnModel, Run, load
 
 _DRAWS = 8
 
@@ -19,7 +17,7 @@ def export_run(
     run: Run,
     path: Path,
     format: str | None,
-    model: nn.Module | None,
+    model: OwnModel | None,
     draws: int | None,
     data: DataSource | None,
 ) -> Path:
@@ -45,4 +43,7 @@ def export_run(
         models = run.posterior(data=data, model=model).models(draws)
     example, preprocessing = torch.zeros(1, *run.input_shape), run._record["standardization"]
     source = {"source": run.recipe["data"], "sha256": run._record["data"]["sha256"]}
+    source |= {
+        key: run.recipe[key] for key in ("image_size", "label", "group") if key in run.recipe
+    }
     return save_with_data(models, path, example, run.classes, preprocessing, format, source)

@@ -42,7 +42,7 @@ def unused_folder(recipe: Settings) -> Path:
     """Create runs/DATA-MODEL-METHOD, with a number after it if that is taken."""
     data = re.sub(r"[^\w-]+", "-", Path(recipe["data"]).absolute().name.split(".")[0])
     parts = (recipe[key] for key in ("model", "method", "posterior") if key in recipe)
-    name, number = "-".join([data, *parts]), 1
+    name, number = "-".join([data, *(part.rpartition(":")[2] for part in parts)]), 1
     while True:
         path = Path("runs", name if number == 1 else f"{name}-{number}")
         try:

@@ -10,17 +10,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from boldsam.bayes import Ensemble, Posterior
 from boldsam.data import Examples, augment
+from boldsam.data._split import balanced
 from boldsam.errors import TrainingError
-from boldsam.inputs.standardization import Standardization
+from boldsam.inputs.standardization import Preprocessing
 from boldsam.landscape._latent import predictions
+from boldsam.nn import real_activations
 from boldsam.nn._statistics import fixed_norms, refresh_statistics, running_norms
 from boldsam.optim import SAM, StepReport
 from boldsam.runs._methods import weights_of
+from boldsam.runs._objective import Teacher, objective
 from boldsam.runs._scores import score, scores_of
 from boldsam.runs._settings import Settings
 
@@ -44,9 +46,10 @@ class Trainer:
     optimizer: torch.optim.Optimizer
     train: Examples
     validation: Examples
-    standardization: Standardization
+    standardization: Preprocessing
     device: torch.device
     posterior: Posterior | None = None
+    teacher: Teacher | None = None
 
     @property
     def steps_per_epoch(self) -> int:
@@ -58,10 +61,16 @@ class Trainer:
 
     def run_epoch(self, epoch: int, after_step: Callable[[], None]) -> dict[str, Any]:
         """Train the epoch of this number, from 1, and return its metrics."""
+        done = (epoch - 1) % self.recipe["epochs"]
+        with real_activations(self.model, done < self.recipe.get("real_epochs", 0)):
+            return self._epoch(epoch, after_step)
+
+    def _epoch(self, epoch: int, after_step: Callable[[], None]) -> dict[str, Any]:
         started = time.monotonic()
-        seeds = np.random.SeedSequence([self.recipe["seed"], epoch]).generate_state(2).tolist()
+        seeds = np.random.SeedSequence([self.recipe["seed"], epoch]).generate_state(3).tolist()
         generator = torch.Generator().manual_seed(seeds[0])
         torch.manual_seed(seeds[1])
+        mixer = np.random.default_rng(seeds[2])
         member, done = divmod(epoch - 1, self.recipe["epochs"])
         ensemble = self.posterior if isinstance(self.posterior, Ensemble) else None
         if ensemble and member and not done:
@@ -70,7 +79,7 @@ class Trainer:
         steps = []
         for index, (x, y) in enumerate(self._batches(generator)):
             self._set_rates(done * self.steps_per_epoch + index)
-            steps.append(self._step(x, y))
+            steps.append(self._step(x, y, mixer))
             if not math.isfinite(steps[-1].loss):
                 raise TrainingError(f"the loss is not finite in epoch {epoch}: {_MEND}")
             after_step()
@@ -123,12 +132,16 @@ class Trainer:
 
     def _batches(self, generator: torch.Generator) -> Iterator[tuple[Tensor, Tensor]]:
         order = torch.randperm(len(self.train), generator=generator).numpy()
+        if self.recipe.get("balance"):
+            order = balanced(order, self.train.labels)
+            order = order[torch.randperm(len(order), generator=generator).numpy()]
         size = self.recipe["batch_size"]
         settings = {key: self.recipe[key] for key in ("crop", "flip", "cutout")}
         like = next(self.model.parameters())
         for step in range(self.steps_per_epoch):
             batch = self.train.take(order[step * size : (step + 1) * size])
-            x = augment(self.preprocess(batch.inputs).to(like), generator=generator, **settings)
+            x = self.preprocess(batch.inputs).to(like)
+            x = augment(x, generator=generator, **settings) if any(settings.values()) else x
             yield x, torch.from_numpy(batch.labels).to(self.device)
 
     def _set_rates(self, step: int) -> None:
@@ -139,14 +152,15 @@ class Trainer:
         for group in self.optimizer.param_groups:
             group["lr"] = group.setdefault("initial_lr", group["lr"]) * factor
 
-    def _step(self, x: Tensor, y: Tensor) -> _Step:
+    def _step(self, x: Tensor, y: Tensor, mixer: np.random.Generator) -> _Step:
+        x, loss_of = objective(x, y, self.recipe, self.teacher, mixer)
         passes = []
 
         def closure() -> Any:
             self.optimizer.zero_grad()
             with torch.autocast(self.device.type, torch.bfloat16, self.recipe["autocast"]):
                 logits = self.model(x)
-                loss = F.cross_entropy(logits, y)
+                loss = loss_of(logits)
             loss.backward()
             passes.append((loss.detach(), logits.detach()))
             return loss

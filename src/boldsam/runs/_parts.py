@@ -1,13 +1,12 @@
 """The parts into which a recipe divides the training data."""
 
 import hashlib
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from boldsam.data import Data, Examples, split
-from boldsam.data._split import held_out_indices
+from boldsam.data import Data, Examples
+from boldsam.data._split import held_out_indices, split_unread
 from boldsam.runs._settings import Settings
 
 
@@ -22,13 +21,15 @@ def describe_holdout(indices: np.ndarray) -> dict[str, Any]:
 
 
 def parts_of(data: Data, recipe: Settings) -> tuple[Examples, Examples]:
-    """The training and validation examples."""
+    """The training and validation examples, whose inputs are read only as they are used."""
+    train = data.train
     if len(held := holdout_of(data, recipe)):
-        data = replace(data, train=data.train.take(np.delete(np.arange(len(data.train)), held)))
-    return split(
-        data,
+        train = train._select(np.delete(np.arange(len(train)), held))
+    return split_unread(
+        train,
+        len(data.classes),
         recipe["validation"],
-        train_size=recipe.get("train_size"),
-        label_noise=recipe["label_noise"],
-        seed=recipe["seed"],
+        recipe.get("train_size"),
+        recipe["label_noise"],
+        recipe["seed"],
     )

@@ -118,7 +118,7 @@ def check_pair(posterior: str, method: str, k: Any) -> None:
     """A `method` that is not in the table is the user's own optimizer."""
     kind = POSTERIORS[posterior]
     if method not in METHODS and kind.has_own_update:
-        raise InputError(f"{posterior} has an update of its own: leave out optimizer=")
+        raise InputError(f"{posterior} has an update of its own: leave out your own method")
     if method in METHODS and method not in kind.methods:
         real = ", ".join(name for name, own in POSTERIORS.items() if own.methods == _REAL)
         raise InputError(

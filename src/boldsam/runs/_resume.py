@@ -3,7 +3,9 @@
 import warnings
 
 from boldsam.errors import InputError
-from boldsam.runs._defaults import CUSTOM, OPTIONAL_KEYS
+from boldsam.runs._defaults import OPTIONAL_KEYS
+from boldsam.runs._factories import CUSTOM, is_factory
+from boldsam.runs._gather import pass_again
 from boldsam.runs._run import Run
 from boldsam.runs._settings import Settings
 
@@ -14,12 +16,17 @@ _HARDWARE = ("device", "threads")
 def continued_recipe(run: Run, given: Settings) -> Settings:
     """The stored recipe, which every setting that is given again must agree with."""
     stored = run.recipe
-    # The data may have moved: it is compared by content. Unused keys were dropped at the start.
-    free = {"data", *_HARDWARE, *(OPTIONAL_KEYS - stored.keys())}
+    # What may have moved is compared by content. Unused keys were dropped at the start.
+    free = {
+        "data",
+        *(stored.keys() & {"init", "teacher"}),
+        *_HARDWARE,
+        *(OPTIONAL_KEYS - stored.keys()),
+    }
     changes = [
         f"{key} is {stored.get(key, 'unset')}, not {value}"
         for key, value in given.items()
-        if key not in free and value != stored.get(key)
+        if key not in free and value != stored.get(key) and (value or key in stored)
     ]
     if changes:
         raise InputError(
@@ -31,6 +38,9 @@ def continued_recipe(run: Run, given: Settings) -> Settings:
             raise InputError(
                 f"{run.path} used your own {argument}: in Python, pass {argument}= again"
             )
+    for key in ("model", "method", "teacher_model"):
+        if is_factory(stored.get(key)) and key not in given:
+            raise InputError(f"{run.path} used code of your own: {pass_again(key, stored[key])}")
     moved = {key: given[key] for key in _HARDWARE if given.get(key, stored[key]) != stored[key]}
     if moved:
         warnings.warn(

@@ -9,15 +9,22 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.data import Dataset
 
 from boldsam.bayes import Posterior
 from boldsam.data import Data
 from boldsam.errors import InputError
-from boldsam.inputs.standardization import Standardization
+from boldsam.inputs.standardization import Preprocessing, Scaling, preprocessing_from
 from boldsam.models import create_model
+from boldsam.nn import convert
 from boldsam.nn._checkpoint import restore_weights
 from boldsam.nn._tensors import check_version, read_state
-from boldsam.runs._defaults import CUSTOM
+from boldsam.runs._factories import is_factory, is_own, own_model
+from boldsam.runs._methods import weights_of
+from boldsam.runs._settings import Settings
+
+DataSource = Data | str | os.PathLike[str] | Dataset[Any] | tuple[Dataset[Any], Dataset[Any]]
+OwnModel = nn.Module | str  # A model, or the name of its factory.
 
 RECORD = "run.json"
 RECIPE = "recipe.toml"
@@ -41,7 +48,8 @@ class Run:
         path: The folder.
         recipe: Every setting, defaults included.
         classes: The name of each output.
-        input_shape: (channels, height, width).
+        input_shape: Of one example, as the model takes it.
+        columns: The name of each input, if the data was a table. Otherwise None.
         history: The metrics of each finished epoch.
         result: `accuracy`, `nll` and `ece` on the test data, or None until the run has finished.
         validation: A finished posterior's scores on the validation data. Otherwise None.
@@ -58,6 +66,7 @@ class Run:
         self.recipe: dict[str, Any] = self._record["recipe"]
         self.classes: list[str] = self._record["data"]["classes"]
         self.input_shape: tuple[int, ...] = tuple(self._record["data"]["input_shape"])
+        self.columns: list[str] | None = self._record["standardization"].get("columns")
         self.history: list[dict[str, Any]] = []
         self.result: dict[str, Any] | None = None
         self.validation: dict[str, Any] | None = None
@@ -70,24 +79,32 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
 
-    def preprocess(self, images: np.ndarray) -> Tensor:
-        """uint8 [n, height, width, channels] images, standardised as they were in training."""
-        channels, height, width = self.input_shape
-        if images.dtype != np.uint8 or images.shape[1:] != (height, width, channels):
+    @property
+    def _preprocessing(self) -> Preprocessing:
+        return preprocessing_from(self._record["standardization"])
+
+    def preprocess(self, inputs: np.ndarray) -> Tensor:
+        """Raw images or floats, laid out as in `Examples`, standardised as in training."""
+        inputs, preprocessing, shape = np.asarray(inputs), self._preprocessing, self.input_shape
+        if isinstance(preprocessing, Scaling):
+            kind, fits = "floats", inputs.dtype.kind in "fi"
+        else:
+            kind, fits, shape = "uint8 images", inputs.dtype == np.uint8, (*shape[1:], shape[0])
+        if not fits or inputs.shape[1:] != shape:
             raise InputError(
-                f"{self.path} takes uint8 images of shape [n, {height}, {width}, {channels}], "
-                f"not {images.dtype} of shape {list(images.shape)}"
+                f"{self.path} takes {kind} of shape [n, {', '.join(map(str, shape))}], "
+                f"not {inputs.dtype} of shape {list(inputs.shape)}"
             )
-        return torch.from_numpy(Standardization(**self._record["standardization"])(images))
+        return torch.from_numpy(preprocessing(inputs))
 
     def export(
         self,
         path: str | os.PathLike[str],
         *,
         format: str | None = None,
-        model: nn.Module | None = None,
+        model: OwnModel | None = None,
         draws: int | None = None,
-        data: Data | str | os.PathLike[str] | None = None,
+        data: DataSource | None = None,
     ) -> Path:
         """`boldsam.export.save` with the run's classes and preprocessing. See `load` on `model`.
 
@@ -99,7 +116,7 @@ class Run:
         return export_run(self, Path(path).expanduser(), format, model, draws, data)
 
     def posterior(
-        self, *, data: Data | str | os.PathLike[str] | None = None, model: nn.Module | None = None
+        self, *, data: DataSource | None = None, model: OwnModel | None = None
     ) -> Posterior:
         """The run's posterior, as of its last finished epoch, to draw and predict from.
 
@@ -116,8 +133,8 @@ class Run:
         *,
         examples: int = 2000,
         delta: float = 0.05,
-        data: Data | str | os.PathLike[str] | None = None,
-        model: nn.Module | None = None,
+        data: DataSource | None = None,
+        model: OwnModel | None = None,
     ) -> dict[str, Any]:
         """What `boldsam sharpness` prints for this run, on `examples` of its training data."""
         from boldsam.runs._sharpness import measure_sharpness
@@ -130,8 +147,8 @@ class Run:
         delta: float = 0.05,
         fault_rates: float | Iterable[float] = (),
         draws: int | None = None,
-        data: Data | str | os.PathLike[str] | None = None,
-        model: nn.Module | None = None,
+        data: DataSource | None = None,
+        model: OwnModel | None = None,
         overwrite: bool = False,
         fresh_start: bool = False,
     ) -> dict[str, Any]:
@@ -151,7 +168,7 @@ class Run:
         return _read_json(path, ("claims",)) if path.exists() else None
 
     def check_certificate(
-        self, *, data: Data | str | os.PathLike[str] | None = None, model: nn.Module | None = None
+        self, *, data: DataSource | None = None, model: OwnModel | None = None
     ) -> dict[str, Any]:
         """The record, with every count and term found again. Raises `InputError` if it fails."""
         from boldsam.runs._certify import check_run
@@ -168,27 +185,50 @@ def as_run(run: Run | str | os.PathLike[str]) -> Run:
     return run if isinstance(run, Run) else Run(run)
 
 
-def load(run: Run | str | os.PathLike[str], model: nn.Module | None = None) -> nn.Module:
+def load(run: Run | str | os.PathLike[str], model: OwnModel | None = None) -> nn.Module:
     """The model of a run, as of its last finished epoch, in eval mode.
 
-    A run stores no code. If it trained a model of your own, pass a fresh one as `model`.
+    A run stores no code, and never imports any. If it trained a model of your own, pass a fresh
+    one as `model`, or its factory as `"package.module:factory"`, which gets the run's options.
     """
     run = as_run(run)
-    if model is None:
-        if run.recipe["model"] == CUSTOM:
-            raise InputError(
-                f"{run.path} trained a model of your own: in Python, pass it as model="
-            )
+    if not isinstance(model, nn.Module):
         with torch.random.fork_rng(devices=[]):
-            model = create_model(
-                run.recipe["model"],
-                len(run.classes),
-                run.input_shape,
-                run._record["model"]["weights"],
-                run.recipe["width"],
-            )
+            model = _built(run, model)
     restore_weights(model, run._weights())
     return model.eval()
+
+
+def _built(run: Run, factory: str | None) -> nn.Module:
+    name, weights, classes = run.recipe["model"], run._record["model"]["weights"], len(run.classes)
+    if not is_own(name):
+        if factory not in (None, name):
+            raise InputError(f"{run.path} trained the built-in {name}: leave out --model")
+        return create_model(name, classes, run.input_shape, weights, run.recipe["width"])
+    if factory is None or not is_factory(factory):
+        spec = name if is_factory(name) else "package.module:factory"
+        raise InputError(
+            f"{run.path} trained a model of your own, and stores no code: pass --model {spec}, "
+            "or model= in Python"
+        )
+    model = own_model(factory, run.recipe, classes, run.input_shape)
+    return with_weights(model, weights, run.recipe, torch.zeros(2, *run.input_shape), quiet=True)
+
+
+def with_weights(
+    model: nn.Module, weights: str, recipe: Settings, example: Tensor, quiet: bool
+) -> nn.Module:
+    """A factory's model, converted if the method trains another kind of weights."""
+    if weights_of(model) == weights:
+        return model
+    if weights == "float":
+        raise InputError(f"{recipe['method']} trains float weights, but this model has binary ones")
+    options = {key: recipe[key] for key in ("keep", "weights_only") if key in recipe}
+    example = example.to(next(model.parameters()))
+    try:
+        return convert(model, weights=weights, example=example, quiet=quiet, **options)
+    except InputError as error:
+        raise InputError(f"{recipe['method']} needs {weights} weights, and {error}") from error
 
 
 def _read_json(path: Path, fields: tuple[str, ...]) -> dict[str, Any]:

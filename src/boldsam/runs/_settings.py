@@ -3,16 +3,20 @@
 import json
 import math
 import os
+import re
 import tomllib
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
 from boldsam.data._load import dataset_name
+from boldsam.data._reading import size_of
 from boldsam.errors import InputError, _check_name
 from boldsam.models import MODELS
+from boldsam.runs._factories import ROLES, is_factory
 from boldsam.runs._methods import METHODS
 from boldsam.runs._posteriors import POSTERIORS
 
@@ -96,20 +100,85 @@ def _choice(*names: str) -> _Parse:
     return parse
 
 
+def _factory(key: str, value: Any) -> str:
+    if not (isinstance(value, str) and re.fullmatch(r".+:\w[\w.]*", value.strip())):
+        raise InputError(
+            f"{key} must read package.module:factory or file.py:factory, not {value!r}"
+        )
+    return value.strip()
+
+
+def _choice_or_factory(*names: str) -> _Parse:
+    def parse(key: str, value: Any) -> str:
+        is_code = is_factory(value) or (isinstance(value, str) and "." in value)
+        return (_factory if is_code else _choice(*names))(key, value)
+
+    return parse
+
+
+def _image_size(key: str, value: Any) -> int | str:
+    height, width = size_of(value)
+    return width if width == height else f"{width}x{height}"
+
+
+def _column(key: str, value: Any) -> str:
+    if isinstance(value, bool) or not (isinstance(value, str | int) and str(value).strip()):
+        raise InputError(f"{key} must be a name, not {value!r}")
+    return str(value).strip()
+
+
+def _names(key: str, value: Any) -> list[str]:
+    parts = value.split(",") if isinstance(value, str) else value
+    return [_column(key, part) for part in (parts if isinstance(parts, list | tuple) else [parts])]
+
+
+def _augmentations(key: str, value: Any) -> list[str]:
+    names = {_choice("none", "crop", "flip", "cutout")(key, name) for name in _names(key, value)}
+    if "none" in names and len(names) > 1:
+        raise InputError(f"{key} cannot be none and something else")
+    return sorted(names) or ["none"]
+
+
+def _option(key: str, value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_option(key, item) for item in value]
+    if not (isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))):
+        _check_name("recipe key", key, [key] if "." in key else KEYS)
+        raise InputError(f"{key} must be a number, text, true, false or a list, not {value!r}")
+    return value
+
+
 KEYS: dict[str, _Parse] = {
     "data": _text,
+    "image_size": _image_size,
+    "label": _column,
+    "group": _column,
+    "ignore": _names,
     "holdout": _real(1),
     "validation": _real(1),
     "train_size": _whole(2),
     "label_noise": _real(1),
+    "balance": _switch,
+    "augment": _augmentations,
     "crop": _whole(0),
     "flip": _switch,
     "cutout": _whole(0),
-    "model": _choice(*MODELS),
+    "model": _choice_or_factory(*MODELS),
     "width": _whole(1, 16384),
-    "method": _choice(*METHODS),
+    "keep": _names,
+    "weights_only": _switch,
+    "init": _text,
+    "method": _choice_or_factory(*METHODS),
+    "weights": _choice("boolean", "latent", "float"),
     "posterior": _choice(*POSTERIORS),
     "epochs": _whole(1),
+    "real_epochs": _whole(0),
+    "teacher": _text,
+    "teacher_model": _factory,
+    "distill": _real(1),
+    "distill_temperature": _positive,
+    "label_smoothing": _real(0.99),
+    "mixup": _real(100),
     "batch_size": _whole(2),
     "seed": _whole(0, 2**63 - 1),
     "schedule": _choice("cosine", "constant"),
@@ -145,25 +214,37 @@ KEYS: dict[str, _Parse] = {
 }
 
 
-def parse_settings(given: Mapping[str, Any]) -> Settings:
-    """Checked values under their proper keys. None counts as not given."""
+def proper_key(spelt: object) -> str:
+    key = str(spelt).strip().replace("-", "_")
+    return key.lower() if key.lower() in KEYS else key
+
+
+def parse_settings(given: Mapping[str, Any], with_options: bool = False) -> Settings:
+    """Checked values under their proper keys. None counts as not given.
+
+    `with_options`, an unknown key passes, as it may be meant for a factory.
+    """
     settings: Settings = {}
     for spelt, value in given.items():
-        key = str(spelt).strip().lower().replace("-", "_")
+        key = proper_key(spelt)
         if isinstance(value, Mapping):
             raise InputError(f"a recipe has no sections: remove [{spelt}] and keep its keys")
-        _check_name("recipe key", key, KEYS)
+        if not with_options:
+            _check_name("recipe key", key, KEYS)
         if key in settings:
             raise InputError(f"the recipe gives {key} twice: keep one")
         if value is not None:
-            settings[key] = KEYS[key](key, value)
+            settings[key] = KEYS.get(key, _option)(key, value)
     return settings
 
 
-def read_settings(path: str | os.PathLike[str], ignored: Collection[str] = ()) -> Settings:
+def read_settings(
+    path: str | os.PathLike[str], ignored: Collection[str] = (), has_factory: bool = False
+) -> Settings:
     try:
         given = tomllib.loads(Path(path).expanduser().read_text("utf-8-sig"))
-        return parse_settings({key: value for key, value in given.items() if key not in ignored})
+        has_factory = has_factory or any(is_factory(given.get(role)) for role in ROLES)
+        return parse_settings({k: v for k, v in given.items() if k not in ignored}, has_factory)
     except OSError as error:
         raise InputError(f"cannot read the recipe {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
@@ -179,7 +260,5 @@ def read_settings(path: str | os.PathLike[str], ignored: Collection[str] = ()) -
 
 def to_toml(settings: Settings) -> str:
     # JSON's scalars are TOML's too.
-    lines = (
-        f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in settings.items()
-    )
-    return "".join(lines)
+    text = partial(json.dumps, ensure_ascii=False)
+    return "".join(f"{k if k in KEYS else text(k)} = {text(v)}\n" for k, v in settings.items())

@@ -16,8 +16,8 @@ from boldsam.errors import InputError
 from boldsam.landscape._sharpness import radius_in_bits
 from boldsam.nn import flipped
 from boldsam.runs._parts import parts_of
-from boldsam.runs._run import Run, load
-from boldsam.runs._sources import DataSource, own_data
+from boldsam.runs._run import DataSource, OwnModel, Run, load
+from boldsam.runs._sources import own_data
 
 _BATCH = 250
 
@@ -54,7 +54,7 @@ def measure_sharpness(
     examples: int,
     delta: float,
     data: DataSource | None,
-    model: nn.Module | None,
+    model: OwnModel | None,
 ) -> dict[str, Any]:
     counts, delta = checked_radii(run, radii), confidence(delta)
     examples, network = whole("examples", examples, 1), load(run, model)

@@ -11,23 +11,23 @@ from boldsam.errors import InputError
 from boldsam.landscape._surface import Surface, undisturbed
 from boldsam.nn._tensors import read_state
 from boldsam.optim import BOLD, EuclideanBall, HammingBall
-from boldsam.runs._defaults import CUSTOM
+from boldsam.runs._factories import is_own
 from boldsam.runs._parts import parts_of
 from boldsam.runs._posteriors import build_posterior
-from boldsam.runs._run import POSTERIOR, RESUME, Run, load
+from boldsam.runs._run import POSTERIOR, RESUME, DataSource, OwnModel, Run, load
 from boldsam.runs._sharpness import training_batches
-from boldsam.runs._sources import DataSource, own_data, refresh_batches
+from boldsam.runs._sources import own_data, refresh_batches
 
 _RHO, _K = 0.05, 0.001
 _EXAMPLES, _DRAWS = 2000, 5
 
 
-def load_posterior(run: Run, data: DataSource | None, model: nn.Module | None) -> bayes.Posterior:
+def load_posterior(run: Run, data: DataSource | None, model: OwnModel | None) -> bayes.Posterior:
     recipe = run.recipe
     if "posterior" not in recipe:
         raise InputError(f"{run.path} has no posterior: train one with --posterior NAME")
     model, optimizer = load(run, model), None
-    if recipe["method"] == CUSTOM:  # Drawing needs none, so any will do.
+    if is_own(recipe["method"]):  # Drawing needs none, so any will do.
         is_boolean = run._record["model"]["weights"] == "boolean"
         optimizer = BOLD(model) if is_boolean else torch.optim.AdamW(model.parameters())
     posterior = build_posterior(recipe, model, run._record["data"]["train"], optimizer)

@@ -1,7 +1,7 @@
 """`boldsam.train`: from a recipe to a finished run."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -9,43 +9,38 @@ from shlex import quote
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.optim import Optimizer
 
 from boldsam.data import Data
-from boldsam.data import load as load_data
-from boldsam.data._augment import check_sizes
 from boldsam.data._examples import digest_of
 from boldsam.data._load import dataset_name
 from boldsam.errors import InputError
-from boldsam.export._trace import failing_clearly
-from boldsam.inputs.standardization import Standardization
-from boldsam.landscape._surface import undisturbed
-from boldsam.models import create_model
 from boldsam.nn import binary_weights, plain_torch
+from boldsam.runs._assemble import OwnOptimizer, assemble
 from boldsam.runs._band import warn_if_outside
-from boldsam.runs._defaults import CUSTOM, complete
+from boldsam.runs._defaults import complete
 from boldsam.runs._environment import describe_environment, usable_device
 from boldsam.runs._folder import History, RunFolder, locked, refuse_existing, unused_folder
+from boldsam.runs._gather import gather
+from boldsam.runs._lineage import describe_elders, elders_of, inherited, warn_of_leaks
 from boldsam.runs._loop import Trainer
-from boldsam.runs._methods import METHODS, build_optimizer, weights_of
-from boldsam.runs._parts import describe_holdout, holdout_of, parts_of
-from boldsam.runs._posteriors import POSTERIORS, build_posterior, total_epochs
+from boldsam.runs._methods import weights_of
+from boldsam.runs._parts import describe_holdout, holdout_of
+from boldsam.runs._posteriors import total_epochs
 from boldsam.runs._progress import Reporter
 from boldsam.runs._resume import continued_recipe
-from boldsam.runs._run import Run, load
+from boldsam.runs._run import DataSource, Run, load
 from boldsam.runs._search import search_radius
-from boldsam.runs._settings import Settings, parse_settings, read_settings
+from boldsam.runs._settings import Settings
+from boldsam.runs._sources import is_named, loaded
 from boldsam.runs._sources import own_data as data_of_run
-from boldsam.runs._sources import refresh_batches
-
-OwnOptimizer = Optimizer | Callable[[nn.Module], Optimizer]
 
 
 def train(
     recipe: Mapping[str, Any] | str | os.PathLike[str] | None = None,
     model: nn.Module | str | None = None,
-    data: Data | str | os.PathLike[str] | None = None,
+    data: DataSource | None = None,
     optimizer: OwnOptimizer | None = None,
     *,
     quiet: bool = False,
@@ -56,26 +51,26 @@ def train(
     Args:
         recipe: Settings, as a mapping or the path of a TOML file. Any that are left out get
             defaults for the model and the method.
-        model: A name, or a model of your own, which is trained in place.
-        data: A name, a path, or a `boldsam.data.Data`.
+        model: A name, a factory as `"package.module:factory"`, or a model of your own, which is
+            trained in place.
+        data: A name, a path, a `boldsam.data.Data`, a torch `Dataset`, or a pair of those for
+            training and testing.
         optimizer: One of your own in place of `method`, or a function that makes it from the model.
         quiet: Print no progress.
         settings: Override the recipe: `train(method="bold", epochs=3, out="runs/first")`.
     """
     own_model = model if isinstance(model, nn.Module) else None
-    own_data = data if isinstance(data, Data) else None
-    if not isinstance(data, Data | str | os.PathLike | None):
-        raise InputError(
-            f"data must be a name, a path or a boldsam.data.Data, not a {type(data).__name__}: put "
-            "its images and labels in Data(Examples(...), Examples(...), classes)"
-        )
+    own_data = None if data is None or is_named(data) else data
     if isinstance(optimizer, Optimizer) and own_model is None:
         raise InputError(
             "an optimizer needs its model passed too, or pass a function that makes it"
         )
     objects = {"model": own_model, "data": own_data, "method": optimizer}
-    names = {"model": None if own_model is not None else model, "data": None if own_data else data}
-    given = _gather(recipe, names | settings, [k for k, v in objects.items() if v is not None])
+    names = {
+        key: value for key, value in [("model", model), ("data", data)] if objects[key] is None
+    }
+    given = gather(recipe, names | settings, [k for k, v in objects.items() if v is not None])
+    source = given.get("data") if own_data is None else own_data
 
     out = Path(given.pop("out")).expanduser() if "out" in given else None
     resume, overwrite = given.pop("resume", False), given.pop("overwrite", False)
@@ -86,7 +81,7 @@ def train(
     earlier = Run(out) if out and resume else None
     if earlier is not None:
         out, full = earlier.path, continued_recipe(earlier, given)
-        data = data_of_run(earlier, own_data or given.get("data"))
+        data = data_of_run(earlier, source)
         if earlier.result is not None:
             if own_model is not None:
                 load(earlier, own_model)
@@ -94,28 +89,23 @@ def train(
     else:
         if out is not None and not overwrite:
             refuse_existing(out)
-        data = own_data or load_data(given.setdefault("data", "digits"))
+        given = {"data": "digits"} | inherited(given, out) | given
+        data = loaded(given["data"] if source is None else source, given)
         full = complete(given, data, own_model)
 
+    elders = elders_of(given, earlier)
     device = usable_device(full["device"], full["autocast"])
     with _isolated(full, device, own_model):
-        trainer = _prepare(full, data, own_model, optimizer, device)
+        trainer = assemble(full, data, own_model, optimizer, elders, device, quiet)
         with locked(out or unused_folder(full)) as folder:
             if earlier is None:
                 if not overwrite:
                     refuse_existing(folder.path)  # Another process may have been quicker.
-                folder.start(_record(trainer, data, in_memory=own_data is not None))
+                record = _record(trainer, data, in_memory=own_data is not None)
+                warn_of_leaks(elders, full, record["data"]["sha256"])
+                folder.start(record | describe_elders(elders))
             _run_to_end(trainer, data, folder, quiet)
     return Run(folder.path)
-
-
-def _gather(recipe: Any, overrides: Settings, own: list[str]) -> Settings:
-    if recipe is None or isinstance(recipe, Mapping):
-        recipe = {k: v for k, v in (recipe or {}).items() if k not in own}
-        given = parse_settings(recipe)
-    else:
-        given = read_settings(recipe, own)
-    return given | parse_settings(overrides) | dict.fromkeys(own, CUSTOM)
 
 
 @contextmanager
@@ -136,66 +126,6 @@ def _isolated(recipe: Settings, device: torch.device, model: nn.Module | None) -
             torch.set_num_threads(threads)
             for weight in trainable:
                 weight.requires_grad_()
-
-
-def _prepare(
-    recipe: Settings,
-    data: Data,
-    model: nn.Module | None,
-    optimizer: OwnOptimizer | None,
-    device: torch.device,
-) -> Trainer:
-    """Everything that can be wrong with a recipe fails here, before the folder is touched."""
-    train, validation = parts_of(data, recipe)
-    if recipe.get("k") == "search" and not len(validation):
-        raise InputError("k = search chooses on validation data: set validation above 0")
-    if len(train) < 2 or len(data.classes) < 2:
-        raise InputError("training needs at least two examples and two classes")
-    check_sizes(*data.input_shape[1:], recipe["crop"], recipe["cutout"])
-    if model is None:
-        # A user's optimizer gets the weights of the method that it stands in for.
-        usual = POSTERIORS[recipe["posterior"]].methods[0] if "posterior" in recipe else "bold-sam"
-        weights = METHODS[recipe["method"] if optimizer is None else usual].weights
-        model = create_model(
-            recipe["model"], len(data.classes), data.input_shape, weights, recipe["width"]
-        )
-    model.to(device)
-    if recipe["freeze_bits"]:
-        for weight in binary_weights(model).values():
-            weight.requires_grad_(False)
-    if not isinstance(optimizer, Optimizer | None):
-        optimizer = optimizer(model)
-    posterior = None
-    if "posterior" in recipe:
-        posterior = build_posterior(recipe, model, len(train), optimizer)
-        optimizer = posterior.optimizer
-    elif optimizer is None:
-        optimizer = build_optimizer(model, recipe)
-    claimed = {id(p) for group in optimizer.param_groups for p in group["params"]}
-    if claimed.isdisjoint(map(id, model.parameters())):
-        raise InputError("the optimizer holds none of this model's parameters: make it from them")
-    standardization = Standardization.fit(train.inputs)
-    _require_classifier(model, torch.from_numpy(standardization(train.inputs[:2])), data)
-    trainer = Trainer(
-        recipe, model, optimizer, train, validation, standardization, device, posterior
-    )
-    if posterior and (count := recipe.get("refresh")):
-        posterior.refresh = refresh_batches(train, count, recipe["batch_size"], trainer.preprocess)
-    return trainer
-
-
-def _require_classifier(model: nn.Module, x: Tensor, data: Data) -> None:
-    with (
-        failing_clearly(f"the model cannot take inputs of shape {list(x.shape)}"),
-        undisturbed(model),
-    ):
-        output = model(x.to(next(model.parameters())))
-    shape = list(output.shape) if isinstance(output, Tensor) else []
-    if len(shape) != 2 or shape[1] < len(data.classes):
-        raise InputError(
-            f"the model must give a score for each of {len(data.classes)} classes, not "
-            + (f"outputs of shape {shape}" if shape else f"a {type(output).__name__}")
-        )
 
 
 def _record(trainer: Trainer, data: Data, in_memory: bool) -> dict[str, Any]:

@@ -1,0 +1,162 @@
+"""Any torch `Dataset` of inputs and labels."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils.data import Dataset, IterableDataset
+
+from boldsam.data._examples import Data, Examples, numbered
+from boldsam.data._pictures import stacked
+from boldsam.data._pool import Pool, Reading, encoded, pooled
+from boldsam.data._reading import reading_of
+from boldsam.data._rows import Spool
+from boldsam.errors import InputError
+from boldsam.inputs.images import pixels_of
+
+_INPUT_KEYS = ("pixel_values", "image", "img", "input", "x")
+_LABEL_KEYS = ("label", "labels", "target", "y")
+
+
+def from_dataset(
+    train: Dataset[Any],
+    test: Dataset[Any] | None = None,
+    *,
+    classes: Sequence[str] | None = None,
+    image_size: int | str | None = None,
+) -> Data:
+    """Read each item once, into a memory-mapped temporary file.
+
+    Args:
+        train: Its items are (input, label) pairs, or mappings such as `{"image": ..., "label":
+            ...}`. An input is a PIL image, uint8 pixels, or floats, which are used as they are.
+        test: By default a fifth of each class of `train`.
+        classes: By default the data set's own `classes`, or else its labels.
+        image_size: As in `load`.
+    """
+    data = dataset_pool(train, test, classes, reading_of(image_size)).data()
+    return replace(data, standardize=data.train.inputs.dtype == np.uint8)
+
+
+def dataset_pool(train: Any, test: Any, classes: Sequence[str] | None, reading: Reading) -> Pool:
+    labels: list[Any] = []
+    sizes: list[int] = []
+
+    def inputs() -> Iterator[Any]:
+        for dataset in (train, *[test] * (test is not None)):
+            for at, item in enumerate(_items(dataset)):
+                x, label = _pair(item, f"item {at} of the {type(dataset).__name__}")
+                labels.append(label)
+                yield x
+            sizes.append(len(labels) - sum(sizes))
+            if not sizes[-1]:
+                raise InputError(f"the {type(dataset).__name__} is empty")
+
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)  # So that a run on random transforms can be resumed.
+        _warn_if_random(train)
+        first = next(stream := inputs())
+        if isinstance(first, Image.Image) or _holds_pixels(first):
+            stored = stacked(chain([first], stream), _pixels, reading, None)
+        elif reading.image_size is None:
+            stored = _floats(first, stream)
+        else:
+            raise InputError("image_size is for images, and this data holds floats: leave it out")
+    numbers, names = _classes(labels, _names_in(train) if classes is None else classes)
+    return pooled(Examples(stored, numbers), names, np.arange(len(labels)) >= sizes[0])
+
+
+def _is_indexed(dataset: Any) -> bool:
+    sized = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
+    return sized and not isinstance(dataset, IterableDataset)
+
+
+def _items(dataset: Any) -> Iterator[Any]:
+    if _is_indexed(dataset):
+        return (dataset[at] for at in range(len(dataset)))
+    if not isinstance(dataset, IterableDataset):
+        raise InputError(f"a {type(dataset).__name__} is no Dataset with a length, or iterable one")
+    return iter(dataset)
+
+
+def _pair(item: Any, place: str) -> tuple[Any, Any]:
+    if isinstance(item, Mapping):
+        keys = [next((k for k in own if k in item), None) for own in (_INPUT_KEYS, _LABEL_KEYS)]
+        item = [item[key] for key in keys if key is not None]
+    if not isinstance(item, tuple | list) or len(item) != 2:
+        raise InputError(f"{place} must be an (input, label) pair, or have an image and a label")
+    x, label = (v.detach().cpu() if isinstance(v, torch.Tensor) else v for v in item)
+    if isinstance(x, torch.Tensor) and x.is_floating_point():
+        x = x.float()
+    if not isinstance(x, Image.Image):
+        x = np.asarray(x)
+        if x.dtype.kind not in "biuf" or not x.ndim:
+            raise InputError(f"the input of {place} must be an image or an array of numbers")
+    if np.size(label) != 1 if not isinstance(label, torch.Tensor) else label.numel() != 1:
+        raise InputError(f"{place} must have one label")
+    return x, np.asarray(label).item()
+
+
+def _warn_if_random(dataset: Any) -> None:
+    if _is_indexed(dataset) and len(dataset):
+        place = f"item 0 of the {type(dataset).__name__}"
+        first, *again = (np.asarray(_pair(dataset[0], place)[0]) for _ in range(5))
+        if any(first.tobytes() != other.tobytes() for other in again):
+            warnings.warn(
+                "the Dataset has a random transform, and each item is read only once: remove "
+                "that, and use the recipe's augmentation",
+                stacklevel=3,
+            )
+
+
+def _holds_pixels(x: np.ndarray) -> bool:
+    return x.dtype == np.uint8 and x.ndim in (2, 3)
+
+
+def _pixels(x: Any) -> np.ndarray:
+    if isinstance(x, Image.Image):
+        return pixels_of(x)
+    if not _holds_pixels(x):
+        raise InputError(f"the Dataset mixes images with {x.dtype} of shape {list(x.shape)}")
+    channels_first = x.ndim == 3 and x.shape[0] <= 4 < x.shape[2]
+    return np.atleast_3d(x.transpose(1, 2, 0) if channels_first else x)
+
+
+def _floats(first: np.ndarray, rest: Iterator[Any]) -> np.ndarray:
+    spool = Spool(np.float32, first.shape)
+    for at, x in enumerate(map(np.asarray, chain([first], rest))):
+        if x.shape != first.shape:
+            raise InputError(
+                f"input {at} has shape {list(x.shape)}, and the first has {list(first.shape)}"
+            )
+        spool.extend(x[None])
+    return spool.finish()
+
+
+def _names_in(dataset: Any) -> Sequence[str] | None:
+    if hasattr(dataset, "classes"):
+        return dataset.classes
+    if isinstance(features := getattr(dataset, "features", None), Mapping):  # Hugging Face's.
+        return next(
+            (getattr(features[k], "names", None) for k in _LABEL_KEYS if k in features), None
+        )
+    return _names_in(dataset.dataset) if hasattr(dataset, "dataset") else None  # A Subset.
+
+
+def _classes(labels: list[Any], names: Sequence[str] | None) -> tuple[np.ndarray, Sequence[str]]:
+    """Whole numbers keep their values, so that a model's output i stays the user's class i."""
+    if all(isinstance(label, int) and label >= 0 for label in labels):
+        numbers = np.array(labels, np.int64)
+        if names is not None or numbers.max() < max(len(labels), 1000):
+            return numbers, numbered(int(numbers.max()) + 1) if names is None else names
+    numbers, found = encoded(labels, "the Dataset")
+    if names is None:
+        return numbers, found
+    if unknown := set(found) - set(names := list(map(str, names))):
+        raise InputError(f"the Dataset has the label {min(unknown)!r}, which is not in its classes")
+    return np.array([names.index(name) for name in found])[numbers], names

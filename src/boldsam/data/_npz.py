@@ -1,0 +1,128 @@
+"""NumPy archives, with the array names that Keras, MedMNIST and most scripts use."""
+
+import re
+import shutil
+import tempfile
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from boldsam.data._examples import Examples, require_finite
+from boldsam.data._folders import pick_parts
+from boldsam.data._pool import PARTS, Pool, encoded, pooled
+from boldsam.data._rows import Spool, scratch_folder
+from boldsam.errors import InputError
+from boldsam.inputs.standardization import chunks
+from boldsam.inputs.tables import listed
+
+_ROLES = {
+    **dict.fromkeys(("x", "images", "inputs", "features", "data"), "x"),
+    **dict.fromkeys(("y", "labels", "label", "targets", "target"), "y"),
+}
+
+
+def read_npz(path: Path) -> Pool:
+    try:
+        with (
+            zipfile.ZipFile(path) as archive,
+            tempfile.TemporaryDirectory(dir=scratch_folder(), ignore_cleanup_errors=True) as folder,
+        ):
+            return _read(path, archive, Path(folder))
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise InputError(f"{path} is cut short, damaged or no NPZ file ({error})") from error
+
+
+def _read(path: Path, archive: zipfile.ZipFile, scratch: Path) -> Pool:
+    members = {name.removesuffix(".npy"): name for name in archive.namelist()}
+
+    def array(key: str) -> np.ndarray:
+        """Unpacked to disk, since `np.load` maps nothing inside an archive."""
+        unpacked = scratch / str(list(members).index(key))
+        with archive.open(members[key]) as member, unpacked.open("wb") as file:
+            shutil.copyfileobj(member, file)
+        try:
+            return np.load(unpacked, "r")
+        except ValueError as error:
+            raise InputError(f"{key} in {path} is no array of numbers or text ({error})") from error
+
+    parts = [(array(x), array(y), f"{x} in {path}") for x, y in _pairs(path, list(members))]
+    views = [_as_examples(x, source) for x, _, source in parts]
+    is_image = all(map(_holds_pixels, views))
+    if not is_image:
+        views = [x for x, _, _ in parts]
+    views = [_laid_out(view, is_image) for view in views]
+    spool, labels = Spool(np.uint8 if is_image else np.float32, views[0].shape[1:]), []
+    for view, (_, y, source) in zip(views, parts, strict=True):
+        if view.shape[1:] != spool.shape:
+            raise InputError(f"{source} has another shape than the training inputs")
+        require_finite(view, source)
+        for chunk in chunks(view):
+            spool.extend(chunk)
+        labels += _labels(y, len(view), source)
+    if "classes" in members:
+        classes = [_text(name) for name in array("classes").ravel().tolist()]
+        if not set(labels) <= {*range(len(classes)), *classes}:
+            raise InputError(f"the labels in {path} must number or name its {len(classes)} classes")
+        numbers = np.array([classes.index(v) if isinstance(v, str) else int(v) for v in labels])
+    else:
+        numbers, classes = encoded(labels, path)
+    is_test = np.arange(len(labels)) >= len(views[0])
+    return pooled(Examples(spool.finish(), numbers), classes, is_test)
+
+
+def _pairs(path: Path, keys: list[str]) -> list[tuple[str, str]]:
+    found: dict[str, dict[str, str]] = {}
+    for key in keys:
+        words = re.split("[-_ ]", key.lower())
+        roles = [_ROLES[word] for word in words if word in _ROLES]
+        parts = [PARTS[word] for word in words if word in PARTS]
+        if len(roles) == 1 and len(words) == 1 + len(parts):
+            own = found.setdefault(parts[0] if parts else "train", {})
+            if own.setdefault(roles[0], key) != key:
+                raise InputError(f"{path} holds both {own[roles[0]]} and {key}: keep one")
+    if not found or any(len(pair) < 2 for pair in found.values()):
+        raise InputError(
+            f"{path} needs the arrays x and y, or x_train, y_train, x_test and y_test, and it "
+            f"holds {listed(keys) or 'none'}"
+        )
+    picked = pick_parts({part: path / part for part in found}).values()
+    return [(found[part.name]["x"], found[part.name]["y"]) for part in picked]
+
+
+def _as_examples(x: np.ndarray, source: str) -> np.ndarray:
+    if x.dtype.kind not in "biuf" or x.ndim < 2 or not x.size:
+        raise InputError(
+            f"{source} must be numbers of shape [n, ...], not {x.dtype} of shape {list(x.shape)}"
+        )
+    return x[..., None] if x.ndim == 3 else x
+
+
+def _holds_pixels(x: np.ndarray) -> bool:
+    return x.ndim == 4 and x.dtype.kind in "iu" and x.min() >= 0 and x.max() <= 255
+
+
+def _laid_out(x: np.ndarray, is_image: bool) -> np.ndarray:
+    """Pixels have their channels last, and floats have them first."""
+    if x.ndim != 4:
+        return x
+    first, last = (size in (1, 3) for size in x.shape[1::2])
+    if is_image:
+        return x.transpose(0, 2, 3, 1) if first and not last else x
+    return x.transpose(0, 3, 1, 2) if last and not first else x
+
+
+def _text(value: object) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def _labels(y: np.ndarray, count: int, source: str) -> list[int | float | str]:
+    is_matrix = y.ndim == 2 and y.shape[1] > 1 and y.dtype.kind in "biuf"
+    if is_matrix and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all():
+        y = y.argmax(axis=1)
+    if y.shape not in ((count,), (count, 1)):
+        raise InputError(f"{source} needs {count} labels, not an array of shape {list(y.shape)}")
+    require_finite(y.reshape(count, 1), f"the labels of {source}")
+    values = y.ravel().tolist()
+    return list(map(_text, values)) if y.dtype.kind in "SU" else values

@@ -1,0 +1,108 @@
+"""Image sets in Parquet files, as the Hugging Face hub stores them."""
+
+import io
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from boldsam.data._examples import Examples
+from boldsam.data._folders import pick_parts
+from boldsam.data._pictures import stacked
+from boldsam.data._pool import PARTS, Pool, Reading, encoded, pooled
+from boldsam.errors import InputError
+from boldsam.inputs.images import entries_of, read_image
+from boldsam.inputs.tables import listed
+
+_ROWS_AT_ONCE = 64
+_BUFFER_BYTES = 1 << 20
+
+
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() == ".parquet"
+
+
+def parquet_files(root: Path) -> dict[Path, bool]:
+    """Those in `root` or in one folder below it, and whether each is test data."""
+    below = [root, *(path for path in entries_of(root) if path.is_dir())]
+    files = [path for folder in below for path in entries_of(folder) if is_parquet(path)]
+    parts = {}
+    for path in files:
+        words = re.split(r"[\W_]", str(path.relative_to(root)).lower())
+        parts[path] = next((PARTS[word] for word in reversed(words) if word in PARTS), None)
+    if not any(parts.values()):
+        parts = dict.fromkeys(files, "train")
+    picked = pick_parts({part: path for path, part in parts.items() if part})
+    wanted = {parts[path]: use == "test" for use, path in picked.items()}
+    if len(homes := {path.parent for path in files if parts[path] == "train"}) > 1:
+        raise InputError(f"{root} holds several data sets: name one, such as {min(homes)}")
+    return {path: wanted[part] for path, part in parts.items() if part in wanted}
+
+
+def read_parquet(files: dict[Path, bool], reading: Reading) -> Pool:
+    try:
+        import pyarrow
+        from pyarrow import parquet
+    except ImportError as error:
+        raise InputError("Parquet files need one more package: pip install pyarrow") from error
+
+    labels: list[Any] = []
+    is_test: list[bool] = []
+    names: dict[Path, list[str] | None] = {}
+
+    def images() -> Iterator[tuple[str, bytes]]:
+        for path in sorted(files, key=files.__getitem__):
+            try:
+                file = parquet.ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+                image, label, names[path] = _columns(path, file.schema_arrow, reading.label)
+                batches = file.iter_batches(_ROWS_AT_ONCE, columns=[image, label])
+                for at, row in enumerate(row for batch in batches for row in batch.to_pylist()):
+                    place = f"in {path}, row {at} (from 0)"
+                    labels.append(_checked_label(row[label], names[path], place))
+                    is_test.append(files[path])
+                    content = row[image]["bytes"] if isinstance(row[image], dict) else row[image]
+                    yield place, content or b""
+            except (pyarrow.ArrowException, OSError) as error:
+                raise InputError(
+                    f"{path} is cut short, damaged or not Parquet ({error})"
+                ) from error
+        if not labels:
+            raise InputError(f"{next(iter(files))} has no rows")
+
+    inputs = stacked(images(), lambda item: read_image(io.BytesIO(item[1]), item[0]), reading, None)
+    classes, *others = names.values()
+    if any(other != classes for other in others):
+        raise InputError(f"the Parquet files beside {next(iter(files))} name different classes")
+    numbers, classes = (np.array(labels), classes) if classes else encoded(labels, min(files))
+    return pooled(Examples(inputs, numbers), classes, np.array(is_test))
+
+
+def _columns(path: Path, schema: Any, label: str | None) -> tuple[str, str, list[str] | None]:
+    """The columns of images and of labels, and the classes' names if the hub stored them."""
+    notes = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    features = notes.get("info", {}).get("features", {})
+    named = {
+        name: own["names"]
+        for name, own in features.items()
+        if isinstance(own, dict) and "names" in own and name in schema.names
+    }
+    images = [field.name for field in schema if "binary" in str(field.type)]
+    if not images:
+        raise InputError(f"{path} has no column of images: save a table of numbers as CSV")
+    likely = [name for name in schema.names if name.lower() in ("label", "labels")] or list(named)
+    if label is None and len(likely) == 1:
+        label = likely[0]
+    if label not in schema.names:
+        problem = f"has no column {label!r}" if label else "needs --label, to name its classes"
+        raise InputError(f"{path} {problem}: its columns are {listed(schema.names)}")
+    assert label is not None
+    return images[0], label, named.get(label)
+
+
+def _checked_label(label: Any, names: list[str] | None, place: str) -> Any:
+    if not isinstance(label, int | str | float) or (names and label not in range(len(names))):
+        raise InputError(f"the label {place} is {label!r:.40}, which is no class")
+    return label

@@ -1,0 +1,75 @@
+"""CSV tables: one file, or `train.csv` and `test.csv` in a folder."""
+
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from boldsam.data._examples import Examples
+from boldsam.data._folders import pick_parts
+from boldsam.data._pool import PARTS, Pool, Reading, encoded, pooled
+from boldsam.data._rows import Spool
+from boldsam.errors import InputError
+from boldsam.inputs.images import entries_of
+from boldsam.inputs.tables import Table, is_table, listed
+
+
+def table_files(folder: Path) -> list[Path]:
+    """The training file, and the test file if there is one."""
+    tables = (path for path in entries_of(folder) if is_table(path))
+    found = {PARTS[path.stem.lower()]: path for path in tables if path.stem.lower() in PARTS}
+    return list(pick_parts(found).values())
+
+
+def _input_columns(table: Table, label: str, reading: Reading) -> list[str]:
+    others = table.positions([label, *filter(None, [reading.group]), *reading.ignore])
+    if reading.group and others[0] == others[1]:
+        raise InputError(f"{label!r} cannot be both the label and the group")
+    if not table.names[0]:
+        warnings.warn(
+            f"the first column of {table.path} has no name, so it is left out", stacklevel=2
+        )
+    names = [name for at, name in enumerate(table.names) if name and at not in others]
+    if not names:
+        raise InputError(f"{table.path} has no column of inputs beside {label!r}")
+    return names
+
+
+def read_tables(files: list[Path], reading: Reading) -> Pool:
+    tables = list(map(Table, files))
+    if (label := reading.label) is None and "label" not in map(str.lower, tables[0].names):
+        raise InputError(
+            f"name the column of classes in {files[0]} with --label: its header row names "
+            f"{listed(tables[0].names)}"
+        )
+    label = label or "label"
+    columns = reading.columns or _input_columns(tables[0], label, reading)
+    spool = Spool(np.float32, (len(columns),))
+    labels: list[str] = []
+    groups: list[str] = []
+    sizes: list[int] = []
+    for table in tables:
+        inputs, own_label = table.positions(columns), table.position(label)
+        # Scoring a trained model needs no groups.
+        group = None if reading.columns and reading.group not in table.names else reading.group
+        own_group = table.position(group) if group else None
+        for row, cells in table.rows():
+            try:
+                spool.extend(table.numbers(row, cells, inputs)[None])
+            except InputError as error:
+                if labels or reading.columns or "not a finite number" not in str(error):
+                    raise
+                raise InputError(f"{error}, or leave the column out with --ignore") from error
+            labels.append(sys.intern(table.text(row, cells, own_label)))
+            if own_group is not None:
+                groups.append(sys.intern(table.text(row, cells, own_group)))
+        sizes.append(len(labels) - sum(sizes))
+        if not sizes[-1]:
+            raise InputError(f"{table.path} has no rows below its header")
+    if shared := set(groups[: sizes[0]]) & set(groups[sizes[0] :]):
+        raise InputError(f"the group {min(shared)!r} is in both {files[0]} and {files[1]}")
+    numbers, classes = encoded(labels, f"the column {label!r} of {files[0]}")
+    group_numbers = np.unique(groups, return_inverse=True)[1] if groups else None
+    examples = Examples(spool.finish(), numbers, group_numbers)
+    return pooled(examples, classes, np.arange(len(labels)) >= sizes[0], groups or None, columns)

@@ -1,0 +1,276 @@
+"""`boldsam.convert`: a copy of a user's model, with binary layers."""
+
+import copy
+import sys
+from collections import defaultdict
+from collections.abc import Iterable
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.modules.conv import _ConvNd
+from torch.nn.utils import parametrize
+
+from boldsam.errors import InputError, _check_name
+from boldsam.nn import _layers
+from boldsam.nn._attention import SplitAttention, can_split
+from boldsam.nn._calibrate import calibrate
+from boldsam.nn._layers import BooleanLayer, LatentLayer, as_latent
+from boldsam.nn._per_channel import Gain, Threshold
+from boldsam.nn._report import ConversionReport
+from boldsam.nn._sign import hard_sign
+from boldsam.nn._survey import Survey, channel_dim, survey
+from boldsam.nn._weights import binary_weights
+
+_TWINS: dict[type, dict[str, Any]] = {
+    nn.Linear: {"boolean": _layers.BoolLinear, "latent": _layers.LatentLinear},
+    nn.Conv1d: {"boolean": _layers.BoolConv1d, "latent": _layers.LatentConv1d},
+    nn.Conv2d: {"boolean": _layers.BoolConv2d, "latent": _layers.LatentConv2d},
+}
+_BINARY = (BooleanLayer, LatentLayer)
+_NO_TWIN = (_ConvNd, nn.Embedding, nn.EmbeddingBag, nn.Bilinear, nn.RNNBase, nn.RNNCellBase)
+_CONVOLUTION = ("in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation")
+
+_Paths = dict[nn.Module, list[str]]
+
+
+def convert(
+    model: nn.Module,
+    keep: str | Iterable[str] = (),
+    *,
+    weights: str = "boolean",
+    weights_only: bool = False,
+    keep_ends: bool = True,
+    example: Any = None,
+    quiet: bool = False,
+) -> nn.Module:
+    """A copy of `model` whose `Linear`, `Conv1d` and `Conv2d` layers have binary weights.
+
+    Each starts from the signs of its float weights, with a learned scale for each output channel
+    and a learned threshold for each input channel. The copy needs training. Its
+    `conversion_report` says what changed, what was left and why.
+
+    If the model has binary layers already, those alone change kind, and its outputs stay the same.
+
+    Args:
+        model: It is not changed.
+        keep: More modules to leave as they are, with all that is in them: names, or patterns such
+            as `"*.downsample"`.
+        weights: `"boolean"`, or `"latent"` for STE.
+        weights_only: Leave the activations real.
+        keep_ends: Leave the first and last layers. If not, the first still takes real input.
+        example: A batch of real inputs: a tensor, a tuple of arguments or a mapping of them. Each
+            threshold then starts at its channel's mean, and each output keeps its mean and spread.
+        quiet: Do not print the report on stderr.
+    """
+    if not isinstance(model, nn.Module):
+        raise InputError(f"convert takes an nn.Module, not a {type(model).__name__}")
+    _check_name("kind of weights", weights, ("boolean", "latent"))
+    if any(nn.parameter.is_lazy(p) or p.is_meta for p in model.parameters()):
+        raise InputError("the model has weights with no values yet: load it, or run it once")
+    patterns = [keep] if isinstance(keep, str) else list(keep)
+    model, is_binary = _copy_of(getattr(model, "_orig_mod", model)), bool(binary_weights(model))
+    if not is_binary:
+        model = _with_split_attention(model, patterns)
+    paths, named = _layers_of(model), _named_by(model, patterns)
+    found = survey(
+        model, [m for m in paths if hasattr(m, "weight")], None if is_binary else example
+    )
+    ends = _ends(found.order) if keep_ends else {}
+    kept = {
+        layer: reason
+        for layer in paths
+        if (reason := _reason_to_keep(layer, named, ends, found, is_binary))
+    }
+    kept |= _tied_to_the_rest(model, paths, kept)
+    if len(kept) == len(paths):
+        raise InputError(_nothing_to_convert(paths, kept))
+
+    shared: dict[int, nn.Parameter] = {}
+    twins = {}
+    for layer in (layer for layer in paths if layer not in kept):
+        binarize = not (weights_only or layer in found.order[:1])
+        twins[layer] = _twin(layer, weights, shared, binarize, weights_only)
+        model = _replaced(model, paths[layer], twins[layer])
+    if found.outputs:
+        targets = {twins[layer]: own for layer, own in found.outputs.items() if layer in twins}
+        calibrate(model, targets, example)
+    report = _report(model, paths, twins, kept)
+    setattr(model, "conversion_report", report)  # noqa: B010
+    if not quiet:
+        print(report, file=sys.stderr)
+    return model
+
+
+def _copy_of(model: nn.Module) -> nn.Module:
+    # Pruning and the older weight norm keep a computed weight, which `deepcopy` refuses.
+    computed = {
+        id(value): value.detach().clone()
+        for module in model.modules()
+        for value in vars(module).values()
+        if isinstance(value, Tensor) and not value.is_leaf
+    }
+    return copy.deepcopy(model, computed)
+
+
+def _paths_of(model: nn.Module) -> _Paths:
+    paths = defaultdict(list)
+    for path, module in model.named_modules(remove_duplicate=False):
+        paths[module].append(path)
+    return dict(paths)
+
+
+def _layers_of(model: nn.Module) -> _Paths:
+    """Every module that multiplies by a matrix of its own."""
+    return {
+        module: paths
+        for module, paths in _paths_of(model).items()
+        if isinstance(module, (*_TWINS, *_NO_TWIN, nn.MultiheadAttention))
+        or getattr(module._parameters.get("weight"), "ndim", 0) == 2
+    }
+
+
+def _matching(model: nn.Module, pattern: Any) -> set[nn.Module]:
+    if not isinstance(pattern, str):
+        raise InputError(f"keep takes the names of modules, not a {type(pattern).__name__}")
+    return {
+        inner
+        for path, module in model.named_modules(remove_duplicate=False)
+        if fnmatchcase(path, pattern)
+        for inner in module.modules()
+    }
+
+
+def _named_by(model: nn.Module, patterns: list[str]) -> set[nn.Module]:
+    matches = {pattern: _matching(model, pattern) for pattern in patterns}
+    if (unknown := next((p for p, found in matches.items() if not found), None)) is not None:
+        close = get_close_matches(unknown, dict(model.named_modules()), n=1)
+        hint = f"did you mean {close[0]!r}?" if close else "see model.named_modules()"
+        raise InputError(f"keep names {unknown!r}, which is no module of the model: {hint}")
+    return set().union(*matches.values())
+
+
+def _with_split_attention(model: nn.Module, patterns: list[str]) -> nn.Module:
+    named = set().union(*(_matching(model, pattern) for pattern in patterns))
+    for module, paths in _paths_of(model).items():
+        if isinstance(module, nn.TransformerEncoder):
+            module.use_nested_tensor = False
+        elif (
+            isinstance(module, nn.MultiheadAttention) and can_split(module) and module not in named
+        ):
+            model = _replaced(model, paths, SplitAttention(module))
+    return model
+
+
+def _replaced(model: nn.Module, paths: list[str], new: nn.Module) -> nn.Module:
+    for path in filter(None, paths):
+        model.set_submodule(path, new)
+    return model if all(paths) else new
+
+
+def _ends(order: list[nn.Module]) -> dict[nn.Module, str]:
+    return {order[-1]: "the last layer", order[0]: "the first layer"} if order else {}
+
+
+def _stock_kind(layer: nn.Module) -> Any:
+    return next((kind for kind in _TWINS if isinstance(layer, kind)), None)
+
+
+def _reason_to_keep(
+    layer: nn.Module,
+    named: set[nn.Module],
+    ends: dict[nn.Module, str],
+    found: Survey,
+    is_binary: bool,
+) -> str | None:
+    kind = _stock_kind(layer)
+    if layer in named:
+        return "named in keep"
+    if is_binary:
+        if not isinstance(layer, _BINARY):
+            return "a real layer of a binary model"
+        return None if type(layer) in _TWINS[kind].values() else "a subclass of a binary layer"
+    if layer in ends:
+        return ends[layer]
+    if kind is None:
+        return f"a kind with no binary twin ({type(layer).__name__})"
+    if layer in found.read_outside:
+        return "a layer whose weight another module reads directly"
+    if parametrize.is_parametrized(layer) or layer._forward_hooks or layer._forward_pre_hooks:
+        return "a layer with a hook or a parametrisation"
+    methods = ("forward", "_conv_forward")
+    if "forward" in vars(layer) or any(
+        getattr(type(layer), name, None) is not getattr(kind, name, None) for name in methods
+    ):
+        return f"a subclass with its own forward ({type(layer).__name__})"
+    return None
+
+
+def _tied_to_the_rest(
+    model: nn.Module, paths: _Paths, kept: dict[nn.Module, str]
+) -> dict[nn.Module, str]:
+    """A shared weight is binary for all of its users, or for none."""
+    real = {
+        id(parameter): name or "the model"
+        for name, module in model.named_modules()
+        if module in kept or module not in paths
+        for parameter in module.parameters(recurse=False)
+    }
+    return {
+        layer: f"tied to {real[id(layer.weight)]}"
+        for layer in paths
+        if layer not in kept and id(layer.weight) in real
+    }
+
+
+def _nothing_to_convert(paths: _Paths, kept: dict[nn.Module, str]) -> str:
+    if not paths:
+        return "the model has no Linear, Conv1d or Conv2d layer to convert"
+    reasons = "; ".join(f"{paths[m][0] or 'it'} is {why}" for m, why in list(kept.items())[:4])
+    return f"no layer is left to convert ({reasons}): add a layer, or pass keep_ends=False"
+
+
+def _twin(
+    layer: Any, kind: str, shared: dict[int, nn.Parameter], binarize: bool, weights_only: bool
+) -> nn.Module:
+    build, weight = _TWINS[_stock_kind(layer)][kind], layer.weight.detach()
+    if not weight.isfinite().all():
+        raise InputError(f"the weights of {layer} are not finite")
+    if isinstance(layer, nn.Linear):
+        twin = build(layer.in_features, layer.out_features, device="meta")
+    else:
+        shape = (getattr(layer, name) for name in _CONVOLUTION)
+        twin = build(*shape, layer.groups, padding_mode=layer.padding_mode, device="meta")
+    if kind == "boolean":
+        start = hard_sign(weight)
+    else:
+        start = as_latent(weight) if isinstance(layer, BooleanLayer) else weight
+    parameter = nn.Parameter(start, layer.weight.requires_grad)
+    twin.weight, twin.bias = shared.setdefault(id(layer.weight), parameter), layer.bias
+    if isinstance(layer, _BINARY):
+        source: Any = layer
+        twin.binarize_input = source.binarize_input and not weights_only
+        twin.threshold, twin.gain = source.threshold, source.gain
+    else:
+        twin.binarize_input, dim = binarize, channel_dim(layer)
+        if binarize:
+            channels = weight.shape[1] * getattr(layer, "groups", 1)
+            twin.threshold = Threshold(channels, dim).to(weight)
+        twin.gain = Gain(weight.abs().flatten(1).mean(1), dim)
+    return twin.train(layer.training)
+
+
+def _report(
+    model: nn.Module, paths: _Paths, twins: dict[Any, Any], kept: dict[nn.Module, str]
+) -> ConversionReport:
+    bits = sum(weight.numel() for weight in binary_weights(model).values())
+    return ConversionReport(
+        {
+            paths[layer][0]: type(twin).__name__ + " on real input" * (not twin.binarize_input)
+            for layer, twin in twins.items()
+        },
+        {own[0]: kept[layer] for layer, own in paths.items() if layer in kept},
+        bits,
+        sum(parameter.numel() for parameter in model.parameters()) - bits,
+    )

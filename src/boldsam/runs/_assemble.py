@@ -1,0 +1,132 @@
+"""From a full recipe to a trainer. Whatever can be wrong fails here, before a file is written."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from boldsam.data import Data, Examples
+from boldsam.data._augment import check_sizes
+from boldsam.errors import InputError
+from boldsam.export._trace import failing_clearly
+from boldsam.inputs.standardization import Preprocessing, Scaling, Standardization
+from boldsam.landscape._surface import undisturbed
+from boldsam.models import create_model
+from boldsam.nn import binary_weights
+from boldsam.runs._factories import is_factory, own_model, own_optimizer
+from boldsam.runs._lineage import start_from, teacher_from
+from boldsam.runs._loop import Trainer
+from boldsam.runs._methods import METHODS, build_optimizer, weights_of
+from boldsam.runs._parts import parts_of
+from boldsam.runs._posteriors import POSTERIORS, build_posterior
+from boldsam.runs._run import Run, with_weights
+from boldsam.runs._settings import Settings
+from boldsam.runs._sources import refresh_batches
+
+OwnOptimizer = Optimizer | Callable[[nn.Module], Optimizer]
+
+_CALIBRATION_EXAMPLES = 128
+
+
+def assemble(
+    recipe: Settings,
+    data: Data,
+    model: nn.Module | None,
+    optimizer: OwnOptimizer | None,
+    elders: dict[str, Run],
+    device: torch.device,
+    quiet: bool,
+) -> Trainer:
+    train, validation = parts_of(data, recipe)
+    if recipe.get("k") == "search" and not len(validation):
+        raise InputError("k = search chooses on validation data: set validation above 0")
+    if len(train) < 2 or len(data.classes) < 2:
+        raise InputError("training needs at least two examples and two classes")
+    if len(data.input_shape) == 3:
+        check_sizes(data.input_shape[1], data.input_shape[2], recipe["crop"], recipe["cutout"])
+    preprocessing = _preprocessing(data, train)
+    example = torch.from_numpy(preprocessing(train.inputs[:_CALIBRATION_EXAMPLES]))
+    model = _model(recipe, data, model, elders.get("init"), example, quiet).to(device)
+    if recipe["freeze_bits"]:
+        for weight in binary_weights(model).values():
+            weight.requires_grad_(False)
+    if is_factory(recipe["method"]):
+        optimizer = own_optimizer(recipe["method"], recipe, model)
+    elif not isinstance(optimizer, Optimizer | None):
+        optimizer = optimizer(model)
+    posterior = None
+    if "posterior" in recipe:
+        posterior = build_posterior(recipe, model, len(train), optimizer)
+        optimizer = posterior.optimizer
+    elif optimizer is None:
+        optimizer = build_optimizer(model, recipe)
+    claimed = {id(p) for group in optimizer.param_groups for p in group["params"]}
+    if claimed.isdisjoint(map(id, model.parameters())):
+        raise InputError("the optimizer holds none of this model's parameters: make it from them")
+    _require_classifier(model, example[:2], data)
+    trainer = Trainer(recipe, model, optimizer, train, validation, preprocessing, device, posterior)
+    if "teacher" in elders:
+        trainer.teacher = teacher_from(elders["teacher"], recipe, data, preprocessing, device)
+    if posterior and (count := recipe.get("refresh")):
+        posterior.refresh = refresh_batches(train, count, recipe["batch_size"], trainer.preprocess)
+    return trainer
+
+
+def _preprocessing(data: Data, train: Examples) -> Preprocessing:
+    if train.inputs.dtype.kind != "f":
+        return Standardization.fit(train.inputs)
+    if data.standardize:
+        return Scaling.fit(train.inputs, data.columns)
+    channels, columns = data.input_shape[0], None if data.columns is None else list(data.columns)
+    return Scaling([0.0] * channels, [1.0] * channels, columns)
+
+
+def _wanted_weights(recipe: Settings) -> str | None:
+    """None if the user's own optimizer does not say."""
+    if recipe["method"] in METHODS:
+        return METHODS[recipe["method"]].weights
+    if "posterior" in recipe and "weights" not in recipe:
+        return METHODS[POSTERIORS[recipe["posterior"]].methods[0]].weights
+    return recipe.get("weights")
+
+
+def _model(
+    recipe: Settings,
+    data: Data,
+    model: nn.Module | None,
+    init: Run | None,
+    example: Tensor,
+    quiet: bool,
+) -> nn.Module:
+    name, wanted, classes = recipe["model"], _wanted_weights(recipe), len(data.classes)
+    is_binary_init = init is not None and init._record["model"]["weights"] != "float"
+    if is_factory(name):
+        model = own_model(name, recipe, classes, data.input_shape)
+        if init is not None and not is_binary_init and weights_of(model) == "float":
+            start_from(init, model, data)  # First, so that the scales come from its weights.
+            init = None
+        if wanted not in (None, weights_of(model)):
+            _require_classifier(model, example[:2], data)
+        model = with_weights(model, wanted or weights_of(model), recipe, example, quiet)
+    elif model is None:
+        model = create_model(name, classes, data.input_shape, wanted or "boolean", recipe["width"])
+    if init is not None:
+        if is_binary_init and weights_of(model) == "float":
+            raise InputError(f"a float model cannot start from the binary weights of {init.path}")
+        start_from(init, model, data)
+    return model
+
+
+def _require_classifier(model: nn.Module, x: Tensor, data: Data) -> None:
+    with (
+        failing_clearly(f"the model cannot take inputs of shape {list(x.shape)}"),
+        undisturbed(model),
+    ):
+        output = model(x.to(next(model.parameters())))
+    shape = list(output.shape) if isinstance(output, Tensor) else []
+    if len(shape) != 2 or shape[1] < len(data.classes):
+        raise InputError(
+            f"the model must give a score for each of {len(data.classes)} classes, not "
+            + (f"outputs of shape {shape}" if shape else f"a {type(output).__name__}")
+        )

@@ -1,0 +1,103 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+import boldsam
+from boldsam.nn import boolean_weights
+
+CODE = """
+from pathlib import Path
+from torch import nn
+from boldsam.optim import BOLD
+
+Path("imported").touch()
+
+def net(num_classes, input_shape, hidden=16, Bias=True):
+    return nn.Sequential(
+        nn.Flatten(), nn.Linear(input_shape[1] * input_shape[2], hidden), nn.ReLU(),
+        nn.Linear(hidden, hidden, Bias), nn.ReLU(), nn.Linear(hidden, num_classes),
+    )
+
+def rule(model, lr, pace=1.0):
+    Path("options").write_text(repr((lr, pace)))
+    return BOLD(model, lr * pace)
+
+def nothing():
+    pass
+"""
+
+
+@pytest.fixture(autouse=True)
+def mine():
+    Path("mine.py").write_text(CODE)
+    yield
+    sys.modules.pop("mine", None)
+
+
+def test_a_float_factory_is_converted_trained_and_exported(cli):
+    trained = cli(
+        "train --model mine:net --set hidden=48 --set model.Bias=false --epochs 6 --out r --json"
+    )
+    accuracy = json.loads(trained.out)["accuracy"]
+    assert accuracy > 0.85 and "Converted to BoolLinear: 3" in trained.err
+    model = boldsam.load("r", "mine.py:net")
+    assert boolean_weights(model)["3.weight"].shape == (48, 48) and model[3].bias is None
+    assert json.loads(cli("evaluate r --model mine:net --json").out)["accuracy"] == accuracy
+    assert cli("export r --model mine:net --out p.safetensors").status == 0
+    packed = json.loads(cli("evaluate p.safetensors --json").out)
+    assert packed["accuracy"] == pytest.approx(accuracy, abs=0.01)
+    again = cli("train --config r/recipe.toml --model mine:net --json")
+    assert json.loads(again.out)["accuracy"] == accuracy
+
+
+def test_a_stored_run_never_imports_its_factory(cli):
+    cli("train --model mine:net --method fp --epochs 1 --out r")
+    Path("imported").unlink(), sys.modules.pop("mine")
+    for line in [
+        "evaluate r",
+        "export r --out p",
+        "train --resume --out r",
+        "train --init r",
+        "train --teacher r",
+        "train --config r/recipe.toml",
+    ]:
+        outcome = cli(line)
+        assert outcome.status == 1 and "mine:net" in outcome.err
+    assert cli("info r").status == 0 and not Path("imported").exists()
+    line = "train --model mine:net --init r --teacher r --set teacher_model=mine:net --epochs 1"
+    assert cli(line).status == 0
+
+
+def test_a_method_factory_gets_its_options(cli):
+    assert cli("train --method mine:rule --set lr=0.1 --set pace=2 --epochs 1 --out r").status == 0
+    assert Path("options").read_text() == "(0.1, 2)" and boldsam.Run("r").history[0]["flips"]
+    line = "train --method torch.optim:SGD --set lr=0.1 --set weights=latent --epochs 3 --json"
+    assert json.loads(cli(line).out)["accuracy"] > 0.8
+
+
+def test_a_certificate_for_a_factory_needs_the_users_word(cli):
+    assert "--fresh-start" in cli("certify --model mine:net --epochs 1 --out r").err
+    assert not Path("r").exists()
+    assert cli("certify --model mine:net --epochs 1 --out r --fresh-start").status == 0
+    assert cli("certify --check r --model mine:net").status == 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--model yours:net", "No module named 'yours'"),
+        ("--model mine:nett", "no function or class named 'nett'"),
+        ("--model mine.net", "must read package.module:factory"),
+        ("--model mine:nothing", "must return an nn.Module"),
+        ("--model mine:net --set hiden=3", "unknown recipe key 'hiden'"),
+        ("--model mine:net --set model.hiden=3", "unexpected keyword argument 'hiden'"),
+        ("--set model.hidden=3", "is an option for --model"),
+        ("--method mine:rule", "missing 1 required positional argument: 'lr'"),
+    ],
+)
+def test_a_mistake_gets_one_line(cli, flags, message):
+    outcome = cli(f"train {flags} --out r")
+    assert outcome.status == 1 and message in outcome.err and outcome.err.count("\n") == 1
+    assert not Path("r").exists()

@@ -1,0 +1,108 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from boldsam.data import load, split
+from boldsam.data._examples import digest_of
+from boldsam.errors import InputError
+
+CLEAN = "a,größe,kind\n" + "".join(f"{n}.5,{-n},{'xy'[n % 2]}\n" for n in range(20))
+
+
+def table(content, name="t.csv", **options):
+    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return load(name, **{"label": "kind"} | options)
+
+
+def test_every_row_arrives_with_its_label():
+    data = table(CLEAN)
+    assert (data.columns, data.classes, len(data.test)) == (("a", "größe"), ("x", "y"), 4)
+    rows = [
+        (*x, y)
+        for part in (data.train, data.test)
+        for x, y in zip(part.inputs, part.labels, strict=True)
+    ]
+    assert sorted(rows) == [(n + 0.5, -n, n % 2) for n in range(20)]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("\n", ",,\n") + ",,,,\n\n",
+        "\n" + CLEAN.replace("\n", "\n\n"),
+        CLEAN.replace("ö", "o\u0308").replace("kind", "Kind"),
+        '"' + CLEAN.replace(",", '", "').replace("\n", '"\n"')[:-1],
+    ],
+)
+def test_a_table_as_people_save_it(saved):
+    data, clean = table(saved, "other.CSV"), table(CLEAN)
+    assert (digest_of(data), data.columns) == (digest_of(clean), clean.columns)
+
+
+def test_an_unnamed_index_column_is_no_input():
+    indexed = "".join(f"{n or ''},{line}\n" for n, line in enumerate(CLEAN.splitlines()))
+    with pytest.warns(UserWarning, match="has no name"):
+        assert digest_of(table(indexed, "other.csv")) == digest_of(table(CLEAN))
+
+
+def test_numbered_classes_sort_as_numbers_however_they_are_written():
+    content = CLEAN.replace("x\n", "10\n").replace("y\n", "9\n").replace("9\n", "9.0\n", 3)
+    assert table(content).classes == ("9", "10")
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (CLEAN.replace("\n3.5", "\nn/a"), {}, r"t\.csv, row 5: 'n/a' in column 'a' is not a"),
+        (CLEAN.replace("\n3.5", "\nnan"), {}, "row 5: 'nan'"),
+        (CLEAN.replace("\n3.5", "\n1e99"), {}, "row 5: '1e99'"),
+        (CLEAN.replace("\n3.5", "\n"), {}, "row 5: column 'a' is empty"),
+        (CLEAN.replace("-3,y", "-3,"), {}, "row 5: column 'kind' is empty"),
+        (CLEAN.replace("\n3.5", "\n3,5"), {}, "row 5: it has 4 cells"),
+        (CLEAN.replace(",", ";").replace(".", ","), {}, "row 2: '0,5' .* no comma"),
+        (CLEAN.replace("a,", "größe,"), {}, "'größe' twice"),
+        (CLEAN.replace("x\n", "yes\n").replace("y\n", "Yes\n"), {}, "both 'Yes' and 'yes'"),
+        (CLEAN.encode("cp1252"), {}, "not UTF-8"),
+        (CLEAN.encode("utf-16"), {}, "not UTF-8"),
+        (CLEAN, {"label": "type"}, r"t\.csv has no column 'type'"),
+        (CLEAN, {"label": None}, "with --label"),
+        (CLEAN, {"group": "site"}, "no column 'site'"),
+        (CLEAN, {"ignore": ["a", "größe"]}, "no column of inputs"),
+        (CLEAN, {"image_size": 8}, "image_size is for images"),
+        ("a,kind\n" + "".join(f"1,{n}.25\n" for n in range(50)), {}, "must be classes"),
+        ("a,kind\n", {}, "no rows"),
+        ("", {}, "is empty"),
+    ],
+)
+def test_a_mistake_is_named(content, options, message):
+    with pytest.raises(InputError, match=message):
+        table(content, **options)
+
+
+def test_no_group_spans_two_splits():
+    sites = np.random.default_rng(0).integers(40, size=400)
+    rows = "".join(
+        f"{site},site {site},{(site + (n % 9 == 0)) % 2}\n" for n, site in enumerate(sites)
+    )
+    data = table("a,site,kind\n" + rows, group="site")
+    parts = [*split(data, 0.2, seed=1), data.test]
+    members = [set(part.inputs.ravel()) for part in parts]
+    assert data.columns == ("a",) and sum(map(len, members)) == len(set().union(*members)) == 40
+    assert np.allclose([len(part) for part in parts], [256, 64, 80], atol=15)
+
+
+def test_a_test_file_is_read_by_its_column_names():
+    Path("set").mkdir()
+    Path("set/train.csv").write_text(CLEAN, "utf-8")
+    Path("set/test.csv").write_text("kind,größe,a\ny,1,2\n", "utf-8")
+    test = load("set", label="kind").test
+    assert (test.inputs.tolist(), test.labels.tolist()) == ([[2, 1]], [1])
+    Path("set/test.csv").write_text("kind,größe,a\ny,-1,2\n", "utf-8")
+    with pytest.raises(InputError, match="the group '-1' is in both"):
+        load("set", label="kind", group="größe")
