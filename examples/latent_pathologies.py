@@ -14,7 +14,7 @@ import boldsam
 from boldsam import landscape
 from boldsam.nn import latent_weights
 
-given = sys.argv[1:] if __name__ == "__main__" else []
+given = sys.argv[1:]
 source, rho = given[0] if given else "digits", float(given[1]) if given[1:] else 0.05
 EPOCHS, BATCH = 15, 128
 

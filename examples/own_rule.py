@@ -1,4 +1,7 @@
-"""A flip rule of your own, which BOLDSAM makes flat."""
+"""A flip rule of your own, which BOLDSAM makes flat, set against BOLD-SAM's.
+
+On the command line: boldsam train --method examples/own_rule.py:flat_votes --set lr=0.05
+"""
 
 import torch
 
@@ -18,6 +21,17 @@ class Votes(FlipRule):
         state["lead"][flips] = 0
 
 
-run = boldsam.train(epochs=10, optimizer=lambda model: BOLDSAM(model, lr=0.1, rule=Votes()))
-accuracy = run.result["accuracy"]
-print(f"test accuracy {accuracy:.1%}")
+def flat_votes(model, lr=0.1, k=0.0001, real_lr=0.003):
+    return BOLDSAM(model, k, lr, real_lr, rule=Votes())
+
+
+def compare():
+    """One seed gives both the same first signs, split and batches."""
+    for name, optimizer in [("bold-sam", None), ("votes", flat_votes)]:
+        result = boldsam.train(epochs=8, optimizer=optimizer, quiet=True).result
+        print(f"{name}: test accuracy {result['accuracy']:.1%}, NLL {result['nll']:.3f}")
+    return result["accuracy"]
+
+
+if __name__ == "__main__":
+    accuracy = compare()

@@ -43,6 +43,7 @@ def measure(command: str, with_test: bool) -> dict[str, Any]:
         certificate, test = run.certificate, run.result
         if with_test and "posterior" in run.recipe:
             test = boldsam.evaluate(run, sharpness=True)
+            del test["recall"], test["confusion"]
     last = run.history[-1]
     return {
         "command": command,

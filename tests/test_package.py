@@ -26,8 +26,9 @@ boldsam.cli.main(["train", "--help"])
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
-def test_an_example_learns(example):
-    assert runpy.run_path(str(example))["accuracy"] > 0.9
+def test_an_example_learns(example, monkeypatch):
+    monkeypatch.setattr("sys.argv", [example.name])
+    assert runpy.run_path(str(example), run_name="__main__")["accuracy"] > 0.9
 
 
 def test_the_manual_names_everything_public():
