@@ -9,6 +9,7 @@ from boldsam.nn import boolean_weights
 
 CODE = """
 from pathlib import Path
+import torch
 from torch import nn
 from boldsam.optim import BOLD
 
@@ -24,13 +25,29 @@ def rule(model, lr, pace=1.0):
     Path("options").write_text(repr((lr, pace)))
     return BOLD(model, lr * pace)
 
+class Drawn(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("mix", torch.randn(8, 8), persistent=False)
+        self.first, self.attention = nn.LazyLinear(8), nn.MultiheadAttention(8, 2, batch_first=True)
+        self.head = nn.Linear(64, 10)
+
+    def forward(self, x):
+        x = self.first(x[:, 0] @ self.mix)
+        return self.head((x + self.attention(x, x, x)[0]).flatten(1))
+
+class Idle(torch.optim.SGD):
+    def step(self, closure):
+        pass
+
 def nothing():
     pass
 """
 
 
 @pytest.fixture(autouse=True)
-def mine():
+def mine(monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
     Path("mine.py").write_text(CODE)
     yield
     sys.modules.pop("mine", None)
@@ -50,6 +67,16 @@ def test_a_float_factory_is_converted_trained_and_exported(cli):
     assert packed["accuracy"] == pytest.approx(accuracy, abs=0.01)
     again = cli("train --config r/recipe.toml --model mine:net --json")
     assert json.loads(again.out)["accuracy"] == accuracy
+
+
+def test_a_lazy_model_with_unstored_random_state_loads_as_it_was():
+    run = boldsam.train(model="mine:Drawn", epochs=1, seed=4, quiet=True)
+    assert run._record["model"]["bits"] == 4 * 64
+    assert boldsam.evaluate(run, model="mine:Drawn")["nll"] == run.result["nll"]
+
+
+def test_an_optimizer_that_ignores_its_closure_is_named(cli):
+    assert "must call the closure" in cli("train --method mine:Idle").err
 
 
 def test_a_stored_run_never_imports_its_factory(cli):

@@ -76,6 +76,14 @@ def test_the_digits_as_a_folder_from_training_to_recall(cli):
     assert "has changed" in cli("evaluate r").err
 
 
+def test_evaluate_finds_the_same_groups_however_their_column_was_typed(cli):
+    shutil.copy(FIXTURES / "table-v1.csv", "t.csv")
+    trained = cli("train --data t.csv --label KIND --group Site --epochs 1 --out r --json")
+    scored = cli("evaluate r --ood t.csv --json")
+    assert json.loads(scored.out)["nll"] == json.loads(trained.out)["nll"] and not scored.err
+    assert "independent" in cli("certify --data t.csv --label kind --group site").err
+
+
 def test_signals_in_an_npz_reach_predict(cli):
     labels = np.arange(100) % 2
     x = 50 + np.random.default_rng(0).normal(size=(100, 2, 6)) + 3 * labels[:, None, None]

@@ -134,3 +134,17 @@ def test_a_random_transform_gets_a_warning():
 
     with pytest.warns(UserWarning, match="random transform"):
         from_dataset(Jittered(torch.zeros(20)))
+
+
+def test_each_datasets_labels_follow_its_own_class_names():
+    def named(classes):
+        dataset = TensorDataset(
+            torch.tensor([[float(ord(c))] for c in classes * 3]),
+            torch.arange(len(classes)).repeat(3),
+        )
+        dataset.classes = list(classes)
+        return dataset
+
+    data = from_dataset(Subset(named("ab") + named("bc"), range(1, 12)), named("bc"))
+    for part in (data.train, data.test):
+        assert [ord(data.classes[label]) for label in part.labels] == part.inputs[:, 0].tolist()

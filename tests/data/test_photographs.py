@@ -134,3 +134,21 @@ def test_data_loads_with_a_warning_if_the_cache_cannot_be_written(monkeypatch):
     monkeypatch.setenv("BOLDSAM_CACHE", "file/cache")
     with pytest.warns(UserWarning, match="not cached"):
         assert digest_of(load("set")) == expected
+
+
+def test_parts_are_told_from_classes():
+    write("set/training_set", random_images(10, 4, 4))
+    write("set/test_set", random_images(4, 4, 4, seed=1))
+    assert (load("set").classes, len(load("set").test)) == (("a", "b"), 4)
+    os.rename("set/training_set/a", "set/training_set/train")
+    assert load("set/training_set").classes == ("b", "train")
+    os.rename("set/test_set", "set/bus")
+    with pytest.raises(InputError, match="may be a class"):
+        load("set")
+
+
+def test_copies_of_an_image_stay_on_one_side():
+    write("set", [*random_images(20, 4, 4)] * 3)
+    data = load("set")
+    train, test = ({image.tobytes() for image in part.inputs} for part in (data.train, data.test))
+    assert len(test) == 4 and not train & test

@@ -32,6 +32,7 @@ def test_every_row_arrives_with_its_label():
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",", ";"),
+        CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", " , "),
         CLEAN.replace("\n", ",,\n") + ",,,,\n\n",
@@ -52,7 +53,7 @@ def test_an_unnamed_index_column_is_no_input():
 
 
 def test_numbered_classes_sort_as_numbers_however_they_are_written():
-    content = CLEAN.replace("x\n", "10\n").replace("y\n", "9\n").replace("9\n", "9.0\n", 3)
+    content = CLEAN.replace("x\n", "10\n").replace("y\n", "9\n").replace("9\n", "+9.0e0\n", 3)
     assert table(content).classes == ("9", "10")
 
 
@@ -65,7 +66,10 @@ def test_numbered_classes_sort_as_numbers_however_they_are_written():
         (CLEAN.replace("\n3.5", "\n"), {}, "row 5: column 'a' is empty"),
         (CLEAN.replace("-3,y", "-3,"), {}, "row 5: column 'kind' is empty"),
         (CLEAN.replace("\n3.5", "\n3,5"), {}, "row 5: it has 4 cells"),
-        (CLEAN.replace(",", ";").replace(".", ","), {}, "row 2: '0,5' .* no comma"),
+        (CLEAN.replace(",", ";").replace(".", ",", 1), {}, r"row 3: '1\.5' .* like 1234,5"),
+        (CLEAN.replace("-3,y", '-3,"y'), {}, "row 5: a quote is left open"),
+        (CLEAN.replace("\n", ",\n").replace("\n3.5", "\n3,5"), {}, "row 5: it has 5 cells"),
+        ("a,kind\n1,0\n2,1\n3,NA\n", {}, "has the label 'NA'"),
         (CLEAN.replace("a,", "größe,"), {}, "'größe' twice"),
         (CLEAN.replace("x\n", "yes\n").replace("y\n", "Yes\n"), {}, "both 'Yes' and 'yes'"),
         (CLEAN.encode("cp1252"), {}, "not UTF-8"),
@@ -106,3 +110,10 @@ def test_a_test_file_is_read_by_its_column_names():
     Path("set/test.csv").write_text("kind,größe,a\ny,-1,2\n", "utf-8")
     with pytest.raises(InputError, match="the group '-1' is in both"):
         load("set", label="kind", group="größe")
+
+
+def test_the_only_group_with_a_class_stays_in_training():
+    for home in range(10):
+        rows = "".join(f"{n},{n // 20},{int(n // 20 == home and n % 20 < 8)}\n" for n in range(200))
+        data = table("a,site,kind\n" + rows, f"{home}.csv", group="site")
+        assert split(data, 0.3)[0].labels.sum() == 8

@@ -264,3 +264,28 @@ def test_real_activations_clip_where_a_sign_was():
     with real_activations(model):
         torch.testing.assert_close(model(x), F.conv2d(x.clamp(-1, 1), layer.weight))
     assert_same(model(x), F.conv2d(sign(x), layer.weight))
+
+
+def test_pooling_before_a_sign_needs_an_example():
+    model = nn.Sequential(
+        nn.Conv2d(3, 8, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), *dense()
+    )
+    with pytest.warns(UserWarning, match="4 follows pooling"):
+        convert(model)
+    x = torch.randn(20, 3, 9, 9)
+    assert convert(model, example=x)(x).std(0).min() > 0
+    with pytest.raises(InputError, match="not finite"):
+        convert(model, example=x.log())
+
+
+def test_a_layer_that_is_called_through_a_plain_list_is_converted_there_too():
+    class Listed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = dense()
+            self.steps = {"all": list(self.layers)}
+
+    model = convert(Listed())
+    assert model.steps["all"] == list(model.layers) and isinstance(
+        model.steps["all"][2], BoolLinear
+    )

@@ -89,6 +89,13 @@ def test_init_takes_the_signs_and_the_model_of_any_kind_of_run(method):
     assert (second.recipe["width"], second.recipe["seed"]) == (24, 5)
 
 
+def test_init_finds_each_classs_row_by_name():
+    first, digits = train(), boldsam.data.load()
+    data = Data(digits.train, digits.test, digits.classes[::-1])
+    second = train(init=first, data=data, lr=0, real_lr=0)
+    assert_same(boldsam.load(second).head.weight, boldsam.load(first).head.weight.flip(0))
+
+
 def test_init_with_other_classes_starts_a_new_head_and_other_misfits_are_named():
     train(out="first")
     part = Examples(random_images(40, 8, 8, 1), np.arange(40) % 2)

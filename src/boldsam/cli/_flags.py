@@ -165,9 +165,11 @@ def _split_assignment(assignment: str) -> tuple[str, Any]:
     if proper_key(key) not in KEYS:  # A factory's option: only its spelling tells its type.
         with suppress(ValueError, SyntaxError, TypeError):
             word = value.strip()
-            return key, ast.literal_eval(
-                word.title() if word.lower() in ("true", "false") else word
-            )
+            literal = ast.literal_eval(word.title() if word.lower() in ("true", "false") else word)
+            if literal is not None:
+                return key, literal
+        if value.strip() == "None":
+            raise InputError(f"a recipe cannot hold None: leave out {key.strip()}")
     return key, value.strip().strip("\"'")
 
 

@@ -101,7 +101,8 @@ def _rows(model: Any, paths: list[Path], report: _Report) -> Iterator[tuple[str,
 def _as_text(cell: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
     cell = cell.encode(errors="backslashreplace").decode().replace("\r", "\\r")
-    return f"'{cell}" if re.match(r"\s*[=+\-@]", cell) else cell
+    is_formula = re.match(r"\s*[=+\-@]", cell) and not re.fullmatch(r"-[0-9]+(\.[0-9]+)?", cell)
+    return f"'{cell}" if is_formula else cell
 
 
 def _print_csv(fields: tuple[str, ...], rows: list[Any]) -> None:

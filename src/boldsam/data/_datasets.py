@@ -1,6 +1,7 @@
 """Any torch `Dataset` of inputs and labels."""
 
 import warnings
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -9,11 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from torch.utils.data import Dataset, IterableDataset
+from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset
 
 from boldsam.data._examples import Data, Examples, numbered
+from boldsam.data._labels import encoded
 from boldsam.data._pictures import stacked
-from boldsam.data._pool import Pool, Reading, encoded, pooled
+from boldsam.data._pool import Pool, Reading, pooled
 from boldsam.data._reading import reading_of
 from boldsam.data._rows import Spool
 from boldsam.errors import InputError
@@ -46,12 +48,13 @@ def from_dataset(
 def dataset_pool(train: Any, test: Any, classes: Sequence[str] | None, reading: Reading) -> Pool:
     labels: list[Any] = []
     sizes: list[int] = []
+    numbering = _Numbering(train)
 
     def inputs() -> Iterator[Any]:
         for dataset in (train, *[test] * (test is not None)):
             for at, item in enumerate(_items(dataset)):
                 x, label = _pair(item, f"item {at} of the {type(dataset).__name__}")
-                labels.append(label)
+                labels.append(numbering.of(label, _origin(dataset, at)))
                 yield x
             sizes.append(len(labels) - sum(sizes))
             if not sizes[-1]:
@@ -67,7 +70,7 @@ def dataset_pool(train: Any, test: Any, classes: Sequence[str] | None, reading: 
             stored = _floats(first, stream)
         else:
             raise InputError("image_size is for images, and this data holds floats: leave it out")
-    numbers, names = _classes(labels, _names_in(train) if classes is None else classes)
+    numbers, names = _classes(labels, (numbering.places or None) if classes is None else classes)
     return pooled(Examples(stored, numbers), names, np.arange(len(labels)) >= sizes[0])
 
 
@@ -99,7 +102,8 @@ def _pair(item: Any, place: str) -> tuple[Any, Any]:
             raise InputError(f"the input of {place} must be an image or an array of numbers")
     if np.size(label) != 1 if not isinstance(label, torch.Tensor) else label.numel() != 1:
         raise InputError(f"{place} must have one label")
-    return x, np.asarray(label).item()
+    label = np.asarray(label).item()
+    return x, int(label) if isinstance(label, float) and label.is_integer() else label
 
 
 def _warn_if_random(dataset: Any) -> None:
@@ -145,7 +149,39 @@ def _names_in(dataset: Any) -> Sequence[str] | None:
         return next(
             (getattr(features[k], "names", None) for k in _LABEL_KEYS if k in features), None
         )
-    return _names_in(dataset.dataset) if hasattr(dataset, "dataset") else None  # A Subset.
+    inner = next(iter(getattr(dataset, "datasets", ())), getattr(dataset, "dataset", None))
+    return None if inner is None else _names_in(inner)
+
+
+def _origin(dataset: Any, at: int) -> Any:
+    """The Dataset that labelled this item."""
+    while not hasattr(dataset, "classes") and type(dataset) in (Subset, ConcatDataset):
+        if isinstance(dataset, Subset):
+            dataset, at = dataset.dataset, int(dataset.indices[at])
+        else:
+            part = bisect_right(dataset.cumulative_sizes, at)
+            dataset, at = dataset.datasets[part], at - [0, *dataset.cumulative_sizes][part]
+    return dataset
+
+
+class _Numbering:
+    """The training set's class numbers, for Datasets that each number their own classes."""
+
+    def __init__(self, train: Any) -> None:
+        self._first = [] if (names := _names_in(train)) is None else list(map(str, names))
+        self.places = list(self._first)
+        self._translations: dict[int, list[int] | None] = {}
+
+    def of(self, label: Any, origin: Any) -> Any:
+        if id(origin) not in self._translations:
+            names = None if (own := _names_in(origin)) is None else list(map(str, own))
+            differs = self._first and names and names != self._first
+            self.places += [name for name in names or () if differs and name not in self.places]
+            self._translations[id(origin)] = (
+                list(map(self.places.index, names or ())) if differs else None
+            )
+        translation = self._translations[id(origin)]
+        return translation[label] if translation and label in range(len(translation)) else label
 
 
 def _classes(labels: list[Any], names: Sequence[str] | None) -> tuple[np.ndarray, Sequence[str]]:

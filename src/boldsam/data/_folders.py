@@ -8,10 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from boldsam.data._examples import Examples
+from boldsam.data._labels import require_one_spelling
 from boldsam.data._pictures import SAMPLE, stacked
-from boldsam.data._pool import PARTS, Pool, Reading, pooled
+from boldsam.data._pool import Pool, Reading, pooled
+from boldsam.data._source_parts import one_for_each_part, part_in, pick_parts, warn_unread
 from boldsam.errors import InputError
-from boldsam.inputs.images import entries_of, files_below, is_image, read_image
+from boldsam.inputs.images import entries_of, files_below, images_below, is_image, read_image
 from boldsam.inputs.standardization import chunks
 from boldsam.inputs.tables import tidy
 
@@ -26,42 +28,48 @@ class ClassFolder(NamedTuple):
         return tidy(self.path.name)
 
 
-def pick_parts(found: dict[str, Path]) -> dict[str, Path]:
-    """Of a source's train, validation and test parts. Validation stands in for an absent test."""
-    if {"test", "validation"} <= found.keys():
-        warnings.warn(
-            f"{found['validation']} is not read: validation data is split from the training data",
-            stacklevel=2,
-        )
-    picked = {"train": found.get("train"), "test": found.get("test", found.get("validation"))}
-    return {part: path for part, path in picked.items() if path is not None}
-
-
-def class_folders(root: Path) -> list[ClassFolder]:
-    """Empty if no folder below `root` holds an image."""
+def _parts_below(root: Path) -> dict[str, Path]:
+    """A folder named like a part is one only if it holds folders: "train" may be a class."""
     folders = [path for path in entries_of(root) if path.is_dir()]
-    named = {PARTS[path.name.lower()]: path for path in folders if path.name.lower() in PARTS}
-    if "train" not in named and len(named) < len(folders):  # "valid" may be a class.
-        named = {}
-    parts = pick_parts(named) or {"train": root}
-    found, others = [], []
-    for part, parent in parts.items():
+    nested = [f for f in folders if part_in(f.name) and any(map(Path.is_dir, entries_of(f)))]
+    named = one_for_each_part(nested)
+    rest = [path for path in folders if path not in nested and images_below(path)]
+    strangers = [path for path in rest if not part_in(path.name)]
+    if not named and rest and not strangers and "train" in {part_in(path.name) for path in rest}:
+        raise InputError(f"the images in {rest[0]} have no class: move them into CLASS folders")
+    if not named or (strangers and "train" not in named):
+        return {"train": root}
+    if strangers and len(named) == 1:
+        raise InputError(
+            f"{named['train']} may be a class, like {strangers[0]}, or the training data: name it "
+            "as the data, or rename it"
+        )
+    warn_unread(rest, "it is no train or test folder with a folder for each class")
+    return pick_parts(named)
+
+
+def class_folders(root: Path, is_scoring: bool) -> list[ClassFolder]:
+    """Empty if no folder below `root` holds an image."""
+    found, others, strays = [], [], []
+    for part, parent in _parts_below(root).items():
         for path in entries_of(parent):
             if path.is_dir():
                 files = files_below(path)
                 others += [file for file in files if not is_image(file)]
                 found.append(ClassFolder(path, part == "test", list(filter(is_image, files))))
             elif is_image(path):
-                raise InputError(f"{path} has no class: move it into {parent / 'CLASS'}")
+                strays.append(path)
     if not (count := sum(len(folder.images) for folder in found)):
         return []
+    if strays:
+        raise InputError(f"{strays[0]} has no class: move it into {strays[0].parent / 'CLASS'}")
     if others:
         warnings.warn(
             f"skipped {len(others):,} of {len(others) + count:,} files, whose names do not end "
             f"like an image's, such as {others[0]}",
             stacklevel=2,
         )
-    if empty := next((f for f in found if not (f.images or f.is_test)), None):
+    if empty := next((f for f in found if not (f.images or f.is_test or is_scoring)), None):
         raise InputError(f"the class folder {empty.path} is empty: add images to it, or remove it")
     _check_missing_classes(found)
     return [folder for folder in found if folder.images]
@@ -94,6 +102,7 @@ def _check_missing_classes(folders: list[ClassFolder]) -> None:
 def read_folders(root: Path, folders: list[ClassFolder], reading: Reading) -> Pool:
     files = [path for folder in folders for path in folder.images]
     classes = sorted({folder.name for folder in folders})
+    require_one_spelling(classes, root)
     sizes = [len(folder.images) for folder in folders]
     labels = np.repeat([classes.index(folder.name) for folder in folders], sizes)
     is_test = np.repeat([folder.is_test for folder in folders], sizes)

@@ -19,8 +19,10 @@ from boldsam.data._parquet import is_parquet, parquet_files, read_parquet
 from boldsam.data._pictures import resized
 from boldsam.data._pool import Pool, Reading
 from boldsam.data._reading import reading_of
+from boldsam.data._source_parts import part_in, warn_unread
 from boldsam.data._tables import read_tables, table_files
 from boldsam.errors import InputError, _check_name
+from boldsam.inputs.images import entries_of
 from boldsam.inputs.tables import is_table
 
 DATASETS = ("digits", *REMOTES)
@@ -95,7 +97,7 @@ def _system_copy(name: str) -> Path | None:
 
 def _refuse_columns(source: object, reading: Reading, allowed: str = "") -> None:
     for key in ("label", "group", "ignore"):
-        if getattr(reading, key) and key != allowed and reading.like is None:
+        if getattr(reading, key) and key != allowed and not reading.is_scoring:
             raise InputError(f"{key} names a table's column, and {source} is no CSV: leave it out")
 
 
@@ -137,12 +139,20 @@ def _read_folder(path: Path, reading: Reading) -> Pool:
         return _arrays(path, files, reading, lambda: Pool.of(read_idx(files)))
     if files := cifar_files(path):
         return _arrays(path, files, reading, lambda: Pool.of(read_cifar_folder(files)))
-    if parts := parquet_files(path):
+    # Pictures may lie beside tables, and notes in tables beside pictures.
+    parts = parquet_files(path)
+    if any(part_in(str(file.relative_to(path))) for file in parts):
         return _parquet(path, parts, reading)
-    if folders := class_folders(path):
+    if (reading.label or reading.columns) and not parts and (files := table_files(path)):
+        return _tables(path, files, reading)
+    if folders := class_folders(path, reading.is_scoring):
         _refuse_columns(path, reading)
+        tables = [file for file in entries_of(path) if is_table(file) and part_in(file.name)]
+        warn_unread(tables, "the image folders are read instead, unless you pass --label")
         files = [image for folder in folders for image in folder.images]
         return decoded(path, files, reading, lambda: read_folders(path, folders, reading))
+    if parts:
+        return _parquet(path, parts, reading)
     if files := table_files(path):
         return _tables(path, files, reading)
     nested = [name for name in _NESTED if (path / name).exists()]

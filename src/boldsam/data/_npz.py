@@ -9,10 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from boldsam.data._examples import Examples, require_finite
-from boldsam.data._folders import pick_parts
-from boldsam.data._pool import PARTS, Pool, encoded, pooled
+from boldsam.data._examples import Examples, numbered, require_finite
+from boldsam.data._labels import encoded, name_of
+from boldsam.data._pool import Pool, pooled
 from boldsam.data._rows import Spool, scratch_folder
+from boldsam.data._source_parts import PARTS, pick_parts, warn_unread
 from boldsam.errors import InputError
 from boldsam.inputs.standardization import chunks
 from boldsam.inputs.tables import listed
@@ -63,9 +64,13 @@ def _read(path: Path, archive: zipfile.ZipFile, scratch: Path) -> Pool:
         labels += _labels(y, len(view), source)
     if "classes" in members:
         classes = [_text(name) for name in array("classes").ravel().tolist()]
-        if not set(labels) <= {*range(len(classes)), *classes}:
+        spelt = {label: name_of(label) for label in set(labels)}
+        # Labels that are all among the names are names, even if they are numbers.
+        known = classes if set(spelt.values()) <= set(classes) else list(numbered(len(classes)))
+        if not set(spelt.values()) <= set(known):
             raise InputError(f"the labels in {path} must number or name its {len(classes)} classes")
-        numbers = np.array([classes.index(v) if isinstance(v, str) else int(v) for v in labels])
+        places = {label: known.index(name) for label, name in spelt.items()}
+        numbers = np.array([places[label] for label in labels])
     else:
         numbers, classes = encoded(labels, path)
     is_test = np.arange(len(labels)) >= len(views[0])
@@ -87,6 +92,8 @@ def _pairs(path: Path, keys: list[str]) -> list[tuple[str, str]]:
             f"{path} needs the arrays x and y, or x_train, y_train, x_test and y_test, and it "
             f"holds {listed(keys) or 'none'}"
         )
+    used = {"classes", *(key for pair in found.values() for key in pair.values())}
+    warn_unread([f"{key} in {path}" for key in keys if key not in used], "it is no x or y")
     picked = pick_parts({part: path / part for part in found}).values()
     return [(found[part.name]["x"], found[part.name]["y"]) for part in picked]
 
@@ -107,7 +114,7 @@ def _laid_out(x: np.ndarray, is_image: bool) -> np.ndarray:
     """Pixels have their channels last, and floats have them first."""
     if x.ndim != 4:
         return x
-    first, last = (size in (1, 3) for size in x.shape[1::2])
+    first, last = (size <= 4 for size in x.shape[1::2])
     if is_image:
         return x.transpose(0, 2, 3, 1) if first and not last else x
     return x.transpose(0, 3, 1, 2) if last and not first else x

@@ -2,7 +2,6 @@
 
 import io
 import json
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from boldsam.data._examples import Examples
-from boldsam.data._folders import pick_parts
+from boldsam.data._labels import encoded
 from boldsam.data._pictures import stacked
-from boldsam.data._pool import PARTS, Pool, Reading, encoded, pooled
+from boldsam.data._pool import Pool, Reading, pooled
+from boldsam.data._source_parts import part_in, pick_parts, warn_unread
 from boldsam.errors import InputError
 from boldsam.inputs.images import entries_of, read_image
 from boldsam.inputs.tables import listed
@@ -29,12 +29,10 @@ def parquet_files(root: Path) -> dict[Path, bool]:
     """Those in `root` or in one folder below it, and whether each is test data."""
     below = [root, *(path for path in entries_of(root) if path.is_dir())]
     files = [path for folder in below for path in entries_of(folder) if is_parquet(path)]
-    parts = {}
-    for path in files:
-        words = re.split(r"[\W_]", str(path.relative_to(root)).lower())
-        parts[path] = next((PARTS[word] for word in reversed(words) if word in PARTS), None)
+    parts = {path: part_in(str(path.relative_to(root))) for path in files}
     if not any(parts.values()):
         parts = dict.fromkeys(files, "train")
+    warn_unread([path for path, part in parts.items() if not part], "it is not train or test")
     picked = pick_parts({part: path for path, part in parts.items() if part})
     wanted = {parts[path]: use == "test" for use, path in picked.items()}
     if len(homes := {path.parent for path in files if parts[path] == "train"}) > 1:
@@ -76,7 +74,11 @@ def read_parquet(files: dict[Path, bool], reading: Reading) -> Pool:
     classes, *others = names.values()
     if any(other != classes for other in others):
         raise InputError(f"the Parquet files beside {next(iter(files))} name different classes")
-    numbers, classes = (np.array(labels), classes) if classes else encoded(labels, min(files))
+    numbers, classes = (
+        (np.array(labels, int), classes)
+        if classes
+        else encoded(labels, min(files), reading.is_scoring)
+    )
     return pooled(Examples(inputs, numbers), classes, np.array(is_test))
 
 
@@ -92,6 +94,9 @@ def _columns(path: Path, schema: Any, label: str | None) -> tuple[str, str, list
     images = [field.name for field in schema if "binary" in str(field.type)]
     if not images:
         raise InputError(f"{path} has no column of images: save a table of numbers as CSV")
+    images = [name for name in images if name.lower() in ("image", "img")] or images
+    if len(images) > 1:
+        raise InputError(f"{path} has several columns of images, {listed(images)}: name one image")
     likely = [name for name in schema.names if name.lower() in ("label", "labels")] or list(named)
     if label is None and len(likely) == 1:
         label = likely[0]
@@ -104,5 +109,7 @@ def _columns(path: Path, schema: Any, label: str | None) -> tuple[str, str, list
 
 def _checked_label(label: Any, names: list[str] | None, place: str) -> Any:
     if not isinstance(label, int | str | float) or (names and label not in range(len(names))):
-        raise InputError(f"the label {place} is {label!r:.40}, which is no class")
+        raise InputError(
+            f"the label {place} is {label!r:.40}, which is no class: leave out unlabelled files"
+        )
     return label

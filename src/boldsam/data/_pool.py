@@ -1,7 +1,6 @@
 """What a reader is asked for, and what it returns."""
 
 import hashlib
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -13,17 +12,8 @@ from boldsam.data._rows import Rows, Spool
 from boldsam.data._split import whole_groups
 from boldsam.errors import InputError
 from boldsam.inputs.standardization import chunks
-from boldsam.inputs.tables import tidy
 
 _TEST_SHARE = 0.2
-_MOST_LONE_CLASSES = 20
-
-# A source's parts, by the names that people give them.
-PARTS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("test", "testing"), "test"),
-    **dict.fromkeys(("val", "valid", "validation"), "validation"),
-}
 
 
 class Reading(NamedTuple):
@@ -34,6 +24,10 @@ class Reading(NamedTuple):
     # A trained model's input shape, which image files are fitted to, and its columns.
     like: tuple[int, ...] | None = None
     columns: tuple[str, ...] | None = None
+
+    @property
+    def is_scoring(self) -> bool:
+        return bool(self.like or self.columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,37 +79,22 @@ def pooled(
 ) -> Pool:
     """With no test part, a fifth of each class becomes one, by a hash of each example's key.
 
-    So no seed or image size moves it, and adding a few examples hardly does.
+    So no seed or image size moves it, and adding a few examples hardly does. Copies of one
+    image stay together.
     """
     if is_test.any() and not is_test.all():
         return Pool(examples, classes, is_test, False, columns)
-    digests = (
-        hashlib.sha256(str(key).encode(errors="replace")).digest()[:7]
-        for key in (range(len(examples)) if keys is None else keys)
-    )
-    priority = np.fromiter(map(int.from_bytes, digests), np.int64, len(examples))
-    groups = np.arange(len(examples)) if examples.groups is None else examples.groups
+    keys = range(len(examples)) if keys is None else keys
+    priority = _hashes(str(key).encode(errors="replace") for key in keys)
+    groups = examples.groups
+    if groups is None and examples.inputs.dtype == np.uint8:
+        groups = _hashes(image.data for image in examples.inputs)
+    elif groups is None:
+        groups = np.arange(len(examples))
     is_test = whole_groups(examples.labels, groups, priority, _TEST_SHARE)
     return Pool(examples, classes, is_test, True, columns)
 
 
-def encoded(values: Sequence[Any], source: object) -> tuple[np.ndarray, list[str]]:
-    """Class numbers and sorted names, for labels that are words or numbers. 1.0 is the class 1."""
-    spelt = {value: re.sub(r"^(-?\d+)\.0*$", r"\1", tidy(str(value))) for value in set(values)}
-    names = sorted(set(spelt.values()))
-    if all(re.fullmatch(r"-?\d{1,18}", name) for name in names):
-        names.sort(key=int)
-    if len(names) > max(_MOST_LONE_CLASSES, len(values) / 2):
-        raise InputError(
-            f"{source} has {len(names):,} different labels for {len(values):,} examples: labels "
-            "must be classes, not measurements or identifiers"
-        )
-    folded: dict[str, str] = {}
-    for name in names:
-        # Lone letters may well be the classes.
-        if len(name) > 1 and (other := folded.setdefault(name.casefold(), name)) != name:
-            raise InputError(
-                f"{source} has both {other!r} and {name!r} as labels: spell it one way"
-            )
-    numbers = {name: at for at, name in enumerate(names)}
-    return np.array([numbers[spelt[value]] for value in values], np.int64), names
+def _hashes(contents: Iterable[Any]) -> np.ndarray:
+    digests = (hashlib.sha256(content).digest()[:7] for content in contents)
+    return np.fromiter(map(int.from_bytes, digests), np.int64)

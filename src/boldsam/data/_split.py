@@ -85,6 +85,8 @@ def whole_groups(
         is_taken[taken] = True
         # What rounding left over passes to the next class, but never more than one group's worth.
         owed = min(owed - sizes[taken].sum(), sizes[own].mean())
+    for label in np.setdiff1d(labels, labels[~is_taken[numbers]]):
+        is_taken[np.bincount(numbers[labels == label]).argmax()] = False
     return is_taken[numbers]
 
 

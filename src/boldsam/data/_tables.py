@@ -1,15 +1,15 @@
 """CSV tables: one file, or `train.csv` and `test.csv` in a folder."""
 
 import sys
-import warnings
 from pathlib import Path
 
 import numpy as np
 
 from boldsam.data._examples import Examples
-from boldsam.data._folders import pick_parts
-from boldsam.data._pool import PARTS, Pool, Reading, encoded, pooled
+from boldsam.data._labels import encoded, name_of
+from boldsam.data._pool import Pool, Reading, pooled
 from boldsam.data._rows import Spool
+from boldsam.data._source_parts import one_for_each_part, part_in, pick_parts, warn_unread
 from boldsam.errors import InputError
 from boldsam.inputs.images import entries_of
 from boldsam.inputs.tables import Table, is_table, listed
@@ -17,19 +17,20 @@ from boldsam.inputs.tables import Table, is_table, listed
 
 def table_files(folder: Path) -> list[Path]:
     """The training file, and the test file if there is one."""
-    tables = (path for path in entries_of(folder) if is_table(path))
-    found = {PARTS[path.stem.lower()]: path for path in tables if path.stem.lower() in PARTS}
-    return list(pick_parts(found).values())
+    tables = [path for path in entries_of(folder) if is_table(path)]
+    if picked := list(pick_parts(one_for_each_part(tables)).values()):
+        warn_unread([path for path in tables if not part_in(path.name)], "it is not train or test")
+    return picked
 
 
 def _input_columns(table: Table, label: str, reading: Reading) -> list[str]:
-    others = table.positions([label, *filter(None, [reading.group]), *reading.ignore])
+    ignored = [
+        n for name in reading.ignore for n in ([name] if table.has(name) else name.split(","))
+    ]
+    others = table.positions([label, *filter(None, [reading.group]), *ignored])
     if reading.group and others[0] == others[1]:
         raise InputError(f"{label!r} cannot be both the label and the group")
-    if not table.names[0]:
-        warnings.warn(
-            f"the first column of {table.path} has no name, so it is left out", stacklevel=2
-        )
+    warn_unread([f"column {at + 1} of {table.path}" for at in table.unnamed], "it has no name")
     names = [name for at, name in enumerate(table.names) if name and at not in others]
     if not names:
         raise InputError(f"{table.path} has no column of inputs beside {label!r}")
@@ -38,7 +39,7 @@ def _input_columns(table: Table, label: str, reading: Reading) -> list[str]:
 
 def read_tables(files: list[Path], reading: Reading) -> Pool:
     tables = list(map(Table, files))
-    if (label := reading.label) is None and "label" not in map(str.lower, tables[0].names):
+    if (label := reading.label) is None and not tables[0].has("label"):
         raise InputError(
             f"name the column of classes in {files[0]} with --label: its header row names "
             f"{listed(tables[0].names)}"
@@ -52,7 +53,7 @@ def read_tables(files: list[Path], reading: Reading) -> Pool:
     for table in tables:
         inputs, own_label = table.positions(columns), table.position(label)
         # Scoring a trained model needs no groups.
-        group = None if reading.columns and reading.group not in table.names else reading.group
+        group = None if reading.columns and not table.has(reading.group or "") else reading.group
         own_group = table.position(group) if group else None
         for row, cells in table.rows():
             try:
@@ -63,13 +64,13 @@ def read_tables(files: list[Path], reading: Reading) -> Pool:
                 raise InputError(f"{error}, or leave the column out with --ignore") from error
             labels.append(sys.intern(table.text(row, cells, own_label)))
             if own_group is not None:
-                groups.append(sys.intern(table.text(row, cells, own_group)))
+                groups.append(sys.intern(name_of(table.text(row, cells, own_group))))
         sizes.append(len(labels) - sum(sizes))
         if not sizes[-1]:
             raise InputError(f"{table.path} has no rows below its header")
     if shared := set(groups[: sizes[0]]) & set(groups[sizes[0] :]):
         raise InputError(f"the group {min(shared)!r} is in both {files[0]} and {files[1]}")
-    numbers, classes = encoded(labels, f"the column {label!r} of {files[0]}")
+    numbers, classes = encoded(labels, f"the column {label!r} of {files[0]}", reading.is_scoring)
     group_numbers = np.unique(groups, return_inverse=True)[1] if groups else None
     examples = Examples(spool.finish(), numbers, group_numbers)
     return pooled(examples, classes, np.arange(len(labels)) >= sizes[0], groups or None, columns)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from boldsam.errors import InputError
-from boldsam.inputs.tables import Table, is_table, listed
+from boldsam.inputs.tables import Table, is_table, listed, tidy
 
 _Shape = tuple[int, ...]
 
@@ -60,9 +60,12 @@ def _is_one_row(given: Any) -> bool:
 
 
 def _by_name(given: Any, columns: list[str] | None) -> Any:
-    names = {str(k): k for k in (given if isinstance(given, Mapping) else _names(given))}
     if columns is None:
         raise InputError("this model's inputs have no names: pass an array")
+    keys = list(given if isinstance(given, Mapping) else _names(given))
+    folded = {tidy(str(key)).casefold(): key for key in keys}
+    names = {name: folded[name.casefold()] for name in columns if name.casefold() in folded}
+    names |= {str(key): key for key in keys}
     if missing := [name for name in columns if name not in names]:
         raise InputError(f"the input lacks the columns {listed(missing)}")
     try:
@@ -78,6 +81,8 @@ def _names(frame: Any) -> Iterable[Any]:
 def _checked(given: Any, shape: _Shape, source: str = "") -> Iterator[np.ndarray]:
     x = np.asarray(given)
     x = x[None] if x.shape == shape else x
+    if len(shape) == 3 and x.shape[1:] != shape and x.shape[1:] == (*shape[1:], shape[0]):
+        x = x.transpose(0, 3, 1, 2)  # As the NPZ reader does.
     if x.dtype.kind not in "biuf" or x.shape[1:] != shape:
         raise InputError(
             source

@@ -1,10 +1,12 @@
 """CSV files with a header, read row by row."""
 
 import csv
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ from boldsam.errors import InputError
 
 _LARGEST = float(np.finfo(np.float32).max)
 _NAMES_SHOWN = 12
+_SAMPLE = 100
 
 
 def is_table(path: Path) -> bool:
@@ -32,11 +35,30 @@ class Table:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._mark = ","
         with closing(self._lines()) as lines:
-            _, header = next(lines, (0, []))
-        self.names = list(map(tidy, header))
-        if not self.names:
+            header, *sample = [cells for _, cells in islice(lines, 1 + _SAMPLE)] or [[]]
+        if not header:
             raise InputError(f"{path} is empty: it needs a header row, and then the examples")
+        # pandas gives that name to a column that had none.
+        self.names = [re.sub(r"^Unnamed: \d+$", "", tidy(name)) for name in header]
+        self.unnamed = sorted(
+            {
+                at
+                for row in sample
+                for at, n in enumerate(self.names[: len(row)])
+                if not n and row[at]
+            }
+        )
+        # Empty cells beyond the header are fine if every row has them. In one, a comma is astray.
+        self._widest = max(len(header), min(map(len, sample), default=0))
+        self._narrowest = max((at + 1 for at, name in enumerate(self.names) if name), default=0)
+        self._has_decimal_commas = self._mark == ";" and any(
+            re.fullmatch(r"[+-]?\d+,\d+", cell.strip()) for row in sample for cell in row
+        )
+
+    def has(self, name: str) -> bool:
+        return bool(name) and tidy(name).casefold() in map(str.casefold, self.names)
 
     def position(self, name: str) -> int:
         """Case matters only if two columns differ in nothing else."""
@@ -45,7 +67,8 @@ class Table:
         ]
         if not found:
             raise InputError(
-                f"{self.path} has no column {name!r}: its header row names {listed(self.names)}"
+                f"{self.path} has no column {name!r}: the header, which is its first "
+                f"row, names {listed(self.names)}"
             )
         if len(found) > 1:
             raise InputError(f"{self.path} has the column {name!r} twice in its header: rename one")
@@ -63,19 +86,21 @@ class Table:
 
     def numbers(self, row: int, cells: list[str], positions: list[int]) -> np.ndarray:
         self._check_length(row, cells)
-        values = [_number(cells[at] if at < len(cells) else "") for at in positions]
-        if None in values:
+        texts = [cells[at] for at in positions]
+        if self._has_decimal_commas:  # A point may then mark thousands, so it is refused.
+            texts = [text.replace(".", "_").replace(",", ".") for text in texts]
+        if None in (values := list(map(_number, texts))):
             at = positions[values.index(None)]
             cell = self.text(row, cells, at)
-            mend = "write 1234.5, with no comma" if "," in cell else "mend it"
+            example = "1234,5" if self._has_decimal_commas else "1234.5"
             raise InputError(
                 f"{self.path}, row {row}: {cell[:40]!r} in column {self.names[at]!r} is not a "
-                f"finite number: {mend}"
+                f"finite number: write it like {example}"
             )
         return np.array(values, np.float32)
 
     def text(self, row: int, cells: list[str], at: int) -> str:
-        if not (cell := tidy(cells[at]) if at < len(cells) else ""):
+        if not (cell := tidy(cells[at])):
             raise InputError(
                 f"{self.path}, row {row}: column {self.names[at]!r} is empty: fill it in, or "
                 "remove the row"
@@ -84,11 +109,9 @@ class Table:
 
     def _check_length(self, row: int, cells: list[str]) -> None:
         named = len(self.names)
-        while not self.names[named - 1]:
-            named -= 1
-        if len(cells) < named or "".join(cells[named:]).strip():
+        if not self._narrowest <= len(cells) <= self._widest or "".join(cells[named:]).strip():
             raise InputError(
-                f"{self.path}, row {row}: it has {len(cells)} cells, and the header names {named}"
+                f"{self.path}, row {row}: it has {len(cells)} cells, and the header has {named}"
             )
 
     def _lines(self) -> Generator[tuple[int, list[str]], None, None]:
@@ -100,7 +123,11 @@ class Table:
                 mark = max(",;\t", key=lambda c: len(next(csv.reader([header], delimiter=c), [])))
                 file.seek(0)
                 lines = csv.reader(file, delimiter=mark, skipinitialspace=True)
+                self._mark, last_line = mark, 0
                 for row, cells in enumerate(lines, 1):
+                    if lines.line_num > last_line + 1 and _swallows_rows(cells, mark):
+                        raise InputError(f"{self.path}, row {row}: a quote is left open: remove it")
+                    last_line = lines.line_num
                     if "".join(cells).strip():
                         yield row, cells
         except OSError as error:
@@ -109,6 +136,12 @@ class Table:
             raise InputError(f"{self.path} is not UTF-8 text: save it as CSV in UTF-8") from error
         except csv.Error as error:
             raise InputError(f"{self.path}, row {row + 1}: {error}. Check its quotes") from error
+
+
+def _swallows_rows(cells: list[str], mark: str) -> bool:
+    """Whether a cell's further lines have as many separators as a row."""
+    further = (line for cell in cells for line in cell.splitlines()[1:])
+    return any(line.count(mark) >= max(1, len(cells) - 1) for line in further)
 
 
 def _number(cell: str) -> float | None:

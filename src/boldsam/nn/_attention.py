@@ -9,7 +9,10 @@ from torch import Tensor, nn
 
 def can_split(module: nn.Module) -> bool:
     return type(module) is nn.MultiheadAttention and not (
-        module.bias_k is not None or module.add_zero_attn
+        module.bias_k is not None
+        or module.add_zero_attn
+        or module._forward_hooks
+        or module._forward_pre_hooks
     )
 
 

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from boldsam.nn._per_channel import along
+from boldsam.errors import InputError
+from boldsam.nn._per_channel import ABOVE_ZERO, along
 from boldsam.nn._survey import moments, run_example
 
 _Moments = tuple[Tensor, Tensor]
@@ -19,15 +20,23 @@ def calibrate(model: nn.Module, targets: dict[nn.Module, _Moments], example: Any
     """In one pass, so that each layer is fitted to the converted layers before it."""
     waiting = dict(targets)
 
+    least: dict[Any, Tensor] = {}
+
     def centre(layer: Any, arguments: Any, options: Any) -> None:
-        if layer in waiting and layer.threshold is not None:
-            x = arguments[0] if arguments else options["input"]
-            layer.threshold.level.copy_(moments(x, layer.threshold.dim)[1])
-            if x.min() < 0:
-                layer.threshold.floor.fill_(torch.finfo(layer.threshold.floor.dtype).min)
+        x = arguments[0] if arguments else options["input"]
+        if not x.isfinite().all():
+            raise InputError("the example, or what the model makes of it, is not finite")
+        if (threshold := layer.threshold) is not None and x.numel():
+            if layer in waiting:
+                threshold.level.copy_(moments(x, threshold.dim)[1])
+            # A channel is free to go below 0 only if it is negative somewhere at every call.
+            own = x.movedim(threshold.dim, -1).reshape(-1, len(threshold.level)).amin(0)
+            least[layer] = torch.maximum(own, least.get(layer, own))
+            lowest = torch.finfo(threshold.floor.dtype).min
+            threshold.floor.fill_(ABOVE_ZERO).masked_fill_(least[layer] < 0, lowest)
 
     def match(layer: Any, arguments: Any, output: Tensor) -> Tensor:
-        if layer not in waiting:
+        if layer not in waiting or not output.numel():
             return output
         gain, (goal_std, goal_mean) = layer.gain, waiting.pop(layer)
         std, mean = moments(output, gain.dim)

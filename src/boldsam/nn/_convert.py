@@ -1,8 +1,10 @@
 """`boldsam.convert`: a copy of a user's model, with binary layers."""
 
 import copy
+import re
 import sys
-from collections import defaultdict
+import warnings
+from collections import Counter
 from collections.abc import Iterable
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
@@ -13,26 +15,23 @@ from torch.nn.modules.conv import _ConvNd
 from torch.nn.utils import parametrize
 
 from boldsam.errors import InputError, _check_name
-from boldsam.nn import _layers
-from boldsam.nn._attention import SplitAttention, can_split
+from boldsam.nn._attention import can_split
 from boldsam.nn._calibrate import calibrate
-from boldsam.nn._layers import BooleanLayer, LatentLayer, as_latent
-from boldsam.nn._per_channel import Gain, Threshold
 from boldsam.nn._report import ConversionReport
-from boldsam.nn._sign import hard_sign
-from boldsam.nn._survey import Survey, channel_dim, survey
+from boldsam.nn._survey import Survey, read_in_code, survey
+from boldsam.nn._twins import (
+    BINARY,
+    TWINS,
+    Paths,
+    paths_of,
+    replaced,
+    stock_kind,
+    twins_of,
+    with_split_attention,
+)
 from boldsam.nn._weights import binary_weights
 
-_TWINS: dict[type, dict[str, Any]] = {
-    nn.Linear: {"boolean": _layers.BoolLinear, "latent": _layers.LatentLinear},
-    nn.Conv1d: {"boolean": _layers.BoolConv1d, "latent": _layers.LatentConv1d},
-    nn.Conv2d: {"boolean": _layers.BoolConv2d, "latent": _layers.LatentConv2d},
-}
-_BINARY = (BooleanLayer, LatentLayer)
 _NO_TWIN = (_ConvNd, nn.Embedding, nn.EmbeddingBag, nn.Bilinear, nn.RNNBase, nn.RNNCellBase)
-_CONVOLUTION = ("in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation")
-
-_Paths = dict[nn.Module, list[str]]
 
 
 def convert(
@@ -72,7 +71,7 @@ def convert(
     patterns = [keep] if isinstance(keep, str) else list(keep)
     model, is_binary = _copy_of(getattr(model, "_orig_mod", model)), bool(binary_weights(model))
     if not is_binary:
-        model = _with_split_attention(model, patterns)
+        model = with_split_attention(model, _splittable(model, patterns))
     paths, named = _layers_of(model), _named_by(model, patterns)
     found = survey(
         model, [m for m in paths if hasattr(m, "weight")], None if is_binary else example
@@ -87,12 +86,15 @@ def convert(
     if len(kept) == len(paths):
         raise InputError(_nothing_to_convert(paths, kept))
 
-    shared: dict[int, nn.Parameter] = {}
-    twins = {}
-    for layer in (layer for layer in paths if layer not in kept):
-        binarize = not (weights_only or layer in found.order[:1])
-        twins[layer] = _twin(layer, weights, shared, binarize, weights_only)
-        model = _replaced(model, paths[layer], twins[layer])
+    binarize = {
+        layer: not weights_only
+        and bool(layer.binarize_input if is_binary else layer not in found.order[:1])
+        for layer in paths
+        if layer not in kept
+    }
+    if example is None and not is_binary:
+        _warn_of_positive_inputs(model, binarize)
+    model = replaced(model, twins := twins_of(binarize, weights))
     if found.outputs:
         targets = {twins[layer]: own for layer, own in found.outputs.items() if layer in twins}
         calibrate(model, targets, example)
@@ -114,19 +116,12 @@ def _copy_of(model: nn.Module) -> nn.Module:
     return copy.deepcopy(model, computed)
 
 
-def _paths_of(model: nn.Module) -> _Paths:
-    paths = defaultdict(list)
-    for path, module in model.named_modules(remove_duplicate=False):
-        paths[module].append(path)
-    return dict(paths)
-
-
-def _layers_of(model: nn.Module) -> _Paths:
+def _layers_of(model: nn.Module) -> Paths:
     """Every module that multiplies by a matrix of its own."""
     return {
         module: paths
-        for module, paths in _paths_of(model).items()
-        if isinstance(module, (*_TWINS, *_NO_TWIN, nn.MultiheadAttention))
+        for module, paths in paths_of(model).items()
+        if isinstance(module, (*TWINS, *_NO_TWIN, nn.MultiheadAttention))
         or getattr(module._parameters.get("weight"), "ndim", 0) == 2
     }
 
@@ -151,30 +146,40 @@ def _named_by(model: nn.Module, patterns: list[str]) -> set[nn.Module]:
     return set().union(*matches.values())
 
 
-def _with_split_attention(model: nn.Module, patterns: list[str]) -> nn.Module:
-    named = set().union(*(_matching(model, pattern) for pattern in patterns))
-    for module, paths in _paths_of(model).items():
-        if isinstance(module, nn.TransformerEncoder):
-            module.use_nested_tensor = False
-        elif (
-            isinstance(module, nn.MultiheadAttention) and can_split(module) and module not in named
-        ):
-            model = _replaced(model, paths, SplitAttention(module))
-    return model
+def _splittable(model: nn.Module, patterns: list[str]) -> list[nn.Module]:
+    """Attention whose projections can become layers without changing what anything else sees."""
+    barred = set(read_in_code(model, "in_proj_weight")).union(
+        *(_matching(model, p) for p in patterns)
+    )
+    users = Counter(p for module in model.modules() for p in module.parameters(recurse=False))
+    return [
+        module
+        for module in model.modules()
+        if can_split(module)
+        and module not in barred
+        and all(users[parameter] == 1 for parameter in module.parameters(recurse=False))
+    ]
 
 
-def _replaced(model: nn.Module, paths: list[str], new: nn.Module) -> nn.Module:
-    for path in filter(None, paths):
-        model.set_submodule(path, new)
-    return model if all(paths) else new
+def _warn_of_positive_inputs(model: nn.Module, binarize: dict[nn.Module, bool]) -> None:
+    """By the order of definition. A threshold just above 0 suits a ReLU, but not a mean of many."""
+    is_positive = False
+    for name, module in model.named_modules():
+        if is_positive and binarize.get(module):
+            warnings.warn(
+                f"{name} follows pooling or a sigmoid, so all of its input's signs may be +1: pass "
+                "example=, which sets its thresholds",
+                stacklevel=3,
+            )
+            return
+        if re.search("Pool|Sigmoid|Softplus", type(module).__name__, re.IGNORECASE):
+            is_positive = not any(module.children())
+        elif any(True for _ in module.parameters(recurse=False)):
+            is_positive = False
 
 
 def _ends(order: list[nn.Module]) -> dict[nn.Module, str]:
     return {order[-1]: "the last layer", order[0]: "the first layer"} if order else {}
-
-
-def _stock_kind(layer: nn.Module) -> Any:
-    return next((kind for kind in _TWINS if isinstance(layer, kind)), None)
 
 
 def _reason_to_keep(
@@ -184,21 +189,25 @@ def _reason_to_keep(
     found: Survey,
     is_binary: bool,
 ) -> str | None:
-    kind = _stock_kind(layer)
+    kind = stock_kind(layer)
     if layer in named:
         return "named in keep"
     if is_binary:
-        if not isinstance(layer, _BINARY):
+        if not isinstance(layer, BINARY):
             return "a real layer of a binary model"
-        return None if type(layer) in _TWINS[kind].values() else "a subclass of a binary layer"
+        return None if type(layer) in TWINS[kind].values() else "a subclass of a binary layer"
     if layer in ends:
         return ends[layer]
+    if isinstance(layer, nn.MultiheadAttention):
+        return "attention with hooks, extra keys, its own forward, or weights that others use"
     if kind is None:
         return f"a kind with no binary twin ({type(layer).__name__})"
     if layer in found.read_outside:
         return "a layer whose weight another module reads directly"
     if parametrize.is_parametrized(layer) or layer._forward_hooks or layer._forward_pre_hooks:
         return "a layer with a hook or a parametrisation"
+    if layer.state_dict().keys() - {"weight", "bias"}:
+        return "a layer with further parameters or buffers"
     methods = ("forward", "_conv_forward")
     if "forward" in vars(layer) or any(
         getattr(type(layer), name, None) is not getattr(kind, name, None) for name in methods
@@ -208,7 +217,7 @@ def _reason_to_keep(
 
 
 def _tied_to_the_rest(
-    model: nn.Module, paths: _Paths, kept: dict[nn.Module, str]
+    model: nn.Module, paths: Paths, kept: dict[nn.Module, str]
 ) -> dict[nn.Module, str]:
     """A shared weight is binary for all of its users, or for none."""
     real = {
@@ -224,45 +233,15 @@ def _tied_to_the_rest(
     }
 
 
-def _nothing_to_convert(paths: _Paths, kept: dict[nn.Module, str]) -> str:
+def _nothing_to_convert(paths: Paths, kept: dict[nn.Module, str]) -> str:
     if not paths:
         return "the model has no Linear, Conv1d or Conv2d layer to convert"
     reasons = "; ".join(f"{paths[m][0] or 'it'} is {why}" for m, why in list(kept.items())[:4])
     return f"no layer is left to convert ({reasons}): add a layer, or pass keep_ends=False"
 
 
-def _twin(
-    layer: Any, kind: str, shared: dict[int, nn.Parameter], binarize: bool, weights_only: bool
-) -> nn.Module:
-    build, weight = _TWINS[_stock_kind(layer)][kind], layer.weight.detach()
-    if not weight.isfinite().all():
-        raise InputError(f"the weights of {layer} are not finite")
-    if isinstance(layer, nn.Linear):
-        twin = build(layer.in_features, layer.out_features, device="meta")
-    else:
-        shape = (getattr(layer, name) for name in _CONVOLUTION)
-        twin = build(*shape, layer.groups, padding_mode=layer.padding_mode, device="meta")
-    if kind == "boolean":
-        start = hard_sign(weight)
-    else:
-        start = as_latent(weight) if isinstance(layer, BooleanLayer) else weight
-    parameter = nn.Parameter(start, layer.weight.requires_grad)
-    twin.weight, twin.bias = shared.setdefault(id(layer.weight), parameter), layer.bias
-    if isinstance(layer, _BINARY):
-        source: Any = layer
-        twin.binarize_input = source.binarize_input and not weights_only
-        twin.threshold, twin.gain = source.threshold, source.gain
-    else:
-        twin.binarize_input, dim = binarize, channel_dim(layer)
-        if binarize:
-            channels = weight.shape[1] * getattr(layer, "groups", 1)
-            twin.threshold = Threshold(channels, dim).to(weight)
-        twin.gain = Gain(weight.abs().flatten(1).mean(1), dim)
-    return twin.train(layer.training)
-
-
 def _report(
-    model: nn.Module, paths: _Paths, twins: dict[Any, Any], kept: dict[nn.Module, str]
+    model: nn.Module, paths: Paths, twins: dict[Any, Any], kept: dict[nn.Module, str]
 ) -> ConversionReport:
     bits = sum(weight.numel() for weight in binary_weights(model).values())
     return ConversionReport(

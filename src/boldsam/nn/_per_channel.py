@@ -55,7 +55,7 @@ class Threshold(nn.Module):
         super().__init__()
         self.dim = dim
         self.level = nn.Parameter(torch.full((channels,), ABOVE_ZERO))
-        self.register_buffer("floor", torch.tensor(ABOVE_ZERO))
+        self.register_buffer("floor", torch.full((channels,), ABOVE_ZERO))
 
     def forward(self, x: Tensor) -> Tensor:
         fixed = self.level.detach()

@@ -63,28 +63,34 @@ class _Watch(TorchFunctionMode):
     def __init__(self, layers: Iterable[nn.Module]) -> None:
         super().__init__()
         self.owners = {id(layer.weight): layer for layer in layers}
-        self.found, self.depth = Survey([], set()), 0
+        self.found = Survey([], set())
+        self.running: list[nn.Module] = []
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if not self.depth and any(isinstance(leaf, Tensor) for leaf in tree_leaves(result)):
-            used = map(id, tree_leaves((args, kwargs)))
+        if any(isinstance(leaf, Tensor) for leaf in tree_leaves(result)):
+            used = set(map(id, tree_leaves((args, kwargs))))
+            used -= {key for layer in self.running[-1:] for key in map(id, layer.parameters(False))}
             self.found.read_outside.update(self.owners[key] for key in used if key in self.owners)
         return result
 
-    def enter(self, *_: Any) -> None:
-        self.depth += 1
+    def enter(self, layer: nn.Module, arguments: Any) -> None:
+        self.running.append(layer)
 
     def leave(self, layer: nn.Module, arguments: Any, output: Any) -> None:
         self.found.order.append(layer)
-        if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d) and isinstance(output, Tensor):
+        if (
+            isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d)
+            and isinstance(output, Tensor)
+            and output.numel()
+        ):
             self.found.outputs.setdefault(layer, moments(output, channel_dim(layer)))
-        self.depth -= 1
+        self.running.pop()
 
 
 def survey(model: nn.Module, layers: list[nn.Module], example: Any) -> Survey:
-    """With no example, from the order of definition and from the code of the layers' parents."""
-    by_code = set(_read_in_code(model))
+    """With no example, the order is that of definition, and only code shows direct reads."""
+    by_code = set(read_in_code(model, "weight"))
     if example is None:
         return Survey(layers, by_code)
     with ExitStack() as stack:
@@ -94,21 +100,21 @@ def survey(model: nn.Module, layers: list[nn.Module], example: Any) -> Survey:
             stack.enter_context(layer.register_forward_hook(watch.leave))
         with watch:
             run_example(model, example)
-    watch.found.read_outside |= by_code.difference(watch.found.order)
+    watch.found.read_outside |= by_code
     return watch.found
 
 
-def _read_in_code(model: nn.Module) -> Iterator[nn.Module]:
+def read_in_code(model: nn.Module, attribute: str) -> Iterator[nn.Module]:
     for parent in model.modules():
-        names = frozenset().union(*map(_weights_named_by, type(parent).__mro__))
+        names = frozenset().union(*(_owners_named_by(k, attribute) for k in type(parent).__mro__))
         for path, child in parent.named_modules() if names else ():
             if path.rpartition(".")[2] in names:
                 yield child
 
 
 @cache
-def _weights_named_by(kind: type) -> frozenset[str]:
-    """Each NAME for which a method of the class, other than its set-up, uses `NAME.weight`."""
+def _owners_named_by(kind: type, attribute: str) -> frozenset[str]:
+    """Each NAME for which a method of the class, other than its set-up, uses `NAME.attribute`."""
     if kind.__module__ == nn.TransformerEncoderLayer.__module__:
         return frozenset()  # Only on a fused path, which binary layers switch off.
     names = set()
@@ -121,6 +127,6 @@ def _weights_named_by(kind: type) -> frozenset[str]:
             names |= {
                 name
                 for name, middle, last in zip(steps, steps[1:], steps[2:], strict=False)
-                if name and middle == "weight" and last not in _METADATA
+                if name and middle == attribute and last not in _METADATA
             }
     return frozenset(names)

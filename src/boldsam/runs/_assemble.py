@@ -1,7 +1,9 @@
 """From a full recipe to a trainer. Whatever can be wrong fails here, before a file is written."""
 
+import warnings
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -13,14 +15,14 @@ from boldsam.export._trace import failing_clearly
 from boldsam.inputs.standardization import Preprocessing, Scaling, Standardization
 from boldsam.landscape._surface import undisturbed
 from boldsam.models import create_model
-from boldsam.nn import binary_weights
+from boldsam.nn import Sign, binary_weights, convert
 from boldsam.runs._factories import is_factory, own_model, own_optimizer
 from boldsam.runs._lineage import start_from, teacher_from
 from boldsam.runs._loop import Trainer
 from boldsam.runs._methods import METHODS, build_optimizer, weights_of
 from boldsam.runs._parts import parts_of
 from boldsam.runs._posteriors import POSTERIORS, build_posterior
-from boldsam.runs._run import Run, with_weights
+from boldsam.runs._run import Run
 from boldsam.runs._settings import Settings
 from boldsam.runs._sources import refresh_batches
 
@@ -43,6 +45,8 @@ def assemble(
         raise InputError("k = search chooses on validation data: set validation above 0")
     if len(train) < 2 or len(data.classes) < 2:
         raise InputError("training needs at least two examples and two classes")
+    if train.groups is not None:
+        _warn_of_absent_classes(data, validation if recipe["validation"] else data.test)
     if len(data.input_shape) == 3:
         check_sizes(data.input_shape[1], data.input_shape[2], recipe["crop"], recipe["cutout"])
     preprocessing = _preprocessing(data, train)
@@ -61,9 +65,15 @@ def assemble(
         optimizer = posterior.optimizer
     elif optimizer is None:
         optimizer = build_optimizer(model, recipe)
+    if not all("lr" in group for group in optimizer.param_groups):
+        raise InputError("the optimizer needs an lr in each of its groups, for the schedule to set")
     claimed = {id(p) for group in optimizer.param_groups for p in group["params"]}
     if claimed.isdisjoint(map(id, model.parameters())):
         raise InputError("the optimizer holds none of this model's parameters: make it from them")
+    if recipe.get("real_epochs") and not any(
+        isinstance(m, Sign) or getattr(m, "binarize_input", False) for m in model.modules()
+    ):
+        warnings.warn("this model takes no signs, so real_epochs changes nothing", stacklevel=3)
     _require_classifier(model, example[:2], data)
     trainer = Trainer(recipe, model, optimizer, train, validation, preprocessing, device, posterior)
     if "teacher" in elders:
@@ -71,6 +81,14 @@ def assemble(
     if posterior and (count := recipe.get("refresh")):
         posterior.refresh = refresh_batches(train, count, recipe["batch_size"], trainer.preprocess)
     return trainer
+
+
+def _warn_of_absent_classes(data: Data, validation: Examples) -> None:
+    for name, part in [("test", data.test), ("validation", validation)]:
+        if len(absent := np.setdiff1d(data.train.labels, part.labels)):
+            lack = f"has no example of {data.classes[absent[0]]!r}" if len(part) else "is empty"
+            warnings.warn(f"there are so few groups that the {name} data {lack}", stacklevel=4)
+            return
 
 
 def _preprocessing(data: Data, train: Examples) -> Preprocessing:
@@ -108,7 +126,7 @@ def _model(
             init = None
         if wanted not in (None, weights_of(model)):
             _require_classifier(model, example[:2], data)
-        model = with_weights(model, wanted or weights_of(model), recipe, example, quiet)
+        model = _with_weights(model, wanted or weights_of(model), recipe, example, quiet)
     elif model is None:
         model = create_model(name, classes, data.input_shape, wanted or "boolean", recipe["width"])
     if init is not None:
@@ -116,6 +134,22 @@ def _model(
             raise InputError(f"a float model cannot start from the binary weights of {init.path}")
         start_from(init, model, data)
     return model
+
+
+def _with_weights(
+    model: nn.Module, weights: str, recipe: Settings, example: Tensor, quiet: bool
+) -> nn.Module:
+    """A factory's model, converted if the method trains another kind of weights."""
+    if weights_of(model) == weights:
+        return model
+    if weights == "float":
+        raise InputError(f"{recipe['method']} trains float weights, but this model has binary ones")
+    options = {key: recipe[key] for key in ("keep", "weights_only") if key in recipe}
+    example = example.to(next(model.parameters()))
+    try:
+        return convert(model, weights=weights, example=example, quiet=quiet, **options)
+    except InputError as error:
+        raise InputError(f"{recipe['method']} needs {weights} weights, and {error}") from error
 
 
 def _require_classifier(model: nn.Module, x: Tensor, data: Data) -> None:

@@ -38,7 +38,7 @@ from boldsam.runs._train import train
 _HOLDOUT = 0.5
 _GROUPED = "a certificate needs independent examples, and those of one group are not"
 _VOUCH = (
-    "the model is your own. If its first weights had ever been trained on this data, the bound "
+    "the model or method is your own. If the first weights had ever seen this data, the bound "
     "would be void: pass --fresh-start, or fresh_start=True, to vouch that they had not"
 )
 
@@ -56,6 +56,11 @@ def _require_certifiable(recipe: Settings) -> None:
         )
     if "group" in recipe:
         raise InputError(_GROUPED)
+
+
+def _has_own_code(recipe: Settings) -> bool:
+    """An optimizer's factory gets the model too, and could load weights into it."""
+    return is_own(recipe.get("model", "")) or is_own(recipe.get("method", ""))
 
 
 def _require_prior(run: Run) -> None:
@@ -102,7 +107,8 @@ def train_and_certify(
     Plan(**plan, bits=1, examples=1, seed=0)
     given = gather(config, settings, [])
     _require_certifiable(given)
-    if is_own(model := given.get("model", "")) and not fresh_start:
+    model = given.get("model", "")
+    if _has_own_code(given) and not fresh_start:
         raise InputError(_VOUCH)
     if given.get("method") in METHODS and METHODS[given["method"]].weights == "float":
         raise InputError(
@@ -129,7 +135,7 @@ def certify_run(
     fresh_start: bool,
 ) -> dict[str, Any]:
     _require_prior(run)
-    if is_own(run.recipe["model"]) and not fresh_start:
+    if _has_own_code(run.recipe) and not fresh_start:
         raise InputError(_VOUCH)
     if run.result is None:
         raise InputError(f"{run.path} has not finished: continue it with --resume")
@@ -147,7 +153,7 @@ def certify_run(
         )
         record = certificate.to_dict() | ties
         record["environment"] = describe_environment()
-        if is_own(run.recipe["model"]):
+        if _has_own_code(run.recipe):
             record["assumes"] = "The user vouches that the starting weights never saw this data."
         for claim, stored in zip(certificate.claims, record["claims"], strict=True):
             stored["test_error"] = _test_errors(run, model, data, claim) / len(data.test)

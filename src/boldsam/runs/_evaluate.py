@@ -1,6 +1,7 @@
 """`boldsam.evaluate`: scoring a run or a packed file."""
 
 import os
+import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -13,10 +14,11 @@ from boldsam.data import Examples
 from boldsam.data._examples import shape_of
 from boldsam.data._load import dataset_name
 from boldsam.engine._file import is_meant_as_packed
+from boldsam.engine._rows import rows_of
 from boldsam.errors import InputError
 from boldsam.inputs.images import fitted
 from boldsam.inputs.standardization import Scaling
-from boldsam.inputs.tables import listed
+from boldsam.inputs.tables import is_table, listed
 from boldsam.runs._factories import CUSTOM
 from boldsam.runs._plot import draw_reliability, plot_format, write_plot
 from boldsam.runs._run import DataSource, OwnModel, Run, as_run, load
@@ -102,7 +104,15 @@ def _by_class(prediction: metrics.Prediction, subject: _Subject) -> dict[str, An
 
 
 def _foreign(source: DataSource, origin: Origin) -> np.ndarray:
-    inputs = examples_for(source, origin._replace(source=None)).examples.inputs
+    if (
+        (columns := origin.fitting.columns)
+        and isinstance(source, str | os.PathLike)
+        and is_table(Path(source))
+    ):
+        return np.stack(list(rows_of(source, (len(columns),), list(columns))))  # With no labels.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "the data has no test part")
+        inputs = examples_for(source, origin._replace(source=None)).examples.inputs
     shape = origin.fitting.like
     if shape is None or inputs.dtype != np.uint8:
         return inputs

@@ -1,19 +1,22 @@
 """A user's model or optimizer, named as `package.module:factory`, and its options."""
 
+import hashlib
 import importlib
+import importlib.util
 import inspect
 import os
-import runpy
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import cache, reduce
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from types import ModuleType
 from typing import Any
 
+import torch
 from torch import nn
 from torch.optim import Optimizer
 
 from boldsam.errors import BoldsamError, InputError
+from boldsam.nn._survey import run_example
 
 # Stands in a recipe for a model, data or optimizer that was passed as an object.
 CUSTOM = "custom"
@@ -33,7 +36,8 @@ def _running(spec: str, action: str) -> Iterator[None]:
     """The user's code may raise anything, and may import from the working folder."""
     home = spec.rpartition(":")[0]
     folder = os.path.dirname(os.path.abspath(home)) if home.endswith(".py") else os.getcwd()
-    sys.path.insert(0, folder)
+    if folder not in sys.path:  # It stays, since a forward pass may import too.
+        sys.path.insert(0, folder)
     try:
         yield
     except BoldsamError:
@@ -41,25 +45,35 @@ def _running(spec: str, action: str) -> Iterator[None]:
     except Exception as error:
         reason = str(error).partition("\n")[0]
         raise InputError(f"cannot {action} {spec} ({type(error).__name__}: {reason})") from error
-    finally:
-        sys.path.remove(folder)
 
 
-@cache
-def _names_in(file: str, changed: int) -> dict[str, Any]:
-    return runpy.run_path(file)
+def blaming(method: str) -> AbstractContextManager[None]:
+    """One line, and no traceback, if the step of a factory's optimizer fails."""
+    return _running(method, "take a step with") if is_factory(method) else nullcontext()
+
+
+def _module_in(file: str) -> ModuleType:
+    """Registered under a name of its own, so that its classes can be pickled."""
+    key = repr((os.path.abspath(file), os.stat(file).st_mtime_ns))
+    name = f"_boldsam_{hashlib.sha256(key.encode()).hexdigest()[:12]}"
+    if name not in sys.modules:
+        spec: Any = importlib.util.spec_from_file_location(name, os.path.abspath(file))
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
 
 
 def imported(spec: str) -> Callable[..., Any]:
     home, _, name = spec.rpartition(":")
-    first, *rest = name.split(".")
     with _running(spec, "import"):
         importlib.invalidate_caches()
-        if home.endswith(".py"):
-            found = _names_in(os.path.abspath(home), os.stat(home).st_mtime_ns).get(first)
-        else:
-            found = getattr(importlib.import_module(home), first, None)
-        factory: Any = found and reduce(getattr, rest, found)
+        factory: Any = _module_in(home) if home.endswith(".py") else importlib.import_module(home)
+        for part in name.split("."):
+            factory = getattr(factory, part, None)
     if not callable(factory) or isinstance(factory, nn.Module):
         raise InputError(f"{home} has no function or class named {name!r}")
     return factory
@@ -97,14 +111,26 @@ def own_model(
         facts["num_classes"] = classes
     with _running(spec, "build a model with"):
         model = imported(spec)(**facts | _options(recipe, "model"))
+        if isinstance(model, nn.Module) and any(map(nn.parameter.is_lazy, model.parameters())):
+            run_example(model, torch.zeros(2, *shape))
     if not isinstance(model, nn.Module) or not list(model.parameters()):
         raise InputError(f"{spec} must return an nn.Module with parameters, not {model!r:.60}")
     return model
 
 
+@contextmanager
+def _hinting_at_weights() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if "no Boolean weights" not in str(error):
+            raise
+        raise InputError("the method needs Boolean weights: pass --set weights=boolean") from error
+
+
 def own_optimizer(spec: str, recipe: Mapping[str, Any], model: nn.Module) -> Optimizer:
     takes_parameters = parameters_of(spec)[0][:1] == ["params"]  # As torch's own do.
-    with _running(spec, "build an optimizer with"):
+    with _running(spec, "build an optimizer with"), _hinting_at_weights():
         subject = model.parameters() if takes_parameters else model
         optimizer = imported(spec)(subject, **_options(recipe, "method"))
     if not isinstance(optimizer, Optimizer):

@@ -8,7 +8,7 @@ from boldsam.errors import InputError, _check_name
 from boldsam.runs._factories import CUSTOM, ROLES, is_factory, owner_of, parameters_of
 from boldsam.runs._methods import OPTIMIZER_KEYS
 from boldsam.runs._posteriors import POSTERIOR_KEYS
-from boldsam.runs._run import RECIPE, RECORD
+from boldsam.runs._run import RECORD
 from boldsam.runs._settings import KEYS, Settings, parse_settings, read_settings
 
 
@@ -26,8 +26,8 @@ def gather(recipe: Any, overrides: Settings, objects: list[str]) -> Settings:
 
 
 def _refuse_stored_factories(path: Path, given: Settings, overrides: Settings) -> None:
-    """A run may have come from anyone, so its own recipe never makes us import."""
-    if path.name == RECIPE and (path.parent / RECORD).exists():
+    """A run may have come from anyone, so a recipe in its folder never makes us import."""
+    if (path.parent / RECORD).exists():
         for key in (*ROLES, "teacher_model"):
             if is_factory(given.get(key)) and key not in overrides:
                 raise InputError(f"{path} names code to import: {pass_again(key, given[key])}")

@@ -1,7 +1,7 @@
 """The earlier runs that a run learns from: its `init` and its `teacher`."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,8 @@ from boldsam.data import Data
 from boldsam.data._reading import READING_KEYS
 from boldsam.errors import InputError
 from boldsam.inputs.standardization import Preprocessing
-from boldsam.nn import boolean_weights
+from boldsam.inputs.tables import listed
+from boldsam.nn import binary_weights, boolean_weights
 from boldsam.nn._layers import as_latent
 from boldsam.nn._sign import hard_sign
 from boldsam.nn._tensors import Bits, digest_of_state
@@ -44,7 +45,7 @@ def inherited(given: Settings, out: Path | None) -> Settings:
         keys += [key for key in run.recipe if key.startswith("model.")]
     if "data" in given:
         return {key: run.recipe[key] for key in keys if key in run.recipe}
-    keys += READING_KEYS
+    keys += [*READING_KEYS, "train_size", "label_noise"]
     return {key: run.recipe[key] for key in keys if key in run.recipe} | {
         "data": stored_source(run)
     }
@@ -70,10 +71,19 @@ def describe_elders(elders: dict[str, Run]) -> dict[str, Any]:
     }
 
 
-def warn_of_leaks(elders: dict[str, Run], recipe: Settings, digest: str) -> None:
+def warn_of_leaks(elders: dict[str, Run], recipe: Settings, data: dict[str, Any]) -> None:
     for key, run in elders.items():
+        theirs = run._record["data"]
+        is_same = theirs["sha256"] == data["sha256"]
+        is_resized = run.recipe.get("image_size") != recipe.get("image_size")
+        if not (is_same or is_resized) and theirs.get("location", 0) == data.get("location"):
+            warnings.warn(
+                f"the {key} run read other data from {data['location']}, or split it otherwise, so "
+                "it may have trained on this run's test data",
+                stacklevel=3,
+            )
         other = [k for k in _SPLIT if run.recipe.get(k) != recipe.get(k)]
-        if other and recipe["validation"] and run._record["data"]["sha256"] == digest:
+        if other and recipe["validation"] and is_same:
             warnings.warn(
                 f"the {key} run had another {other[0]}, so it has trained on some of this run's "
                 "validation data, whose scores will be too good. The test scores are not affected",
@@ -104,15 +114,35 @@ def start_from(run: Run, model: nn.Module, data: Data) -> None:
             f"cannot start from {run.path}: {misfit} is {theirs} there and "
             f"{list(own[misfit].shape)} here. Use the same model, width and kind of input"
         )
-    if last not in fitting:
-        warnings.warn(f"{last} has another shape in {run.path}, so it starts anew", stacklevel=2)
-    bits = set(map(id, boolean_weights(model).values()))
+    if inner and list(data.classes) != run.classes:
+        head = last.removesuffix("weight")
+        for name in (name for name in own if name.startswith(head) and name in values):
+            if own[name].shape[:1] == (len(data.classes),):
+                fitting[name] = _by_class(values[name], run.classes, own[name], data.classes)
+    new = [name for name in data.classes if name not in run.classes]
+    if new or last not in fitting:
+        which = f" for the classes {listed(new)}" if new else ""
+        warnings.warn(
+            f"{last} does not fit that of {run.path}, so it starts anew{which}", stacklevel=2
+        )
+    bits, binary = ({*map(id, find(model).values())} for find in (boolean_weights, binary_weights))
+    if lost := [n for n in fitting if isinstance(stored[n], Bits) and id(own[n]) not in binary]:
+        raise InputError(f"cannot start from {run.path}: {lost[0]} is binary there and real here")
     for name, value in fitting.items():
         if id(own[name]) in bits:
             value = hard_sign(value)
         elif isinstance(stored[name], Bits):
             value = as_latent(value)
         own[name].copy_(value)
+
+
+def _by_class(theirs: Tensor, names: list[str], ours: Tensor, classes: Sequence[str]) -> Tensor:
+    """Our rows, with theirs for each class that both have."""
+    rows = ours.detach().clone()
+    if theirs.shape == (len(names), *ours.shape[1:]):
+        for at, name in enumerate(classes):
+            rows[at] = theirs[names.index(name)] if name in names else rows[at]
+    return rows
 
 
 def teacher_from(

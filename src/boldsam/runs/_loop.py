@@ -21,6 +21,7 @@ from boldsam.landscape._latent import predictions
 from boldsam.nn import real_activations
 from boldsam.nn._statistics import fixed_norms, refresh_statistics, running_norms
 from boldsam.optim import SAM, StepReport
+from boldsam.runs._factories import blaming
 from boldsam.runs._methods import weights_of
 from boldsam.runs._objective import Teacher, objective
 from boldsam.runs._scores import score, scores_of
@@ -165,7 +166,10 @@ class Trainer:
             passes.append((loss.detach(), logits.detach()))
             return loss
 
-        self.optimizer.step(closure)
+        with blaming(self.recipe["method"]):
+            self.optimizer.step(closure)
+        if not passes:
+            raise TrainingError("the optimizer's step(closure) must call the closure")
         loss, logits = passes[0]
         accuracy = float((logits.argmax(dim=1) == y).float().mean())
         return _Step(float(loss), accuracy, getattr(self.optimizer, "last_step", None))

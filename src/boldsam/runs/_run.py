@@ -16,12 +16,11 @@ from boldsam.data import Data
 from boldsam.errors import InputError
 from boldsam.inputs.standardization import Preprocessing, Scaling, preprocessing_from
 from boldsam.models import create_model
-from boldsam.nn import convert
 from boldsam.nn._checkpoint import restore_weights
 from boldsam.nn._tensors import check_version, read_state
+from boldsam.nn._twins import converted_like
 from boldsam.runs._factories import is_factory, is_own, own_model
 from boldsam.runs._methods import weights_of
-from boldsam.runs._settings import Settings
 
 DataSource = Data | str | os.PathLike[str] | Dataset[Any] | tuple[Dataset[Any], Dataset[Any]]
 OwnModel = nn.Module | str  # A model, or the name of its factory.
@@ -75,6 +74,9 @@ class Run:
             metrics = _read_json(self.path / METRICS, ("epochs", "test"))
             self.history, self.result = metrics["epochs"], metrics["test"]
             self.search, self.validation = metrics.get("search", []), metrics.get("validation")
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -194,6 +196,9 @@ def load(run: Run | str | os.PathLike[str], model: OwnModel | None = None) -> nn
     run = as_run(run)
     if not isinstance(model, nn.Module):
         with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(
+                run.recipe["seed"]
+            )  # For what a model draws and does not store.
             model = _built(run, model)
     restore_weights(model, run._weights())
     return model.eval()
@@ -208,27 +213,13 @@ def _built(run: Run, factory: str | None) -> nn.Module:
     if factory is None or not is_factory(factory):
         spec = name if is_factory(name) else "package.module:factory"
         raise InputError(
-            f"{run.path} trained a model of your own, and stores no code: pass --model {spec}, "
-            "or model= in Python"
+            f"{run.path} trained a model of your own, and stores no code: if you trust it, pass "
+            f"--model {spec}, or model= in Python"
         )
     model = own_model(factory, run.recipe, classes, run.input_shape)
-    return with_weights(model, weights, run.recipe, torch.zeros(2, *run.input_shape), quiet=True)
-
-
-def with_weights(
-    model: nn.Module, weights: str, recipe: Settings, example: Tensor, quiet: bool
-) -> nn.Module:
-    """A factory's model, converted if the method trains another kind of weights."""
-    if weights_of(model) == weights:
+    if weights in ("float", weights_of(model)):
         return model
-    if weights == "float":
-        raise InputError(f"{recipe['method']} trains float weights, but this model has binary ones")
-    options = {key: recipe[key] for key in ("keep", "weights_only") if key in recipe}
-    example = example.to(next(model.parameters()))
-    try:
-        return convert(model, weights=weights, example=example, quiet=quiet, **options)
-    except InputError as error:
-        raise InputError(f"{recipe['method']} needs {weights} weights, and {error}") from error
+    return converted_like(model, run._weights(), weights, run.recipe.get("weights_only", False))
 
 
 def _read_json(path: Path, fields: tuple[str, ...]) -> dict[str, Any]:

@@ -102,6 +102,11 @@ def examples_for(source: Any, origin: Origin) -> Scored:
         with suppress(InputError):  # It is too small to have been split.
             if digest_of(data := pool.data()) == origin.sha256:
                 return Scored(data.test, list(data.classes), data)
+        warnings.warn(
+            f"the data has no test part, so all {len(pool.examples):,} examples are scored. Any "
+            "that the model was trained on make the scores too good",
+            stacklevel=4,
+        )
         return Scored(pool.examples, list(pool.classes), None)
     is_own = digest_of(data := pool.data()) == origin.sha256
     if pool.is_split_here and not is_own:

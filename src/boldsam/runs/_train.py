@@ -21,6 +21,7 @@ from boldsam.runs._assemble import OwnOptimizer, assemble
 from boldsam.runs._band import warn_if_outside
 from boldsam.runs._defaults import complete
 from boldsam.runs._environment import describe_environment, usable_device
+from boldsam.runs._factories import ROLES, is_factory
 from boldsam.runs._folder import History, RunFolder, locked, refuse_existing, unused_folder
 from boldsam.runs._gather import gather
 from boldsam.runs._lineage import describe_elders, elders_of, inherited, warn_of_leaks
@@ -102,7 +103,7 @@ def train(
                 if not overwrite:
                     refuse_existing(folder.path)  # Another process may have been quicker.
                 record = _record(trainer, data, in_memory=own_data is not None)
-                warn_of_leaks(elders, full, record["data"]["sha256"])
+                warn_of_leaks(elders, full, record["data"])
                 folder.start(record | describe_elders(elders))
             _run_to_end(trainer, data, folder, quiet)
     return Run(folder.path)
@@ -186,5 +187,8 @@ def _run_to_end(trainer: Trainer, data: Data, folder: RunFolder, quiet: bool) ->
         test = trainer.final_score(data.test)
         folder.finish(trainer.model, history, test, **more)
     except KeyboardInterrupt as interrupt:
-        interrupt.add_note(f"To continue: boldsam train --resume --out {quote(str(folder.path))}")
+        code = [key for key in (*ROLES, "teacher_model") if is_factory(trainer.recipe.get(key))]
+        flags = "".join(f" --set {quote(f'{key}={trainer.recipe[key]}')}" for key in code)
+        out = quote(str(folder.path))
+        interrupt.add_note(f"To continue: boldsam train --resume --out {out}{flags}")
         raise

@@ -1,0 +1,119 @@
+"""Swapping a model's layers for their binary twins."""
+
+import operator
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from boldsam.errors import InputError
+from boldsam.nn import _layers
+from boldsam.nn._attention import SplitAttention
+from boldsam.nn._layers import BooleanLayer, LatentLayer, as_latent
+from boldsam.nn._per_channel import Gain, Threshold
+from boldsam.nn._sign import hard_sign
+from boldsam.nn._survey import channel_dim
+from boldsam.nn._tensors import Bits
+
+TWINS: dict[type, dict[str, Any]] = {
+    nn.Linear: {"boolean": _layers.BoolLinear, "latent": _layers.LatentLinear},
+    nn.Conv1d: {"boolean": _layers.BoolConv1d, "latent": _layers.LatentConv1d},
+    nn.Conv2d: {"boolean": _layers.BoolConv2d, "latent": _layers.LatentConv2d},
+}
+BINARY = (BooleanLayer, LatentLayer)
+
+_CONVOLUTION = ("in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation")
+
+Paths = dict[nn.Module, list[str]]
+
+
+def paths_of(model: nn.Module) -> Paths:
+    paths = defaultdict(list)
+    for path, module in model.named_modules(remove_duplicate=False):
+        paths[module].append(path)
+    return dict(paths)
+
+
+def stock_kind(layer: nn.Module) -> Any:
+    return next((kind for kind in TWINS if isinstance(layer, kind)), None)
+
+
+def replaced(model: nn.Module, swaps: Mapping[nn.Module, nn.Module]) -> nn.Module:
+    """In place, wherever a module is held: as a child, or in a plain list, tuple or dict."""
+
+    def swapped(value: Any) -> Any:
+        if type(value) in (list, tuple):
+            items = list(map(swapped, value))
+            return value if all(map(operator.is_, items, value)) else type(value)(items)
+        if isinstance(value, dict):
+            for key, item in value.items():
+                if (new := swapped(item)) is not item:
+                    value[key] = new
+        return swaps.get(value, value) if isinstance(value, nn.Module) else value
+
+    for module in list(model.modules()):
+        swapped(vars(module))
+    return swapped(model)
+
+
+def with_split_attention(model: nn.Module, chosen: list[Any]) -> nn.Module:
+    for module in model.modules():
+        if isinstance(module, nn.TransformerEncoder):
+            module.use_nested_tensor = False
+    return replaced(model, {module: SplitAttention(module) for module in chosen})
+
+
+def twins_of(binarize: Mapping[nn.Module, bool], kind: str) -> dict[nn.Module, nn.Module]:
+    """For each layer, with or without a sign on its input. A binary layer is changed in place."""
+    weights: dict[Any, nn.Parameter] = {}
+    return {layer: _twin(layer, kind, signs, weights) for layer, signs in binarize.items()}
+
+
+def _twin(layer: Any, kind: str, binarize: bool, shared: dict[Any, nn.Parameter]) -> nn.Module:
+    build, weight = TWINS[stock_kind(layer)][kind], layer.weight.detach()
+    if not weight.isfinite().all():
+        raise InputError(f"the weights of {layer} are not finite")
+    if kind == "boolean":
+        start = hard_sign(weight)
+    else:
+        start = as_latent(weight) if isinstance(layer, BooleanLayer) else weight
+    parameter = shared.setdefault(layer.weight, nn.Parameter(start, layer.weight.requires_grad))
+    if isinstance(layer, BINARY):
+        own: Any = layer
+        own.__class__, own.weight, own.binarize_input = build, parameter, binarize
+        return own
+    if isinstance(layer, nn.Linear):
+        twin = build(layer.in_features, layer.out_features, device="meta")
+    else:
+        shape = (getattr(layer, name) for name in _CONVOLUTION)
+        twin = build(*shape, layer.groups, padding_mode=layer.padding_mode, device="meta")
+    twin.weight, twin.bias, twin.binarize_input = parameter, layer.bias, binarize
+    if binarize:
+        channels = weight.shape[1] * getattr(layer, "groups", 1)
+        twin.threshold = Threshold(channels, channel_dim(layer)).to(weight)
+    twin.gain = Gain(weight.abs().flatten(1).mean(1), channel_dim(layer))
+    return twin.train(layer.training)
+
+
+def converted_like(
+    model: nn.Module, stored: Mapping[str, Any], kind: str, weights_only: bool
+) -> nn.Module:
+    """In place, to fit these stored weights, whatever `convert` would now choose."""
+
+    def value(paths: list[str], name: str) -> Any:
+        return stored.get(f"{paths[0]}.{name}".lstrip("."))
+
+    split = [
+        module
+        for module, paths in paths_of(model).items()
+        if type(module) is nn.MultiheadAttention and value(paths, "q_proj.weight") is not None
+    ]
+    model, binarize = with_split_attention(model, split), {}
+    for layer, paths in paths_of(model).items():
+        if isinstance(layer, BINARY):
+            if isinstance(value(paths, "weight"), Bits) == (kind == "boolean"):
+                binarize[layer] = bool(layer.binarize_input) and not weights_only
+        elif stock_kind(layer) and value(paths, "gain.factor") is not None:
+            binarize[layer] = value(paths, "threshold.level") is not None
+    return replaced(model, twins_of(binarize, kind))
