@@ -32,6 +32,7 @@ benchmark: $(VENV)/.installed-benchmarks
 	$(BIN)/python benchmarks/training.py --out benchmarks/training.json
 	$(BIN)/python benchmarks/inference.py --out benchmarks/inference.json
 	$(BIN)/python benchmarks/inference_profile.py --out benchmarks/inference-profile.json
+	$(BIN)/python benchmarks/loading.py --out benchmarks/loading.json
 	$(BIN)/python benchmarks/posteriors.py --out benchmarks/posteriors.json
 
 $(VENV)/.installed: pyproject.toml

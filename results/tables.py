@@ -50,5 +50,6 @@ if __name__ == "__main__":
             rounds = [compare(read(), seed, Path(folder)) for seed in SEEDS]
         mean = {key: fmean(own[key] for own in rounds) for key in rounds[0]}
         figures[name] = {"mean accuracy": mean, "by seed": rounds}
+        print(name, mean, flush=True)
     figures["environment"] = describe_environment()
     Path(sys.argv[1]).write_text(json.dumps(figures, indent=2) + "\n")

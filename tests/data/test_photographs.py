@@ -152,3 +152,10 @@ def test_copies_of_an_image_stay_on_one_side():
     data = load("set")
     train, test = ({image.tobytes() for image in part.inputs} for part in (data.train, data.test))
     assert len(test) == 4 and not train & test
+
+
+def test_runs_inside_the_folder_are_no_class():
+    write("set", random_images(10, 4, 4))
+    write("set/runs/first", random_images(2, 4, 4))
+    Path("set/runs/first/run.json").touch()
+    assert load("set").classes == ("a", "b")

@@ -28,9 +28,18 @@ class ClassFolder(NamedTuple):
         return tidy(self.path.name)
 
 
+def _entries(folder: Path) -> list[Path]:
+    """Without runs, whose plots would be a class for whoever trains inside their data's folder."""
+
+    def holds_runs(path: Path) -> bool:
+        return (path / "run.json").exists() or any(path.glob("*/run.json"))
+
+    return [path for path in entries_of(folder) if not (path.is_dir() and holds_runs(path))]
+
+
 def _parts_below(root: Path) -> dict[str, Path]:
     """A folder named like a part is one only if it holds folders: "train" may be a class."""
-    folders = [path for path in entries_of(root) if path.is_dir()]
+    folders = [path for path in _entries(root) if path.is_dir()]
     nested = [f for f in folders if part_in(f.name) and any(map(Path.is_dir, entries_of(f)))]
     named = one_for_each_part(nested)
     rest = [path for path in folders if path not in nested and images_below(path)]
@@ -52,7 +61,7 @@ def class_folders(root: Path, is_scoring: bool) -> list[ClassFolder]:
     """Empty if no folder below `root` holds an image."""
     found, others, strays = [], [], []
     for part, parent in _parts_below(root).items():
-        for path in entries_of(parent):
+        for path in _entries(parent):
             if path.is_dir():
                 files = files_below(path)
                 others += [file for file in files if not is_image(file)]
