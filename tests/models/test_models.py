@@ -107,3 +107,13 @@ def test_a_model_compiles_and_trains_as_it_does_eagerly():
 def test_mistakes_are_named(arguments, message):
     with pytest.raises(InputError, match=message):
         boldsam.create_model(**arguments)
+
+
+@pytest.mark.parametrize("name", ["resnet20", "vgg-small"])
+@pytest.mark.parametrize(("side", "after_stem"), [(48, 48), (49, 25), (113, 29), (257, 33)])
+def test_the_stem_strides_on_large_images(name, side, after_stem):
+    model, x = (
+        boldsam.create_model(name, 3, (3, side, side), width=2),
+        torch.randn(2, 3, side, side),
+    )
+    assert model[:2](x).shape[-1] == after_stem and model(x).shape == (2, 3)

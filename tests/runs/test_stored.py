@@ -77,3 +77,9 @@ def test_a_damaged_or_newer_file_is_refused(run, file, spoil, message):
     (run / file).write_bytes(spoil((run / file).read_bytes()))
     with pytest.raises(InputError, match=message):
         boldsam.load(run)
+
+
+def test_a_converted_run_opens_with_its_factory():
+    run, factory = boldsam.Run(FIXTURES / "converted-run-v1"), f"{FIXTURES / 'own_model.py'}:net"
+    score = boldsam.evaluate(run, FIXTURES / "table-v1.csv", factory)
+    assert score["nll"] == pytest.approx(run.result["nll"], abs=1e-3)

@@ -109,7 +109,8 @@ def converted_like(
         for module, paths in paths_of(model).items()
         if type(module) is nn.MultiheadAttention and value(paths, "q_proj.weight") is not None
     ]
-    model, binarize = with_split_attention(model, split), {}
+    model = with_split_attention(model, split)
+    binarize: dict[nn.Module, bool] = {}
     for layer, paths in paths_of(model).items():
         if isinstance(layer, BINARY):
             if isinstance(value(paths, "weight"), Bits) == (kind == "boolean"):
