@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from boldsam import engine, export
+from boldsam import engine, evaluate, export
 from boldsam.nn import boolean_weights, latent_weights
 
 ROOT = Path(__file__).parent.parent
@@ -54,6 +54,12 @@ def python(*arguments, **options):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def scores(*arguments, **options):
+    """What `evaluate` has in common with a run's result."""
+    found = evaluate(*arguments, **options)
+    return {key: value for key, value in found.items() if key not in ("recall", "confusion")}
 
 
 def contents(folder):

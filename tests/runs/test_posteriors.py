@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import FIXTURES, assert_same
+from support import FIXTURES, assert_same, scores
 
 import boldsam
 from boldsam.errors import InputError, TrainingError
@@ -30,7 +30,7 @@ def test_each_reaches_95_percent_on_digits_with_its_defaults(name):
     run = boldsam.train(posterior=name, quiet=True)
     assert run.result["accuracy"] >= 0.95 and run.result["epistemic"] > 0
     assert run.recipe["method"] in ("fp-sam", "bold-sam") and run.history[-1]["sharpness"] > 0
-    assert boldsam.evaluate(run) == run.result
+    assert scores(run) == run.result
 
 
 @pytest.mark.parametrize("name", POSTERIORS)
@@ -46,7 +46,7 @@ def test_a_resumed_run_ends_on_the_same_posterior(name, monkeypatch):
         for epoch in range(len(whole.history)):
             with pytest.raises(KeyboardInterrupt):
                 train(posterior=name, out="run", resume=epoch > 0)
-    assert boldsam.evaluate("run") == whole.result  # From the state of an unfinished run.
+    assert scores("run") == whole.result  # From the state of an unfinished run.
     resumed = boldsam.train(out="run", resume=True, quiet=True)
     assert_same(stored(resumed), stored(whole))
     assert resumed.result == whole.result and resumed.validation == whole.validation
@@ -78,7 +78,7 @@ def test_a_model_and_an_optimizer_of_the_users_own():
         return torch.optim.SGD(model.parameters(), 0.1)
 
     run = boldsam.train(model=make(), optimizer=sgd, posterior="swag", epochs=4, quiet=True)
-    assert run.result["accuracy"] > 0.85 and boldsam.evaluate(run, model=make()) == run.result
+    assert run.result["accuracy"] > 0.85 and scores(run, model=make()) == run.result
     with pytest.raises(InputError, match="update of its own"):
         boldsam.train(model=make(), optimizer=sgd, posterior="sgld")
 
@@ -111,6 +111,6 @@ def test_a_diverged_chain_stops_the_run():
 
 def test_a_stored_run_of_format_1_opens():
     run = boldsam.Run(shutil.copytree(FIXTURES / "posterior-run-v1", Path("run")))
-    assert boldsam.evaluate(run) == pytest.approx(run.result, abs=0.03)
+    assert scores(run) == pytest.approx(run.result, abs=0.03)
     chances = run.posterior().marginals["linear1.weight"]
     np.testing.assert_array_equal(chances >= 0.5, boldsam.load(run).linear1.weight > 0)

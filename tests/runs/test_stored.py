@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.numpy import load_file
-from support import FIXTURES
+from support import FIXTURES, scores
 
 import boldsam
 from boldsam.errors import InputError
@@ -23,7 +23,7 @@ def run():
 def test_a_finished_run_of_format_1_opens(run):
     stored = boldsam.Run(run)
     assert len(stored.history) == 8 and stored.classes == list("0123456789")
-    assert boldsam.evaluate(run) == pytest.approx(stored.result, abs=0.01)
+    assert scores(run) == pytest.approx(stored.result, abs=0.01)
 
 
 def test_an_unfinished_run_of_format_1_continues():

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import FIXTURES, assert_same, contents, write_image_folders
+from support import FIXTURES, assert_same, contents, scores, write_image_folders
 from torch import nn
 
 import boldsam
@@ -33,7 +33,7 @@ def own_model():
 def test_every_method_learns_and_its_checkpoint_scores_the_same(method):
     run = train(method=method, epochs=6)
     assert run.result["accuracy"] > 0.9
-    assert boldsam.evaluate(run.path) == run.result
+    assert scores(run.path) == run.result
     assert (run.history[0]["sharpness"] is not None) == method.endswith("-sam")
     assert bool(run.history[0]["flips"]) == (not method.startswith("fp"))
 
@@ -180,7 +180,7 @@ def test_other_data_is_matched_by_class_name():
     write_image_folders(Path("pets"))
     run, pets = train(data="pets", epochs=1, width=8), boldsam.data.load("pets")
     swapped = Examples(pets.test.inputs, 1 - pets.test.labels)
-    assert boldsam.evaluate(run, Data(swapped, swapped, ["dog", "cat"])) == run.result
+    assert scores(run, Data(swapped, swapped, ["dog", "cat"])) == run.result
     with pytest.raises(InputError, match="knows no class 'bird'"):
         boldsam.evaluate(run, Data(swapped, swapped, ["dog", "bird"]))
 
