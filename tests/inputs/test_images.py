@@ -64,7 +64,7 @@ def test_a_link_in_a_circle_finds_each_image_once():
 def test_no_file_leaves_a_data_set_in_silence():
     write_image_folders(Path("pets"))
     Path("pets/train/cat/0.png").rename("pets/train/cat/0")
-    with pytest.warns(UserWarning, match="skipped 1 of 12 files"):
+    with pytest.warns(UserWarning, match="skipped 1 of 24 files"):
         boldsam.data.load("pets")
     Path("pets/train/cat/0").unlink()
     Path("pets/train/cat/IMG_1.HEIC").write_bytes(b"\0\0\0\x18ftypheic")

@@ -219,7 +219,7 @@ def test_autograd_notices_that_the_kernel_wrote_the_weights():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: BOLD(nn.Linear(2, 2)), "no Boolean weights: convert"),
+        (lambda: BOLD(nn.Linear(2, 2)), "no Boolean weights: use boldsam.convert"),
         (lambda: Bop(LatentLinear(2, 2)), "latent layers train with"),
         (lambda: BOLD(row(1, 1).parameters()), "the model itself"),
         (lambda: BOLD(row(1, 0.5)), "'weight' must hold only ±1"),

@@ -25,8 +25,10 @@ def weights(run):
 
 def test_a_search_keeps_the_run_that_is_best_on_validation_data(monkeypatch):
     tested = []
-    score = _train.score
-    monkeypatch.setattr(_train, "score", lambda *given: tested.append(1) or score(*given))
+    score = _train.Trainer.final_score
+    monkeypatch.setattr(
+        _train.Trainer, "final_score", lambda *given: tested.append(1) or score(*given)
+    )
     run = train(k="search")
     assert [row["k"] for row in run.search] == [1, 3, 9, 30] and tested == [1]
     plain = {row["k"]: train(k=row["k"]) for row in run.search}

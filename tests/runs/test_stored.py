@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.numpy import load_file
-from support import FIXTURES, scores
+from support import FIXTURES
 
 import boldsam
 from boldsam.errors import InputError
@@ -23,7 +23,8 @@ def run():
 def test_a_finished_run_of_format_1_opens(run):
     stored = boldsam.Run(run)
     assert len(stored.history) == 8 and stored.classes == list("0123456789")
-    assert scores(run) == pytest.approx(stored.result, abs=0.01)
+    found = boldsam.evaluate(run)
+    assert {key: found[key] for key in stored.result} == pytest.approx(stored.result, abs=0.01)
 
 
 def test_an_unfinished_run_of_format_1_continues():

@@ -140,7 +140,7 @@ def test_a_model_and_an_optimizer_of_ones_own():
     run = train(model=model, optimizer=BOLD(model, lr=0.1), epochs=4)
     assert run.result["accuracy"] > 0.8 and not torch.equal(model[1].weight, start)
     assert_same(weights(run, own_model()), model.state_dict())
-    with pytest.raises(InputError, match="pass it as model="):
+    with pytest.raises(InputError, match="or model= in Python"):
         boldsam.load(run)
     with pytest.raises(InputError, match="does not fit those weights"):
         boldsam.load(run, nn.Linear(2, 2))
@@ -153,7 +153,8 @@ def test_a_model_and_an_optimizer_of_ones_own():
         (lambda: {"model": nn.Sequential(own_model(), nn.Linear(10, 3))}, "each of 10 classes"),
         (lambda: {"model": nn.Sequential(nn.Linear(5, 10))}, "cannot take inputs of shape"),
         (lambda: {"model": own_model(), "optimizer": BOLD(own_model())}, "none of this model's"),
-        (lambda: {"data": [1, 2]}, "boldsam.data.Data"),
+        (lambda: {"data": [1, 2]}, r"must be an \(input, label\) pair"),
+        (lambda: {"data": (np.ones((4, 2)), np.ones(4))}, "boldsam.data.Data"),
     ],
 )
 def test_a_mistake_is_found_before_a_run_is_overwritten(mistake, message):
