@@ -154,7 +154,7 @@ def test_a_model_and_an_optimizer_of_ones_own():
         (lambda: {"model": nn.Sequential(nn.Linear(5, 10))}, "cannot take inputs of shape"),
         (lambda: {"model": own_model(), "optimizer": BOLD(own_model())}, "none of this model's"),
         (lambda: {"data": [1, 2]}, r"must be an \(input, label\) pair"),
-        (lambda: {"data": (np.ones((4, 2)), np.ones(4))}, "boldsam.data.Data"),
+        (lambda: {"data": (torch.ones(4, 2), torch.ones(4))}, "boldsam.data.Data"),
     ],
 )
 def test_a_mistake_is_found_before_a_run_is_overwritten(mistake, message):
