@@ -100,9 +100,9 @@ def _pair(item: Any, place: str) -> tuple[Any, Any]:
         x = np.asarray(x)
         if x.dtype.kind not in "biuf" or not x.ndim:
             raise InputError(f"the input of {place} must be an image or an array of numbers")
-    if np.size(label) != 1 if not isinstance(label, torch.Tensor) else label.numel() != 1:
+    if (label := np.asarray(label)).size != 1:
         raise InputError(f"{place} must have one label")
-    label = np.asarray(label).item()
+    label = label.item()
     return x, int(label) if isinstance(label, float) and label.is_integer() else label
 
 

@@ -40,6 +40,8 @@ def _entries(folder: Path) -> list[Path]:
 def _parts_below(root: Path) -> dict[str, Path]:
     """A folder named like a part is one only if it holds folders: "train" may be a class."""
     folders = [path for path in _entries(root) if path.is_dir()]
+    if not any(part_in(folder.name) for folder in folders):
+        return {"train": root}
     nested = [f for f in folders if part_in(f.name) and any(map(Path.is_dir, entries_of(f)))]
     named = one_for_each_part(nested)
     rest = [path for path in folders if path not in nested and images_below(path)]

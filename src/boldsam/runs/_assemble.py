@@ -124,9 +124,9 @@ def _model(
         if init is not None and not is_binary_init and weights_of(model) == "float":
             start_from(init, model, data)  # First, so that the scales come from its weights.
             init = None
-        if wanted not in (None, weights_of(model)):
+        if wanted and wanted != weights_of(model):
             _require_classifier(model, example[:2], data)
-        model = _with_weights(model, wanted or weights_of(model), recipe, example, quiet)
+            model = _converted(model, wanted, recipe, example, quiet)
     elif model is None:
         model = create_model(name, classes, data.input_shape, wanted or "boolean", recipe["width"])
     if init is not None:
@@ -136,12 +136,9 @@ def _model(
     return model
 
 
-def _with_weights(
+def _converted(
     model: nn.Module, weights: str, recipe: Settings, example: Tensor, quiet: bool
 ) -> nn.Module:
-    """A factory's model, converted if the method trains another kind of weights."""
-    if weights_of(model) == weights:
-        return model
     if weights == "float":
         raise InputError(f"{recipe['method']} trains float weights, but this model has binary ones")
     options = {key: recipe[key] for key in ("keep", "weights_only") if key in recipe}

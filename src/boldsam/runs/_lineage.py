@@ -43,12 +43,11 @@ def inherited(given: Settings, out: Path | None) -> Settings:
     if given.get("model", model) == model != CUSTOM:
         keys += ["model", "width", "keep", "weights_only"]
         keys += [key for key in run.recipe if key.startswith("model.")]
-    if "data" in given:
-        return {key: run.recipe[key] for key in keys if key in run.recipe}
-    keys += [*READING_KEYS, "train_size", "label_noise"]
-    return {key: run.recipe[key] for key in keys if key in run.recipe} | {
-        "data": stored_source(run)
-    }
+    source = {}
+    if "data" not in given:
+        keys += [*READING_KEYS, "train_size", "label_noise"]
+        source["data"] = stored_source(run)
+    return {key: run.recipe[key] for key in keys if key in run.recipe} | source
 
 
 def elders_of(given: Settings, resumed: Run | None) -> dict[str, Run]:
