@@ -39,7 +39,12 @@ def interrupted_in_epoch_two():
 
 def assert_same_run(one, other):
     assert_same(*(boldsam.load(run).state_dict() for run in (one, other)))
-    assert_same(*([epoch | {"seconds": 0} for epoch in run.history] for run in (one, other)))
+    assert_same(
+        *(
+            [epoch | {"seconds": 0, "cpu_seconds": 0} for epoch in run.history]
+            for run in (one, other)
+        )
+    )
     assert one.result == other.result
 
 

@@ -52,7 +52,7 @@ class Ensemble(Posterior):
         if optimizer is None and trainable(model, "Ensemble").keys() & boolean_weights(model):
             ball = probe if isinstance(probe, HammingBall) else HammingBall(0)
             optimizer, probe = (
-                BOLDSAM(model, ball.k, rho=ball.rho),
+                BOLDSAM(model, ball.k, rho=ball.rho, split=ball.split),
                 None if probe is ball else probe,
             )
         self._members = _Members()

@@ -24,6 +24,7 @@ from boldsam.nn._tensors import read_state, write_state
 from boldsam.optim import Probe
 from boldsam.optim._probing import ProbingOptimizer
 from boldsam.optim._rider import Rider
+from boldsam.optim._snapshots import seed_generators
 
 _VERSION = 1
 _BATCH = 256
@@ -103,7 +104,7 @@ class Posterior:
         index = int(torch.randint(2**62, ())) if index is None else whole("index", index)
         entropy = np.random.SeedSequence([whole("seed", seed), index]).generate_state(1, np.uint64)
         with undisturbed(self.model):
-            _seed(next(self.model.parameters()).device, int(entropy[0]))
+            seed_generators(next(self.model.parameters()).device, int(entropy[0]))
             with self._sampled(index):
                 if self.refresh:
                     batches = (as_batch(self.model, batch, None) for batch in self.refresh)
@@ -235,14 +236,6 @@ class Posterior:
     def _load_stored(self, state: dict[str, Any]) -> None:
         self._checked_distribution(state)
         self.load_state_dict(state | {"model": fitting_state(self.model, state["model"])})
-
-
-def _seed(device: torch.device, seed: int) -> None:
-    """`torch.manual_seed` would reseed the other devices too."""
-    torch.default_generator.manual_seed(seed)
-    if device.type != "cpu":
-        state = torch.Generator(device).manual_seed(seed).get_state()
-        torch.get_device_module(device).set_rng_state(state, device)
 
 
 def _batches_of(inputs: Any) -> list[Any]:

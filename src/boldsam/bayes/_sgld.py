@@ -22,6 +22,8 @@ from boldsam.optim._radius import check_non_negative
 class _Langevin(Chain):
     """SGD with weight decay takes the gradient step, and this adds the noise."""
 
+    needs_ranks = True
+
     def __init__(
         self,
         model: nn.Module,

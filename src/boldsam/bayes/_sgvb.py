@@ -27,7 +27,7 @@ _LEAST_VARIANCE = 1e-16
 class _Gaussian(Rider):
     """μ is the model's own parameter, and σ = softplus(r)."""
 
-    needs_passes = True
+    needs_passes = needs_ranks = True
 
     def __init__(
         self,

@@ -11,6 +11,7 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 from boldsam.cli._allocator import keep_freed_memory
+from boldsam.cli._output import DeviceFlag
 from boldsam.errors import InputError
 
 
@@ -98,9 +99,16 @@ def _read(
         float | None, _option("P", "Redraw this share of the training labels.")
     ] = None,
     autocast: Annotated[
-        bool | None, typer.Option(help="Use bfloat16. Counts stay exact.", show_default=False)
+        bool | None,
+        typer.Option(
+            help="Use bfloat16, as a GPU does by default. Counts stay exact.", show_default=False
+        ),
     ] = None,
+    device: DeviceFlag = None,
     threads: Annotated[int | None, _option("N", "CPU threads; torch's own by default.")] = None,
+    tensorboard: Annotated[
+        bool, typer.Option("--tensorboard", help="Also log to RUN/tensorboard.")
+    ] = False,
     assignments: Annotated[
         list[str] | None,
         _option(
@@ -144,7 +152,9 @@ def _read(
             "train_size": train_size,
             "label_noise": label_noise,
             "autocast": autocast,
+            "device": device,
             "threads": threads,
+            "tensorboard": tensorboard or None,
             "out": out,
             "resume": resume or None,
             "overwrite": overwrite or None,

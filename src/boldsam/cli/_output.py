@@ -1,6 +1,7 @@
 """What the commands share: the run argument, `--json`, and how scores and errors print."""
 
 import json
+import os
 import sys
 from decimal import Decimal
 from pathlib import Path
@@ -20,6 +21,14 @@ ModelFlag = Annotated[
         metavar="MODULE:FACTORY", help="Name it again, if the run trained your own model."
     ),
 ]
+DeviceFlag = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="cpu, cuda, cuda:1 and so on; cuda if there is one.",
+        show_default=False,
+    ),
+]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 
 
@@ -28,7 +37,13 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def launched_rank() -> int:
+    """Among the processes that torchrun started, or 0."""
+    return int(os.getenv("RANK", 0)) if "MASTER_ADDR" in os.environ else 0
+
+
 def say(kind: str, message: object) -> None:
+    kind += f" on rank {launched_rank()}" * bool(launched_rank())
     print(f"{kind}: {printable(' '.join(str(message).splitlines()))}", file=sys.stderr)
 
 

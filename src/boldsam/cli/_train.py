@@ -2,14 +2,16 @@
 
 import boldsam
 from boldsam.cli._flags import RecipeFlags, with_recipe_flags
-from boldsam.cli._output import JsonFlag, print_json, print_table, score_line
+from boldsam.cli._output import JsonFlag, launched_rank, print_json, print_table, score_line
 
 
 @with_recipe_flags
 def train(flags: RecipeFlags, as_json: JsonFlag = False) -> None:
-    """Train a model, store the run, and score it on the test data."""
-    run = boldsam.train(flags.config, quiet=flags.quiet, **flags.settings)
+    """Train a model, store the run, and score it on the test data. It runs under torchrun too."""
+    run = boldsam.train(flags.config, quiet=flags.quiet, distributed=True, **flags.settings)
     assert run.result is not None
+    if launched_rank():
+        return
     if as_json:
         details = {"run": str(run.path), "recipe": run.recipe, "last_epoch": run.history[-1]}
         more = {"search": run.search, "validation": run.validation}

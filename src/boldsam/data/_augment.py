@@ -36,7 +36,8 @@ def augment(
     check_sizes(height, width, crop, cutout)
 
     def draw(low: int, high: int) -> Tensor:
-        return torch.randint(low, high, (count, 1), generator=generator).to(images.device)
+        drawn = torch.randint(low, high, (count, 1), generator=generator)
+        return drawn.to(images.device, non_blocking=True)
 
     rows, columns = (torch.arange(size, device=images.device) for size in (height, width))
     if crop or flip:

@@ -13,7 +13,7 @@ from boldsam.nn import binary_weights, flipped
 from boldsam.nn._sign import hard_sign
 from boldsam.optim._balls import Probe, aim, check_probe, visiting
 from boldsam.optim._probes import carrying
-from boldsam.optim._snapshots import save_buffers, save_random_state
+from boldsam.optim._snapshots import SavedBuffers, save_random_state
 
 LossFn = Callable[..., Any]
 Bits = Tensor | Sequence[int]
@@ -48,7 +48,7 @@ def undisturbed(model: nn.Module) -> Iterator[None]:
     """Eval mode, with the modes, buffers and random state put back on any exit."""
     with ExitStack() as stack:
         stack.callback(save_random_state(next(model.parameters()).device))
-        stack.callback(save_buffers(model.modules()))
+        stack.callback(SavedBuffers(model.modules()).restore)
         for module in model.modules():
             stack.callback(setattr, module, "training", module.training)
         model.eval()

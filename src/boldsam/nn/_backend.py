@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 _plain = False
+# These run ahead of the host, which stalls them whenever it reads one of their values.
+_QUEUED_DEVICES = ("cuda",)
 
 
 @contextmanager
@@ -27,6 +29,10 @@ def plain_torch(enabled: bool = True) -> Iterator[None]:
 
 def use_kernels(*tensors: Tensor) -> bool:
     return not _plain and all(t.is_cpu and t.dtype == torch.float32 for t in tensors)
+
+
+def is_queued(tensor: Tensor) -> bool:
+    return tensor.device.type in _QUEUED_DEVICES
 
 
 def use_eager_kernels(*tensors: Tensor) -> bool:

@@ -54,6 +54,32 @@ def split_by_layer(bits: Tensor, weights: Sequence[Tensor]) -> list[Tensor]:
     ]
 
 
+def masks_by_layer(bits: Tensor, weights: Sequence[Tensor]) -> list[Tensor]:
+    """As `split_by_layer`, but as flat masks, whose sizes the host knows without asking."""
+    sizes = [weight.numel() for weight in weights]
+    mask = weights[0].new_zeros(sum(sizes), dtype=torch.bool)
+    masks = mask.index_fill_(0, bits.to(mask.device, non_blocking=True), True).split(sizes)
+    return [part.to(weight.device) for part, weight in zip(masks, weights, strict=True)]
+
+
+@contextmanager
+def flipped_on_device(model: nn.Module, bits: Tensor) -> Iterator[None]:
+    """`flipped` for positions among the Boolean weights, which the host never reads."""
+    weights = [weight.detach() for weight in boolean_weights(model).values()]
+    masks = masks_by_layer(bits, weights)
+
+    def flip() -> None:
+        for weight, mask in zip(weights, masks, strict=True):
+            torch.where(mask.view(weight.shape), -weight, weight, out=weight)
+        torch.clear_autocast_cache()
+
+    flip()
+    try:
+        yield
+    finally:
+        flip()
+
+
 @contextmanager
 def flipped(model: nn.Module, bits: Tensor | Sequence[int] | Mapping[str, Any]) -> Iterator[None]:
     """Flip some Boolean or latent weights inside a `with` block, and restore them on any exit.

@@ -2,10 +2,11 @@
 
 from boldsam.optim._balls import EuclideanBall, HammingBall, Probe
 from boldsam.optim._boolean import BOLD, BOLDSAM, Bop
-from boldsam.optim._probing import StepReport, passes
 from boldsam.optim._radius import ExponentialDecay, TargetSharpness
+from boldsam.optim._report import StepReport
 from boldsam.optim._rules import FlipRule
 from boldsam.optim._sam import SAM
+from boldsam.optim._trainers import distribute, passes
 
 __all__ = [
     "BOLD",
@@ -19,5 +20,6 @@ __all__ = [
     "Probe",
     "StepReport",
     "TargetSharpness",
+    "distribute",
     "passes",
 ]

@@ -7,11 +7,15 @@ from dataclasses import KW_ONLY, dataclass
 import torch
 from torch import Tensor, nn
 
-from boldsam.errors import InputError
+from boldsam.errors import InputError, _check_name
 from boldsam.nn import flipped
-from boldsam.optim._probes import ascent_offsets, displaced, worst_bits
+from boldsam.nn._backend import is_queued
+from boldsam.nn._weights import flipped_on_device
+from boldsam.optim._probes import ascent_offsets, displaced, worst_bits, worst_bits_by_layer
 from boldsam.optim._probing import Target
 from boldsam.optim._radius import bits_at, check_non_negative, checked_amount
+
+SPLITS = {"global": worst_bits, "layers": worst_bits_by_layer}
 
 
 class Probe:
@@ -63,14 +67,17 @@ class EuclideanBall(Probe):
 class HammingBall(Probe):
     """BOLD-SAM's probe: the k bits of largest variation, with k a count or a share below 1.
 
-    With `rho` above 0 it moves the real parameters too, as `EuclideanBall` does.
+    With `rho` above 0 it moves the real parameters too, as `EuclideanBall` does. With
+    `split="layers"`, each layer gets a part of k in proportion to its size.
     """
 
     k: int | float = 0.001
     _: KW_ONLY
     rho: float = 0.0
+    split: str = "global"
 
     def __post_init__(self) -> None:
+        _check_name("split", self.split, SPLITS)
         checked_amount(self.k)
         check_non_negative(rho=self.rho)
 
@@ -80,7 +87,7 @@ class HammingBall(Probe):
 
     def bits(self, weights: Sequence[Tensor]) -> Tensor:
         n = sum(weight.numel() for weight in weights if weight.requires_grad)
-        return worst_bits(weights, bits_at(self.k, 0, n))
+        return SPLITS[self.split](weights, bits_at(self.k, 0, n))
 
     def offsets(
         self, parameters: Sequence[Tensor], scales: Sequence[Tensor] | None = None
@@ -110,9 +117,13 @@ def aim(
 
 
 @contextmanager
-def visiting(model: nn.Module, reals: Sequence[nn.Parameter], target: Target) -> Iterator[None]:
+def visiting(
+    model: nn.Module, reals: Sequence[nn.Parameter], target: Target, is_trusted: bool = False
+) -> Iterator[None]:
+    """The bits of a trusted target are known to be valid positions among the Boolean weights."""
     with ExitStack() as stack:
-        if len(target["bits"]):
-            stack.enter_context(flipped(model, target["bits"]))
+        if len(bits := target["bits"]):
+            flip = flipped_on_device if is_trusted and is_queued(bits) else flipped
+            stack.enter_context(flip(model, bits))
         stack.enter_context(displaced(reals, target["offsets"]))
         yield

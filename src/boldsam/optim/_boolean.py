@@ -1,6 +1,7 @@
 """Optimizers that flip Boolean weights, and give the real parameters Adam."""
 
 import copy
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -10,9 +11,10 @@ from torch.optim.adam import adam
 
 from boldsam.errors import InputError, TrainingError, _check_name
 from boldsam.nn import boolean_weights, latent_weights
+from boldsam.nn._backend import is_queued
 from boldsam.nn._integrity import require_bits
-from boldsam.nn._weights import split_by_layer
-from boldsam.optim._balls import HammingBall, aim, visiting
+from boldsam.nn._weights import masks_by_layer, split_by_layer
+from boldsam.optim._balls import SPLITS, HammingBall, aim, visiting
 from boldsam.optim._probes import gradient
 from boldsam.optim._probing import ProbingOptimizer, Target
 from boldsam.optim._radius import (
@@ -46,6 +48,8 @@ class BOLDSAM(ProbingOptimizer):
         probe: `"fresh"` takes two passes a step. `"previous"` takes one, aimed by the last step's
             gradient: refresh the running statistics before evaluating.
         rho: Above 0, the probe also moves the real parameters this far up their gradient.
+        split: `"global"` picks the k bits from all layers together. `"layers"` gives each layer a
+            part of k in proportion to its size.
         betas: Adam's.
         eps: Adam's.
         weight_decay: Decoupled decay of the real parameters.
@@ -62,12 +66,14 @@ class BOLDSAM(ProbingOptimizer):
         rule: str | FlipRule = "accumulate",
         probe: str = "fresh",
         rho: float = 0.0,
+        split: str = "global",
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0.0,
     ) -> None:
         bits = _claim_bits(model, type(self).__name__)
         _check_name("probe", probe, ("fresh", "previous"))
+        _check_name("split", split, SPLITS)
         check_non_negative(lr=lr, real_lr=real_lr, rho=rho, eps=eps, weight_decay=weight_decay)
         if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
             raise InputError(f"betas must be two numbers from 0 to below 1, not {betas}")
@@ -80,7 +86,7 @@ class BOLDSAM(ProbingOptimizer):
             groups, {"lr": real_lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
         )
         self._attach(model, probe)
-        self._rule, self._rho = rule, rho
+        self._rule, self._rho, self._split = rule, rho, split
         self.k = k
 
     @property
@@ -99,7 +105,7 @@ class BOLDSAM(ProbingOptimizer):
         self._radius = radius
 
     def _bits_of(self, radius: Radius) -> int:
-        return bits_at(radius, self._steps, self._trainable_bits())
+        return bits_at(radius, int(self._steps) if callable(radius) else 0, self._trainable_bits())
 
     def _trainable_bits(self) -> int:
         return sum(weight.numel() for weight in self._bits() if weight.requires_grad)
@@ -114,15 +120,23 @@ class BOLDSAM(ProbingOptimizer):
         return self.k > 0 or self._rho > 0
 
     def _aim(self) -> Target:
-        return aim(HammingBall(self.k, rho=self._rho), self._bits(), self._reals())
+        ball = HammingBall(self.k, rho=self._rho, split=self._split)
+        return aim(ball, self._bits(), self._reals())
 
     def _visit(self, target: Target) -> AbstractContextManager[Any]:
-        return visiting(self._model, self._reals(), target)
+        return visiting(self._model, self._reals(), target, is_trusted=True)
 
     def _probe_flips(self, target: Target) -> int:
         return len(target["bits"])
 
-    def _steer(self, losses: list[float]) -> None:
+    def _shares_target(self) -> bool:
+        return isinstance(self._rule, Single)
+
+    def _must_read_step(self) -> bool:
+        # A rule of the user's may count its steps in attributes, which cannot be taken back.
+        return callable(self._radius) or type(self._rule) not in (Accumulate, Momentum, Single)
+
+    def _steer(self, losses: Sequence[float | Tensor]) -> None:
         if not (isinstance(self._radius, TargetSharpness) and self.k):
             return
         if not losses:
@@ -130,15 +144,23 @@ class BOLDSAM(ProbingOptimizer):
                 "steering k needs the loss of both passes: call `optimizer.step(closure)` with a "
                 "closure that returns the loss, or give a fixed k"
             )
-        self._radius = self._radius._steered(losses[0], losses[1], self._trainable_bits())
+        means = torch.tensor(list(map(float, losses)), dtype=torch.float64)
+        self._ranks.average([means])
+        loss, probed_loss = means.tolist()
+        self._radius = self._radius._steered(loss, probed_loss, self._trainable_bits())
 
-    def _update(self, target: Target | None) -> int:
-        ascent = target["bits"] if target else torch.zeros(0, dtype=torch.int64)
+    def _bars_ascent(self) -> bool:
+        """Ranks that held back different bits would end the step on different weights."""
+        may_differ_in_k = self._ranks.wrapper is None and isinstance(self._radius, TargetSharpness)
+        return not self._ranks.are_many or (self._shares_target() and not may_differ_in_k)
+
+    def _update(self, target: Target | None) -> int | Tensor:
+        none = torch.zeros(0, dtype=torch.int64)
+        ascent = target["bits"] if target and self._bars_ascent() else none
+        split = masks_by_layer if is_queued(self._bits()[0]) else split_by_layer
         layers = [
             LayerStep(weight.detach(), grad, self.state[weight], barred)
-            for weight, barred in zip(
-                self._bits(), split_by_layer(ascent, self._bits()), strict=True
-            )
+            for weight, barred in zip(self._bits(), split(ascent, self._bits()), strict=True)
             if (grad := gradient(weight)) is not None
         ]
         flips = self._rule._apply(layers, float(self.param_groups[0]["lr"]))
@@ -154,6 +176,8 @@ class BOLDSAM(ProbingOptimizer):
                 state["step"] = torch.zeros(())
                 state["exp_avg"] = torch.zeros_like(parameter)
                 state["exp_avg_sq"] = torch.zeros_like(parameter)
+            if is_queued(parameter):
+                state["step"] = state["step"].to(parameter.device)
         adam(
             parameters,
             [p.grad.to_dense() for p in parameters],
@@ -161,6 +185,7 @@ class BOLDSAM(ProbingOptimizer):
             [state["exp_avg_sq"] for state in states],
             [],
             [state["step"] for state in states],
+            capturable=any(map(is_queued, parameters)),
             decoupled_weight_decay=True,
             amsgrad=False,
             beta1=group["betas"][0],
@@ -176,9 +201,13 @@ class BOLDSAM(ProbingOptimizer):
         return super()._own_state() | {
             "k": to_plain_data(self._radius),
             "rho": self._rho,
+            "split": self._split,
             "rule": type(self._rule).__name__,
             "rule_settings": {n: v for n, v in vars(self._rule).items() if isinstance(v, plain)},
         }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"_split": "global"} | vars(self) | state)
 
     def state_dict(self) -> dict[str, Any]:
         """Everything that the next step depends on, as tensors and plain data."""
@@ -186,7 +215,7 @@ class BOLDSAM(ProbingOptimizer):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Continue, bit for bit, from a `state_dict`."""
-        own = self._own_state_in(state_dict)
+        own = self._own_state_in(state_dict, split="global")
         if own["rule"] != type(self._rule).__name__:
             raise InputError(
                 f"this state was saved with the rule {own['rule']}, not {type(self._rule).__name__}"
@@ -201,7 +230,7 @@ class BOLDSAM(ProbingOptimizer):
             if index in saved:
                 self.state[weight] = {n: _beside(weight, v) for n, v in saved[index].items()}
         self._load_own_state(own)
-        self._radius, self._rho = radius, own["rho"]
+        self._radius, self._rho, self._split = radius, own["rho"], own["split"]
         vars(self._rule).update(own["rule_settings"])
 
 

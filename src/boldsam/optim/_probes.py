@@ -28,7 +28,27 @@ def worst_bits(weights: Sequence[Tensor], k: int) -> Tensor:
     layers = [layer for item in live if (layer := _kernel_layer(*item))]
     if len(layers) == len(live) and offset <= MAX_POSITION:
         return torch.from_numpy(top_variation(layers, k, torch.get_num_threads()))
-    return _worst_bits_plainly(live, k)
+    return largest(torch.cat(list(map(_variation, weights))), k)
+
+
+def worst_bits_by_layer(weights: Sequence[Tensor], k: int) -> Tensor:
+    """As `worst_bits`, with k shared among the layers in proportion to their sizes."""
+    n = sum(weight.numel() for weight in weights if gradient(weight) is not None)
+    parts, offset, seen = [], 0, 0
+    for weight in weights:
+        if gradient(weight) is not None:
+            if own := k * (seen + weight.numel()) // n - k * seen // n:
+                parts.append(worst_bits([weight], own) + offset)
+            seen += weight.numel()
+        offset += weight.numel()
+    return torch.cat(parts) if parts else torch.zeros(0, dtype=torch.int64)
+
+
+def _variation(weight: Tensor) -> Tensor:
+    """Halved. A bit with no gradient ranks below all others."""
+    if (grad := gradient(weight)) is None:
+        return weight.new_full((weight.numel(),), -torch.inf)
+    return -(weight.detach() * grad).flatten().nan_to_num()
 
 
 def _kernel_layer(weight: Tensor, grad: Tensor, offset: int) -> Layer | None:
@@ -44,16 +64,9 @@ def largest(scores: Tensor, k: int) -> Tensor:
     """Positions, ascending, of the k ≥ 1 largest scores. Ties go to the lower position."""
     least = scores.topk(k, sorted=False).values.min()
     above, tied = scores > least, scores == least
-    return (above | (tied & (tied.cumsum(0) <= k - above.sum()))).nonzero().flatten()
-
-
-def _worst_bits_plainly(live: list[tuple[Tensor, Tensor, int]], k: int) -> Tensor:
-    scores = torch.cat([-(weight * grad).flatten() for weight, grad, _ in live])
-    chosen = largest(scores, k)
-    sizes = chosen.new_tensor([weight.numel() for weight, _, _ in live])
-    ends = sizes.cumsum(0)
-    skipped = chosen.new_tensor([offset for _, _, offset in live]) - (ends - sizes)
-    return chosen + skipped[torch.searchsorted(ends, chosen, right=True)]
+    chosen = above | (tied & (tied.cumsum(0) <= k - above.sum()))
+    # `nonzero` would make the host wait for a count that is known to be k.
+    return torch.searchsorted(chosen.cumsum(0), torch.arange(1, k + 1, device=scores.device))
 
 
 def ascent_offsets(
@@ -83,11 +96,11 @@ def carrying(values: Iterable[Tensor], grads: Iterable[Tensor]) -> list[Tensor]:
 
 def sign_changes(
     parameters: Sequence[Tensor], offsets: dict[int, Tensor], latent: Iterable[Tensor]
-) -> int:
+) -> int | Tensor:
     """How many of the latent weights the offsets would carry across 0."""
     own = set(map(id, latent))
     moves = ((parameters[i].detach(), d) for i, d in offsets.items() if id(parameters[i]) in own)
-    return int(sum(((w + offset >= 0) != (w >= 0)).count_nonzero() for w, offset in moves))
+    return sum(((w + offset >= 0) != (w >= 0)).count_nonzero() for w, offset in moves)
 
 
 def _stored_values(tensor: Tensor) -> Tensor:

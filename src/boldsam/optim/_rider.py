@@ -15,6 +15,8 @@ class Rider:
 
     # Whether a gradient that was taken outside the passes would be at the wrong weights.
     needs_passes = False
+    # Whether the ranks would drift apart unless they drew its numbers alike, or shared gradients.
+    needs_ranks = False
     # The model's batch norms, and those of them that were in eval mode at the last step.
     norms: Mapping[str, Any] = MappingProxyType({})
     fixed: Sequence[str] = ()

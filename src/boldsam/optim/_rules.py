@@ -9,7 +9,8 @@ from torch import Tensor
 
 from boldsam.errors import InputError
 from boldsam.kernels.accumulation import accumulate_and_flip
-from boldsam.nn._backend import in_memory_order
+from boldsam.nn._backend import in_memory_order, is_queued
+from boldsam.nn._weights import masks_by_layer
 
 _MEMORY = 0.99
 
@@ -18,7 +19,17 @@ class LayerStep(NamedTuple):
     weight: Tensor
     grad: Tensor
     state: dict[str, Any]
-    barred: Tensor  # Row-major positions of the ascent bits, which may not flip in this step.
+    # The ascent bits, which may not flip in this step: row-major positions, or a flat mask.
+    barred: Tensor
+
+    def without_barred(self, values: Tensor) -> Tensor:
+        """A row-major copy, with 0 for the barred bits."""
+        values = values.clone(memory_format=torch.contiguous_format)
+        if self.barred.dtype == torch.bool:
+            values.view(-1).masked_fill_(self.barred, 0)
+        else:
+            values.view(-1)[self.barred] = 0
+        return values
 
 
 class FlipRule:
@@ -40,11 +51,11 @@ class FlipRule:
     def settle(self, flips: Tensor, state: dict[str, Any]) -> None:
         """Learn which bits did flip: those proposed, less the ascent bits. Optional."""
 
-    def _apply(self, layers: Sequence[LayerStep], lr: float) -> int:
+    def _apply(self, layers: Sequence[LayerStep], lr: float) -> int | Tensor:
         return sum(self._apply_to_layer(layer, lr) for layer in layers)
 
-    def _apply_to_layer(self, layer: LayerStep, lr: float) -> int:
-        weight, grad, state, barred = layer
+    def _apply_to_layer(self, layer: LayerStep, lr: float) -> int | Tensor:
+        weight, grad, state, _ = layer
         flips = self.propose(weight, grad, state, lr)
         if not isinstance(flips, Tensor) or (flips.dtype, flips.shape) != (
             torch.bool,
@@ -54,11 +65,10 @@ class FlipRule:
                 f"{type(self).__name__}.propose must return a torch.bool mask of shape "
                 f"{tuple(weight.shape)}"
             )
-        flips = flips.clone(memory_format=torch.contiguous_format)
-        flips.view(-1)[barred] = False
+        flips = layer.without_barred(flips)
         weight.copy_(torch.where(flips, -weight, weight))
         self.settle(flips, state)
-        return int(flips.count_nonzero())
+        return flips.count_nonzero()
 
 
 class Accumulate(FlipRule):
@@ -75,7 +85,10 @@ class Accumulate(FlipRule):
 
     def settle(self, flips: Tensor, state: dict[str, Any]) -> None:
         state["accumulator"].masked_fill_(flips, 0)
-        state["beta"].fill_(1 - int(flips.count_nonzero()) / flips.numel())
+        count = flips.count_nonzero()
+        state["beta"].fill_(
+            1 - (count.double() if is_queued(count) else int(count)) / flips.numel()
+        )
 
     def _gain(self, weight: Tensor, grad: Tensor, state: dict[str, Any], lr: float) -> Tensor:
         """η/r, where r² is the bias-corrected running mean of the layer's mean g²."""
@@ -84,15 +97,17 @@ class Accumulate(FlipRule):
             state.update(accumulator=accumulator, beta=accumulator.new_ones(()))
             state.update(mean_square=accumulator.new_zeros(()), steps=0)
         mean_square = state["mean_square"]
+        if is_queued(weight) and not isinstance(state["steps"], Tensor):
+            state["steps"] = weight.new_full((), state["steps"], dtype=torch.float64)
         if not self.normalize:
             return torch.full_like(mean_square, lr)
         state["steps"] += 1
         norm = torch.linalg.vector_norm(grad.to(mean_square.dtype))
         mean_square.lerp_(norm.square() / grad.numel(), 1 - _MEMORY)
-        root = (mean_square / (1 - _MEMORY ** state["steps"])).sqrt()
+        root = (mean_square / (1 - _MEMORY ** state["steps"])).to(mean_square.dtype).sqrt()
         return torch.where(root > 0, lr / root, 0)
 
-    def _apply_to_layer(self, layer: LayerStep, lr: float) -> int:
+    def _apply_to_layer(self, layer: LayerStep, lr: float) -> int | Tensor:
         weight, grad, state, barred = layer
         if in_memory_order(weight, grad, state.get("accumulator", weight)) is None:
             return super()._apply_to_layer(layer, lr)
@@ -121,19 +136,17 @@ class Accumulate(FlipRule):
 class Single(FlipRule):
     """Algorithm 1: of all bits outside the ascent set, the one of least variation, if negative."""
 
-    def _apply(self, layers: Sequence[LayerStep], lr: float) -> int:
-        best, most = None, 0.0
-        for weight, grad, _, barred in layers:
-            gains = (weight * grad).flatten()
-            gains[barred] = 0
-            gain, position = gains.max(dim=0)
-            if float(gain) > most:
-                best, most = (weight, position), float(gain)
-        if best is None:
+    def _apply(self, layers: Sequence[LayerStep], lr: float) -> int | Tensor:
+        if not layers:
             return 0
-        weight, position = best
-        weight[torch.unravel_index(position, weight.shape)] *= -1
-        return 1
+        gains = [layer.without_barred(layer.weight * layer.grad).view(-1) for layer in layers]
+        gain, best = torch.cat([part.to(gains[0].device) for part in gains]).max(dim=0)
+        weights = [layer.weight for layer in layers]
+        for weight, mask in zip(weights, masks_by_layer(best[None], weights), strict=True):
+            weight.copy_(
+                torch.where(mask.view(weight.shape) & (gain > 0).to(mask), -weight, weight)
+            )
+        return (gain > 0).long()
 
 
 class Momentum(FlipRule):

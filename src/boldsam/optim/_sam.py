@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from boldsam.errors import InputError
 from boldsam.nn import boolean_weights, latent_weights
@@ -63,16 +63,20 @@ class Probed(ProbingOptimizer):
     def _visit(self, target: Target) -> AbstractContextManager[Any]:
         return visiting(self._model, self._reals(), target)
 
-    def _probe_flips(self, target: Target) -> int:
+    def _probe_flips(self, target: Target) -> int | Tensor:
         return len(target["bits"]) + sign_changes(self._reals(), target["offsets"], self._latent)
 
-    def _update(self, target: Target | None) -> int:
+    def _must_read_step(self) -> bool:
+        # Any other may keep numbers outside its state, which cannot be taken back.
+        return type(self.base) not in (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD)
+
+    def _update(self, target: Target | None) -> int | Tensor:
         signs = [weight >= 0 for weight in self._latent]
         for parameter in self._parameters():
             parameter.grad = gradient(parameter)  # One frozen lately may hold a stale gradient.
         self.base.step()
         changes = ((w >= 0) != before for w, before in zip(self._latent, signs, strict=True))
-        return int(sum(changed.count_nonzero() for changed in changes))
+        return sum(changed.count_nonzero() for changed in changes)
 
     def state_dict(self) -> dict[str, Any]:
         """The base optimizer's state, and the wrapper's own."""

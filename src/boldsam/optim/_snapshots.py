@@ -1,32 +1,73 @@
-"""What a pass changes besides gradients, kept so that the second pass leaves no trace."""
+"""What a pass or an update changes, kept so that it can be undone."""
 
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 Restore = Callable[[], None]
 
 
-def save_buffers(modules: Iterable[nn.Module]) -> Restore:
+class SavedBuffers:
     """Running statistics, counters and any other buffer that a forward pass may advance."""
-    saved = [
-        (module, name, buffer, buffer.clone())
-        for module in modules
-        for name, buffer in module._buffers.items()
-        # Sparse and expanded buffers cannot be written in place, by a pass or by us.
-        if buffer is not None
-        and not nn.parameter.is_lazy(buffer)
-        and buffer.layout == torch.strided
-        and 0 not in buffer.stride()
-    ]
 
-    def restore() -> None:
-        for module, name, buffer, values in saved:
+    def __init__(self, modules: Iterable[nn.Module]) -> None:
+        self._saved = [
+            (module, name, buffer, buffer.clone())
+            for module in modules
+            for name, buffer in module._buffers.items()
+            # Sparse and expanded buffers cannot be written in place, by a pass or by us.
+            if buffer is not None
+            and not nn.parameter.is_lazy(buffer)
+            and buffer.layout == torch.strided
+            and 0 not in buffer.stride()
+        ]
+
+    def restore(self) -> None:
+        for module, name, buffer, values in self._saved:
             module._buffers[name] = buffer
             buffer.detach().copy_(values)
 
-    return restore
+    def restore_unless(self, keep: Tensor) -> None:
+        buffers = [buffer for _, _, buffer, _ in self._saved]
+        if any(m._buffers[n] is not b or b.device != keep.device for m, n, b, _ in self._saved):
+            if not keep:
+                self.restore()
+        else:
+            SavedTensors(buffers, [values for *_, values in self._saved]).restore_unless(keep)
+
+
+class SavedTensors:
+    """For a choice that the device makes by itself. Flat copies take few launches."""
+
+    def __init__(self, tensors: Sequence[Tensor], values: Sequence[Tensor] | None = None) -> None:
+        groups = defaultdict(list)
+        for tensor, value in zip(tensors, values or tensors, strict=True):
+            groups[tensor.dtype].append((tensor.detach(), value.detach()))
+        self._groups = [
+            ([tensor for tensor, _ in pairs], _joined(value for _, value in pairs))
+            for pairs in groups.values()
+        ]
+
+    def restore_unless(self, keep: Tensor) -> None:
+        for tensors, before in self._groups:
+            parts = torch.where(keep, _joined(tensors), before).split([t.numel() for t in tensors])
+            torch._foreach_copy_(
+                tensors, [part.view(t.shape) for part, t in zip(parts, tensors, strict=True)]
+            )
+
+
+def _joined(tensors: Iterable[Tensor]) -> Tensor:
+    return torch.cat([tensor.flatten() for tensor in tensors])
+
+
+def seed_generators(device: torch.device, seed: int) -> None:
+    """`torch.manual_seed` would reseed the other devices too."""
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        state = torch.Generator(device).manual_seed(seed).get_state()
+        torch.get_device_module(device).set_rng_state(state, device)
 
 
 def save_random_state(device: torch.device) -> Restore:

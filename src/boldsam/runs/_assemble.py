@@ -16,7 +16,9 @@ from boldsam.inputs.standardization import Preprocessing, Scaling, Standardizati
 from boldsam.landscape._surface import undisturbed
 from boldsam.models import create_model
 from boldsam.nn import Sign, binary_weights, convert
-from boldsam.runs._factories import is_factory, own_model, own_optimizer
+from boldsam.nn._backend import is_queued
+from boldsam.runs._factories import is_factory, is_own, own_model, own_optimizer
+from boldsam.runs._feed import Feed
 from boldsam.runs._lineage import start_from, teacher_from
 from boldsam.runs._loop import Trainer
 from boldsam.runs._methods import METHODS, build_optimizer, weights_of
@@ -25,6 +27,8 @@ from boldsam.runs._posteriors import POSTERIORS, build_posterior
 from boldsam.runs._run import Run
 from boldsam.runs._settings import Settings
 from boldsam.runs._sources import refresh_batches
+from boldsam.runs._tensorboard import require_tensorboard
+from boldsam.runs._world import ALONE, World
 
 OwnOptimizer = Optimizer | Callable[[nn.Module], Optimizer]
 
@@ -39,7 +43,10 @@ def assemble(
     elders: dict[str, Run],
     device: torch.device,
     quiet: bool,
+    world: World = ALONE,
 ) -> Trainer:
+    if recipe.get("tensorboard"):
+        require_tensorboard()
     train, validation = parts_of(data, recipe)
     if recipe.get("k") == "search" and not len(validation):
         raise InputError("k = search chooses on validation data: set validation above 0")
@@ -52,9 +59,15 @@ def assemble(
     preprocessing = _preprocessing(data, train)
     example = torch.from_numpy(preprocessing(train.inputs[:_CALIBRATION_EXAMPLES]))
     model = _model(recipe, data, model, elders.get("init"), example, quiet).to(device)
+    # A model of the user's may call `view` on a layout that it expects.
+    if is_queued(like := next(model.parameters())) and not is_own(recipe["model"]):
+        model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    feed = Feed(train, preprocessing, recipe, like, world)
     if recipe["freeze_bits"]:
         for weight in binary_weights(model).values():
             weight.requires_grad_(False)
+    # Before the optimizer, since this gives every rank the first one's weights.
+    wrapped = world.wrapped(model, may_skip_parameters=is_own(recipe["model"]))
     if is_factory(recipe["method"]):
         optimizer = own_optimizer(recipe["method"], recipe, model)
     elif not isinstance(optimizer, Optimizer | None):
@@ -75,7 +88,10 @@ def assemble(
     ):
         warnings.warn("this model takes no signs, so real_epochs changes nothing", stacklevel=3)
     _require_classifier(model, example[:2], data)
-    trainer = Trainer(recipe, model, optimizer, train, validation, preprocessing, device, posterior)
+    trainer = Trainer(
+        recipe, model, wrapped, optimizer, train, validation, preprocessing, feed, device, world
+    )
+    trainer.posterior = posterior
     if "teacher" in elders:
         trainer.teacher = teacher_from(elders["teacher"], recipe, data, preprocessing, device)
     if posterior and (count := recipe.get("refresh")):

@@ -34,5 +34,5 @@ def warn_if_outside(history: History, recipe: Settings) -> None:
         other = "" if recipe["k"] == "auto" else ", or use --k auto"
         warnings.warn(
             f"for {_EPOCHS} epochs the batch sharpness B_k has been {advice[-1]}{other}",
-            stacklevel=5,
+            stacklevel=6,
         )

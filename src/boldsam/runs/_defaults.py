@@ -9,6 +9,7 @@ from torch import nn
 from boldsam.data import Data
 from boldsam.errors import InputError
 from boldsam.models._table import TABLE
+from boldsam.runs._devices import AUTO, has_fast_bfloat16, resolved
 from boldsam.runs._factories import CUSTOM, is_factory, is_own
 from boldsam.runs._methods import AUTO_K_DEFAULTS, METHODS, OPTIMIZER_KEYS, weights_of
 from boldsam.runs._posteriors import POSTERIOR_KEYS, POSTERIORS, check_pair
@@ -92,6 +93,10 @@ def _augmentation(given: Settings, data: Data, share: float) -> Settings:
 def _check_together(recipe: Settings) -> None:
     if recipe.get("real_epochs", 0) >= recipe["epochs"]:
         raise InputError(f"real_epochs must be fewer than the run's {recipe['epochs']} epochs")
+    if recipe.get("batch_parts", 1) > 1 and recipe.get("k") == "auto":
+        raise InputError("k = auto steers by the loss of a whole batch: leave out batch_parts")
+    if recipe.get("batch_parts", 1) > 1 and recipe.get("rule") == "single":
+        raise InputError("rule = single takes one probe a step: leave out batch_parts")
     if "init" in recipe and recipe.get("posterior") == "ensemble":
         raise InputError("an ensemble's members start from random weights: leave out init")
 
@@ -113,6 +118,9 @@ def complete(given: Settings, data: Data, own_model: nn.Module | None) -> Settin
         )
     defaults = _MODELS[CUSTOM if is_own(model) else model]
     small = given.get("train_size", len(data.train)) < _SMALL_DATA
+    # A model that the caller holds is trained in place, so it stays where it is.
+    home = AUTO if own_model is None else str(next(own_model.parameters(), torch.empty(0)).device)
+    given = given | {"device": (device := resolved(given.get("device", home)))}
     recipe: Settings = {
         "validation": 0.1,
         "train_size": None,
@@ -125,9 +133,9 @@ def complete(given: Settings, data: Data, own_model: nn.Module | None) -> Settin
         "seed": 0,
         "schedule": "cosine",
         "freeze_bits": False,
-        "autocast": False,
+        "autocast": has_fast_bfloat16(device),
         "kernels": True,
-        "device": "cpu",
+        "device": device,
         "threads": torch.get_num_threads(),
     }
     if not is_own(model):
@@ -156,7 +164,7 @@ def complete(given: Settings, data: Data, own_model: nn.Module | None) -> Settin
     if unused:
         but = " unless k = auto" * ("k" in recipe and AUTO_K_DEFAULTS.keys() >= set(unused))
         how = f"{method} and {given['posterior']}" if posterior else method
-        warnings.warn(f"{model} with {how} does not use {', '.join(unused)}{but}", stacklevel=4)
+        warnings.warn(f"{model} with {how} does not use {', '.join(unused)}{but}", stacklevel=5)
     recipe |= {key: value for key, value in given.items() if key not in unused}
     _check_together(recipe)
     return {key: recipe[key] for key in KEYS | recipe if recipe.get(key) is not None}

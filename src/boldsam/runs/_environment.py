@@ -1,8 +1,7 @@
-"""The versions and hardware that a figure was measured with, and whether they can run a recipe."""
+"""The versions and hardware that a figure was measured with."""
 
 import platform
 import re
-import warnings
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,6 @@ from typing import Any
 import torch
 
 from boldsam import __version__
-from boldsam.errors import InputError
 from boldsam.kernels._compile import cpu_features, cpu_name
 from boldsam.kernels.convolution import kernel_names
 
@@ -33,14 +31,3 @@ def describe_environment(device: torch.device | None = None) -> dict[str, Any]:
     if device is not None and device.type == "cuda":
         described["gpu"] = torch.cuda.get_device_name(device)
     return described
-
-
-def usable_device(name: str, autocast: bool) -> torch.device:
-    try:
-        device = torch.device(name)
-        torch.zeros(1, device=device).item()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(f"the device {name!r} is not available here: use cpu") from error
-    if autocast and device.type == "cpu" and not any("bf16" in name for name in cpu_features()):
-        warnings.warn("this CPU has no bfloat16, so autocast will slow training down", stacklevel=3)
-    return device

@@ -3,10 +3,11 @@
 import re
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from filelock import FileLock, Timeout
 from torch import nn
@@ -32,8 +33,11 @@ from boldsam.runs._run import (
     Run,
 )
 from boldsam.runs._settings import Settings, to_toml
+from boldsam.runs._tensorboard import Board, discard_logs
+from boldsam.runs._world import ALONE, World
 
 History = list[dict[str, Any]]
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 _SECONDS_BETWEEN_PLOTS = 30
 
@@ -77,45 +81,77 @@ def _cannot_write(path: Path, error: OSError) -> TrainingError:
 
 
 @contextmanager
-def locked(path: Path) -> Iterator["RunFolder"]:
+def locked(path: Path, world: World = ALONE) -> Iterator["RunFolder"]:
     with ExitStack() as stack:
-        try:
-            path.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(FileLock(path / ".lock", timeout=0))
-        except Timeout as error:
-            raise InputError(
-                f"another process is training {path}: wait for it, or stop it"
-            ) from error
-        except OSError as error:
-            raise _cannot_write(path, error) from error
-        for leftover in path.glob(f".*{PARTIAL}"):
-            leftover.unlink()
-        yield RunFolder(path)
+        world.on_first(lambda: _lock(path, stack))
+        folder = RunFolder(path, world)
+        stack.callback(folder.close)
+        yield folder
+
+
+def _lock(path: Path, stack: ExitStack) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        stack.enter_context(FileLock(path / ".lock", timeout=0))
+    except Timeout as error:
+        raise InputError(f"another process is training {path}: wait for it, or stop it") from error
+    except OSError as error:
+        raise _cannot_write(path, error) from error
+    for leftover in path.glob(f".*{PARTIAL}"):
+        leftover.unlink()
+
+
+def _on_first_rank(method: _Method) -> _Method:
+    @wraps(method)
+    def shared(self: "RunFolder", *arguments: Any, **options: Any) -> Any:
+        return self.world.on_first(lambda: method(self, *arguments, **options))
+
+    return cast(_Method, shared)
 
 
 class RunFolder:
-    """RESUME alone decides where a run continues. The other files follow from it."""
+    """RESUME alone decides where a run continues. The other files follow from it.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    Only rank 0 touches the folder, so the other ranks' machines need not see it.
+    """
+
+    def __init__(self, path: Path, world: World = ALONE) -> None:
+        self.path, self.world = path, world
         self._plotted = -float("inf")
+        self._board: Board | None = None
 
+    def close(self) -> None:
+        if self._board:
+            self._board.close()
+
+    @_on_first_rank
     def start(self, record: dict[str, Any]) -> None:
         for name in FILES:
             (self.path / name).unlink(missing_ok=True)
         discard_adapted(self.path)
+        discard_logs(self.path)
         shutil.rmtree(self.path / SEARCH, ignore_errors=True)
         write_json(self.path / RECORD, {"format": FORMAT_VERSION, **record})
 
+    @_on_first_rank
     def write_recipe(self, recipe: Settings) -> None:
         write_atomically(self.path / RECIPE, to_toml(recipe).encode(errors="replace"))
 
+    @_on_first_rank
+    def open_board(self) -> None:
+        self._board = Board(self.path)
+
+    @_on_first_rank
+    def _resumable(self) -> dict[str, Any] | None:
+        if (self.path / RESUME).exists():
+            return read_state(self.path / RESUME)
+        if (self.path / CHECKPOINT).exists():
+            raise InputError(f"{self.path} cannot continue without its {RESUME}")
+        return None
+
     def restore(self, trainer: Trainer) -> History:
-        if not (self.path / RESUME).exists():
-            if (self.path / CHECKPOINT).exists():
-                raise InputError(f"{self.path} cannot continue without its {RESUME}")
+        if (state := self._resumable()) is None:
             return []
-        state = read_state(self.path / RESUME)
         if trainer.posterior:
             trainer.posterior._load_stored(state)
         else:
@@ -123,6 +159,7 @@ class RunFolder:
             trainer.optimizer.load_state_dict(state["optimizer"])
         return state["history"]
 
+    @_on_first_rank
     def save_epoch(self, trainer: Trainer, history: History) -> None:
         weights = stored_weights(trainer.model)
         state = {"model": weights, "optimizer": trainer.optimizer.state_dict(), "history": history}
@@ -131,11 +168,13 @@ class RunFolder:
         write_state(self.path / RESUME, state)
         self._publish(weights, history, None)
 
+    @_on_first_rank
     def save_posterior(self, posterior: Posterior) -> None:
         """As `Posterior.save` does, less the optimizer."""
         state = {"model": stored_weights(posterior.model), "posterior": posterior._distribution()}
         write_state(self.path / POSTERIOR, state)
 
+    @_on_first_rank
     def finish(self, model: nn.Module, history: History, test: dict[str, Any], **more: Any) -> None:
         self._publish(stored_weights(model), history, test, **more)
         (self.path / RESUME).unlink(missing_ok=True)
@@ -148,6 +187,8 @@ class RunFolder:
         if test is not None or time.monotonic() - self._plotted > _SECONDS_BETWEEN_PLOTS:
             write_atomically(self.path / PLOT, draw_history(history))
             self._plotted = time.monotonic()
+        if self._board:
+            self._board.log(history, test)
         write_json(
             self.path / METRICS, {"format": FORMAT_VERSION, "epochs": history, "test": test, **more}
         )

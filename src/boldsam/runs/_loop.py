@@ -2,39 +2,38 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from boldsam.bayes import Ensemble, Posterior
-from boldsam.data import Examples, augment
-from boldsam.data._split import balanced
+from boldsam.data import Examples
 from boldsam.errors import TrainingError
 from boldsam.inputs.standardization import Preprocessing
 from boldsam.landscape._latent import predictions
 from boldsam.nn import real_activations
+from boldsam.nn._backend import is_queued
 from boldsam.nn._statistics import fixed_norms, refresh_statistics, running_norms
-from boldsam.optim import SAM, StepReport
-from boldsam.runs._factories import blaming
+from boldsam.optim import BOLDSAM, SAM, StepReport, distribute
+from boldsam.runs._feed import Feed
 from boldsam.runs._methods import weights_of
-from boldsam.runs._objective import Teacher, objective
+from boldsam.runs._objective import Teacher
 from boldsam.runs._scores import score, scores_of
 from boldsam.runs._settings import Settings
+from boldsam.runs._step import Outcome, take_step
+from boldsam.runs._world import World
 
 _REFRESH_BATCHES, _MODE_BATCHES = 100, 10
+# Reading a loss makes a GPU wait, so it is looked at this seldom there.
+_STEPS_BETWEEN_READS = 100
 _MEND = "train with a lower lr or real_lr. Finished epochs are kept"
-
-
-class _Step(NamedTuple):
-    loss: float
-    accuracy: float
-    report: StepReport | None
 
 
 @dataclass
@@ -44,18 +43,19 @@ class Trainer:
 
     recipe: Settings
     model: nn.Module
+    wrapped: nn.Module  # The model, in DistributedDataParallel if there are several ranks.
     optimizer: torch.optim.Optimizer
     train: Examples
     validation: Examples
     standardization: Preprocessing
+    feed: Feed
     device: torch.device
+    world: World
     posterior: Posterior | None = None
     teacher: Teacher | None = None
 
-    @property
-    def steps_per_epoch(self) -> int:
-        """Whole batches only: a last batch of one or two would wreck the running statistics."""
-        return max(1, len(self.train) // self.recipe["batch_size"])
+    def __post_init__(self) -> None:
+        distribute(self.optimizer, self.wrapped)
 
     def preprocess(self, images: np.ndarray) -> Tensor:
         return torch.from_numpy(self.standardization(images))
@@ -67,60 +67,97 @@ class Trainer:
             return self._epoch(epoch, after_step)
 
     def _epoch(self, epoch: int, after_step: Callable[[], None]) -> dict[str, Any]:
-        started = time.monotonic()
+        started, started_on_cpu = time.monotonic(), time.process_time()
         seeds = np.random.SeedSequence([self.recipe["seed"], epoch]).generate_state(3).tolist()
         generator = torch.Generator().manual_seed(seeds[0])
         torch.manual_seed(seeds[1])
-        mixer = np.random.default_rng(seeds[2])
         member, done = divmod(epoch - 1, self.recipe["epochs"])
+        is_last = done + 1 == self.recipe["epochs"]
         ensemble = self.posterior if isinstance(self.posterior, Ensemble) else None
         if ensemble and member and not done:
             ensemble.restart()
+        if self.world.rank:  # Its own dropout masks.
+            torch.manual_seed(seeds[1] + self.world.rank)
+        mixer = np.random.default_rng(seeds[2] + self.world.rank)
         self.model.train()
-        steps = []
-        for index, (x, y) in enumerate(self._batches(generator)):
-            self._set_rates(done * self.steps_per_epoch + index)
-            steps.append(self._step(x, y, mixer))
-            if not math.isfinite(steps[-1].loss):
+        outcomes = []
+        for index, (x, y) in enumerate(self.feed.batches(generator)):
+            self._follow_schedule(done * self.feed.steps + index)
+            outcomes.append(
+                take_step(self.wrapped, self.optimizer, x, y, self.recipe, self.teacher, mixer)
+            )
+            is_read = not is_queued(x) or (index + 1) % _STEPS_BETWEEN_READS == 0
+            if is_read and not outcomes[-1].loss.isfinite():
                 raise TrainingError(f"the loss is not finite in epoch {epoch}: {_MEND}")
             after_step()
-        reports = [step.report for step in steps if step.report is not None]
+        figures = self._figures(outcomes, epoch)
+        self._settle(generator)
+        if ensemble and is_last:
+            ensemble.collect()
+        is_due = is_last or epoch % self.recipe.get("validate_every", 1) == 0
+        scores = self._score(self.validation) if is_due and len(self.validation) else {}
+        return {
+            "epoch": epoch,
+            **({"member": member + 1} if ensemble else {}),
+            **figures,
+            **{f"validation_{name}": scores.get(name) for name in ("accuracy", "nll", "ece")},
+            "seconds": time.monotonic() - started,
+            "cpu_seconds": time.process_time() - started_on_cpu,
+        }
+
+    def _figures(self, outcomes: list[Outcome], epoch: int) -> dict[str, Any]:
+        """Means over the steps of all ranks."""
+        own = [(float(o.loss), float(o.accuracy), o.report()) for o in outcomes]
+        steps = [step for theirs in self.world.gathered(own) for step in theirs]
+        if not math.isfinite(loss := fmean(loss for loss, _, _ in steps)):
+            raise TrainingError(f"the loss is not finite in epoch {epoch}: {_MEND}")
+        reports = [report for _, _, report in steps if report is not None]
         if reports and all(report.skipped for report in reports):
             raise TrainingError(f"the gradient is not finite throughout epoch {epoch}: {_MEND}")
+        sharpness = [report.sharpness for report in reports if report.sharpness is not None]
+        has_bits = reports and weights_of(self.model) != "float"
+        return {
+            "train_loss": loss,
+            "train_accuracy": fmean(accuracy for _, accuracy, _ in steps),
+            "flips": fmean(report.flips for report in reports) if has_bits else None,
+            "sharpness": fmean(sharpness) if sharpness else None,
+            "k": getattr(self.optimizer, "k", None) or None,
+            **self._latent_figures(reports),
+            "skipped_steps": sum(report.skipped for report in reports) // self.world.size,
+        }
+
+    def _settle(self, generator: torch.Generator) -> None:
+        """Make the running statistics those of the model's weights, and the same on every rank."""
         if getattr(self.optimizer, "_probe", None) == "previous":
             # Its only pass is at flipped weights, so the running statistics are theirs.
             self._refresh(generator, _REFRESH_BATCHES)
         elif self.recipe.get("posterior") == "bernoulli" and self.recipe["refresh"]:
             # They are the draws', which will get their own, and the model holds the mode.
             self._refresh(generator, _MODE_BATCHES)
-        if ensemble and done + 1 == self.recipe["epochs"]:
-            ensemble.collect()
-        scores = score(self.model, self.validation, self.preprocess) if len(self.validation) else {}
-        sharpness = [report.sharpness for report in reports if report.sharpness is not None]
-        has_bits = reports and weights_of(self.model) != "float"
-        return {
-            "epoch": epoch,
-            **({"member": member + 1} if ensemble else {}),
-            "train_loss": fmean(step.loss for step in steps),
-            "train_accuracy": fmean(step.accuracy for step in steps),
-            **{f"validation_{name}": scores.get(name) for name in ("accuracy", "nll", "ece")},
-            "flips": fmean(report.flips for report in reports) if has_bits else None,
-            "sharpness": fmean(sharpness) if sharpness else None,
-            "k": getattr(self.optimizer, "k", None) or None,
-            **self._latent_figures(reports),
-            "skipped_steps": sum(report.skipped for report in reports),
-            "seconds": time.monotonic() - started,
-        }
+        if self.world.size > 1:
+            self.world.share_buffers(self.model)
+            self.world.require_same(
+                {"their weights": _checksum(self.model)},
+                "give all ranks the same kind of device and number of threads, and an optimizer "
+                "that draws no numbers of its own. Finished epochs are kept",
+            )
 
     def final_score(self, examples: Examples) -> dict[str, Any]:
-        if self.posterior is None:
-            return score(self.model, examples, self.preprocess)
-        draws = self.recipe.get("draws")
-        prediction = self.posterior.predict(examples.inputs, draws, preprocess=self.preprocess)
-        return scores_of(prediction, examples.labels)
+        if (posterior := self.posterior) is None:
+            return self._score(examples)
+        inputs, draws = examples.inputs, self.recipe.get("draws")
+        # One rank, since a draw's dropout masks follow the order of the batches.
+        return self.world.on_first(
+            lambda: scores_of(
+                posterior.predict(inputs, draws, preprocess=self.preprocess), examples.labels
+            )
+        )
+
+    def _score(self, examples: Examples) -> dict[str, Any]:
+        return score(self.model, examples, self.preprocess, self.world)
 
     def _refresh(self, generator: torch.Generator, count: int) -> None:
-        batches = (x for x, _ in islice(self._batches(generator), count))
+        batches = (x for x, _ in islice(self.feed.batches(generator), count))
         refresh_statistics(self.model, batches, fixed_norms(running_norms(self.model)))
 
     def _latent_figures(self, reports: list[StepReport]) -> dict[str, float]:
@@ -131,45 +168,20 @@ class Trainer:
         flips = fmean(report.probe_flips for report in reports)
         return {"probe_flips": flips, **predictions(self.model, rho)}
 
-    def _batches(self, generator: torch.Generator) -> Iterator[tuple[Tensor, Tensor]]:
-        order = torch.randperm(len(self.train), generator=generator).numpy()
-        if self.recipe.get("balance"):
-            order = balanced(order, self.train.labels)
-            order = order[torch.randperm(len(order), generator=generator).numpy()]
-        size = self.recipe["batch_size"]
-        settings = {key: self.recipe[key] for key in ("crop", "flip", "cutout")}
-        like = next(self.model.parameters())
-        for step in range(self.steps_per_epoch):
-            batch = self.train.take(order[step * size : (step + 1) * size])
-            x = self.preprocess(batch.inputs).to(like)
-            x = augment(x, generator=generator, **settings) if any(settings.values()) else x
-            yield x, torch.from_numpy(batch.labels).to(self.device)
-
-    def _set_rates(self, step: int) -> None:
-        progress = step / (self.recipe["epochs"] * self.steps_per_epoch)
-        factor = (
-            (1 + math.cos(math.pi * progress)) / 2 if self.recipe["schedule"] == "cosine" else 1
-        )
+    def _follow_schedule(self, step: int) -> None:
+        steps = self.recipe["epochs"] * self.feed.steps
+        is_cosine = self.recipe["schedule"] == "cosine"
+        factor = (1 + math.cos(math.pi * (step / steps))) / 2 if is_cosine else 1
         for group in self.optimizer.param_groups:
             group["lr"] = group.setdefault("initial_lr", group["lr"]) * factor
+        if (warmup := self.recipe.get("k_warmup")) and isinstance(self.optimizer, BOLDSAM):
+            k = self.recipe["k"] * min(1, (step + 1) / (warmup * steps))
+            self.optimizer.k = math.ceil(k) if isinstance(self.recipe["k"], int) else k
 
-    def _step(self, x: Tensor, y: Tensor, mixer: np.random.Generator) -> _Step:
-        x, loss_of = objective(x, y, self.recipe, self.teacher, mixer)
-        passes = []
 
-        def closure() -> Any:
-            self.optimizer.zero_grad()
-            with torch.autocast(self.device.type, torch.bfloat16, self.recipe["autocast"]):
-                logits = self.model(x)
-                loss = loss_of(logits)
-            loss.backward()
-            passes.append((loss.detach(), logits.detach()))
-            return loss
-
-        with blaming(self.recipe["method"]):
-            self.optimizer.step(closure)
-        if not passes:
-            raise TrainingError("the optimizer's step(closure) must call the closure")
-        loss, logits = passes[0]
-        accuracy = float((logits.argmax(dim=1) == y).float().mean())
-        return _Step(float(loss), accuracy, getattr(self.optimizer, "last_step", None))
+def _checksum(model: nn.Module) -> int:
+    checksum = 0
+    for parameter in model.parameters():
+        values = parameter.detach().cpu().flatten().view(torch.uint8)
+        checksum = zlib.crc32(values.numpy().data, checksum)
+    return checksum

@@ -1,6 +1,7 @@
 """The seven methods: a kind of weights, an optimizer, and that optimizer's settings."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -8,6 +9,7 @@ from torch import nn
 
 from boldsam.errors import InputError
 from boldsam.nn import boolean_weights, latent_weights
+from boldsam.nn._backend import is_queued
 from boldsam.optim import BOLD, BOLDSAM, SAM, Bop, ExponentialDecay, TargetSharpness
 
 
@@ -27,8 +29,13 @@ def _bold_sam(
     k_decay: float,
     target_sharpness: float = TargetSharpness.target,
     relative_target: bool = TargetSharpness.relative,
+    k_warmup: float = 0.0,
+    k_split: str = "global",
     **settings: Any,
 ) -> BOLDSAM:
+    settings["split"] = k_split
+    if k_warmup and (k_decay or k == "auto"):
+        raise InputError("k_warmup sets k at each step, as k_decay and k = auto do: keep one")
     if k == "auto":
         if k_decay:
             raise InputError("k = auto steers k, and k_decay would too: keep one")
@@ -54,18 +61,32 @@ def _adam(
         {"params": list(latent.values()), "lr": lr, "weight_decay": 0.0},
         {"params": real, "lr": lr if real_lr is None else real_lr, "weight_decay": weight_decay},
     ]
-    return SAM(model, torch.optim.AdamW(groups), rho, adaptive=adaptive)
+    # A GPU then counts the steps itself. A state that another device stored must not undo that.
+    on_device = all(map(is_queued, model.parameters()))
+    base = torch.optim.AdamW(groups, capturable=on_device)
+    base.register_load_state_dict_pre_hook(partial(_with_capturable, on_device))
+    return SAM(model, base, rho, adaptive=adaptive)
+
+
+def _with_capturable(value: bool, optimizer: Any, state: dict[str, Any]) -> dict[str, Any]:
+    return state | {"param_groups": [g | {"capturable": value} for g in state["param_groups"]]}
 
 
 _REAL = {"real_lr": 1e-2, "weight_decay": 0.0}
 _BOLD = _REAL | {"lr": 0.2, "normalize": True, "rule": "accumulate"}
+_PROBE = {
+    "k": 0.001,
+    "k_decay": 0.0,
+    "k_warmup": None,
+    "k_split": None,
+    "probe": "fresh",
+    "rho": 0.0,
+}
 _STE = _REAL | {"lr": 3e-3}
 _FP = {"lr": 3e-3, "weight_decay": 0.05}
 
 METHODS = {
-    "bold-sam": Method(
-        "boolean", _bold_sam, _BOLD | {"k": 0.001, "k_decay": 0.0, "probe": "fresh", "rho": 0.0}
-    ),
+    "bold-sam": Method("boolean", _bold_sam, _BOLD | _PROBE),
     "bold": Method("boolean", BOLD, _BOLD),
     "bop": Method("boolean", Bop, _REAL | {"lr": 3e-3, "threshold": 1e-6}),
     "ste": Method("latent", _adam, _STE),

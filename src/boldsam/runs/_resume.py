@@ -4,6 +4,7 @@ import warnings
 
 from boldsam.errors import InputError
 from boldsam.runs._defaults import OPTIONAL_KEYS
+from boldsam.runs._devices import resolved
 from boldsam.runs._factories import CUSTOM, is_factory
 from boldsam.runs._gather import pass_again
 from boldsam.runs._run import Run
@@ -13,14 +14,17 @@ from boldsam.runs._settings import Settings
 _HARDWARE = ("device", "threads")
 
 
-def continued_recipe(run: Run, given: Settings) -> Settings:
+def continued_recipe(run: Run, given: Settings, processes: int) -> Settings:
     """The stored recipe, which every setting that is given again must agree with."""
     stored = run.recipe
+    if "device" in given:
+        given = given | {"device": resolved(given["device"])}
     # What may have moved is compared by content. Unused keys were dropped at the start.
     free = {
         "data",
         *(stored.keys() & {"init", "teacher"}),
         *_HARDWARE,
+        "tensorboard",
         *(OPTIONAL_KEYS - stored.keys()),
     }
     changes = [
@@ -42,9 +46,14 @@ def continued_recipe(run: Run, given: Settings) -> Settings:
         if is_factory(stored.get(key)) and key not in given:
             raise InputError(f"{run.path} used code of your own: {pass_again(key, stored[key])}")
     moved = {key: given[key] for key in _HARDWARE if given.get(key, stored[key]) != stored[key]}
-    if moved:
+    others = [
+        *moved,
+        *["processes"] * (processes != run._record["environment"].get("processes", 1)),
+    ]
+    if moved or (others and run.result is None):
         warnings.warn(
-            f"with other {' and '.join(moved)}, the run may end on other bits than an unbroken one",
+            f"with other {' and '.join(others)}, the run may end on other bits than an "
+            "unbroken one",
             stacklevel=3,
         )
-    return stored | moved
+    return stored | moved | {key: given[key] for key in given.keys() & {"tensorboard"}}

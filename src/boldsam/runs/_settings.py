@@ -16,6 +16,7 @@ from boldsam.data._load import dataset_name
 from boldsam.data._reading import size_of
 from boldsam.errors import InputError, _check_name
 from boldsam.models import MODELS
+from boldsam.optim._balls import SPLITS
 from boldsam.runs._factories import ROLES, is_factory
 from boldsam.runs._methods import METHODS
 from boldsam.runs._posteriors import POSTERIORS
@@ -156,6 +157,7 @@ KEYS: dict[str, _Parse] = {
     "ignore": _names,
     "holdout": _real(1),
     "validation": _real(1),
+    "validate_every": _whole(1),
     "train_size": _whole(2),
     "label_noise": _real(1),
     "balance": _switch,
@@ -180,6 +182,7 @@ KEYS: dict[str, _Parse] = {
     "label_smoothing": _real(0.99),
     "mixup": _real(100),
     "batch_size": _whole(2),
+    "batch_parts": _whole(1),
     "seed": _whole(0, 2**63 - 1),
     "schedule": _choice("cosine", "constant"),
     "lr": _real(),
@@ -190,6 +193,8 @@ KEYS: dict[str, _Parse] = {
     "threshold": _real(),
     "k": _radius,
     "k_decay": _real(),
+    "k_warmup": _real(1),
+    "k_split": _choice(*SPLITS),
     "target_sharpness": _real(),
     "relative_target": _switch,
     "probe": _choice("fresh", "previous"),
@@ -208,6 +213,7 @@ KEYS: dict[str, _Parse] = {
     "kernels": _switch,
     "device": _text,
     "threads": _whole(1, 1024),
+    "tensorboard": _switch,
     "out": _text,
     "resume": _switch,
     "overwrite": _switch,

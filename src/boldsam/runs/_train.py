@@ -1,9 +1,11 @@
 """`boldsam.train`: from a recipe to a finished run."""
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from shlex import quote
 from typing import Any
@@ -17,10 +19,12 @@ from boldsam.data._examples import digest_of
 from boldsam.data._load import dataset_name
 from boldsam.errors import InputError
 from boldsam.nn import binary_weights, plain_torch
+from boldsam.nn._checkpoint import restore_weights
 from boldsam.runs._assemble import OwnOptimizer, assemble
 from boldsam.runs._band import warn_if_outside
 from boldsam.runs._defaults import complete
-from boldsam.runs._environment import describe_environment, usable_device
+from boldsam.runs._devices import usable_device
+from boldsam.runs._environment import describe_environment
 from boldsam.runs._factories import ROLES, is_factory
 from boldsam.runs._folder import History, RunFolder, locked, refuse_existing, unused_folder
 from boldsam.runs._gather import gather
@@ -31,11 +35,15 @@ from boldsam.runs._parts import describe_holdout, holdout_of
 from boldsam.runs._posteriors import total_epochs
 from boldsam.runs._progress import Reporter
 from boldsam.runs._resume import continued_recipe
-from boldsam.runs._run import DataSource, Run, load
+from boldsam.runs._run import DataSource, Run
 from boldsam.runs._search import search_radius
 from boldsam.runs._settings import Settings
 from boldsam.runs._sources import is_named, loaded
 from boldsam.runs._sources import own_data as data_of_run
+from boldsam.runs._world import World, joined
+
+# Paths, which may differ from one machine to the next.
+_LOCAL_KEYS = ("data", "init", "teacher")
 
 
 def train(
@@ -45,6 +53,7 @@ def train(
     optimizer: OwnOptimizer | None = None,
     *,
     quiet: bool = False,
+    distributed: bool = False,
     **settings: Any,
 ) -> Run:
     """Train, store the run in the folder `out`, and score it once on the test data.
@@ -58,8 +67,25 @@ def train(
             training and testing.
         optimizer: One of your own in place of `method`, or a function that makes it from the model.
         quiet: Print no progress.
+        distributed: Under `torchrun`, or in a process group of your own, let all ranks train this
+            one run together. Each must make the same call.
         settings: Override the recipe: `train(method="bold", epochs=3, out="runs/first")`.
     """
+    with joined(distributed) as world, warnings.catch_warnings() if world.rank else nullcontext():
+        if world.rank:
+            warnings.simplefilter("ignore")
+        return _train(recipe, model, data, optimizer, settings, quiet or world.rank > 0, world)
+
+
+def _train(
+    recipe: Any,
+    model: nn.Module | str | None,
+    data: DataSource | None,
+    optimizer: OwnOptimizer | None,
+    settings: Settings,
+    quiet: bool,
+    world: World,
+) -> Run:
     own_model = model if isinstance(model, nn.Module) else None
     own_data = None if data is None or is_named(data) else data
     if isinstance(optimizer, Optimizer) and own_model is None:
@@ -79,34 +105,38 @@ def train(
         raise InputError("resume and overwrite contradict each other: pass one")
     if out is None and (resume or overwrite):
         raise InputError(f"name the run to {'resume' if resume else 'overwrite'} with --out")
-    earlier = Run(out) if out and resume else None
+    earlier = world.on_first(partial(Run, out)) if out and resume else None
     if earlier is not None:
-        out, full = earlier.path, continued_recipe(earlier, given)
-        data = data_of_run(earlier, source)
+        out, full = earlier.path, continued_recipe(earlier, given, world.size)
+        data = world.after_first_on_machine(partial(data_of_run, earlier, source))
         if earlier.result is not None:
             if own_model is not None:
-                load(earlier, own_model)
+                restore_weights(own_model.eval(), world.on_first(earlier._weights))
             return earlier
     else:
         if out is not None and not overwrite:
-            refuse_existing(out)
+            world.on_first(partial(refuse_existing, out))
         given = {"data": "digits"} | inherited(given, out) | given
-        data = loaded(given["data"] if source is None else source, given)
+        source = given["data"] if source is None else source
+        data = world.after_first_on_machine(partial(loaded, source, given))
         full = complete(given, data, own_model)
 
     elders = elders_of(given, earlier)
-    device = usable_device(full["device"], full["autocast"])
+    device = usable_device(full["device"], full["autocast"], world)
+    if world.size > 1:
+        shared = {key: value for key, value in full.items() if key not in _LOCAL_KEYS}
+        world.require_same(shared | {"data": digest_of(data)}, "give each the same recipe and data")
     with _isolated(full, device, own_model):
-        trainer = assemble(full, data, own_model, optimizer, elders, device, quiet)
-        with locked(out or unused_folder(full)) as folder:
+        trainer = assemble(full, data, own_model, optimizer, elders, device, quiet, world)
+        with locked(out or world.on_first(partial(unused_folder, full)), world) as folder:
             if earlier is None:
-                if not overwrite:
-                    refuse_existing(folder.path)  # Another process may have been quicker.
+                if not overwrite:  # Another process may have been quicker.
+                    world.on_first(partial(refuse_existing, folder.path))
                 record = _record(trainer, data, in_memory=own_data is not None)
                 warn_of_leaks(elders, full, record["data"])
                 folder.start(record | describe_elders(elders))
             _run_to_end(trainer, data, folder, quiet)
-    return Run(folder.path)
+    return world.on_first(partial(Run, folder.path))
 
 
 @contextmanager
@@ -151,19 +181,21 @@ def _record(trainer: Trainer, data: Data, in_memory: bool) -> dict[str, Any]:
             "real_parameters": sum(p.numel() for p in model.parameters()) - binary,
         },
         "standardization": asdict(trainer.standardization),
-        "environment": describe_environment(trainer.device),
+        "environment": describe_environment(trainer.device) | {"processes": trainer.world.size},
     }
 
 
 def _run_to_end(trainer: Trainer, data: Data, folder: RunFolder, quiet: bool) -> None:
     def train_epochs(own: Trainer, place: RunFolder) -> History:
         recipe, history = own.recipe, place.restore(own)
-        with Reporter(total_epochs(recipe), own.steps_per_epoch, len(history), quiet) as reporter:
+        with Reporter(total_epochs(recipe), own.feed.steps, len(history), quiet) as reporter:
             radius = "" if own is trainer else f" at k = {recipe['k']:,}"
             posterior = f", as the posterior {recipe['posterior']}," if own.posterior else ""
+            where = f", on {own.device.type}" * (own.device.type != "cpu")
+            where += f", in {own.world.size} processes" * (own.world.size > 1)
             reporter.say(
                 f"Training {recipe['model']} with {recipe['method']}{radius}{posterior} on "
-                f"{len(own.train):,} examples of {recipe['data']}, into {folder.path}"
+                f"{len(own.train):,} examples of {recipe['data']}{where}, into {folder.path}"
             )
             while len(history) < total_epochs(recipe):
                 history.append(own.run_epoch(len(history) + 1, reporter.step))
@@ -174,6 +206,8 @@ def _run_to_end(trainer: Trainer, data: Data, folder: RunFolder, quiet: bool) ->
         return history
 
     folder.write_recipe(trainer.recipe)
+    if trainer.recipe.get("tensorboard"):
+        folder.open_board()
     try:
         more: dict[str, Any] = {}
         if trainer.recipe.get("k") == "search":

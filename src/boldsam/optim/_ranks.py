@@ -1,0 +1,57 @@
+"""An optimizer's view of the other processes that train its model."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from boldsam.optim._snapshots import save_random_state, seed_generators
+
+
+def wrapper_in(model: nn.Module) -> DistributedDataParallel | None:
+    return next((m for m in model.modules() if isinstance(m, DistributedDataParallel)), None)
+
+
+class Ranks:
+    """With no wrapper it never communicates, since the other processes may train other models."""
+
+    def __init__(self, wrapper: DistributedDataParallel | None = None) -> None:
+        self.wrapper = wrapper
+
+    @property
+    def are_many(self) -> bool:
+        return dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
+
+    def unreduced(self) -> AbstractContextManager[None]:
+        # A static graph fails if its first backward pass is not reduced.
+        if self.wrapper is None or self.wrapper.static_graph:
+            return nullcontext()
+        return self.wrapper.no_sync()
+
+    def average(self, tensors: Sequence[Tensor]) -> None:
+        if self.wrapper is None or not tensors:
+            return
+        total = torch.cat([tensor.flatten() for tensor in tensors]).to(self.wrapper.device)
+        dist.all_reduce(total, group=self.wrapper.process_group)
+        total /= dist.get_world_size(self.wrapper.process_group)
+        for tensor, mean in zip(tensors, total.split([t.numel() for t in tensors]), strict=True):
+            tensor.copy_(mean.view(tensor.shape))
+
+    @contextmanager
+    def drawing_alike(self) -> Iterator[None]:
+        """Inside the block, torch's generators give every rank the same numbers."""
+        if self.wrapper is None:
+            yield
+            return
+        device = self.wrapper.device
+        seed = torch.randint(2**62, (1,)).to(device)
+        dist.broadcast(seed, group=self.wrapper.process_group, group_src=0)
+        restore = save_random_state(device)
+        try:
+            seed_generators(device, int(seed))
+            yield
+        finally:
+            restore()

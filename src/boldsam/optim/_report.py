@@ -1,0 +1,39 @@
+"""What a step did."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class StepReport:
+    """What one step did. Every optimizer here keeps the latest as `optimizer.last_step`.
+
+    Attributes:
+        flips: Weights whose sign the update changed, Boolean or latent.
+        sharpness: The batch loss at the probed weights minus that at the true ones: a lower bound
+            on the batch's B_k. None unless a closure returned both losses.
+        skipped: Whether a non-finite gradient made the step change nothing.
+        probe_flips: Weights whose sign was different in the probing pass, Boolean or latent.
+    """
+
+    flips: int = 0
+    sharpness: float | None = None
+    skipped: bool = False
+    probe_flips: int = 0
+
+
+class Tally(NamedTuple):
+    """A report whose figures may still be on the device, where reading them means waiting."""
+
+    is_made: bool | Tensor = True
+    flips: int | Tensor = 0
+    probe_flips: int | Tensor = 0
+    losses: tuple[float | Tensor, ...] = ()
+
+    def read(self) -> StepReport:
+        if not self.is_made:
+            return StepReport(skipped=True)
+        rise = float(self.losses[1]) - float(self.losses[0]) if self.losses else None
+        return StepReport(int(self.flips), rise, probe_flips=int(self.probe_flips))
