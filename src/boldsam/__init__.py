@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from boldsam.errors import BoldsamError
     from boldsam.models import create_model
     from boldsam.nn import convert
-    from boldsam.runs import Run, evaluate, load, train
+    from boldsam.runs import Run, compare, evaluate, load, train
 
 __all__ = [
     "BoldsamError",
@@ -33,6 +33,7 @@ __all__ = [
     "bayes",
     "bounds",
     "certify",
+    "compare",
     "convert",
     "create_model",
     "data",
@@ -53,6 +54,7 @@ _HOMES = {
     "convert": "nn",
     "create_model": "models",
     "Run": "runs",
+    "compare": "runs",
     "evaluate": "runs",
     "load": "runs",
     "train": "runs",

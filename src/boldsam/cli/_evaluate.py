@@ -1,12 +1,14 @@
 """`boldsam evaluate`."""
 
 from pathlib import Path
+from statistics import fmean
 from typing import Annotated, Any
 
 import typer
 
 import boldsam
 from boldsam.cli._output import (
+    DeviceFlag,
     JsonFlag,
     ModelFlag,
     RunOrFileArgument,
@@ -50,12 +52,43 @@ def evaluate(
         Path | None,
         typer.Option(metavar="FILE", help="Draw the reliability diagram: .png, .svg or .pdf."),
     ] = None,
+    corruptions: Annotated[
+        bool,
+        typer.Option("--corruptions", help="Give the error under 15 corruptions at 5 severities."),
+    ] = False,
+    corruption_source: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME|PATH",
+            help="generated, cifar10-c, cifar100-c, or that release's path. By default CIFAR by "
+            "name downloads its release, and for other data they are generated.",
+        ),
+    ] = None,
+    bit_flips: Annotated[
+        bool, typer.Option("--bit-flips", help="Give the accuracy under random and chosen flips.")
+    ] = False,
+    examples: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Test examples for each corruption and count of flips."),
+    ] = None,
+    device: DeviceFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Score a run or a packed file on test data."""
     ball = sharpness if radius is None else numbers_in("--radius", [radius])[0]
     score = boldsam.evaluate(
-        run, data, model, label=label, draws=draws, ood=ood, sharpness=ball, reliability=reliability
+        run,
+        data,
+        model,
+        label=label,
+        draws=draws,
+        ood=ood,
+        sharpness=ball,
+        reliability=reliability,
+        corruptions=corruption_source or corruptions,
+        bit_flips=bit_flips,
+        examples=examples,
+        device=device,
     )
     if as_json:
         print_json({**score, "run": str(run)})
@@ -65,6 +98,34 @@ def evaluate(
     if reliability:
         print(f"Reliability diagram: {reliability}")
     _print_classes(score["recall"], score["confusion"])
+    if "corruptions" in score:
+        _print_corruptions(score["corruptions"])
+    if "bit_flips" in score:
+        _print_bit_flips(score["bit_flips"])
+
+
+def _print_corruptions(found: dict[str, Any]) -> None:
+    source = "the released images" if found["source"] == "release" else "generated corruptions"
+    print(f"\nError by severity, on {source}, {found['examples']:,} examples each:")
+    rows = [
+        [*(f"{error:.1%}" for error in (*errors, fmean(errors))), name]
+        for name, errors in (found["errors"] | {"mean": found["by_severity"]}).items()
+    ]
+    print_table([*"12345", "Mean", "Corruption"], rows)
+
+
+def _print_bit_flips(found: dict[str, Any]) -> None:
+    print(f"\nAccuracy on {found['examples']:,} examples, as the {found['bits']:,} bits flip:")
+    random = [[f"{p['rate']:.1%}", f"{p['accuracy']:.1%}"] for p in found["random"]]
+    print_table(["At random", "Accuracy"], random)
+    chosen = [[f"{p['flips']:,}", f"{p['accuracy']:.1%}"] for p in found["chosen"]]
+    print_table(["Chosen on training data", "Accuracy"], chosen)
+    if found["flips_to_halve"] is not None:
+        print(f"{found['flips_to_halve']:,} chosen flips halve it. A better attack may need fewer.")
+    elif len(chosen) > 1:
+        print(f"{chosen[-1][0]} chosen flips did not halve it.")
+    else:
+        print("The model does no better than guessing, so it was not attacked.")
 
 
 def _print_classes(recall: dict[str, float | None], confusion: list[list[int]]) -> None:

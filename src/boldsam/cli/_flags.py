@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from boldsam.cli._allocator import keep_freed_memory
+from boldsam._allocator import keep_freed_memory
 from boldsam.cli._output import DeviceFlag
 from boldsam.errors import InputError
 
@@ -21,57 +21,57 @@ class RecipeFlags(NamedTuple):
     quiet: bool
 
 
-def _option(metavar: str, text: str, *names: str) -> Any:
+def option(metavar: str, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text, show_default=False)
 
 
 def _read(
     data: Annotated[
         str | None,
-        _option(
+        option(
             "NAME|PATH",
             "digits (the default), mnist, fashion-mnist, cifar10, cifar100, or a path: "
             "image folders, CSV, NPZ or Parquet.",
         ),
     ] = None,
     image_size: Annotated[
-        str | None, _option("N|WxH", "Scale and crop images to this size.")
+        str | None, option("N|WxH", "Scale and crop images to this size.")
     ] = None,
-    label: Annotated[str | None, _option("COLUMN", "The column that holds the class.")] = None,
+    label: Annotated[str | None, option("COLUMN", "The column that holds the class.")] = None,
     group: Annotated[
-        str | None, _option("COLUMN", "Keep rows that share this column's value in one split.")
+        str | None, option("COLUMN", "Keep rows that share this column's value in one split.")
     ] = None,
     ignore: Annotated[
-        list[str] | None, _option("COLUMN", "A column that is no input. Repeatable.")
+        list[str] | None, option("COLUMN", "A column that is no input. Repeatable.")
     ] = None,
     augment: Annotated[
-        str | None, _option("LIST", "none, or any of crop, flip and cutout, such as crop,flip.")
+        str | None, option("LIST", "none, or any of crop, flip and cutout, such as crop,flip.")
     ] = None,
     balance: Annotated[
         bool, typer.Option("--balance", help="Show every class equally often.")
     ] = False,
     model: Annotated[
         str | None,
-        _option(
+        option(
             "NAME",
             "mlp (the default for tables and small grey images), resnet-tiny (for others), "
             "vgg-small, vgg16, resnet20, resnet18, vit, or your own package.module:factory.",
         ),
     ] = None,
-    width: Annotated[int | None, _option("W", "Channels of the first stage.")] = None,
+    width: Annotated[int | None, option("W", "Channels of the first stage.")] = None,
     method: Annotated[
         str | None,
-        _option(
+        option(
             "NAME",
             "bold-sam (the default), bold, bop, ste, ste-sam, fp, fp-sam, or your own "
             "package.module:factory.",
         ),
     ] = None,
-    init: Annotated[str | None, _option("RUN", "Start from this run's weights.")] = None,
-    teacher: Annotated[str | None, _option("RUN", "Distil this run's predictions.")] = None,
+    init: Annotated[str | None, option("RUN", "Start from this run's weights.")] = None,
+    teacher: Annotated[str | None, option("RUN", "Distil this run's predictions.")] = None,
     posterior: Annotated[
         str | None,
-        _option(
+        option(
             "NAME",
             "Fit a posterior: sgvb, sgvb-lrt, sgvb-geometry, sgld, swag, swag-diag, mc-dropout, "
             "ensemble or bernoulli. It is flat unless --method is a plain one.",
@@ -79,7 +79,7 @@ def _read(
     ] = None,
     k: Annotated[
         str | None,
-        _option(
+        option(
             "K",
             "Bits that the probe flips: a count, a share below 1, auto (steered by the sharpness) "
             "or search (a run for each of five radii).",
@@ -87,16 +87,16 @@ def _read(
         ),
     ] = None,
     probe: Annotated[
-        str | None, _option("NAME", "fresh (two passes a step, the default) or previous (one).")
+        str | None, option("NAME", "fresh (two passes a step, the default) or previous (one).")
     ] = None,
-    epochs: Annotated[int | None, _option("N", "Passes over the training data.")] = None,
-    batch_size: Annotated[int | None, _option("N", "Examples a step.")] = None,
-    seed: Annotated[int | None, _option("S", "Fixes the first signs, split and batches.")] = None,
+    epochs: Annotated[int | None, option("N", "Passes over the training data.")] = None,
+    batch_size: Annotated[int | None, option("N", "Examples a step.")] = None,
+    seed: Annotated[int | None, option("S", "Fixes the first signs, split and batches.")] = None,
     train_size: Annotated[
-        int | None, _option("N", "Keep this many examples after the validation split, stratified.")
+        int | None, option("N", "Keep this many examples after the validation split, stratified.")
     ] = None,
     label_noise: Annotated[
-        float | None, _option("P", "Redraw this share of the training labels.")
+        float | None, option("P", "Redraw this share of the training labels.")
     ] = None,
     autocast: Annotated[
         bool | None,
@@ -105,21 +105,21 @@ def _read(
         ),
     ] = None,
     device: DeviceFlag = None,
-    threads: Annotated[int | None, _option("N", "CPU threads; torch's own by default.")] = None,
+    threads: Annotated[int | None, option("N", "CPU threads; torch's own by default.")] = None,
     tensorboard: Annotated[
         bool, typer.Option("--tensorboard", help="Also log to RUN/tensorboard.")
     ] = False,
     assignments: Annotated[
         list[str] | None,
-        _option(
+        option(
             "KEY=VALUE",
             "A recipe key, such as lr=0.1, or an option of your factory. Repeatable.",
             "--set",
         ),
     ] = None,
-    config: Annotated[Path | None, _option("FILE", "A TOML recipe, which flags override.")] = None,
+    config: Annotated[Path | None, option("FILE", "A TOML recipe, which flags override.")] = None,
     out: Annotated[
-        str | None, _option("RUN", "The run's folder; a new one in runs/ by default.")
+        str | None, option("RUN", "The run's folder; a new one in runs/ by default.")
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --out.")] = False,
     overwrite: Annotated[
@@ -160,13 +160,13 @@ def _read(
             "overwrite": overwrite or None,
         }
     )
-    assigned = parse_settings(dict(map(_split_assignment, assignments or ())), with_options=True)
+    assigned = parse_settings(dict(map(split_assignment, assignments or ())), with_options=True)
     if clash := next((key for key in flags if assigned.get(key, flags[key]) != flags[key]), None):
         raise InputError(f"{clash} has one value as a flag and another in --set: keep one")
     return RecipeFlags(config, assigned | flags, quiet)
 
 
-def _split_assignment(assignment: str) -> tuple[str, Any]:
+def split_assignment(assignment: str) -> tuple[str, Any]:
     from boldsam.runs._settings import KEYS, proper_key
 
     key, equals, value = assignment.partition("=")

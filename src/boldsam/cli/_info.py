@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from boldsam.cli._output import JsonFlag, RunOrFileArgument, print_json, printable, score_line
+from boldsam._text import printable
+from boldsam.cli._output import JsonFlag, RunOrFileArgument, print_json, score_line
 
 _CLASSES_SHOWN = 20
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from boldsam._text import printable
 from boldsam.errors import InputError
 
 RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
@@ -30,11 +31,6 @@ DeviceFlag = Annotated[
     ),
 ]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
-
-
-def printable(text: str) -> str:
-    """On one line, and with nothing that a terminal would obey."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def launched_rank() -> int:

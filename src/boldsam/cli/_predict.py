@@ -9,7 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
-from boldsam.cli._output import JsonFlag, print_json, printable, say
+from boldsam._text import printable
+from boldsam.cli._output import JsonFlag, print_json, say
 from boldsam.errors import InputError
 
 _FIELDS = ("input", "class", "confidence")

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 import typer
 
 import boldsam
-from boldsam.cli._output import JsonFlag, ModelFlag, numbers_in, print_json, print_table, printable
+from boldsam._text import printable
+from boldsam.cli._output import JsonFlag, ModelFlag, numbers_in, print_json, print_table
 
 _NOTES = """\
 Error is measured at the worst bits found. The theorems' columns put it in place of L_adv, so they

@@ -1,9 +1,20 @@
-"""Images and tables by name or by path, seeded splits, and batched augmentation."""
+"""Images and tables by name or by path, seeded splits, batched augmentation and corruptions."""
 
 from boldsam.data._augment import augment
+from boldsam.data._corruptions.table import CORRUPTIONS, corrupt
 from boldsam.data._datasets import from_dataset
 from boldsam.data._examples import Data, Examples
 from boldsam.data._load import DATASETS, load
 from boldsam.data._split import split
 
-__all__ = ["DATASETS", "Data", "Examples", "augment", "from_dataset", "load", "split"]
+__all__ = [
+    "CORRUPTIONS",
+    "DATASETS",
+    "Data",
+    "Examples",
+    "augment",
+    "corrupt",
+    "from_dataset",
+    "load",
+    "split",
+]

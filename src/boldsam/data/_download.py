@@ -52,6 +52,16 @@ REMOTES = {
     ),
 }
 
+RELEASES = {
+    "cifar10-c": Remote(
+        "https://zenodo.org/record/2535967/files",
+        {"CIFAR-10-C.tar": "56bf5dcef84df0e2308c6dcbcbbd8499"},
+    ),
+    "cifar100-c": Remote(
+        "https://zenodo.org/record/3555552/files",
+        {"CIFAR-100-C.tar": "11f0ed0f1191edbf9fa23466ae6021d3"},
+    ),
+}
 
 # Debian's packages compress the files anew, so these are checked by the sum of their content.
 SYSTEM_COPIES = {
@@ -86,7 +96,7 @@ class _Bar:
 
 def fetch(name: str) -> Path:
     """The folder that holds the data set's files, each of which matches its sum."""
-    remote = REMOTES[name]
+    remote = (REMOTES | RELEASES)[name]
     mirror = os.environ.get("BOLDSAM_MIRROR")
     address = f"{mirror.rstrip('/')}/{name}" if mirror else remote.address
     folder = cache_folder() / name

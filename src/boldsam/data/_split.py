@@ -108,6 +108,11 @@ def held_out_indices(count: int, share: float, seed: int) -> np.ndarray:
     return np.sort(order.argsort(kind="stable")[:size])
 
 
+def stratified_rows(labels: np.ndarray) -> np.ndarray:
+    """A fixed order, of which every stretch holds each class in about its proportion."""
+    return _interleaved(labels, np.random.default_rng(0))
+
+
 def _interleaved(labels: np.ndarray, generator: np.random.Generator) -> np.ndarray:
     """A random order in which every prefix holds each class in proportion."""
     shuffled = generator.permutation(len(labels))

@@ -26,7 +26,7 @@ _Input = str | os.PathLike[str] | Image.Image | np.ndarray | Mapping[str, float]
 _AT_ONCE = 256
 
 
-def _cores() -> int:
+def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -49,7 +49,7 @@ class PackedModel:
         target = target_named(_kernel)
         self.input_shape, self.output_shape = _graph.input_shape, _graph.output_shape
         self.classes = None if _graph.classes is None else list(_graph.classes)
-        self.kernel, self.threads = target.name, int(_threads or _cores())
+        self.kernel, self.threads = target.name, int(_threads or usable_cores())
         self._standardize, self._data = _graph.preprocessing, _graph.data
         self._takes_floats = isinstance(self._standardize, Scaling)
         self.columns: list[str] | None = getattr(self._standardize, "columns", None)

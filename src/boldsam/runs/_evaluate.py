@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from torch import nn
 
 from boldsam import engine, metrics
+from boldsam.bounds._checks import whole
 from boldsam.data import Examples
 from boldsam.data._examples import shape_of
 from boldsam.data._load import dataset_name
@@ -19,6 +21,9 @@ from boldsam.errors import InputError
 from boldsam.inputs.images import fitted
 from boldsam.inputs.standardization import Scaling
 from boldsam.inputs.tables import is_table, listed
+from boldsam.runs._bit_flips import measure_bit_flips, require_bits
+from boldsam.runs._corrupted import measure_corruptions, source_for
+from boldsam.runs._devices import AUTO, usable_device
 from boldsam.runs._factories import CUSTOM
 from boldsam.runs._plot import draw_reliability, plot_format, write_plot
 from boldsam.runs._run import DataSource, OwnModel, Run, as_run, load
@@ -32,7 +37,9 @@ class _Subject(NamedTuple):
     classes: list[str]
     origin: Origin
     test: Examples
+    named: str  # Its own data, as that was given.
     more: dict[str, Any]
+    flip_bits: Callable[[int | None], dict[str, Any]] | None = None
 
 
 def evaluate(
@@ -45,6 +52,10 @@ def evaluate(
     ood: DataSource | None = None,
     sharpness: bool | int | float = False,
     reliability: str | os.PathLike[str] | None = None,
+    corruptions: bool | str | os.PathLike[str] = False,
+    bit_flips: bool = False,
+    examples: int | None = None,
+    device: str | None = None,
 ) -> dict[str, Any]:
     """`accuracy`, `nll`, `ece`, `brier` and `examples` of a run or a packed file, on test data.
 
@@ -64,18 +75,38 @@ def evaluate(
         sharpness: Adds `sharpness`: Eq. 13, on 2,000 training examples and 5 draws. It is the
             radius, k for binary weights and ρ for float ones, or True for 0.001 and 0.05.
         reliability: Draw the reliability diagram to this .png, .svg or .pdf file, and add its bins.
+        corruptions: Adds the `corruptions`' errors. It is `"generated"`, `"cifar10-c"`,
+            `"cifar100-c"` or the path of that release. True takes the release for CIFAR by name,
+            and otherwise generates them.
+        bit_flips: Adds `bit_flips`: the accuracy under random flips, and under an attack's.
+        examples: Use only this many test examples for each corruption and each count of flips.
+        device: By default a GPU if there is one, or wherever `model` is.
     """
+    examples = None if examples is None else whole("examples", examples, 1)
+    if examples and not (corruptions or bit_flips):
+        raise InputError("examples limits corruptions and bit_flips alone: ask for one of them")
     if reliability is not None:
         plot_format(plot := Path(reliability).expanduser())
     if not isinstance(run, Run) and is_meant_as_packed(path := Path(run).expanduser()):
-        if model is not None or draws is not None or sharpness is not False:
+        if model is not None or draws is not None or sharpness is not False or bit_flips:
             raise InputError(
                 f"{path} is a packed file, which holds its model and draws, and has no gradients: "
-                "leave out model, draws and sharpness"
+                "leave out model, draws, sharpness and bit_flips"
             )
+        if device not in (None, AUTO, "cpu"):
+            raise InputError(f"{path} is a packed file, which runs on the CPU: leave out device")
         subject = _packed(path, data, label)
     else:
-        subject = _stored(as_run(run), data, label, model, draws, sharpness)
+        run = as_run(run)
+        if bit_flips:
+            require_bits(run)
+        network = load(run, model)
+        if device is not None or not isinstance(model, nn.Module):
+            network.to(usable_device(device or AUTO))
+        subject = _stored(run, data, label, network, draws, sharpness)
+    if corruptions:
+        named = subject.named if data is None else data
+        release = source_for(corruptions, named, subject.test, len(subject.classes))
     foreign = None if ood is None else _foreign(ood, subject.origin)
     prediction = subject.predict(subject.test.inputs)
     result = scores_of(prediction, subject.test.labels) | _by_class(prediction, subject)
@@ -86,6 +117,12 @@ def evaluate(
         result["auroc"] = {
             name: metrics.auroc(getattr(prediction, name), getattr(other, name)) for name in scores
         }
+    if corruptions:
+        result["corruptions"] = measure_corruptions(
+            subject.predict, subject.test, release, examples
+        )
+    if bit_flips and subject.flip_bits:
+        result["bit_flips"] = subject.flip_bits(examples)
     if reliability is not None:
         bins = metrics.reliability(prediction.probabilities, subject.test.labels)
         write_plot(plot, partial(draw_reliability, bins, result["ece"]))
@@ -137,13 +174,13 @@ def _stored(
     run: Run,
     source: DataSource | None,
     label: str | None,
-    model: OwnModel | None,
+    network: nn.Module,
     draws: int | None,
     sharpness: Any,
 ) -> _Subject:
     if draws is not None and "posterior" not in run.recipe:
         raise InputError(f"{run.path} has no posterior to draw from: leave out draws")
-    network, stored = load(run, model), run._record["data"]
+    stored = run._record["data"]
     facts = run.recipe | {"sha256": stored["sha256"]}
     origin = _origin(stored.get("location"), facts, label, run.input_shape, run._preprocessing)
     scored = examples_for(stored_source(run) if source is None else source, origin)
@@ -157,7 +194,8 @@ def _stored(
     more = {}
     if sharpness is not False:
         more["sharpness"] = mean_sharpness(run, subject, sharpness, scored.own)
-    return _Subject(predict, run.classes, origin, test, more)
+    flip_bits = partial(measure_bit_flips, run, network, test, scored.own)
+    return _Subject(predict, run.classes, origin, test, run.recipe["data"], more, flip_bits)
 
 
 def _packed(path: Path, given: DataSource | None, label: str | None) -> _Subject:
@@ -183,7 +221,9 @@ def _packed(path: Path, given: DataSource | None, label: str | None) -> _Subject
         )
     unnamed = packed.classes is None and packed.output_shape == (len(scored.classes),)
     classes = scored.classes if unnamed else packed._class_names()
-    return _Subject(packed.uncertainty, classes, origin, _in_classes(classes, scored, path), {})
+    return _Subject(
+        packed.uncertainty, classes, origin, _in_classes(classes, scored, path), source, {}
+    )
 
 
 def _in_classes(classes: list[str], scored: Scored, owner: Path) -> Examples:

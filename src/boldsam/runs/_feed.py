@@ -38,8 +38,8 @@ class Feed:
         # Whole batches only: a last batch of one or two would wreck the running statistics.
         self.steps = max(1, len(train) // recipe["batch_size"])
         shares = world.size * recipe.get("batch_parts", 1)
-        self._size = min(recipe["batch_size"], len(train) // shares * shares)
-        if recipe["batch_size"] % shares or self._size < 2 * shares:
+        self.size = min(recipe["batch_size"], len(train) // shares * shares)
+        if recipe["batch_size"] % shares or self.size < 2 * shares:
             raise InputError(
                 f"a batch of {min(recipe['batch_size'], len(train))} cannot give each of {shares} "
                 f"{'ranks' if shares == world.size else 'parts'} the same number of examples, and "
@@ -58,7 +58,7 @@ class Feed:
             generator = torch.Generator().manual_seed(seed + rank)
         settings = {key: self._recipe[key] for key in ("crop", "flip", "cutout")}
         for step in range(self.steps):
-            rows = order[step * self._size : (step + 1) * self._size][rank::ranks]
+            rows = order[step * self.size : (step + 1) * self.size][rank::ranks]
             x = self._inputs(rows).to(self._like, non_blocking=True)
             x = augment(x, generator=generator, **settings) if any(settings.values()) else x
             yield x, self._sent(self._train.labels[rows])

@@ -40,7 +40,7 @@ def draw_history(history: list[dict[str, Any]]) -> bytes:
         axes.grid(alpha=0.3)
         if len(lines) > 1:
             axes.legend()
-    return _encoded(figure, "png")
+    return encoded(figure, "png")
 
 
 def draw_sharpness(curves: list[dict[str, Any]], format: str) -> bytes:
@@ -80,7 +80,7 @@ def draw_sharpness(curves: list[dict[str, Any]], format: str) -> bytes:
         axes.set_xlabel("Bits flipped, k")
         axes.grid(alpha=0.3)
     figure.legend(*rises.get_legend_handles_labels(), loc="outside lower center", ncols=2)
-    return _encoded(figure, format)
+    return encoded(figure, format)
 
 
 def draw_reliability(bins: Reliability, ece: float, format: str) -> bytes:
@@ -97,7 +97,7 @@ def draw_reliability(bins: Reliability, ece: float, format: str) -> bytes:
     bottom.set(xlabel="Confidence", ylabel="Examples", ylim=(0.5, None))
     for axes in figure.axes:
         axes.grid(alpha=0.3)
-    return _encoded(figure, format)
+    return encoded(figure, format)
 
 
 def plot_format(path: Path) -> str:
@@ -111,7 +111,7 @@ def write_plot(path: Path, draw: Callable[[str], bytes]) -> None:
     write_atomically(path, draw(plot_format(path)))
 
 
-def _encoded(figure: Any, format: str) -> bytes:
+def encoded(figure: Any, format: str) -> bytes:
     content = io.BytesIO()
     figure.savefig(content, format=format, dpi=100)
     return content.getvalue()

@@ -61,7 +61,7 @@ class Run:
             self.path = self.path.parent
         if not (self.path / RECORD).is_file():
             raise InputError(f"no run at {self.path}: give a folder that `boldsam train` wrote")
-        self._record = _read_json(self.path / RECORD, _RECORD_FIELDS)
+        self._record = read_json(self.path / RECORD, _RECORD_FIELDS)
         self.recipe: dict[str, Any] = self._record["recipe"]
         self.classes: list[str] = self._record["data"]["classes"]
         self.input_shape: tuple[int, ...] = tuple(self._record["data"]["input_shape"])
@@ -71,7 +71,7 @@ class Run:
         self.validation: dict[str, Any] | None = None
         self.search: list[dict[str, Any]] = []
         if (self.path / METRICS).exists():
-            metrics = _read_json(self.path / METRICS, ("epochs", "test"))
+            metrics = read_json(self.path / METRICS, ("epochs", "test"))
             self.history, self.result = metrics["epochs"], metrics["test"]
             self.search, self.validation = metrics.get("search", []), metrics.get("validation")
 
@@ -167,7 +167,7 @@ class Run:
     def certificate(self) -> dict[str, Any] | None:
         """The stored record, unchecked, or None."""
         path = self.path / CERTIFICATE
-        return _read_json(path, ("claims",)) if path.exists() else None
+        return read_json(path, ("claims",)) if path.exists() else None
 
     def check_certificate(
         self, *, data: DataSource | None = None, model: OwnModel | None = None
@@ -222,7 +222,7 @@ def _built(run: Run, factory: str | None) -> nn.Module:
     return converted_like(model, run._weights(), weights, run.recipe.get("weights_only", False))
 
 
-def _read_json(path: Path, fields: tuple[str, ...]) -> dict[str, Any]:
+def read_json(path: Path, fields: tuple[str, ...]) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:

@@ -244,15 +244,11 @@ def parse_settings(given: Mapping[str, Any], with_options: bool = False) -> Sett
     return settings
 
 
-def read_settings(
-    path: str | os.PathLike[str], ignored: Collection[str] = (), has_factory: bool = False
-) -> Settings:
+def read_toml(path: str | os.PathLike[str], kind: str) -> dict[str, Any]:
     try:
-        given = tomllib.loads(Path(path).expanduser().read_text("utf-8-sig"))
-        has_factory = has_factory or any(is_factory(given.get(role)) for role in ROLES)
-        return parse_settings({k: v for k, v in given.items() if k not in ignored}, has_factory)
+        return tomllib.loads(Path(path).expanduser().read_text("utf-8-sig"))
     except OSError as error:
-        raise InputError(f"cannot read the recipe {path}: {error.strerror}") from error
+        raise InputError(f"cannot read the {kind} {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
@@ -260,6 +256,15 @@ def read_settings(
             f"{path} is not valid TOML: {error}. Lines read key = value, with text and paths in "
             "'single quotes'"
         ) from error
+
+
+def read_settings(
+    path: str | os.PathLike[str], ignored: Collection[str] = (), has_factory: bool = False
+) -> Settings:
+    given = read_toml(path, "recipe")
+    has_factory = has_factory or any(is_factory(given.get(role)) for role in ROLES)
+    try:
+        return parse_settings({k: v for k, v in given.items() if k not in ignored}, has_factory)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 

@@ -126,7 +126,7 @@ def _train(
     if world.size > 1:
         shared = {key: value for key, value in full.items() if key not in _LOCAL_KEYS}
         world.require_same(shared | {"data": digest_of(data)}, "give each the same recipe and data")
-    with _isolated(full, device, own_model):
+    with isolated(full, device, own_model):
         trainer = assemble(full, data, own_model, optimizer, elders, device, quiet, world)
         with locked(out or world.on_first(partial(unused_folder, full)), world) as folder:
             if earlier is None:
@@ -140,7 +140,7 @@ def _train(
 
 
 @contextmanager
-def _isolated(recipe: Settings, device: torch.device, model: nn.Module | None) -> Iterator[None]:
+def isolated(recipe: Settings, device: torch.device, model: nn.Module | None) -> Iterator[None]:
     """The run's threads, kernels, seed and frozen bits, with the caller's put back afterwards."""
     threads = torch.get_num_threads()
     trainable = [w for w in binary_weights(model or nn.Module()).values() if w.requires_grad]

@@ -1,0 +1,107 @@
+"""`boldsam compare`."""
+
+import re
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import boldsam
+from boldsam._allocator import keep_freed_memory
+from boldsam._text import printable
+from boldsam.cli._flags import option, split_assignment
+from boldsam.cli._output import DeviceFlag, JsonFlag, print_json, print_table
+from boldsam.errors import InputError, TrainingError
+
+
+def compare(
+    grid: Annotated[str, typer.Argument(metavar="GRID", help="quick, cpu, paper, or a TOML file.")],
+    out: Annotated[Path | None, option("DIR", "For the cells, their runs and the report.")] = None,
+    jobs: Annotated[int | None, option("N", "Cells at a time; one for each core or GPU.")] = None,
+    device: DeviceFlag = None,
+    shard: Annotated[str, option("I/N", "Run only the I-th of N parts, from 1.")] = "1/1",
+    data: Annotated[
+        list[str] | None, option("NAME=PATH", "Where a data set of the grid is. Repeatable.")
+    ] = None,
+    assignments: Annotated[
+        list[str] | None, option("KEY=VALUE", "A recipe key for every cell. Repeatable.", "--set")
+    ] = None,
+    seed: Annotated[list[int] | None, option("S", "In place of the grid's. Repeatable.")] = None,
+    no_search: Annotated[
+        bool, typer.Option("--no-search", help="Give each method its defaults.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check the grid, and estimate its time.")
+    ] = False,
+    report_only: Annotated[
+        bool, typer.Option("--report-only", help="Report on the cells in --out, and train nothing.")
+    ] = False,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Print no progress.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Train a grid of data, models, methods and seeds, and write a report. It resumes."""
+    if not (parts := re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", shard)):
+        raise InputError(f"--shard takes I/N, such as 1/4, not {shard!r}")
+    if wrong := next((text for text in data or () if "=" not in text), None):
+        raise InputError(f"--data takes NAME=PATH, with a name from the grid, not {wrong!r}")
+    keep_freed_memory()
+    found = boldsam.compare(
+        grid,
+        out,
+        jobs=jobs,
+        device=device,
+        shard=(int(parts[1]), int(parts[2])),
+        data=dict(text.split("=", 1) for text in data or ()),
+        settings=dict(map(split_assignment, assignments or ())),
+        seeds=seed or None,
+        search=not no_search,
+        dry_run=dry_run,
+        report_only=report_only,
+        quiet=quiet,
+    )
+    if as_json:
+        print_json(found)
+    elif dry_run:
+        _print_estimate(found)
+    else:
+        _print_summary(found, Path(out or ""))
+    if failed := found.get("failed"):
+        raise TrainingError(
+            f"{len(failed)} of the cells failed, and the same command tries them again. The first: "
+            f"{failed[0]['cell']}: {failed[0]['error']}"
+        )
+
+
+def _duration(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+def _print_estimate(found: dict[str, Any]) -> None:
+    rows = [
+        [
+            str(row["cells"]),
+            f"{1000 * row['step']:,.0f}",
+            _duration(row["seconds"]),
+            f"{row['data']}, {row['model']}, {row['method']}",
+        ]
+        for row in found["methods"]
+    ]
+    print_table(["Cells", "ms a step", "Time", ""], rows)
+    print(
+        f"{found['cells']} cells are left: about {_duration(found['estimate'])}, with "
+        f"{found['jobs']} at a time."
+    )
+
+
+def _print_summary(summary: dict[str, Any], out: Path) -> None:
+    from boldsam.runs._compare.report import PAGE
+    from boldsam.runs._compare.tables import heading, results_table, status_lines
+
+    for group in summary["groups"]:
+        table = results_table(group)
+        print(printable(f"{heading(group)}. {table.caption}"))
+        titles, *rows = ([*row[1:], row[0]] for row in (table.titles, *table.rows))
+        print_table(titles, rows)
+        print()
+    print(status_lines(summary)[0], f"The report: {out / PAGE}")

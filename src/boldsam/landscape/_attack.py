@@ -1,0 +1,64 @@
+"""An attack that flips more and more bits, each time the most harmful that it finds."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, cycle
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from boldsam.landscape._surface import LossFn, Surface, bit_count, undisturbed
+from boldsam.optim._probes import largest
+
+_GROWTH = 0.2
+_LAYERS_TRIED = 2
+_FLIPS_A_FILTER = 32
+
+
+def attack(
+    model: nn.Module, loss_fn: LossFn, batches: Sequence[Any], most: int
+) -> Iterator[Tensor]:
+    """Ever longer lists of positions, up to `most`, each a fifth longer than the last.
+
+    A round takes the next batch, and the gradient with the bits so far flipped. A first-order
+    variation misleads where a sign follows, so the round tries several sets, and keeps the one
+    whose real loss is highest: the best bits of the whole model, and of a layer's weakest filters.
+    """
+    most = min(most, bit_count(model))
+    bits = torch.zeros(0, dtype=torch.int64, device=next(model.parameters()).device)
+    for batch in cycle(batches):
+        if len(bits) >= most:
+            return
+        count = min(max(1, math.floor(_GROWTH * len(bits))), most - len(bits))
+        with undisturbed(model):
+            surface = Surface(model, loss_fn, [batch])
+            longer = [torch.cat([bits, more]) for more in _candidates(surface, bits, count)]
+            bits = max(longer, key=surface.score)
+        yield bits
+
+
+def _candidates(surface: Surface, taken: Tensor, count: int) -> list[Tensor]:
+    layers = surface.first_order(taken)
+    sizes = [layer.numel() for layer in layers]
+    gains = torch.cat([layer.flatten() for layer in layers]).index_fill_(0, taken, -torch.inf)
+    found = []
+    for layer, own, start in zip(layers, gains.split(sizes), accumulate([0, *sizes]), strict=False):
+        promise, bits = _in_weakest_filters(own.view(len(layer), -1), count)
+        if len(bits) == count:
+            found.append((promise, bits + start))
+    found.sort(key=lambda pair: -pair[0])
+    return [largest(gains, count), *(bits for _, bits in found[:_LAYERS_TRIED])]
+
+
+def _in_weakest_filters(gains: Tensor, count: int) -> tuple[float, Tensor]:
+    """Flips in one filter add up to more than their sum, so this looks some flips ahead."""
+    ahead = min(_FLIPS_A_FILTER, gains.shape[1])
+    promises = gains.topk(ahead, dim=1).values.clamp(min=0).sum(dim=1)
+    rows = largest(promises, min(len(gains), math.ceil(count / ahead)))
+    within = gains[rows].flatten()
+    best = largest(within, min(count, len(within)))
+    best = best[within[best].isfinite()]
+    return float(promises[rows].sum()), rows[best // gains.shape[1]] * gains.shape[
+        1
+    ] + best % gains.shape[1]

@@ -1,0 +1,1 @@
+"""`boldsam compare`: a grid of runs, and the report on them."""
