@@ -1,6 +1,7 @@
 """What several test files need."""
 
 import gzip
+import os
 import struct
 import subprocess
 import sys
@@ -15,6 +16,10 @@ from boldsam.nn import boolean_weights, latent_weights
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
+TORCHRUN = (
+    *("-m", "torch.distributed.run", "--nproc-per-node", "2", "--local-addr", "127.0.0.1"),
+    *("--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"),
+)
 
 
 def signs(*shape):
@@ -54,6 +59,15 @@ def python(*arguments, **options):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def on_two_ranks(script, *arguments):
+    """Under the real torchrun, which picks a free port on the loopback interface."""
+    return python(*TORCHRUN, script, *arguments, env=rank_environment())
+
+
+def rank_environment():
+    return os.environ | {"PYTHONPATH": str(ROOT / "tests"), "OMP_NUM_THREADS": "1"}
 
 
 def scores(*arguments, **options):

@@ -25,7 +25,8 @@ boldsam.cli.main(["train", "--help"])
     assert "--label-noise" in printed and printed.endswith("False\n")
 
 
-@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+# tests/optim/test_trainers.py runs those for trainers.
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/[!i]*.py")), ids=lambda p: p.name)
 def test_an_example_learns(example, monkeypatch):
     monkeypatch.setattr("sys.argv", [example.name])
     assert runpy.run_path(str(example), run_name="__main__")["accuracy"] > 0.9

@@ -7,85 +7,16 @@ import warnings
 
 import pytest
 import torch
-import torch.nn.functional as F
+from optimizer_cases import OPTIMIZERS, Case
 from support import assert_same
 from torch import nn
 
 from boldsam.errors import TrainingError
 from boldsam.nn import (
-    BoolConv2d,
-    BoolLinear,
-    LatentConv2d,
-    LatentLinear,
     boolean_weights,
     plain_torch,
 )
-from boldsam.optim import BOLD, BOLDSAM, SAM, Bop, ExponentialDecay, FlipRule, passes
-
-
-class Votes(FlipRule):
-    """A user's rule, with whole-number state that a cast to float would show up in."""
-
-    def propose(self, weight, grad, state, lr):
-        votes = state.setdefault("votes", torch.zeros_like(weight, dtype=torch.int8))
-        votes.copy_((votes + 1) * (weight * grad > 0))
-        return votes >= 2
-
-
-# Name: (passes a step, how to make it).
-OPTIMIZERS = {
-    "bold": (1, BOLD),
-    "bop": (1, lambda model: Bop(model, 0.1)),
-    "bold-sam": (2, lambda model: BOLDSAM(model, 5)),
-    "single": (2, lambda model: BOLDSAM(model, 5, rule="single")),
-    "own-rule": (2, lambda model: BOLDSAM(model, 5, rule=Votes())),
-    "rho-decay": (2, lambda model: BOLDSAM(model, ExponentialDecay(20, 0.2), rho=0.05)),
-    "previous": (1, lambda model: BOLDSAM(model, 5, probe="previous", rho=0.05)),
-    "sam": (2, lambda model: SAM(model, torch.optim.AdamW(model.parameters(), 0.01), 0.5)),
-    "asam": (2, lambda m: SAM(m, torch.optim.SGD(m.parameters(), 0.1, 0.9), 0.5, adaptive=True)),
-}
-
-
-class Case:
-    def __init__(self, name, norm=True, dropout=0.0):
-        torch.manual_seed(0)
-        latent = name in ("sam", "asam")
-        conv, linear = (LatentConv2d, LatentLinear) if latent else (BoolConv2d, BoolLinear)
-        self.model = nn.Sequential(
-            conv(3, 4, 3, binarize_input=False),
-            nn.BatchNorm2d(4) if norm else nn.Identity(),
-            nn.Flatten(),
-            linear(16, 12),
-            nn.Dropout(dropout),
-            nn.Linear(12, 3),
-        )
-        self.name = name
-        self.passes, make = OPTIMIZERS[name]
-        self.optimizer = make(self.model)
-        # Eighths, so that a batch's first counts do not depend on how it is divided.
-        self.x, self.y = torch.randint(-8, 8, (16, 3, 4, 4)) / 8, torch.randint(3, (16,))
-
-    def loss(self, rows=slice(None)):
-        return F.cross_entropy(self.model(self.x[rows]), self.y[rows])
-
-    def closure(self):
-        self.optimizer.zero_grad()
-        loss = self.loss()
-        loss.backward()
-        return loss
-
-    def run_passes(self):
-        self.optimizer.zero_grad()
-        for _ in passes(self.optimizer):
-            self.loss().backward()
-
-    def train(self, steps):
-        for _ in range(steps):
-            self.optimizer.step(self.closure)
-        return self
-
-    def state(self):
-        return copy.deepcopy([self.model.state_dict(), self.optimizer.state_dict()])
+from boldsam.optim import passes
 
 
 @pytest.fixture(params=OPTIMIZERS)
@@ -274,6 +205,7 @@ def test_the_update_uses_the_clipped_gradient(name):
     torch.testing.assert_close(dict(case.model.named_parameters()), before, rtol=1e-3, atol=0)
 
 
+@pytest.mark.filterwarnings("ignore:a gradient was computed outside")
 def test_frozen_and_unused_parameters_stay_as_they_are(name):
     case = Case(name)
     case.model[5].unused = type(case.model[3])(4, 4)
