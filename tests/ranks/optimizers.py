@@ -52,9 +52,13 @@ class Ranked(Case):
 
 
 def check_reductions(name):
-    start, case = Ranked(name).weights(), Ranked(name).train_alike(6)
-    assert case.reductions == 6 * (2 if name == "single" else 1)
-    assert not torch.equal(case.weights()[0][0], start[0][0])
+    start, case = Ranked(name).weights(), Ranked(name).train_alike(12)
+    assert case.reductions == 12 * (2 if name == "single" else 1)
+    assert any(
+        bool((now.sign() != first.sign()).any())
+        for now, first in zip(case.weights()[0], start[0], strict=True)
+        if now.dim() > 1 and now.shape != (3, 12)  # The last layer is real.
+    )
     for unable in (Ranked(name, is_told=False), Ranked(name, static_graph=True)):
         assert unable.train_alike(3).reductions == 3 * case.passes
 
