@@ -12,6 +12,7 @@ import torch
 from PIL import Image
 
 from boldsam import engine, evaluate, export
+from boldsam.data import CORRUPTIONS
 from boldsam.nn import boolean_weights, latent_weights
 
 ROOT = Path(__file__).parent.parent
@@ -108,6 +109,17 @@ def write_image_folders(root, classes=("cat", "dog"), count=6):
             for number, image in enumerate(images[part, name]):
                 Image.fromarray(image).save(root / part / name / f"{number}.png")
     return images
+
+
+def write_release(folder, images, labels):
+    """CIFAR-10-C's layout: five severities end to end. Returns the images by corruption."""
+    folder.mkdir(parents=True)
+    np.save(folder / "labels.npy", np.tile(labels, 5).astype(np.uint8))
+    stored = {}
+    for number, name in enumerate([*CORRUPTIONS, "speckle_noise"]):
+        stored[name] = np.concatenate([np.roll(images, s, 1) // (1 + number % 2) for s in range(5)])
+        np.save(folder / f"{name}.npy", stored[name])
+    return stored
 
 
 def settled(model, *shape):

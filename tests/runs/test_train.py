@@ -86,6 +86,8 @@ def test_the_plain_path_trains_the_same_mlp():
         {"autocast": True},
         {"probe": "previous"},
         {"k_decay": 0.1},
+        {"k_split": "layers"},
+        {"batch_parts": 2},
         {"rho": 0.1},
         {"schedule": "constant"},
         {"cutout": 2},

@@ -1,0 +1,56 @@
+"""Devices, logs, and the settings that shape the probe."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from support import assert_same
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import boldsam
+from boldsam.errors import InputError
+from boldsam.optim import HammingBall
+
+
+def train(**settings):
+    return boldsam.train(quiet=True, **{"width": 32, "epochs": 4} | settings)
+
+
+def test_tensorboard_reads_each_epoch_once():
+    train(tensorboard=True, out="run", epochs=1)
+    run = train(tensorboard=True, out="run", overwrite=True)
+    log = EventAccumulator("run/tensorboard").Reload()
+    for tag in ("train/loss", "validation/accuracy", "flips"):
+        expected = [epoch[tag.replace("/", "_")] for epoch in run.history]
+        assert [event.step for event in log.Scalars(tag)] == [1, 2, 3, 4]
+        assert [event.value for event in log.Scalars(tag)] == pytest.approx(expected)
+    assert [e.value for e in log.Scalars("test/nll")] == pytest.approx([run.result["nll"]])
+
+
+@pytest.mark.parametrize("device", ["cuda:63", "tpu", "meta"])
+def test_an_absent_device_is_refused_before_a_folder_is_made(device):
+    with pytest.raises(InputError, match="not available here: use cpu"):
+        train(device=device, out="run")
+    assert not Path("run").exists()
+
+
+def test_the_default_device_is_the_best_that_is_present():
+    assert train(epochs=1).recipe["device"] == ("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def test_rarer_validation_changes_no_weight():
+    often, rarely = train(), train(validate_every=3)
+    assert [e["validation_nll"] is not None for e in rarely.history] == [False, False, True, True]
+    assert_same(*(boldsam.load(run).state_dict() for run in (often, rarely)))
+
+
+def test_k_warms_up_in_a_line():
+    assert [epoch["k"] for epoch in train(k=40, k_warmup=0.5).history] == [20, 40, 40, 40]
+
+
+def test_k_is_split_in_proportion_to_the_layers_sizes():
+    weights = [torch.nn.Parameter(torch.ones(1, size)) for size in (4, 2)]
+    weights[0].grad = -torch.tensor([[5.0, 8, 6, 7]])
+    weights[1].grad = -torch.tensor([[1.0, 2]])
+    found = [sorted(HammingBall(3, split=s).bits(weights).tolist()) for s in ("global", "layers")]
+    assert found == [[1, 2, 3], [1, 3, 5]]
