@@ -6,8 +6,9 @@ BIN := $(VENV)/bin
 # TORCH_INDEX adds an index that has it, and saves Linux users the CUDA build's several GB.
 TORCH := torch==2.13.0
 TORCH_INDEX ?=
+WITH_TORCH := $(TORCH) $(if $(TORCH_INDEX),--extra-index-url $(TORCH_INDEX))
 
-.PHONY: demo test test-inference lint benchmark
+.PHONY: demo test test-inference test-install api lint benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/boldsam train
@@ -22,6 +23,12 @@ test-inference:
 	build/inference/bin/pip install --quiet --no-deps .
 	build/inference/bin/python tests/inference_install.py
 
+test-install: $(VENV)/.installed-dev
+	$(BIN)/python tests/ordinary_install.py $(WITH_TORCH)
+
+api: $(VENV)/.installed-dev
+	$(BIN)/python docs/build_api.py build/api
+
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -34,10 +41,11 @@ benchmark: $(VENV)/.installed-benchmarks
 	$(BIN)/python benchmarks/inference_profile.py --out benchmarks/inference-profile.json
 	$(BIN)/python benchmarks/loading.py --out benchmarks/loading.json
 	$(BIN)/python benchmarks/posteriors.py --out benchmarks/posteriors.json
+	$(BIN)/python benchmarks/ranks.py --out benchmarks/ranks.json
 
 $(VENV)/.installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet $(TORCH) $(if $(TORCH_INDEX),--extra-index-url $(TORCH_INDEX))
+	$(BIN)/pip install --quiet $(WITH_TORCH)
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 

@@ -26,6 +26,7 @@ from boldsam.inputs.images import entries_of
 from boldsam.inputs.tables import is_table
 
 DATASETS = ("digits", *REMOTES)
+"""The data sets that `load` knows by name."""
 
 _LAYOUTS = "images in a folder for each class, or CSV, NPZ, Parquet, IDX or CIFAR files"
 # Where the official archives, and torchvision, put the files below the folder that users name.

@@ -21,6 +21,7 @@ from boldsam.export._trace import frozen_copy, lower, require_any_batch_size
 from boldsam.inputs.standardization import Preprocessing, preprocessing_from
 
 FORMATS = ("packed", "onnx", "qonnx")
+"""The formats that a model can be saved in."""
 
 
 def save(

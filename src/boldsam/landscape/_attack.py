@@ -53,12 +53,11 @@ def _candidates(surface: Surface, taken: Tensor, count: int) -> list[Tensor]:
 
 def _in_weakest_filters(gains: Tensor, count: int) -> tuple[float, Tensor]:
     """Flips in one filter add up to more than their sum, so this looks some flips ahead."""
-    ahead = min(_FLIPS_A_FILTER, gains.shape[1])
+    width = gains.shape[1]
+    ahead = min(_FLIPS_A_FILTER, width)
     promises = gains.topk(ahead, dim=1).values.clamp(min=0).sum(dim=1)
     rows = largest(promises, min(len(gains), math.ceil(count / ahead)))
     within = gains[rows].flatten()
     best = largest(within, min(count, len(within)))
     best = best[within[best].isfinite()]
-    return float(promises[rows].sum()), rows[best // gains.shape[1]] * gains.shape[
-        1
-    ] + best % gains.shape[1]
+    return float(promises[rows].sum()), rows[best // width] * width + best % width

@@ -79,4 +79,4 @@ def latent_report(
         grads = surface.gradients(parameters)
     offsets = EuclideanBall(rho, adaptive=adaptive).offsets(carrying(parameters, grads))
     flips = sign_changes(parameters, offsets, latent_weights(model).values())
-    return LatentReport(**expected, probe_flips=flips)
+    return LatentReport(**expected, probe_flips=int(flips))

@@ -18,6 +18,7 @@ from boldsam.optim._probes import largest
 from boldsam.optim._radius import bits_at
 
 SEARCHES = ("greedy", "iterative", "random", "exhaustive")
+"""The values of `method` in `sharpness`."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -33,6 +33,7 @@ TABLE = {
 }
 
 MODELS = tuple(TABLE)
+"""The names that `create_model` takes."""
 
 
 def create_model(

@@ -24,7 +24,7 @@ class BooleanLayer(nn.Module):
     weight: Tensor
 
     def reset_parameters(self) -> None:
-        # The float layer's own draw, so that one seed gives every kind of weight the same signs.
+        """The signs of the float layer's own draw, so one seed starts all kinds of weight alike."""
         super().reset_parameters()  # type: ignore[misc]
         with torch.no_grad():
             self.weight.copy_(hard_sign(self.weight))

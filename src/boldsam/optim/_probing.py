@@ -330,8 +330,8 @@ class ProbingOptimizer(torch.optim.Optimizer):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # What a pickle leaves out, or one of an earlier release lacks.
-        absent = {"_mark": None, "_seasoned": frozenset(), "_tally": Tally(), "_ranks": Ranks()}
-        super().__setstate__(absent | vars(self) | state)
+        absent: dict[str, Any] = {"_mark": None, "_seasoned": frozenset(), "_tally": Tally()}
+        super().__setstate__(absent | {"_ranks": Ranks()} | vars(self) | state)
 
 
 def _either(choice: bool | Tensor, new: Target | None, old: Target | None) -> Target | None:

@@ -41,6 +41,7 @@ _LEVELS: dict[Callable[..., np.ndarray], list[Any]] = {
 }
 
 CORRUPTIONS = tuple(function.__name__ for function in _LEVELS)
+"""The names that `corrupt` takes, as CIFAR-10-C has them."""
 SEVERITIES = range(1, 6)
 
 

@@ -98,12 +98,13 @@ def _scored(cell: Cell, trainer: Trainer, test: int) -> float:
     tests += bool(wanted.get("corruptions")) * len(CORRUPTIONS) * len(SEVERITIES) * each
     attack = bool(wanted.get("bit_flips")) * _ROUNDS * (each + _ROUND_EXAMPLES)
     validations = max(1, total_epochs(recipe) // recipe.get("validate_every", 1))
-    draws = recipe.get("draws", recipe.get("members", 1))
+    draws = recipe.get("draws") or recipe.get("members", 1)
     return draws * tests + attack + validations * len(trainer.validation)
 
 
 def _paces(trainer: Trainer) -> dict[str, float]:
-    recipe, mixer, times = trainer.recipe, np.random.default_rng(0), []
+    recipe, mixer = trainer.recipe, np.random.default_rng(0)
+    times: list[float] = []
     with isolated(recipe, trainer.device, None):
         x, y = next(trainer.feed.batches(torch.Generator()))
         trainer.model.train()

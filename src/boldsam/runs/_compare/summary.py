@@ -88,7 +88,7 @@ def _method(entry: Entry, results: list[Result], store: Store) -> dict[str, Any]
     method, choice = entry.method, store.choice(entry)
     trials = zip(method.candidates, map(store.result, entry.trials), strict=True)
     severities = [
-        [_FIGURES["error"](r), *r["corruptions"]["by_severity"]]
+        [1 - r["test"]["accuracy"], *r["corruptions"]["by_severity"]]
         for r in results
         if "corruptions" in r
     ]

@@ -1,0 +1,142 @@
+"""The docs' tables, against the files that they come from.
+
+Each function below yields a page's figures in reading order, so a new table must be added here.
+"""
+
+import json
+import re
+from statistics import fmean, stdev
+
+import pytest
+from support import ROOT
+
+SCORES = ("accuracy", "nll", "ece")
+MODELS = ("resnet18", "resnet20", "resnet-tiny", "vgg-small", "vgg16", "vit", "mlp")
+POSTERIORS = ("sgvb", "sgvb-lrt", "sgvb-geometry", "sgld", "swag", "swag-diag", "mc-dropout")
+POSTERIORS += ("ensemble", "bernoulli")
+
+
+def read(path):
+    return json.loads((ROOT / f"{path}.json").read_text("utf-8"))
+
+
+def runs(name, **recipe):
+    return [run for run in read(f"results/{name}") if recipe.items() <= run["recipe"].items()]
+
+
+def scores(found, keys=SCORES, with_spread=("accuracy",)):
+    for key in keys:
+        values = [run["test"][key] for run in found]
+        values = [v["value"] if key == "sharpness" else v for v in values]
+        scale = 100 if key == "accuracy" else 1
+        yield scale * fmean(values)
+        if key in with_spread and len(values) > 1:
+            yield scale * stdev(values)
+
+
+def accuracy(found):
+    return next(scores(found))
+
+
+def results():
+    for method in ("bold", "bold-sam", "bop", "ste", "ste-sam", "fp", "fp-sam"):
+        found = runs("fashion-mnist", method=method)
+        yield from scores([run for run in found if "--k" not in run["command"]])
+    for name in ("label-noise", "cifar10"):
+        for method in ("bold", "bold-sam", "ste", "ste-sam"):
+            yield from scores(runs(name, method=method))
+    for run in runs("distillation"):
+        yield from scores([run])
+    for run in runs("pretrained"):
+        yield from scores([run], SCORES[:2])
+    for model in ("mlp", "resnet-tiny", "resnet20", "resnet18", "vgg-small", "vgg16", "vit"):
+        for epochs in (3, 2) if model == "resnet18" else (3,):
+            for freeze in (True, False):
+                yield accuracy(runs("frozen-bits", model=model, epochs=epochs, freeze_bits=freeze))
+    for table in ("breast cancer", "wine"):
+        yield from (100 * v for v in read("results/tables")[table]["mean accuracy"].values())
+
+
+def posterior_results():
+    keys = (*SCORES, "sharpness")
+    for model, names in [("mlp", POSTERIORS), ("resnet-tiny", ("swag", "bernoulli"))]:
+        for name in names:
+            found = runs("posteriors", model=model, posterior=name)
+            for is_flat in (False, True):
+                own = [run for run in found if run["recipe"]["method"].endswith("-sam") == is_flat]
+                yield from scores(own, keys, keys) if own else ()
+    timed = read("benchmarks/posteriors")
+    for name in POSTERIORS:
+        yield from (steps[name]["ratios"]["flat / plain"] for steps in timed["step"].values())
+    for draws in (4, 8):
+        yield from (race["ratios"][f"torch float32 / {draws} draws"] for race in timed["resnet18"])
+
+
+def flatness():
+    curves = [read(f"results/sharpness/{name}")["runs"] for name in ("fashion-mnist", "cifar10")]
+    yield curves[0][0]["delta"]
+    for method in zip(*curves, strict=True):
+        for run in method:
+            yield from (p["sharpness"] for p in run["points"] if p["k"] in (30, 300, 1000))
+
+
+def choosing_k():
+    steered = [runs("choosing-k", k="auto", label_noise=noise) for noise in (0, 0.2)]
+    fixed = runs("fashion-mnist", k=0.0001), runs("label-noise", k=1330)
+    for found in steered:
+        yield from scores(found, ["accuracy"])
+    yield from (accuracy(best) - accuracy(own) for best, own in zip(fixed, steered, strict=True))
+    for goal in (0.15, 0.2, 0.075, 0.1):
+        for noise in (0, 0.2):
+            (run,) = runs("tuning/auto-k", target_sharpness=goal, label_noise=noise)
+            yield 100 * run["validation"]["accuracy"]
+
+
+def certificates():
+    for row in zip(*(run["certificate"]["claims"] for run in runs("certificates")), strict=True):
+        yield from (100 * claim[key] for claim in row for key in ("bound", "test_error"))
+
+
+def training_speed():
+    timed = read("benchmarks/training")
+    for part in ("step", "selection", "saved_for_backward"):
+        yield from timed[part]["ratios"].values()
+    for kind in ("as in the command", "with glibc's defaults"):
+        yield from timed[f"step_by_batch_size, {kind}"]["ms an example"].values()
+
+
+def inference_speed():
+    timed = read("benchmarks/inference")
+    for peer in ("float32", "int8"):
+        for model in MODELS:
+            for kernel in ("avx512", "avx2", "portable")[: 3 if model == "resnet18" else 2]:
+                for times in (race["ms"] for race in timed[model]["races"]):
+                    yield min(ms for name, ms in times.items() if peer in name) / times[kernel]
+    yield from (timed[model]["size"]["ratios"]["float32 / packed"] for model in MODELS)
+    yield from read("benchmarks/inference-profile")["share of the peak"].values()
+
+
+def figures_in(page):
+    """The decimals in those cells, after a row's first, that start with one."""
+    rows = [line.split("|")[2:] for line in page.splitlines() if line.startswith("|")]
+    cells = [cell for row in rows for cell in row if re.match(r" \d+\.\d", cell)]
+    return [figure for cell in cells for figure in re.findall(r"\d+\.\d+", cell)]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        results,
+        posterior_results,
+        flatness,
+        choosing_k,
+        certificates,
+        training_speed,
+        inference_speed,
+    ],
+)
+def test_a_pages_tables_hold_the_measured_figures(source):
+    page = (ROOT / "docs" / f"{source.__name__.replace('_', '-')}.md").read_text("utf-8")
+    for shown, measured in zip(figures_in(page), source(), strict=True):
+        last_digit = 10 ** -len(shown.partition(".")[2])
+        assert float(shown) == pytest.approx(measured, abs=0.51 * last_digit)
