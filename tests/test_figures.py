@@ -93,6 +93,7 @@ def choosing_k():
 
 
 def certificates():
+    yield runs("certificates")[0]["certificate"]["delta"]
     for row in zip(*(run["certificate"]["claims"] for run in runs("certificates")), strict=True):
         yield from (100 * claim[key] for claim in row for key in ("bound", "test_error"))
 
