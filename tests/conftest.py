@@ -13,10 +13,18 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("BOLDSAM_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("BOLDSAM_MIRROR", raising=False)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # For subprocesses, as tests run side by side.
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     yield
     torch.set_num_threads(threads)
+
+
+@pytest.fixture(autouse=True)
+def no_history_plots(request, monkeypatch):
+    """Drawing takes longer than most of these runs do."""
+    if not request.node.get_closest_marker("draws"):
+        monkeypatch.setattr("boldsam.runs._folder.draw_history", lambda history: b"")
 
 
 def pytest_runtest_setup(item):

@@ -12,6 +12,7 @@ from support import FIXTURES, contents, python, write_idx
 TINY = "train --epochs 1 --width 8 --quiet"
 
 
+@pytest.mark.draws
 def test_with_no_flags_it_learns_digits_and_shows_its_progress(cli):
     trained = cli("train --json")
     result = json.loads(trained.out)

@@ -19,6 +19,7 @@ def cells(grid, shard=(1, 1)):
     return [cell for _, cell in plan.unfinished()]
 
 
+@pytest.mark.filterwarnings("ignore:mlp with bold does not use")
 @pytest.mark.parametrize(
     "text, cause",
     [
@@ -41,6 +42,10 @@ def cells(grid, shard=(1, 1)):
         (HEAD + "[methods.bold]\ncandidates = [{epochs = 99}]", "and not epochs"),
         (HEAD + "[methods.bold-sam]\ncandidates = [{k = 1}, {k = 99999999}]", "trial 2.*above"),
         (HEAD + "[recipe]\nvalidation = 0\n[methods.bold]\ncandidates = [{}]", "validation"),
+        (HEAD + "[methods.bold]\ncandidates = [{k = 1}, {k = 2}]", "trains as trial 1 does"),
+        (HEAD + "[methods.bold]\nepoch_factor = 1e308", "at most 1,000"),
+        (BOLD + '[recipe]\nmethod = "fp"', "has its own"),
+        (BOLD + "[search]\nepochs = 1", "nothing to try"),
         (HEAD + '[methods.longer]\nlike = "bold"', "earlier method"),
     ],
     ids=lambda value: value[-30:],
@@ -50,6 +55,11 @@ def test_a_mistake_is_reported_before_any_training(text, cause):
     with pytest.raises(InputError, match=cause):
         boldsam.compare("grid.toml", "out")
     assert not Path("out").exists()
+
+
+def test_a_method_with_a_posterior_is_the_one_that_it_names():
+    Path("grid.toml").write_text(HEAD + '[methods.STE]\nposterior = "ensemble"')
+    assert [cell.settings["method"] for cell in cells("grid.toml")] == ["ste"]
 
 
 def test_a_grid_as_notepad_saves_it_has_the_same_cells():

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from functools import partial
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from scipy import stats
-from support import contents
+from support import FIXTURES, contents
 
 import boldsam
 from boldsam.errors import InputError
@@ -116,12 +117,18 @@ def check_a_kill(whole):
     assert before.items() <= contents("out/cells").items()
 
 
-def check_other_data(whole):
+def check_unlike_cells(whole):
     shutil.copytree(whole / "out/cells", "copy/cells")
-    digits = boldsam.data.load()
+    digits, again = boldsam.data.load(), partial(boldsam.compare, whole / "grid.toml", "copy")
     np.savez("other.npz", x=digits.train.inputs, y=digits.train.labels)
     with pytest.raises(InputError, match="had other data for digits"):
-        boldsam.compare(whole / "grid.toml", "copy", seeds=[0, 2], data={"digits": "other.npz"})
+        again(data={"digits": "other.npz"})
+    (cell,) = Path("copy/cells").glob("*longer_seed1*")
+    cell.write_text(cell.read_text().replace('"schedule": "cosine"', '"schedule": "constant"'))
+    with pytest.raises(InputError, match="schedule had another default"):
+        again(seeds=[0, 1, 2])
+    with pytest.raises(InputError, match="differ in schedule"):
+        again(report_only=True)
 
 
 def test_a_grid_is_reported_and_a_killed_one_gives_the_same_table():
@@ -132,7 +139,7 @@ def test_a_grid_is_reported_and_a_killed_one_gives_the_same_table():
     check_the_figures(whole)
     check_the_files(whole)
     check_a_kill(whole)
-    check_other_data(whole)
+    check_unlike_cells(whole)
 
 
 def test_a_crash_costs_one_cell_which_is_tried_again(monkeypatch):
@@ -154,3 +161,14 @@ def test_a_crash_costs_one_cell_which_is_tried_again(monkeypatch):
     second = boldsam.compare("grid.toml", "out", quiet=True)
     fragile, plain = second["groups"][0]["methods"]
     assert not second["failed"] and fragile["error"] == plain["error"]
+
+
+def test_cells_of_format_1_are_found_and_reported(monkeypatch):
+    monkeypatch.setattr("boldsam.runs._compare.report.draw_pictures", lambda summary: [])
+    shutil.copytree(FIXTURES / "comparison-v1", "out")
+    before = report("out")
+    found = boldsam.compare("out/grid.toml", "out")
+    assert found["finished"] == 2 and contents("out/cells") == contents(
+        FIXTURES / "comparison-v1/cells"
+    )
+    assert before["groups"][0]["methods"][0].items() <= found["groups"][0]["methods"][0].items()

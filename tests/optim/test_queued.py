@@ -112,6 +112,14 @@ def test_a_run_learns_from_data_that_stays_on_the_device(method, like_a_gpu, mon
     assert resident.history[1]["train_loss"] < 0.7 * resident.history[0]["train_loss"]
 
 
+@pytest.mark.parametrize("posterior", ["sgvb", "swag", "bernoulli"])
+def test_a_posterior_draws_alike_in_any_layout(posterior, like_a_gpu):
+    settings = {"model": "resnet-tiny", "width": 8, "epochs": 2, "train_size": 256, "draws": 2}
+    with like_a_gpu():
+        run = boldsam.train(posterior=posterior, quiet=True, **settings)
+        assert boldsam.evaluate(run)["nll"] == pytest.approx(run.result["nll"], abs=0.002)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", UNWAITED)
 def test_a_step_on_cuda_never_waits(name):

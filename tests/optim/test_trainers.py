@@ -14,6 +14,7 @@ from support import ROOT, assert_same
 from torch.utils.data import DataLoader
 
 from boldsam import create_model
+from boldsam.bayes import Bernoulli
 from boldsam.errors import TrainingError
 from boldsam.optim import BOLDSAM, passes
 
@@ -63,8 +64,11 @@ def test_lightnings_automatic_mode_takes_the_same_steps(name):
     assert module.optimizers().last_step == plain.optimizer.last_step
 
 
-def test_lightnings_own_accumulation_is_refused_before_a_weight_moves():
-    case = Case("bold-sam")
+@pytest.mark.parametrize("name", ["bold-sam", "previous", "bernoulli"])
+def test_lightnings_own_accumulation_is_refused_before_a_weight_moves(name):
+    case = Case(name if name != "bernoulli" else "bold")
+    if name == "bernoulli":
+        case.optimizer = Bernoulli(case.model, 16).optimizer
     before = copy.deepcopy(list(case.model.parameters()))
     with pytest.raises(TrainingError, match="repeats only the last micro-batch"):
         fit(case, accumulate_grad_batches=2)

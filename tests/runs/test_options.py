@@ -1,6 +1,7 @@
 """Devices, logs, and the settings that shape the probe."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import boldsam
 from boldsam.errors import InputError
 from boldsam.optim import HammingBall
+from boldsam.runs import _devices
 
 
 def train(**settings):
@@ -36,6 +38,27 @@ def test_an_absent_device_is_refused_before_a_folder_is_made(device):
 
 def test_the_default_device_is_the_best_that_is_present():
     assert train(epochs=1).recipe["device"] == ("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@pytest.mark.parametrize(
+    "name, local_rank, theirs, outcome",
+    [
+        ("cuda", "1", "0", "cuda:1"),
+        ("cuda:1", None, "0", "cuda:1"),
+        ("cuda", None, "0", "share a GPU"),
+        ("cuda", "2", "0", "no cuda:2"),
+    ],
+)
+def test_each_rank_gets_a_gpu_of_its_own(name, local_rank, theirs, outcome, monkeypatch):
+    cuda = SimpleNamespace(current_device=lambda: 0, device_count=lambda: 2, set_device=print)
+    monkeypatch.setattr(_devices, "torch", SimpleNamespace(cuda=cuda))
+    monkeypatch.setenv("LOCAL_RANK", local_rank or "")
+    world = SimpleNamespace(gathered=lambda own: [(*own[:2], theirs), own])
+    if outcome.startswith("cuda"):
+        assert _devices._gpu_of_rank(name, world) == outcome
+    else:
+        with pytest.raises(InputError, match=outcome):
+            _devices._gpu_of_rank(name, world)
 
 
 def test_rarer_validation_changes_no_weight():

@@ -59,7 +59,7 @@ class _Coins(Rider):
     def toss(self) -> _Named:
         """+1 with chance sigmoid(2θ) = (1 + tanh θ)/2."""
         return {
-            name: hard_sign(theta.tanh().sub_(torch.empty_like(theta).uniform_(-1, 1)))
+            name: hard_sign(theta.tanh().sub_(theta.new_empty(theta.shape).uniform_(-1, 1)))
             for name, theta in self.natural.items()
         }
 

@@ -55,7 +55,8 @@ class _Gaussian(Rider):
         return {name: F.softplus(raw.detach()) for name, raw in self.raw.items()}
 
     def new_noise(self) -> dict[str, Tensor]:
-        return {name: torch.randn_like(mean) for name, mean in self.means.items()}
+        # Drawn in one order, so that a seed gives a GPU's channels-last weights the same noise.
+        return {name: mean.new_empty(mean.shape).normal_() for name, mean in self.means.items()}
 
     def drawn(self, noise: dict[str, Tensor]) -> AbstractContextManager[Any]:
         stds = self.stds()

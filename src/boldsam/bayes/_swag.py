@@ -126,7 +126,7 @@ class SWAG(Posterior):
         def drawn(name: str) -> Tensor:
             mean, squares = self._moments.mean[name], self._moments.squares[name]
             std = (squares * (share / self.collected)).clamp_min_(0).sqrt_()
-            values = mean.addcmul(std, torch.randn_like(mean))
+            values = mean.addcmul(std, mean.new_empty(mean.shape).normal_())
             for column, factor in zip(columns, factors, strict=True):
                 values.add_(column[name], alpha=factor)
             return values

@@ -108,7 +108,7 @@ class ProbingOptimizer(torch.optim.Optimizer):
         if closure is None or (self._finished is not None and self._is_finite()):
             finished, losses = self._finished, [self._call_without_effect(closure)]
         else:
-            if self._finished is None and self._probe == "fresh" and self._has_radius():
+            if self._finished is None and (self._has_radius() or self._rider.needs_passes):
                 check_closure(closure, self._grads(), self._mark)
             self._forget_spoilt_passes()
             with closing(self._passes()) as steps, torch.enable_grad():

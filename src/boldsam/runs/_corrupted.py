@@ -22,15 +22,20 @@ from boldsam.inputs.images import fitted
 GENERATED = "generated"
 
 
+def default_source(data: object) -> str:
+    """CIFAR by name takes its release."""
+    name = f"{dataset_name(data) if isinstance(data, str) else None}-c"
+    return name if name in RELEASES else GENERATED
+
+
 def source_for(
     given: bool | str | os.PathLike[str], data: object, test: Examples, classes: int
 ) -> Release | None:
-    """None to generate them. With True, CIFAR by name takes its release."""
+    """None to generate them."""
     if test.inputs.dtype != np.uint8:
         raise InputError("corruptions are for images, and this data holds floats: leave them out")
     if given is True:
-        name = f"{dataset_name(data) if isinstance(data, str) else None}-c"
-        given = name if name in RELEASES else GENERATED
+        given = default_source(data)
     if given == GENERATED:
         return None
     if not isinstance(given, str | os.PathLike):

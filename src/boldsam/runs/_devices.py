@@ -1,5 +1,7 @@
 """Choosing the device, and checking that it is there."""
 
+import os
+import platform
 import warnings
 
 import torch
@@ -26,7 +28,7 @@ def has_fast_bfloat16(name: str) -> bool:
 def usable_device(name: str, autocast: bool = False, world: World = ALONE) -> torch.device:
     name = resolved(name)
     if name.startswith("cuda") and world.size > 1 and torch.cuda.is_available():
-        name = _gpu_of_rank(name, world.local_rank)
+        name = _gpu_of_rank(name, world)
     try:
         device = torch.zeros(1, device=name).device
         torch.zeros(1, device=device).item()
@@ -40,16 +42,19 @@ def usable_device(name: str, autocast: bool = False, world: World = ALONE) -> to
     return device
 
 
-def _gpu_of_rank(name: str, local_rank: int) -> str:
-    if name != "cuda":
+def _gpu_of_rank(name: str, world: World) -> str:
+    """The one that is named, or that torchrun assigns, or that the caller has made current."""
+    index = name.partition(":")[2] or os.getenv("LOCAL_RANK") or str(torch.cuda.current_device())
+    places = world.gathered((platform.node(), os.getenv("CUDA_VISIBLE_DEVICES"), index))
+    if len(set(places)) < len(places):
         raise InputError(
-            f"each rank takes a GPU of its own, not {name}: pass --device cuda, and choose the "
-            "GPUs with CUDA_VISIBLE_DEVICES"
+            "two ranks would share a GPU: under torchrun pass --device cuda, and in a process "
+            "group of your own give each rank its own cuda:N"
         )
-    if local_rank >= (count := torch.cuda.device_count()):
+    if index not in map(str, range(count := torch.cuda.device_count())):
         raise InputError(
-            f"this machine has {count} GPU(s), and more ranks: lower --nproc-per-node, or pass "
-            "--device cpu"
+            f"this machine has {count} GPU(s), and no cuda:{index}: lower --nproc-per-node, or "
+            "pass --device cpu"
         )
-    torch.cuda.set_device(local_rank)
-    return f"cuda:{local_rank}"
+    torch.cuda.set_device(int(index))
+    return f"cuda:{index}"

@@ -64,6 +64,8 @@ def _adam(
     # A GPU then counts the steps itself. A state that another device stored must not undo that.
     on_device = all(map(is_queued, model.parameters()))
     base = torch.optim.AdamW(groups, capturable=on_device)
+    # torch would advise against that, as no CUDA graph is captured.
+    base._warned_capturable_if_run_uncaptured = True
     base.register_load_state_dict_pre_hook(partial(_with_capturable, on_device))
     return SAM(model, base, rho, adaptive=adaptive)
 

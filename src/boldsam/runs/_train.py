@@ -125,7 +125,8 @@ def _train(
     device = usable_device(full["device"], full["autocast"], world)
     if world.size > 1:
         shared = {key: value for key, value in full.items() if key not in _LOCAL_KEYS}
-        world.require_same(shared | {"data": digest_of(data)}, "give each the same recipe and data")
+        shared |= {"data": digest_of(data), "device": device.type}
+        world.require_same(shared, "give each the same recipe and data")
     with isolated(full, device, own_model):
         trainer = assemble(full, data, own_model, optimizer, elders, device, quiet, world)
         with locked(out or world.on_first(partial(unused_folder, full)), world) as folder:

@@ -21,6 +21,12 @@ def _digest(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:8]
 
 
+def differing_key(one: Settings, other: Settings) -> str | None:
+    """Of two full recipes, apart from the seed and what follows the machine."""
+    keys = (one.keys() & other.keys()) - {"seed", "data", "device", "threads", "autocast"}
+    return min((key for key in keys if one[key] != other[key]), default=None)
+
+
 class Cell(NamedTuple):
     """One run: a trial of the search, which is scored on validation data, or a seed's."""
 

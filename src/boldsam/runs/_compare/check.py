@@ -8,20 +8,21 @@ import numpy as np
 import torch
 
 from boldsam.data._corruptions.table import CORRUPTIONS, SEVERITIES
-from boldsam.data._examples import digest_of
+from boldsam.data._download import RELEASES
 from boldsam.errors import InputError
 from boldsam.runs._assemble import assemble
-from boldsam.runs._compare.cells import Cell, Entry
+from boldsam.runs._compare.cells import Cell, Entry, differing_key
 from boldsam.runs._compare.grid import within
 from boldsam.runs._compare.measure import Sources, corruptions_of
 from boldsam.runs._compare.schedule import Plan
 from boldsam.runs._corrupted import source_for
 from boldsam.runs._defaults import complete
 from boldsam.runs._devices import usable_device
-from boldsam.runs._lineage import elders_of
+from boldsam.runs._lineage import elders_of, warn_of_leaks
 from boldsam.runs._loop import Trainer
 from boldsam.runs._posteriors import total_epochs
 from boldsam.runs._scores import predict_once
+from boldsam.runs._settings import Settings
 from boldsam.runs._step import take_step
 from boldsam.runs._train import isolated
 
@@ -44,34 +45,58 @@ def _variants(entry: Entry) -> Iterator[Cell]:
     yield from (entry.finals(choice)[0] for choice in choices)
 
 
-def check_plan(plan: Plan, sources: Sources) -> None:
-    digests: dict[int, str] = {}
+def check_plan(plan: Plan, sources: Sources, may_download: bool) -> None:
     entries = {id(entry): entry for entry, _ in plan.unfinished()}.values()
-    groups = {id(entry.group) for entry in entries}
-    for entry, _ in plan.shares:
-        cells = [*entry.trials, *plan.store.finals(entry)] if id(entry.group) in groups else []
-        for cell in cells:
-            if result := plan.store.result(cell):
-                with within(str(cell)):
-                    data = sources.prepared(cell)[1]
-                if id(data) not in digests:
-                    digests[id(data)] = digest_of(data)
-                if digests[id(data)] != result["data"]["sha256"]:
-                    raise InputError(
-                        f"the finished cells in {plan.store.out} had other data for {cell.data}: "
-                        "give that data, or another --out"
-                    )
+    _check_finished(plan, sources, {id(entry.group) for entry in entries})
     for entry in entries:
+        tried: list[Settings] = []
         for cell in _variants(entry):
             with within(str(cell)):
                 trainer, data = _trainer(cell, sources), sources.prepared(cell)[1]
-                if cell.evaluate is None and not len(trainer.validation):
-                    raise InputError(
-                        "the search chooses on validation data: set validation above 0"
-                    )
-        if wanted := corruptions_of(cell, data):
+                if cell.evaluate is None:
+                    _check_trial(trainer, tried)
+        wanted = corruptions_of(cell, data)
+        if wanted and (may_download or wanted not in RELEASES):
             with within(f"the corruptions of {cell.data}"):
                 source_for(wanted, trainer.recipe["data"], data.test, len(data.classes))
+        elders = elders_of(trainer.recipe, None)
+        if elders and entry.trials:
+            trial = _trainer(entry.trials[0], sources).recipe
+            warn_of_leaks(elders, trial, {"sha256": sources.digest(cell)})
+
+
+def _check_trial(trainer: Trainer, tried: list[Settings]) -> None:
+    if not len(trainer.validation):
+        raise InputError("the search chooses on validation data: set validation above 0")
+    if trainer.recipe in tried:
+        raise InputError(
+            f"it trains as trial {tried.index(trainer.recipe) + 1} does: vary a key that this "
+            "method uses"
+        )
+    tried.append(trainer.recipe)
+
+
+def _check_finished(plan: Plan, sources: Sources, growing: set[int]) -> None:
+    """New cells may join only those that had the same data, and the same defaults."""
+    for entry, _ in plan.shares:
+        grows = id(entry.group) in growing
+        if not (grows or entry.group.data in sources.site.locations):
+            continue
+        for cell in (*entry.trials, *plan.store.finals(entry)):
+            if not (result := plan.store.result(cell)):
+                continue
+            with within(str(cell)):
+                given, data = sources.prepared(cell)
+            if sources.digest(cell) != result["data"]["sha256"]:
+                raise InputError(
+                    f"the finished cells in {plan.store.out} had other data for {cell.data}: "
+                    "give that data, or another --out"
+                )
+            if grows and (key := differing_key(result["recipe"], complete(given, data, None))):
+                raise InputError(
+                    f"{cell} ran when {key} had another default, {result['recipe'][key]}: go on "
+                    "with that release of boldsam, or give another --out"
+                )
 
 
 def estimate(plan: Plan, sources: Sources) -> list[dict[str, Any]]:

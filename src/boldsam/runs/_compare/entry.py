@@ -68,7 +68,7 @@ def compare(
     plan = Plan(entries, store, (whole("the shard", shard[0], 1, count), count))
     if not report_only:
         sites = _sites(read, jobs, resolved(device or AUTO), data or {})
-        check_plan(plan, sources := Sources(sites[0]))
+        check_plan(plan, sources := Sources(sites[0]), may_download=not dry_run)
         if dry_run:
             rows = estimate(plan, sources)
             seconds, cells = (sum(row[key] for row in rows) for key in ("seconds", "cells"))

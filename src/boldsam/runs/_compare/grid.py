@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 
 from boldsam.bounds._checks import positive, whole
 from boldsam.errors import InputError, _check_name
+from boldsam.runs._methods import METHODS
 from boldsam.runs._settings import KEYS, Settings, parse_settings, read_toml
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("grids").glob("*.toml"))}
 MOST_CELLS = 10_000
+_MOST_EPOCH_FACTOR = 1000
 
 _BLOCK_KEYS = ("data", "models", "seeds", "methods", "recipe", "search", "evaluate")
 _EVALUATION = {"corruptions": True, "bit_flips": True, "sharpness": True, "examples": None}
@@ -23,6 +25,7 @@ _OWN_PLACES = {
     "seed": "list the seeds in seeds = [...]",
     "data": "list it in data = [...]",
     "model": "list it in models = [...]",
+    "method": "each [methods.NAME] has its own",
     "device": "pass --device",
     **dict.fromkeys(("out", "resume", "overwrite"), "each cell gets a folder, and resumes there"),
 }
@@ -157,6 +160,8 @@ def _seeds(block: dict[str, Any]) -> list[int]:
 
 def _search(given: Any, methods: list[Method]) -> Settings | None:
     sizes = {method.name: len(method.candidates) for method in methods}
+    if not (isinstance(given, bool) or any(sizes.values())):
+        raise InputError("[search] has nothing to try: give each method candidates = [...]")
     if given is False or not any(sizes.values()):
         return None
     if len(set(sizes.values())) > 1:
@@ -171,7 +176,7 @@ def _evaluation(given: dict[str, Any]) -> dict[str, Any]:
     for key, value in given.items():
         if key == "examples":
             whole(key, value, 1)
-        elif not isinstance(value, bool | str if key == "corruptions" else bool):
+        elif value == "" or not isinstance(value, bool | str if key == "corruptions" else bool):
             raise InputError(f"{key} must be true or false, not {value!r}")
     return _EVALUATION | given
 
@@ -191,21 +196,23 @@ def _methods(given: Any) -> dict[str, Method]:
 
 def _method(name: str, table: dict[str, Any], earlier: dict[str, Method]) -> Method:
     factor = positive("epoch_factor", table.pop("epoch_factor", 1))
+    if factor > _MOST_EPOCH_FACTOR:
+        raise InputError(f"epoch_factor must be at most {_MOST_EPOCH_FACTOR:,}, not {factor:g}")
     if "like" in table:
         _check_name("earlier method", like := table.pop("like"), earlier)
         if "candidates" in table:
             raise InputError(f"it takes the choice of {like}'s search: leave out candidates")
-        base, own = earlier[like], _recipe(table)
+        base, own = earlier[like], _recipe(table, "method")
         rest = tuple({k: v for k, v in c.items() if k not in own} for c in base.candidates)
-        return Method(name, base.settings | own, rest, base.searcher, factor)
+        return Method(name, base.settings | own, rest, base.searcher, base.epoch_factor * factor)
     listed = _listed(table, "candidates", required=False)
     candidates = tuple(_recipe(_table(candidate, "a candidate")) for candidate in listed)
     _require_distinct("candidate", [sorted(candidate.items()) for candidate in candidates])
     if fixed := [key for candidate in candidates for key in _FIXED_IN_SEARCH if key in candidate]:
         raise InputError(f"a candidate may vary the method's own settings, and not {fixed[0]}")
     table.pop("candidates", None)
-    named = {} if "posterior" in table else {"method": name}
-    return Method(name, _recipe(named | table), candidates, name, factor)
+    named = {} if "posterior" in table and name.lower() not in METHODS else {"method": name}
+    return Method(name, _recipe(named | table, "method"), candidates, name, factor)
 
 
 def _recipe(given: Mapping[str, Any], allowed: str = "") -> Settings:

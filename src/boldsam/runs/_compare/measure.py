@@ -5,12 +5,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from boldsam.data import Data
+from boldsam.data._examples import digest_of
 from boldsam.data._reading import READING_KEYS
 from boldsam.runs._compare.cells import Cell, Result
+from boldsam.runs._corrupted import default_source
 from boldsam.runs._defaults import complete
 from boldsam.runs._evaluate import evaluate
 from boldsam.runs._factories import is_factory
 from boldsam.runs._gather import gather
+from boldsam.runs._lineage import inherited
 from boldsam.runs._run import RECORD, Run, load
 from boldsam.runs._settings import Settings
 from boldsam.runs._sources import loaded
@@ -32,12 +35,14 @@ class Sources:
     def __init__(self, site: Site) -> None:
         self.site = site
         self._data: dict[str, Data] = {}
+        self._digests: dict[int, str] = {}
 
     def prepared(self, cell: Cell) -> tuple[Settings, Data]:
         """The settings to train with. They take one thread, so that bits do not depend on jobs."""
         source = self.site.locations.get(cell.data, cell.settings["data"])
         local = {"data": source, "device": self.site.device}
         given = gather({"threads": 1} | cell.settings | local, {}, [])
+        given = inherited(given, None) | given
         key = repr([source, *map(given.get, READING_KEYS)])
         if key not in self._data:
             self._data[key] = loaded(source, given)
@@ -45,6 +50,12 @@ class Sources:
             epochs = complete(given, self._data[key], None)["epochs"]
             given["epochs"] = max(1, round(cell.epoch_factor * epochs))
         return given, self._data[key]
+
+    def digest(self, cell: Cell) -> str:
+        data = self.prepared(cell)[1]
+        if id(data) not in self._digests:
+            self._digests[id(data)] = digest_of(data)
+        return self._digests[id(data)]
 
 
 def measure(cell: Cell, folder: Path, sources: Sources) -> Result:
@@ -86,9 +97,11 @@ def measure(cell: Cell, folder: Path, sources: Sources) -> Result:
 
 
 def corruptions_of(cell: Cell, data: Data) -> bool | str:
-    """By default they are left out for data that holds no images."""
+    """The grid's name for the data chooses the source, wherever this machine keeps that data."""
     wanted = cell.evaluate["corruptions"] if cell.evaluate else False
-    return wanted and (wanted is not True or data.train.inputs.dtype.kind != "f") and wanted
+    if wanted is not True:
+        return wanted
+    return data.train.inputs.dtype.kind != "f" and default_source(cell.settings["data"])
 
 
 def _seconds(run: Run) -> float:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from boldsam.runs._compare.cells import FORMAT, Entry, Result, Store
+from boldsam.errors import InputError
+from boldsam.runs._compare.cells import FORMAT, Entry, Result, Store, differing_key
 from boldsam.runs._compare.grid import Grid, Group
 
 Spread = dict[str, Any]
@@ -63,9 +64,22 @@ def _distinct(values: Iterable[Any]) -> list[Any]:
     return sorted(set(values))
 
 
+def _require_alike(group: Group, found: list[list[Result]]) -> None:
+    """Shards cannot check each other before they are merged."""
+    keys = [differing_key(own[0]["recipe"], result["recipe"]) for own in found for result in own]
+    if len({result["data"]["sha256"] for own in found for result in own}) > 1:
+        keys.append("the data's content")
+    if key := next(filter(None, keys), None):
+        raise InputError(
+            f"the cells of {group.data} and {group.model} differ in {key}, so they have no mean: "
+            "run every shard with the same data and release of boldsam"
+        )
+
+
 def _group(group: Group, entries: list[Entry], store: Store) -> dict[str, Any]:
     found = [[r for cell in store.finals(e) if (r := store.result(cell))] for e in entries]
     results = [result for own in found for result in own]
+    _require_alike(group, found)
     corrupted = [result["corruptions"] for result in results if "corruptions" in result]
     trials = [r for entry in entries for cell in entry.trials if (r := store.result(cell))]
     return {
