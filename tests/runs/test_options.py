@@ -1,17 +1,19 @@
 """Devices, logs, and the settings that shape the probe."""
 
+import json
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
-from support import assert_same
+from support import ROOT, assert_same
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import boldsam
 from boldsam.errors import InputError
 from boldsam.optim import HammingBall
 from boldsam.runs import _devices
+from boldsam.runs._defaults import complete
 
 
 def train(**settings):
@@ -65,6 +67,16 @@ def test_rarer_validation_changes_no_weight():
     often, rarely = train(), train(validate_every=3)
     assert [e["validation_nll"] is not None for e in rarely.history] == [False, False, True, True]
     assert_same(*(boldsam.load(run).state_dict() for run in (often, rarely)))
+
+
+def test_the_defaults_for_few_images_are_the_searchs_choices():
+    chosen = json.loads((ROOT / "results/cpu/report.json").read_text())["groups"][0]["methods"]
+    data = boldsam.data.load()
+    for settings in (method["settings"] for method in chosen if method["search"]):
+        given = {"model": "resnet-tiny", "method": settings["method"], "train_size": 5000}
+        few, many = (complete(given | {"train_size": n}, data, None) for n in (5000, 5001))
+        assert few | settings | {"batch_parts": 1} == few | {"batch_parts": 1}
+        assert many["weight_decay"] < few["weight_decay"]
 
 
 def test_k_warms_up_in_a_line():

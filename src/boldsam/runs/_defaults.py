@@ -1,6 +1,7 @@
 """Completing a recipe. Defaults follow the model, method and images, never the data's name."""
 
 import warnings
+from itertools import product
 from typing import Any, NamedTuple
 
 import torch
@@ -42,6 +43,16 @@ _CONVOLUTIONAL: dict[str, dict[str, Any]] = {
     "ste-sam": {"rho": 0.05},
     "bernoulli": {"real_lr": 1e-2, "temperature": 1e-3},
 }
+# What the cpu grid's search chose for resnet-tiny. Decay adds up with the steps, so on more data
+# these would be too strong.
+_FEW_IMAGES = 5000
+_ON_FEW_IMAGES: dict[str, dict[str, Any]] = {
+    "bold": {"weight_decay": 0.1},
+    "bold-sam": {"weight_decay": 0.3},
+    "ste": {"lr": 3e-3, "weight_decay": 0.3},
+    "ste-sam": {"rho": 0.01},
+    "fp": {"lr": 1e-2, "weight_decay": 1.0},
+}
 _DENSE: dict[str, dict[str, Any]] = {
     "bold": {"lr": 0.1, "real_lr": 3e-3},
     "bold-sam": {"k": 0.0001},
@@ -63,8 +74,8 @@ _MODELS = {
 }
 
 
-def _tuned(defaults: _ModelDefaults, scope: str, recipe: Settings) -> Settings:
-    return {key: value for key, value in defaults.tuned.get(scope, {}).items() if key in recipe}
+def _tuned(tuned: dict[str, Settings], scope: str, recipe: Settings) -> Settings:
+    return {key: value for key, value in tuned.get(scope, {}).items() if key in recipe}
 
 
 def _default_model(data: Data) -> str:
@@ -117,7 +128,11 @@ def complete(given: Settings, data: Data, own_model: nn.Module | None) -> Settin
             f"use boldsam.convert, or {_FLAT_METHODS[weights]}"
         )
     defaults = _MODELS[CUSTOM if is_own(model) else model]
-    small = given.get("train_size", len(data.train)) < _SMALL_DATA
+    size = given.get("train_size", len(data.train))
+    small = size < _SMALL_DATA
+    layers = [defaults.tuned]
+    if model == "resnet-tiny" and size <= _FEW_IMAGES and not posterior:
+        layers.append(_ON_FEW_IMAGES)
     # A model that the caller holds is trained in place, so it stays where it is.
     home = AUTO if own_model is None else str(next(own_model.parameters(), torch.empty(0)).device)
     given = given | {"device": (device := resolved(given.get("device", home)))}
@@ -148,11 +163,11 @@ def complete(given: Settings, data: Data, own_model: nn.Module | None) -> Settin
         recipe |= _DISTILLATION | {"teacher_model": None}
     if not is_own(method) and not (posterior and posterior.has_own_update):
         recipe |= METHODS[method].defaults
-        for scope in ("all", method.removesuffix("-sam"), method):
-            recipe |= _tuned(defaults, scope, recipe)
+        for tuned, scope in product(layers, ("all", method.removesuffix("-sam"), method)):
+            recipe |= _tuned(tuned, scope, recipe)
     if posterior:
         recipe |= posterior.defaults | (posterior.flat if method.endswith("-sam") else {})
-        recipe |= _tuned(defaults, given["posterior"], recipe)
+        recipe |= _tuned(defaults.tuned, given["posterior"], recipe)
     if "k" in recipe and given.get("k") == "auto":
         recipe |= AUTO_K_DEFAULTS
     if recipe.get("normalize") and given.get("normalize") is False and "lr" not in given:
