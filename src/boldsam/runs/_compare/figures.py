@@ -38,6 +38,8 @@ def _curves(
             axes.plot(x, mean, markersize=4, markevery=max(1, len(x) // 7), **own)
             axes.fill_between(x, least, most, color=own["color"], alpha=0.15, linewidth=0)
     axes.set(**look)
+    if look.get("yscale") == "log":
+        axes.set_yscale("log", nonpositive="mask")  # Otherwise a zero draws a line to the floor.
 
 
 def _cost(axes: Any, group: Any, style: _Style) -> None:

@@ -41,7 +41,6 @@ def summarise(grid: Grid, entries: list[Entry], store: Store) -> dict[str, Any]:
     cells = {c.name: c for entry in entries for c in (*entry.trials, *store.finals(entry))}
     waiting = sum(len(entry.group.seeds) for entry in entries if not store.finals(entry))
     results = [result for cell in cells.values() if (result := store.result(cell))]
-    machines = {r["environment"].get("gpu") or r["environment"]["cpu"] for r in results}
     return {
         "format": FORMAT,
         "title": grid.title,
@@ -52,12 +51,17 @@ def summarise(grid: Grid, entries: list[Entry], store: Store) -> dict[str, Any]:
             for cell in cells.values()
             if (error := store.failure(cell))
         ],
-        "machines": sorted(machines),
+        "machines": _distinct(_machine(result["environment"]) for result in results),
         "groups": [
             _group(group, [entry for entry in entries if entry.group is group], store)
             for group in grid.groups
         ],
     }
+
+
+def _machine(environment: dict[str, Any]) -> str:
+    """Virtual machines give several generations of CPU one name."""
+    return environment.get("gpu") or f"{environment['cpu']} ({environment['cpu_family']})"
 
 
 def _distinct(values: Iterable[Any]) -> list[Any]:
