@@ -5,6 +5,7 @@ Each function below yields a page's figures in reading order, so a new table mus
 
 import json
 import re
+from itertools import islice
 from statistics import fmean, stdev
 
 import pytest
@@ -74,7 +75,6 @@ def posterior_results():
 
 def flatness():
     curves = [read(f"results/sharpness/{name}")["runs"] for name in ("fashion-mnist", "cifar10")]
-    yield curves[0][0]["delta"]
     for method in zip(*curves, strict=True):
         for run in method:
             yield from (p["sharpness"] for p in run["points"] if p["k"] in (30, 300, 1000))
@@ -93,7 +93,6 @@ def choosing_k():
 
 
 def certificates():
-    yield runs("certificates")[0]["certificate"]["delta"]
     for row in zip(*(run["certificate"]["claims"] for run in runs("certificates")), strict=True):
         yield from (100 * claim[key] for claim in row for key in ("bound", "test_error"))
 
@@ -106,22 +105,81 @@ def training_speed():
         yield from timed[f"step_by_batch_size, {kind}"]["ms an example"].values()
 
 
+def speedups(model, kernel, peer):
+    races = [race["ms"] for race in read("benchmarks/inference")[model]["races"]]
+    return [min(ms for name, ms in race.items() if peer in name) / race[kernel] for race in races]
+
+
 def inference_speed():
     timed = read("benchmarks/inference")
     for peer in ("float32", "int8"):
         for model in MODELS:
             for kernel in ("avx512", "avx2", "portable")[: 3 if model == "resnet18" else 2]:
-                for times in (race["ms"] for race in timed[model]["races"]):
-                    yield min(ms for name, ms in times.items() if peer in name) / times[kernel]
+                yield from speedups(model, kernel, peer)
     yield from (timed[model]["size"]["ratios"]["float32 / packed"] for model in MODELS)
     yield from read("benchmarks/inference-profile")["share of the peak"].values()
 
 
-def figures_in(page):
-    """The decimals in those cells, after a row's first, that start with one."""
-    rows = [line.split("|")[2:] for line in page.splitlines() if line.startswith("|")]
-    cells = [cell for row in rows for cell in row if re.match(r" \d+\.\d", cell)]
-    return [figure for cell in cells for figure in re.findall(r"\d+\.\d+", cell)]
+def devices():
+    yield from read("benchmarks/ranks")["ratios"].values()
+
+
+def spreads(found, *keys):
+    for key in keys:
+        scale = 100 if key.endswith("error") else 1
+        if found[key]:
+            yield from (scale * found[key][part] for part in ("mean", "interval"))
+
+
+def point(curve, at):
+    return [point["mean"] for point in curve if point["at"] == at]
+
+
+def claims():
+    main, *others = read("results/cpu/report")["groups"]
+    for method in main["methods"]:
+        yield from spreads(method, "error", "corrupted_error", "flips_to_halve")
+        yield from (100 * (1 - value) for value in point(method["random_flips"], 0.1))
+        yield from point(method["sharpness"], 1000)
+    for gain in main["gains"]:
+        yield from spreads(gain, "error", "corrupted_error", "flips_to_halve")
+    curves = {method["name"]: method["severities"] for method in main["methods"]}
+    for name in ("BOLD-SAM", "BOLD-SAM, k = 0.1%"):
+        pairs = zip(curves["BOLD"], curves[name], strict=True)
+        yield from (100 * (plain["mean"] - flat["mean"]) for plain, flat in pairs)
+    for methods in zip(*(group["methods"] for group in others), strict=True):
+        yield from (100 * m[key]["mean"] for m in methods for key in ("error", "corrupted_error"))
+    for trial in main["methods"][0]["search"]:
+        yield 100 * (1 - trial["validation"]["accuracy"])
+
+
+def readme():
+    yield from (accuracy(runs("label-noise", method=m)) for m in ("bold-sam", "bold", "ste-sam"))
+    yield accuracy(runs("fashion-mnist", k=0.0001))
+    yield from (accuracy(runs("fashion-mnist", method=method)) for method in ("bold", "ste-sam"))
+    yield accuracy(runs("cifar10", method="bold-sam"))
+    yield accuracy(runs("distillation")[1:2])
+    methods = {m["name"]: m for m in read("results/cpu/report")["groups"][0]["methods"]}
+    for name in ("BOLD-SAM", "BOLD", "BOLD, twice the epochs", "STE"):
+        yield 100 * methods[name]["corrupted_error"]["mean"]
+    yield 100 * runs("certificates", method="bold-sam")[0]["certificate"]["claims"][0]["bound"]
+    yield from islice(training_speed(), 2)
+    for peer in ("float32", "int8"):
+        ratios = speedups("resnet18", "avx512", peer)
+        yield from (min(ratios), max(ratios))
+
+
+def cells_in(path):
+    """Of every table but those of flags, without each row's first."""
+    blocks = (ROOT / path).read_text("utf-8").split("\n\n")
+    lines = [line for b in blocks if not b.startswith("| Flag |") for line in b.splitlines()]
+    return [cell for line in lines if line.startswith("|") for cell in line.split("|")[2:]]
+
+
+def assert_rounded(shown, measured):
+    for text, value in zip(shown, measured, strict=True):
+        last_digit = 10 ** -len(text.partition(".")[2])
+        assert float(text.replace("−", "-")) == pytest.approx(value, abs=0.51 * last_digit)
 
 
 @pytest.mark.parametrize(
@@ -134,10 +192,16 @@ def figures_in(page):
         certificates,
         training_speed,
         inference_speed,
+        devices,
+        claims,
     ],
 )
 def test_a_pages_tables_hold_the_measured_figures(source):
-    page = (ROOT / "docs" / f"{source.__name__.replace('_', '-')}.md").read_text("utf-8")
-    for shown, measured in zip(figures_in(page), source(), strict=True):
-        last_digit = 10 ** -len(shown.partition(".")[2])
-        assert float(shown) == pytest.approx(measured, abs=0.51 * last_digit)
+    """A cell counts if it starts with a decimal, or with a whole number and its spread."""
+    cells = cells_in(f"docs/{source.__name__.replace('_', '-')}.md")
+    measured = " ".join(cell for cell in cells if re.match(r" [+−]?\d+(\.\d| ±)", cell))
+    assert_rounded(re.findall(r"−?\d+\.\d+|\d+(?= ±)|(?<=± )\d+", measured), source())
+
+
+def test_the_readmes_headlines_are_the_measured_figures():
+    assert_rounded(re.findall(r"\d+\.\d+", " ".join(cells_in("README.md"))), readme())
