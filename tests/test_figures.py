@@ -4,6 +4,7 @@ Each function below yields a page's figures in reading order, so a new table mus
 """
 
 import json
+import math
 import re
 from itertools import islice
 from statistics import fmean, stdev
@@ -94,7 +95,9 @@ def choosing_k():
 
 def certificates():
     for row in zip(*(run["certificate"]["claims"] for run in runs("certificates")), strict=True):
-        yield from (100 * claim[key] for claim in row for key in ("bound", "test_error"))
+        for claim in row:
+            yield math.ceil(10_000 * claim["bound"]) / 100  # A bound is rounded up.
+            yield 100 * claim["test_error"]
 
 
 def training_speed():
@@ -144,7 +147,7 @@ def claims():
     for gain in main["gains"]:
         yield from spreads(gain, "error", "corrupted_error", "flips_to_halve")
     curves = {method["name"]: method["severities"] for method in main["methods"]}
-    for name in ("BOLD-SAM", "BOLD-SAM, k = 0.1%"):
+    for name in (name for name in curves if name.startswith("BOLD-SAM")):
         pairs = zip(curves["BOLD"], curves[name], strict=True)
         yield from (100 * (plain["mean"] - flat["mean"]) for plain, flat in pairs)
     for methods in zip(*(group["methods"] for group in others), strict=True):
