@@ -144,7 +144,7 @@ def claims():
         yield from spreads(method, "error", "corrupted_error", "flips_to_halve")
         yield from (100 * (1 - value) for value in point(method["random_flips"], 0.1))
         yield from point(method["sharpness"], 1000)
-    for gain in main["gains"]:
+    for gain in (gain for gain in main["gains"] if not gain["over"].startswith("BOLD-SAM")):
         yield from spreads(gain, "error", "corrupted_error", "flips_to_halve")
     curves = {method["name"]: method["severities"] for method in main["methods"]}
     for name in (name for name in curves if name.startswith("BOLD-SAM")):
@@ -165,6 +165,9 @@ def readme():
     methods = {m["name"]: m for m in read("results/cpu/report")["groups"][0]["methods"]}
     for name in ("BOLD-SAM", "BOLD", "BOLD, twice the epochs", "STE"):
         yield 100 * methods[name]["corrupted_error"]["mean"]
+    plain, flat = (methods[name]["flips_to_halve"] for name in ("BOLD", "BOLD-SAM, k = 0.5%"))
+    yield flat["mean"] / plain["mean"]
+    yield 100 * (methods["BOLD-SAM, k = 0.5%"]["error"]["mean"] - methods["BOLD"]["error"]["mean"])
     yield 100 * runs("certificates", method="bold-sam")[0]["certificate"]["claims"][0]["bound"]
     yield from islice(training_speed(), 2)
     for peer in ("float32", "int8"):
