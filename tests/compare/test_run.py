@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from scipy import stats
-from support import FIXTURES, contents
+from support import FIXTURES, ROOT, contents
 
 import boldsam
 from boldsam.errors import InputError
@@ -172,3 +172,13 @@ def test_cells_of_format_1_are_found_and_reported(monkeypatch):
         FIXTURES / "comparison-v1/cells"
     )
     assert before["groups"][0]["methods"][0].items() <= found["groups"][0]["methods"][0].items()
+
+
+def test_the_published_report_is_that_of_the_cpu_grids_cells():
+    shutil.copytree(ROOT / "results/cpu/cells", "out/cells")
+    found = boldsam.compare("cpu", "out", report_only=True)
+    assert found["finished"] == found["cells"] == len(list(Path("out/cells").iterdir()))
+    assert Path("out/report.md").read_bytes() == (ROOT / "results/cpu/report.md").read_bytes()
+    for picture in Path("out").glob("*.png"):
+        pixels = np.asarray(Image.open(picture).convert("L"))
+        assert pixels[:, [0, -1]].min() == 255, "a legend runs over the edge"

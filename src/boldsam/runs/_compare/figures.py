@@ -105,19 +105,24 @@ def _draw(groups: list[Any], key: str, names: list[str], draw: Callable[..., Non
 
     columns = 2 if len(groups) == 4 else min(3, len(groups))
     rows = math.ceil(len(groups) / columns)
-    figure = Figure((max(6, 4.6 * columns), 3.4 * rows + 0.7), layout="constrained")
+    drawn = {method["name"] for group in groups for method in group["methods"] if method[key]}
+    shown = [name for name in names if name in drawn]
+    labels = list(map(_plain, shown))
+    width = max(6, 4.6 * columns)
+    entry_width = 0.7 + 0.09 * max(map(len, labels))  # In inches, with its line and marker.
+    across = max(1, int(width / entry_width))
+    height = 3.4 * rows + 0.45 + 0.22 * math.ceil(len(shown) / across)
+    figure = Figure((width, height), layout="constrained")
     for number, group in enumerate(groups, 1):
         axes = figure.add_subplot(rows, columns, number)
         draw(axes, group, style)
         axes.set_title(f"{_plain(heading(group))}\n{scale_of(group)}", fontsize="medium")
         axes.grid(alpha=0.3)
-    drawn = {method["name"] for group in groups for method in group["methods"] if method[key]}
-    shown = [name for name in names if name in drawn]
     figure.legend(
         [Line2D([], [], **style(name)) for name in shown],
-        list(map(_plain, shown)),
+        labels,
         loc="outside lower center",
-        ncols=3 * min(columns, 2),
+        ncols=across,
         frameon=False,
     )
     return encoded(figure, "png")
