@@ -55,6 +55,7 @@ class Trainer:
     teacher: Teacher | None = None
 
     def __post_init__(self) -> None:
+        self.model.zero_grad()  # One left by earlier training would pass for a lost micro-batch.
         distribute(self.optimizer, self.wrapped)
 
     def preprocess(self, images: np.ndarray) -> Tensor:
