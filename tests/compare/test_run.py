@@ -16,6 +16,7 @@ from support import FIXTURES, ROOT, contents
 
 import boldsam
 from boldsam.errors import InputError
+from boldsam.runs._compare import worker
 
 TITLE, NAME = "</title><script>alert(1)</script>", '<img src=x onerror="f()"> | *$_$*'
 GRID = f"""
@@ -49,6 +50,12 @@ def fragile(model):
         optimizer.step = lambda closure: os.kill(os.getpid(), signal.SIGKILL)
     return optimizer
 """
+
+
+@pytest.fixture(autouse=True)
+def no_history_plots_in_workers(monkeypatch):
+    skip = "from boldsam.runs import _folder; _folder.draw_history = lambda history: b''; "
+    monkeypatch.setattr(worker, "_START", skip + worker._START)
 
 
 def report(out):
@@ -131,13 +138,14 @@ def check_unlike_cells(whole):
         again(report_only=True)
 
 
-def test_a_grid_is_reported_and_a_killed_one_gives_the_same_table():
+def test_a_grid_is_reported_and_a_killed_one_gives_the_same_table(monkeypatch):
     (whole := Path("whole")).mkdir()
     (whole / "grid.toml").write_text(GRID)
     boldsam.compare(whole / "grid.toml", whole / "out", jobs=1, quiet=True)
     check_the_search(whole)
     check_the_figures(whole)
     check_the_files(whole)
+    monkeypatch.setattr("boldsam.runs._compare.report.draw_pictures", lambda summary: [])
     check_a_kill(whole)
     check_unlike_cells(whole)
 
