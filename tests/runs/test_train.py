@@ -41,9 +41,10 @@ def test_every_method_learns_and_its_checkpoint_scores_the_same(method):
 @pytest.mark.parametrize("model", MODELS)
 def test_every_model_learns_through_its_bits(model):
     """With the real parameters held still, only flips can lower the loss."""
-    settings = {"method": "bold", "width": 16, "crop": 0, "real_lr": 0}
-    learning = train(model=model, epochs=4, **settings).history[-1]
-    frozen = train(model=model, epochs=1, freeze_bits=True, **settings).history[-1]
+    settings = {"method": "bold", "width": 16, "epochs": 4, "crop": 0, "real_lr": 0}
+    learning, frozen = (
+        train(model=model, freeze_bits=freeze, **settings).history[-1] for freeze in (False, True)
+    )
     assert frozen["flips"] == 0
     assert learning["train_loss"] < frozen["train_loss"] - 0.1
 
