@@ -58,6 +58,10 @@ def no_history_plots_in_workers(monkeypatch):
     monkeypatch.setattr(worker, "_START", skip + worker._START)
 
 
+def skip_pictures(monkeypatch):
+    monkeypatch.setattr("boldsam.runs._compare.report.draw_pictures", lambda summary: [])
+
+
 def report(out):
     return json.loads(Path(out, "report.json").read_text())
 
@@ -145,13 +149,13 @@ def test_a_grid_is_reported_and_a_killed_one_gives_the_same_table(monkeypatch):
     check_the_search(whole)
     check_the_figures(whole)
     check_the_files(whole)
-    monkeypatch.setattr("boldsam.runs._compare.report.draw_pictures", lambda summary: [])
+    skip_pictures(monkeypatch)
     check_a_kill(whole)
     check_unlike_cells(whole)
 
 
 def test_a_crash_costs_one_cell_which_is_tried_again(monkeypatch):
-    monkeypatch.setattr("boldsam.runs._compare.report.draw_pictures", lambda summary: [])
+    skip_pictures(monkeypatch)
     Path("own.py").write_text(OWN)
     Path("grid.toml").write_text(
         'data = "digits"\nmodels = "mlp"\nmethods = ["own.py:fragile", "own.py:plain"]\n'
@@ -172,7 +176,7 @@ def test_a_crash_costs_one_cell_which_is_tried_again(monkeypatch):
 
 
 def test_cells_of_format_1_are_found_and_reported(monkeypatch):
-    monkeypatch.setattr("boldsam.runs._compare.report.draw_pictures", lambda summary: [])
+    skip_pictures(monkeypatch)
     shutil.copytree(FIXTURES / "comparison-v1", "out")
     before = report("out")
     found = boldsam.compare("out/grid.toml", "out")
