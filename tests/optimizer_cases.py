@@ -71,6 +71,12 @@ class Case:
         for _ in passes(self.optimizer):
             self.loss().backward()
 
+    def run_loops(self, factors):
+        self.optimizer.zero_grad()
+        for factor in factors:
+            for _ in passes(self.optimizer):
+                (self.loss() * factor).backward()
+
     def train(self, steps):
         for _ in range(steps):
             self.optimizer.step(self.closure)

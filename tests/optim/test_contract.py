@@ -173,6 +173,29 @@ def test_spoilt_passes_leave_the_running_statistics_clean(case, then):
     assert case.model[1].running_mean.isfinite().all()
 
 
+@pytest.mark.parametrize("spoilt", range(3))
+def test_one_spoilt_loop_of_several_skips_their_step(case, spoilt):
+    before = case.state()
+    case.run_loops([torch.inf if index == spoilt else 1 for index in range(3)])
+    case.optimizer.step()
+    assert case.optimizer.last_step.skipped
+    assert_same(case.state(), before)
+    assert_same(case.train(1).state(), Case(case.name).train(3).state())
+
+
+@pytest.mark.parametrize("then", ["a closure", "a loop that clears the model"])
+def test_a_new_step_may_follow_spoilt_passes_that_no_step_used(case, then):
+    case.run_loops([torch.inf])
+    if then == "a closure":
+        case.train(1)
+    else:
+        for _ in passes(case.optimizer):
+            case.model.zero_grad()
+            case.loss().backward()
+        case.optimizer.step()
+    assert_same(case.state(), Case(case.name).train(3).state())
+
+
 def test_autocast_round_whole_steps_serves_no_stale_weights(name):
     outer, inner = Case(name), Case(name)
     with torch.autocast("cpu", torch.bfloat16):

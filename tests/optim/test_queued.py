@@ -101,6 +101,18 @@ def test_a_non_finite_pass_is_taken_back(name, spoilt, like_a_gpu):
         assert_same(case.train(2).state(), made(name).train(4).state())
 
 
+@pytest.mark.parametrize("name", UNWAITED)
+def test_lightnings_empty_closure_skips_spoilt_passes_and_reads_nothing(name, like_a_gpu):
+    with like_a_gpu():
+        case = made(name).train(2)
+        before = case.state()
+        case.run_loops([torch.inf])
+        with Reads() as reads:
+            case.optimizer.step(lambda: None)
+    assert reads.seen == [] and case.optimizer.last_step.skipped
+    assert_same(case.state(), before)
+
+
 @pytest.mark.parametrize("method", ["bold-sam", "ste-sam"])
 def test_a_run_learns_from_data_that_stays_on_the_device(method, like_a_gpu, monkeypatch):
     settings = {"model": "resnet-tiny", "epochs": 2, "crop": 1, "train_size": 512, "quiet": True}

@@ -85,6 +85,27 @@ def check_loops_held_back(name):
         assert_same_on_ranks(case.weights())
 
 
+def check_a_spoilt_loop_held_back(name):
+    case = Ranked(name).train(2)
+    before = case.weights()
+    with case.model.no_sync():
+        case.run_loops([torch.nan if dist.get_rank() else 1])
+    for _ in passes(case.optimizer):
+        case.loss().backward()
+    case.optimizer.step(lambda: None)  # As Lightning's manual mode calls it.
+    assert case.optimizer.last_step.skipped
+    assert_same(case.weights(), before)
+
+
+def check_loops_in_the_buckets_own_memory():
+    gradients = []
+    for is_view in (False, True):
+        case = Ranked("bold-sam", is_told=False, gradient_as_bucket_view=is_view).train(2)
+        case.run_loops([1, 2])
+        gradients.append([parameter.grad for parameter in case.model.parameters()])
+    assert_same(*gradients)
+
+
 def check_a_steered_radius_and_a_wrapped_model():
     case = Ranked("bold-sam", is_told=False)
     case.optimizer = BOLDSAM(case.model, "auto")
@@ -122,6 +143,8 @@ for name in OPTIMIZERS:
     check_one_non_finite_rank(name)
     if name != "single":
         check_loops_held_back(name)
+        check_a_spoilt_loop_held_back(name)
+check_loops_in_the_buckets_own_memory()
 check_a_steered_radius_and_a_wrapped_model()
 check_a_posterior_that_was_not_told()
 check_example("in_accelerate.py", reductions=1)

@@ -104,13 +104,14 @@ class ProbingOptimizer(torch.optim.Optimizer):
         gradient from the passes is used.
         """
         self._abandon_running()
-        # Non-finite passes may be ones that a GradScaler skipped: then this is a new step.
-        if closure is None or (self._finished is not None and self._is_finite()):
-            finished, losses = self._finished, [self._call_without_effect(closure)]
-        else:
-            if self._finished is None and (self._has_radius() or self._rider.needs_passes):
+        finished = self._finished
+        losses: list[Any] = [None] if closure is None else self._call_after_passes(closure)
+        if closure is not None and not losses:
+            if finished is not None:
+                finished.buffers.restore()
+            elif self._has_radius() or self._rider.needs_passes:
                 check_closure(closure, self._grads(), self._mark)
-            self._forget_spoilt_passes()
+            self._finished = None
             with closing(self._passes()) as steps, torch.enable_grad():
                 losses = [closure() for _ in steps]
             finished = self._finished
@@ -176,27 +177,36 @@ class ProbingOptimizer(torch.optim.Optimizer):
         if self._rider.needs_ranks and self._ranks.are_many and self._ranks.wrapper is None:
             warnings.warn(_UNKNOWN_WRAPPER, stacklevel=2)
         # Gradients of an earlier loop that no step has used accumulate, as they do in torch.
-        self._earlier, goes_on = [], self._finished is not None and bool(self._grads())
-        if self._finished is not None:
-            if self._is_finite():
-                self._earlier = self._gradients()
-            else:
-                self._forget_spoilt_passes()
-            self._drop_gradients()
-        # The ranks begin together, even if one of them has dropped a spoilt loop.
-        if not (goes_on if self._ranks.are_many else self._earlier):
+        self._earlier, unused = [], self._finished if self._grads() else None
+        if unused is None:
             with self._alike_on_ranks():
                 self._rider.begin()
+        else:
+            self._set_aside(unused)
         # A GradScaler skips a step by never calling it, and then this report stands.
         self._finished, self._tally = None, Tally(is_made=False)
         modules = [module for module in self._model.modules() if module._buffers]
-        current = _Passes(SavedBuffers(modules))
+        current = _Passes(unused.buffers if unused else SavedBuffers(modules))
         with self._rider.around_passes():
             yield from self._one_or_two(current, modules)
         self._add_earlier()
         # A posterior's own parameters lie outside the wrapper.
         self._ranks.average([p.grad for p in self._rider.unprobed() if p.grad is not None])
         self._finished = current
+
+    def _set_aside(self, unused: _Passes) -> None:
+        if self._is_finite():
+            # DistributedDataParallel may own their memory, and reduce the next pass into it.
+            self._earlier = [
+                (parameter, grad.clone() if self._ranks.are_many else grad)
+                for parameter, grad in self._gradients()
+            ]
+            self._drop_gradients()
+            return
+        # These stay in place and spoil this loop too, unless the user clears them inside it.
+        unused.buffers.restore()
+        for parameter in self._rider.unprobed():  # `model.zero_grad()` would not reach these.
+            parameter.grad = None
 
     def _one_or_two(self, current: _Passes, modules: list[nn.Module]) -> Iterator[int]:
         if not self._has_radius() or self._probe == "previous":
@@ -241,11 +251,6 @@ class ProbingOptimizer(torch.optim.Optimizer):
         factor = torch.where(is_finite, 1, torch.nan).to(carrier.device)
         return carrier.register_hook(lambda grad: grad * factor)
 
-    def _forget_spoilt_passes(self) -> None:
-        if self._finished is not None:
-            self._finished.buffers.restore()
-        self._finished = None
-
     def _start_passes(self) -> Iterator[int]:
         self._abandon_running()
         steps = self._passes()
@@ -260,17 +265,20 @@ class ProbingOptimizer(torch.optim.Optimizer):
             running.close()
         self._running = None
 
-    def _call_without_effect(self, closure: Callable[[], Any] | None) -> Any:
-        if closure is None:
-            return None
+    def _call_after_passes(self, closure: Callable[[], Any]) -> list[Any]:
+        """The closure's loss, or nothing if the closure has to run passes of its own."""
+        if self._finished is None or not (grads := self._gradients()):
+            return []
+        was_finite = self._is_finite()
+        backwards: list[Tensor] = []
+        with torch.enable_grad(), grads[0][0].register_hook(backwards.append):
+            loss = closure()
         # A trainer's closure may clip these in place. One that recomputes them must not
         # replace the probed gradient with a plain one.
-        grads = self._gradients()
-        with torch.enable_grad():
-            loss = closure()
         for parameter, grad in grads:
             parameter.grad = grad
-        return loss
+        # A new gradient after spoilt passes: a GradScaler skipped their step, and this is the next.
+        return [] if backwards and not was_finite else [loss]
 
     def _parameters(self) -> list[nn.Parameter]:
         return [parameter for group in self.param_groups for parameter in group["params"]]
