@@ -43,6 +43,8 @@ def cells(grid, shard=(1, 1)):
         (HEAD + "[methods.bold-sam]\ncandidates = [{k = 1}, {k = 99999999}]", "trial 2.*above"),
         (HEAD + "[recipe]\nvalidation = 0\n[methods.bold]\ncandidates = [{}]", "validation"),
         (HEAD + "[methods.bold]\ncandidates = [{k = 1}, {k = 2}]", "trains as trial 1 does"),
+        (HEAD + "[methods.bold]\n[methods.ste]\nimage_size = 16", "changes the data"),
+        (HEAD + "[methods.bold]\ncandidates = [{}, {image_size = 16}]", "changes the data"),
         (HEAD + "[methods.bold]\nepoch_factor = 1e308", "at most 1,000"),
         (BOLD + '[recipe]\nmethod = "fp"', "has its own"),
         (BOLD + "[search]\nepochs = 1", "nothing to try"),

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from boldsam.bounds._checks import positive, whole
+from boldsam.data._reading import READING_KEYS
 from boldsam.errors import InputError, _check_name
 from boldsam.runs._methods import METHODS
 from boldsam.runs._settings import KEYS, Settings, parse_settings, read_toml
@@ -190,7 +191,11 @@ def _methods(given: Any) -> dict[str, Method]:
     methods: dict[str, Method] = {}
     for name, table in given.items():
         with within(f"the method {name!r}"):
-            methods[name] = _method(name, dict(_table(table, "it")), methods)
+            methods[name] = own = _method(name, dict(_table(table, "it")), methods)
+            if keys := set(own.settings).union(*own.candidates).intersection(READING_KEYS):
+                raise InputError(
+                    f"{min(keys)} changes the data, which all methods share: put it under [recipe]"
+                )
     return methods
 
 
