@@ -142,7 +142,8 @@ def claims():
     main, *others = read("results/cpu/report")["groups"]
     for method in main["methods"]:
         yield from spreads(method, "error", "corrupted_error", "flips_to_halve")
-        yield from (100 * (1 - value) for value in point(method["random_flips"], 0.1))
+        for rate in (0.1, 0.2):
+            yield from (100 * (1 - value) for value in point(method["random_flips"], rate))
         yield from point(method["sharpness"], 1000)
     for gain in (gain for gain in main["gains"] if not gain["over"].startswith("BOLD-SAM")):
         yield from spreads(gain, "error", "corrupted_error", "flips_to_halve")
@@ -163,7 +164,7 @@ def readme():
     yield accuracy(runs("cifar10", method="bold-sam"))
     yield accuracy(runs("distillation")[1:2])
     methods = {m["name"]: m for m in read("results/cpu/report")["groups"][0]["methods"]}
-    for name in ("BOLD-SAM", "BOLD", "BOLD, twice the epochs", "STE"):
+    for name in ("BOLD-SAM, the defaults", "BOLD-SAM", "BOLD", "BOLD, twice the epochs", "STE"):
         yield 100 * methods[name]["corrupted_error"]["mean"]
     plain, flat = (methods[name]["flips_to_halve"] for name in ("BOLD", "BOLD-SAM, k = 0.5%"))
     yield flat["mean"] / plain["mean"]
