@@ -66,12 +66,8 @@ class Case:
         loss.backward()
         return loss
 
-    def run_passes(self):
-        self.optimizer.zero_grad()
-        for _ in passes(self.optimizer):
-            self.loss().backward()
-
-    def run_loops(self, factors):
+    def run_passes(self, factors=(1,)):
+        """One loop over the passes for each factor of the loss."""
         self.optimizer.zero_grad()
         for factor in factors:
             for _ in passes(self.optimizer):

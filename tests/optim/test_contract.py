@@ -176,7 +176,7 @@ def test_spoilt_passes_leave_the_running_statistics_clean(case, then):
 @pytest.mark.parametrize("spoilt", range(3))
 def test_one_spoilt_loop_of_several_skips_their_step(case, spoilt):
     before = case.state()
-    case.run_loops([torch.inf if index == spoilt else 1 for index in range(3)])
+    case.run_passes([torch.inf if index == spoilt else 1 for index in range(3)])
     case.optimizer.step()
     assert case.optimizer.last_step.skipped
     assert_same(case.state(), before)
@@ -185,7 +185,7 @@ def test_one_spoilt_loop_of_several_skips_their_step(case, spoilt):
 
 @pytest.mark.parametrize("then", ["a closure", "a loop that clears the model"])
 def test_a_new_step_may_follow_spoilt_passes_that_no_step_used(case, then):
-    case.run_loops([torch.inf])
+    case.run_passes([torch.inf])
     if then == "a closure":
         case.train(1)
     else:

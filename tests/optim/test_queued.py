@@ -106,7 +106,7 @@ def test_lightnings_empty_closure_skips_spoilt_passes_and_reads_nothing(name, li
     with like_a_gpu():
         case = made(name).train(2)
         before = case.state()
-        case.run_loops([torch.inf])
+        case.run_passes([torch.inf])
         with Reads() as reads:
             case.optimizer.step(lambda: None)
     assert reads.seen == [] and case.optimizer.last_step.skipped

@@ -89,7 +89,7 @@ def check_a_spoilt_loop_held_back(name):
     case = Ranked(name).train(2)
     before = case.weights()
     with case.model.no_sync():
-        case.run_loops([torch.nan if dist.get_rank() else 1])
+        case.run_passes([torch.nan if dist.get_rank() else 1])
     for _ in passes(case.optimizer):
         case.loss().backward()
     case.optimizer.step(lambda: None)  # As Lightning's manual mode calls it.
@@ -101,7 +101,7 @@ def check_loops_in_the_buckets_own_memory():
     gradients = []
     for is_view in (False, True):
         case = Ranked("bold-sam", is_told=False, gradient_as_bucket_view=is_view).train(2)
-        case.run_loops([1, 2])
+        case.run_passes([1, 2])
         gradients.append([parameter.grad for parameter in case.model.parameters()])
     assert_same(*gradients)
 

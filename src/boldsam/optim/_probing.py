@@ -177,7 +177,8 @@ class ProbingOptimizer(torch.optim.Optimizer):
         if self._rider.needs_ranks and self._ranks.are_many and self._ranks.wrapper is None:
             warnings.warn(_UNKNOWN_WRAPPER, stacklevel=2)
         # Gradients of an earlier loop that no step has used accumulate, as they do in torch.
-        self._earlier, unused = [], self._finished if self._grads() else None
+        self._earlier = []
+        unused = self._finished if self._finished and self._grads() else None
         if unused is None:
             with self._alike_on_ranks():
                 self._rider.begin()
