@@ -14,7 +14,7 @@ from timing import median_ms, ratios, report, steady_ms
 
 import boldsam
 from boldsam import bayes, engine
-from boldsam._allocator import keep_freed_memory
+from boldsam._core.allocator import keep_freed_memory
 from boldsam.optim import BOLD, BOLDSAM, EuclideanBall, HammingBall
 
 EXAMPLES = 50_000

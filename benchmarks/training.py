@@ -13,7 +13,7 @@ from timing import median_ms, ratios, report
 from torch import Tensor, nn
 
 import boldsam
-from boldsam._allocator import keep_freed_memory
+from boldsam._core.allocator import keep_freed_memory
 from boldsam.nn import boolean_weights
 from boldsam.optim import BOLD, BOLDSAM
 from boldsam.optim._probes import worst_bits

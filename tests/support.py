@@ -68,7 +68,8 @@ def on_two_ranks(script, *arguments):
 
 
 def rank_environment():
-    return os.environ | {"PYTHONPATH": str(ROOT / "tests"), "OMP_NUM_THREADS": "1"}
+    paths = os.pathsep.join(str(ROOT / folder) for folder in ("src", "tests"))
+    return os.environ | {"PYTHONPATH": paths, "OMP_NUM_THREADS": "1"}
 
 
 def scores(*arguments, **options):

@@ -6,7 +6,7 @@ Names load on first use, so importing the package does not import torch.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from boldsam._version import __version__ as __version__
+from boldsam._core.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from boldsam import (

@@ -7,18 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from boldsam._core.checks import check_name, positive, real
 from boldsam.bayes._posterior import Posterior
 from boldsam.bayes._samples import holding
 from boldsam.bayes._setup import probed, trainable
-from boldsam.bounds._checks import positive, real
-from boldsam.errors import InputError, _check_name
+from boldsam.errors import InputError
 from boldsam.nn import boolean_weights
-from boldsam.nn._integrity import require_bits
-from boldsam.nn._sign import hard_sign
+from boldsam.nn.internal import hard_sign, require_bits
 from boldsam.optim import Probe
-from boldsam.optim._probes import gradient
-from boldsam.optim._radius import check_non_negative
-from boldsam.optim._rider import Rider
+from boldsam.optim.internal import Rider, check_non_negative, gradient
 
 _Named = dict[str, Tensor]
 
@@ -27,7 +24,7 @@ def _natural_prior(prior: float | Mapping[str, Any], weights: Mapping[str, Tenso
     chances = prior if isinstance(prior, Mapping) else dict.fromkeys(weights, prior)
     natural = {}
     for name, given in chances.items():
-        _check_name("trainable Boolean weight", name, weights)
+        check_name("trainable Boolean weight", name, weights)
         chance = torch.as_tensor(given, dtype=torch.float64).detach()
         if chance.shape not in ((), weights[name].shape) or not chance.logit().isfinite().all():
             raise InputError(

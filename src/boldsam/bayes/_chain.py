@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from torch import Tensor
 
-from boldsam.bounds._checks import whole
+from boldsam._core.checks import whole
 from boldsam.errors import TrainingError
-from boldsam.optim._rider import Rider
+from boldsam.optim.internal import Rider
 
 
 class Chain(Rider):

@@ -12,7 +12,7 @@ from boldsam.bayes._posterior import Posterior
 from boldsam.bayes._setup import trainable, users_optimizer
 from boldsam.errors import InputError
 from boldsam.optim import Probe
-from boldsam.optim._rider import Rider
+from boldsam.optim.internal import Rider
 
 _LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 # In eval mode these may take a fused path that calls none of their layers.

@@ -12,10 +12,9 @@ from boldsam.bayes._samples import Sample, holding, holding_sample, put_sample, 
 from boldsam.bayes._setup import trainable, users_optimizer
 from boldsam.errors import TrainingError
 from boldsam.nn import boolean_weights
-from boldsam.nn._checkpoint import fitting_state, stored_weights
-from boldsam.nn._sign import hard_sign
+from boldsam.nn.internal import fitting_state, hard_sign, stored_weights
 from boldsam.optim import BOLDSAM, HammingBall, Probe
-from boldsam.optim._rider import Rider
+from boldsam.optim.internal import Rider
 
 
 def _reset(module: nn.Module) -> None:

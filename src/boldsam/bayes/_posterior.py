@@ -13,18 +13,20 @@ import torch
 from torch import Tensor, nn
 
 from boldsam import metrics
-from boldsam.bounds._checks import whole
-from boldsam.data._rows import Rows
+from boldsam._core.checks import whole
+from boldsam.data.internal import Rows
 from boldsam.errors import InputError, TrainingError
-from boldsam.landscape._faults import Preprocess, as_batch
-from boldsam.landscape._surface import LossFn, Surface, undisturbed
-from boldsam.nn._checkpoint import fitting_state, stored_weights
-from boldsam.nn._statistics import refresh_statistics, running_norms
-from boldsam.nn._tensors import read_state, write_state
+from boldsam.landscape.internal import LossFn, Preprocess, Surface, as_batch, undisturbed
+from boldsam.nn.internal import (
+    fitting_state,
+    read_state,
+    refresh_statistics,
+    running_norms,
+    stored_weights,
+    write_state,
+)
 from boldsam.optim import Probe
-from boldsam.optim._probing import ProbingOptimizer
-from boldsam.optim._rider import Rider
-from boldsam.optim._snapshots import seed_generators
+from boldsam.optim.internal import ProbingOptimizer, Rider, seed_generators
 
 _VERSION = 1
 _BATCH = 256

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from boldsam.nn._checkpoint import stored_weights
-from boldsam.nn._tensors import Bits
+from boldsam.nn.internal import Bits, stored_weights
 
 # A `state_dict` on the CPU, with each Boolean weight as {"packed": uint8}, one bit a weight.
 Sample = dict[str, Any]

@@ -6,9 +6,7 @@ from torch import nn
 from boldsam.errors import InputError
 from boldsam.nn import binary_weights
 from boldsam.optim import EuclideanBall, Probe
-from boldsam.optim._probing import ProbingOptimizer
-from boldsam.optim._rider import Rider
-from boldsam.optim._sam import Probed, claimed_bits
+from boldsam.optim.internal import Probed, ProbingOptimizer, Rider, claimed_bits
 
 
 def trainable(model: nn.Module, posterior: str) -> dict[str, nn.Parameter]:

@@ -9,14 +9,14 @@ from typing import Any
 import torch
 from torch import nn
 
+from boldsam._core.checks import positive, whole
 from boldsam.bayes._chain import Chain
 from boldsam.bayes._posterior import Posterior
 from boldsam.bayes._samples import Sample, holding_sample, sample_of
 from boldsam.bayes._setup import probed, real_parameters
-from boldsam.bounds._checks import positive, whole
 from boldsam.errors import InputError
 from boldsam.optim import Probe
-from boldsam.optim._radius import check_non_negative
+from boldsam.optim.internal import check_non_negative
 
 
 class _Langevin(Chain):

@@ -9,15 +9,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from boldsam._core.checks import positive
 from boldsam.bayes._posterior import Posterior
 from boldsam.bayes._samples import holding
 from boldsam.bayes._setup import probed, real_parameters
-from boldsam.bounds._checks import positive
 from boldsam.errors import InputError
 from boldsam.optim import Probe
-from boldsam.optim._probes import gradient
-from boldsam.optim._radius import check_non_negative
-from boldsam.optim._rider import Rider
+from boldsam.optim.internal import Rider, check_non_negative, gradient
 
 _LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 # Keeps the root's derivative finite where a layer's input is all 0.

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from boldsam._core.checks import whole
 from boldsam.bayes._chain import Chain
 from boldsam.bayes._posterior import Posterior
 from boldsam.bayes._samples import holding
 from boldsam.bayes._setup import real_parameters, users_optimizer
-from boldsam.bounds._checks import whole
 from boldsam.errors import InputError
 from boldsam.optim import Probe
 

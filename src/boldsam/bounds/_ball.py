@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import special
 
-from boldsam.bounds._checks import ball, real
+from boldsam._core.checks import ball, real
 from boldsam.errors import InputError
 
 

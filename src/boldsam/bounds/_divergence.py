@@ -4,7 +4,7 @@ import math
 
 from scipy import special
 
-from boldsam.bounds._checks import confidence, real, whole
+from boldsam._core.checks import confidence, real, whole
 
 
 def _term(own: float, other: float, excess: float) -> float:

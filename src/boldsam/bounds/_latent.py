@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from boldsam.bounds._checks import positive, real, whole
+from boldsam._core.checks import positive, real, whole
 from boldsam.errors import InputError
 
 

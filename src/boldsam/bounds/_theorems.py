@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boldsam._core.checks import ball, confidence, positive, real, whole
 from boldsam.bounds._ball import log_ball_volume, tail_mass
-from boldsam.bounds._checks import ball, confidence, positive, real, whole
 from boldsam.errors import InputError
 
 

@@ -10,8 +10,8 @@ from functools import cached_property
 from numbers import Real
 from typing import Any
 
+from boldsam._core.checks import confidence, real, whole
 from boldsam.bounds import clopper_pearson, flip_kl, kl_inverse
-from boldsam.bounds._checks import confidence, real, whole
 from boldsam.errors import InputError
 
 FORMAT_VERSION = 1

@@ -13,10 +13,16 @@ from torch import Tensor, nn
 
 from boldsam.certify._certificate import Certificate, Plan
 from boldsam.errors import InputError
-from boldsam.landscape._faults import Preprocess, as_batch, outputs_in_batches
-from boldsam.landscape._surface import Surface, bit_count, undisturbed
+from boldsam.landscape.internal import (
+    Preprocess,
+    Surface,
+    as_batch,
+    bit_count,
+    outputs_in_batches,
+    undisturbed,
+)
 from boldsam.nn import flipped
-from boldsam.optim._probes import largest
+from boldsam.optim.internal import largest
 
 _BATCH = 256
 _GRADIENT_EXAMPLES = 10_000

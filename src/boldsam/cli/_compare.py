@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 import boldsam
-from boldsam._allocator import keep_freed_memory
-from boldsam._text import printable
+from boldsam._core.allocator import keep_freed_memory
+from boldsam._core.text import printable
 from boldsam.cli._flags import option, split_assignment
 from boldsam.cli._output import DeviceFlag, JsonFlag, print_json, print_table
 from boldsam.errors import InputError, TrainingError

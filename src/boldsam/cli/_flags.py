@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from boldsam._allocator import keep_freed_memory
+from boldsam._core.allocator import keep_freed_memory
 from boldsam.cli._output import DeviceFlag
 from boldsam.errors import InputError
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from boldsam._text import printable
+from boldsam._core.text import printable
 from boldsam.errors import InputError
 
 RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]

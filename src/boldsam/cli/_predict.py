@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from boldsam._text import printable
+from boldsam._core.text import printable
 from boldsam.cli._output import JsonFlag, print_json, say
 from boldsam.errors import InputError
 
@@ -86,7 +86,7 @@ def _images(model: Any, paths: list[Path], report: _Report) -> Iterator[tuple[st
 
 
 def _rows(model: Any, paths: list[Path], report: _Report) -> Iterator[tuple[str, Any]]:
-    from boldsam.engine._rows import rows_in_file
+    from boldsam.engine.internal import rows_in_file
 
     for path in paths:
         try:

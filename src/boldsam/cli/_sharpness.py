@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import boldsam
-from boldsam._text import printable
+from boldsam._core.text import printable
 from boldsam.cli._output import JsonFlag, ModelFlag, numbers_in, print_json, print_table
 
 _NOTES = """\

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from boldsam._files import cache_folder, write_atomically
+from boldsam._core.files import cache_folder, write_atomically
 from boldsam.data._examples import Examples
 from boldsam.data._pool import Pool, Reading
 from boldsam.data._rows import mapped

@@ -8,7 +8,7 @@ import pooch
 from rich.console import Console
 from rich.progress import DownloadColumn, Progress
 
-from boldsam._files import cache_folder
+from boldsam._core.files import cache_folder
 from boldsam.errors import InputError
 
 

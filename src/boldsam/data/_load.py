@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from boldsam._core.checks import check_name
 from boldsam.data._cache import decoded
 from boldsam.data._cifar import cifar_files, read_cifar_archive, read_cifar_folder
 from boldsam.data._digits import read_digits
@@ -21,7 +22,7 @@ from boldsam.data._pool import Pool, Reading
 from boldsam.data._reading import reading_of
 from boldsam.data._source_parts import part_in, warn_unread
 from boldsam.data._tables import read_tables, table_files
-from boldsam.errors import InputError, _check_name
+from boldsam.errors import InputError
 from boldsam.inputs.images import entries_of
 from boldsam.inputs.tables import is_table
 
@@ -80,7 +81,7 @@ def read_pool(source: str | os.PathLike[str], reading: Reading) -> Pool:
     path = Path(source).expanduser()
     if source == "" or not path.exists():
         if len(path.parts) < 2 and not path.suffix:
-            _check_name("data set or path", str(source), DATASETS)
+            check_name("data set or path", str(source), DATASETS)
         raise InputError(f"no data at {path}: check the path")
     try:
         return _read(path.absolute(), reading)

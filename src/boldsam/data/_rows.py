@@ -5,7 +5,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from boldsam._files import cache_folder
+from boldsam._core.files import cache_folder
 from boldsam.errors import InputError
 
 

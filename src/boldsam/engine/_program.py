@@ -15,7 +15,7 @@ from boldsam.engine._native.stage import Source
 from boldsam.engine._native.targets import Target
 from boldsam.engine._operands import Buffer, Operand
 from boldsam.engine._plan import Plan
-from boldsam.kernels._threads import run_in_parts
+from boldsam.kernels.internal import run_in_parts
 
 _LINE = 64
 # Examples go through in chunks whose buffers are about this large, so that they stay in cache.

@@ -9,8 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from boldsam.engine._graph import as_three, sign_values
-from boldsam.engine._shapes import require
+from boldsam.engine.internal import as_three, require, sign_values
 from boldsam.export._builder import EXAMPLES, MIXES_EXAMPLES, Traced, as_image, image_value
 from boldsam.export._pointwise import add
 from boldsam.export._simplify import simplified

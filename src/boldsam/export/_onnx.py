@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from boldsam._version import __version__
+from boldsam._core.version import __version__
 from boldsam.errors import InputError
 from boldsam.export._trace import capture, failing_clearly
 

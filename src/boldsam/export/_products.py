@@ -7,8 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from boldsam.engine._graph import as_three
-from boldsam.engine._shapes import require
+from boldsam.engine.internal import as_three, require
 from boldsam.export._builder import (
     Builder,
     Groups,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from boldsam.engine._shapes import require
+from boldsam.engine.internal import require
 from boldsam.export._builder import Groups, Traced, as_image, constant, image_value
 from boldsam.export._movement import pad
 from boldsam.export._pointwise import scaled

@@ -10,11 +10,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from boldsam._files import write_atomically
-from boldsam.engine._file import encode
-from boldsam.engine._graph import Graph, Node, as_three
-from boldsam.engine._shapes import MAX_DRAWS, GraphError, check_draws, check_labels, require
-from boldsam.errors import InputError, _check_name
+from boldsam._core.checks import check_name
+from boldsam._core.files import write_atomically
+from boldsam.engine.internal import (
+    MAX_DRAWS,
+    Graph,
+    GraphError,
+    Node,
+    as_three,
+    check_draws,
+    check_labels,
+    encode,
+    require,
+)
+from boldsam.errors import InputError
 from boldsam.export._builder import EXAMPLES
 from boldsam.export._simplify import simplified
 from boldsam.export._trace import frozen_copy, lower, require_any_batch_size
@@ -51,7 +60,7 @@ def save(
 
 def format_of(path: Path, format: str | None) -> str:
     format = format or ("onnx" if path.suffix.lower() == ".onnx" else "packed")
-    _check_name("format", format, FORMATS)
+    check_name("format", format, FORMATS)
     return format
 
 

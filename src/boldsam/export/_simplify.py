@@ -7,8 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from boldsam.engine._graph import Node, Shape, is_binary, sign_values
-from boldsam.engine._shapes import result_shape
+from boldsam.engine.internal import Node, Shape, is_binary, result_shape, sign_values
 
 # Gives the node that replaces node i, or the value that it only repeats.
 _Rewrite = Callable[[list[Node], int, Counter[int]], Node | int]

@@ -10,8 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
-from boldsam.engine._graph import Node
-from boldsam.engine._shapes import GraphError, require
+from boldsam.engine.internal import GraphError, Node, require
 from boldsam.errors import BoldsamError, InputError
 from boldsam.export._builder import EXAMPLES, Builder, Traced, is_in_order
 from boldsam.export._movement import MOVEMENT, VIEWS, view
@@ -19,7 +18,7 @@ from boldsam.export._pointwise import COMPARISONS, POINTWISE
 from boldsam.export._products import PRODUCTS
 from boldsam.export._reductions import REDUCTIONS
 from boldsam.nn import boolean_weights
-from boldsam.nn._integrity import require_bits
+from boldsam.nn.internal import require_bits
 
 _LOWERINGS = POINTWISE | PRODUCTS | REDUCTIONS | MOVEMENT
 # These read their first argument's shape alone.

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from boldsam.landscape._surface import LossFn, Surface, bit_count, undisturbed
-from boldsam.optim._probes import largest
+from boldsam.optim.internal import largest
 
 _GROWTH = 0.2
 _LAYERS_TRIED = 2

@@ -13,15 +13,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from boldsam.bounds._checks import real, whole
+from boldsam._core.checks import real, whole
 from boldsam.errors import InputError
 from boldsam.kernels.faults import add_corrections
 from boldsam.landscape._reads import CannotCorrect, only_through
 from boldsam.landscape._surface import bit_count, required_weights, undisturbed
 from boldsam.nn import flipped
-from boldsam.nn._layers import BooleanLayer, LatentLayer
-from boldsam.nn._per_channel import along
-from boldsam.nn._sign import hard_sign
+from boldsam.nn.internal import BooleanLayer, LatentLayer, along, hard_sign
 
 Preprocess = Callable[[Any], Tensor]
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from boldsam.nn._layers import _SignLayer
+from boldsam.nn.internal import _SignLayer
 
 
 class CannotCorrect(Exception):

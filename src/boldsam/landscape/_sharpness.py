@@ -10,12 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from boldsam._core.checks import check_name, whole
 from boldsam.bounds import log_ball_volume
-from boldsam.bounds._checks import whole
-from boldsam.errors import InputError, _check_name
+from boldsam.errors import InputError
 from boldsam.landscape._surface import LIMIT, Bits, LossFn, Surface, refuse_above, undisturbed
-from boldsam.optim._probes import largest
-from boldsam.optim._radius import bits_at
+from boldsam.optim.internal import bits_at, largest
 
 SEARCHES = ("greedy", "iterative", "random", "exhaustive")
 """The values of `method` in `sharpness`."""
@@ -109,7 +108,7 @@ def sharpness_curve(
     limit: int = LIMIT,
 ) -> list[Sharpness]:
     """`sharpness` at each distinct radius, ascending. The balls are nested, so it never falls."""
-    _check_name("search", method, SEARCHES)
+    check_name("search", method, SEARCHES)
     surface = Surface(model, loss_fn, batches, score_fn)
     counts = sorted({radius_in_bits(k, surface.n) for k in radii})
     settings = whole("steps", steps, 1), whole("trials", trials, 1), whole("seed", seed)

@@ -10,10 +10,16 @@ from torch import Tensor, nn
 
 from boldsam.errors import InputError
 from boldsam.nn import binary_weights, flipped
-from boldsam.nn._sign import hard_sign
-from boldsam.optim._balls import Probe, aim, check_probe, visiting
-from boldsam.optim._probes import carrying
-from boldsam.optim._snapshots import SavedBuffers, save_random_state
+from boldsam.nn.internal import hard_sign
+from boldsam.optim.internal import (
+    Probe,
+    SavedBuffers,
+    aim,
+    carrying,
+    check_probe,
+    save_random_state,
+    visiting,
+)
 
 LossFn = Callable[..., Any]
 Bits = Tensor | Sequence[int]

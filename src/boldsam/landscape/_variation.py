@@ -10,8 +10,7 @@ from torch import Tensor, nn
 
 from boldsam.errors import InputError
 from boldsam.landscape._surface import LIMIT, Bits, LossFn, Surface, refuse_above, undisturbed
-from boldsam.nn._sign import hard_sign
-from boldsam.nn._weights import checked_positions
+from boldsam.nn.internal import checked_positions, hard_sign
 
 
 def variation(

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from boldsam.models._parts import ChannelsLast, Parts, stem_conv
-from boldsam.nn._count_norm import CountNorm
-from boldsam.nn._prelu import PReLU
+from boldsam.nn.internal import CountNorm, PReLU
 
 
 class Residual(nn.Module):

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from torch import nn
 
-from boldsam.errors import InputError, _check_name
+from boldsam._core.checks import check_name
+from boldsam.errors import InputError
 from boldsam.models._mlp import mlp
 from boldsam.models._parts import KINDS, Parts
 from boldsam.models._resnet import resnet
@@ -52,8 +53,8 @@ def create_model(
         weights: `"boolean"`, `"latent"` for STE, or `"float"`, which has ordinary activations too.
         width: The channels of the first stage, if not the model's default.
     """
-    _check_name("model", name, MODELS)
-    _check_name("kind of weights", weights, KINDS)
+    check_name("model", name, MODELS)
+    check_name("kind of weights", weights, KINDS)
     width = TABLE[name].width if width is None else width
     shape = tuple(input_shape)
     for label, value in [("width", width), ("num_classes", num_classes)]:

@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from torch.nn.modules.conv import _ConvNd
 from torch.nn.utils import parametrize
 
-from boldsam.errors import InputError, _check_name
+from boldsam._core.checks import check_name
+from boldsam.errors import InputError
 from boldsam.nn._attention import can_split
 from boldsam.nn._calibrate import calibrate
 from boldsam.nn._report import ConversionReport
@@ -65,7 +66,7 @@ def convert(
     """
     if not isinstance(model, nn.Module):
         raise InputError(f"convert takes an nn.Module, not a {type(model).__name__}")
-    _check_name("kind of weights", weights, ("boolean", "latent"))
+    check_name("kind of weights", weights, ("boolean", "latent"))
     if any(nn.parameter.is_lazy(p) or p.is_meta for p in model.parameters()):
         raise InputError("the model has weights with no values yet: load it, or run it once")
     patterns = [keep] if isinstance(keep, str) else list(keep)

@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from boldsam.errors import InputError, _check_name
+from boldsam._core.checks import check_name
+from boldsam.errors import InputError
 from boldsam.nn._backend import is_exporting
 
 
@@ -79,7 +80,7 @@ class Sign(nn.Module):
         self, surrogate: str = "clip", *, fan_in: int | None = None, fan_out: int | None = None
     ) -> None:
         super().__init__()
-        _check_name("surrogate", surrogate, ("clip", "tanh"))
+        check_name("surrogate", surrogate, ("clip", "tanh"))
         if (surrogate == "tanh") != (fan_in is not None) or (fan_out is not None and not fan_in):
             raise InputError('surrogate="tanh" needs fan_in, and "clip" takes no fan_in or fan_out')
         if any(fan is not None and fan < 1 for fan in (fan_in, fan_out)):

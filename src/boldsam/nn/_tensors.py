@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from boldsam._files import write_atomically
+from boldsam._core.files import write_atomically
 from boldsam.errors import InputError
 
 FORMAT_VERSION = 1

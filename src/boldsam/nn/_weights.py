@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from boldsam.errors import InputError, _check_name
+from boldsam._core.checks import check_name
+from boldsam.errors import InputError
 from boldsam.nn._layers import BooleanLayer, LatentLayer
 
 
@@ -93,7 +94,7 @@ def flipped(model: nn.Module, bits: Tensor | Sequence[int] | Mapping[str, Any]) 
         raise InputError("the model has no Boolean or latent weights to flip")
     if isinstance(bits, Mapping):
         for name in bits:
-            _check_name("binary weight", name, named)
+            check_name("binary weight", name, named)
         weights = [named[name] for name in bits]
         parts = [
             checked_positions(part, weight.numel()).to(weight.device)

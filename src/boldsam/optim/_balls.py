@@ -7,10 +7,10 @@ from dataclasses import KW_ONLY, dataclass
 import torch
 from torch import Tensor, nn
 
-from boldsam.errors import InputError, _check_name
+from boldsam._core.checks import check_name
+from boldsam.errors import InputError
 from boldsam.nn import flipped
-from boldsam.nn._backend import is_queued
-from boldsam.nn._weights import flipped_on_device
+from boldsam.nn.internal import flipped_on_device, is_queued
 from boldsam.optim._probes import ascent_offsets, displaced, worst_bits, worst_bits_by_layer
 from boldsam.optim._probing import Target
 from boldsam.optim._radius import bits_at, check_non_negative, checked_amount
@@ -77,7 +77,7 @@ class HammingBall(Probe):
     split: str = "global"
 
     def __post_init__(self) -> None:
-        _check_name("split", self.split, SPLITS)
+        check_name("split", self.split, SPLITS)
         checked_amount(self.k)
         check_non_negative(rho=self.rho)
 

@@ -9,11 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from boldsam.errors import InputError, TrainingError, _check_name
+from boldsam._core.checks import check_name
+from boldsam.errors import InputError, TrainingError
 from boldsam.nn import boolean_weights, latent_weights
-from boldsam.nn._backend import is_queued
-from boldsam.nn._integrity import require_bits
-from boldsam.nn._weights import masks_by_layer, split_by_layer
+from boldsam.nn.internal import is_queued, masks_by_layer, require_bits, split_by_layer
 from boldsam.optim._balls import SPLITS, HammingBall, aim, visiting
 from boldsam.optim._probes import gradient
 from boldsam.optim._probing import ProbingOptimizer, Target
@@ -72,13 +71,13 @@ class BOLDSAM(ProbingOptimizer):
         weight_decay: float = 0.0,
     ) -> None:
         bits = _claim_bits(model, type(self).__name__)
-        _check_name("probe", probe, ("fresh", "previous"))
-        _check_name("split", split, SPLITS)
+        check_name("probe", probe, ("fresh", "previous"))
+        check_name("split", split, SPLITS)
         check_non_negative(lr=lr, real_lr=real_lr, rho=rho, eps=eps, weight_decay=weight_decay)
         if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
             raise InputError(f"betas must be two numbers from 0 to below 1, not {betas}")
         if not isinstance(rule, FlipRule):
-            _check_name("rule", rule, ("accumulate", "single"))
+            check_name("rule", rule, ("accumulate", "single"))
             rule = Single() if rule == "single" else Accumulate(normalize)
         real = [p for name, p in model.named_parameters() if name not in bits]
         groups: list[dict[str, Any]] = [{"params": list(bits.values()), "lr": lr}, {"params": real}]
@@ -97,7 +96,7 @@ class BOLDSAM(ProbingOptimizer):
     @k.setter
     def k(self, radius: Radius | str) -> None:
         if isinstance(radius, str):
-            _check_name("k", radius, ("auto",))
+            check_name("k", radius, ("auto",))
             radius = TargetSharpness()
         if isinstance(radius, TargetSharpness) and self._probe != "fresh":
             raise InputError('k = "auto" steers by the losses of two passes: use probe = "fresh"')

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from boldsam.kernels.selection import MAX_POSITION, Layer, top_variation
-from boldsam.nn._backend import in_memory_order
+from boldsam.nn.internal import in_memory_order
 
 
 def gradient(parameter: Tensor) -> Tensor | None:

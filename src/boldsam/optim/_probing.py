@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from boldsam.errors import InputError, TrainingError
-from boldsam.nn._backend import is_queued
+from boldsam.nn.internal import is_queued
 from boldsam.optim._lost_batches import Mark, check_closure, mark_of
 from boldsam.optim._probes import gradient
 from boldsam.optim._ranks import Ranks, wrapper_in

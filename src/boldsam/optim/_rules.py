@@ -9,8 +9,7 @@ from torch import Tensor
 
 from boldsam.errors import InputError
 from boldsam.kernels.accumulation import accumulate_and_flip
-from boldsam.nn._backend import in_memory_order, is_queued
-from boldsam.nn._weights import masks_by_layer
+from boldsam.nn.internal import in_memory_order, is_queued, masks_by_layer
 
 _MEMORY = 0.99
 

@@ -9,14 +9,14 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from boldsam.data import Data, Examples
-from boldsam.data._augment import check_sizes
+from boldsam.data.internal import check_sizes
 from boldsam.errors import InputError
-from boldsam.export._trace import failing_clearly
+from boldsam.export.internal import failing_clearly
 from boldsam.inputs.standardization import Preprocessing, Scaling, Standardization
-from boldsam.landscape._surface import undisturbed
+from boldsam.landscape.internal import undisturbed
 from boldsam.models import create_model
 from boldsam.nn import Sign, binary_weights, convert
-from boldsam.nn._backend import is_queued
+from boldsam.nn.internal import is_queued
 from boldsam.runs._factories import is_factory, is_own, own_model, own_optimizer
 from boldsam.runs._feed import Feed
 from boldsam.runs._lineage import start_from, teacher_from

@@ -10,10 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from boldsam.data import Data, Examples
-from boldsam.data._split import stratified_rows
+from boldsam.data.internal import stratified_rows
 from boldsam.errors import InputError
-from boldsam.landscape._attack import attack
-from boldsam.landscape._faults import draw_faults
+from boldsam.landscape.internal import attack, draw_faults
 from boldsam.nn import flipped
 from boldsam.runs._run import Run
 from boldsam.runs._sharpness import training_batches

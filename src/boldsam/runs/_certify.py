@@ -7,15 +7,13 @@ from typing import Any
 from torch import nn
 
 from boldsam import certify
-from boldsam._files import write_json
-from boldsam.certify._certificate import Plan
-from boldsam.certify._measure import HeldOut, require_same_count
+from boldsam._core.files import write_json
+from boldsam.certify.internal import HeldOut, Plan, require_same_count
 from boldsam.data import Data, Examples
 from boldsam.errors import InputError
-from boldsam.landscape._surface import undisturbed
+from boldsam.landscape.internal import undisturbed
 from boldsam.nn import flipped
-from boldsam.nn._checkpoint import stored_weights
-from boldsam.nn._tensors import digest_of_state
+from boldsam.nn.internal import digest_of_state, stored_weights
 from boldsam.runs._environment import describe_environment
 from boldsam.runs._factories import is_own
 from boldsam.runs._folder import discard_adapted, locked

@@ -10,12 +10,15 @@ import numpy as np
 
 from boldsam import metrics
 from boldsam.data import CORRUPTIONS, Examples
-from boldsam.data._corruptions.sets import Release, generated
-from boldsam.data._corruptions.table import SEVERITIES
-from boldsam.data._download import RELEASES
-from boldsam.data._examples import shape_of
-from boldsam.data._load import dataset_name
-from boldsam.data._split import stratified_rows
+from boldsam.data.internal import (
+    RELEASES,
+    SEVERITIES,
+    Release,
+    dataset_name,
+    generated,
+    shape_of,
+    stratified_rows,
+)
 from boldsam.errors import InputError
 from boldsam.inputs.images import fitted
 

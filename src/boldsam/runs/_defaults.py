@@ -9,7 +9,7 @@ from torch import nn
 
 from boldsam.data import Data
 from boldsam.errors import InputError
-from boldsam.models._table import TABLE
+from boldsam.models.internal import TABLE
 from boldsam.runs._devices import AUTO, has_fast_bfloat16, resolved
 from boldsam.runs._factories import CUSTOM, is_factory, is_own
 from boldsam.runs._methods import AUTO_K_DEFAULTS, METHODS, OPTIMIZER_KEYS, weights_of

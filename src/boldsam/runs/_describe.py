@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from boldsam.nn._tensors import Bits
+from boldsam.nn.internal import Bits
 from boldsam.runs._posteriors import total_epochs
 from boldsam.runs._run import CHECKPOINT, Run
 

@@ -7,7 +7,7 @@ import warnings
 import torch
 
 from boldsam.errors import InputError
-from boldsam.kernels._compile import cpu_features
+from boldsam.kernels.internal import cpu_features
 from boldsam.runs._world import ALONE, World
 
 AUTO = "auto"

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from boldsam import __version__
-from boldsam.kernels._compile import cpu_features, cpu_name
 from boldsam.kernels.convolution import kernel_names
+from boldsam.kernels.internal import cpu_features, cpu_name
 
 _NOTED_FEATURES = ("avx2", "avx512bw", "avx512vpopcntdq", "avx512bf16", "amx-bf16", "neon", "bf16")
 

@@ -11,12 +11,10 @@ import numpy as np
 from torch import nn
 
 from boldsam import engine, metrics
-from boldsam.bounds._checks import whole
+from boldsam._core.checks import whole
 from boldsam.data import Examples
-from boldsam.data._examples import shape_of
-from boldsam.data._load import dataset_name
-from boldsam.engine._file import is_meant_as_packed
-from boldsam.engine._rows import rows_of
+from boldsam.data.internal import dataset_name, shape_of
+from boldsam.engine.internal import is_meant_as_packed, rows_of
 from boldsam.errors import InputError
 from boldsam.inputs.images import fitted
 from boldsam.inputs.standardization import Scaling

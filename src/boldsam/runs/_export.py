@@ -4,10 +4,10 @@ from pathlib import Path
 
 import torch
 
-from boldsam.bounds._checks import whole
-from boldsam.engine._shapes import MAX_DRAWS
+from boldsam._core.checks import whole
+from boldsam.engine.internal import MAX_DRAWS
 from boldsam.errors import InputError
-from boldsam.export._save import format_of, save_with_data
+from boldsam.export.internal import format_of, save_with_data
 from boldsam.runs._run import FILES, RECORD, DataSource, OwnModel, Run, load
 
 _DRAWS = 8

@@ -16,7 +16,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from boldsam.errors import BoldsamError, InputError
-from boldsam.nn._survey import run_example
+from boldsam.nn.internal import run_example
 
 # Stands in a recipe for a model, data or optimizer that was passed as an object.
 CUSTOM = "custom"

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from boldsam.data import Examples, augment
-from boldsam.data._split import balanced
+from boldsam.data.internal import balanced
 from boldsam.errors import InputError
 from boldsam.inputs.standardization import Preprocessing, Standardization, chunks
-from boldsam.nn._backend import is_queued
+from boldsam.nn.internal import is_queued
 from boldsam.runs._settings import Settings
 from boldsam.runs._world import World
 

@@ -12,11 +12,16 @@ from typing import Any, TypeVar, cast
 from filelock import FileLock, Timeout
 from torch import nn
 
-from boldsam._files import PARTIAL, write_atomically, write_json
+from boldsam._core.files import PARTIAL, write_atomically, write_json
 from boldsam.bayes import Posterior
 from boldsam.errors import InputError, TrainingError
-from boldsam.nn._checkpoint import restore_weights, stored_weights
-from boldsam.nn._tensors import FORMAT_VERSION, read_state, write_state
+from boldsam.nn.internal import (
+    FORMAT_VERSION,
+    read_state,
+    restore_weights,
+    stored_weights,
+    write_state,
+)
 from boldsam.runs._loop import Trainer
 from boldsam.runs._plot import draw_history
 from boldsam.runs._run import (

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from boldsam.errors import InputError, _check_name
+from boldsam._core.checks import check_name
+from boldsam.errors import InputError
 from boldsam.runs._factories import CUSTOM, ROLES, is_factory, owner_of, parameters_of
 from boldsam.runs._methods import OPTIMIZER_KEYS
 from boldsam.runs._posteriors import POSTERIOR_KEYS
@@ -49,7 +50,7 @@ def _addressed(given: Settings, names: Settings) -> Settings:
         elif owner := _owner(key, names):
             key = f"{owner}.{key}"
         else:
-            _check_name("recipe key", key, KEYS)
+            check_name("recipe key", key, KEYS)
         settings[key] = value
     return settings
 

@@ -9,14 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from boldsam.data import Data
-from boldsam.data._reading import READING_KEYS
+from boldsam.data.internal import READING_KEYS
 from boldsam.errors import InputError
 from boldsam.inputs.standardization import Preprocessing
 from boldsam.inputs.tables import listed
 from boldsam.nn import binary_weights, boolean_weights
-from boldsam.nn._layers import as_latent
-from boldsam.nn._sign import hard_sign
-from boldsam.nn._tensors import Bits, digest_of_state
+from boldsam.nn.internal import Bits, as_latent, digest_of_state, hard_sign
 from boldsam.runs._factories import CUSTOM, is_factory, is_own
 from boldsam.runs._gather import pass_again
 from boldsam.runs._run import RESUME, Run, load

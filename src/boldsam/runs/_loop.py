@@ -17,10 +17,9 @@ from boldsam.bayes import Ensemble, Posterior
 from boldsam.data import Examples
 from boldsam.errors import TrainingError
 from boldsam.inputs.standardization import Preprocessing
-from boldsam.landscape._latent import predictions
+from boldsam.landscape.internal import predictions
 from boldsam.nn import real_activations
-from boldsam.nn._backend import is_queued
-from boldsam.nn._statistics import fixed_norms, refresh_statistics, running_norms
+from boldsam.nn.internal import fixed_norms, is_queued, refresh_statistics, running_norms
 from boldsam.optim import BOLDSAM, SAM, StepReport, distribute
 from boldsam.runs._feed import Feed
 from boldsam.runs._methods import weights_of

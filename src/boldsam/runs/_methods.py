@@ -9,7 +9,7 @@ from torch import nn
 
 from boldsam.errors import InputError
 from boldsam.nn import boolean_weights, latent_weights
-from boldsam.nn._backend import is_queued
+from boldsam.nn.internal import is_queued
 from boldsam.optim import BOLD, BOLDSAM, SAM, Bop, ExponentialDecay, TargetSharpness
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from boldsam.data import Data, Examples
-from boldsam.data._split import held_out_indices, split_unread
+from boldsam.data.internal import held_out_indices, split_unread
 from boldsam.runs._settings import Settings
 
 

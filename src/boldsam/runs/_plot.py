@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from boldsam._files import write_atomically
+from boldsam._core.files import write_atomically
 from boldsam.errors import InputError
 from boldsam.metrics import Reliability
 

@@ -16,9 +16,7 @@ from boldsam.data import Data
 from boldsam.errors import InputError
 from boldsam.inputs.standardization import Preprocessing, Scaling, preprocessing_from
 from boldsam.models import create_model
-from boldsam.nn._checkpoint import restore_weights
-from boldsam.nn._tensors import check_version, read_state
-from boldsam.nn._twins import converted_like
+from boldsam.nn.internal import check_version, converted_like, read_state, restore_weights
 from boldsam.runs._factories import is_factory, is_own, own_model
 from boldsam.runs._methods import weights_of
 

@@ -9,9 +9,8 @@ from typing import Any
 from torch import nn
 
 from boldsam.nn import boolean_weights
-from boldsam.nn._checkpoint import restore_weights, stored_weights
-from boldsam.nn._tensors import read_state, write_state
-from boldsam.optim._radius import bits_at
+from boldsam.nn.internal import read_state, restore_weights, stored_weights, write_state
+from boldsam.optim.internal import bits_at
 from boldsam.runs._folder import History, RunFolder
 from boldsam.runs._loop import Trainer
 from boldsam.runs._methods import K_GRID, build_optimizer

@@ -12,11 +12,11 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
-from boldsam.data._load import dataset_name
-from boldsam.data._reading import size_of
-from boldsam.errors import InputError, _check_name
+from boldsam._core.checks import check_name
+from boldsam.data.internal import dataset_name, size_of
+from boldsam.errors import InputError
 from boldsam.models import MODELS
-from boldsam.optim._balls import SPLITS
+from boldsam.optim.internal import SPLITS
 from boldsam.runs._factories import ROLES, is_factory
 from boldsam.runs._methods import METHODS
 from boldsam.runs._posteriors import POSTERIORS
@@ -95,7 +95,7 @@ def _text(key: str, value: Any) -> str:
 def _choice(*names: str) -> _Parse:
     def parse(key: str, value: Any) -> str:
         name = value.strip().lower() if isinstance(value, str) else value
-        _check_name(key, name, names)
+        check_name(key, name, names)
         return name
 
     return parse
@@ -144,7 +144,7 @@ def _option(key: str, value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_option(key, item) for item in value]
     if not (isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))):
-        _check_name("recipe key", key, [key] if "." in key else KEYS)
+        check_name("recipe key", key, [key] if "." in key else KEYS)
         raise InputError(f"{key} must be a number, text, true, false or a list, not {value!r}")
     return value
 
@@ -236,7 +236,7 @@ def parse_settings(given: Mapping[str, Any], with_options: bool = False) -> Sett
         if isinstance(value, Mapping):
             raise InputError(f"a recipe has no sections: remove [{spelt}] and keep its keys")
         if not with_options:
-            _check_name("recipe key", key, KEYS)
+            check_name("recipe key", key, KEYS)
         if key in settings:
             raise InputError(f"the recipe gives {key} twice: keep one")
         if value is not None:

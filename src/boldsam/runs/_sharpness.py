@@ -11,9 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from boldsam import bounds, landscape
-from boldsam.bounds._checks import confidence, whole
+from boldsam._core.checks import confidence, whole
 from boldsam.errors import InputError
-from boldsam.landscape._sharpness import radius_in_bits
+from boldsam.landscape.internal import radius_in_bits
 from boldsam.nn import flipped
 from boldsam.runs._parts import parts_of
 from boldsam.runs._run import DataSource, OwnModel, Run, load

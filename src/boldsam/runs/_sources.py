@@ -11,11 +11,14 @@ import numpy as np
 from torch import Tensor
 
 from boldsam.data import Data, Examples, from_dataset
-from boldsam.data._datasets import dataset_pool
-from boldsam.data._examples import digest_of
-from boldsam.data._load import read_pool
-from boldsam.data._pool import Reading
-from boldsam.data._reading import READING_KEYS, reading_of
+from boldsam.data.internal import (
+    READING_KEYS,
+    Reading,
+    dataset_pool,
+    digest_of,
+    read_pool,
+    reading_of,
+)
 from boldsam.errors import InputError
 from boldsam.runs._factories import CUSTOM
 from boldsam.runs._run import DataSource, Run

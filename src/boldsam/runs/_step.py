@@ -11,7 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from boldsam.errors import TrainingError
 from boldsam.optim import StepReport, passes
-from boldsam.optim._probing import ProbingOptimizer
+from boldsam.optim.internal import ProbingOptimizer
 from boldsam.runs._factories import blaming
 from boldsam.runs._objective import Teacher, objective
 from boldsam.runs._settings import Settings

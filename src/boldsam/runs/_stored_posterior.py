@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from boldsam import bayes
 from boldsam.errors import InputError
-from boldsam.landscape._surface import Surface, undisturbed
-from boldsam.nn._tensors import read_state
+from boldsam.landscape.internal import Surface, undisturbed
+from boldsam.nn.internal import read_state
 from boldsam.optim import BOLD, EuclideanBall, HammingBall
 from boldsam.runs._factories import is_own
 from boldsam.runs._parts import parts_of

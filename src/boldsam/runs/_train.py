@@ -15,11 +15,10 @@ from torch import nn
 from torch.optim import Optimizer
 
 from boldsam.data import Data
-from boldsam.data._examples import digest_of
-from boldsam.data._load import dataset_name
+from boldsam.data.internal import dataset_name, digest_of
 from boldsam.errors import InputError
 from boldsam.nn import binary_weights, plain_torch
-from boldsam.nn._checkpoint import restore_weights
+from boldsam.nn.internal import restore_weights
 from boldsam.runs._assemble import OwnOptimizer, assemble
 from boldsam.runs._band import warn_if_outside
 from boldsam.runs._defaults import complete

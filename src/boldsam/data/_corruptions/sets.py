@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from filelock import FileLock
 
-from boldsam._files import cache_folder, write_atomically
+from boldsam._core.files import cache_folder, write_atomically
 from boldsam.data._corruptions.table import CORRUPTIONS, SEVERITIES, corrupted_chunks
 from boldsam.data._download import RELEASES, fetch
 from boldsam.errors import BoldsamError, InputError

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from boldsam._core.checks import check_name
 from boldsam.data._corruptions import geometry, pixels, weather
 from boldsam.data._corruptions.draws import Draws
-from boldsam.errors import InputError, _check_name
+from boldsam.errors import InputError
 from boldsam.inputs.standardization import chunks
 
 _LEVELS: dict[Callable[..., np.ndarray], list[Any]] = {
@@ -60,7 +61,7 @@ def corrupt(images: np.ndarray, name: str, severity: int = 3, seed: int = 0) -> 
     The severity is from 1 to 5. Each image's result follows from the seed and its position alone.
     These are close to CIFAR-10-C's, and never equal to them.
     """
-    _check_name("corruption", name, CORRUPTIONS)
+    check_name("corruption", name, CORRUPTIONS)
     if isinstance(severity, bool) or severity not in SEVERITIES:
         raise InputError(f"severity must be a whole number from 1 to 5, not {severity!r}")
     if not isinstance(seed, int | np.integer) or seed < 0:

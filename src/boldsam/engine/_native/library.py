@@ -13,7 +13,7 @@ import llvmlite
 import llvmlite.binding as llvm
 from llvmlite import ir
 
-from boldsam._files import cache_folder, write_atomically
+from boldsam._core.files import cache_folder, write_atomically
 from boldsam.engine._native.driver import emit_driver
 from boldsam.engine._native.stage import Stage
 from boldsam.engine._native.targets import Target, machine_of

@@ -5,7 +5,8 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
-from boldsam.errors import InputError, _check_name
+from boldsam._core.checks import check_name
+from boldsam.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def kernel_names() -> list[str]:
 
 def target_named(name: str | None) -> Target:
     name = kernel_names()[0] if name is None else name
-    _check_name("kernel", name, [target.name for target in TARGETS])
+    check_name("kernel", name, [target.name for target in TARGETS])
     if name not in kernel_names():
         raise InputError(f"this CPU cannot run {name}: choose from {', '.join(kernel_names())}")
     return next(target for target in TARGETS if target.name == name)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from boldsam._files import write_json
+from boldsam._core.files import write_json
 from boldsam.errors import InputError
 from boldsam.runs._compare.grid import Grid, Group, Method
 from boldsam.runs._run import read_json

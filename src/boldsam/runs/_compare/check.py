@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from boldsam.data._corruptions.table import CORRUPTIONS, SEVERITIES
-from boldsam.data._download import RELEASES
+from boldsam.data.internal import CORRUPTIONS, RELEASES, SEVERITIES
 from boldsam.errors import InputError
 from boldsam.runs._assemble import assemble
 from boldsam.runs._compare.cells import Cell, Entry, differing_key

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from rich.console import Console
 
-from boldsam._text import printable
-from boldsam.bounds._checks import whole
-from boldsam.engine._model import usable_cores
-from boldsam.errors import InputError, _check_name
+from boldsam._core.checks import check_name, whole
+from boldsam._core.text import printable
+from boldsam.engine.internal import usable_cores
+from boldsam.errors import InputError
 from boldsam.runs._compare.cells import Store, entries_of
 from boldsam.runs._compare.check import check_plan, estimate
 from boldsam.runs._compare.grid import Grid, read_grid
@@ -90,7 +90,7 @@ def compare(
 
 def _sites(grid: Grid, jobs: int | None, device: str, data: Mapping[str, Any]) -> list[Site]:
     for name in data:
-        _check_name("data set of this grid", name, dict.fromkeys(g.data for g in grid.groups))
+        check_name("data set of this grid", name, dict.fromkeys(g.data for g in grid.groups))
     usable_device(device)
     threads = max(group.settings.get("threads", 1) for group in grid.groups)
     devices = (

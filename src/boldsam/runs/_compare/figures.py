@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from boldsam._text import printable
+from boldsam._core.text import printable
 from boldsam.runs._compare.tables import heading, scale_of
 from boldsam.runs._plot import encoded
 

@@ -8,9 +8,9 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from boldsam.bounds._checks import positive, whole
-from boldsam.data._reading import READING_KEYS
-from boldsam.errors import InputError, _check_name
+from boldsam._core.checks import check_name, positive, whole
+from boldsam.data.internal import READING_KEYS
+from boldsam.errors import InputError
 from boldsam.runs._methods import METHODS
 from boldsam.runs._settings import KEYS, Settings, parse_settings, read_toml
 
@@ -76,7 +76,7 @@ def read_grid(
     path = SHIPPED.get(source.lower()) if isinstance(source, str) else None
     path = path or Path(source).expanduser()
     if not path.exists() and not path.suffix and len(path.parts) < 2:
-        _check_name("grid or file", str(source), SHIPPED)
+        check_name("grid or file", str(source), SHIPPED)
     top = read_toml(path, "grid")
     with within("--set"):
         overrides = _recipe(overrides)
@@ -126,7 +126,7 @@ def _merged(top: dict[str, Any], block: dict[str, Any]) -> dict[str, Any]:
 def _groups(block: dict[str, Any], known: dict[str, Method]) -> Iterator[Group]:
     names = _listed(block, "methods")
     for name in names:
-        _check_name("method of this grid", name, known)
+        check_name("method of this grid", name, known)
     _require_distinct("method", names)
     methods, seeds = [known[name] for name in names], _seeds(block)
     data, models = (_listed(block, key) for key in ("data", "models"))
@@ -204,7 +204,7 @@ def _method(name: str, table: dict[str, Any], earlier: dict[str, Method]) -> Met
     if factor > _MOST_EPOCH_FACTOR:
         raise InputError(f"epoch_factor must be at most {_MOST_EPOCH_FACTOR:,}, not {factor:g}")
     if "like" in table:
-        _check_name("earlier method", like := table.pop("like"), earlier)
+        check_name("earlier method", like := table.pop("like"), earlier)
         if "candidates" in table:
             raise InputError(f"it takes the choice of {like}'s search: leave out candidates")
         base, own = earlier[like], _recipe(table, "method")
@@ -245,7 +245,7 @@ def _only(table: dict[str, Any], keys: Sequence[str]) -> None:
     for key in table:
         if key in KEYS and key not in keys and key not in ("seed", "model", "method"):
             raise InputError(f"{key} is a recipe's key: put it under [recipe]")
-        _check_name("key", key, keys)
+        check_name("key", key, keys)
 
 
 def _require_distinct(kind: str, values: Sequence[Any]) -> None:

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from boldsam.data import Data
-from boldsam.data._examples import digest_of
-from boldsam.data._reading import READING_KEYS
+from boldsam.data.internal import READING_KEYS, digest_of
 from boldsam.runs._compare.cells import Cell, Result
 from boldsam.runs._corrupted import default_source
 from boldsam.runs._defaults import complete

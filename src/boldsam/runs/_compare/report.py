@@ -6,8 +6,8 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-from boldsam._files import write_atomically, write_json
-from boldsam._text import printable
+from boldsam._core.files import write_atomically, write_json
+from boldsam._core.text import printable
 from boldsam.errors import InputError
 from boldsam.runs._compare.figures import FILES, Picture, draw_pictures
 from boldsam.runs._compare.tables import (

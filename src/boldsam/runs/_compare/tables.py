@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from boldsam._text import printable
+from boldsam._core.text import printable
 from boldsam.runs._compare.summary import Spread
 
 LEGEND = (

@@ -11,7 +11,7 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
-from boldsam._allocator import keep_freed_memory
+from boldsam._core.allocator import keep_freed_memory
 from boldsam.errors import BoldsamError
 from boldsam.runs._compare.cells import Cell, Store
 from boldsam.runs._compare.measure import Site, Sources, measure

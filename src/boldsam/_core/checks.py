@@ -1,6 +1,8 @@
-"""The conditions on a formula's arguments. Each check returns a plain Python number."""
+"""Checks of arguments. Each check of a number returns a plain Python one."""
 
 import math
+from collections.abc import Iterable
+from difflib import get_close_matches
 from numbers import Real
 from typing import Any
 
@@ -43,3 +45,12 @@ def confidence(delta: Any) -> float:
     if not 0 < (number := _number(delta)) < 1:
         raise InputError(f"delta must lie strictly between 0 and 1, such as 0.05, not {delta!r}")
     return float(number)
+
+
+def check_name(kind: str, name: object, known: Iterable[str]) -> None:
+    choices = list(known)
+    if name in choices:
+        return
+    close = get_close_matches(str(name).lower(), choices, n=1)
+    hint = f"did you mean {close[0]!r}? " if close else ""
+    raise InputError(f"unknown {kind} {name!r}: {hint}Choose from {', '.join(choices)}")

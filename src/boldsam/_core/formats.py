@@ -1,0 +1,45 @@
+"""The version of every stored format, and the one place for migrations."""
+
+from collections.abc import Callable
+from typing import Any
+
+from boldsam.errors import InputError
+
+Content = dict[str, Any]
+
+# A format's first function takes its version 1 to version 2, and so on. Adding one raises the
+# version that is written, and every reader then gets older files brought up to date.
+MIGRATIONS: dict[str, list[Callable[[Content], Content]]] = {
+    "run": [],
+    "metrics": [],
+    "checkpoint": [],
+    "optimizer": [],
+    "posterior": [],
+    "certificate": [],
+    "packed": [],
+    "comparison": [],
+}
+
+
+def version_of(kind: str) -> int:
+    return len(MIGRATIONS[kind]) + 1
+
+
+def checked_version(kind: str, version: object, source: object) -> int:
+    """A safetensors header holds its version as text."""
+    text = str(version)
+    if not (text.isascii() and text.isdecimal() and text[0] != "0"):
+        raise InputError(f"{source} was not written by boldsam: it has no version")
+    if len(text) > 9 or int(text) > version_of(kind):
+        raise InputError(
+            f"{source} has format {text:.9}, from a newer boldsam, and this one reads up to "
+            f"{version_of(kind)}: upgrade"
+        )
+    return int(text)
+
+
+def upgraded(kind: str, version: object, content: Content, source: object) -> Content:
+    """The content as this release would have written it."""
+    for migrate in MIGRATIONS[kind][checked_version(kind, version, source) - 1 :]:
+        content = migrate(content)
+    return content

@@ -1,0 +1,15 @@
+"""What the other packages may use beside the public names. It can change in any release."""
+
+from boldsam.engine._describe import describe
+from boldsam.engine._file import encode, is_meant_as_packed
+from boldsam.engine._graph import Graph, Node, Shape, as_three, is_binary, sign_values
+from boldsam.engine._model import usable_cores
+from boldsam.engine._rows import rows_in_file, rows_of
+from boldsam.engine._shapes import (
+    MAX_DRAWS,
+    GraphError,
+    check_draws,
+    check_labels,
+    require,
+    result_shape,
+)

@@ -1,0 +1,4 @@
+"""What the other packages may use beside the public names. It can change in any release."""
+
+from boldsam.export._save import format_of, save_with_data
+from boldsam.export._trace import failing_clearly
