@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # The release that the tests are known to pass on. pip takes its CPU build wherever one is on offer:
 # TORCH_INDEX adds an index that has it, and saves Linux users the CUDA build's several GB.
@@ -8,13 +9,16 @@ TORCH := torch==2.13.0
 TORCH_INDEX ?=
 WITH_TORCH := $(TORCH) $(if $(TORCH_INDEX),--extra-index-url $(TORCH_INDEX))
 
-.PHONY: demo test test-inference test-install api lint benchmark
+.PHONY: demo test test-slow test-inference test-install api lint benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/boldsam train
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m 'not slow and not download'
+
+test-slow: $(VENV)/.installed-dev
+	$(PYTEST) -m 'slow and not download'
 
 test-inference:
 	rm -rf build
