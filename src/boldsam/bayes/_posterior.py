@@ -240,6 +240,14 @@ class Posterior:
         self.load_state_dict(state | {"model": fitting_state(self.model, state["model"])})
 
 
+def distribution_of(posterior: Posterior) -> dict[str, Any]:
+    return posterior._distribution()
+
+
+def load_stored(posterior: Posterior, state: dict[str, Any]) -> None:
+    posterior._load_stored(state)
+
+
 def _batches_of(inputs: Any) -> list[Any]:
     """Read once, since a loader may shuffle."""
     if isinstance(inputs, Tensor | np.ndarray | Rows):

@@ -49,7 +49,7 @@ def confident_share(model: nn.Module, rho: float) -> float:
     return float((_sizes(model) > real("rho", rho)).double().mean())
 
 
-def predictions(model: nn.Module, rho: float) -> dict[str, float]:
+def latent_predictions(model: nn.Module, rho: float) -> dict[str, float]:
     """The fields of a `LatentReport` that need no data."""
     sizes = _sizes(model)
     return {
@@ -71,7 +71,7 @@ def latent_report(
 
     The probe is that of `SAM(model, ..., rho, adaptive=adaptive)`, over all trainable parameters.
     """
-    expected, surface = predictions(model, rho), Surface(model, loss_fn, batches)
+    expected, surface = latent_predictions(model, rho), Surface(model, loss_fn, batches)
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     if not parameters:
         raise InputError("every parameter is frozen, so SAM would move none: unfreeze the model")

@@ -17,7 +17,7 @@ from boldsam.bayes import Ensemble, Posterior
 from boldsam.data import Examples
 from boldsam.errors import TrainingError
 from boldsam.inputs.standardization import Preprocessing
-from boldsam.landscape.internal import predictions
+from boldsam.landscape.internal import latent_predictions
 from boldsam.nn import real_activations
 from boldsam.nn.internal import fixed_norms, is_queued, refresh_statistics, running_norms
 from boldsam.optim import BOLDSAM, SAM, StepReport, distribute
@@ -166,7 +166,7 @@ class Trainer:
         if not (rho and weights_of(self.model) == "latent"):
             return {}
         flips = fmean(report.probe_flips for report in reports)
-        return {"probe_flips": flips, **predictions(self.model, rho)}
+        return {"probe_flips": flips, **latent_predictions(self.model, rho)}
 
     def _follow_schedule(self, step: int) -> None:
         steps = self.recipe["epochs"] * self.feed.steps

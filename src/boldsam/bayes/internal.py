@@ -1,0 +1,3 @@
+"""What the other packages may use beside the public names. It can change in any release."""
+
+from boldsam.bayes._posterior import distribution_of, load_stored
