@@ -189,25 +189,25 @@ def assert_rounded(shown, measured):
         assert float(text.replace("−", "-")) == pytest.approx(value, abs=0.51 * last_digit)
 
 
-@pytest.mark.parametrize(
-    "source",
-    [
-        results,
-        posterior_results,
-        flatness,
-        choosing_k,
-        certificates,
-        training_speed,
-        inference_speed,
-        devices,
-        claims,
-    ],
-)
-def test_a_pages_tables_hold_the_measured_figures(source):
+PAGES = {
+    "results/accuracy": results,
+    "results/posteriors": posterior_results,
+    "guides/flatness": flatness,
+    "guides/choosing-k": choosing_k,
+    "guides/certificates": certificates,
+    "results/training-speed": training_speed,
+    "results/inference-speed": inference_speed,
+    "guides/devices": devices,
+    "results/claims": claims,
+}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_pages_tables_hold_the_measured_figures(page):
     """A cell counts if it starts with a decimal, or with a whole number and its spread."""
-    cells = cells_in(f"docs/{source.__name__.replace('_', '-')}.md")
+    cells = cells_in(f"docs/{page}.md")
     measured = " ".join(cell for cell in cells if re.match(r" [+−]?\d+(\.\d| ±)", cell))
-    assert_rounded(re.findall(r"−?\d+\.\d+|\d+(?= ±)|(?<=± )\d+", measured), source())
+    assert_rounded(re.findall(r"−?\d+\.\d+|\d+(?= ±)|(?<=± )\d+", measured), PAGES[page]())
 
 
 def test_the_readmes_headlines_are_the_measured_figures():

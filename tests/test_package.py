@@ -10,7 +10,7 @@ from support import ROOT, python
 import boldsam
 from boldsam.runs._settings import KEYS
 
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
 MANUAL = "\n".join(page.read_text("utf-8") for page in PAGES)
 SOURCE = "\n".join(path.read_text("utf-8") for path in ROOT.glob("src/**/*.py"))
 

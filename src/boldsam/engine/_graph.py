@@ -1,4 +1,4 @@
-"""A packed model in memory. docs/packed-format.md defines each operation."""
+"""A packed model in memory. docs/reference/packed-format.md defines each operation."""
 
 import math
 from dataclasses import dataclass, field, replace
