@@ -3,7 +3,7 @@
 import csv
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,7 +15,6 @@ from boldsam.errors import InputError
 
 _FIELDS = ("input", "class", "confidence")
 _UNCERTAINTY = ("entropy", "aleatoric", "epistemic")
-_Report = Callable[[Path | str, str], None]
 
 
 def predict(
@@ -32,24 +31,32 @@ def predict(
 ) -> None:
     """Classify images or rows with a packed model. The exit status is 1 if any is unreadable."""
     from boldsam import engine
+    from boldsam.engine.internal import facts_of
+    from boldsam.inputs.kinds import kind_for
 
     if as_json and as_csv:
         raise InputError("--json and --csv are two formats: keep one")
     model = engine.load(file, threads=threads)
+    names, preprocessing, _ = facts_of(model)
     read: list[str] = []
     errors: list[dict[str, str]] = []
 
-    def report(path: Path | str, problem: str) -> None:
-        errors.append({"input": str(path), "error": problem})
-        say("error", problem)
+    def report(name: str, problem: InputError) -> None:
+        errors.append({"input": name, "error": str(problem)})
+        say("error", str(problem))
 
-    def examples() -> Iterator[Any]:
-        paths = [path.expanduser() for path in inputs]
-        for name, example in (_rows if model._takes_floats else _images)(model, paths, report):
-            read.append(name)
-            yield example
+    def examples(path: Path) -> Iterator[Any]:
+        try:
+            for name, one in kind_for(preprocessing).read(path, model.input_shape, model.columns):
+                if isinstance(one, InputError):
+                    report(name, one)
+                else:
+                    read.append(name)
+                    yield one
+        except InputError as error:
+            report(str(path), error)
 
-    found, names = model.uncertainty(examples()), model._class_names()
+    found = model.uncertainty(one for path in inputs for one in examples(path.expanduser()))
     parts = _UNCERTAINTY if model.draws > 1 else ()
     columns = (getattr(found, part).tolist() for part in parts)
     fields = (*_FIELDS, *parts)
@@ -65,38 +72,6 @@ def predict(
     elif rows:
         _print_table(fields, rows)
     raise typer.Exit(1 if errors else 0)
-
-
-def _images(model: Any, paths: list[Path], report: _Report) -> Iterator[tuple[str, Any]]:
-    from boldsam.inputs.images import images_below
-
-    for given in paths:
-        try:
-            found = images_below(given) if given.is_dir() else [given]
-        except OSError as error:
-            report(given, f"cannot read {error.filename}: {error.strerror}")
-            continue
-        if not found:
-            report(given, f"{given} holds no images")
-        for path in found:
-            try:
-                yield str(path), model._pixels(path)
-            except InputError as error:
-                report(path, str(error))
-
-
-def _rows(model: Any, paths: list[Path], report: _Report) -> Iterator[tuple[str, Any]]:
-    from boldsam.engine.internal import rows_in_file
-
-    for path in paths:
-        try:
-            for number, row in rows_in_file(path, model.input_shape, model.columns):
-                if isinstance(row, InputError):
-                    report(f"{path}:{number}", str(row))
-                else:
-                    yield f"{path}:{number}", row
-        except InputError as error:
-            report(path, str(error))
 
 
 def _as_text(cell: str) -> str:

@@ -1,10 +1,11 @@
 """Images and tables by name or by path, seeded splits, batched augmentation and corruptions."""
 
+from boldsam._core.spelling import DATASETS
 from boldsam.data._augment import augment
 from boldsam.data._corruptions.table import CORRUPTIONS, corrupt
 from boldsam.data._datasets import from_dataset
 from boldsam.data._examples import Data, Examples
-from boldsam.data._load import DATASETS, load
+from boldsam.data._load import load
 from boldsam.data._split import split
 
 __all__ = [

@@ -1,5 +1,8 @@
 """Crop, flip and cutout for a whole batch at once."""
 
+from collections.abc import Callable, Mapping
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -13,6 +16,17 @@ def check_sizes(height: int, width: int, crop: int, cutout: int) -> None:
                 f"{name} must be from 0 to {min(height, width) - 1} pixels for {width}×{height} "
                 f"images, not {size}"
             )
+
+
+def augmenter(
+    shape: tuple[int, ...], settings: Mapping[str, Any]
+) -> Callable[[Tensor, torch.Generator], Tensor]:
+    """What augments a batch of this `shape` as a recipe says. The sizes are checked at once."""
+    crop, flip, cutout = (settings.get(key) or 0 for key in ("crop", "flip", "cutout"))
+    if len(shape) != 3 or not (crop or flip or cutout):
+        return lambda x, generator: x
+    check_sizes(shape[1], shape[2], crop, cutout)
+    return lambda x, g: augment(x, crop=crop, flip=bool(flip), cutout=cutout, generator=g)
 
 
 def augment(

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from boldsam._core.files import cache_folder, write_atomically
-from boldsam.data._examples import Examples
+from boldsam.data._examples import Examples, unread
 from boldsam.data._pool import Pool, Reading
 from boldsam.data._rows import mapped
 from boldsam.errors import BoldsamError
@@ -44,7 +44,7 @@ def decoded(source: Path, files: list[Path], reading: Reading, decode: Callable[
 
 
 def _content(pool: Pool, stamp: str) -> Iterator[bytes]:
-    examples, checksum = pool.examples._select(pool.order()), 0
+    examples, checksum = unread(pool.examples, pool.order()), 0
     for chunk in chunks(examples.inputs):
         yield (content := chunk.tobytes())
         checksum = zlib.crc32(content, checksum)

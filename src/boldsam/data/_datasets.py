@@ -15,11 +15,11 @@ from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset
 from boldsam.data._examples import Data, Examples, numbered
 from boldsam.data._labels import encoded
 from boldsam.data._pictures import stacked
-from boldsam.data._pool import Pool, Reading, pooled
-from boldsam.data._reading import reading_of
+from boldsam.data._pool import Pool, Reading, pooled, reading_of
 from boldsam.data._rows import Spool
 from boldsam.errors import InputError
 from boldsam.inputs.images import pixels_of
+from boldsam.inputs.kinds import IMAGES
 
 _INPUT_KEYS = ("pixel_values", "image", "img", "input", "x")
 _LABEL_KEYS = ("label", "labels", "target", "y")
@@ -42,7 +42,7 @@ def from_dataset(
         image_size: As in `load`.
     """
     data = dataset_pool(train, test, classes, reading_of(image_size)).data()
-    return replace(data, standardize=data.train.inputs.dtype == np.uint8)
+    return replace(data, standardize=IMAGES.holds(data.train.inputs))
 
 
 def dataset_pool(train: Any, test: Any, classes: Sequence[str] | None, reading: Reading) -> Pool:

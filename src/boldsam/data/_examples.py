@@ -9,6 +9,7 @@ import numpy as np
 
 from boldsam.data._rows import Rows
 from boldsam.errors import InputError
+from boldsam.inputs.kinds import IMAGES, kind_of
 from boldsam.inputs.standardization import chunks
 
 
@@ -47,20 +48,25 @@ class Examples:
 
     def take(self, indices: np.ndarray) -> "Examples":
         """The examples at these indices, in memory."""
-        return self._with(self.inputs[indices], indices)
+        return with_inputs(self, indices, self.inputs[indices])
 
     def _select(self, indices: Any) -> "Examples":
-        """As `take`, but the inputs are read only when they are used."""
-        return self._with(Rows(self.inputs, indices), indices)
+        return unread(self, indices)
 
-    def _with(self, inputs: Any, indices: Any) -> "Examples":
-        groups = None if self.groups is None else self.groups[indices]
-        return Examples(inputs, self.labels[indices], groups)
+
+def unread(examples: Examples, indices: Any) -> Examples:
+    """As `Examples.take`, but the inputs are read only when they are used."""
+    return with_inputs(examples, indices, Rows(examples.inputs, indices))
+
+
+def with_inputs(examples: Examples, indices: Any, inputs: Any) -> Examples:
+    groups = None if examples.groups is None else examples.groups[indices]
+    return Examples(inputs, examples.labels[indices], groups)
 
 
 def _checked(given: Any) -> np.ndarray:
     inputs = np.asarray(given)
-    is_image = inputs.dtype == np.uint8 and inputs.ndim == 4
+    is_image = IMAGES.holds(inputs) and inputs.ndim == 4
     if not (is_image or (inputs.dtype.kind == "f" and inputs.ndim >= 2)) or 0 in inputs.shape[1:]:
         raise InputError(
             "inputs must be uint8 images of shape [n, height, width, channels], or floats of "
@@ -81,8 +87,7 @@ def require_finite(inputs: Any, source: object) -> None:
 
 def shape_of(inputs: Any) -> tuple[int, ...]:
     """One example's shape, as a model takes it."""
-    shape = inputs.shape[1:]
-    return (shape[2], *shape[:2]) if inputs.dtype == np.uint8 else shape
+    return kind_of(inputs).shape_of(inputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +124,7 @@ class Data:
             object.__setattr__(self, "columns", tuple(map(str, self.columns)))
             if self.input_shape != (len(self.columns),) or len({*self.columns}) < len(self.columns):
                 raise InputError(f"columns must name each of the inputs, {kinds[0]}, once")
-        if not self.standardize and self.train.inputs.dtype == np.uint8:
+        if not self.standardize and IMAGES.holds(self.train.inputs):
             raise InputError("uint8 images are always standardised: pass floats instead")
 
     @property

@@ -1,13 +1,13 @@
 """From a name or a path to the reader that fits."""
 
 import os
-import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from boldsam._core.checks import check_name
+from boldsam._core.spelling import DATASETS, dataset_name
 from boldsam.data._cache import decoded
 from boldsam.data._cifar import cifar_files, read_cifar_archive, read_cifar_folder
 from boldsam.data._digits import read_digits
@@ -18,16 +18,12 @@ from boldsam.data._idx import idx_files, is_idx, read_idx
 from boldsam.data._npz import read_npz
 from boldsam.data._parquet import is_parquet, parquet_files, read_parquet
 from boldsam.data._pictures import resized
-from boldsam.data._pool import Pool, Reading
-from boldsam.data._reading import reading_of
+from boldsam.data._pool import Pool, Reading, reading_of
 from boldsam.data._source_parts import part_in, warn_unread
 from boldsam.data._tables import read_tables, table_files
 from boldsam.errors import InputError
 from boldsam.inputs.images import entries_of
 from boldsam.inputs.tables import is_table
-
-DATASETS = ("digits", *REMOTES)
-"""The data sets that `load` knows by name."""
 
 _LAYOUTS = "images in a folder for each class, or CSV, NPZ, Parquet, IDX or CIFAR files"
 # Where the official archives, and torchvision, put the files below the folder that users name.
@@ -35,14 +31,6 @@ _NESTED = (
     *("cifar-10-batches-py", "cifar-10-python.tar.gz", "cifar-100-python"),
     *("cifar-100-python.tar.gz", "raw", "MNIST/raw", "FashionMNIST/raw"),
 )
-
-
-def dataset_name(source: str | os.PathLike[str]) -> str | None:
-    """The entry of DATASETS that a string spells, in any case and with any hyphens."""
-    if not isinstance(source, str):
-        return None
-    spelt = re.sub("[-_ ]", "", source.lower())
-    return next((name for name in DATASETS if name.replace("-", "") == spelt), None)
 
 
 def load(

@@ -7,11 +7,15 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from boldsam.data._examples import Data, Examples
+from boldsam._core.spelling import size_of
+from boldsam.data._examples import Data, Examples, with_inputs
 from boldsam.data._rows import Rows, Spool
 from boldsam.data._split import whole_groups
 from boldsam.errors import InputError
+from boldsam.inputs.kinds import IMAGES
 from boldsam.inputs.standardization import chunks
+
+READING_KEYS = ("image_size", "label", "group", "ignore")
 
 _TEST_SHARE = 0.2
 
@@ -28,6 +32,17 @@ class Reading(NamedTuple):
     @property
     def is_scoring(self) -> bool:
         return bool(self.like or self.columns)
+
+
+def reading_of(
+    image_size: int | str | None = None,
+    label: str | None = None,
+    group: str | None = None,
+    ignore: str | Iterable[str] = (),
+) -> Reading:
+    """From the options as people type them."""
+    size = None if image_size is None else size_of(image_size)
+    return Reading(size, label, group, (ignore,) if isinstance(ignore, str) else tuple(ignore))
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +81,7 @@ class Pool:
                 spool.extend(chunk)
             inputs = spool.finish()
         parts = (slice(count), slice(count, None))
-        train, test = (self.examples._with(inputs[part], order[part]) for part in parts)
+        train, test = (with_inputs(self.examples, order[part], inputs[part]) for part in parts)
         return Data(train, test, self.classes, columns=self.columns)
 
 
@@ -87,7 +102,7 @@ def pooled(
     keys = range(len(examples)) if keys is None else keys
     priority = _hashes(str(key).encode(errors="replace") for key in keys)
     groups = examples.groups
-    if groups is None and examples.inputs.dtype == np.uint8:
+    if groups is None and IMAGES.holds(examples.inputs):
         groups = _hashes(image.data for image in examples.inputs)
     elif groups is None:
         groups = np.arange(len(examples))

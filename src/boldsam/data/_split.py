@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from boldsam.data._examples import Data, Examples
+from boldsam.data._examples import Data, Examples, unread
 from boldsam.errors import InputError
 
 _HOLDOUT_STREAM = 1
@@ -57,10 +57,10 @@ def split_unread(
             f"train_size must be from 1 to the {len(rest)} examples left after the validation "
             f"split, not {train_size}"
         )
-    train = examples._select(rest[_interleaved(labels[rest], generator)][:train_size])
+    train = unread(examples, rest[_interleaved(labels[rest], generator)][:train_size])
     noisy = generator.permutation(len(train))[: round(label_noise * len(train))]
     train.labels[noisy] = generator.integers(classes, size=len(noisy))
-    return train, examples._select(held)
+    return train, unread(examples, held)
 
 
 def whole_groups(

@@ -66,8 +66,6 @@ def read_tables(files: list[Path], reading: Reading) -> Pool:
             if own_group is not None:
                 groups.append(sys.intern(name_of(table.text(row, cells, own_group))))
         sizes.append(len(labels) - sum(sizes))
-        if not sizes[-1]:
-            raise InputError(f"{table.path} has no rows below its header")
     if shared := set(groups[: sizes[0]]) & set(groups[sizes[0] :]):
         raise InputError(f"the group {min(shared)!r} is in both {files[0]} and {files[1]}")
     numbers, classes = encoded(labels, f"the column {label!r} of {files[0]}", reading.is_scoring)

@@ -1,11 +1,11 @@
 """A packed model as its users see it: arrays or images in, outputs or classes out."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,10 +15,9 @@ from boldsam.engine._file import read
 from boldsam.engine._graph import Graph
 from boldsam.engine._native.targets import target_named
 from boldsam.engine._program import Program
-from boldsam.engine._rows import rows_of
 from boldsam.errors import InputError
-from boldsam.inputs.images import fitted, pixels_of, read_image
-from boldsam.inputs.standardization import Scaling
+from boldsam.inputs.kinds import kind_for
+from boldsam.inputs.standardization import Preprocessing, Scaling
 from boldsam.metrics import Prediction, average
 
 _Input = str | os.PathLike[str] | Image.Image | np.ndarray | Mapping[str, float] | Sequence[float]
@@ -99,22 +98,15 @@ class PackedModel:
 
     def uncertainty(self, inputs: Iterable[_Input] | _Input) -> Prediction:
         """`probabilities`, with their entropy and the part of it on which the draws disagree."""
-        self._require_classifier()
-        assert self._standardize is not None
+        preprocessing = facts_of(self).preprocessing
         parts = [average([np.empty((0, *self.output_shape))])]
-        examples: Iterator[np.ndarray]
-        if self._takes_floats:
-            examples = rows_of(inputs, self.input_shape, self.columns)
-        else:
-            examples = map(self._pixels, self._each(inputs))
+        examples = kind_for(preprocessing).examples(inputs, self.input_shape, self.columns)
         while batch := list(islice(examples, _AT_ONCE)):
-            parts.append(self._average(self._standardize(np.stack(batch))))
+            x = preprocessing(np.stack(batch))
+            parts.append(average(self._softmax(run(x, self.threads)) for run in self._programs))
         names = ("probabilities", "entropy", "aleatoric", "epistemic")
         columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
         return Prediction(**columns, draws=self.draws)
-
-    def _average(self, x: np.ndarray) -> Prediction:
-        return average(self._softmax(program(x, self.threads)) for program in self._programs)
 
     def _softmax(self, outputs: np.ndarray) -> np.ndarray:
         outputs = outputs.astype(float)
@@ -127,45 +119,36 @@ class PackedModel:
 
     def predict(self, inputs: Iterable[_Input] | _Input) -> list[str]:
         """The likeliest class of each image or row, as in `probabilities`."""
-        best, names = self.probabilities(inputs).argmax(axis=1), self._class_names()
+        best, names = self.probabilities(inputs).argmax(axis=1), facts_of(self).classes
         return [names[index] for index in best]
 
     def _class_names(self) -> list[str]:
-        return self.classes or [str(index) for index in range(self.output_shape[0])]
+        return facts_of(self).classes
 
     def _require_classifier(self) -> None:
-        if self._standardize is None:
-            raise InputError(
-                "this model has no preprocessing for images or rows: export it with "
-                "preprocessing=, or call it on floats"
-            )
-        if len(self.output_shape) != 1 or self.output_shape[0] < 2:
-            raise InputError(
-                f"this model's outputs, of shape {list(self.output_shape)}, are not one for each "
-                "class: call it on floats"
-            )
+        facts_of(self)
 
-    def _each(self, images: Any) -> Iterator[Any]:
-        if isinstance(images, np.ndarray) and images.dtype.kind not in "UO":
-            if images.ndim == 3 and images.shape[2] > 4 and self.input_shape[0] == 1:
-                return iter(images)  # A stack of grey images, with no axis for their channel.
-            return iter(images if images.ndim == 4 else [images])
-        lone = isinstance(images, str | bytes) or not isinstance(images, Iterable)
-        return iter([images] if lone else images)
 
-    def _pixels(self, image: Any) -> np.ndarray:
-        if isinstance(image, str | os.PathLike):
-            image = read_image(Path(image).expanduser())
-        elif isinstance(image, Image.Image):
-            image = pixels_of(image)
-        elif not isinstance(image, np.ndarray):
-            raise InputError(f"an image is a path, a PIL image or an array, not {type(image)}")
-        if image.dtype != np.uint8 or image.ndim not in (2, 3) or not image.size:
-            raise InputError(
-                "an image must be uint8 of shape [height, width, channels], "
-                f"not {image.dtype} of shape {list(image.shape)}"
-            )
-        return fitted(np.atleast_3d(image), self.input_shape)
+class Facts(NamedTuple):
+    classes: list[str]  # Numbers stand in for absent names.
+    preprocessing: Preprocessing
+    data: dict[str, Any] | None  # What the file says of its training data.
+
+
+def facts_of(packed: PackedModel) -> Facts:
+    """Raises unless the model takes raw inputs, and has an output for each class."""
+    if packed._standardize is None:
+        raise InputError(
+            "this model has no preprocessing for images or rows: export it with "
+            "preprocessing=, or call it on floats"
+        )
+    if len(packed.output_shape) != 1 or packed.output_shape[0] < 2:
+        raise InputError(
+            f"this model's outputs, of shape {list(packed.output_shape)}, are not one for each "
+            "class: call it on floats"
+        )
+    classes = packed.classes or [str(index) for index in range(packed.output_shape[0])]
+    return Facts(classes, packed._standardize, packed._data)
 
 
 def load(

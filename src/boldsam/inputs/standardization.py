@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -21,6 +21,7 @@ class Standardization:
 
     mean: list[float]
     std: list[float]
+    columns: ClassVar[None] = None
 
     @classmethod
     def fit(cls, images: Any) -> Self:

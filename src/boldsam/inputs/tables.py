@@ -42,6 +42,7 @@ class Table:
             raise InputError(f"{path} is empty: it needs a header row, and then the examples")
         # pandas gives that name to a column that had none.
         self.names = [re.sub(r"^Unnamed: \d+$", "", tidy(name)) for name in header]
+        self._has_rows = bool(sample)
         self.unnamed = sorted(
             {
                 at
@@ -80,9 +81,9 @@ class Table:
         return [quick[name] if name in quick else self.position(name) for name in names]
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
-        lines = self._lines()
-        next(lines)
-        return lines
+        if not self._has_rows:
+            raise InputError(f"{self.path} has no rows below its header")
+        return islice(self._lines(), 1, None)
 
     def numbers(self, row: int, cells: list[str], positions: list[int]) -> np.ndarray:
         self._check_length(row, cells)

@@ -1,0 +1,98 @@
+"""Floats, stored as a model takes them: a table's rows, or arrays of [n, channels, ...]."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from numbers import Number
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from boldsam.errors import InputError
+from boldsam.inputs.kinds._kind import Columns, InputKind, Named, Shape
+from boldsam.inputs.standardization import Scaling
+from boldsam.inputs.tables import Table, is_table, listed, tidy
+
+
+class Floats(InputKind):
+    name, preprocessing = "floats", Scaling
+
+    def holds(self, inputs: Any) -> bool:
+        return inputs.dtype.kind in "fi"
+
+    def fit(self, inputs: Any, columns: Columns, standardize: bool) -> Scaling:
+        if standardize:
+            return Scaling.fit(inputs, columns)
+        channels = inputs.shape[1]
+        return Scaling([0.0] * channels, [1.0] * channels, list(columns) if columns else None)
+
+    def examples(self, given: Any, shape: Shape, columns: Columns) -> Iterator[np.ndarray]:
+        if isinstance(given, str | os.PathLike):
+            for _, row in self.read(Path(given).expanduser(), shape, columns):
+                if isinstance(row, InputError):
+                    raise row
+                yield row
+        elif hasattr(given, "keys") or hasattr(given, "columns"):
+            yield from _rows(_by_name(given, columns), shape)
+        elif hasattr(given, "shape") or not isinstance(given, Iterable) or _is_one_row(given):
+            yield from _rows(given, shape)
+        else:
+            for item in given:
+                yield from self.examples(item, shape, columns)
+
+    def read(self, path: Path, shape: Shape, columns: Columns) -> Named:
+        if path.suffix.lower() == ".npy":
+            try:
+                array = np.load(path, "r")
+            except (OSError, ValueError, EOFError) as error:
+                raise InputError(f"cannot read the array {path} ({error})") from error
+            for at, values in enumerate(_rows(array, shape, f"{path}: ")):
+                yield f"{path}:{at}", values
+            return
+        if columns is None or not is_table(path):
+            kind = f"a .npy file of shape {['n', *shape]}" if columns is None else "a .csv file"
+            raise InputError(f"this model takes {kind}".replace("'", "") + f", which {path} is not")
+        table = Table(path)
+        positions = table.positions(columns)
+        for row, cells in table.rows():
+            try:
+                yield f"{path}:{row}", table.numbers(row, cells, positions)
+            except InputError as error:
+                yield f"{path}:{row}", error
+
+
+def _is_one_row(given: Any) -> bool:
+    return isinstance(given, list | tuple) and bool(given) and isinstance(given[0], Number)
+
+
+def _by_name(given: Any, columns: Columns) -> Any:
+    if columns is None:
+        raise InputError("this model's inputs have no names: pass an array")
+    is_frame = hasattr(given, "columns") and not isinstance(given, Mapping)
+    keys = list(given.columns if is_frame else given.keys())
+    folded = {tidy(str(key)).casefold(): key for key in keys}
+    names = {name: folded[name.casefold()] for name in columns if name.casefold() in folded}
+    names |= {str(key): key for key in keys}
+    if missing := [name for name in columns if name not in names]:
+        raise InputError(f"the input lacks the columns {listed(missing)}")
+    try:
+        return np.array([np.asarray(given[names[name]], float) for name in columns]).T
+    except (TypeError, ValueError) as error:
+        raise InputError(f"a column holds something other than numbers: {error}") from error
+
+
+def _rows(given: Any, shape: Shape, source: str = "") -> Iterator[np.ndarray]:
+    x = np.asarray(given)
+    x = x[None] if x.shape == shape else x
+    if len(shape) == 3 and x.shape[1:] != shape and x.shape[1:] == (*shape[1:], shape[0]):
+        x = x.transpose(0, 3, 1, 2)  # As the NPZ reader does.
+    if x.dtype.kind not in "biuf" or x.shape[1:] != shape:
+        raise InputError(
+            source
+            + f"the model takes numbers of shape {['n', *shape]}".replace("'", "")
+            + f", not {x.dtype} of shape {list(x.shape)}"
+        )
+    for at, row in enumerate(x):
+        if not np.isfinite(row := row.astype(np.float32)).all():
+            raise InputError(f"{source}example {at} (from 0) has a value that is not finite")
+        yield row

@@ -1,0 +1,83 @@
+"""What differs from one kind of input to another."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from boldsam.errors import InputError
+from boldsam.inputs.standardization import Preprocessing
+
+Shape = tuple[int, ...]
+Columns = Sequence[str] | None
+Named = Iterator[tuple[str, np.ndarray | InputError]]
+
+_LARGEST_DENSE_SIDE = 32
+
+
+class InputKind(ABC):
+    """`inputs` are examples as `Examples` stores them, and `shape` is one as a model takes it."""
+
+    name: str
+    preprocessing: type[Preprocessing]
+
+    @abstractmethod
+    def holds(self, inputs: Any) -> bool:
+        """Whether the array's type is this kind's."""
+
+    @abstractmethod
+    def fit(self, inputs: Any, columns: Columns, standardize: bool) -> Preprocessing:
+        """Learn the preprocessing from the training examples."""
+
+    @abstractmethod
+    def examples(self, given: Any, shape: Shape, columns: Columns) -> Iterator[np.ndarray]:
+        """Whatever users pass to `predict`, as stored examples."""
+
+    @abstractmethod
+    def read(self, path: Path, shape: Shape, columns: Columns) -> Named:
+        """Each example at a path, or what is wrong with it. Raises if there is none to name."""
+
+    def shape_of(self, inputs: Any) -> Shape:
+        return inputs.shape[1:]
+
+    def stored_shape(self, shape: Shape) -> Shape:
+        return shape
+
+    def fitted(self, inputs: np.ndarray, shape: Shape) -> np.ndarray:
+        """Foreign examples brought to a model's shape, where that can be done."""
+        return inputs
+
+    def checked(self, inputs: Any, shape: Shape, owner: object) -> np.ndarray:
+        inputs, stored = np.asarray(inputs), self.stored_shape(shape)
+        if not self.holds(inputs) or inputs.shape[1:] != stored:
+            raise InputError(
+                f"{owner} takes {self.name} of shape [n, {', '.join(map(str, stored))}], "
+                f"not {inputs.dtype} of shape {list(inputs.shape)}"
+            )
+        return inputs
+
+    def default_model(self, shape: Shape) -> str:
+        channels, *sides = shape
+        is_convolved = len(sides) == 2 and (channels == 3 or min(sides) > _LARGEST_DENSE_SIDE)
+        return "resnet-tiny" if is_convolved else "mlp"
+
+    def augmentation(
+        self, shape: Shape, given: Mapping[str, Any], crop_share: float
+    ) -> dict[str, Any]:
+        """The recipe's defaults. With a `crop_share` of 0 there is no flip unless it is named."""
+        (channels, *sides), names = shape, given.get("augment")
+        if len(sides) != 2:
+            if {*(names or ())} - {"none"} or any(map(given.get, ("crop", "flip", "cutout"))):
+                raise InputError("this data holds no images to crop, flip or cut: leave that out")
+            return {"crop": 0, "flip": False, "cutout": 0}
+        if names is None:
+            # Grey sets are often digits or letters, which a mirror ruins.
+            flip = channels == 3 and crop_share > 0
+            return {"crop": int(crop_share * min(sides)), "flip": flip, "cutout": 0}
+        return {
+            "crop": max(1, int((crop_share or 1 / 8) * min(sides))) * ("crop" in names),
+            "flip": "flip" in names,
+            "cutout": max(1, min(sides) // 4) * ("cutout" in names),
+        }
