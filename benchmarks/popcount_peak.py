@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from boldsam._core.llvm import ADDRESS, I32, I64, Code, Pointer, Variable
 from boldsam.engine import kernel_names
-from boldsam.engine._native.code import ADDRESS, I32, I64, Code, Pointer, Variable
 from boldsam.engine._native.library import Library
 from boldsam.engine._native.targets import target_named
 
@@ -24,7 +24,7 @@ class _Loop:
         return f"popcount peak of {_CHAINS} chains"
 
     def emit(self, module: Any, name: str) -> None:
-        code = Code(module, name, ADDRESS, I64)
+        code = Code.define(module, name, ADDRESS, I64)
         words = Pointer(code, code.arguments[0].raw, I32 if IS_VECTOR else I64)
         sums = [Variable((words + chain * _LANES).load(_LANES)) for chain in range(_CHAINS)]
         mask = (words + _CHAINS * _LANES).load(_LANES)

@@ -30,9 +30,10 @@ def installed(tmp_path):
 def test_compiled_code_is_kept_until_any_kernel_source_changes(installed):
     kernels, hits = installed
     assert [hits(), hits()] == [0, 1]
-    with (kernels / "_vector.py").open("a") as source:
-        source.write("# changed\n")
-    assert hits() == 0
+    for changed in ("_tiles.py", "../_core/llvm.py"):
+        with (kernels / changed).open("a") as source:
+            source.write("# changed\n")
+        assert hits() == 0
 
 
 def test_an_install_with_no_writable_cache_still_runs(installed, tmp_path):
@@ -55,7 +56,7 @@ def test_concurrent_callers_get_their_own_results():
 def test_a_forked_child_gets_a_pool_of_its_own():
     script = """
 import os, threading
-from boldsam.kernels._threads import run_in_parts
+from boldsam._core.threads import run_in_parts
 both = threading.Barrier(2, timeout=20)
 meet = lambda: run_in_parts(lambda start, stop: both.wait(), 2, 1, threads=2)
 meet()

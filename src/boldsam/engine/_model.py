@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
+from boldsam._core.cpu import usable_cores
 from boldsam.engine._file import read
 from boldsam.engine._graph import Graph
 from boldsam.engine._native.targets import target_named
@@ -23,10 +24,6 @@ from boldsam.metrics import Prediction, average
 _Input = str | os.PathLike[str] | Image.Image | np.ndarray | Mapping[str, float] | Sequence[float]
 
 _AT_ONCE = 256
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class PackedModel:

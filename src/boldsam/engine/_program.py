@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from boldsam._core.threads import run_in_parts
 from boldsam.engine._graph import Graph
 from boldsam.engine._native.driver import COUNTERS
 from boldsam.engine._native.library import Library
@@ -15,7 +16,6 @@ from boldsam.engine._native.stage import Source
 from boldsam.engine._native.targets import Target
 from boldsam.engine._operands import Buffer, Operand
 from boldsam.engine._plan import Plan
-from boldsam.kernels.internal import run_in_parts
 
 _LINE = 64
 # Examples go through in chunks whose buffers are about this large, so that they stay in cache.

@@ -3,7 +3,7 @@
 from boldsam.engine._describe import describe
 from boldsam.engine._file import encode, is_meant_as_packed
 from boldsam.engine._graph import Graph, Node, Shape, as_three, is_binary, sign_values
-from boldsam.engine._model import Facts, facts_of, usable_cores
+from boldsam.engine._model import Facts, facts_of
 from boldsam.engine._shapes import (
     MAX_DRAWS,
     GraphError,

@@ -1,39 +1,24 @@
-"""Compiling kernels, and keeping the machine code on disk."""
+"""Compiling kernels, and the vector code within them."""
 
-import hashlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
-from pathlib import Path
+from functools import wraps
 from typing import Any
 
 import numba
+from numba import types
 from numba.core.caching import FunctionCache
-from numba.core.registry import cpu_target
+from numba.extending import intrinsic
 
-
-def cpu_name() -> str:
-    return cpu_target.target_context.codegen().magic_tuple()[1]
-
-
-@cache
-def cpu_features() -> frozenset[str]:
-    """The instruction sets that Numba compiles for, as LLVM names them."""
-    features = cpu_target.target_context.codegen().magic_tuple()[2]
-    return frozenset(name[1:] for name in features.split(",") if name.startswith("+"))
-
-
-@cache
-def _source_digest() -> str:
-    sources = sorted(Path(__file__).parent.glob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+from boldsam._core.code_cache import source_digest
+from boldsam._core.llvm import ADDRESS, I64, Code, Pointer, Value
 
 
 class _DiskCache(FunctionCache):
-    """Numba keys on the instruction set and one file; intrinsics live in the other files."""
+    """Numba keys on the instruction set and one file; vector code lives in the other files."""
 
     def _index_key(self, sig: Any, codegen: Any) -> tuple[Any, ...]:
-        return (*super()._index_key(sig, codegen), _source_digest())
+        return (*super()._index_key(sig, codegen), source_digest(__file__))
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(OSError):
@@ -49,3 +34,29 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     with suppress(RuntimeError):  # No folder is writable: compile in each process.
         dispatcher._cache = _DiskCache(function)
     return dispatcher
+
+
+def vector_code(emit: Callable[..., None]) -> Callable[..., None]:
+    """Let kernels call `emit(code, ...)`, without its `code`, to have its LLVM code inlined.
+
+    A contiguous array reaches it as a `Pointer`, and a number as a `Value`: 64 bits, if whole.
+    """
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        code = Code(builder)
+
+        def wrapped(kind: Any, raw: Any) -> Pointer | Value:
+            if not isinstance(kind, types.Array):
+                return Value(code, raw)
+            start = builder.gep(context.make_array(kind)(context, builder, raw).data, [I64(0)])
+            start.type = ADDRESS  # Numba's pointers are typed, and llvmlite skips a cast of them.
+            return Pointer(code, start, context.get_data_type(kind.dtype))
+
+        emit(code, *map(wrapped, signature.args, arguments))
+
+    @wraps(emit)
+    def typed(typing: Any, *kinds: Any) -> Any:
+        widened = (types.int64 if isinstance(kind, types.Integer) else kind for kind in kinds)
+        return types.void(*widened), lower
+
+    return intrinsic(typed)

@@ -4,17 +4,10 @@ Four rows of floats have sixteen signed sums. Once those are tabled, four sign b
 one addition does the work of four multiply-adds. Everything works on blocks of 32 × 32 floats.
 """
 
-from functools import reduce
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from boldsam.kernels import _vector as v
-from boldsam.kernels._compile import kernel
+from boldsam._core.llvm import I64, Code, Pointer, Value
+from boldsam.kernels._compile import kernel, vector_code
 
 SIDE = 32
 _BITS = 4
@@ -22,9 +15,6 @@ _ENTRIES = 1 << _BITS
 _TABLES = SIDE // _BITS
 # 16 KiB, so that the tables of one block stay in L1.
 TABLE_FLOATS = _TABLES * _ENTRIES * SIDE
-_ROW = ir.VectorType(v.F32, SIDE)
-_HALF_ROW = ir.VectorType(v.F32, SIDE // 2)
-_EIGHT = ir.VectorType(v.F32, 8)
 _CACHE_LINE = 64
 
 # Three rounds of these shuffles transpose 8 × 8: (distance of the two rows, lanes of the first).
@@ -35,10 +25,6 @@ _TRANSPOSE_ROUNDS = (
 )
 
 
-def _at(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
-    return builder.gep(v.data_pointer(context, builder, kind, array), [index])
-
-
 @kernel
 def aligned_zeros(size: int) -> np.ndarray:
     """A vector that straddles two cache lines costs two loads."""
@@ -47,80 +33,51 @@ def aligned_zeros(size: int) -> np.ndarray:
     return spare[start : start + size]
 
 
-@intrinsic
-def fill_tables(typing: Any, block: Any, at: Any, stride: Any, tables: Any) -> Any:
+def _signed_sums(first: Value, second: Value) -> list[Value]:
+    both, difference = first + second, first - second
+    return [-both, difference, -difference, both]
+
+
+@vector_code
+def fill_tables(code: Code, block: Pointer, at: Value, stride: Value, tables: Pointer) -> None:
     """Table the signed sums of the 32 rows that start at block[at], four rows to a table."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        source = _at(context, builder, block, args[0], args[1])
-        target = v.data_pointer(context, builder, tables, args[3])
-
-        def signed_sums(first: Any, second: Any) -> list[Any]:
-            both, difference = builder.fadd(first, second), builder.fsub(first, second)
-            return [builder.fneg(both), difference, builder.fneg(difference), both]
-
-        with cgutils.for_range(builder, v.I64(_TABLES)) as table:
-            rows = builder.gep(source, [builder.mul(table.index, builder.mul(args[2], v.I64(4)))])
-            entries = builder.gep(target, [builder.mul(table.index, v.I64(_ENTRIES * SIDE))])
-            for lane in (0, SIDE // 2):
-                offsets = (builder.mul(args[2], v.I64(row)) for row in range(_BITS))
-                values = [
-                    v.load(builder, rows, builder.add(offset, v.I64(lane)), _HALF_ROW)
-                    for offset in offsets
-                ]
-                low, high = signed_sums(*values[:2]), signed_sums(*values[2:])
-                for entry in range(_ENTRIES):
-                    total = builder.fadd(low[entry % 4], high[entry // 4])
-                    v.store(builder, total, entries, v.I64(entry * SIDE + lane))
-
-    return types.void(block, types.intp, types.intp, tables), emit
+    with code.loop(0, _TABLES) as table:
+        rows, entries = block + at + table * (stride * _BITS), tables + table * (_ENTRIES * SIDE)
+        for lane in (0, SIDE // 2):
+            values = [(rows + (stride * row + lane)).load(SIDE // 2) for row in range(_BITS)]
+            low, high = _signed_sums(*values[:2]), _signed_sums(*values[2:])
+            for entry in range(_ENTRIES):
+                (entries + (entry * SIDE + lane)).store(low[entry % 4] + high[entry // 4])
 
 
-@intrinsic
-def add_signed_sums(typing: Any, tables: Any, words: Any, out: Any, at: Any, stride: Any) -> Any:
+@vector_code
+def add_signed_sums(
+    code: Code, tables: Pointer, words: Pointer, size: Value, out: Pointer, at: Value, stride: Value
+) -> None:
     """For each word i: the row at out[at + i·stride] gains the tabled rows, signed by its bits."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        source = v.data_pointer(context, builder, tables, args[0])
-        signs = context.make_array(words)(context, builder, args[1])
-        target = _at(context, builder, out, args[2], args[3])
-        with cgutils.for_range(builder, signs.nitems) as loop:
-            word = builder.zext(v.load(builder, signs.data, loop.index, v.I32), v.I64)
-            word = builder.mul(word, v.I64(SIDE))
-            picked = []
-            for table in range(_TABLES):
-                entry = builder.lshr(word, v.I64(_BITS * table))
-                entry = builder.and_(entry, v.I64((_ENTRIES - 1) * SIDE))
-                start = builder.gep(source, [v.I64(table * _ENTRIES * SIDE)])
-                picked.append(v.load(builder, start, entry, _ROW))
-            row = builder.mul(loop.index, args[4])
-            total = reduce(builder.fadd, [*picked, v.load(builder, target, row, _ROW)])
-            v.store(builder, total, target, row)
-
-    return types.void(tables, words, out, types.intp, types.intp), emit
+    with code.loop(0, size) as index:
+        word, picked = (words + index).load().cast("zext", I64) * SIDE, []
+        for table in range(_TABLES):
+            entry = (word >> _BITS * table) & (_ENTRIES - 1) * SIDE
+            picked.append((tables + table * _ENTRIES * SIDE + entry).load(SIDE))
+        row = out + at + index * stride
+        row.store(sum(picked[1:], picked[0]) + row.load(SIDE))
 
 
-@intrinsic
+@vector_code
 def _transpose_eight(
-    typing: Any, source: Any, at: Any, stride: Any, target: Any, to: Any, to_stride: Any
-) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        start = _at(context, builder, source, args[0], args[1])
-        rows = [v.load(builder, start, builder.mul(args[2], v.I64(r)), _EIGHT) for r in range(8)]
-        for distance, lanes in _TRANSPOSE_ROUNDS:
-            rows = [
-                builder.shuffle_vector(
-                    rows[row & ~distance],
-                    rows[row | distance],
-                    v.constant(v.I32, [lane + (row & distance) for lane in lanes]),
-                )
-                for row in range(8)
-            ]
-        end = _at(context, builder, target, args[3], args[4])
-        for index, row in enumerate(rows):
-            v.store(builder, row, end, builder.mul(args[5], v.I64(index)))
-
-    return types.void(source, types.intp, types.intp, target, types.intp, types.intp), emit
+    code: Code, source: Pointer, at: Value, stride: Value, target: Pointer, to: Value, step: Value
+) -> None:
+    rows = [(source + at + stride * row).load(8) for row in range(8)]
+    for distance, lanes in _TRANSPOSE_ROUNDS:
+        rows = [
+            rows[row & ~distance].picked(
+                [lane + (row & distance) for lane in lanes], rows[row | distance]
+            )
+            for row in range(8)
+        ]
+    for index, row in enumerate(rows):
+        (target + to + step * index).store(row)
 
 
 @kernel

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from boldsam._core.threads import run_in_parts
 from boldsam.kernels._compile import kernel
-from boldsam.kernels._threads import run_in_parts
 
 _GRAIN = 1 << 18
 

@@ -5,8 +5,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from boldsam._core.threads import run_in_parts
 from boldsam.kernels._compile import kernel
-from boldsam.kernels._threads import run_in_parts
 from boldsam.kernels._tiles import LANES, ROWS, count_tile, tiles
 
 # Rows that meet one block of filters before the next is read, so that the block stays in L1.
@@ -92,8 +92,9 @@ def _sweep(
             for block in range(blocks):
                 column = np.uint64(group * per_group + block * LANES)
                 lanes = np.uint64(min(LANES, per_group - block * LANES))
+                own = filters[group, block]
                 for tile in range(0, height, ROWS):
-                    count_tile(which, bits, origins[tile:], offsets, filters[group, block], counts)
+                    count_tile(which, bits, origins[tile:], offsets, offsets.size, own, counts)
                     for row in range(min(ROWS, height - tile)):
                         target = np.uint64(top + tile + row)
                         border = np.uint64(row_borders[tile + row])

@@ -9,6 +9,7 @@ from itertools import product
 
 import numpy as np
 
+from boldsam._core.threads import run_in_parts
 from boldsam.kernels._compile import kernel
 from boldsam.kernels._tables import (
     SIDE,
@@ -18,7 +19,6 @@ from boldsam.kernels._tables import (
     fill_tables,
     transpose,
 )
-from boldsam.kernels._threads import run_in_parts
 from boldsam.kernels.convolution import Window
 
 # Rows that one filling of the tables serves: enough to repay it, few enough to stay in L2.
@@ -83,7 +83,7 @@ def _to_input(
                 for tap, read in enumerate(reads[pixel]):
                     if first <= read < stop:
                         at = (read - first) * channels * SIDE
-                        add_signed_sums(tables, signs[word, tap, left:right], sums, at, SIDE)
+                        add_signed_sums(tables, signs[word, tap, left:], channels, sums, at, SIDE)
         for pixel in range(first, stop):
             at = (pixel - first) * channels * SIDE
             to = (image * out.shape[1] + pixel) * out.shape[2] + left
@@ -116,8 +116,8 @@ def _to_weights(
                 fill_tables(block, 0, SIDE, tables)
             for tap, read in enumerate(reads[pixel]):
                 if read >= 0:
-                    words = signs[word, read, left:right]
-                    add_signed_sums(tables, words, sums, tap * SIDE, taps * SIDE)
+                    words = signs[word, read, left:]
+                    add_signed_sums(tables, words, right - left, sums, tap * SIDE, taps * SIDE)
         to = (first * out.shape[2] + left) * taps
         transpose(sums, 0, SIDE, rows, lanes, out[part].reshape(-1), to, out[0, 0].size)
 

@@ -1,15 +1,10 @@
 """Floats to bits and back. Bit i of a word is channel i of 32, and a set bit means +1."""
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
-from boldsam.kernels import _vector as v
-from boldsam.kernels._compile import kernel
-from boldsam.kernels._threads import run_in_parts
+from boldsam._core.llvm import I1, I32, Code, Pointer, Value
+from boldsam._core.threads import run_in_parts
+from boldsam.kernels._compile import kernel, vector_code
 
 WORD = 32
 _GRAIN = 1 << 18
@@ -19,38 +14,21 @@ def words_for(channels: int) -> int:
     return -(-channels // WORD)
 
 
-@intrinsic
-def _compare(typing: Any, values: Any, start: Any) -> Any:
-    """The words of (x >= 0) and (|x| <= 1) for 32 floats."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = v.data_pointer(context, builder, values, args[0])
-        x = v.load(builder, pointer, args[1], ir.VectorType(v.F32, WORD))
-        size = v.call(builder, f"llvm.fabs.v{WORD}f32", x.type, x)
-        masks = (
-            builder.fcmp_ordered(">=", x, v.constant(v.F32, [0.0] * WORD)),
-            builder.fcmp_ordered("<=", size, v.constant(v.F32, [1.0] * WORD)),
-        )
-        words = [builder.bitcast(mask, v.I32) for mask in masks]
-        return context.make_tuple(builder, signature.return_type, words)
-
-    return types.UniTuple(types.uint32, 2)(values, types.intp), emit
+@vector_code
+def _compare(code: Code, x: Pointer, at: Value, signs: Pointer, window: Pointer, to: Value) -> None:
+    """The words of (x >= 0) and (|x| <= 1), for 32 floats."""
+    values = (x + at).load(WORD)
+    (signs + to).store((values >= 0).viewed_as(I32))
+    (window + to).store((values.intrinsic("fabs") <= 1).viewed_as(I32))
 
 
-@intrinsic
-def _choose(typing: Any, out: Any, at: Any, word: Any, on: Any, on_at: Any, off: Any) -> Any:
+@vector_code
+def _choose(
+    code: Code, out: Pointer, at: Value, word: Value, on: Pointer, on_at: Value, off: Value
+) -> None:
     """For 32 lanes: out[at + i] = on[on_at + i] if bit i of the word is set, else off."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        kind = ir.VectorType(args[5].type, WORD)
-        chosen = builder.select(
-            builder.bitcast(args[2], ir.VectorType(v.I1, WORD)),
-            v.load(builder, v.data_pointer(context, builder, on, args[3]), args[4], kind),
-            v.splat(builder, args[5], WORD),
-        )
-        v.store(builder, chosen, v.data_pointer(context, builder, out, args[0]), args[1])
-
-    return types.void(out, types.intp, types.uint32, on, types.intp, out.dtype), emit
+    is_set = word.cast("trunc", I32).viewed_as(I1, WORD)
+    (out + at).store(is_set.choose((on + on_at).load(WORD), off.cast("trunc", out.element)))
 
 
 @kernel
@@ -59,7 +37,7 @@ def _pack(x: np.ndarray, signs: np.ndarray, window: np.ndarray) -> None:
     whole = channels // WORD
     for row in range(rows):
         for word in range(whole):
-            signs[row, word], window[row, word] = _compare(x, row * channels + word * WORD)
+            _compare(x, row * channels + word * WORD, signs, window, row * signs.shape[1] + word)
         if channels % WORD:
             sign_bits = window_bits = 0
             for bit in range(channels % WORD):

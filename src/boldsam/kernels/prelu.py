@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from boldsam._core.threads import run_in_parts
 from boldsam.kernels._compile import kernel
-from boldsam.kernels._threads import run_in_parts
 
 # Rows to a partial sum. It is fixed, so that threads change no result.
 _ROWS = 256

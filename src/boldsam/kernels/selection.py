@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boldsam._core.threads import run_in_parts
 from boldsam.kernels._compile import kernel
-from boldsam.kernels._threads import run_in_parts
 
 MAX_POSITION = 2**32 - 1
 _BLOCK = 64

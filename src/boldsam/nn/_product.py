@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from boldsam.kernels.internal import cpu_features
+from boldsam._core.cpu import cpu_features
 from boldsam.nn import _ops
 from boldsam.nn._backend import is_exporting, use_kernels
 from boldsam.nn._sign import window_sign

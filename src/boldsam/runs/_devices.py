@@ -6,8 +6,8 @@ import warnings
 
 import torch
 
+from boldsam._core.cpu import cpu_features
 from boldsam.errors import InputError
-from boldsam.kernels.internal import cpu_features
 from boldsam.runs._world import ALONE, World
 
 AUTO = "auto"

@@ -5,7 +5,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from boldsam.engine._native.code import ADDRESS, I32, I64, VOID, Code, Pointer, Value, Variable
+from boldsam._core.llvm import ADDRESS, I32, I64, VOID, Code, Pointer, Value, Variable
 
 # A stage's row of the schedule: function, first operand, blocks, pixels, tile.
 SCHEDULE_COLUMNS = 5
@@ -21,7 +21,7 @@ def emit_driver(module: Any, name: str) -> None:
 
     Items are claimed, not assigned, so the work gets done however few of the workers turn up.
     """
-    code = Code(module, name, ADDRESS, I64, ADDRESS, I64, ADDRESS, I64)
+    code = Code.define(module, name, ADDRESS, I64, ADDRESS, I64, ADDRESS, I64)
     schedule, stages, operands, examples, counters, workers = code.arguments
     kind = ir.FunctionType(VOID, [ADDRESS, I64, I64, I64])
     with code.loop(0, stages) as stage:

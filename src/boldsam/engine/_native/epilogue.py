@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from boldsam.engine._native.code import F32, I1, I8, I32, Pointer, Value
+from boldsam._core.llvm import F32, I1, I8, I32, Pointer, Value
 from boldsam.engine._native.functions import FUNCTIONS
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from boldsam.engine._native.code import F32, I32, Value
+from boldsam._core.llvm import F32, I32, Value
 
 # Adding this leaves a float's nearest whole number in its low bits.
 _ROUNDER = 1.5 * 2**23

@@ -8,7 +8,7 @@ another the way from there to each stretch.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from boldsam.engine._native.code import F32, I8, I16, I32, Pointer, Value, Variable, joined
+from boldsam._core.llvm import F32, I8, I16, I32, Pointer, Value, Variable, joined
 from boldsam.engine._native.stage import Finish, Source
 
 # A nibble adds at most 4 to a byte.
@@ -118,8 +118,8 @@ class RealConvolution(_Convolution):
                 at = offsets.to(I32)[run] + step
                 for total, origin in zip(sums, origins, strict=True):
                     if self.depthwise:
-                        own = (origin + (at + block * self.lanes)).load(width)
-                        value = own.picked([lane % width for lane in range(self.lanes)])
+                        own = origin + (at + block * self.lanes)
+                        value = own.load(width).repeated(self.lanes)
                     else:
                         value = (origin + at).load()
                     total.value = filters.times_plus(value, total.value)
@@ -191,7 +191,6 @@ class BinaryConvolution(_Convolution):
         self, sums: list[Variable], inputs: list[Pointer], filters: Pointer, tables: Pointer
     ) -> None:
         code, width = filters.code, self.target.shuffle
-        name = {32: "llvm.x86.avx2.pshuf.b", 64: "llvm.x86.avx512.pshuf.b.512"}[width]
         parts = range(0, self.lanes, width)
         subtotals = [[Variable(code.constant(0, I8, width)) for _ in parts] for _ in inputs]
         unrolled = 2
@@ -201,9 +200,9 @@ class BinaryConvolution(_Convolution):
                 for own, row in zip(subtotals, inputs, strict=True):
                     # Packing has multiplied by 4, and an x86 address can multiply by 8.
                     table = (tables + row[step] * (TABLE_BYTES // 4)).load(TABLE_BYTES)
-                    table = table.picked([lane % TABLE_BYTES for lane in range(width)])
+                    table = table.repeated(width)
                     for subtotal, indices in zip(own, nibbles, strict=True):
-                        subtotal.value += code.call(name, table.raw.type, table.raw, indices.raw)
+                        subtotal.value += table.look_up(indices)
         for total, own in zip(sums, subtotals, strict=True):
             total.value += joined([part.value for part in own]).cast("zext", total.value.element)
 
@@ -232,8 +231,7 @@ class MatrixProduct(_Product):
 
         def multiply(width: int) -> None:
             with code.loop(0, self.depth) as step:
-                columns = (right + step * self.channels).load(width)
-                columns = columns.picked([lane % width for lane in range(self.lanes)])
+                columns = (right + step * self.channels).load(width).repeated(self.lanes)
                 for row, total in enumerate(sums):
                     value = (left + (step + row * self.depth)).load()
                     total.value = columns.times_plus(value, total.value)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from boldsam.engine._native.code import F32, I32, Code, Pointer, Value, Variable, joined
+from boldsam._core.llvm import F32, I32, Code, Pointer, Value, Variable, joined
 from boldsam.engine._native.functions import exp
 from boldsam.engine._native.stage import Finish, Source
 

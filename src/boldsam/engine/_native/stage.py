@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from boldsam.engine._native.code import ADDRESS, F32, I64, Code, Pointer, Value
+from boldsam._core.llvm import ADDRESS, F32, I64, Code, Pointer, Value
 from boldsam.engine._native.epilogue import Place, Step, emit_steps
 from boldsam.engine._native.targets import Target
 
@@ -51,7 +51,7 @@ class Stage:
 
     def emit(self, module: Any, name: str) -> None:
         """Define name(operands, rows, first item, stop item)."""
-        source, code = self.source, Code(module, name, ADDRESS, I64, I64, I64)
+        source, code = self.source, Code.define(module, name, ADDRESS, I64, I64, I64)
         addresses, rows, start, stop = code.arguments
         table = Pointer(code, addresses.raw, ADDRESS)
         count = source.operands + sum(step.operands for step in self.steps)

@@ -1,11 +1,11 @@
 """The instruction sets that the engine is tuned for, and which of them this CPU has."""
 
 from dataclasses import dataclass
-from functools import cache
 
 import llvmlite.binding as llvm
 
 from boldsam._core.checks import check_name
+from boldsam._core.cpu import cpu_features, cpu_name, known_features
 from boldsam.errors import InputError
 
 
@@ -31,14 +31,9 @@ TARGETS = (
 )
 
 
-@cache
-def _host_features() -> dict[str, bool]:
-    return dict(llvm.get_host_cpu_features())
-
-
 def kernel_names() -> list[str]:
     """The kernels that this CPU can run, the fastest first."""
-    return [t.name for t in TARGETS if all(_host_features().get(name) for name in t.needs)]
+    return [target.name for target in TARGETS if cpu_features().issuperset(target.needs)]
 
 
 def target_named(name: str | None) -> Target:
@@ -53,7 +48,7 @@ def machine_of(target: Target) -> tuple[str, str, str]:
     """LLVM's triple, CPU and features."""
     features = [
         f"{'+' if present and not name.startswith(target.shuns) else '-'}{name}"
-        for name, present in _host_features().items()
+        for name, present in known_features().items()
     ]
     # LLVM applies these in order, and switching one on switches on all that it builds on.
-    return llvm.get_process_triple(), llvm.get_host_cpu_name(), ",".join(sorted(features))
+    return llvm.get_process_triple(), cpu_name(), ",".join(sorted(features))

@@ -9,8 +9,8 @@ import torch
 from rich.console import Console
 
 from boldsam._core.checks import check_name, whole
+from boldsam._core.cpu import usable_cores
 from boldsam._core.text import printable
-from boldsam.engine.internal import usable_cores
 from boldsam.errors import InputError
 from boldsam.runs._compare.cells import Store, entries_of
 from boldsam.runs._compare.check import check_plan, estimate

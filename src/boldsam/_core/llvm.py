@@ -50,6 +50,10 @@ class Value:
     __and__, __or__, __xor__ = _operator("and_"), _operator("or_"), _operator("xor")
     __lshift__, __rshift__ = _operator("shl"), _operator("lshr")
     __lt__, __le__, __gt__, __ge__ = (_comparison(symbol) for symbol in ("<", "<=", ">", ">="))
+    equals = _comparison("==")
+
+    def __neg__(self) -> "Value":
+        return Value(self.code, self.code.builder.fneg(self.raw))
 
     def paired(self, other: Any) -> tuple[Any, Any]:
         if not isinstance(other, Value):
@@ -67,6 +71,15 @@ class Value:
         mask = ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
         shuffled = self.code.builder.shuffle_vector(self.raw, (second or self).raw, mask)
         return Value(self.code, shuffled)
+
+    def repeated(self, lanes: int) -> "Value":
+        """This vector over and over, until it has so many lanes."""
+        return self.picked([lane % self.lanes for lane in range(lanes)])
+
+    def look_up(self, indices: "Value") -> "Value":
+        """x86's shuffle of 32 or 64 bytes: each index picks from the 16 bytes round its lane."""
+        name = {32: "llvm.x86.avx2.pshuf.b", 64: "llvm.x86.avx512.pshuf.b.512"}[self.lanes]
+        return self.code.call(name, self.raw.type, self.raw, indices.raw)
 
     def viewed_as(self, element: Any, lanes: int | None = None) -> "Value":
         return Value(self.code, self.code.builder.bitcast(self.raw, vector_of(element, lanes)))
@@ -103,7 +116,7 @@ def joined(parts: Sequence[Value]) -> Value:
         return parts[0]
     low, high = joined(parts[: len(parts) // 2]), joined(parts[len(parts) // 2 :])
     wide = max(low.lanes, high.lanes)
-    first, second = (v.picked([lane % v.lanes for lane in range(wide)]) for v in (low, high))
+    first, second = low.repeated(wide), high.repeated(wide)
     return first.picked([*range(low.lanes), *range(wide, wide + high.lanes)], second)
 
 
@@ -148,25 +161,39 @@ class Variable:
 
 
 class Code:
-    """One function, which returns nothing."""
+    """Adds to the function that a builder is in."""
 
-    def __init__(self, module: Any, name: str, *arguments: Any) -> None:
-        self.module = module
-        self.function = ir.Function(module, ir.FunctionType(VOID, arguments), name)
-        self.function.attributes.add("nounwind")
-        self._entry = ir.IRBuilder(self.function.append_basic_block())
-        self.builder = ir.IRBuilder(self.function.append_basic_block())
-        self._entry.position_before(self._entry.branch(self.builder.block))
+    def __init__(self, builder: Any) -> None:
+        self.builder, self.module, self.function = builder, builder.module, builder.function
         self.arguments = [Value(self, argument) for argument in self.function.args]
+
+    @classmethod
+    def define(cls, module: Any, name: str, *arguments: Any) -> "Code":
+        """A new function, which returns nothing."""
+        function = ir.Function(module, ir.FunctionType(VOID, arguments), name)
+        function.attributes.add("nounwind")
+        entry, body = function.append_basic_block(), function.append_basic_block()
+        ir.IRBuilder(entry).branch(body)
+        return cls(ir.IRBuilder(body))
 
     def constant(self, number: float, element: Any = I64, lanes: int | None = None) -> Value:
         single = element(float(number) if element == F32 else number)
         return Value(self, single).spread(lanes)
 
     def scratch(self, element: Any, count: int) -> Pointer:
-        place = self._entry.alloca(element, count if count > 1 else None)
+        with self.builder.goto_entry_block():
+            place = self.builder.alloca(element, count if count > 1 else None)
         place.type, place.align = ADDRESS, 64
         return Pointer(self, place, element)
+
+    def table(self, name: str, content: bytes) -> Pointer:
+        """Constant bytes, which the module holds once."""
+        if name not in self.module.globals:
+            kind = ir.ArrayType(I8, len(content))
+            held = ir.GlobalVariable(self.module, kind, name)
+            held.linkage, held.global_constant, held.align = "internal", True, 64
+            held.initializer = kind(bytearray(content))
+        return Pointer(self, self.module.globals[name], I8)
 
     def call(self, name: str, result: Any, *arguments: Any) -> Value:
         kind = ir.FunctionType(result, [argument.type for argument in arguments])
