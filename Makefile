@@ -9,7 +9,7 @@ TORCH := torch==2.13.0
 TORCH_INDEX ?=
 WITH_TORCH := $(TORCH) $(if $(TORCH_INDEX),--extra-index-url $(TORCH_INDEX))
 
-.PHONY: demo test test-slow test-inference test-install api lint benchmark
+.PHONY: demo test test-slow test-inference test-install api lint compatibility benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/boldsam train
@@ -38,6 +38,10 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+compatibility: $(VENV)/.installed-dev
+	$(BIN)/python .ci/check_api.py
+	$(BIN)/pytest --quiet tests/test_compatibility.py
 
 benchmark: $(VENV)/.installed-benchmarks
 	$(BIN)/python benchmarks/training.py --out benchmarks/training.json
