@@ -20,6 +20,16 @@ def isolated(tmp_path, monkeypatch):
     torch.set_num_threads(threads)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def shared_machine_code(request, tmp_path_factory):
+    """The engine compiles a model once, for all tests and all of pytest-xdist's workers."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if hasattr(request.config, "workerinput") else folder
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("boldsam._core.code_cache.cache_folder", lambda: folder)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def no_history_plots(request, monkeypatch):
     """Drawing takes longer than most of these runs do."""

@@ -134,6 +134,7 @@ def mutate(graph, arrays, rng):
         container[key] = copy.deepcopy(rng.choice(ODD))
 
 
+@pytest.mark.slow  # Each graph that passes is compiled.
 def test_a_mutated_graph_is_refused_or_runs_within_its_buffers():
     rng, ran = random.Random(0), 0
     for _ in range(500):

@@ -88,12 +88,7 @@ PLAIN = {"size": (3, 3), "slack": (2, 3), "batch": 2, "stride": (1, 1), "dilatio
 PLAIN |= {"padding": (1, 1, 1, 1)}
 
 
-@every_kernel
-@settings(max_examples=20)
-@given(convolutions)
-@example(PLAIN | {"channels": 32, "filters": 12, "groups": 3})
-@example(PLAIN | {"channels": 1, "filters": 1, "groups": 70})
-def test_two_binary_convolutions_count_exactly(kernel, case):
+def assert_two_binary_convolutions_count_exactly(kernel, case):
     """The second reads the signs that the first has packed."""
     x, weight, geometry = drawn(**case)
     first = conv_node(1, weight >= 0, **geometry)
@@ -103,6 +98,30 @@ def test_two_binary_convolutions_count_exactly(kernel, case):
     assert (run_guarded([Node("sign", (0,)), first], x, kernel) == counts).all()
     nodes = [Node("sign", (0,)), first, Node("sign", (2,)), second]
     assert (run_guarded(nodes, x, kernel) == torch_conv(signs_of(counts), second)).all()
+
+
+UNEVEN = {"size": (2, 3), "stride": (2, 1), "dilation": (1, 2), "padding": (0, 3, 2, 1)}
+
+
+@every_kernel
+@pytest.mark.parametrize(
+    "case",
+    [
+        {"channels": 32, "filters": 12, "groups": 3},
+        {"channels": 1, "filters": 1, "groups": 70},
+        {"channels": 70, "filters": 67, "groups": 1} | UNEVEN,
+    ],
+)
+def test_two_binary_convolutions_count_exactly(kernel, case):
+    assert_two_binary_convolutions_count_exactly(kernel, PLAIN | case)
+
+
+@pytest.mark.slow  # Every shape is compiled anew.
+@every_kernel
+@settings(max_examples=20)
+@given(convolutions)
+def test_two_binary_convolutions_of_any_shape_count_exactly(kernel, case):
+    assert_two_binary_convolutions_count_exactly(kernel, case)
 
 
 @every_kernel

@@ -16,6 +16,8 @@ from torch import nn
 
 import boldsam
 from boldsam import engine
+from boldsam._core import code_cache
+from boldsam._core.files import cache_folder
 from boldsam.engine import _program
 from boldsam.engine._native import library
 from boldsam.errors import InputError
@@ -157,7 +159,13 @@ def test_predict_says_what_the_model_lacks():
         engine.load(V1).predict(np.zeros((8, 8, 3)))
 
 
-def test_compiled_code_is_reused_unless_it_is_damaged(monkeypatch):
+@pytest.fixture
+def own_machine_code(monkeypatch):
+    """In BOLDSAM_CACHE, as it is for users."""
+    monkeypatch.setattr(code_cache, "cache_folder", cache_folder)
+
+
+def test_compiled_code_is_reused_unless_it_is_damaged(monkeypatch, own_machine_code):
     images = random_images(2, 8, 8, 3)
     expected = engine.load(V1).probabilities(images)
     (cached,) = Path("cache", "compiled").iterdir()
@@ -168,7 +176,7 @@ def test_compiled_code_is_reused_unless_it_is_damaged(monkeypatch):
     assert np.array_equal(engine.load(V1).probabilities(images), expected)
 
 
-def test_it_runs_with_nowhere_to_write(monkeypatch):
+def test_it_runs_with_nowhere_to_write(monkeypatch, own_machine_code):
     Path("taken").touch()
     monkeypatch.setenv("BOLDSAM_CACHE", "taken")
     assert len(engine.load(V1).predict(random_images(2, 8, 8, 3))) == 2
