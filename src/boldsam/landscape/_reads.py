@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from boldsam.nn.internal import _SignLayer
+from boldsam.nn.internal import has_stock_forward
 
 
 class CannotCorrect(Exception):
@@ -41,7 +41,7 @@ class _Watch(TorchFunctionMode):
 @contextmanager
 def only_through(layers: list[nn.Module]) -> Iterator[None]:
     """Raises `CannotCorrect` at any other use. A forward hook prepended within counts as inside."""
-    if any(type(layer).forward is not _SignLayer.forward or layer._softened for layer in layers):
+    if not all(map(has_stock_forward, layers)):
         raise CannotCorrect
     with _Watch(layers) as watch, ExitStack() as stack:
         for layer in layers:

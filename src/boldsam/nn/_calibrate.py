@@ -19,7 +19,6 @@ _LEAST_SPREAD = 1e-5
 def calibrate(model: nn.Module, targets: dict[nn.Module, _Moments], example: Any) -> None:
     """In one pass, so that each layer is fitted to the converted layers before it."""
     waiting = dict(targets)
-
     least: dict[Any, Tensor] = {}
 
     def centre(layer: Any, arguments: Any, options: Any) -> None:

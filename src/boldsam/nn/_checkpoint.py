@@ -26,11 +26,8 @@ def restore_weights(model: nn.Module, stored: dict[str, Any]) -> None:
 def fitting_state(model: nn.Module, stored: dict[str, Any]) -> dict[str, Any]:
     own = stored_weights(model)
     for name in sorted(stored.keys() | own.keys()):
-        theirs, ours = _described(stored, name), _described(own, name)
-        if theirs != ours:
-            raise InputError(
-                f"the model does not fit those weights: {name} is {ours}, not {theirs}"
-            )
+        if (ours := _described(own, name)) != (other := _described(stored, name)):
+            raise InputError(f"the model does not fit those weights: {name} is {ours}, not {other}")
     return {name: v.values if isinstance(v, Bits) else v for name, v in stored.items()}
 
 

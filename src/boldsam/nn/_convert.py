@@ -1,6 +1,6 @@
 """`boldsam.convert`: a copy of a user's model, with binary layers."""
 
-import copy
+import inspect
 import re
 import sys
 import warnings
@@ -10,7 +10,7 @@ from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.modules.conv import _ConvNd
 from torch.nn.utils import parametrize
 
@@ -19,11 +19,12 @@ from boldsam.errors import InputError
 from boldsam.nn._attention import can_split
 from boldsam.nn._calibrate import calibrate
 from boldsam.nn._report import ConversionReport
-from boldsam.nn._survey import Survey, read_in_code, survey
+from boldsam.nn._survey import Survey, read_in_code
 from boldsam.nn._twins import (
     BINARY,
     TWINS,
     Paths,
+    copy_of,
     paths_of,
     replaced,
     stock_kind,
@@ -70,19 +71,21 @@ def convert(
     if any(nn.parameter.is_lazy(p) or p.is_meta for p in model.parameters()):
         raise InputError("the model has weights with no values yet: load it, or run it once")
     patterns = [keep] if isinstance(keep, str) else list(keep)
-    model, is_binary = _copy_of(getattr(model, "_orig_mod", model)), bool(binary_weights(model))
+    if strays := [pattern for pattern in patterns if not isinstance(pattern, str)]:
+        raise InputError(f"keep takes the names of modules, not a {type(strays[0]).__name__}")
+    model, is_binary = copy_of(model), bool(binary_weights(model))
     if not is_binary:
         model = with_split_attention(model, _splittable(model, patterns))
-    paths, named = _layers_of(model), _named_by(model, patterns)
-    found = survey(
-        model, [m for m in paths if hasattr(m, "weight")], None if is_binary else example
-    )
-    ends = _ends(found.order) if keep_ends else {}
-    kept = {
-        layer: reason
-        for layer in paths
-        if (reason := _reason_to_keep(layer, named, ends, found, is_binary))
-    }
+    _check_patterns(model, patterns)
+    paths = _layers_of(model)
+    weighted = [layer for layer in paths if hasattr(layer, "weight")]
+    found = Survey(model, weighted, None if is_binary else example)
+    chosen = {}
+    if keep_ends and found.order and not is_binary:
+        chosen = {found.order[-1]: "the last layer", found.order[0]: "the first layer"}
+    chosen |= dict.fromkeys(_matching(model, patterns), "named in keep")
+    reasons = {m: chosen.get(m) or _reason_to_keep(m, found, is_binary) for m in paths}
+    kept = {layer: reason for layer, reason in reasons.items() if reason}
     kept |= _tied_to_the_rest(model, paths, kept)
     if len(kept) == len(paths):
         raise InputError(_nothing_to_convert(paths, kept))
@@ -95,26 +98,15 @@ def convert(
     }
     if example is None and not is_binary:
         _warn_of_positive_inputs(model, binarize)
+        _warn_of_missing_source(model)
     model = replaced(model, twins := twins_of(binarize, weights))
     if found.outputs:
-        targets = {twins[layer]: own for layer, own in found.outputs.items() if layer in twins}
-        calibrate(model, targets, example)
+        calibrate(model, {twins[m]: own for m, own in found.outputs.items() if m in twins}, example)
     report = _report(model, paths, twins, kept)
     setattr(model, "conversion_report", report)  # noqa: B010
     if not quiet:
         print(report, file=sys.stderr)
     return model
-
-
-def _copy_of(model: nn.Module) -> nn.Module:
-    # Pruning and the older weight norm keep a computed weight, which `deepcopy` refuses.
-    computed = {
-        id(value): value.detach().clone()
-        for module in model.modules()
-        for value in vars(module).values()
-        if isinstance(value, Tensor) and not value.is_leaf
-    }
-    return copy.deepcopy(model, computed)
 
 
 def _layers_of(model: nn.Module) -> Paths:
@@ -127,31 +119,23 @@ def _layers_of(model: nn.Module) -> Paths:
     }
 
 
-def _matching(model: nn.Module, pattern: Any) -> set[nn.Module]:
-    if not isinstance(pattern, str):
-        raise InputError(f"keep takes the names of modules, not a {type(pattern).__name__}")
-    return {
-        inner
-        for path, module in model.named_modules(remove_duplicate=False)
-        if fnmatchcase(path, pattern)
-        for inner in module.modules()
-    }
+def _matching(model: nn.Module, patterns: list[str]) -> set[nn.Module]:
+    named = model.named_modules(remove_duplicate=False)
+    found = (module for path, module in named if any(fnmatchcase(path, p) for p in patterns))
+    return {inner for module in found for inner in module.modules()}
 
 
-def _named_by(model: nn.Module, patterns: list[str]) -> set[nn.Module]:
-    matches = {pattern: _matching(model, pattern) for pattern in patterns}
-    if (unknown := next((p for p, found in matches.items() if not found), None)) is not None:
-        close = get_close_matches(unknown, dict(model.named_modules()), n=1)
-        hint = f"did you mean {close[0]!r}?" if close else "see model.named_modules()"
-        raise InputError(f"keep names {unknown!r}, which is no module of the model: {hint}")
-    return set().union(*matches.values())
+def _check_patterns(model: nn.Module, patterns: list[str]) -> None:
+    for pattern in patterns:
+        if not _matching(model, [pattern]):
+            close = get_close_matches(pattern, dict(model.named_modules()), n=1)
+            hint = f"did you mean {close[0]!r}?" if close else "see model.named_modules()"
+            raise InputError(f"keep names {pattern!r}, which is no module of the model: {hint}")
 
 
 def _splittable(model: nn.Module, patterns: list[str]) -> list[nn.Module]:
     """Attention whose projections can become layers without changing what anything else sees."""
-    barred = set(read_in_code(model, "in_proj_weight")).union(
-        *(_matching(model, p) for p in patterns)
-    )
+    barred = set(read_in_code(model, "in_proj_weight")) | _matching(model, patterns)
     users = Counter(p for module in model.modules() for p in module.parameters(recurse=False))
     return [
         module
@@ -179,26 +163,21 @@ def _warn_of_positive_inputs(model: nn.Module, binarize: dict[nn.Module, bool]) 
             is_positive = False
 
 
-def _ends(order: list[nn.Module]) -> dict[nn.Module, str]:
-    return {order[-1]: "the last layer", order[0]: "the first layer"} if order else {}
+def _warn_of_missing_source(model: nn.Module) -> None:
+    for kind in dict.fromkeys(type(m) for m in model.modules() if m._modules):
+        try:
+            inspect.getsource(kind.forward)
+        except (OSError, TypeError):
+            problem = f"{kind.__name__} has no source to show whether it reads a layer's weight"
+            warnings.warn(f"{problem}: pass example=, or name that layer in keep", stacklevel=3)
 
 
-def _reason_to_keep(
-    layer: nn.Module,
-    named: set[nn.Module],
-    ends: dict[nn.Module, str],
-    found: Survey,
-    is_binary: bool,
-) -> str | None:
+def _reason_to_keep(layer: nn.Module, found: Survey, is_binary: bool) -> str | None:
     kind = stock_kind(layer)
-    if layer in named:
-        return "named in keep"
     if is_binary:
         if not isinstance(layer, BINARY):
             return "a real layer of a binary model"
         return None if type(layer) in TWINS[kind].values() else "a subclass of a binary layer"
-    if layer in ends:
-        return ends[layer]
     if isinstance(layer, nn.MultiheadAttention):
         return "attention with hooks, extra keys, its own forward, or weights that others use"
     if kind is None:
@@ -245,12 +224,10 @@ def _report(
     model: nn.Module, paths: Paths, twins: dict[Any, Any], kept: dict[nn.Module, str]
 ) -> ConversionReport:
     bits = sum(weight.numel() for weight in binary_weights(model).values())
-    return ConversionReport(
-        {
-            paths[layer][0]: type(twin).__name__ + " on real input" * (not twin.binarize_input)
-            for layer, twin in twins.items()
-        },
-        {own[0]: kept[layer] for layer, own in paths.items() if layer in kept},
-        bits,
-        sum(parameter.numel() for parameter in model.parameters()) - bits,
-    )
+    real = sum(parameter.numel() for parameter in model.parameters()) - bits
+    converted = {
+        paths[layer][0]: type(twin).__name__ + " on real input" * (not twin.binarize_input)
+        for layer, twin in twins.items()
+    }
+    left = {own[0]: kept[layer] for layer, own in paths.items() if layer in kept}
+    return ConversionReport(converted, left, bits, real)

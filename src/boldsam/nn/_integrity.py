@@ -1,7 +1,6 @@
 """Catching a Boolean weight that something has moved off ±1."""
 
-import sys
-from types import FrameType
+import gc
 
 from torch import Tensor, nn
 
@@ -31,14 +30,9 @@ def require_bits(weights: dict[str, nn.Parameter]) -> None:
             raise not_bits(repr(name), weight)
 
 
-def name_in_running_model(layer: nn.Module) -> str:
-    """A layer does not know its own name, but the models that called it are on the stack."""
-    name = f"of {layer}"
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
-        caller = frame.f_locals.get("self")
-        if isinstance(caller, nn.Module):
-            paths = [path for path, module in caller.named_modules() if path and module is layer]
-            name = f"'{paths[0]}.weight'" if paths else name
-        frame = frame.f_back
-    return name
+def name_in_model(layer: nn.Module) -> str:
+    """A layer knows neither its name nor its parent, so ask every module alive. For errors only."""
+    alive = [thing for thing in gc.get_objects() if issubclass(type(thing), nn.Module)]
+    parents = [module for module in alive if vars(module).get("_modules")]
+    paths = [path for model in parents for path, module in model.named_modules() if module is layer]
+    return f"'{max(paths, key=len)}.weight'" if paths else f"of {layer}"

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.modules.conv import _ConvNd
 
 from boldsam.errors import InputError
-from boldsam.nn._integrity import holds_bits, name_in_running_model, not_bits
+from boldsam.nn._integrity import holds_bits, name_in_model, not_bits
 from boldsam.nn._per_channel import along
 from boldsam.nn._product import Geometry, sign_product
 from boldsam.nn._sign import Sign, hard_sign, through_sign
@@ -33,7 +33,7 @@ class BooleanLayer(nn.Module):
         # Off the CPU a check waits for the device, so training goes without it there.
         affordable = self.weight.is_cpu or not (self.training or self.weight.is_meta)
         if affordable and not torch.compiler.is_compiling() and not holds_bits(self.weight):
-            raise not_bits(name_in_running_model(self), self.weight)
+            raise not_bits(name_in_model(self), self.weight)
         return self.weight
 
     def _load_from_state_dict(

@@ -13,9 +13,10 @@ from safetensors.torch import save
 from torch import Tensor
 
 from boldsam._core.files import write_atomically
+from boldsam._core.formats import checked_version, upgraded, version_of
 from boldsam.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = version_of("run")
 
 
 class Bits(NamedTuple):
@@ -25,12 +26,7 @@ class Bits(NamedTuple):
 
 
 def check_version(path: Path, version: Any) -> None:
-    if not isinstance(version, int):
-        raise InputError(f"{path} was not written by boldsam")
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format {version}, and this boldsam reads up to {FORMAT_VERSION}: upgrade"
-        )
+    checked_version("run", version, path)
 
 
 def _flattened(state: dict[str, Any]) -> tuple[str, dict[str, Tensor]]:
@@ -44,8 +40,8 @@ def digest_of_state(state: dict[str, Any]) -> str:
 
 def write_state(path: Path, state: dict[str, Any]) -> None:
     layout, tensors = _flattened(state)
-    header = {"format": str(FORMAT_VERSION), "layout": layout, "sha256": _digest(layout, tensors)}
-    write_atomically(path, save(tensors, header))
+    header = {"format": str(version_of("checkpoint")), "layout": layout}
+    write_atomically(path, save(tensors, header | {"sha256": _digest(layout, tensors)}))
 
 
 def read_state(path: Path) -> dict[str, Any]:
@@ -53,13 +49,13 @@ def read_state(path: Path) -> dict[str, Any]:
     try:
         with safe_open(path, "pt") as file:
             header = file.metadata() or {}
-            check_version(path, int(v) if (v := header.get("format", "")).isdigit() else None)
+            version = checked_version("checkpoint", header.get("format"), path)
             tensors = {name: file.get_tensor(name).clone() for name in file.offset_keys()}
     except (OSError, SafetensorError) as error:
         raise InputError(f"{path} is missing, cut short or damaged ({error})") from error
     if header.get("sha256") != _digest(header.get("layout", ""), tensors):
         raise InputError(f"{path} is damaged: its checksum does not match")
-    return _decode(json.loads(header["layout"]), tensors)
+    return upgraded("checkpoint", version, _decode(json.loads(header["layout"]), tensors), path)
 
 
 def _digest(layout: str, tensors: dict[str, Tensor]) -> str:
@@ -73,9 +69,7 @@ def _digest(layout: str, tensors: dict[str, Tensor]) -> str:
 def _encode(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
     def keep(tensor: Tensor) -> str:
         unique = name if name not in tensors else f"{name}#{len(tensors)}"
-        tensors[unique] = tensor.detach().to(
-            "cpu", copy=True, memory_format=torch.contiguous_format
-        )
+        tensors[unique] = tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
         return unique
 
     def inner(key: Any, item: Any) -> Any:

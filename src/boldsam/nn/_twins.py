@@ -1,11 +1,11 @@
 """Swapping a model's layers for their binary twins."""
 
+import copy
 import operator
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from boldsam.errors import InputError
 from boldsam.nn import _layers
@@ -29,14 +29,27 @@ Paths = dict[nn.Module, list[str]]
 
 
 def paths_of(model: nn.Module) -> Paths:
-    paths = defaultdict(list)
+    paths: Paths = {}
     for path, module in model.named_modules(remove_duplicate=False):
-        paths[module].append(path)
-    return dict(paths)
+        paths.setdefault(module, []).append(path)
+    return paths
 
 
 def stock_kind(layer: nn.Module) -> Any:
     return next((kind for kind in TWINS if isinstance(layer, kind)), None)
+
+
+def has_stock_forward(layer: nn.Module) -> bool:
+    """For a binary layer: no subclass has changed what it computes, nor has `real_activations`."""
+    return type(layer).forward is _layers.BoolLinear.forward and not layer._softened
+
+
+def copy_of(model: nn.Module) -> nn.Module:
+    """Without `torch.compile`'s wrapper."""
+    # Pruning and the older weight norm keep a computed weight, which `deepcopy` refuses.
+    held = (value for module in model.modules() for value in vars(module).values())
+    computed = {id(x): x.detach().clone() for x in held if isinstance(x, Tensor) and not x.is_leaf}
+    return copy.deepcopy(getattr(model, "_orig_mod", model), computed)
 
 
 def replaced(model: nn.Module, swaps: Mapping[nn.Module, nn.Module]) -> nn.Module:

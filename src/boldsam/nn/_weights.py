@@ -47,12 +47,9 @@ def checked_positions(bits: Any, size: int) -> Tensor:
 
 def split_by_layer(bits: Tensor, weights: Sequence[Tensor]) -> list[Tensor]:
     """Ascending positions over all the weights, as positions within each."""
-    edges = [0, *accumulate(weight.numel() for weight in weights)]
-    cuts = torch.searchsorted(bits, bits.new_tensor(edges)).tolist()
-    return [
-        (bits[cuts[index] : cuts[index + 1]] - edges[index]).to(weight.device)
-        for index, weight in enumerate(weights)
-    ]
+    starts = [0, *accumulate(weight.numel() for weight in weights[:-1])]
+    parts = bits.tensor_split(torch.searchsorted(bits, bits.new_tensor(starts)).tolist()[1:])
+    return [(p - start).to(w.device) for p, start, w in zip(parts, starts, weights, strict=False)]
 
 
 def masks_by_layer(bits: Tensor, weights: Sequence[Tensor]) -> list[Tensor]:
@@ -95,25 +92,16 @@ def flipped(model: nn.Module, bits: Tensor | Sequence[int] | Mapping[str, Any]) 
     if isinstance(bits, Mapping):
         for name in bits:
             check_name("binary weight", name, named)
-        weights = [named[name] for name in bits]
-        parts = [
-            checked_positions(part, weight.numel()).to(weight.device)
-            for weight, part in zip(weights, bits.values(), strict=True)
-        ]
+        weights = [named[name].detach() for name in bits]
+        parts = [checked_positions(bits[n], named[n].numel()).to(named[n].device) for n in bits]
     else:
-        weights = list(named.values())
+        weights = [weight.detach() for weight in named.values()]
         parts = split_by_layer(checked_positions(bits, sum(w.numel() for w in weights)), weights)
-    visits = [
-        (weight.detach(), part, weight.detach().take(part))
-        for weight, part in zip(weights, parts, strict=True)
-        if len(part)
-    ]
+    visits = [(w, part, w.take(part)) for w, part in zip(weights, parts, strict=True) if len(part)]
     try:
         for weight, part, original in visits:
-            # A latent 0 counts as +1, and so would −0.0.
-            _write(
-                weight, part, torch.where(original == 0, -torch.finfo(weight.dtype).tiny, -original)
-            )
+            tiny = torch.finfo(weight.dtype).tiny  # A latent 0 counts as +1, and so would −0.0.
+            _write(weight, part, torch.where(original == 0, -tiny, -original))
         torch.clear_autocast_cache()
         yield
     finally:
