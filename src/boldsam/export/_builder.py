@@ -37,6 +37,10 @@ class Builder:
     def size(self, value: int) -> int:
         return math.prod(self.shapes[value])
 
+    def is_all_of(self, value: int, positions: Tensor) -> bool:
+        """Whether these are the value's elements, in order."""
+        return torch.equal(positions.flatten(), torch.arange(self.size(value)))
+
     def traced(self, value: int, *shape: int) -> "Traced":
         """The value as it lies, with the examples first."""
         index = torch.arange(EXAMPLES * self.size(value))
@@ -46,7 +50,7 @@ class Builder:
         """A value with these elements of another. With no `shape`, any with those channels does."""
         found = self.shapes[value]
         fits = found == shape if shape else found[2] == positions.shape[-1]
-        if fits and is_in_order(positions, self.size(value)):
+        if fits and self.is_all_of(value, positions):
             return value
         shape = shape or as_three(tuple(positions.shape))
         if strided := _as_strides(positions.flatten().numpy()):
@@ -56,10 +60,6 @@ class Builder:
 
 def _stored(tensor: Tensor) -> np.ndarray:
     return (tensor.float() if tensor.is_floating_point() else tensor).contiguous().numpy()
-
-
-def is_in_order(positions: Tensor, size: int) -> bool:
-    return torch.equal(positions.flatten(), torch.arange(size))
 
 
 def _as_strides(positions: np.ndarray) -> dict[str, Any] | None:
@@ -72,11 +72,8 @@ def _as_strides(positions: np.ndarray) -> dict[str, Any] | None:
         sizes.append(size)
         strides.append(int(steps[0]))
         positions = positions[::size]
-    return (
-        {"offset": offset, "sizes": sizes[::-1], "strides": strides[::-1]}
-        if len(sizes) < 16
-        else None
-    )
+    strided = {"offset": offset, "sizes": sizes[::-1], "strides": strides[::-1]}
+    return strided if len(sizes) < 16 else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,14 +101,15 @@ class Traced:
         return self.index.numel() == size and bool(self.index.flatten().bincount().max() == 1)
 
     def whole(self) -> "Traced":
-        return self if self.is_whole() else self.in_rows() if self.varies_by_row() else self._flat()
+        if self.is_whole():
+            return self
+        if self.varies_by_row():
+            return self.in_rows()
+        return self.moved("unsqueeze", -1).in_rows().moved("squeeze", -1)
 
     def varies_by_row(self) -> bool:
         owners = self.index // self.builder.size(self.value)
         return bool((owners == owners[..., :1]).all())
-
-    def _flat(self) -> "Traced":
-        return self.moved("unsqueeze", -1).in_rows().moved("squeeze", -1)
 
     def in_rows(self) -> "Traced":
         """The same tensor, on a value whose channels are its last dimension."""

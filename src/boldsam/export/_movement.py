@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 from boldsam.engine.internal import as_three, require, sign_values
 from boldsam.export._builder import EXAMPLES, MIXES_EXAMPLES, Traced, as_image, image_value
@@ -20,15 +21,14 @@ VIEWS = (
     *("index_select", "permute", "pixel_shuffle", "pixel_unshuffle", "repeat", "roll", "select"),
     *("slice", "split", "split_with_sizes", "squeeze", "t", "transpose", "unbind", "unfold"),
     *("unsqueeze", "upsample_nearest1d", "upsample_nearest2d", "view"),
+    *("contiguous", "flatten", "reshape", "unflatten"),
 )
 
 
 def view(operation: Callable[..., Any], x: Traced, *arguments: Any, **options: Any) -> Any:
     # As floats, which every one of these operations takes.
     moved = operation(x.index.contiguous().double(), *arguments, **options)
-    if isinstance(moved, Tensor):
-        return replace(x, index=moved.long())
-    return [replace(x, index=part.long()) for part in moved]
+    return tree_map(lambda part: replace(x, index=part.long()), moved)
 
 
 def _cat(tensors: Sequence[Any], dim: int = 0) -> Traced:

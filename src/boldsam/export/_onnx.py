@@ -2,8 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -21,26 +20,17 @@ except ImportError as error:
 
 _OPSET = 18
 _QONNX_DOMAIN = "qonnx.custom_op.general"
-_NO_LIMIT = 1 << 31
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """The exporter logs every torchvision operation that it cannot register."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
+_NO_LIMITS: dict[str, Any] = {"input_size_limit": 1 << 31, "output_size_limit": 1 << 31}
 
 
 def to_onnx(model: nn.Module, example: Tensor, metadata: dict[str, Any], quantised: bool) -> bytes:
     """QONNX tools need fixed shapes, so there the batch is the example's."""
     captured = capture(model, example, any_batch=not quantised)
     names: dict[str, Any] = {"input_names": ["input"], "output_names": ["output"]}
-    with _quiet(), failing_clearly("the model has no ONNX form"):
+    with ExitStack() as stack, failing_clearly("the model has no ONNX form"):
+        logger = logging.getLogger("torch.onnx")  # It logs each torchvision operation it lacks.
+        stack.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.ERROR)
         # Its optimiser would fold the norms into the weights, which would then not be ±1.
         program = torch.onnx.export(
             captured, opset_version=_OPSET, optimize=False, verbose=False, **names
@@ -49,12 +39,7 @@ def to_onnx(model: nn.Module, example: Tensor, metadata: dict[str, Any], quantis
     converted = program.model
     optimizer.inline(converted)
     ir.passes.common.ShapeInferencePass()(converted)  # QONNX needs the shape of every value.
-    optimizer.fold_constants(
-        converted,
-        input_size_limit=_NO_LIMIT,
-        output_size_limit=_NO_LIMIT,
-        should_fold=lambda _: True,
-    )
+    optimizer.fold_constants(converted, should_fold=lambda _: True, **_NO_LIMITS)
     if quantised:
         _mark_bipolar(converted)
     optimizer.remove_unused_nodes(converted)

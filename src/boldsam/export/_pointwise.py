@@ -75,14 +75,13 @@ def scaled(x: Traced, scale: Any, bias: Any) -> Traced:
 
 
 def _clamp(x: Traced, min: float | None = None, max: float | None = None) -> Traced:
-    least, most = (None if v is None else float(_scalar(v, "a limit")) for v in (min, max))
-    least, most = None if least == -math.inf else least, None if most == math.inf else most
-    return x.whole().then("clamp", min=least, max=most)
+    return x.whole().then("clamp", min=_limit(min, -math.inf), max=_limit(max, math.inf))
 
 
-def _scalar(value: Any, what: str) -> Tensor:
-    require(constant(value, what).numel() == 1, f"{what} is not one number")
-    return constant(value, what)
+def _limit(value: Any, unlimited: float) -> float | None:
+    limit = constant(unlimited if value is None else value, "a limit")
+    require(limit.numel() == 1, "a limit is not one number")
+    return None if limit == unlimited else float(limit)
 
 
 def _apply(function: str, x: Traced) -> Traced:
@@ -105,15 +104,15 @@ def _prelu(x: Traced, weight: Any = 0.01) -> Traced:
     return x.moved("movedim", 1, -1).in_rows().then("prelu", slope=slope).moved("movedim", -1, 1)
 
 
-def _batch_norm(
-    x: Traced, weight: Any, bias: Any, mean: Tensor, var: Tensor, momentum: float, eps: float
-) -> tuple[Traced, None, None]:
+def _batch_norm(x: Traced, weight: Any, bias: Any, mean: Tensor, var: Tensor, *rest: Any) -> Traced:
     """In float32, and in torch's order, so that a value near 0 gets the same sign."""
+    is_training, _momentum, eps = rest[:3]
+    require(not is_training, "it uses batch statistics")
     scale = 1 / (var + eps).sqrt() * (1 if weight is None else constant(weight, "a scale").float())
     shift = (0 if bias is None else constant(bias, "a bias")) - mean.double() * scale
     require(scale.isfinite().all() and shift.isfinite().all(), "its parameters are not finite")
     rows = x.moved("movedim", 1, -1).in_rows()
-    return rows.then("affine", scale=scale, bias=shift).moved("movedim", -1, 1), None, None
+    return rows.then("affine", scale=scale, bias=shift).moved("movedim", -1, 1)
 
 
 def _at_least(a: Any, b: Any, if_true: float = 1, if_false: float = 0) -> Traced:
@@ -130,10 +129,6 @@ def _where(condition: Any, a: Any, b: Any) -> Traced:
     return scaled(condition, a - b, b)
 
 
-def _to_copy(x: Traced, **options: Any) -> Traced:
-    return x
-
-
 COMPARISONS: dict[str, Callable[..., Any]] = {
     "ge": _at_least,
     "le": lambda a, b: _at_least(b, a),
@@ -144,10 +139,11 @@ COMPARISONS: dict[str, Callable[..., Any]] = {
 POINTWISE: dict[str, Callable[..., Any]] = {
     **COMPARISONS,
     **{name: partial(_apply, name) for name in ("sigmoid", "silu", "tanh")},
-    "_native_batch_norm_legit_no_training": _batch_norm,
-    "_to_copy": _to_copy,
+    "_native_batch_norm_legit_no_training": lambda *a: [_batch_norm(*a[:5], False, *a[5:])],
+    "_to_copy": lambda x, **options: x,
     "abs": lambda x: _prelu(x, -1),
     "add": add,
+    "batch_norm": _batch_norm,
     "clamp": _clamp,
     "clamp_max": lambda x, max: _clamp(x, None, max),
     "clamp_min": _clamp,
@@ -168,5 +164,6 @@ POINTWISE: dict[str, Callable[..., Any]] = {
     "sign": lambda x: _sub(_at_least(x, 0), _at_least(0, x)),
     "square": lambda x: mul(x, x),
     "sub": _sub,
+    "to": lambda x, *arguments, **options: x,
     "where": _where,
 }

@@ -8,17 +8,9 @@ import torch
 from torch import Tensor
 
 from boldsam.engine.internal import as_three, require
-from boldsam.export._builder import (
-    Builder,
-    Groups,
-    Traced,
-    as_image,
-    constant,
-    image_value,
-    is_in_order,
-)
+from boldsam.export._builder import Builder, Groups, Traced, as_image, constant, image_value
 from boldsam.export._pointwise import add, mul, scaled
-from boldsam.export._reductions import pair, softmax
+from boldsam.export._reductions import in_one_row, pair, softmax
 
 
 def _filtered(builder: Builder, value: int, weight: Tensor, bias: Any, **geometry: Any) -> int:
@@ -35,11 +27,6 @@ def _filtered(builder: Builder, value: int, weight: Tensor, bias: Any, **geometr
     return builder.add("affine", value, **affine) if affine else value
 
 
-def _weight(weight: Any) -> Tensor:
-    require(isinstance(weight, Tensor), "the weight depends on the input")
-    return weight
-
-
 def _conv2d(
     x: Traced,
     weight: Tensor,
@@ -49,7 +36,7 @@ def _conv2d(
     dilation: Sequence[int] = (1,),
     groups: int = 1,
 ) -> Traced:
-    weight = _weight(weight).movedim(1, -1)
+    weight = constant(weight, "the weight").movedim(1, -1)
     if padding == "same":
         spans = [d * (size - 1) for d, size in zip(pair(dilation), weight.shape[1:], strict=False)]
         sides = [span // 2 for span in spans] + [span - span // 2 for span in spans]
@@ -60,25 +47,16 @@ def _conv2d(
     return as_image(x.builder, value)
 
 
-def _conv1d(
-    x: Traced,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Sequence[int] = (1,),
-    padding: Sequence[int] | str = (0,),
-    dilation: Sequence[int] = (1,),
-    groups: int = 1,
-) -> Traced:
-    padding = padding if isinstance(padding, str) else (0, *padding)
-    flat = x.moved("unsqueeze", -2), _weight(weight).unsqueeze(-2)
-    return _conv2d(*flat, bias, (1, *stride), padding, (1, *dilation), groups).moved("squeeze", -2)
+def _conv1d(x: Traced, weight: Tensor, bias: Tensor | None = None, *settings: Any) -> Traced:
+    filters = constant(weight, "the weight").unsqueeze(-2)
+    return in_one_row(_conv2d, x, filters, bias, *settings, padding_at=3)
 
 
 def _linear(x: Traced, weight: Tensor, bias: Tensor | None = None) -> Traced:
-    weight, builder, rows = _weight(weight), x.builder, Groups(x, 1)
+    weight, builder, rows = constant(weight, "the weight"), x.builder, Groups(x, 1)
     positions = rows.positions(x)
     order = positions[0].argsort()
-    if len(positions) == 1 and is_in_order(positions[0, order], builder.size(x.value)):
+    if len(positions) == 1 and builder.is_all_of(x.value, positions[0, order]):
         # After a flatten: the weights are put in the value's order, and not the reverse.
         value, filters = x.value, weight[:, order].reshape(-1, *builder.shapes[x.value])
     else:

@@ -81,16 +81,13 @@ def _adaptive(kind: str, x: Traced, output_size: Sequence[int]) -> Traced:
     return _pooled(x, kind, *windows)
 
 
-def _in_one_dimension(pool: Callable[..., Traced]) -> Callable[..., Traced]:
-    def pool1d(x: Traced, *settings: Any) -> Traced:
-        # The third setting is the padding, and the others that are lists are sizes.
-        widened = [
-            [int(at != 2), *setting] if isinstance(setting, list) and setting else setting
-            for at, setting in enumerate(settings)
-        ]
-        return pool(x.moved("unsqueeze", -2), *widened).moved("squeeze", -2)
-
-    return pool1d
+def in_one_row(lower: Callable[..., Traced], x: Traced, *rest: Any, padding_at: int = 2) -> Traced:
+    """A 1-D operation. Each list in `rest` gets a height: 0 for the padding, and 1 for a size."""
+    widened = [
+        [int(at != padding_at), *setting] if isinstance(setting, list) and setting else setting
+        for at, setting in enumerate(rest)
+    ]
+    return lower(x.moved("unsqueeze", -2), *widened).moved("squeeze", -2)
 
 
 def _reduce(
@@ -118,26 +115,16 @@ def softmax(x: Traced, dim: int, dtype: Any = None, *, log: bool = False) -> Tra
 
 
 def _layer_norm(
-    x: Traced,
-    normalized_shape: Sequence[int],
-    weight: Any = None,
-    bias: Any = None,
-    eps: float = 1e-5,
-    cudnn_enable: bool = True,
+    x: Traced, shape: list[int], weight: Any = None, bias: Any = None, eps: float = 1e-5, *_: bool
 ) -> Traced:
-    rows = x.moved("flatten", -len(normalized_shape)).in_rows().then("layer_norm", eps=eps)
+    rows = x.moved("flatten", -len(shape)).in_rows().then("layer_norm", eps=eps)
     return scaled(rows.moved("reshape", x.shape), weight, bias)
 
 
 def _group_norm(
-    x: Traced,
-    num_groups: int,
-    weight: Any = None,
-    bias: Any = None,
-    eps: float = 1e-5,
-    cudnn_enabled: bool = True,
+    x: Traced, groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5, *_: bool
 ) -> Traced:
-    rows = x.moved("reshape", x.shape[0], num_groups, -1).in_rows().then("layer_norm", eps=eps)
+    rows = x.moved("reshape", x.shape[0], groups, -1).in_rows().then("layer_norm", eps=eps)
     along = [-1] + [1] * (len(x.shape) - 2)
     parts = (v if v is None else constant(v, "a parameter").reshape(along) for v in (weight, bias))
     return scaled(rows.moved("reshape", x.shape), *parts)
@@ -146,21 +133,18 @@ def _group_norm(
 REDUCTIONS: dict[str, Callable[..., Any]] = {
     "_log_softmax": partial(softmax, log=True),
     "_softmax": softmax,
-    "adaptive_avg_pool1d": _in_one_dimension(partial(_adaptive, "mean")),
+    "adaptive_avg_pool1d": partial(in_one_row, partial(_adaptive, "mean")),
     "adaptive_avg_pool2d": partial(_adaptive, "mean"),
-    "adaptive_max_pool1d": lambda *given: (
-        _in_one_dimension(partial(_adaptive, "max"))(*given),
-        None,
-    ),
+    "adaptive_max_pool1d": lambda *given: (in_one_row(partial(_adaptive, "max"), *given), None),
     "adaptive_max_pool2d": lambda *given: (_adaptive("max", *given), None),
     "amax": partial(_reduce, "max"),
-    "avg_pool1d": _in_one_dimension(_avg_pool2d),
+    "avg_pool1d": partial(in_one_row, _avg_pool2d),
     "avg_pool2d": _avg_pool2d,
     "group_norm": _group_norm,
     "layer_norm": _layer_norm,
     "log_softmax": partial(softmax, log=True),
     "max": _max,
-    "max_pool1d": _in_one_dimension(_max_pool2d),
+    "max_pool1d": partial(in_one_row, _max_pool2d),
     "max_pool2d": _max_pool2d,
     "mean": partial(_reduce, "mean"),
     "softmax": softmax,

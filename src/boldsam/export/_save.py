@@ -122,13 +122,11 @@ def _graph_of(models: Iterable[nn.Module], x: Tensor, labels: dict[str, Any]) ->
 
 
 def _shape_of(example: Any) -> tuple[int, ...]:
+    given = f"a {type(example).__name__}"
     if isinstance(example, Tensor | np.ndarray):
-        is_float = "float" in str(example.dtype)
-        if is_float and example.ndim >= 2 and 0 not in example.shape:
+        if "float" in str(example.dtype) and example.ndim >= 2 and 0 not in example.shape:
             return tuple(example.shape)
         given = f"{example.dtype} of shape {list(example.shape)}"
-    else:
-        given = f"a {type(example).__name__}"
     raise InputError(f"example must be one batch of floats, with the batch first, not {given}")
 
 

@@ -15,14 +15,8 @@ _Rewrite = Callable[[list[Node], int, Counter[int]], Node | int]
 
 def simplified(nodes: list[Node], output: int, input_shape: Shape) -> list[Node]:
     nodes = _needed(nodes, output)
-    fold_padding = partial(_fold_padding, input_shape)
-    for rewrite in (
-        _merge_affine,
-        _drop_identity,
-        fold_padding,
-        _drop_second_sign,
-        _fold_threshold,
-    ):
+    padding = partial(_fold_padding, input_shape)
+    for rewrite in (_merge_affine, _drop_identity, padding, _drop_second_sign, _fold_threshold):
         nodes = _rewritten(nodes, rewrite)
     return nodes
 
@@ -62,18 +56,15 @@ def _merge_affine(nodes: list[Node], index: int, readers: Counter[int]) -> Node:
     if node.op != "affine" or not (source := node.inputs[0]) or readers[source] > 1:
         return node
     first = nodes[source - 1]
-    # (x + b)·s is exactly 0 at x = −b, and x·s + b·s need not be, so a sign could change.
-    if first.op != "affine" or not _distributes(first, node):
+    if first.op != "affine":
         return node
     (scale, bias), (next_scale, next_bias) = _line(first), _line(node)
+    # (x + b)·s is exactly 0 at x = −b, and x·s + b·s need not be, unless s is a power of two.
+    if bias.any() and not np.isin(np.frexp(next_scale)[0], (-0.5, 0.5)).all():
+        return node
     merged = np.broadcast_arrays(scale * next_scale, bias * next_scale.astype(float) + next_bias)
     tensors = {role: part.astype("f") for role, part in zip(("scale", "bias"), merged, strict=True)}
     return Node("affine", first.inputs, {}, tensors, first.name)
-
-
-def _distributes(first: Node, second: Node) -> bool:
-    scales_by_twos = np.isin(np.frexp(_line(second)[0])[0], (-0.5, 0.5)).all()
-    return bool(scales_by_twos or not _line(first)[1].any())
 
 
 def _drop_identity(nodes: list[Node], index: int, readers: Counter[int]) -> Node | int:

@@ -1,6 +1,5 @@
 """Capturing a model with `torch.export`, and lowering what it captured to the engine's nodes."""
 
-import copy
 import operator
 import warnings
 from collections.abc import Iterator
@@ -10,15 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
+from boldsam._core.user_code import reported_as
 from boldsam.engine.internal import GraphError, Node, require
-from boldsam.errors import BoldsamError, InputError
-from boldsam.export._builder import EXAMPLES, Builder, Traced, is_in_order
+from boldsam.errors import InputError
+from boldsam.export._builder import EXAMPLES, Builder, Traced
 from boldsam.export._movement import MOVEMENT, VIEWS, view
 from boldsam.export._pointwise import COMPARISONS, POINTWISE
 from boldsam.export._products import PRODUCTS
 from boldsam.export._reductions import REDUCTIONS
 from boldsam.nn import boolean_weights
-from boldsam.nn.internal import require_bits
+from boldsam.nn.internal import copy_of, require_bits
 
 _LOWERINGS = POINTWISE | PRODUCTS | REDUCTIONS | MOVEMENT
 # These read their first argument's shape alone.
@@ -30,8 +30,7 @@ def frozen_copy(model: nn.Module, example: Tensor) -> nn.Module:
     require_bits(boolean_weights(model))
     while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         model = model.module
-    model = copy.deepcopy(getattr(model, "_orig_mod", model))
-    model = model.to("cpu", torch.float32).eval().requires_grad_(False)
+    model = copy_of(model).to("cpu", torch.float32).eval().requires_grad_(False)
     # The tracer fails on a model that changes its input in place.
     model.register_forward_pre_hook(lambda _, inputs: inputs[0].clone(), prepend=True)
     with failing_clearly(f"the model cannot take an input of shape {list(example.shape)}"):
@@ -48,7 +47,7 @@ def frozen_copy(model: nn.Module, example: Tensor) -> nn.Module:
 def require_any_batch_size(model: nn.Module, shape: list[int]) -> None:
     """A trace takes the batch size for a constant. In float64, rounding tips no sign."""
     x = torch.randn(2 * EXAMPLES, *shape, dtype=torch.float64, generator=torch.Generator())
-    model, outputs = copy.deepcopy(model).double(), []
+    model, outputs = copy_of(model).double(), []
     for size in (EXAMPLES, 1, len(x)):
         with suppress(RuntimeError, ValueError, IndexError):  # It need not take each of these.
             outputs.append(torch.cat([model(part).flatten() for part in x.split(size)]))
@@ -62,24 +61,20 @@ def require_any_batch_size(model: nn.Module, shape: list[int]) -> None:
 @contextmanager
 def failing_clearly(problem: str) -> Iterator[None]:
     """Runs the user's code, or torch's tracer, either of which may raise anything at length."""
-    try:
-        with torch.no_grad(), torch.autocast("cpu", enabled=False), warnings.catch_warnings():
-            warnings.simplefilter("ignore", FutureWarning)  # Torch's own, about its own code.
+    with torch.no_grad(), torch.autocast("cpu", enabled=False), warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # Torch's own, about its own code.
+        with reported_as(problem):
             yield
-    except BoldsamError:
-        raise
-    except Exception as error:
-        cause: BaseException = error
-        while cause.__cause__ is not None:
-            cause = cause.__cause__
-        first_line = str(cause).strip().partition("\n")[0]
-        raise InputError(f"{problem} ({type(cause).__name__}: {first_line:.300})") from error
 
 
 def capture(model: nn.Module, example: Tensor, any_batch: bool = False) -> Any:
     shapes = ({0: torch.export.Dim.DYNAMIC},) if any_batch else None
     with failing_clearly("torch.export cannot trace the model"):
         return torch.export.export(model, (example,), dynamic_shapes=shapes, strict=False)
+
+
+def _name_of(node: fx.Node) -> str:
+    return getattr(node.target, "__name__", "").partition(".")[0]
 
 
 class _Lowering(fx.Interpreter):
@@ -92,7 +87,7 @@ class _Lowering(fx.Interpreter):
     def run_node(self, n: fx.Node) -> Any:
         if n.op != "call_function":
             return None if n.op == "call_module" else super().run_node(n)
-        name = getattr(n.target, "__name__", "").partition(".")[0]
+        name = _name_of(n)
         path, kind = [("", ""), *n.meta.get("nn_module_stack", {}).values()][-1]
         self._builder.name = path
         try:
@@ -117,12 +112,12 @@ class _Lowering(fx.Interpreter):
         require(name in _LOWERINGS or not is_random, "it is random in eval mode")
         if not any(traced):
             return operation(*arguments, **options)
-        require(
-            "_native_batch_norm_legit" not in name or name in _LOWERINGS, "it uses batch statistics"
-        )
+        require(name in _LOWERINGS or "batch_norm_legit" not in name, "it uses batch statistics")
         require(name in _LOWERINGS or name in VIEWS, "it is not supported")
         result = node.meta["val"]
         dtype = (result if isinstance(result, Tensor) else result[0]).dtype
+        if name == "to" and dtype == node.all_input_nodes[0].meta["val"].dtype:
+            return arguments[0]
         keeps_truth = dtype == torch.bool and (name in COMPARISONS or name in VIEWS)
         require(dtype in (torch.float32, torch.float64) or keeps_truth, f"it gives {dtype}")
         if name in VIEWS:
@@ -134,18 +129,16 @@ class _Lowering(fx.Interpreter):
 def lower(model: nn.Module, example: Tensor) -> tuple[list[Node], int, tuple[int, ...]]:
     """The nodes, the value that is the output, and one example's output shape."""
     captured = capture(model, example)
+    names = {_name_of(node) for node in captured.graph.nodes if node.op == "call_function"}
     with failing_clearly("torch.export cannot trace the model"):
-        # With no decompositions, this only rewrites the operations that work in place.
-        module = captured.run_decompositions({}).module()
+        if names - {*_LOWERINGS, *VIEWS, "getitem", "_assert_tensor_metadata"}:
+            # Slower than the trace itself. It rewrites what may work in place, or return a view.
+            captured = captured.run_decompositions({})
+        module = captured.module()
     for node in module.graph.nodes:
-        if (
-            getattr(node.target, "__name__", "").startswith("copy_")
-            and node.args[0].op == "get_attr"
-        ):
+        if _name_of(node) == "copy_" and node.args[0].op == "get_attr":
             raise InputError(f"the model changes {node.args[0].target} in eval mode: it must not")
-    for node in reversed(module.graph.nodes):
-        if node.op.startswith("call") and not node.users:
-            module.graph.erase_node(node)
+    module.graph.eliminate_dead_code(lambda node: not node.op.startswith("call"))
     builder = Builder(tuple(example.shape[1:]))
     with torch.no_grad():
         x = builder.traced(0, *example.shape[1:])
@@ -155,7 +148,6 @@ def lower(model: nn.Module, example: Tensor) -> tuple[list[Node], int, tuple[int
     if output.shape[:1] != (EXAMPLES,):
         raise InputError("the first dimension of the model's output must be the batch")
     positions = output.per_example(output.index.reshape(EXAMPLES, 1, 1, -1))
-    value = output.value
-    if not is_in_order(positions, builder.size(value)):
-        value = builder.taken(value, positions)
+    as_it_lies = builder.is_all_of(output.value, positions)
+    value = output.value if as_it_lies else builder.taken(output.value, positions)
     return builder.nodes, value, output.shape[1:]
