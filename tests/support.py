@@ -10,13 +10,15 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
+from torch.overrides import TorchFunctionMode
 
 from boldsam import engine, evaluate, export
 from boldsam.data import CORRUPTIONS
-from boldsam.nn import boolean_weights, latent_weights
+from boldsam.nn import boolean_weights, latent_weights, plain_torch
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
+ROUNDING = 2e-6  # Beside a tensor's mean size. It is some 17 steps of float32.
 TORCHRUN = (
     *("-m", "torch.distributed.run", "--nproc-per-node", "2", "--local-addr", "127.0.0.1"),
     *("--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"),
@@ -143,8 +145,41 @@ def packed(model, example, kernel=None, **labels):
     return engine.load(export.save(model, "model.safetensors", example, **labels), kernel=kernel)
 
 
-def assert_mostly_close(actual, expected, share=0.8):
-    """Rounding can move a value across a sign's threshold, and that changes its whole example."""
+class _Margins(TorchFunctionMode):
+    """Watches each `x >= 0`, which is how plain torch takes a sign."""
+
+    def __init__(self, count):
+        super().__init__()
+        self.clear = torch.ones(count, dtype=torch.bool)
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        x = args[0] if args else None
+        if func.__name__ in ("ge", "__ge__") and not isinstance(x, torch.nn.Parameter):
+            sizes = x.abs().reshape(len(self.clear), -1)
+            # An exact 0 is a tie of whole counts or a ReLU's, which rounding does not move.
+            self.clear &= ((sizes == 0) | (sizes > ROUNDING * sizes.mean())).all(1)
+        return func(*args, **(kwargs or {}))
+
+
+def clear_of_thresholds(model, x):
+    """Which examples bring no value within rounding of a sign's threshold.
+
+    In the others, another order of adding may rightly tip a sign, and so change the whole output.
+    """
+    with torch.no_grad(), plain_torch(), _Margins(len(x)) as margins:
+        model(x)
+    assert margins.clear.sum() >= max(8, len(x) / 4), f"only {margins.clear.sum()} examples remain"
+    return margins.clear.numpy()
+
+
+def assert_close(actual, expected):
+    """Every value, up to float32's rounding, of outputs that differ among examples."""
     assert actual.shape == expected.shape and expected.std(axis=0).max() > 1e-3
-    close = np.isclose(actual, expected, rtol=1e-3, atol=1e-3 * np.abs(expected).mean())
-    assert close.reshape(len(close), -1).all(axis=1).mean() >= share
+    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-4 * np.abs(expected).mean())
+
+
+def assert_computes(outputs, model, x):
+    """`outputs` are the model's for every example that is clear of its signs' thresholds."""
+    clear, expected = clear_of_thresholds(model, x), model(x).detach().numpy()
+    assert outputs.shape == expected.shape
+    assert_close(outputs[clear], expected[clear])

@@ -9,7 +9,7 @@ import pytest
 import torch
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
-from support import FIXTURES, assert_mostly_close, random_images, settled
+from support import FIXTURES, assert_close, clear_of_thresholds, random_images, settled
 from torch import nn
 
 import boldsam
@@ -35,8 +35,10 @@ def test_the_engine_averages_a_posteriors_draws_in_one_workspace():
     packed = engine.load(saved(posterior.models(3)), threads=1)
     found, expected = packed.uncertainty(images), posterior.predict(x, 3)
     assert packed.draws == found.draws == 3
-    assert_mostly_close(*(np.column_stack(astuple(one)[:4]) for one in (found, expected)))
-    assert_mostly_close(np.exp(packed(x.numpy())), expected.probabilities)
+    clear = np.all([clear_of_thresholds(draw.eval(), x) for draw in posterior.models(3)], axis=0)
+    assert clear.sum() >= 20
+    assert_close(*(np.column_stack(astuple(one)[:4])[clear] for one in (found, expected)))
+    assert_close(np.exp(packed(x.numpy()))[clear], expected.probabilities[clear])
     assert len({id(space) for program in packed._programs for space in program._idle}) == 1
     assert pickle.loads(pickle.dumps(packed)).predict(images) == packed.predict(images)
     # The draws differ in their bits alone, so the real stem and head are stored once.

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import assert_mostly_close, assert_same, packed, settled, signs
+from support import assert_computes, assert_same, clear_of_thresholds, packed, settled, signs
 from torch import nn
+from torch.nn.utils import prune
 
 import boldsam
 from boldsam import engine
@@ -26,16 +27,22 @@ def operations():
     return [node.op for node in read(FILE).nodes]
 
 
-@pytest.mark.parametrize("name", MODELS)
+# These repeat the blocks of the others many times over, and tracing takes as much longer.
+DEEP = ("vgg16", "resnet20", "resnet18")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in DEEP)) for name in MODELS]
+)
 @pytest.mark.parametrize("weights", ["boolean", "latent", "float"])
+@pytest.mark.usefixtures("two_block_vit")
 def test_every_model_gives_torchs_outputs(name, weights):
     shape = (3, 14, 11)
     model = settled(boldsam.create_model(name, 7, shape, weights, width=12), *shape)
     x = torch.randn(30, *shape)
     save(model, FILE, x)
-    expected = model(x).detach().numpy()
     for kernel in engine.kernel_names()[: None if weights == "boolean" else 1]:
-        assert_mostly_close(engine.load(FILE, kernel=kernel)(x), expected)
+        assert_computes(engine.load(FILE, kernel=kernel)(x), model, x)
     layers = boolean_weights(model) | boldsam.nn.latent_weights(model)
     assert describe(FILE)["bits"] == sum(weight.numel() for weight in layers.values())
 
@@ -64,8 +71,9 @@ def test_a_value_that_is_no_step_function_of_the_count_keeps_its_arithmetic():
 
 
 def test_a_residual_block_is_one_stage():
-    model = settled(boldsam.create_model("resnet20", width=8), 3, 32, 32)
-    stages = dict(packed(model, torch.zeros(1, 3, 32, 32))._programs[0].stages)
+    model = settled(boldsam.create_model("resnet20", width=8), 3, 8, 8)
+    first_stage = model[: list(model).index(model.stage1) + 1]
+    stages = dict(packed(first_stage, torch.zeros(1, 3, 32, 32))._programs[0].stages)
     stage = stages["stage1.2.conv"]
     assert isinstance(stage.source, BinaryConvolution)
     assert {"affine", "add", "prelu", "pack", "store"} <= {step.op for step in stage.steps}
@@ -73,7 +81,7 @@ def test_a_residual_block_is_one_stage():
 
 
 def test_resnet18_is_a_twentieth_of_its_float_weights():
-    model = settled(boldsam.create_model("resnet18", input_shape=(3, 8, 8)), 3, 8, 8)
+    model = settled(boldsam.create_model("resnet18", input_shape=(3, 8, 8)), 3, 4, 4)
     size = save(model, FILE, torch.zeros(1, 3, 32, 32)).stat().st_size
     assert 20 * size <= 4 * sum(parameter.numel() for parameter in model.parameters())
 
@@ -129,6 +137,24 @@ def test_a_mistake_leaves_the_old_file(change, message):
     with pytest.raises(InputError, match=message):
         save(model, **{"path": FILE, "example": torch.zeros(1, 3, 2, 2)} | change)
     assert FILE.read_text() == "old"
+
+
+def test_a_model_that_holds_a_computed_weight_exports():
+    model, x = nn.Sequential(nn.Linear(4, 3)), torch.randn(8, 4)
+    prune.l1_unstructured(model[0], "weight", 0.5)
+    assert_computes(packed(model, x)(x), model, x)
+
+
+def test_the_comparison_of_these_tests_spares_only_examples_at_a_threshold():
+    model, x = nn.Sequential(BoolLinear(9, 4)), torch.randn(30, 9)
+    x[7, 0] = 1e-8
+    assert np.flatnonzero(~clear_of_thresholds(model, x)).tolist() == [7]
+    outputs = model(x).detach().numpy()
+    outputs[7] += 2
+    assert_computes(outputs, model, x)
+    outputs[8, 0] += 0.01
+    with pytest.raises(AssertionError):
+        assert_computes(outputs, model, x)
 
 
 def test_a_weight_knocked_off_its_bit_is_named():

@@ -11,12 +11,14 @@ from qonnx.core.modelwrapper import ModelWrapper
 from qonnx.core.onnx_exec import execute_onnx
 from qonnx.transformation.infer_datatypes import InferDataTypes
 from qonnx.util.cleanup import cleanup_model
-from support import assert_mostly_close, settled
+from support import assert_computes, settled
 from torch import nn
 
 import boldsam
 from boldsam.export import save
 from boldsam.nn import BoolLinear, Sign, boolean_weights, latent_weights
+
+pytestmark = pytest.mark.usefixtures("two_block_vit")
 
 SHAPE = (3, 8, 8)
 every_kind = pytest.mark.parametrize(
@@ -40,7 +42,7 @@ def test_onnx_runs_at_any_batch_size(name, weights):
     labels = {"classes": list("abc"), "preprocessing": {"mean": [0.5] * 3, "std": [0.25] * 3}}
     x = torch.randn(30, *SHAPE)
     path = save(model, "model.onnx", x[:1], **labels)
-    assert_mostly_close(found := in_onnxruntime(path, x), model(x).detach().numpy())
+    assert_computes(found := in_onnxruntime(path, x), model, x)
     assert in_onnxruntime(path, x[:1]).shape == found[:1].shape
     stored = onnx.load(path)
     assert {entry.key: json.loads(entry.value) for entry in stored.metadata_props} == labels
@@ -52,7 +54,7 @@ def test_qonnx_runs_and_its_tools_see_the_bits(name, weights):
     model = settled(boldsam.create_model(name, 3, SHAPE, weights, 8), *SHAPE)
     x = torch.randn(20, *SHAPE)
     stored = ModelWrapper(str(save(model, "model.onnx", x, format="qonnx")))
-    assert_mostly_close(in_qonnx(stored, x), model(x).detach().numpy())
+    assert_computes(in_qonnx(stored, x), model, x)
     cleaned = cleanup_model(stored).transform(InferDataTypes())
     products = [node for node in cleaned.graph.node if node.op_type in ("Conv", "Gemm", "MatMul")]
     bipolar = [

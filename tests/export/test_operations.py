@@ -111,6 +111,7 @@ CASES = {
         lambda: nn.Sequential(nn.ConstantPad2d(1, 0.3), nn.Conv2d(4, 2, 3)),
     ),
     "cropping": (IMAGE, lambda: nn.Sequential(nn.ZeroPad2d((1, -1, 0, 2)), nn.Conv2d(4, 2, 3))),
+    "casts": (TOKENS, lambda: Own(lambda x: (x > 0).bool().float() + x.double().float())),
     "identity": (TOKENS, nn.Identity),
 }
 

@@ -83,6 +83,7 @@ def test_training_keeps_less_for_backward_than_float_training(name):
     assert boolean < real
 
 
+@pytest.mark.slow
 def test_a_model_compiles_and_trains_as_it_does_eagerly():
     eager, compiled = seeded("resnet-tiny").double(), seeded("resnet-tiny").double()
     compiled.compile(backend="aot_eager", fullgraph=True)

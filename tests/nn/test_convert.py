@@ -1,11 +1,12 @@
 import copy
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_mostly_close, assert_same, packed, settled
+from support import assert_computes, assert_same, packed, settled
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 
@@ -177,6 +178,45 @@ def test_a_layer_that_would_be_wrong_is_kept_with_its_reason(example):
     assert "parametrisation" in report.kept["4"] and "hook" in report.kept["5"]
 
 
+class ReadsInOtherWays(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.free, self.helped, self.nested, self.__private = (nn.Linear(32, 32) for _ in range(4))
+        nn.init.eye_(self.free.weight)
+
+    @torch.no_grad()
+    def helper(self):
+        """Text is not code: self.free.weight.
+A line at the margin keeps this method from being dedented."""  # fmt: skip
+        return self.helped.weight
+
+    def forward(self, x):
+        # Nor is a comment: self.free.weight
+        x = self.free(x).view(-1, self.free.weight.shape[0]) @ self.helper()
+        return sum(x @ self.nested.weight for _ in range(2)) @ self.__private.weight
+
+
+def test_reads_are_found_in_any_method_but_not_in_text_or_set_up():
+    assert list(convert(dense(ReadsInOtherWays())).conversion_report.converted) == ["2.free"]
+
+
+def test_a_class_with_no_source_needs_an_example_to_show_its_reads():
+    forward = eval("lambda self, x: F.linear(x, self.qkv.weight)")
+    model = dense(type("Typed", (nn.Module,), {"forward": forward})(), nn.Linear(32, 32))
+    model[2].qkv = nn.Linear(32, 32)
+    with pytest.warns(UserWarning, match="Typed has no source.*pass example="):
+        convert(model)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        report = convert(model, example=torch.randn(4, 8)).conversion_report
+    assert "reads directly" in report.kept["2.qkv"]
+
+
+def test_an_example_that_does_not_fit_is_named_in_one_line():
+    with pytest.raises(InputError, match=r"cannot take the example \(RuntimeError: mat1.*\)$"):
+        convert(dense(), example=torch.ones(4, 7))
+
+
 @pytest.mark.parametrize("batch_first", [False, True])
 @pytest.mark.parametrize("need_weights", [False, True])
 @pytest.mark.parametrize("key_size", [None, 6])
@@ -199,11 +239,11 @@ def test_a_stock_transformer_converts_whole_and_never_takes_its_fused_path():
     layer = nn.TransformerEncoderLayer(32, 2, 64, dropout=0, batch_first=True)
     model = convert(nn.TransformerEncoder(layer, 2), keep_ends=False)
     assert len(boolean_weights(model)) == 12
-    x, padding = torch.randn(3, 5, 32), torch.arange(5) > torch.tensor([[4], [2], [3]])
+    x, padding = torch.randn(12, 5, 32), torch.arange(5) > torch.tensor([[4], [2], [3]] * 4)
     expected = model.train()(x, src_key_padding_mask=padding)
     with torch.no_grad():
         torch.testing.assert_close(model.eval()(x, src_key_padding_mask=padding), expected)
-        assert_mostly_close(packed(model, x)(x.numpy()), model(x).numpy(), 0.6)
+        assert_computes(packed(model, x)(x.numpy()), model, x)
 
 
 @pytest.mark.parametrize("build", [
@@ -221,7 +261,7 @@ def test_latent_and_boolean_convert_to_each_other_with_the_same_outputs(build):
 def test_a_converted_model_exports_as_bits():
     x = torch.randn(40, 3, 6, 6)
     model = convert(convolutional(), example=x).eval()
-    assert_mostly_close(packed(model, x)(x.numpy()), model(x).detach().numpy())
+    assert_computes(packed(model, x)(x.numpy()), model, x)
     described = describe(Path("model.safetensors"))
     assert described["bits"] == model.conversion_report.bits and described["binary_operations"]
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import transformers
-from support import assert_mostly_close, packed
+from support import assert_computes, packed
 from torch import nn
 
 import boldsam
@@ -42,7 +42,7 @@ def test_a_vit_converts_learns_and_exports():
     model = boldsam.convert(model, example=x)
     assert len(boolean_weights(model)) == 12 and len(model.conversion_report.kept) == 2
     assert fits(model, x, y)
-    assert_mostly_close(packed(model, x)(x.numpy()), model.eval()(x).detach().numpy())
+    assert_computes(packed(model, x)(x.numpy()), model.eval(), x)
 
 
 def test_a_bert_converts_and_learns():
@@ -68,4 +68,4 @@ def test_a_pretrained_resnet_converts_and_exports():
     x = torch.randn(16, 3, 32, 32)
     model = boldsam.convert(Logits(model), keep="*.shortcut", example=x).eval()
     assert len(boolean_weights(model)) == 48
-    assert_mostly_close(packed(model, x)(x.numpy()), model(x).detach().numpy(), 0.5)
+    assert_computes(packed(model, x)(x.numpy()), model, x)
