@@ -12,8 +12,9 @@ from safetensors.numpy import load_file, save_file
 from support import FIXTURES
 
 from boldsam import engine
+from boldsam._core.formats import MIGRATIONS
 from boldsam.engine._describe import describe
-from boldsam.engine._file import checksum, read
+from boldsam.engine._file import checksum, encode, read
 from boldsam.engine._shapes import _RULES
 from boldsam.errors import InputError
 
@@ -77,6 +78,24 @@ def test_a_foreign_or_newer_file_is_named_as_such():
     header, graph, arrays = parts()
     write(header | {"version": "2"}, graph | {"new": 1}, arrays)
     assert "has format 2" in refusal() and "upgrade" in refusal()
+
+
+def test_a_migration_reaches_older_files_alone(monkeypatch):
+    def migrate(content):
+        content["graph"]["classes"] = content["graph"].pop("names")
+        content["tensors"] = {name[4:]: array for name, array in content["tensors"].items()}
+        return content
+
+    header, graph, arrays = parts()
+    graph["names"] = graph.pop("classes")
+    write(header, graph, {f"old:{name}": array for name, array in arrays.items()})
+    assert "damaged" in refusal()
+    monkeypatch.setitem(MIGRATIONS, "packed", [migrate])
+    assert describe(FILE)["format"] == 1
+    FILE.write_bytes(encode(read(FILE)))
+    with safe_open(FILE, "np") as file:
+        assert file.metadata() == header | {"version": "2"}
+    assert engine.load(FILE).classes == graph["names"]
 
 
 def test_a_graph_past_the_limits_is_refused_before_it_takes_memory():

@@ -5,7 +5,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from boldsam.engine._file import VERSION, read
+from safetensors import safe_open
+
+from boldsam.engine._file import read
 from boldsam.engine._graph import Node, Shape, is_binary, sign_values
 from boldsam.engine._shapes import value_shapes
 
@@ -16,6 +18,8 @@ _MOVES = ("take", "gather", "remap", "concat", "constant")
 
 def describe(path: Path) -> dict[str, Any]:
     graph = read(path)
+    with safe_open(path, "np") as file:
+        version = int(file.metadata()["version"])
     shapes, signs = value_shapes(graph), sign_values(graph.nodes)
     layers: dict[str, dict[str, Any]] = {}
     for node, shape in zip(graph.nodes, shapes[1:], strict=True):
@@ -31,7 +35,7 @@ def describe(path: Path) -> dict[str, Any]:
     totals = {key: sum(layer[key] for layer in layers.values()) for key in COLUMNS}
     return {
         "file": str(path),
-        "format": VERSION,
+        "format": version,
         "draws": len(graph.draws()),
         "input_shape": graph.input_shape,
         "output_shape": graph.output_shape,

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,15 +12,17 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from boldsam._core.formats import checked_version, upgraded, version_of
 from boldsam.engine._graph import Graph, Node
 from boldsam.engine._shapes import TYPE_NAMES, GraphError, check_draws, require, wholes
 from boldsam.errors import InputError
 from boldsam.inputs.standardization import preprocessing_from
 
 FORMAT = "boldsam-packed"
-VERSION = 1
 
 _STORED_TYPES = {"U8", "F32", "I32"}
+_GRAPH: dict[str, Any] = {"input_shape": list, "output_shape": list, "classes": list | None}
+_GRAPH |= {"preprocessing": dict | None, "data": dict | None, "nodes": list}
 _READING = {"image_size": int | str, "label": str, "group": str}
 
 
@@ -61,7 +64,7 @@ def encode(graph: Graph) -> bytes:
             for draw, nodes in enumerate(graph.further_draws, 1)
         ]
     text = json.dumps(document, separators=(",", ":"), allow_nan=False)
-    header = {"format": FORMAT, "version": str(VERSION), "graph": text}
+    header = {"format": FORMAT, "version": str(version_of("packed")), "graph": text}
     return save(arrays, header | {"sha256": checksum(text, arrays)})
 
 
@@ -73,20 +76,28 @@ def is_meant_as_packed(path: Path) -> bool:
 
 
 def read(path: Path) -> Graph:
-    """A graph whose every shape and index has been checked."""
+    """A graph whose every shape and index has been checked, after any migrations.
+
+    Those get {"graph": the parsed JSON, "tensors": the stored arrays by name}.
+    """
     if not path.is_file():
         what = "is a folder" if path.is_dir() else "does not exist"
         raise InputError(f"{path} {what}: give a file that `boldsam export` wrote")
     try:
         with safe_open(path, "np") as file:
             header, names = file.metadata() or {}, file.keys()
-            _check_header(path, header)
+            if header.get("format") != FORMAT:
+                raise InputError(
+                    f"{path} is no packed model: make one with `boldsam export RUN --out FILE`"
+                )
+            version = checked_version("packed", header.get("version"), path)
             types = {file.get_slice(name).get_dtype() for name in names}
             require(types <= _STORED_TYPES, "it holds a tensor of an unknown type")
             arrays = {name: file.get_tensor(name) for name in names}
         text = header.get("graph", "")
         require(header.get("sha256") == checksum(text, arrays), "its checksum does not match")
-        graph = _decode(text, arrays)
+        content = upgraded("packed", version, {"graph": _parsed(text), "tensors": arrays}, path)
+        graph = _decode(content["graph"], content["tensors"])
         check_draws(graph)
     except SafetensorError as error:
         raise InputError(
@@ -99,19 +110,6 @@ def read(path: Path) -> Graph:
     return graph
 
 
-def _check_header(path: Path, header: dict[str, str]) -> None:
-    if header.get("format") != FORMAT:
-        raise InputError(
-            f"{path} is no packed model: make one with `boldsam export RUN --out FILE`"
-        )
-    version = header.get("version", "")
-    if version != str(VERSION):
-        require(version.isdecimal() and version[0] != "0", "it has no version")
-        raise InputError(
-            f"{path} has format {version:.9}, and this boldsam reads up to {VERSION}: upgrade"
-        )
-
-
 def _fields(document: Any, what: str, **kinds: Any) -> list[Any]:
     require(
         isinstance(document, dict)
@@ -122,26 +120,18 @@ def _fields(document: Any, what: str, **kinds: Any) -> list[Any]:
     return [document[key] for key in kinds]
 
 
-def _decode(text: str, arrays: dict[str, np.ndarray]) -> Graph:
-    try:
-        document = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise GraphError("its graph is not JSON") from error
-    further = document.pop("further_draws", []) if isinstance(document, dict) else []
-    require(
-        isinstance(further, list) and all(isinstance(draw, list) for draw in further),
-        "further_draws must hold lists of nodes",
-    )
-    input_shape, output_shape, classes, preprocessing, data, listed = _fields(
-        document,
-        "the graph",
-        input_shape=list,
-        output_shape=list,
-        classes=list | None,
-        preprocessing=dict | None,
-        data=dict | None,
-        nodes=list,
-    )
+def _parsed(text: str) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(document := json.loads(text), dict):
+            return document
+    raise GraphError("its graph is no JSON object")
+
+
+def _decode(document: dict[str, Any], arrays: dict[str, np.ndarray]) -> Graph:
+    further = document.pop("further_draws", [])
+    are_lists = isinstance(further, list) and all(isinstance(draw, list) for draw in further)
+    require(are_lists, "further_draws must hold lists of nodes")
+    *shapes, classes, preprocessing, data, listed = _fields(document, "the graph", **_GRAPH)
     nodes = _decode_nodes(listed, "", arrays)
     draws = tuple(_decode_nodes(own, f"{draw}/", arrays) for draw, own in enumerate(further, 1))
     if preprocessing is not None:
@@ -149,17 +139,10 @@ def _decode(text: str, arrays: dict[str, np.ndarray]) -> Graph:
         _fields(preprocessing, "preprocessing", mean=list, std=list, **more)
         preprocessing = preprocessing_from(preprocessing)
     if data is not None:
-        _fields(
-            data,
-            "data",
-            source=str,
-            sha256=str,
-            **{k: _READING[k] for k in _READING.keys() & data.keys()},
-        )
+        reading = {key: kind for key, kind in _READING.items() if key in data}
+        _fields(data, "data", source=str, sha256=str, **reading)
     classes = None if classes is None else tuple(classes)
-    return Graph(
-        tuple(input_shape), nodes, tuple(output_shape), classes, preprocessing, data, draws
-    )
+    return Graph(tuple(shapes[0]), nodes, tuple(shapes[1]), classes, preprocessing, data, draws)
 
 
 def _decode_nodes(listed: list[Any], prefix: str, arrays: dict[str, np.ndarray]) -> list[Node]:

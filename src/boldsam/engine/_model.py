@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
-from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
+from boldsam._core.checks import whole
 from boldsam._core.cpu import usable_cores
 from boldsam.engine._file import read
 from boldsam.engine._graph import Graph
@@ -40,12 +40,11 @@ class PackedModel:
     """
 
     def __init__(self, _graph: Graph, _kernel: str | None, _threads: int | None) -> None:
-        if _threads is not None and not (isinstance(_threads, Integral) and _threads >= 1):
-            raise InputError(f"threads must be a whole number of at least 1, not {_threads!r}")
         target = target_named(_kernel)
         self.input_shape, self.output_shape = _graph.input_shape, _graph.output_shape
         self.classes = None if _graph.classes is None else list(_graph.classes)
-        self.kernel, self.threads = target.name, int(_threads or usable_cores())
+        self.kernel = target.name
+        self.threads = usable_cores() if _threads is None else whole("threads", _threads, 1)
         self._standardize, self._data = _graph.preprocessing, _graph.data
         self._takes_floats = isinstance(self._standardize, Scaling)
         self.columns: list[str] | None = getattr(self._standardize, "columns", None)
