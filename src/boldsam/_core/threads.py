@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from typing import Any
 
 _PARTS_PER_THREAD = 4
 
@@ -20,21 +21,20 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def run_in_parts(work: Callable[[int, int], object], size: int, grain: int, threads: int) -> None:
-    """Call `work(start, stop)` over `range(size)`, in parts of at least `grain` items.
+def run_in_parts(work: Callable[[int, int], Any], size: int, grain: int, threads: int) -> list[Any]:
+    """What `work(start, stop)` returns for each part of `range(size)`, of at least `grain` items.
 
     Parts are claimed, not assigned: torch's own workers spin for a while after each of its
     operations, so a helper may start late, and the caller must not sit waiting for it.
     """
     count = min(size // max(grain, 1), threads * _PARTS_PER_THREAD)
     if threads == 1 or count < 2:
-        work(0, size)
-        return
-    parts = iter(range(count))
+        return [work(0, size)]
+    parts, results = iter(range(count)), [None] * count
 
     def claim() -> None:
         for part in parts:
-            work(size * part // count, size * (part + 1) // count)
+            results[part] = work(size * part // count, size * (part + 1) // count)
 
     helpers = [_pool().submit(claim) for _ in range(min(threads, count) - 1)]
     try:
@@ -43,3 +43,4 @@ def run_in_parts(work: Callable[[int, int], object], size: int, grain: int, thre
         for helper in helpers:
             if not helper.cancel():
                 helper.result()
+    return results

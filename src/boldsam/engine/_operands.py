@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from boldsam.engine._graph import Node, Shape, as_floats
+from boldsam.engine._native.epilogue import Step
 from boldsam.engine._native.products import (
     LONGEST_LOOKUP_RUN,
     TABLE_BYTES,
@@ -13,7 +14,7 @@ from boldsam.engine._native.products import (
     RealConvolution,
 )
 from boldsam.engine._native.rows import Gather
-from boldsam.engine._native.stage import Source
+from boldsam.engine._native.stage import Source, Stage
 from boldsam.engine._native.targets import Target
 
 WORD = 32
@@ -32,8 +33,21 @@ Operand = Buffer | np.ndarray
 
 @dataclass
 class Job:
+    """A stage while it is planned, with all that it reads and writes."""
+
     source: Source
     operands: list[Operand]
+    name: str = ""
+    steps: tuple[Step, ...] = ()
+
+    @property
+    def stage(self) -> Stage:
+        return Stage(self.source, self.steps)
+
+    def append(self, step: Step, *operands: Operand) -> int:
+        self.steps += (step._replace(operands=len(operands)),)
+        self.operands += operands
+        return len(self.steps)
 
 
 @dataclass(frozen=True)
@@ -131,10 +145,8 @@ def binary_convolution(
     source = BinaryConvolution(target, len(starts), out[2], groups, *sizes)
     ones = np.bitwise_count(octets.view("<u4")).sum(axis=3, dtype=np.int32)
     distances = np.bitwise_count(np.arange(16)[:, None] ^ np.arange(TABLE_BYTES) % 16)
-    blocks = _in_blocks(units, groups, source.lanes)
-    return Job(
-        source, [bits, starts, offsets, blocks, *_borders(node, ones, image, out), distances]
-    )
+    blocks, borders = _in_blocks(units, groups, source.lanes), _borders(node, ones, image, out)
+    return Job(source, [bits, starts, offsets, blocks, *borders, distances])
 
 
 def _borders(

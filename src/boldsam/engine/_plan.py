@@ -1,7 +1,7 @@
 """From a graph to stages. Each pointwise node joins the stage that finishes its last input."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,6 @@ from boldsam.engine._graph import (
 from boldsam.engine._native.epilogue import Step
 from boldsam.engine._native.products import MatrixProduct
 from boldsam.engine._native.rows import LayerNorm, Pool, Softmax
-from boldsam.engine._native.stage import Stage
 from boldsam.engine._native.targets import Target
 from boldsam.engine._operands import (
     WORD,
@@ -36,22 +35,6 @@ from boldsam.engine._shapes import value_shapes
 _POINTWISE = ("affine", "prelu", "sign", "threshold", "clamp", "apply", "add", "mul")
 
 
-@dataclass
-class Planned:
-    job: Job
-    name: str
-    steps: list[Step] = field(default_factory=list)
-
-    @property
-    def stage(self) -> Stage:
-        return Stage(self.job.source, tuple(self.steps))
-
-    def append(self, step: Step, *operands: Operand) -> int:
-        self.steps.append(step._replace(operands=len(operands)))
-        self.job.operands += operands
-        return len(self.steps)
-
-
 @dataclass(eq=False)
 class _Value:
     """Slot `slot` of stage `stage`. It reaches memory only if another stage asks for it."""
@@ -66,7 +49,7 @@ class _Value:
 
 class Plan:
     def __init__(self, graph: Graph, target: Target) -> None:
-        self.stages: list[Planned] = []
+        self.stages: list[Job] = []
         self._target, self._signs = target, sign_values(graph.nodes)
         shapes = value_shapes(graph)
         self.input = Buffer(4 * math.prod(shapes[0]))
@@ -80,7 +63,7 @@ class Plan:
         self.stages = [stage for stage in self.stages if stage.steps]
 
     def _start(self, job: Job, shape: Shape) -> _Value:
-        self.stages.append(Planned(job, self._name))
+        self.stages.append(replace(job, name=self._name))
         return _Value(shape, len(self.stages) - 1)
 
     def _floats(self, x: _Value) -> Buffer:
@@ -91,7 +74,7 @@ class Plan:
 
     def _packed(self, x: _Value, image: PackedImage) -> Buffer:
         if image not in x.packed:
-            source = self.stages[x.stage].job.source
+            source = self.stages[x.stage].source
             groups = getattr(source, "groups", 1)
             # A group that starts in the middle of a byte cannot pack its own signs.
             own = self._copy(x) if groups > 1 and source.channels // groups % 8 else x

@@ -49,8 +49,7 @@ def _work(source: Source) -> int:
 
 def _assign_slots(plan: Plan) -> tuple[dict[Buffer, int], list[int]]:
     """Each buffer's slot, and each slot's bytes an example. A dead buffer passes its slot on."""
-    uses: list[list[Operand]] = [stage.job.operands for stage in plan.stages]
-    uses = [[plan.input], *uses, [plan.output]]
+    uses: list[list[Operand]] = [[plan.input], *(j.operands for j in plan.stages), [plan.output]]
     buffers = [list(dict.fromkeys(b for b in used if isinstance(b, Buffer))) for used in uses]
     last_use = {buffer: time for time, used in enumerate(buffers) for buffer in used}
     slots: dict[Buffer, int] = {}
@@ -103,8 +102,8 @@ class Program:
         slots, self.slot_sizes = _assign_slots(plan)
         self.ends = (slots[plan.input], graph.input_shape), (slots[plan.output], graph.output_shape)
         self.chunk = min(_LARGEST_CHUNK, max(1, _CHUNK_BYTES // sum(self.slot_sizes)))
-        self.stages = [(planned.name, planned.stage) for planned in plan.stages]
-        used = [[slots[o] for o in s.job.operands if isinstance(o, Buffer)] for s in plan.stages]
+        self.stages = [(job.name, job.stage) for job in plan.stages]
+        used = [[slots[o] for o in s.operands if isinstance(o, Buffer)] for s in plan.stages]
         self._layout: object = self.stages, self.slot_sizes, self.ends, used
         twin = next((other for other in siblings if other._layout == self._layout), None)
         stages = [stage for _, stage in self.stages]
@@ -114,14 +113,12 @@ class Program:
 
         self.operands: list[int | np.ndarray] = []
         schedule = []
-        for planned, address in zip(plan.stages, self._library.addresses, strict=True):
-            source = planned.job.source
-            schedule.append(
-                (address, len(self.operands), source.blocks, source.pixels, source.tile)
-            )
+        for job, address in zip(plan.stages, self._library.addresses, strict=True):
+            sizes = job.source.blocks, job.source.pixels, job.source.tile
+            schedule.append((address, len(self.operands), *sizes))
             self.operands += [
                 slots[operand] if isinstance(operand, Buffer) else _aligned_copy(operand)
-                for operand in planned.job.operands
+                for operand in job.operands
             ]
         self.schedule = np.array(schedule, np.uint64)
         self._schedule_at = self.schedule.ctypes.data

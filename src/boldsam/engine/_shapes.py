@@ -125,10 +125,8 @@ def _remap(node: Node, x: Shape) -> Shape:
 
 
 def _take(node: Node, x: Shape) -> Shape:
-    shape, sizes = (
-        wholes(node.settings["shape"], "shape", 3),
-        wholes(node.settings["sizes"], "sizes"),
-    )
+    shape = wholes(node.settings["shape"], "shape", 3)
+    sizes = wholes(node.settings["sizes"], "sizes")
     strides = wholes(node.settings["strides"], "strides", len(sizes), least=-MAX_VALUE)
     (offset,) = wholes([node.settings["offset"]], "offset", 1, least=0)
     _within_limit(sizes, "sizes")

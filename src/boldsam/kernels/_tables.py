@@ -17,13 +17,6 @@ _TABLES = SIDE // _BITS
 TABLE_FLOATS = _TABLES * _ENTRIES * SIDE
 _CACHE_LINE = 64
 
-# Three rounds of these shuffles transpose 8 × 8: (distance of the two rows, lanes of the first).
-_TRANSPOSE_ROUNDS = (
-    (1, (0, 8, 2, 10, 4, 12, 6, 14)),
-    (2, (0, 1, 8, 9, 4, 5, 12, 13)),
-    (4, (0, 1, 2, 3, 8, 9, 10, 11)),
-)
-
 
 @kernel
 def aligned_zeros(size: int) -> np.ndarray:
@@ -69,13 +62,12 @@ def _transpose_eight(
     code: Code, source: Pointer, at: Value, stride: Value, target: Pointer, to: Value, step: Value
 ) -> None:
     rows = [(source + at + stride * row).load(8) for row in range(8)]
-    for distance, lanes in _TRANSPOSE_ROUNDS:
-        rows = [
-            rows[row & ~distance].picked(
-                [lane + (row & distance) for lane in lanes], rows[row | distance]
-            )
-            for row in range(8)
-        ]
+    for distance in (1, 2, 4):  # Each round swaps blocks of this side between pairs of rows.
+        lanes = [lane + 8 - distance if lane & distance else lane for lane in range(8)]
+        for top in (row for row in range(8) if not row & distance):
+            first, second = rows[top], rows[top + distance]
+            rows[top] = first.picked(lanes, second)
+            rows[top + distance] = first.picked([lane + distance for lane in lanes], second)
     for index, row in enumerate(rows):
         (target + to + step * index).store(row)
 

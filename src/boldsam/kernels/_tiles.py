@@ -4,8 +4,7 @@ Lanes are output channels and one input word is broadcast, so there are no horiz
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 from numba.core.registry import cpu_target
@@ -31,7 +30,7 @@ def _popcount(totals: list[Variable], read: _ReadWords, filters: Pointer, depth:
 
 
 def _lookup(
-    totals: list[Variable], read: _ReadWords, filters: Pointer, depth: Value, *, width: int
+    totals: list[Variable], read: _ReadWords, filters: Pointer, depth: Value, width: int
 ) -> None:
     """Four input bits pick a table of popcount(a xor b), and a byte shuffle looks up every lane."""
     code = filters.code
@@ -50,42 +49,30 @@ def _lookup(
             total.value += subtotal.value.cast("zext", I32)
 
 
-def _as_words(blocks: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(blocks).view(np.uint8)
-
-
-def _as_nibbles(blocks: np.ndarray) -> np.ndarray:
-    shifts = 4 * np.arange(_NIBBLES, dtype=np.uint32)[:, None]
-    words = np.ascontiguousarray(blocks)[..., None, :]
-    return (words >> shifts).astype(np.uint8) & np.uint8(15)
-
-
-@dataclass(frozen=True)
-class Tile:
-    """One way to count mismatches, and the layout it wants [..., depth, LANES] words in."""
-
-    emit: Callable[..., None]
-    arrange: Callable[[np.ndarray], np.ndarray]
-
-
 @cache
-def tiles() -> dict[str, Tile]:
-    """The tiles that this CPU can run, the fastest first. `popcount` runs anywhere."""
+def tiles() -> dict[str, int]:
+    """The tiles that this CPU can run, the fastest first: a look-up's bytes, or 0 for popcount."""
     # NUMBA_CPU_NAME can have Numba compile for less than the CPU has.
     features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
-    popcount = {"popcount": Tile(_popcount, _as_words)}
-    lookups = {
-        name: Tile(partial(_lookup, width=width), _as_nibbles)
-        for name, feature, width in [("lookup-avx512", "avx512bw", 64), ("lookup-avx2", "avx2", 32)]
-        if f"+{feature}" in features
-    }
+    known = [("lookup-avx512", "+avx512bw", 64), ("lookup-avx2", "+avx2", 32)]
+    lookups = {name: width for name, feature, width in known if feature in features}
+    popcount = {"popcount": 0}
     return popcount | lookups if "+avx512vpopcntdq" in features else lookups | popcount
+
+
+def arranged(blocks: np.ndarray, width: int) -> np.ndarray:
+    """[..., depth, LANES] words, as the bytes that the tile of this width reads."""
+    words = np.ascontiguousarray(blocks)
+    if not width:
+        return words.view(np.uint8)
+    shifts = 4 * np.arange(_NIBBLES, dtype=np.uint32)[:, None]
+    return (words[..., None, :] >> shifts).astype(np.uint8) & np.uint8(15)
 
 
 @vector_code
 def count_tile(
     code: Code,
-    which: Value,
+    width: Value,
     bits: Pointer,
     starts: Pointer,
     offsets: Pointer,
@@ -99,9 +86,12 @@ def count_tile(
     def read(step: Value) -> list[Value]:
         return [(origin + offsets[step]).load() for origin in origins]
 
-    for number, tile in enumerate(tiles().values()):
-        with code.when(which.equals(number)):
+    for own in tiles().values():
+        with code.when(width.equals(own)):
             totals = [Variable(code.constant(0, I32, LANES)) for _ in origins]
-            tile.emit(totals, read, filters, depth)
+            if own:
+                _lookup(totals, read, filters, depth, own)
+            else:
+                _popcount(totals, read, filters, depth)
             for row, total in enumerate(totals):
                 (counts + row * LANES).store(total.value)

@@ -1,20 +1,20 @@
 """BOLD's update in one pass: decay, accumulate, flip and reset."""
 
+from functools import partial
+
 import numpy as np
 
-from boldsam._core.threads import run_in_parts
 from boldsam.kernels._compile import kernel
-
-_GRAIN = 1 << 18
+from boldsam.kernels._rows import over_rows
 
 
 @kernel
 def _update(
+    decay: np.float32,
+    gain: np.float32,
     weights: np.ndarray,
     gradients: np.ndarray,
     accumulators: np.ndarray,
-    decay: np.float32,
-    gain: np.float32,
 ) -> int:
     flips = 0
     for index in range(weights.size):
@@ -41,16 +41,10 @@ def accumulate_and_flip(
 
     The `barred` positions accumulate, and neither flip nor reset.
     """
-    factors = np.float32(decay), np.float32(gain)
+    update = partial(_update, np.float32(decay), np.float32(gain))
     kept = weights[barred]
     weights[barred] = 0  # A zero weight never reaches the threshold.
-    counts: list[int] = []
-
-    def update(a: int, b: int) -> None:
-        counts.append(_update(weights[a:b], gradients[a:b], accumulators[a:b], *factors))
-
     try:
-        run_in_parts(update, weights.size, _GRAIN, threads)
+        return sum(over_rows(update, weights, gradients, accumulators, threads=threads))
     finally:
         weights[barred] = kept
-    return sum(counts)

@@ -1,13 +1,13 @@
 """Convolution of packed signs: a dot product of length K is K − 2·popcount(x xor w)."""
 
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 
 import numpy as np
 
 from boldsam._core.threads import run_in_parts
 from boldsam.kernels._compile import kernel
-from boldsam.kernels._tiles import LANES, ROWS, count_tile, tiles
+from boldsam.kernels._tiles import LANES, ROWS, arranged, count_tile, tiles
 
 # Rows that meet one block of filters before the next is read, so that the block stays in L1.
 _ROW_BLOCK = 64
@@ -30,37 +30,36 @@ class Window:
         return (length + 2 * self.padding[axis] - reach) // self.stride[axis] + 1
 
 
-@dataclass(frozen=True)
-class _Plan:
-    starts: np.ndarray  # [pixel]: its first word in the padded image
-    offsets: np.ndarray  # [tap × word]: from there to each word that it reads
-    borders: np.ndarray  # [pixel]: its row of `outside`
-    outside: np.ndarray  # [border, tap]: 1 where the tap falls on padding
+@lru_cache(maxsize=256)
+def pixels_read(window: Window, height: int, width: int) -> np.ndarray:
+    """[output pixel, tap]: the input pixel that it reads, or −1 for padding."""
+    places = []
+    for axis, length in enumerate((height, width)):
+        corners = np.arange(window.positions(axis, length)) * window.stride[axis]
+        at = corners[:, None] + np.arange(window.size[axis]) * window.dilation[axis]
+        at -= window.padding[axis]
+        places.append(np.where(at < length, at, -1))
+    rows, columns = places[0][:, None, :, None], places[1][None, :, None, :]
+    pixels = np.where((rows < 0) | (columns < 0), -1, rows * width + columns)
+    return pixels.reshape(-1, window.size[0] * window.size[1]).astype(np.int64)
 
 
 @lru_cache(maxsize=256)
-def _plan(window: Window, height: int, width: int, groups: int, words: int) -> _Plan:
-    corners, taps, outside = [], [], []
-    for axis, length in enumerate((height, width)):
-        corners.append(np.arange(window.positions(axis, length)) * window.stride[axis])
-        taps.append(np.arange(window.size[axis]) * window.dilation[axis])
-        at = corners[axis][:, None] + taps[axis] - window.padding[axis]
-        outside.append((at < 0) | (at >= length))
-    padded_width = width + 2 * window.padding[1]
+def _plan(window: Window, height: int, width: int, groups: int, words: int) -> list[np.ndarray]:
+    """Each pixel's first word in the padded image, and the way to each word that it reads.
 
-    def to_words(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        return (rows[:, None] * padded_width + columns).ravel().astype(np.int64) * groups * words
-
-    starts = to_words(*corners)
-    by_pixel = outside[0][:, None, :, None] | outside[1][None, :, None, :]
-    patterns, borders = np.unique(by_pixel.reshape(len(starts), -1), axis=0, return_inverse=True)
-    offsets = (to_words(*taps)[:, None] + np.arange(words)).ravel()
-    return _Plan(starts, offsets, borders.ravel(), patterns.astype(np.int32))
+    Then each pixel's kind of border, and for each kind a 1 for every tap that falls on padding.
+    """
+    padded = height + 2 * window.padding[0], width + 2 * window.padding[1]
+    reads = pixels_read(replace(window, padding=(0, 0)), *padded) * groups * words
+    offsets = (reads[0, :, None] + np.arange(words)).ravel()
+    kinds, borders = np.unique(pixels_read(window, height, width) < 0, axis=0, return_inverse=True)
+    return [reads[:, 0].copy(), offsets, borders.ravel(), kinds.astype(np.int32)]
 
 
 @kernel
 def _sweep(
-    which: int,
+    width: int,
     bits: np.ndarray,
     starts: np.ndarray,
     offsets: np.ndarray,
@@ -94,7 +93,7 @@ def _sweep(
                 lanes = np.uint64(min(LANES, per_group - block * LANES))
                 own = filters[group, block]
                 for tile in range(0, height, ROWS):
-                    count_tile(which, bits, origins[tile:], offsets, offsets.size, own, counts)
+                    count_tile(width, bits, origins[tile:], offsets, offsets.size, own, counts)
                     for row in range(min(ROWS, height - tile)):
                         target = np.uint64(top + tile + row)
                         border = np.uint64(row_borders[tile + row])
@@ -129,34 +128,25 @@ def xnor_convolve(
     fits = filters.shape[1:] == (window.size[0] * window.size[1], words) and count % groups == 0
     if not (fits and out.shape == expected and out.flags.c_contiguous):
         raise ValueError(f"shapes do not fit: {bits.shape}, {filters.shape}, {out.shape}")
-    name = kernel_name or kernel_names()[0]
-    plan = _plan(window, height, width, groups, words)
+    tile = tiles()[kernel_name or kernel_names()[0]]
+    *places, outside = _plan(window, height, width, groups, words)
 
     # Padding is stored as clear bits, which mismatch every +1 weight but must add 0.
-    perfect = np.full((len(plan.outside), count), channels * taps, np.int32)
+    perfect = np.full((len(outside), count), channels * taps, np.int32)
     if any(window.padding):
         top, left = window.padding
         padded = np.zeros((batch, height + 2 * top, width + 2 * left, groups, words), np.uint32)
         padded[:, top : top + height, left : left + width] = bits
         bits = padded
         ones = np.bitwise_count(filters).sum(axis=2, dtype=np.int32)
-        perfect += plan.outside @ (2 * ones - channels).T
+        perfect += outside @ (2 * ones - channels).T
 
     per_group, depth = count // groups, taps * words
     blocks = -(-per_group // LANES)
     lanes = np.zeros((groups, blocks * LANES, depth), np.uint32)
     lanes[:, :per_group] = filters.reshape(groups, per_group, depth)
-    arranged = tiles()[name].arrange(lanes.reshape(groups, blocks, LANES, depth).swapaxes(2, 3))
-
-    arguments = (
-        kernel_names().index(name),
-        np.ascontiguousarray(bits).reshape(batch, -1, words),
-        plan.starts,
-        plan.offsets,
-        plan.borders,
-        arranged.reshape(groups, blocks, -1),
-        perfect,
-        out.reshape(-1, count),
-    )
-    rows = out.size // count
-    run_in_parts(lambda a, b: _sweep(*arguments, a, b), rows, _GRAIN_WORDS // lanes.size, threads)
+    weights = arranged(lanes.reshape(groups, blocks, LANES, depth).swapaxes(2, 3), tile)
+    weights, out = weights.reshape(groups, blocks, -1), out.reshape(-1, count)
+    bits = np.ascontiguousarray(bits).reshape(batch, -1, words)
+    sweep = partial(_sweep, tile, bits, *places, weights, perfect, out)
+    run_in_parts(sweep, len(out), _GRAIN_WORDS // lanes.size, threads)

@@ -1,13 +1,11 @@
 """Batch norm's backward pass, for input that is whole numbers and was kept as int16."""
 
+from functools import partial
+
 import numpy as np
 
-from boldsam._core.threads import run_in_parts
 from boldsam.kernels._compile import kernel
-
-# Rows to a partial sum. It is fixed, so that threads change no result.
-_ROWS = 256
-_GRAIN = 1 << 18
+from boldsam.kernels._rows import ROWS_A_SUM, over_rows, sum_over_rows
 
 
 @kernel
@@ -22,9 +20,9 @@ def _narrow(values: np.ndarray, out: np.ndarray) -> bool:
 
 
 @kernel
-def _moments(grad: np.ndarray, counts: np.ndarray, sums: np.ndarray) -> None:
+def _moments(sums: np.ndarray, grad: np.ndarray, counts: np.ndarray) -> None:
     for row in range(len(counts)):
-        part = row // _ROWS
+        part = row // ROWS_A_SUM
         # Unpacking would hide from Numba that these are contiguous, and nothing would vectorise.
         x_sum, xx_sum, g_sum, gx_sum = sums[part, 0], sums[part, 1], sums[part, 2], sums[part, 3]
         for channel in range(counts.shape[1]):
@@ -38,7 +36,7 @@ def _moments(grad: np.ndarray, counts: np.ndarray, sums: np.ndarray) -> None:
 
 
 @kernel
-def _to_input(grad: np.ndarray, counts: np.ndarray, terms: np.ndarray, out: np.ndarray) -> None:
+def _to_input(terms: np.ndarray, grad: np.ndarray, counts: np.ndarray, out: np.ndarray) -> None:
     mean, g_mean, slope, gain = terms[0], terms[1], terms[2], terms[3]
     for row in range(len(counts)):
         for channel in range(counts.shape[1]):
@@ -48,11 +46,7 @@ def _to_input(grad: np.ndarray, counts: np.ndarray, terms: np.ndarray, out: np.n
 
 def narrow(values: np.ndarray, out: np.ndarray, threads: int = 1) -> bool:
     """Copy flat float32 to int16, and say whether that lost nothing."""
-    exact: list[bool] = []
-    run_in_parts(
-        lambda a, b: exact.append(_narrow(values[a:b], out[a:b])), out.size, _GRAIN, threads
-    )
-    return all(exact)
+    return all(over_rows(_narrow, values, out, threads=threads))
 
 
 def norm_gradients(
@@ -65,23 +59,12 @@ def norm_gradients(
 ) -> np.ndarray:
     """Fill `to_input`, [rows, channels]. Returns the gradients of the scale and the bias."""
     rows, channels = counts.shape
-    partial = np.zeros((-(-rows // _ROWS), 4, channels))
-
-    def add_up(first: int, stop: int) -> None:
-        span = slice(first * _ROWS, stop * _ROWS)
-        _moments(grad[span], counts[span], partial[first:stop])
-
-    run_in_parts(add_up, len(partial), _GRAIN // (_ROWS * channels), threads)
+    sums = sum_over_rows(_moments, np.empty((4, channels)), grad, counts, threads=threads)
     with np.errstate(all="ignore"):  # A GradScaler overflows on purpose.
-        mean, square, g_mean, gx_mean = partial.sum(axis=0) / rows
+        mean, square, g_mean, gx_mean = sums.sum(axis=0) / rows
         precision = 1 / (np.maximum(square - mean**2, 0) + eps)
         covariance, inverse_std = gx_mean - g_mean * mean, np.sqrt(precision)
         terms = np.array([mean, g_mean, covariance * precision, scale * inverse_std], np.float32)
         to_parameters = np.array([rows * covariance * inverse_std, rows * g_mean], np.float32)
-    run_in_parts(
-        lambda a, b: _to_input(grad[a:b], counts[a:b], terms, to_input[a:b]),
-        rows,
-        _GRAIN // channels,
-        threads,
-    )
+    over_rows(partial(_to_input, terms), grad, counts, to_input, threads=threads)
     return to_parameters

@@ -4,7 +4,6 @@ Both products multiply the incoming gradient by signs: the weights' for the inpu
 input's for the weights'. Each sum's order follows from the shapes, so threads change no result.
 """
 
-from functools import lru_cache
 from itertools import product
 
 import numpy as np
@@ -19,27 +18,13 @@ from boldsam.kernels._tables import (
     fill_tables,
     transpose,
 )
-from boldsam.kernels.convolution import Window
+from boldsam.kernels.convolution import Window, pixels_read
 
 # Rows that one filling of the tables serves: enough to repay it, few enough to stay in L2.
 _ROWS_PER_FILL = 1152
 # Rows of running sums in one task, 128 bytes each.
 _ROWS_PER_TASK = 1 << 14
 _LEAST_TASKS = 16
-
-
-@lru_cache(maxsize=256)
-def _reads(window: Window, height: int, width: int) -> np.ndarray:
-    """[output pixel, tap]: the input pixel that it reads, or −1 for padding."""
-    places = []
-    for axis, length in enumerate((height, width)):
-        corners = np.arange(window.positions(axis, length)) * window.stride[axis]
-        at = corners[:, None] + np.arange(window.size[axis]) * window.dilation[axis]
-        at -= window.padding[axis]
-        places.append(np.where(at < length, at, -1))
-    rows, columns = places[0][:, None, :, None], places[1][None, :, None, :]
-    pixels = np.where((rows < 0) | (columns < 0), -1, rows * width + columns)
-    return pixels.reshape(-1, window.size[0] * window.size[1]).astype(np.int64)
 
 
 @kernel
@@ -141,23 +126,15 @@ def input_gradient(
     `grad` and `out` are contiguous float32 [batch, height, width, channels]. There is one group.
     """
     batch, height, width, channels = out.shape
-    reads = _reads(window, height, width)
+    reads = pixels_read(window, height, width)
     packed = (grad.shape[3], reads.shape[1], -(-channels // SIDE))
     _check(window, grad, out.shape, filters.shape == packed, out.flags.c_contiguous)
     columns = _spans(channels, _ROWS_PER_FILL // reads.shape[1])
     bands = _spans(height, _ROWS_PER_TASK // (width * columns[0][1]))
-    tasks = np.array(
-        [
-            (image, top * width, bottom * width, *span)
-            for image, (top, bottom), span in product(range(0, batch, SIDE), bands, columns)
-        ]
-    )
-    arguments = (
-        grad.reshape(batch, len(reads), -1),
-        _pack_first_axis(filters),
-        reads,
-        out.reshape(batch, -1, channels),
-    )
+    spans = product(range(0, batch, SIDE), bands, columns)
+    tasks = np.array([(image, a * width, b * width, *span) for image, (a, b), span in spans])
+    grad, out = grad.reshape(batch, len(reads), -1), out.reshape(batch, -1, channels)
+    arguments = grad, _pack_first_axis(filters), reads, out
     run_in_parts(lambda a, b: _to_input(*arguments, tasks[a:b]), len(tasks), 1, threads)
 
 
@@ -170,7 +147,7 @@ def weight_gradient(
     """
     batch, height, width, words = bits.shape
     filters, channels, taps = out.shape
-    reads = _reads(window, height, width)
+    reads = pixels_read(window, height, width)
     fits = (filters, taps, words) == (grad.shape[3], reads.shape[1], -(-channels // SIDE))
     _check(window, grad, bits.shape, fits, out.flags.c_contiguous)
     firsts, columns = range(0, filters, SIDE), _spans(channels, _ROWS_PER_FILL // taps)
@@ -180,12 +157,8 @@ def weight_gradient(
     tasks = np.array(
         [(first, part, *span) for part, first, span in product(range(parts), firsts, columns)]
     )
-    arguments = (
-        grad.reshape(batch, len(reads), -1),
-        _pack_first_axis(bits.reshape(batch, -1, words)),
-        reads,
-        partial,
-    )
+    signs = _pack_first_axis(bits.reshape(batch, -1, words))
+    arguments = grad.reshape(batch, len(reads), -1), signs, reads, partial
     run_in_parts(lambda a, b: _to_weights(*arguments, tasks[a:b]), len(tasks), 1, threads)
     if parts > 1:
         with np.errstate(all="ignore"):  # A GradScaler overflows on purpose.

@@ -3,11 +3,10 @@
 import numpy as np
 
 from boldsam._core.llvm import I1, I32, Code, Pointer, Value
-from boldsam._core.threads import run_in_parts
 from boldsam.kernels._compile import kernel, vector_code
+from boldsam.kernels._rows import over_rows
 
 WORD = 32
-_GRAIN = 1 << 18
 
 
 def words_for(channels: int) -> int:
@@ -85,12 +84,9 @@ def all_unit(values: np.ndarray) -> bool:
 
 def pack_rows(x: np.ndarray, threads: int = 1) -> tuple[np.ndarray, np.ndarray]:
     """Pack contiguous float32 [rows, channels] into its signs, and its window |x| <= 1."""
-    rows, channels = x.shape
-    signs = np.empty((rows, words_for(channels)), np.uint32)
+    signs = np.empty((len(x), words_for(x.shape[1])), np.uint32)
     window = np.empty_like(signs)
-    run_in_parts(
-        lambda a, b: _pack(x[a:b], signs[a:b], window[a:b]), rows, _GRAIN // channels, threads
-    )
+    over_rows(_pack, x, signs, window, threads=threads)
     return signs, window
 
 
@@ -103,27 +99,16 @@ def pack_filters(weights: np.ndarray, threads: int = 1) -> np.ndarray:
         return signs.reshape(filters, -1, words_for(channels))
     flat = np.ascontiguousarray(weights).reshape(filters, channels, -1)
     signs = np.empty((filters, flat.shape[2], words_for(channels)), np.uint32)
-    run_in_parts(
-        lambda a, b: _pack_strided(flat[a:b], signs[a:b]), filters, _GRAIN // flat[0].size, threads
-    )
+    over_rows(_pack_strided, flat, signs, threads=threads)
     return signs
 
 
 def expand_bits(bits: np.ndarray, on: int, off: int, out: np.ndarray, threads: int = 1) -> None:
     """out = where(bits, on, off). Floats come as integer patterns, so any float type will do."""
-    rows, channels = out.shape
-    row = np.full((1, channels), on, out.dtype)
-    run_in_parts(
-        lambda a, b: _select(bits[a:b], row, 0, off, out[a:b]), rows, _GRAIN // channels, threads
-    )
+    row = np.full((1, out.shape[1]), on, out.dtype)
+    over_rows(lambda part, own: _select(own, row, 0, off, part), out, bits, threads=threads)
 
 
 def keep_where(bits: np.ndarray, values: np.ndarray, threads: int = 1) -> None:
     """Zero, in place, the values whose bit is clear. Floats come as integer patterns."""
-    rows, channels = values.shape
-    run_in_parts(
-        lambda a, b: _select(bits[a:b], values[a:b], 1, 0, values[a:b]),
-        rows,
-        _GRAIN // channels,
-        threads,
-    )
+    over_rows(lambda part, own: _select(own, part, 1, 0, part), values, bits, threads=threads)

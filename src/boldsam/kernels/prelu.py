@@ -1,21 +1,19 @@
 """PReLU's backward pass, in one vectorised sweep."""
 
+from functools import partial
+
 import numpy as np
 
-from boldsam._core.threads import run_in_parts
 from boldsam.kernels._compile import kernel
-
-# Rows to a partial sum. It is fixed, so that threads change no result.
-_ROWS = 256
-_GRAIN = 1 << 18
+from boldsam.kernels._rows import ROWS_A_SUM, sum_over_rows
 
 
 @kernel
 def _sweep(
-    grad: np.ndarray, x: np.ndarray, slopes: np.ndarray, to_input: np.ndarray, sums: np.ndarray
+    slopes: np.ndarray, sums: np.ndarray, grad: np.ndarray, x: np.ndarray, to_input: np.ndarray
 ) -> None:
     for row in range(len(x)):
-        total = sums[row // _ROWS]
+        total = sums[row // ROWS_A_SUM]
         for channel in range(slopes.size):
             incoming, value, slope = grad[row, channel], x[row, channel], slopes[channel]
             to_input[row, channel] = incoming * (np.float32(1) if value > 0 else slope)
@@ -29,11 +27,4 @@ def prelu_gradients(
 
     Returns partial sums of the slopes' gradient, [parts, channels].
     """
-    sums = np.zeros((-(-len(x) // _ROWS), len(slopes)), np.float32)
-
-    def sweep(first: int, stop: int) -> None:
-        rows = slice(first * _ROWS, stop * _ROWS)
-        _sweep(grad[rows], x[rows], slopes, to_input[rows], sums[first:stop])
-
-    run_in_parts(sweep, len(sums), _GRAIN // (_ROWS * len(slopes)), threads)
-    return sums
+    return sum_over_rows(partial(_sweep, slopes), slopes, grad, x, to_input, threads=threads)

@@ -101,7 +101,6 @@ def _scan(layers: Sequence[Layer], k: int, first: int, last: int) -> np.ndarray:
 def top_variation(layers: Sequence[Layer], k: int, threads: int = 1) -> np.ndarray:
     """Positions of the k largest −w·g over all layers, ascending. Gradients must be finite."""
     size = sum(layer.weights.size for layer in layers)
-    found: list[np.ndarray] = []
     grain = max(_GRAIN, size // threads)  # Each part has to find its own threshold.
-    run_in_parts(lambda a, b: found.append(_scan(layers, k, a, b)), size, grain, threads)
+    found = run_in_parts(lambda a, b: _scan(layers, k, a, b), size, grain, threads)
     return np.sort(MAX_POSITION - (_largest(np.concatenate(found), k) & MAX_POSITION))

@@ -94,9 +94,8 @@ class Pool(_RowSource):
         def read(channel: Value, lanes: int) -> Value:
             total = Variable(code.constant(-math.inf if is_max else 0, F32, lanes))
             with code.loop(top, bottom) as y, code.loop(left, right) as column:
-                found = (example + ((y * self.width + column) * self.channels + channel)).load(
-                    lanes
-                )
+                place = (y * self.width + column) * self.channels + channel
+                found = (example + place).load(lanes)
                 total.value = total.value.at_least(found) if is_max else total.value + found
             area = ((bottom - top) * (right - left)).cast("sitofp", F32)
             return total.value / area if self.kind == "mean" else total.value
