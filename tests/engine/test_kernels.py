@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import example, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import FIXTURES
 
@@ -100,6 +100,12 @@ def assert_two_binary_convolutions_count_exactly(kernel, case):
     assert (run_guarded(nodes, x, kernel) == torch_conv(signs_of(counts), second)).all()
 
 
+def assert_a_real_convolution_is_exact_on_whole_numbers(kernel, case):
+    x, weight, geometry = drawn(**case)
+    node = conv_node(0, weight, **geometry)
+    assert (run_guarded([node], x, kernel) == torch_conv(x, node)).all()
+
+
 UNEVEN = {"size": (2, 3), "stride": (2, 1), "dilation": (1, 2), "padding": (0, 3, 2, 1)}
 
 
@@ -111,27 +117,20 @@ UNEVEN = {"size": (2, 3), "stride": (2, 1), "dilation": (1, 2), "padding": (0, 3
         {"channels": 1, "filters": 1, "groups": 70},
         {"channels": 70, "filters": 67, "groups": 1} | UNEVEN,
     ],
+    ids=["grouped", "depthwise", "uneven"],
 )
-def test_two_binary_convolutions_count_exactly(kernel, case):
+def test_convolutions_are_exact(kernel, case):
     assert_two_binary_convolutions_count_exactly(kernel, PLAIN | case)
+    assert_a_real_convolution_is_exact_on_whole_numbers(kernel, PLAIN | case)
 
 
 @pytest.mark.slow  # Every shape is compiled anew.
 @every_kernel
 @settings(max_examples=20)
 @given(convolutions)
-def test_two_binary_convolutions_of_any_shape_count_exactly(kernel, case):
+def test_convolutions_of_any_shape_are_exact(kernel, case):
     assert_two_binary_convolutions_count_exactly(kernel, case)
-
-
-@every_kernel
-@settings(max_examples=15)
-@given(convolutions)
-@example(PLAIN | {"channels": 1, "filters": 1, "groups": 70})
-def test_a_real_convolution_is_exact_on_whole_numbers(kernel, case):
-    x, weight, geometry = drawn(**case)
-    node = conv_node(0, weight, **geometry)
-    assert (run_guarded([node], x, kernel) == torch_conv(x, node)).all()
+    assert_a_real_convolution_is_exact_on_whole_numbers(kernel, case)
 
 
 @every_kernel

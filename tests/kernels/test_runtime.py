@@ -27,6 +27,7 @@ def installed(tmp_path):
     return kernels, lambda **variables: int(python("-c", PACK, env=inherited | variables))
 
 
+@pytest.mark.slow  # Each count starts Python, and most compile.
 def test_compiled_code_is_kept_until_any_kernel_source_changes(installed):
     kernels, hits = installed
     assert [hits(), hits()] == [0, 1]
@@ -36,6 +37,7 @@ def test_compiled_code_is_kept_until_any_kernel_source_changes(installed):
         assert hits() == 0
 
 
+@pytest.mark.slow
 def test_an_install_with_no_writable_cache_still_runs(installed, tmp_path):
     kernels, hits = installed
     # Files in the folders' places stop root too, which permissions would not.
