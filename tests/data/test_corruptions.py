@@ -124,8 +124,10 @@ def test_a_set_is_generated_once_and_again_if_its_file_is_cut(monkeypatch):
     with monkeypatch.context() as patch:
         patch.delattr(sets, "corrupted_chunks")
         np.testing.assert_array_equal(sets.generated(IMAGES, "snow"), expected)
-    os.truncate(*Path("cache/corrupted").glob("*.bytes"), 10)
+    os.truncate(*Path("cache/corrupted").glob("*.npy"), 200)
+    (old := Path("cache/corrupted/snow-0.bytes")).touch()
     np.testing.assert_array_equal(sets.generated(IMAGES, "snow"), expected)
+    assert not old.exists()
     assert not np.array_equal(sets.generated(255 - IMAGES, "snow"), expected)
 
 

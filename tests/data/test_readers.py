@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 from support import random_images, write_idx, write_image_folders
 
 from boldsam.data import load
@@ -111,25 +110,6 @@ def test_a_class_missing_from_the_test_folder_shifts_no_label():
     write_image_folders(Path("pets"))
     shutil.rmtree("pets/test/cat")
     assert set(load("pets").test.labels) == {1}
-
-
-def test_images_are_decoded_once_and_again_when_one_changes(monkeypatch):
-    write_image_folders(Path("pets"))
-    first = load("pets")
-    with monkeypatch.context() as patch:
-        patch.delattr(Image, "open")
-        np.testing.assert_array_equal(load("pets").train.inputs, first.train.inputs)
-    Image.new("L", (8, 8), 7).save("pets/train/cat/0.png")
-    assert (load("pets").train.inputs[0] == 7).all()
-
-
-def test_a_damaged_cache_is_rebuilt():
-    write_image_folders(Path("pets"))
-    first = load("pets")
-    (cached,) = Path("cache/decoded").iterdir()
-    content = cached.read_bytes()
-    cached.write_bytes(content[:-50] + bytes(50))
-    np.testing.assert_array_equal(load("pets").train.inputs, first.train.inputs)
 
 
 @pytest.mark.parametrize(

@@ -1,86 +1,84 @@
 """Decoded data on disk, memory-mapped, until its files change.
 
-A cache file holds the inputs, then JSON with all the rest, then the JSON's length and a CRC-32.
+The inputs are a `.npy` file, and all the rest is JSON beside it. One checksum covers both, so a
+pair that a crash or a second writer has mixed is decoded again, like a damaged one.
 """
 
 import hashlib
 import json
-import os
-import struct
 import warnings
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from boldsam._core.files import cache_folder, write_atomically
 from boldsam.data._examples import Examples, unread
+from boldsam.data._pictures import resized
 from boldsam.data._pool import Pool, Reading
-from boldsam.data._rows import mapped
+from boldsam.data._rows import mapped_npy, remove_cached, write_npy
 from boldsam.errors import BoldsamError
 from boldsam.inputs.standardization import chunks
 
-_VERSION = 2
-_END = struct.Struct("<QI")
+_VERSION = 3  # Raise this when a reader changes, so that nothing stale is read.
 
 
 def decoded(source: Path, files: list[Path], reading: Reading, decode: Callable[[], Pool]) -> Pool:
-    stamp = _hash(
-        (str(path), (s := path.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for path in files
-    )
-    path = cache_folder() / "decoded" / f"{_hash([_VERSION, str(source), reading])[:32]}.rows"
-    with suppress(OSError, KeyError, ValueError, TypeError, struct.error):
+    stamp = _hash([(str(f), (s := f.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for f in files])
+    path = cache_folder() / "decoded" / f"{_hash([_VERSION, str(source), reading])}.npy"
+    with suppress(Exception):  # NumPy can raise anything at a damaged header.
         return _opened(path, stamp)
-    pool = decode()
+    remove_cached("decoded/*.rows")
+    pool = resized(decode(), reading)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, _content(pool, stamp))
+        _store(path, pool, stamp)
         return _opened(path, stamp)
     except (OSError, ValueError, BoldsamError) as error:
         warnings.warn(f"the decoded data was not cached: {error}", stacklevel=2)
     return pool
 
 
-def _content(pool: Pool, stamp: str) -> Iterator[bytes]:
-    examples, checksum = unread(pool.examples, pool.order()), 0
-    for chunk in chunks(examples.inputs):
-        yield (content := chunk.tobytes())
-        checksum = zlib.crc32(content, checksum)
+def decoded_arrays(
+    source: Path, files: list[Path], reading: Reading, decode: Callable[[], Pool]
+) -> Pool:
+    """For formats whose only option is the image size."""
+    reading.refuse_columns(source)
+    return decoded(source, files, Reading(reading.image_size), decode)
+
+
+def _store(path: Path, pool: Pool, stamp: str) -> None:
+    examples = unread(pool.examples, pool.order())
+    inputs, groups = examples.inputs, examples.groups
     rest = {
-        "stamp": stamp,
-        "dtype": examples.inputs.dtype.str,
-        "shape": examples.inputs.shape,
         "labels": examples.labels.tolist(),
-        "groups": None if examples.groups is None else examples.groups.tolist(),
+        "groups": None if groups is None else groups.tolist(),
         "test": int(pool.is_test.sum()),
         "classes": pool.classes,
         "is_split_here": pool.is_split_here,
         "columns": pool.columns,
     }
-    yield (text := json.dumps(rest).encode())
-    yield _END.pack(len(text), zlib.crc32(text, checksum))
+    write_npy(path, inputs.dtype, inputs.shape, chunks(inputs))
+    content = {"stamp": stamp, "checksum": _checksum(inputs, rest), **rest}
+    write_atomically(path.with_suffix(".json"), json.dumps(content).encode())
 
 
 def _opened(path: Path, stamp: str) -> Pool:
-    with path.open("rb") as file:
-        end = file.seek(-_END.size, os.SEEK_END)
-        length, checksum = _END.unpack(file.read())
-        file.seek(max(0, end - length))
-        rest = json.loads(text := file.read(min(length, end)))
-        if rest["stamp"] != stamp:
-            raise ValueError("its files have changed")
-        inputs = mapped(file, rest["dtype"], tuple(rest["shape"]))
-    if zlib.crc32(text, zlib.crc32(inputs.data)) != checksum:
-        raise ValueError("it is damaged")
-    is_test = np.arange(len(inputs)) >= len(inputs) - rest["test"]
-    examples = Examples(inputs, rest["labels"], rest["groups"])
-    return Pool(examples, rest["classes"], is_test, rest["is_split_here"], rest["columns"])
+    rest, inputs = json.loads(path.with_suffix(".json").read_bytes()), mapped_npy(path)
+    if rest.pop("stamp") != stamp or rest.pop("checksum") != _checksum(inputs, rest):
+        raise ValueError("it is damaged, or its files have changed")
+    is_test = np.arange(len(inputs)) >= len(inputs) - rest.pop("test")
+    return Pool(Examples(inputs, rest.pop("labels"), rest.pop("groups")), is_test=is_test, **rest)
 
 
-def _hash(values: Iterable[object]) -> str:
-    digest = hashlib.sha256()
-    for value in values:
-        digest.update(json.dumps(value).encode())
-    return digest.hexdigest()
+def _checksum(inputs: Any, rest: dict[str, Any]) -> int:
+    checksum = zlib.crc32(json.dumps([inputs.dtype.str, inputs.shape, rest]).encode())
+    for chunk in chunks(inputs):
+        checksum = zlib.crc32(chunk.data, checksum)
+    return checksum
+
+
+def _hash(content: object) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:32]

@@ -4,32 +4,20 @@ import io
 import pickle
 import tarfile
 import zlib
-from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from boldsam.data._examples import Data, Examples
+from boldsam.data._cache import decoded_arrays
+from boldsam.data._examples import Data, Examples, joined
+from boldsam.data._pool import Pool, Reading
 from boldsam.errors import InputError
 
-
-class _Layout(NamedTuple):
-    meta: str
-    train: tuple[str, ...]
-    test: str
-    prefix: str
-
-    @property
-    def members(self) -> tuple[str, ...]:
-        return self.meta, *self.train, self.test
-
-
-_LAYOUTS = (
-    _Layout("batches.meta", tuple(f"data_batch_{n}" for n in range(1, 6)), "test_batch", ""),
-    _Layout("meta", ("train",), "test", "fine_"),
-)
-_MEMBERS = {name for layout in _LAYOUTS for name in layout.members}
+# By the prefix of their labels' keys: the file of class names, the training files, the test file.
+_LAYOUTS = {
+    "": ("batches.meta", *(f"data_batch_{n}" for n in range(1, 6)), "test_batch"),
+    "fine_": ("meta", "train", "test"),
+}
+_MEMBERS = {name for layout in _LAYOUTS.values() for name in layout}
 
 
 class _ArraysOnly(pickle.Unpickler):
@@ -54,16 +42,21 @@ class _ArraysOnly(pickle.Unpickler):
         return super().find_class(current, name)
 
 
-def cifar_files(folder: Path) -> list[Path]:
-    return sorted(path for name in _MEMBERS if (path := folder / name).is_file())
+def read_cifar_folder(path: Path, reading: Reading) -> Pool | None:
+    if not (files := sorted(file for name in _MEMBERS if (file := path / name).is_file())):
+        return None
+    return decoded_arrays(
+        path, files, reading, lambda: _decode({f.name: f.read_bytes() for f in files}, path)
+    )
 
 
-def read_cifar_folder(files: list[Path]) -> Data:
-    return _decode({path.name: path.read_bytes() for path in files}, files[0].parent)
+def read_cifar_archive(path: Path, reading: Reading) -> Pool | None:
+    if {".tar", ".tgz"}.isdisjoint(path.suffixes) or path.is_dir():
+        return None
+    return decoded_arrays(path, [path], reading, lambda: _decode(_unpacked(path), path))
 
 
-def read_cifar_archive(files: list[Path]) -> Data:
-    (path,) = files
+def _unpacked(path: Path) -> dict[str, bytes]:
     contents = {}
     try:
         with tarfile.open(path) as archive:
@@ -77,32 +70,28 @@ def read_cifar_archive(files: list[Path]) -> Data:
         raise InputError(
             f"{path} is cut short, damaged or no tar archive: get CIFAR's python version again"
         ) from error
-    return _decode(contents, path)
+    return contents
 
 
-def _decode(contents: dict[str, bytes], source: Path) -> Data:
-    layout = max(_LAYOUTS, key=lambda layout: len(contents.keys() & layout.members))
-    if missing := [name for name in layout.members if name not in contents]:
+def _decode(contents: dict[str, bytes], source: Path) -> Pool:
+    prefix, layout = max(_LAYOUTS.items(), key=lambda item: len(contents.keys() & item[1]))
+    if missing := [name for name in layout if name not in contents]:
         raise InputError(f"{source} lacks {', '.join(missing)}: it must be CIFAR's python version")
 
     def read(name: str) -> Any:
         try:
             loaded = _ArraysOnly(io.BytesIO(contents[name]), encoding="latin1").load()
             fields = {_text(key): value for key, value in loaded.items()}
-            if name == layout.meta:
-                return list(map(_text, fields[f"{layout.prefix}label_names"]))
+            if name == layout[0]:
+                return list(map(_text, fields[f"{prefix}label_names"]))
             images = fields["data"].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
-            return Examples(images, fields[f"{layout.prefix}labels"])
+            return Examples(images, fields[f"{prefix}labels"])
         except Exception as error:  # A damaged pickle can raise anything.
             raise InputError(f"cannot read {name} in {source} ({error}): get it again") from error
 
-    return Data(_joined(map(read, layout.train)), read(layout.test), read(layout.meta))
+    classes, *train, test = map(read, layout)
+    return Pool.of(Data(joined(train), test, classes))
 
 
 def _text(value: str | bytes) -> str:
     return value.decode("latin1") if isinstance(value, bytes) else value
-
-
-def _joined(batches: Iterable[Examples]) -> Examples:
-    inputs, labels = zip(*((batch.inputs, batch.labels) for batch in batches), strict=True)
-    return Examples(np.concatenate(inputs), np.concatenate(labels))

@@ -47,18 +47,19 @@ def from_dataset(
 
 def dataset_pool(train: Any, test: Any, classes: Sequence[str] | None, reading: Reading) -> Pool:
     labels: list[Any] = []
-    sizes: list[int] = []
-    numbering = _Numbering(train)
+    origins: list[Any] = []
+    ends: list[int] = []
 
     def inputs() -> Iterator[Any]:
-        for dataset in (train, *[test] * (test is not None)):
+        for dataset in (train,) if test is None else (train, test):
             for at, item in enumerate(_items(dataset)):
                 x, label = _pair(item, f"item {at} of the {type(dataset).__name__}")
-                labels.append(numbering.of(label, _origin(dataset, at)))
+                labels.append(label)
+                origins.append(_origin(dataset, at))
                 yield x
-            sizes.append(len(labels) - sum(sizes))
-            if not sizes[-1]:
+            if len(labels) == max(ends, default=0):
                 raise InputError(f"the {type(dataset).__name__} is empty")
+            ends.append(len(labels))
 
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)  # So that a run on random transforms can be resumed.
@@ -70,8 +71,9 @@ def dataset_pool(train: Any, test: Any, classes: Sequence[str] | None, reading: 
             stored = _floats(first, stream)
         else:
             raise InputError("image_size is for images, and this data holds floats: leave it out")
-    numbers, names = _classes(labels, (numbering.places or None) if classes is None else classes)
-    return pooled(Examples(stored, numbers), names, np.arange(len(labels)) >= sizes[0])
+    shared, own = _renumbered(labels, origins, _names_in(train))
+    numbers, names = _classes(shared, (own or None) if classes is None else classes)
+    return pooled(Examples(stored, numbers), names, np.arange(len(labels)) >= ends[0])
 
 
 def _is_indexed(dataset: Any) -> bool:
@@ -142,15 +144,17 @@ def _floats(first: np.ndarray, rest: Iterator[Any]) -> np.ndarray:
     return spool.finish()
 
 
-def _names_in(dataset: Any) -> Sequence[str] | None:
+def _names_in(dataset: Any) -> list[str]:
+    """Its classes, or none."""
     if hasattr(dataset, "classes"):
-        return dataset.classes
-    if isinstance(features := getattr(dataset, "features", None), Mapping):  # Hugging Face's.
-        return next(
-            (getattr(features[k], "names", None) for k in _LABEL_KEYS if k in features), None
-        )
-    inner = next(iter(getattr(dataset, "datasets", ())), getattr(dataset, "dataset", None))
-    return None if inner is None else _names_in(inner)
+        names = dataset.classes
+    elif isinstance(features := getattr(dataset, "features", None), Mapping):  # Hugging Face's.
+        label = next((features[key] for key in _LABEL_KEYS if key in features), None)
+        names = getattr(label, "names", None)
+    else:
+        inner = next(iter(getattr(dataset, "datasets", ())), getattr(dataset, "dataset", None))
+        names = None if inner is None else _names_in(inner)
+    return [] if names is None else list(map(str, names))
 
 
 def _origin(dataset: Any, at: int) -> Any:
@@ -164,24 +168,14 @@ def _origin(dataset: Any, at: int) -> Any:
     return dataset
 
 
-class _Numbering:
-    """The training set's class numbers, for Datasets that each number their own classes."""
-
-    def __init__(self, train: Any) -> None:
-        self._first = [] if (names := _names_in(train)) is None else list(map(str, names))
-        self.places = list(self._first)
-        self._translations: dict[int, list[int] | None] = {}
-
-    def of(self, label: Any, origin: Any) -> Any:
-        if id(origin) not in self._translations:
-            names = None if (own := _names_in(origin)) is None else list(map(str, own))
-            differs = self._first and names and names != self._first
-            self.places += [name for name in names or () if differs and name not in self.places]
-            self._translations[id(origin)] = (
-                list(map(self.places.index, names or ())) if differs else None
-            )
-        translation = self._translations[id(origin)]
-        return translation[label] if translation and label in range(len(translation)) else label
+def _renumbered(labels: list[Any], origins: list[Any], first: list[str]) -> tuple[Any, list[str]]:
+    """Labels and classes where each Dataset numbers its own. The `first` keep their numbers."""
+    classes, numbers = list(first), {}
+    for key, origin in {id(origin): origin for origin in origins}.items():
+        if first and (names := _names_in(origin)) != first:
+            classes += [name for name in names if name not in classes]
+            numbers |= {(key, at): classes.index(name) for at, name in enumerate(names)}
+    return [numbers.get((id(o), own), own) for o, own in zip(origins, labels, strict=True)], classes
 
 
 def _classes(labels: list[Any], names: Sequence[str] | None) -> tuple[np.ndarray, Sequence[str]]:

@@ -9,9 +9,8 @@ def read_digits() -> Data:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
-    everything = Examples(
-        np.rint(digits.images * 255 / 16).astype(np.uint8)[..., None], digits.target
-    )
+    pixels = np.rint(digits.images * 255 / 16).astype(np.uint8)
+    everything = Examples(pixels[..., None], digits.target)
     # The set has no official test part. Every fifth image of each class is one that no seed moves.
     is_test = np.zeros(len(everything), bool)
     for label in range(10):

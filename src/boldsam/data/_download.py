@@ -95,7 +95,7 @@ class _Bar:
 
 
 def fetch(name: str) -> Path:
-    """The folder that holds the data set's files, each of which matches its sum."""
+    """The first of the data set's files. The others lie beside it, and each matches its sum."""
     remote = (REMOTES | RELEASES)[name]
     mirror = os.environ.get("BOLDSAM_MIRROR")
     address = f"{mirror.rstrip('/')}/{name}" if mirror else remote.address
@@ -114,4 +114,4 @@ def fetch(name: str) -> Path:
             ) from error
         finally:
             bar.close()
-    return folder
+    return folder / next(iter(remote.md5))

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -48,7 +48,8 @@ class Examples:
 
     def take(self, indices: np.ndarray) -> "Examples":
         """The examples at these indices, in memory."""
-        return with_inputs(self, indices, self.inputs[indices])
+        groups = None if self.groups is None else self.groups[indices]
+        return Examples(self.inputs[indices], self.labels[indices], groups)
 
     def _select(self, indices: Any) -> "Examples":
         return unread(self, indices)
@@ -56,12 +57,13 @@ class Examples:
 
 def unread(examples: Examples, indices: Any) -> Examples:
     """As `Examples.take`, but the inputs are read only when they are used."""
-    return with_inputs(examples, indices, Rows(examples.inputs, indices))
-
-
-def with_inputs(examples: Examples, indices: Any, inputs: Any) -> Examples:
     groups = None if examples.groups is None else examples.groups[indices]
-    return Examples(inputs, examples.labels[indices], groups)
+    return Examples(cast(Any, Rows(examples.inputs, indices)), examples.labels[indices], groups)
+
+
+def joined(parts: Sequence[Examples]) -> Examples:
+    inputs, labels = [part.inputs for part in parts], [part.labels for part in parts]
+    return Examples(np.concatenate(inputs), np.concatenate(labels))
 
 
 def _checked(given: Any) -> np.ndarray:

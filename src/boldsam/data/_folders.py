@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boldsam.data._cache import decoded
 from boldsam.data._examples import Examples
 from boldsam.data._labels import require_one_spelling
 from boldsam.data._pictures import SAMPLE, stacked
@@ -15,7 +16,7 @@ from boldsam.data._source_parts import one_for_each_part, part_in, pick_parts, w
 from boldsam.errors import InputError
 from boldsam.inputs.images import entries_of, files_below, images_below, is_image, read_image
 from boldsam.inputs.standardization import chunks
-from boldsam.inputs.tables import tidy
+from boldsam.inputs.tables import is_table, tidy
 
 
 class ClassFolder(NamedTuple):
@@ -59,7 +60,7 @@ def _parts_below(root: Path) -> dict[str, Path]:
     return pick_parts(named)
 
 
-def class_folders(root: Path, is_scoring: bool) -> list[ClassFolder]:
+def _class_folders(root: Path, is_scoring: bool) -> list[ClassFolder]:
     """Empty if no folder below `root` holds an image."""
     found, others, strays = [], [], []
     for part, parent in _parts_below(root).items():
@@ -110,8 +111,17 @@ def _check_missing_classes(folders: list[ClassFolder]) -> None:
             warnings.warn(f"the class {paths[0]} has {problem}.{more}", stacklevel=2)
 
 
-def read_folders(root: Path, folders: list[ClassFolder], reading: Reading) -> Pool:
+def read_folders(root: Path, reading: Reading) -> Pool | None:
+    if not (root.is_dir() and (folders := _class_folders(root, reading.is_scoring))):
+        return None
+    reading.refuse_columns(root)
+    tables = [file for file in entries_of(root) if is_table(file) and part_in(file.name)]
+    warn_unread(tables, "the image folders are read instead, unless you pass --label")
     files = [path for folder in folders for path in folder.images]
+    return decoded(root, files, reading, lambda: _decode(root, folders, files, reading))
+
+
+def _decode(root: Path, folders: list[ClassFolder], files: list[Path], reading: Reading) -> Pool:
     classes = sorted({folder.name for folder in folders})
     require_one_spelling(classes, root)
     sizes = [len(folder.images) for folder in folders]

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from boldsam.data._cache import decoded_arrays
 from boldsam.data._examples import Data, Examples, numbered
+from boldsam.data._pool import Pool, Reading
 from boldsam.errors import InputError
 
 _NAME = re.compile(r"(train|t10k|test)-(images|labels)[-.]idx\d-ubyte(\.gz)?", re.IGNORECASE)
@@ -17,13 +19,11 @@ _ROLES = ("train-images", "train-labels", "t10k-images", "t10k-labels")
 _UNSIGNED_BYTES = b"\0\0\x08"
 
 
-def is_idx(path: Path) -> bool:
-    return bool(_NAME.fullmatch(path.name)) and path.is_file()
-
-
-def idx_files(folder: Path) -> list[Path]:
-    """The four files, in the order that `read_idx` takes. An unpacked one wins over its .gz."""
-    present = sorted(filter(is_idx, folder.iterdir()))
+def read_idx(path: Path, reading: Reading) -> Pool | None:
+    """A folder with the four files, or any one of them. An unpacked one wins over its .gz."""
+    folder = path.parent if _is_idx(path) else path
+    if not (folder.is_dir() and (present := sorted(filter(_is_idx, folder.iterdir())))):
+        return None
     files = []
     for role in _ROLES:
         matches = [p for p in present if p.name.lower().replace("test", "t10k").startswith(role)]
@@ -31,13 +31,17 @@ def idx_files(folder: Path) -> list[Path]:
             name = f"{role}-idx{3 if role.endswith('images') else 1}-ubyte"
             raise InputError(f"{folder} lacks {name} or {name}.gz: all four IDX files are needed")
         files.append(matches[0])
-    return files
+    return decoded_arrays(folder, files, reading, lambda: _decode(files))
 
 
-def read_idx(files: list[Path]) -> Data:
+def _is_idx(path: Path) -> bool:
+    return bool(_NAME.fullmatch(path.name)) and path.is_file()
+
+
+def _decode(files: list[Path]) -> Pool:
     train, test = _read_pair(*files[:2]), _read_pair(*files[2:])
     classes = 1 + max(train.labels.max(initial=0), test.labels.max(initial=0))
-    return Data(train, test, numbered(int(classes)))
+    return Pool.of(Data(train, test, numbered(int(classes))))
 
 
 def _read_pair(images_file: Path, labels_file: Path) -> Examples:

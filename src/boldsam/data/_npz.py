@@ -1,7 +1,6 @@
 """NumPy archives, with the array names that Keras, MedMNIST and most scripts use."""
 
 import re
-import shutil
 import tempfile
 import zipfile
 import zlib
@@ -9,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
+from boldsam.data._cache import decoded_arrays
 from boldsam.data._examples import Examples, numbered, require_finite
 from boldsam.data._labels import encoded, name_of
-from boldsam.data._pool import Pool, pooled
+from boldsam.data._pool import Pool, Reading, pooled
 from boldsam.data._rows import Spool, scratch_folder
 from boldsam.data._source_parts import PARTS, pick_parts, warn_unread
 from boldsam.errors import InputError
-from boldsam.inputs.standardization import chunks
 from boldsam.inputs.tables import listed
 
 _ROLES = {
@@ -24,43 +23,43 @@ _ROLES = {
 }
 
 
-def read_npz(path: Path) -> Pool:
+def read_npz(path: Path, reading: Reading) -> Pool | None:
+    if path.suffix.lower() != ".npz" or path.is_dir():
+        return None
+    return decoded_arrays(path, [path], reading, lambda: _decode(path))
+
+
+def _decode(path: Path) -> Pool:
     try:
         with (
             zipfile.ZipFile(path) as archive,
             tempfile.TemporaryDirectory(dir=scratch_folder(), ignore_cleanup_errors=True) as folder,
         ):
-            return _read(path, archive, Path(folder))
+            return _read(path, archive, folder)
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise InputError(f"{path} is cut short, damaged or no NPZ file ({error})") from error
 
 
-def _read(path: Path, archive: zipfile.ZipFile, scratch: Path) -> Pool:
+def _read(path: Path, archive: zipfile.ZipFile, scratch: str) -> Pool:
     members = {name.removesuffix(".npy"): name for name in archive.namelist()}
 
     def array(key: str) -> np.ndarray:
         """Unpacked to disk, since `np.load` maps nothing inside an archive."""
-        unpacked = scratch / str(list(members).index(key))
-        with archive.open(members[key]) as member, unpacked.open("wb") as file:
-            shutil.copyfileobj(member, file)
         try:
-            return np.load(unpacked, "r")
+            return np.load(archive.extract(members[key], scratch), "r")
         except ValueError as error:
             raise InputError(f"{key} in {path} is no array of numbers or text ({error})") from error
 
     parts = [(array(x), array(y), f"{x} in {path}") for x, y in _pairs(path, list(members))]
     views = [_as_examples(x, source) for x, _, source in parts]
     is_image = all(map(_holds_pixels, views))
-    if not is_image:
-        views = [x for x, _, _ in parts]
-    views = [_laid_out(view, is_image) for view in views]
+    views = [_laid_out(x, is_image) for x in (views if is_image else [x for x, _, _ in parts])]
     spool, labels = Spool(np.uint8 if is_image else np.float32, views[0].shape[1:]), []
     for view, (_, y, source) in zip(views, parts, strict=True):
         if view.shape[1:] != spool.shape:
             raise InputError(f"{source} has another shape than the training inputs")
         require_finite(view, source)
-        for chunk in chunks(view):
-            spool.extend(chunk)
+        spool.extend(view)
         labels += _labels(y, len(view), source)
     if "classes" in members:
         classes = [_text(name) for name in array("classes").ravel().tolist()]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from boldsam.data._cache import decoded
 from boldsam.data._examples import Examples
 from boldsam.data._labels import encoded
 from boldsam.data._pictures import stacked
@@ -21,12 +22,23 @@ _ROWS_AT_ONCE = 64
 _BUFFER_BYTES = 1 << 20
 
 
+def read_parquet(path: Path, reading: Reading, needs_parts: bool = False) -> Pool | None:
+    """With `needs_parts`, only files that are named as training or test data count."""
+    files = parquet_files(path)
+    if not files or (needs_parts and not any(part_in(str(f.relative_to(path))) for f in files)):
+        return None
+    reading.refuse_columns(path, "label")
+    return decoded(path, list(files), reading, lambda: _decode(files, reading))
+
+
 def is_parquet(path: Path) -> bool:
     return path.suffix.lower() == ".parquet"
 
 
 def parquet_files(root: Path) -> dict[Path, bool]:
-    """Those in `root` or in one folder below it, and whether each is test data."""
+    """That file, or those in `root` or in one folder below it, and whether each is test data."""
+    if not root.is_dir():
+        return {root: False} if is_parquet(root) else {}
     below = [root, *(path for path in entries_of(root) if path.is_dir())]
     files = [path for folder in below for path in entries_of(folder) if is_parquet(path)]
     parts = {path: part_in(str(path.relative_to(root))) for path in files}
@@ -40,7 +52,7 @@ def parquet_files(root: Path) -> dict[Path, bool]:
     return {path: wanted[part] for path, part in parts.items() if part in wanted}
 
 
-def read_parquet(files: dict[Path, bool], reading: Reading) -> Pool:
+def _decode(files: dict[Path, bool], reading: Reading) -> Pool:
     try:
         import pyarrow
         from pyarrow import parquet
@@ -74,11 +86,10 @@ def read_parquet(files: dict[Path, bool], reading: Reading) -> Pool:
     classes, *others = names.values()
     if any(other != classes for other in others):
         raise InputError(f"the Parquet files beside {next(iter(files))} name different classes")
-    numbers, classes = (
-        (np.array(labels, int), classes)
-        if classes
-        else encoded(labels, min(files), reading.is_scoring)
-    )
+    if classes:
+        numbers = np.array(labels, int)
+    else:
+        numbers, classes = encoded(labels, min(files), reading.is_scoring)
     return pooled(Examples(inputs, numbers), classes, np.array(is_test))
 
 

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import chain, islice
 from statistics import median_low
 from typing import Any
@@ -16,7 +17,7 @@ from boldsam.data._pool import Pool, Reading
 from boldsam.data._rows import Spool
 from boldsam.errors import InputError
 from boldsam.inputs.images import fitted
-from boldsam.inputs.standardization import chunks
+from boldsam.inputs.kinds import IMAGES
 
 SAMPLE = 64
 
@@ -64,9 +65,7 @@ def stacked(
         images, "Decoding images", count, console=console, transient=True, disable=hidden
     ):
         if pixels.shape[2] > spool.shape[2]:
-            grey, spool = spool.finish(), Spool(np.uint8, pixels.shape)
-            for chunk in chunks(grey):
-                spool.extend(chunk)
+            spool = Spool(np.uint8, pixels.shape).extend(spool.finish())
         spool.extend(pixels[None])
     return spool.finish()
 
@@ -83,9 +82,10 @@ def resized(pool: Pool, reading: Reading) -> Pool:
     inputs = pool.examples.inputs
     if reading.image_size is None:
         return pool
-    if inputs.dtype != np.uint8:
+    if not IMAGES.holds(inputs):
         raise InputError("image_size is for images, and this data holds floats: leave it out")
     if inputs.shape[1:3] == reading.image_size:
         return pool
     shape = (inputs.shape[3], *reading.image_size)
-    return pool.with_inputs(stacked(inputs, np.asarray, Reading(like=shape), len(inputs)))
+    inputs = stacked(inputs, np.asarray, Reading(like=shape), len(inputs))
+    return replace(pool, examples=replace(pool.examples, inputs=inputs))

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from boldsam._core.spelling import size_of
-from boldsam.data._examples import Data, Examples, with_inputs
+from boldsam.data._examples import Data, Examples, joined, unread
 from boldsam.data._rows import Rows, Spool
 from boldsam.data._split import whole_groups
 from boldsam.errors import InputError
 from boldsam.inputs.kinds import IMAGES
-from boldsam.inputs.standardization import chunks
 
 READING_KEYS = ("image_size", "label", "group", "ignore")
 
@@ -32,6 +31,13 @@ class Reading(NamedTuple):
     @property
     def is_scoring(self) -> bool:
         return bool(self.like or self.columns)
+
+    def refuse_columns(self, source: object, allowed: str = "") -> None:
+        for key in ("label", "group", "ignore"):
+            if getattr(self, key) and key != allowed and not self.is_scoring:
+                raise InputError(
+                    f"{key} names a table's column, and {source} is no CSV: leave it out"
+                )
 
 
 def reading_of(
@@ -57,13 +63,8 @@ class Pool:
 
     @classmethod
     def of(cls, data: Data) -> Self:
-        parts = data.train, data.test
-        inputs, labels = np.concatenate([p.inputs for p in parts]), [p.labels for p in parts]
-        is_test = np.arange(len(inputs)) >= len(data.train)
-        return cls(Examples(inputs, np.concatenate(labels)), data.classes, is_test)
-
-    def with_inputs(self, inputs: np.ndarray) -> Self:
-        return replace(self, examples=replace(self.examples, inputs=inputs))
+        examples = joined([data.train, data.test])
+        return cls(examples, data.classes, np.arange(len(examples)) >= len(data.train))
 
     def order(self) -> np.ndarray:
         """The training examples, and then the test ones."""
@@ -76,12 +77,9 @@ class Pool:
             raise InputError(f"there are too few {unit} in each class to set a fifth aside as test")
         inputs = self.examples.inputs
         if self.is_test[:count].any():
-            spool = Spool(inputs.dtype, inputs.shape[1:])
-            for chunk in chunks(Rows(inputs, order)):
-                spool.extend(chunk)
-            inputs = spool.finish()
+            inputs = Spool(inputs.dtype, inputs.shape[1:]).extend(Rows(inputs, order)).finish()
         parts = (slice(count), slice(count, None))
-        train, test = (with_inputs(self.examples, order[part], inputs[part]) for part in parts)
+        train, test = (replace(unread(self.examples, order[p]), inputs=inputs[p]) for p in parts)
         return Data(train, test, self.classes, columns=self.columns)
 
 
@@ -102,10 +100,9 @@ def pooled(
     keys = range(len(examples)) if keys is None else keys
     priority = _hashes(str(key).encode(errors="replace") for key in keys)
     groups = examples.groups
-    if groups is None and IMAGES.holds(examples.inputs):
-        groups = _hashes(image.data for image in examples.inputs)
-    elif groups is None:
-        groups = np.arange(len(examples))
+    if groups is None:
+        is_image = IMAGES.holds(examples.inputs)
+        groups = _hashes(x.data for x in examples.inputs) if is_image else np.arange(len(examples))
     is_test = whole_groups(examples.labels, groups, priority, _TEST_SHARE)
     return Pool(examples, classes, is_test, True, columns)
 

@@ -1,12 +1,18 @@
 """Examples that stay on disk: writing them one by one, and picking some without reading them."""
 
+import io
 import tempfile
-from typing import IO, Any
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
-from boldsam._core.files import cache_folder
+from boldsam._core.files import cache_folder, write_atomically
 from boldsam.errors import InputError
+from boldsam.inputs.standardization import chunks
 
 
 def scratch_folder() -> str | None:
@@ -19,9 +25,24 @@ def scratch_folder() -> str | None:
     return str(cache_folder())
 
 
-def mapped(file: IO[bytes], dtype: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """Read-only, and valid after the file is closed or replaced."""
-    return np.asarray(np.memmap(file, dtype, "r", 0, shape)) if shape[0] else np.empty(shape, dtype)
+def remove_cached(pattern: str) -> None:
+    """For what earlier releases cached in formats that are no longer read."""
+    for path in cache_folder().glob(pattern):
+        with suppress(OSError):
+            path.unlink()
+
+
+def write_npy(path: Path, dtype: Any, shape: tuple[int, ...], parts: Iterable[np.ndarray]) -> None:
+    """From consecutive parts of the array, since the whole may not fit in memory."""
+    header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(start := io.BytesIO(), header)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, chain([start.getvalue()], (part.tobytes() for part in parts)))
+
+
+def mapped_npy(path: Path) -> np.ndarray:
+    """Read-only, and valid after the file is replaced."""
+    return np.asarray(np.lib.format.open_memmap(path, "r"))
 
 
 class Spool:
@@ -34,20 +55,25 @@ class Spool:
     def __del__(self) -> None:
         self._file.close()
 
-    def extend(self, rows: np.ndarray) -> None:
-        rows = np.broadcast_to(rows, (len(rows), *self.shape))
+    def extend(self, rows: Any) -> Self:
         try:
-            self._file.write(np.ascontiguousarray(rows, self.dtype).data)
+            for chunk in chunks(rows):
+                chunk = np.broadcast_to(chunk, (len(chunk), *self.shape))
+                self._file.write(np.ascontiguousarray(chunk, self.dtype).data)
         except OSError as error:
             raise InputError(
                 f"cannot write the decoded data to {cache_folder()}: {error.strerror}. Free some "
                 "space, or set BOLDSAM_CACHE"
             ) from error
         self._count += len(rows)
+        return self
 
     def finish(self) -> np.ndarray:
         self._file.flush()
-        return mapped(self._file, self.dtype, (self._count, *self.shape))
+        shape = (self._count, *self.shape)
+        if not self._count:  # An empty file cannot be mapped.
+            return np.empty(shape, self.dtype)
+        return np.asarray(np.memmap(self._file, self.dtype, "r", 0, shape))
 
 
 class Rows:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from boldsam.data._cache import decoded
 from boldsam.data._examples import Examples
 from boldsam.data._labels import encoded, name_of
 from boldsam.data._pool import Pool, Reading, pooled
@@ -15,12 +16,11 @@ from boldsam.inputs.images import entries_of
 from boldsam.inputs.tables import Table, is_table, listed
 
 
-def table_files(folder: Path) -> list[Path]:
-    """The training file, and the test file if there is one."""
-    tables = [path for path in entries_of(folder) if is_table(path)]
-    if picked := list(pick_parts(one_for_each_part(tables)).values()):
-        warn_unread([path for path in tables if not part_in(path.name)], "it is not train or test")
-    return picked
+def read_tables(path: Path, reading: Reading) -> Pool | None:
+    files = tables = list(filter(is_table, entries_of(path) if path.is_dir() else [path]))
+    if path.is_dir() and (files := list(pick_parts(one_for_each_part(tables)).values())):
+        warn_unread([file for file in tables if not part_in(file.name)], "it is not train or test")
+    return decoded(path, files, reading, lambda: _decode(files, reading)) if files else None
 
 
 def _input_columns(table: Table, label: str, reading: Reading) -> list[str]:
@@ -37,7 +37,7 @@ def _input_columns(table: Table, label: str, reading: Reading) -> list[str]:
     return names
 
 
-def read_tables(files: list[Path], reading: Reading) -> Pool:
+def _decode(files: list[Path], reading: Reading) -> Pool:
     tables = list(map(Table, files))
     if (label := reading.label) is None and not tables[0].has("label"):
         raise InputError(
@@ -49,7 +49,7 @@ def read_tables(files: list[Path], reading: Reading) -> Pool:
     spool = Spool(np.float32, (len(columns),))
     labels: list[str] = []
     groups: list[str] = []
-    sizes: list[int] = []
+    ends: list[int] = []
     for table in tables:
         inputs, own_label = table.positions(columns), table.position(label)
         # Scoring a trained model needs no groups.
@@ -65,10 +65,10 @@ def read_tables(files: list[Path], reading: Reading) -> Pool:
             labels.append(sys.intern(table.text(row, cells, own_label)))
             if own_group is not None:
                 groups.append(sys.intern(name_of(table.text(row, cells, own_group))))
-        sizes.append(len(labels) - sum(sizes))
-    if shared := set(groups[: sizes[0]]) & set(groups[sizes[0] :]):
+        ends.append(len(labels))
+    if shared := set(groups[: ends[0]]) & set(groups[ends[0] :]):
         raise InputError(f"the group {min(shared)!r} is in both {files[0]} and {files[1]}")
     numbers, classes = encoded(labels, f"the column {label!r} of {files[0]}", reading.is_scoring)
     group_numbers = np.unique(groups, return_inverse=True)[1] if groups else None
     examples = Examples(spool.finish(), numbers, group_numbers)
-    return pooled(examples, classes, np.arange(len(labels)) >= sizes[0], groups or None, columns)
+    return pooled(examples, classes, np.arange(len(labels)) >= ends[0], groups or None, columns)

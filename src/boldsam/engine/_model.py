@@ -18,7 +18,7 @@ from boldsam.engine._native.targets import target_named
 from boldsam.engine._program import Program
 from boldsam.errors import InputError
 from boldsam.inputs.kinds import kind_for
-from boldsam.inputs.standardization import Preprocessing, Scaling
+from boldsam.inputs.standardization import Preprocessing, Scaling, shape_mismatch
 from boldsam.metrics import Prediction, average
 
 _Input = str | os.PathLike[str] | Image.Image | np.ndarray | Mapping[str, float] | Sequence[float]
@@ -71,11 +71,9 @@ class PackedModel:
         except (ValueError, TypeError, RuntimeError) as error:
             raise InputError(f"the input is no array of floats: {error}") from error
         if x.dtype.kind != "f" or x.shape[1:] != self.input_shape or not x.ndim:
-            raise InputError(
-                f"the model takes floats of shape {['n', *self.input_shape]}".replace("'", "")
-                + f", not {x.dtype} of shape {list(x.shape)}"
-                + (". Raw images go to predict()" if x.dtype.kind in "uUO" else "")
-            )
+            hint = ". Raw images go to predict()" if x.dtype.kind in "uUO" else ""
+            mismatch = shape_mismatch(self.input_shape, x)
+            raise InputError(f"the model takes floats of {mismatch}{hint}")
         if self.draws == 1:
             return self._programs[0](x, self.threads)
         mean = sum(self._softmax(program(x, self.threads)) for program in self._programs)

@@ -1,12 +1,16 @@
-"""Image files as uint8 arrays."""
+"""Images as a kind of input: from files to uint8 arrays of [height, width, channels]."""
 
+import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from boldsam.errors import InputError
+from boldsam.inputs._kind import Columns, InputKind, Named, Shape
+from boldsam.inputs.standardization import Standardization
 
 # Spelt out, since asking Pillow loads every one of its readers. It cannot read a few of these, and
 # then says so, where skipping them would lose images in silence.
@@ -14,6 +18,7 @@ _SUFFIXES = frozenset(
     ".apng .avif .bmp .gif .heic .heif .jfif .jp2 .jpe .jpeg .jpg .jxl .pbm .pgm .png .pnm .ppm "  # noqa: SIM905
     ".tga .tif .tiff .webp".split()
 )
+_HIDDEN = (".", "__MACOSX", "@eaDir")
 _LITTER = ("thumbs.db", "desktop.ini")
 # Just below the size at which Pillow warns.
 MOST_PIXELS = 80_000_000
@@ -39,12 +44,8 @@ def is_image(path: Path) -> bool:
 
 def entries_of(folder: Path) -> list[Path]:
     """In order of name, without what desktops and archivers leave behind."""
-    names = sorted(path.name for path in folder.iterdir())
-    return [
-        folder / name
-        for name in names
-        if not name.startswith((".", "__MACOSX", "@eaDir")) and name.lower() not in _LITTER
-    ]
+    paths = sorted(folder.iterdir(), key=lambda path: path.name)
+    return [p for p in paths if not p.name.startswith(_HIDDEN) and p.name.lower() not in _LITTER]
 
 
 def files_below(folder: Path, above: tuple[Path, ...] = ()) -> list[Path]:
@@ -95,7 +96,7 @@ def read_image(source: Path | IO[bytes], place: str | None = None) -> np.ndarray
         raise InputError(f"cannot read the image {path} ({cause}): replace or remove it") from error
 
 
-def fitted(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def fitted(pixels: np.ndarray, shape: Shape) -> np.ndarray:
     """To suit (channels, height, width): grey or colour, scaled, and cropped to the centre."""
     channels, height, width = shape
     if pixels.shape == (height, width, channels):
@@ -111,3 +112,57 @@ def fitted(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     image = image.convert("L" if channels == 1 else "RGB")
     image = ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)
     return np.atleast_3d(np.asarray(image))
+
+
+class Images(InputKind):
+    name, types, preprocessing = "uint8 images", (np.uint8,), Standardization
+
+    def fit(self, inputs: Any, columns: Columns, standardize: bool) -> Standardization:
+        return Standardization.fit(inputs)
+
+    def shape_of(self, inputs: Any) -> Shape:
+        return inputs.shape[3], *inputs.shape[1:3]
+
+    def stored_shape(self, shape: Shape) -> Shape:
+        return *shape[1:], shape[0]
+
+    def fitted(self, inputs: np.ndarray, shape: Shape) -> np.ndarray:
+        if not self.holds(inputs) or len(shape) != 3:
+            return inputs  # `checked` says what is wrong with these.
+        return np.stack([fitted(image, shape) for image in inputs])
+
+    def examples(self, given: Any, shape: Shape, columns: Columns) -> Iterator[np.ndarray]:
+        if isinstance(given, np.ndarray) and given.dtype.kind not in "UO":
+            is_grey_stack = given.ndim == 3 and given.shape[2] > 4 and shape[0] == 1
+            is_lone = given.ndim != 4 and not is_grey_stack
+        else:
+            is_lone = isinstance(given, str | bytes) or not isinstance(given, Iterable)
+        return (fitted(_pixels(image), shape) for image in ([given] if is_lone else given))
+
+    def read(self, path: Path, shape: Shape, columns: Columns) -> Named:
+        try:
+            files = images_below(path) if path.is_dir() else [path]
+        except OSError as error:
+            raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
+        if not files:
+            raise InputError(f"{path} holds no images")
+        for file in files:
+            try:
+                yield str(file), fitted(_pixels(file), shape)
+            except InputError as error:
+                yield str(file), error
+
+
+def _pixels(image: Any) -> np.ndarray:
+    if isinstance(image, str | os.PathLike):
+        image = read_image(Path(image).expanduser())
+    elif isinstance(image, Image.Image):
+        image = pixels_of(image)
+    elif not isinstance(image, np.ndarray):
+        raise InputError(f"an image is a path, a PIL image or an array, not {type(image)}")
+    if image.dtype != np.uint8 or image.ndim not in (2, 3) or not image.size:
+        raise InputError(
+            "an image must be uint8 of shape [height, width, channels], "
+            f"not {image.dtype} of shape {list(image.shape)}"
+        )
+    return np.atleast_3d(image)

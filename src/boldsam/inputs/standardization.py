@@ -1,5 +1,6 @@
 """From stored examples to what a model takes."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -11,8 +12,14 @@ _CHUNK_VALUES = 1 << 21
 
 def chunks(inputs: Any) -> Iterator[np.ndarray]:
     """A few MB at a time, since the whole may not fit in memory."""
-    size = max(1, _CHUNK_VALUES // int(np.prod(inputs.shape[1:])))
+    size = max(1, _CHUNK_VALUES // math.prod(inputs.shape[1:]))
     return (np.asarray(inputs[at : at + size]) for at in range(0, len(inputs), size))
+
+
+def shape_mismatch(shape: tuple[int, ...], given: np.ndarray) -> str:
+    """The end of a message about a batch whose examples should have this shape."""
+    wanted = ", ".join(map(str, ("n", *shape)))
+    return f"shape [{wanted}], not {given.dtype} of shape {list(given.shape)}"
 
 
 @dataclass(frozen=True)

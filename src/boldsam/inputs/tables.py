@@ -43,14 +43,8 @@ class Table:
         # pandas gives that name to a column that had none.
         self.names = [re.sub(r"^Unnamed: \d+$", "", tidy(name)) for name in header]
         self._has_rows = bool(sample)
-        self.unnamed = sorted(
-            {
-                at
-                for row in sample
-                for at, n in enumerate(self.names[: len(row)])
-                if not n and row[at]
-            }
-        )
+        filled = {at for row in sample for at, cell in enumerate(row) if cell}
+        self.unnamed = [at for at, name in enumerate(self.names) if not name and at in filled]
         # Empty cells beyond the header are fine if every row has them. In one, a comma is astray.
         self._widest = max(len(header), min(map(len, sample), default=0))
         self._narrowest = max((at + 1 for at, name in enumerate(self.names) if name), default=0)
@@ -86,7 +80,11 @@ class Table:
         return islice(self._lines(), 1, None)
 
     def numbers(self, row: int, cells: list[str], positions: list[int]) -> np.ndarray:
-        self._check_length(row, cells)
+        named = len(self.names)
+        if not self._narrowest <= len(cells) <= self._widest or "".join(cells[named:]).strip():
+            raise InputError(
+                f"{self.path}, row {row}: it has {len(cells)} cells, and the header has {named}"
+            )
         texts = [cells[at] for at in positions]
         if self._has_decimal_commas:  # A point may then mark thousands, so it is refused.
             texts = [text.replace(".", "_").replace(",", ".") for text in texts]
@@ -107,13 +105,6 @@ class Table:
                 "remove the row"
             )
         return cell
-
-    def _check_length(self, row: int, cells: list[str]) -> None:
-        named = len(self.names)
-        if not self._narrowest <= len(cells) <= self._widest or "".join(cells[named:]).strip():
-            raise InputError(
-                f"{self.path}, row {row}: it has {len(cells)} cells, and the header has {named}"
-            )
 
     def _lines(self) -> Generator[tuple[int, list[str]], None, None]:
         row = 0

@@ -10,9 +10,10 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from filelock import FileLock
 
-from boldsam._core.files import cache_folder, write_atomically
+from boldsam._core.files import cache_folder
 from boldsam.data._corruptions.table import CORRUPTIONS, SEVERITIES, corrupted_chunks
 from boldsam.data._download import RELEASES, fetch
+from boldsam.data._rows import mapped_npy, remove_cached, write_npy
 from boldsam.errors import BoldsamError, InputError
 
 # Raise this when a corruption changes, so that no stale set is read.
@@ -24,21 +25,22 @@ def generated(images: np.ndarray, name: str, seed: int = 0) -> np.ndarray:
     shape = (len(SEVERITIES), *images.shape)
     digest = hashlib.sha256(repr((_VERSION, shape, seed)).encode())
     digest.update(np.ascontiguousarray(images).data)
-    path = cache_folder() / "corrupted" / f"{name}-{digest.hexdigest()[:32]}.bytes"
+    path = cache_folder() / "corrupted" / f"{name}-{digest.hexdigest()[:32]}.npy"
 
-    def content() -> Iterator[bytes]:
-        for severity in SEVERITIES:
-            yield from (c.tobytes() for c in corrupted_chunks(images, name, severity, seed))
+    def parts() -> Iterator[np.ndarray]:
+        return (c for level in SEVERITIES for c in corrupted_chunks(images, name, level, seed))
 
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
-            if not path.exists() or path.stat().st_size != np.prod(shape):
-                write_atomically(path, content())
-        return np.asarray(np.memmap(path, np.uint8, "r", shape=shape))
+            with suppress(Exception):  # NumPy can raise anything at a damaged header.
+                return mapped_npy(path).reshape(shape)
+            remove_cached("corrupted/*.bytes")
+            write_npy(path, np.uint8, shape, parts())
+        return mapped_npy(path)
     except (OSError, BoldsamError) as error:
         warnings.warn(f"the corrupted images were not cached: {error}", stacklevel=2)
-    return np.frombuffer(b"".join(content()), np.uint8).reshape(shape)
+    return np.concatenate(list(parts())).reshape(shape)
 
 
 class Release:
@@ -46,7 +48,7 @@ class Release:
 
     def __init__(self, source: str | Path) -> None:
         if isinstance(source, str) and (name := source.lower()) in RELEASES:
-            source = fetch(name) / next(iter(RELEASES[name].md5))
+            source = fetch(name)
         self.path = Path(source).expanduser()
         self._places = self._find_arrays()
         if missing := [name for name in (*CORRUPTIONS, "labels") if name not in self._places]:

@@ -1,16 +1,13 @@
-"""The kinds of input that a model can take. A new one is a file here, and a row of `_KINDS`."""
+"""The kinds of input that a model can take. A new one is one file, and a row of `_KINDS`."""
 
 from typing import Any
 
-from boldsam.inputs.kinds._floats import Floats
-from boldsam.inputs.kinds._images import Images
-from boldsam.inputs.kinds._kind import InputKind
+from boldsam.inputs._floats import Floats
+from boldsam.inputs._kind import InputKind
+from boldsam.inputs.images import Images
 from boldsam.inputs.standardization import Preprocessing
 
-_KINDS: tuple[InputKind, ...] = (
-    IMAGES := Images(),
-    FLOATS := Floats(),
-)
+_KINDS: tuple[InputKind, ...] = (IMAGES := Images(), FLOATS := Floats())
 
 
 def kind_of(inputs: Any) -> InputKind:

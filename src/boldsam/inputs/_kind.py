@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from boldsam.errors import InputError
-from boldsam.inputs.standardization import Preprocessing
+from boldsam.inputs.standardization import Preprocessing, shape_mismatch
 
 Shape = tuple[int, ...]
 Columns = Sequence[str] | None
@@ -21,11 +21,8 @@ class InputKind(ABC):
     """`inputs` are examples as `Examples` stores them, and `shape` is one as a model takes it."""
 
     name: str
+    types: tuple[type, ...]  # Of an array's elements.
     preprocessing: type[Preprocessing]
-
-    @abstractmethod
-    def holds(self, inputs: Any) -> bool:
-        """Whether the array's type is this kind's."""
 
     @abstractmethod
     def fit(self, inputs: Any, columns: Columns, standardize: bool) -> Preprocessing:
@@ -38,6 +35,9 @@ class InputKind(ABC):
     @abstractmethod
     def read(self, path: Path, shape: Shape, columns: Columns) -> Named:
         """Each example at a path, or what is wrong with it. Raises if there is none to name."""
+
+    def holds(self, inputs: Any) -> bool:
+        return issubclass(inputs.dtype.type, self.types)
 
     def shape_of(self, inputs: Any) -> Shape:
         return inputs.shape[1:]
@@ -52,10 +52,7 @@ class InputKind(ABC):
     def checked(self, inputs: Any, shape: Shape, owner: object) -> np.ndarray:
         inputs, stored = np.asarray(inputs), self.stored_shape(shape)
         if not self.holds(inputs) or inputs.shape[1:] != stored:
-            raise InputError(
-                f"{owner} takes {self.name} of shape [n, {', '.join(map(str, stored))}], "
-                f"not {inputs.dtype} of shape {list(inputs.shape)}"
-            )
+            raise InputError(f"{owner} takes {self.name} of {shape_mismatch(stored, inputs)}")
         return inputs
 
     def default_model(self, shape: Shape) -> str:

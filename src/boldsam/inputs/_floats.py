@@ -9,16 +9,13 @@ from typing import Any
 import numpy as np
 
 from boldsam.errors import InputError
-from boldsam.inputs.kinds._kind import Columns, InputKind, Named, Shape
-from boldsam.inputs.standardization import Scaling
+from boldsam.inputs._kind import Columns, InputKind, Named, Shape
+from boldsam.inputs.standardization import Scaling, shape_mismatch
 from boldsam.inputs.tables import Table, is_table, listed, tidy
 
 
 class Floats(InputKind):
-    name, preprocessing = "floats", Scaling
-
-    def holds(self, inputs: Any) -> bool:
-        return inputs.dtype.kind in "fi"
+    name, types, preprocessing = "floats", (np.floating, np.signedinteger), Scaling
 
     def fit(self, inputs: Any, columns: Columns, standardize: bool) -> Scaling:
         if standardize:
@@ -87,11 +84,7 @@ def _rows(given: Any, shape: Shape, source: str = "") -> Iterator[np.ndarray]:
     if len(shape) == 3 and x.shape[1:] != shape and x.shape[1:] == (*shape[1:], shape[0]):
         x = x.transpose(0, 3, 1, 2)  # As the NPZ reader does.
     if x.dtype.kind not in "biuf" or x.shape[1:] != shape:
-        raise InputError(
-            source
-            + f"the model takes numbers of shape {['n', *shape]}".replace("'", "")
-            + f", not {x.dtype} of shape {list(x.shape)}"
-        )
+        raise InputError(f"{source}the model takes numbers of {shape_mismatch(shape, x)}")
     for at, row in enumerate(x):
         if not np.isfinite(row := row.astype(np.float32)).all():
             raise InputError(f"{source}example {at} (from 0) has a value that is not finite")
