@@ -170,7 +170,8 @@ def _origin(dataset: Any, at: int) -> Any:
 
 def _renumbered(labels: list[Any], origins: list[Any], first: list[str]) -> tuple[Any, list[str]]:
     """Labels and classes where each Dataset numbers its own. The `first` keep their numbers."""
-    classes, numbers = list(first), {}
+    classes = list(first)
+    numbers: dict[tuple[int, int], int] = {}
     for key, origin in {id(origin): origin for origin in origins}.items():
         if first and (names := _names_in(origin)) != first:
             classes += [name for name in names if name not in classes]
