@@ -148,3 +148,8 @@ def test_each_datasets_labels_follow_its_own_class_names():
     data = from_dataset(Subset(named("ab") + named("bc"), range(1, 12)), named("bc"))
     for part in (data.train, data.test):
         assert [ord(data.classes[label]) for label in part.labels] == part.inputs[:, 0].tolist()
+
+
+def test_a_dataset_whose_inputs_are_empty_is_refused():
+    with pytest.raises(InputError, match=r"not float32 of shape \[10, 0\]"):
+        from_dataset([(np.zeros(0), at % 2) for at in range(10)])

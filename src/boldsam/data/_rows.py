@@ -71,7 +71,7 @@ class Spool:
     def finish(self) -> np.ndarray:
         self._file.flush()
         shape = (self._count, *self.shape)
-        if not self._count:  # An empty file cannot be mapped.
+        if 0 in shape:  # An empty file cannot be mapped.
             return np.empty(shape, self.dtype)
         return np.asarray(np.memmap(self._file, self.dtype, "r", 0, shape))
 

@@ -12,7 +12,7 @@ _CHUNK_VALUES = 1 << 21
 
 def chunks(inputs: Any) -> Iterator[np.ndarray]:
     """A few MB at a time, since the whole may not fit in memory."""
-    size = max(1, _CHUNK_VALUES // math.prod(inputs.shape[1:]))
+    size = max(1, _CHUNK_VALUES // max(1, math.prod(inputs.shape[1:])))
     return (np.asarray(inputs[at : at + size]) for at in range(0, len(inputs), size))
 
 
