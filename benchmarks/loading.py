@@ -17,7 +17,7 @@ _LOAD = """
 import json, re, sys, threading, time
 import boldsam.data
 from boldsam.inputs.standardization import Standardization
-from boldsam.runs._parts import parts_of
+from boldsam.data.internal import parts_of
 
 def private():
     return int(re.search(r"RssAnon:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
@@ -31,7 +31,7 @@ peak = [private()]
 threading.Thread(target=watch, daemon=True).start()
 started = time.process_time()
 data = boldsam.data.load(sys.argv[1])
-train, _ = parts_of(data, {"validation": 0.1, "label_noise": 0, "seed": 0})
+train, _ = parts_of(data, boldsam.Recipe())
 Standardization.fit(train.inputs)
 size = (data.train.inputs.nbytes + data.test.inputs.nbytes) / 2**20
 seconds = time.process_time() - started

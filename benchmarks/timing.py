@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from boldsam.runs._environment import describe_environment
+from boldsam.store import describe_environment
 
 _PAUSE_SECONDS = 0.04
 _BURST_SECONDS = 0.06

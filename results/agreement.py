@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 
 import boldsam
-from boldsam.runs._environment import describe_environment
+from boldsam.store import describe_environment
 
 ROUNDING = 1e-3
 

@@ -20,7 +20,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import boldsam
-from boldsam.runs._environment import describe_environment
+from boldsam.store import describe_environment
 
 TABLES = {"breast cancer": datasets.load_breast_cancer, "wine": datasets.load_wine}
 SEEDS = (0, 1, 2)

@@ -34,7 +34,7 @@ def shared_machine_code(request, tmp_path_factory):
 def no_history_plots(request, monkeypatch):
     """Drawing takes longer than most of these runs do."""
     if not request.node.get_closest_marker("draws"):
-        monkeypatch.setattr("boldsam.runs._folder.draw_history", lambda history: b"")
+        monkeypatch.setattr("boldsam.training._plot.draw_history", lambda history: b"")
 
 
 def pytest_runtest_setup(item):

@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from boldsam import engine, evaluate, export
 from boldsam.data import CORRUPTIONS
 from boldsam.nn import boolean_weights, latent_weights, plain_torch
+from boldsam.training import Callback
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -42,6 +43,18 @@ def assert_same(actual, expected):
             assert_same(one, other)
     else:
         assert actual == expected
+
+
+class Interrupt(Callback):
+    """Ctrl-C, as the nth epoch that it sees begins."""
+
+    def __init__(self, nth=None):
+        self.nth, self.seen = nth, 0
+
+    def on_epoch_start(self, state):
+        self.seen += 1
+        if self.seen == self.nth:
+            raise KeyboardInterrupt
 
 
 class Guarded:

@@ -8,7 +8,7 @@ import pytest
 from support import ROOT, python
 
 import boldsam
-from boldsam.runs._settings import KEYS
+from boldsam.recipe.keys import KEYS
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
 MANUAL = "\n".join(page.read_text("utf-8") for page in PAGES)

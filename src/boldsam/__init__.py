@@ -21,14 +21,19 @@ if TYPE_CHECKING:
         models,
         nn,
         optim,
+        recipe,
+        training,
     )
     from boldsam.errors import BoldsamError
+    from boldsam.grids import compare
     from boldsam.models import create_model
     from boldsam.nn import convert
-    from boldsam.runs import Run, compare, evaluate, load, train
+    from boldsam.recipe import Recipe
+    from boldsam.runs import Run, evaluate, load, train
 
 __all__ = [
     "BoldsamError",
+    "Recipe",
     "Run",
     "bayes",
     "bounds",
@@ -46,7 +51,9 @@ __all__ = [
     "models",
     "nn",
     "optim",
+    "recipe",
     "train",
+    "training",
 ]
 
 _HOMES = {
@@ -54,7 +61,8 @@ _HOMES = {
     "convert": "nn",
     "create_model": "models",
     "Run": "runs",
-    "compare": "runs",
+    "Recipe": "recipe",
+    "compare": "grids",
     "evaluate": "runs",
     "load": "runs",
     "train": "runs",

@@ -10,7 +10,7 @@ from support import FIXTURES, assert_same, contents
 
 import boldsam
 from boldsam.data import Data, Examples
-from boldsam.runs._parts import holdout_of
+from boldsam.data.internal import holdout_of
 
 V1 = FIXTURES / "certified-run-v1"
 
@@ -37,7 +37,7 @@ def test_from_data_to_a_certificate_that_checks(cli):
 
 
 def test_nothing_in_s1_reaches_the_prior():
-    digits, recipe = boldsam.data.load(), {"holdout": 0.5, "seed": 3, "epochs": 2, "width": 16}
+    digits, recipe = boldsam.data.load(), boldsam.Recipe(holdout=0.5, seed=3, epochs=2, width=16)
     held = holdout_of(digits, recipe)
     inputs, labels = digits.train.inputs.copy(), digits.train.labels.copy()
     inputs[held], labels[held] = 255, 0
@@ -45,13 +45,15 @@ def test_nothing_in_s1_reaches_the_prior():
     assert np.array_equal(holdout_of(spoilt, recipe), held)
     runs = [boldsam.train(recipe, data=data, quiet=True) for data in (digits, spoilt)]
     assert_same(*(boldsam.load(run).state_dict() for run in runs))
-    assert_same(*(run._record["standardization"] for run in runs))
+    assert_same(
+        *(json.loads((run.path / "run.json").read_text())["standardization"] for run in runs)
+    )
 
 
 def test_label_noise_stays_out_of_s1():
     run = boldsam.train(holdout=0.5, label_noise=0.3, epochs=2, width=16, method="ste", quiet=True)
     digits = boldsam.data.load()
-    held = digits.train.take(holdout_of(digits, run.recipe))
+    held = digits.train.take(holdout_of(digits, boldsam.Recipe(**run.recipe)))
     errors = boldsam.load(run)(run.preprocess(held.inputs)).argmax(1).numpy() != held.labels
     assert run.certify()["claims"][0]["clopper_pearson"]["errors"] == errors.sum()
 

@@ -71,7 +71,7 @@ def test_a_float_factory_is_converted_trained_and_exported(cli):
 
 def test_a_lazy_model_with_unstored_random_state_loads_as_it_was():
     run = boldsam.train(model="mine:Drawn", epochs=1, seed=4, quiet=True)
-    assert run._record["model"]["bits"] == 4 * 64
+    assert json.loads((run.path / "run.json").read_text())["model"]["bits"] == 4 * 64
     assert boldsam.evaluate(run, model="mine:Drawn")["nll"] == run.result["nll"]
 
 

@@ -11,9 +11,9 @@ from torch import nn
 
 import boldsam
 from boldsam.data import CORRUPTIONS, Data, Examples, corrupt
+from boldsam.evaluation._bit_flips import flips_to_halve
 from boldsam.landscape._attack import attack
 from boldsam.nn import BoolLinear
-from boldsam.runs._bit_flips import flips_to_halve
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +73,7 @@ def test_the_attack_never_sees_test_data(run, digits, monkeypatch):
         seen.extend(row.numpy().tobytes() for inputs, _ in batches for row in inputs)
         return []
 
-    monkeypatch.setattr("boldsam.runs._bit_flips.attack", watched)
+    monkeypatch.setattr("boldsam.evaluation._bit_flips.attack", watched)
     boldsam.evaluate(run, bit_flips=True)
     assert seen and set(seen) <= {r.numpy().tobytes() for r in run.preprocess(digits.train.inputs)}
     seen.clear()

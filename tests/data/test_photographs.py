@@ -12,9 +12,10 @@ from support import random_images, write_image_folders
 
 from boldsam.data import load
 from boldsam.data._examples import digest_of
+from boldsam.data.internal import parts_of
 from boldsam.errors import InputError
 from boldsam.inputs.standardization import Standardization
-from boldsam.runs._parts import parts_of
+from boldsam.recipe import Recipe
 
 
 def write(root, images, save=lambda pixels, path, at: Image.fromarray(pixels).save(f"{path}.png")):
@@ -120,7 +121,7 @@ def test_loading_and_splitting_hold_no_copy_of_the_images(monkeypatch):
     load("set")
     tracemalloc.start()
     data = load("set", image_size=128)
-    train, _ = parts_of(data, {"validation": 0.1, "label_noise": 0, "seed": 0, "holdout": 0.1})
+    train, _ = parts_of(data, Recipe(holdout=0.1))
     Standardization.fit(train.inputs)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

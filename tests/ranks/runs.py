@@ -6,13 +6,12 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from support import assert_same, scores
+from support import Interrupt, assert_same, scores
 
 import boldsam
 from boldsam.errors import InputError, TrainingError
-from boldsam.runs import _folder
-from boldsam.runs._methods import METHODS
-from boldsam.runs._posteriors import POSTERIORS
+from boldsam.recipe.presets import METHODS, POSTERIORS
+from boldsam.training import _plot
 
 SMALL = {"epochs": 2, "width": 16, "train_size": 192, "crop": 1}
 
@@ -57,16 +56,12 @@ def check_errors():
 
 
 def check_resuming():
-    save = _folder.RunFolder.save_epoch
-
-    def save_and_stop(*arguments):
-        save(*arguments)
-        raise KeyboardInterrupt
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(_folder.RunFolder, "save_epoch", save_and_stop)
-        train("broken", posterior="sgvb-lrt", **SMALL)
-    runs = train("broken", resume=True), train("whole", posterior="sgvb-lrt", **SMALL)
+    with pytest.raises(KeyboardInterrupt):
+        train("broken", posterior="sgvb-lrt", callbacks=[Interrupt(2)], **SMALL)
+    runs = (
+        train("broken", resume=True, callbacks=[Interrupt()]),
+        train("whole", posterior="sgvb-lrt", **SMALL),
+    )
     assert runs[0].result == runs[1].result
     if rank == 0:
         assert_same(*(boldsam.load(run).state_dict() for run in runs))
@@ -76,7 +71,7 @@ dist.init_process_group("gloo")
 rank = dist.get_rank()
 os.mkdir(f"machine{rank}")
 os.chdir(f"machine{rank}")
-_folder.draw_history = lambda history: b""
+_plot.draw_history = lambda history: b""
 check_every_kind()
 check_accuracy()
 check_errors()

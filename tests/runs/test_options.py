@@ -13,7 +13,7 @@ import boldsam
 from boldsam.errors import InputError
 from boldsam.optim import HammingBall
 from boldsam.runs import _devices
-from boldsam.runs._defaults import complete
+from boldsam.runs.internal import full_recipe
 
 
 def train(**settings):
@@ -74,7 +74,9 @@ def test_the_defaults_for_few_images_are_the_searchs_choices():
     data = boldsam.data.load()
     for settings in (method["settings"] for method in chosen if method["search"]):
         given = {"model": "resnet-tiny", "method": settings["method"]}
-        few, many = (complete(given | {"train_size": n}, data, None) for n in (5000, 5001))
+        few, many = (
+            full_recipe(boldsam.Recipe(**given, train_size=n), data).to_dict() for n in (5000, 5001)
+        )
         assert few | settings | {"batch_parts": 1} == few | {"batch_parts": 1}
         assert many["weight_decay"] < few["weight_decay"]
 

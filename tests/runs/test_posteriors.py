@@ -11,8 +11,8 @@ from support import FIXTURES, assert_same, scores
 import boldsam
 from boldsam.errors import InputError, TrainingError
 from boldsam.nn._tensors import read_state
-from boldsam.runs._folder import RunFolder
-from boldsam.runs._posteriors import POSTERIORS
+from boldsam.recipe.presets import POSTERIORS
+from boldsam.store import RunFolder
 
 TINY = {"epochs": 2, "width": 16, "train_size": 256, "quiet": True}
 

@@ -5,14 +5,13 @@ import warnings
 
 import pytest
 import torch
-from support import assert_same, contents
+from support import Interrupt, assert_same, contents
 
 import boldsam
 from boldsam.errors import InputError, TrainingError
 from boldsam.nn import BoolLinear
 from boldsam.optim import BOLDSAM, TargetSharpness, passes
-from boldsam.runs import _train
-from boldsam.runs._loop import Trainer
+from boldsam.training import _fit
 
 
 def train(**settings):
@@ -25,10 +24,8 @@ def weights(run):
 
 def test_a_search_keeps_the_run_that_is_best_on_validation_data(monkeypatch):
     tested = []
-    score = _train.Trainer.final_score
-    monkeypatch.setattr(
-        _train.Trainer, "final_score", lambda *given: tested.append(1) or score(*given)
-    )
+    score = _fit.final_score
+    monkeypatch.setattr(_fit, "final_score", lambda *given: tested.append(1) or score(*given))
     run = train(k="search")
     assert [row["k"] for row in run.search] == [1, 3, 9, 30] and tested == [1]
     plain = {row["k"]: train(k=row["k"]) for row in run.search}
@@ -41,21 +38,13 @@ def test_a_search_keeps_the_run_that_is_best_on_validation_data(monkeypatch):
 
 
 @pytest.mark.parametrize(("k", "done"), [("search", 5), ("auto", 1)])
-def test_a_resumed_run_repeats_no_epoch_and_ends_alike(k, done, monkeypatch):
-    whole, calls, run_epoch = train(k=k), [], Trainer.run_epoch
-
-    def interrupted(*given):
-        calls.append(1)
-        if len(calls) == done + 1:
-            raise KeyboardInterrupt
-        return run_epoch(*given)
-
-    monkeypatch.setattr(Trainer, "run_epoch", interrupted)
+def test_a_resumed_run_repeats_no_epoch_and_ends_alike(k, done):
+    whole, interrupt = train(k=k), Interrupt(done + 1)
     with pytest.raises(KeyboardInterrupt):
-        train(k=k, out="cut")
-    resumed = boldsam.train(out="cut", resume=True, quiet=True)
+        train(k=k, out="cut", callbacks=[interrupt])
+    resumed = boldsam.train(out="cut", resume=True, quiet=True, callbacks=[interrupt])
     assert_same([weights(resumed), resumed.search], [weights(whole), whole.search])
-    assert len(calls) == 1 + 2 * max(1, len(whole.search))
+    assert interrupt.seen == 1 + 2 * max(1, len(whole.search))
 
 
 @pytest.mark.parametrize(("relative", "target"), [(False, 0.03), (False, 0.15), (True, 0.2)])

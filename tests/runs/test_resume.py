@@ -12,8 +12,8 @@ from torch import nn
 
 import boldsam
 from boldsam.errors import InputError, TrainingError
-from boldsam.runs._folder import locked
-from boldsam.runs._methods import METHODS
+from boldsam.recipe.presets import METHODS
+from boldsam.store import locked
 
 SMALL = {"epochs": 3, "width": 16, "train_size": 256, "crop": 1}
 

@@ -13,7 +13,7 @@ from boldsam.errors import InputError
 from boldsam.models import MODELS
 from boldsam.nn import BoolLinear, boolean_weights
 from boldsam.optim import BOLD
-from boldsam.runs._methods import METHODS
+from boldsam.recipe.presets import METHODS
 
 
 def train(**settings):

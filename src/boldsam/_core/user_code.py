@@ -23,3 +23,12 @@ def reported_as(problem: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise InputError(f"{problem} ({one_line(error)})") from error
+
+
+@contextmanager
+def within(place: object) -> Iterator[None]:
+    """Says in which of the user's files, or where in it, a mistake stands."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from boldsam._core.checks import check_name, positive, real
+from boldsam.bayes._fitting import Fitting
 from boldsam.bayes._posterior import Posterior
 from boldsam.bayes._samples import holding
 from boldsam.bayes._setup import probed, trainable
 from boldsam.errors import InputError
 from boldsam.nn import boolean_weights
 from boldsam.nn.internal import hard_sign, require_bits
-from boldsam.optim import Probe
+from boldsam.optim import HammingBall, Probe
 from boldsam.optim.internal import Rider, check_non_negative, gradient
 
 _Named = dict[str, Tensor]
@@ -159,3 +160,11 @@ class Bernoulli(Posterior):
     def _load_state(self, state: dict[str, Any]) -> None:
         for name, theta in self._coins.natural.items():
             theta.copy_(state["natural"][name])
+
+
+def from_recipe(fitting: Fitting) -> Bernoulli:
+    recipe = fitting.recipe
+    k: Any = recipe.k if "k" in recipe else 0
+    rates = {key: getattr(recipe, key) for key in ("lr", "real_lr", "weight_decay")}
+    probe = HammingBall(k, rho=recipe.rho)
+    return Bernoulli(fitting.model, fitting.data_weight, probe=probe, **rates)

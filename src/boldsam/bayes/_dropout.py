@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from boldsam.bayes._fitting import Fitting
 from boldsam.bayes._posterior import Posterior
 from boldsam.bayes._setup import trainable, users_optimizer
 from boldsam.errors import InputError
@@ -89,3 +90,7 @@ class MCDropout(Posterior):
 
     def _settings(self) -> dict[str, Any]:
         return {"rate": self._masks.rate}
+
+
+def from_recipe(fitting: Fitting) -> MCDropout:
+    return MCDropout(fitting.model, fitting.optimizer(), rate=fitting.recipe.dropout or None)

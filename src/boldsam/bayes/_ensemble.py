@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from boldsam.bayes._fitting import Fitting
 from boldsam.bayes._posterior import Posterior
 from boldsam.bayes._samples import Sample, holding, holding_sample, put_sample, sample_of
 from boldsam.bayes._setup import trainable, users_optimizer
@@ -97,3 +98,7 @@ class Ensemble(Posterior):
 
     def _load_state(self, state: dict[str, Any]) -> None:
         self._start, self._members.samples = state["start"], list(state["samples"])
+
+
+def from_recipe(fitting: Fitting) -> Ensemble:
+    return Ensemble(fitting.model, fitting.optimizer())

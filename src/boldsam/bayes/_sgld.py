@@ -11,6 +11,7 @@ from torch import nn
 
 from boldsam._core.checks import positive, whole
 from boldsam.bayes._chain import Chain
+from boldsam.bayes._fitting import Fitting
 from boldsam.bayes._posterior import Posterior
 from boldsam.bayes._samples import Sample, holding_sample, sample_of
 from boldsam.bayes._setup import probed, real_parameters
@@ -120,3 +121,9 @@ class SGLD(Posterior):
     def _load_state(self, state: dict[str, Any]) -> None:
         keep = max(self._chain.samples.maxlen or 0, len(state["samples"]))
         self._chain.steps, self._chain.samples = state["steps"], deque(state["samples"], keep)
+
+
+def from_recipe(fitting: Fitting) -> SGLD:
+    keep = fitting.recipe.draws or 1
+    options = fitting.gaussian() | fitting.chain(keep)
+    return SGLD(fitting.model, fitting.data_weight, keep=keep, **options)

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from boldsam._core.checks import positive
+from boldsam.bayes._fitting import Fitting
 from boldsam.bayes._posterior import Posterior
 from boldsam.bayes._samples import holding
 from boldsam.bayes._setup import probed, real_parameters
@@ -202,3 +203,7 @@ class SGVB(Posterior):
     def _load_state(self, state: dict[str, Any]) -> None:
         for name, raw in self._gaussian.raw.items():
             raw.detach().copy_(state["raw"][name])
+
+
+def from_recipe(fitting: Fitting, **kind: Any) -> SGVB:
+    return SGVB(fitting.model, fitting.data_weight, **fitting.gaussian(), **kind)

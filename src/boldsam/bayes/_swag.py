@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from boldsam._core.checks import whole
 from boldsam.bayes._chain import Chain
+from boldsam.bayes._fitting import Fitting
 from boldsam.bayes._posterior import Posterior
 from boldsam.bayes._samples import holding
 from boldsam.bayes._setup import real_parameters, users_optimizer
@@ -25,6 +26,9 @@ def _zeros(parameters: dict[str, nn.Parameter]) -> _Named:
         name: torch.zeros_like(p, dtype=torch.promote_types(p.dtype, torch.float32))
         for name, p in parameters.items()
     }
+
+
+_ITERATES_OF_A_RUN = 30
 
 
 class _Moments(Chain):
@@ -149,3 +153,8 @@ class SWAG(Posterior):
         moments.steps, moments.count = state["steps"], state["count"]
         moments.mean, moments.squares = beside(state["mean"]), beside(state["squares"])
         moments.deviations = deque(map(beside, state["deviations"]), moments.deviations.maxlen)
+
+
+def from_recipe(fitting: Fitting) -> SWAG:
+    chain = fitting.chain(max(rank := fitting.recipe.rank, _ITERATES_OF_A_RUN))
+    return SWAG(fitting.model, fitting.optimizer(), rank=rank, refresh=(), **chain)

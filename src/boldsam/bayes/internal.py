@@ -1,3 +1,4 @@
 """What the other packages may use beside the public names. It can change in any release."""
 
+from boldsam.bayes._fitting import build_posterior
 from boldsam.bayes._posterior import distribution_of, load_stored

@@ -46,7 +46,7 @@ def certify(
     as_json: JsonFlag = False,
 ) -> None:
     """Train on half of the training data, and bound the model's true error with the other half."""
-    from boldsam.runs._certify import train_and_certify
+    from boldsam.runs.internal import train_and_certify
 
     rates = numbers_in("--fault-rate", fault_rate or [])
     given = {"delta": delta, "fault_rates": rates or None, "draws": draws}

@@ -95,8 +95,7 @@ def _print_estimate(found: dict[str, Any]) -> None:
 
 
 def _print_summary(summary: dict[str, Any], out: Path) -> None:
-    from boldsam.runs._compare.report import PAGE
-    from boldsam.runs._compare.tables import heading, results_table, status_lines
+    from boldsam.grids import PAGE, heading, results_table, status_lines
 
     for group in summary["groups"]:
         table = results_table(group)

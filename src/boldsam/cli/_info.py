@@ -16,10 +16,9 @@ def info(source: RunOrFileArgument, as_json: JsonFlag = False) -> None:
     if is_meant_as_packed(source := source.expanduser()):
         (print_json if as_json else _print_file)(describe_file(source))
     else:
-        from boldsam.runs import Run
-        from boldsam.runs._describe import describe
+        from boldsam.store import StoredRun, describe
 
-        (print_json if as_json else _print_run)(describe(Run(source)))
+        (print_json if as_json else _print_run)(describe(StoredRun(source)))
 
 
 def _print_run(run: dict[str, Any]) -> None:
@@ -30,7 +29,8 @@ def _print_run(run: dict[str, Any]) -> None:
         f"{run['real_parameters']:,} real parameters",
         "Data": f"{recipe['data']}: {data['train']:,} training and {data['validation']:,} "
         f"validation examples, {len(data['classes'])} classes",
-        "Epochs": f"{run['epochs_done']} of {run['epochs']}",
+        "Epochs": f"{run['epochs_done']} of {run['epochs']}"
+        + f", and the weights are those of epoch {run['kept_epoch']}" * bool(run["kept_epoch"]),
         "Result": score_line(run["test"]) if run["finished"] else "not finished: use --resume",
         "Checkpoint": f"{run['bytes']:,} bytes" if run["bytes"] else "none yet",
         "Recipe": " ".join(f"{key}={value}" for key, value in recipe.items()),

@@ -1,6 +1,5 @@
 """`boldsam sharpness`."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -49,21 +48,22 @@ def sharpness(
     as_json: JsonFlag = False,
 ) -> None:
     """Measure how far flipping the worst k bits raises the loss, and plot that against k."""
-    from boldsam.runs._plot import draw_sharpness, plot_format, write_plot
-    from boldsam.runs._sharpness import checked_radii
+    from boldsam._core.pictures import picture_format, write_picture
+    from boldsam.evaluation import checked_radii, draw_sharpness
+    from boldsam.store import StoredRun
 
     opened, radii = [boldsam.Run(run) for run in runs], numbers_in("--k", k or []) or None
     out = (out or (opened[0].path if len(runs) == 1 else Path()) / "sharpness.png").expanduser()
-    plot_format(out)
+    picture_format(out)
     for run in opened:  # Before any long search.
-        checked_radii(run, radii)
+        checked_radii(StoredRun(run), radii)
     options: dict[str, Any] = {"examples": examples, "delta": delta, "data": data, "model": model}
     curves = []
     for run in opened:
         curves.append(run.sharpness(radii, method.lower(), **options))
         if not as_json:
             _print(curves[-1])
-    write_plot(out, partial(draw_sharpness, curves))
+    write_picture(out, draw_sharpness(curves))
     if as_json:
         print_json({"runs": curves, "plot": str(out)})
     else:

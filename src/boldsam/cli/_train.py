@@ -14,7 +14,7 @@ def train(flags: RecipeFlags, as_json: JsonFlag = False) -> None:
         return
     if as_json:
         details = {"run": str(run.path), "recipe": run.recipe, "last_epoch": run.history[-1]}
-        more = {"search": run.search, "validation": run.validation}
+        more = {"search": run.search, "validation": run.validation, "kept_epoch": run.kept_epoch}
         print_json(run.result | details | {key: value for key, value in more.items() if value})
         return
     if run.search:

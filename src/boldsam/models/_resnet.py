@@ -42,7 +42,7 @@ def resnet(
     *,
     depths: Sequence[int],
     stem_stride: int = 1,
-    pool: type[nn.Module] = nn.AdaptiveAvgPool2d,
+    max_pool: bool = False,
 ) -> nn.Module:
     """`depths` counts each stage's convolutions. Later stages halve the image, twice as wide."""
     layers: OrderedDict[str, nn.Module] = OrderedDict(layout=ChannelsLast())
@@ -59,5 +59,6 @@ def resnet(
             blocks.append(Residual(parts, channels, channels * stride, stride))
             channels *= stride
         layers[f"stage{stage + 1}"] = nn.Sequential(*blocks)
+    pool = nn.AdaptiveMaxPool2d if max_pool else nn.AdaptiveAvgPool2d
     layers.update(pool=pool(1), flatten=nn.Flatten(), head=nn.Linear(channels, classes))
     return nn.Sequential(layers)

@@ -1,37 +1,15 @@
-"""The one table of model names."""
+"""Building a model by its name."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from importlib import import_module
 from numbers import Integral
-from typing import NamedTuple
 
 from torch import nn
 
 from boldsam._core.checks import check_name
 from boldsam.errors import InputError
-from boldsam.models._mlp import mlp
 from boldsam.models._parts import KINDS, Parts
-from boldsam.models._resnet import resnet
-from boldsam.models._vgg import vgg
-from boldsam.models._vit import VisionTransformer
-
-
-class Entry(NamedTuple):
-    build: Callable[[Parts, tuple[int, ...], int, int], nn.Module]
-    width: int
-
-
-TABLE = {
-    "mlp": Entry(mlp, 256),
-    "resnet-tiny": Entry(
-        partial(resnet, depths=(1, 2, 2), stem_stride=2, pool=nn.AdaptiveMaxPool2d), 32
-    ),
-    "vgg-small": Entry(partial(vgg, stages=((1, 2), (2, 2), (4, 2))), 128),
-    "vgg16": Entry(partial(vgg, stages=((1, 2), (2, 2), (4, 3), (8, 3), (8, 3))), 64),
-    "resnet20": Entry(partial(resnet, depths=(6, 6, 6)), 32),
-    "resnet18": Entry(partial(resnet, depths=(4, 4, 4, 4)), 64),
-    "vit": Entry(VisionTransformer, 192),
-}
+from boldsam.recipe.presets import MODELS as TABLE
 
 MODELS = tuple(TABLE)
 """The names that `create_model` takes."""
@@ -62,7 +40,9 @@ def create_model(
             raise InputError(f"{label} must be a whole number of at least 1, not {value!r}")
     if not shape or not all(map(_is_count, shape)) or (name != "mlp" and len(shape) != 3):
         raise InputError(f"{name} needs an input_shape of (channels, height, width), not {shape}")
-    return TABLE[name].build(Parts(weights), shape, num_classes, width)
+    family = TABLE[name].family
+    build = getattr(import_module(f"boldsam.models._{family}"), family)
+    return build(Parts(weights), shape, num_classes, width, **TABLE[name].options)
 
 
 def _is_count(value: object) -> bool:

@@ -69,3 +69,6 @@ class VisionTransformer(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         tokens = self.stem(self.pad(x)).flatten(2).transpose(1, 2).contiguous() + self.position
         return self.head(self.norm(self.blocks(tokens)).mean(1))
+
+
+vit = VisionTransformer

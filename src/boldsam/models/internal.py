@@ -1,3 +1,3 @@
 """What the other packages may use beside the public names. It can change in any release."""
 
-from boldsam.models._table import TABLE
+from boldsam.models._own import own_model

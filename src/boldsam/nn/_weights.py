@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -116,3 +116,7 @@ def _write(weight: Tensor, positions: Tensor, values: Tensor) -> None:
         weight.view(-1)[positions] = values
     else:
         weight[torch.unravel_index(positions, weight.shape)] = values
+
+
+def weights_of(model: nn.Module) -> Literal["boolean", "latent", "float"]:
+    return "boolean" if boolean_weights(model) else "latent" if latent_weights(model) else "float"

@@ -2,6 +2,7 @@
 
 from boldsam.optim._balls import SPLITS, Probe, aim, check_probe, visiting
 from boldsam.optim._inspection import euclidean_radius, pending_report, runs_only_probed
+from boldsam.optim._methods import build_optimizer
 from boldsam.optim._probes import carrying, gradient, largest, sign_changes
 from boldsam.optim._probing import ProbingOptimizer
 from boldsam.optim._radius import bits_at, check_non_negative

@@ -3,12 +3,13 @@
 import os
 import platform
 import warnings
+from typing import Any
 
 import torch
 
 from boldsam._core.cpu import cpu_features
 from boldsam.errors import InputError
-from boldsam.runs._world import ALONE, World
+from boldsam.training.internal import ALONE, World
 
 AUTO = "auto"
 
@@ -19,10 +20,11 @@ def resolved(name: str) -> str:
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def has_fast_bfloat16(name: str) -> bool:
-    """A CPU's is left for the user to ask for: its kernels' exact gradients are about as fast."""
+def machine_defaults(name: str) -> dict[str, Any]:
+    """A CPU's bfloat16 is left for the user to ask for: its exact gradients are about as fast."""
     is_cuda = name.startswith("cuda") and torch.cuda.is_available()
-    return is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+    autocast = is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+    return {"autocast": autocast, "threads": torch.get_num_threads()}
 
 
 def usable_device(name: str, autocast: bool = False, world: World = ALONE) -> torch.device:

@@ -1,7 +1,7 @@
 """The earlier runs that a run learns from: its `init` and its `teacher`."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,90 +14,90 @@ from boldsam.errors import InputError
 from boldsam.inputs.standardization import Preprocessing
 from boldsam.inputs.tables import listed
 from boldsam.nn import binary_weights, boolean_weights
-from boldsam.nn.internal import Bits, as_latent, digest_of_state, hard_sign
-from boldsam.runs._factories import CUSTOM, is_factory, is_own
-from boldsam.runs._gather import pass_again
-from boldsam.runs._run import RESUME, Run, load
-from boldsam.runs._settings import Settings
-from boldsam.runs._sources import stored_source
+from boldsam.nn.internal import Bits, as_latent, hard_sign
+from boldsam.recipe import Recipe
+from boldsam.recipe.internal import CUSTOM, EPOCH_WORDS, is_factory, is_own, pass_again
+from boldsam.store import RESUME, EarlierRun, StoredRun, load_model
+from boldsam.training.internal import Teacher
 
-ELDERS = ("init", "teacher")
-
+_ROLES = ("init", "teacher")
 _SPLIT = ("seed", "validation", "holdout")
 
 
-def inherited(given: Settings, out: Path | None) -> Settings:
-    """What a run takes over from its `init`, unless it is given."""
-    for key in (key for key in ELDERS if key in given):
-        if out and out.resolve() == Run(given[key]).path.resolve():
-            raise InputError(f"{out} is the {key} run itself: choose another --out")
-    if "init" not in given:
-        return {}
-    run = Run(given["init"])
-    keys, model = list(_SPLIT), run.recipe["model"]
+def with_inherited(given: Recipe) -> Recipe:
+    """With what a run takes over from its `init`, unless it is given."""
+    for role, run in earlier_runs(given, None).items():
+        if given.out and Path(given.out).expanduser().resolve() == run.path.resolve():
+            raise InputError(f"{given.out} is the {role} run itself: choose another --out")
+    if not given.init:
+        return given
+    run = StoredRun(given.init)
+    keys, model, stored = list(_SPLIT), run.recipe.model, run.recipe.to_dict()
     if "model" not in given and is_own(model):
-        mend = pass_again("model", model) if is_factory(model) else "pass it as model="
-        raise InputError(f"{run.path} trained a model of your own: {mend}")
-    if given.get("model", model) == model != CUSTOM:
-        keys += ["model", "width", "keep", "weights_only"]
-        keys += [key for key in run.recipe if key.startswith("model.")]
-    source = {}
+        raise InputError(f"{run.path} trained a model of your own: {pass_again('model', model)}")
+    own = given.to_dict()
+    if own.get("model", model) == model != CUSTOM:
+        keys += ["model", "width", *["keep", "weights_only"] * is_factory(model)]
+        keys += [key for key in stored if key.startswith("model.")]
+        if own.get("keep") in EPOCH_WORDS and isinstance(layers := run.recipe.keep, list):
+            own["keep"] = [*(name for name in layers if name not in EPOCH_WORDS), given.keep]
     if "data" not in given:
         keys += [*READING_KEYS, "train_size", "label_noise"]
-        source["data"] = stored_source(run)
-    return {key: run.recipe[key] for key in keys if key in run.recipe} | source
+        own["data"] = run.source
+    return Recipe(**{key: stored[key] for key in keys if key in stored} | own)
 
 
-def elders_of(given: Settings, resumed: Run | None) -> dict[str, Run]:
+def earlier_runs(given: Recipe, resumed: StoredRun | None) -> dict[str, StoredRun]:
     if resumed is None:
-        return {key: Run(given[key]) for key in ELDERS if key in given}
-    elders = {}
-    for key in ELDERS:
-        stored = resumed._record.get(key)
-        if stored and not (key == "init" and (resumed.path / RESUME).exists()):
-            elders[key] = Run(given.get(key, stored["location"]))
-            if digest_of_state(elders[key]._weights()) != stored["sha256"]:
-                raise InputError(f"{elders[key].path} is not the {key} that {resumed.path} had")
-    return elders
+        return {role: StoredRun(getattr(given, role)) for role in _ROLES if role in given}
+    runs = {}
+    for role in _ROLES:
+        stored = getattr(resumed.record, role)
+        if stored and not (role == "init" and (resumed.path / RESUME).exists()):
+            runs[role] = StoredRun(getattr(given, role) or stored.location)
+            if runs[role].digest() != stored.sha256:
+                raise InputError(f"{runs[role].path} is not the {role} that {resumed.path} had")
+    return runs
 
 
-def describe_elders(elders: dict[str, Run]) -> dict[str, Any]:
+def describe_earlier(runs: dict[str, StoredRun]) -> dict[str, Any]:
     return {
-        key: {"location": str(run.path.absolute()), "sha256": digest_of_state(run._weights())}
-        for key, run in elders.items()
+        role: EarlierRun(location=str(run.path.absolute()), sha256=run.digest())
+        for role, run in runs.items()
     }
 
 
-def warn_of_leaks(elders: dict[str, Run], recipe: Settings, data: dict[str, Any]) -> None:
-    for key, run in elders.items():
-        theirs = run._record["data"]
-        is_same = theirs["sha256"] == data["sha256"]
-        is_resized = run.recipe.get("image_size") != recipe.get("image_size")
-        if not (is_same or is_resized) and theirs.get("location", 0) == data.get("location"):
+def warn_of_leaks(
+    runs: dict[str, StoredRun], recipe: Recipe, sha256: str, location: str | None
+) -> None:
+    for role, run in runs.items():
+        is_same = run.record.data.sha256 == sha256
+        is_resized = run.recipe.image_size != recipe.image_size
+        if not (is_same or is_resized) and location and run.record.data.location == location:
             warnings.warn(
-                f"the {key} run read other data from {data['location']}, or split it otherwise, so "
-                "it may have trained on this run's test data",
-                stacklevel=3,
+                f"the {role} run read other data from {location}, or split it otherwise, so it "
+                "may have trained on this run's test data",
+                stacklevel=4,
             )
-        other = [k for k in _SPLIT if run.recipe.get(k) != recipe.get(k)]
-        if other and recipe["validation"] and is_same:
+        other = [key for key in _SPLIT if getattr(run.recipe, key) != getattr(recipe, key)]
+        if other and recipe.validation and is_same:
             warnings.warn(
-                f"the {key} run had another {other[0]}, so it has trained on some of this run's "
+                f"the {role} run had another {other[0]}, so it has trained on some of this run's "
                 "validation data, whose scores will be too good. The test scores are not affected",
-                stacklevel=3,
+                stacklevel=4,
             )
 
 
-def _require_same_columns(run: Run, data: Data) -> None:
+def _require_same_columns(run: StoredRun, data: Data) -> None:
     if data.columns and run.columns and list(data.columns) != run.columns:
         raise InputError(f"{run.path} was trained on other columns, or on these in another order")
 
 
 @torch.no_grad()
-def start_from(run: Run, model: nn.Module, data: Data) -> None:
+def start_from(run: StoredRun, model: nn.Module, data: Data) -> None:
     """Copies each tensor of the same name and shape. Of the weights, only the last may differ."""
     _require_same_columns(run, data)
-    stored, own = run._weights(), model.state_dict(keep_vars=True)
+    stored, own = run.weights(), model.state_dict(keep_vars=True)
     values = {name: v.values if isinstance(v, Bits) else v for name, v in stored.items()}
     fitting = {
         name: value
@@ -143,23 +143,23 @@ def _by_class(theirs: Tensor, names: list[str], ours: Tensor, classes: Sequence[
 
 
 def teacher_from(
-    run: Run, recipe: Settings, data: Data, student: Preprocessing, device: torch.device
-) -> Callable[[Tensor], Tensor]:
+    run: StoredRun, recipe: Recipe, data: Data, student: Preprocessing, device: torch.device
+) -> Teacher:
     """From a batch as the student gets it, to the teacher's logits in the student's class order."""
     _require_same_columns(run, data)
-    if run.result is None:
+    if not run.is_finished:
         raise InputError(f"the teacher {run.path} has not finished: continue it with --resume")
-    if run.input_shape != data.input_shape or type(run._preprocessing) is not type(student):
+    if run.input_shape != data.input_shape or type(run.preprocessing) is not type(student):
         raise InputError(
             f"the teacher {run.path} takes inputs of shape {list(run.input_shape)}, and this "
             f"data's are {list(data.input_shape)}: train both on one kind and size"
         )
     if unknown := [name for name in data.classes if name not in run.classes]:
         raise InputError(f"the teacher {run.path} knows no class {unknown[0]!r}")
-    if is_own(run.recipe["model"]) and "teacher_model" not in recipe:
-        spec = run.recipe["model"] if is_factory(run.recipe["model"]) else "package.module:factory"
+    if is_own(run.recipe.model) and not recipe.teacher_model:
+        spec = run.recipe.model if is_factory(run.recipe.model) else "package.module:factory"
         raise InputError(f"the teacher is a model of your own: {pass_again('teacher_model', spec)}")
-    model, own = load(run, recipe.get("teacher_model")).to(device), run._preprocessing
+    model, own = load_model(run, recipe.teacher_model).to(device), run.preprocessing
     order = torch.tensor([run.classes.index(name) for name in data.classes], device=device)
     mean, std, own_mean, own_std = (
         torch.tensor(v, dtype=torch.float64).view(-1, *[1] * (len(data.input_shape) - 1))

@@ -1,41 +1,18 @@
-"""Reading a run's folder."""
+"""A stored run as its users see it."""
 
-import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
-from torch.utils.data import Dataset
 
 from boldsam.bayes import Posterior
-from boldsam.data import Data
-from boldsam.errors import InputError
-from boldsam.inputs.standardization import Preprocessing, Scaling, preprocessing_from
-from boldsam.models import create_model
-from boldsam.nn.internal import check_version, converted_like, read_state, restore_weights
-from boldsam.runs._factories import is_factory, is_own, own_model
-from boldsam.runs._methods import weights_of
-
-DataSource = Data | str | os.PathLike[str] | Dataset[Any] | tuple[Dataset[Any], Dataset[Any]]
-OwnModel = nn.Module | str  # A model, or the name of its factory.
-
-RECORD = "run.json"
-RECIPE = "recipe.toml"
-METRICS = "metrics.json"
-PLOT = "metrics.png"
-CHECKPOINT = "checkpoint.safetensors"
-RESUME = "resume.safetensors"
-POSTERIOR = "posterior.safetensors"
-CERTIFICATE = "certificate.json"
-ADAPTED = "adapted"
-SEARCH = ".search"
-FILES = (CERTIFICATE, POSTERIOR, RESUME, CHECKPOINT, PLOT, METRICS, RECIPE, RECORD)
-
-_RECORD_FIELDS = ("recipe", "data", "model", "standardization", "environment")
+from boldsam.data.internal import DataSource
+from boldsam.evaluation import certify_run, check_run, measure_sharpness, stored_certificate
+from boldsam.runs._export import export_run
+from boldsam.store import OwnModel, StoredRun, load_model, load_posterior
 
 
 class Run:
@@ -51,27 +28,21 @@ class Run:
         result: `accuracy`, `nll` and `ece` on the test data, or None until the run has finished.
         validation: A finished posterior's scores on the validation data. Otherwise None.
         search: After `k = "search"`, each radius with its validation figures. Otherwise empty.
+        kept_epoch: After `keep = "best"`, the epoch whose weights the run holds. Otherwise None.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
-        if self.path.name in FILES and self.path.is_file():
-            self.path = self.path.parent
-        if not (self.path / RECORD).is_file():
-            raise InputError(f"no run at {self.path}: give a folder that `boldsam train` wrote")
-        self._record = read_json(self.path / RECORD, _RECORD_FIELDS)
-        self.recipe: dict[str, Any] = self._record["recipe"]
-        self.classes: list[str] = self._record["data"]["classes"]
-        self.input_shape: tuple[int, ...] = tuple(self._record["data"]["input_shape"])
-        self.columns: list[str] | None = self._record["standardization"].get("columns")
-        self.history: list[dict[str, Any]] = []
-        self.result: dict[str, Any] | None = None
-        self.validation: dict[str, Any] | None = None
-        self.search: list[dict[str, Any]] = []
-        if (self.path / METRICS).exists():
-            metrics = read_json(self.path / METRICS, ("epochs", "test"))
-            self.history, self.result = metrics["epochs"], metrics["test"]
-            self.search, self.validation = metrics.get("search", []), metrics.get("validation")
+        self._stored = stored = StoredRun(path)
+        self.path = stored.path
+        self.recipe: dict[str, Any] = stored.record.recipe
+        self.classes: list[str] = stored.classes
+        self.input_shape: tuple[int, ...] = stored.input_shape
+        self.columns: list[str] | None = stored.columns
+        self.history: list[dict[str, Any]] = stored.metrics.epochs
+        self.result: dict[str, Any] | None = stored.metrics.test
+        self.validation: dict[str, Any] | None = stored.metrics.validation
+        self.search: list[dict[str, Any]] = stored.metrics.search
+        self.kept_epoch: int | None = stored.metrics.kept_epoch
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -79,23 +50,9 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
 
-    @property
-    def _preprocessing(self) -> Preprocessing:
-        return preprocessing_from(self._record["standardization"])
-
     def preprocess(self, inputs: np.ndarray) -> Tensor:
         """Raw images or floats, laid out as in `Examples`, standardised as in training."""
-        inputs, preprocessing, shape = np.asarray(inputs), self._preprocessing, self.input_shape
-        if isinstance(preprocessing, Scaling):
-            kind, fits = "floats", inputs.dtype.kind in "fi"
-        else:
-            kind, fits, shape = "uint8 images", inputs.dtype == np.uint8, (*shape[1:], shape[0])
-        if not fits or inputs.shape[1:] != shape:
-            raise InputError(
-                f"{self.path} takes {kind} of shape [n, {', '.join(map(str, shape))}], "
-                f"not {inputs.dtype} of shape {list(inputs.shape)}"
-            )
-        return torch.from_numpy(preprocessing(inputs))
+        return self._stored.preprocess(inputs)
 
     def export(
         self,
@@ -111,9 +68,7 @@ class Run:
         A posterior gives 8 `draws`, or all of an ensemble's members. With 0 it gives the model
         that `load` does. `data` is as in `posterior`.
         """
-        from boldsam.runs._export import export_run
-
-        return export_run(self, Path(path).expanduser(), format, model, draws, data)
+        return export_run(self._stored, Path(path).expanduser(), format, model, draws, data)
 
     def posterior(
         self, *, data: DataSource | None = None, model: OwnModel | None = None
@@ -122,9 +77,7 @@ class Run:
 
         If the recipe has `refresh`, this reads the training data: pass `data` if that has moved.
         """
-        from boldsam.runs._stored_posterior import load_posterior
-
-        return load_posterior(self, data, model)
+        return load_posterior(self._stored, data, model)
 
     def sharpness(
         self,
@@ -137,9 +90,7 @@ class Run:
         model: OwnModel | None = None,
     ) -> dict[str, Any]:
         """What `boldsam sharpness` prints for this run, on `examples` of its training data."""
-        from boldsam.runs._sharpness import measure_sharpness
-
-        return measure_sharpness(self, radii, method, examples, delta, data, model)
+        return measure_sharpness(self._stored, radii, method, examples, delta, data, model)
 
     def certify(
         self,
@@ -154,35 +105,23 @@ class Run:
     ) -> dict[str, Any]:
         """`boldsam.certify.bound_error` on the run's `holdout`. Stores and returns the record.
 
-        A model of your own needs `fresh_start=True`: your word that the weights which the run
-        started from had never been trained on this data.
+        A run with a model, method, loss or callback of your own needs `fresh_start=True`: your
+        word that neither that code nor the first weights had ever seen this data.
         """
-        from boldsam.runs._certify import certify_run
-
-        return certify_run(self, delta, fault_rates, draws, data, model, overwrite, fresh_start)
+        return certify_run(
+            self._stored, delta, fault_rates, draws, data, model, overwrite, fresh_start
+        )
 
     @property
     def certificate(self) -> dict[str, Any] | None:
         """The stored record, unchecked, or None."""
-        path = self.path / CERTIFICATE
-        return read_json(path, ("claims",)) if path.exists() else None
+        return stored_certificate(self._stored)
 
     def check_certificate(
         self, *, data: DataSource | None = None, model: OwnModel | None = None
     ) -> dict[str, Any]:
         """The record, with every count and term found again. Raises `InputError` if it fails."""
-        from boldsam.runs._certify import check_run
-
-        return check_run(self, data, model)
-
-    def _weights(self) -> dict[str, Any]:
-        if not self.history and not (self.path / CHECKPOINT).exists():
-            raise InputError(f"{self.path} has not finished an epoch: continue it with --resume")
-        return read_state(self.path / CHECKPOINT)["model"]
-
-
-def as_run(run: Run | str | os.PathLike[str]) -> Run:
-    return run if isinstance(run, Run) else Run(run)
+        return check_run(self._stored, data, model)
 
 
 def load(run: Run | str | os.PathLike[str], model: OwnModel | None = None) -> nn.Module:
@@ -191,41 +130,4 @@ def load(run: Run | str | os.PathLike[str], model: OwnModel | None = None) -> nn
     A run stores no code, and never imports any. If it trained a model of your own, pass a fresh
     one as `model`, or its factory as `"package.module:factory"`, which gets the run's options.
     """
-    run = as_run(run)
-    if not isinstance(model, nn.Module):
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(
-                run.recipe["seed"]
-            )  # For what a model draws and does not store.
-            model = _built(run, model)
-    restore_weights(model, run._weights())
-    return model.eval()
-
-
-def _built(run: Run, factory: str | None) -> nn.Module:
-    name, weights, classes = run.recipe["model"], run._record["model"]["weights"], len(run.classes)
-    if not is_own(name):
-        if factory not in (None, name):
-            raise InputError(f"{run.path} trained the built-in {name}: leave out --model")
-        return create_model(name, classes, run.input_shape, weights, run.recipe["width"])
-    if factory is None or not is_factory(factory):
-        spec = name if is_factory(name) else "package.module:factory"
-        raise InputError(
-            f"{run.path} trained a model of your own, and stores no code: if you trust it, pass "
-            f"--model {spec}, or model= in Python"
-        )
-    model = own_model(factory, run.recipe, classes, run.input_shape)
-    if weights in ("float", weights_of(model)):
-        return model
-    return converted_like(model, run._weights(), weights, run.recipe.get("weights_only", False))
-
-
-def read_json(path: Path, fields: tuple[str, ...]) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot read {path} ({error}): restore it from a copy") from error
-    check_version(path, content.get("format") if isinstance(content, dict) else None)
-    if missing := [field for field in fields if field not in content]:
-        raise InputError(f"{path} is damaged: it lacks {', '.join(missing)}")
-    return content
+    return load_model(StoredRun(run), model)

@@ -1,0 +1,47 @@
+"""The posterior that a recipe names. Each kind's file builds its own, in `from_recipe`."""
+
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from torch import nn
+from torch.optim import Optimizer
+
+from boldsam.bayes._posterior import Posterior
+from boldsam.optim import EuclideanBall
+from boldsam.optim.internal import build_optimizer
+from boldsam.recipe import Recipe
+from boldsam.recipe.presets import POSTERIORS
+
+
+class Fitting(NamedTuple):
+    recipe: Recipe
+    model: nn.Module
+    examples: int
+    own_optimizer: Optimizer | None
+
+    @property
+    def data_weight(self) -> float:
+        return self.examples / self.recipe.temperature
+
+    def optimizer(self) -> Optimizer:
+        return self.own_optimizer or build_optimizer(self.model, self.recipe)
+
+    def gaussian(self) -> dict[str, Any]:
+        """The settings of a posterior with a Gaussian prior and an update of its own."""
+        recipe = self.recipe
+        return {"probe": EuclideanBall(recipe.rho), "lr": recipe.lr, "prior_std": recipe.prior_std}
+
+    def chain(self, count: int) -> dict[str, Any]:
+        """Up to `count` iterates, evenly spread from the burn-in to the last step."""
+        steps = self.recipe.epochs * max(1, self.examples // self.recipe.batch_size)
+        rest = max(1, steps - round(self.recipe.burn_in * steps))
+        count = min(rest, count)
+        return {"burn_in": steps - count * (rest // count), "thin": rest // count}
+
+
+def build_posterior(
+    recipe: Recipe, model: nn.Module, examples: int, optimizer: Optimizer | None
+) -> Posterior:
+    kind = POSTERIORS[str(recipe.posterior)]
+    build = import_module(f"boldsam.bayes._{kind.family}").from_recipe
+    return build(Fitting(recipe, model, examples, optimizer), **kind.options)

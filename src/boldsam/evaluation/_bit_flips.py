@@ -1,0 +1,84 @@
+"""Test accuracy under flipped weights: at random, and as an attack chooses them."""
+
+import math
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from boldsam.data import Data, Examples
+from boldsam.data.internal import stratified_rows
+from boldsam.errors import InputError
+from boldsam.evaluation._sharpness import loss_of, training_batches
+from boldsam.landscape.internal import attack, draw_faults
+from boldsam.nn import flipped
+from boldsam.store import StoredRun
+
+RATES = (0.001, 0.003, 0.01, 0.03, 0.05, 0.1, 0.2)
+
+_ATTACK_EXAMPLES = 4000
+_LEAST_DRAWS, _LARGEST_BATCH = 20, 250
+_LARGEST_SHARE, _LEAST_BUDGET = 0.05, 100
+
+
+def require_bits(run: StoredRun) -> None:
+    if not run.record.model.bits:
+        raise InputError(f"{run.path} has no binary weights to flip: measure a Boolean or STE run")
+
+
+def measure_bit_flips(
+    run: StoredRun, network: nn.Module, test: Examples, data: Data | None, examples: int | None
+) -> dict[str, Any]:
+    n, like = run.record.model.bits, next(network.parameters())
+    rows = stratified_rows(test.labels)[:examples]
+
+    def batches(count: int) -> list[tuple[Tensor, Tensor]]:
+        parts = (test.take(part) for part in np.array_split(rows, min(count, len(rows))))
+        return [(run.preprocess(p.inputs).to(like), torch.tensor(p.labels)) for p in parts]
+
+    @torch.no_grad()
+    def hits(bits: Any, parts: list[tuple[Tensor, Tensor]]) -> int:
+        with flipped(network, bits):
+            return sum(int((network(x).argmax(dim=1).cpu() == y).sum()) for x, y in parts)
+
+    fewest = math.ceil(len(rows) / _LARGEST_BATCH)
+    small = batches(max(_LEAST_DRAWS, fewest))
+    random = [
+        sum(hits(draw_faults(n, rate, [at]), [part]) for at, part in enumerate(small)) / len(rows)
+        for rate in RATES
+    ]
+    draws, whole = len(small), batches(fewest)
+    clean = hits([], whole) / len(rows)
+    # Far enough to show the fall, but no model need go below guessing.
+    floor = min(clean / 2, max(clean / 4, 1.2 / len(run.classes)))
+    is_guessing = clean <= 1.2 / len(run.classes)
+    most = 0 if is_guessing else max(_LEAST_BUDGET, int(_LARGEST_SHARE * n))
+    chosen = [{"flips": 0, "accuracy": clean}]
+    seen = training_batches(run, network, _ATTACK_EXAMPLES, data)
+    for bits in attack(network, loss_of(run, network), seen, most):
+        chosen.append({"flips": len(bits), "accuracy": hits(bits, whole) / len(rows)})
+        if chosen[-1]["accuracy"] <= floor:
+            break
+    return {
+        "bits": n,
+        "examples": len(rows),
+        "draws": draws,
+        "random": [
+            {"rate": rate, "accuracy": accuracy}
+            for rate, accuracy in zip((0.0, *RATES), (clean, *random), strict=True)
+        ],
+        "chosen": chosen,
+        "flips_to_halve": flips_to_halve(chosen),
+    }
+
+
+def flips_to_halve(points: list[dict[str, Any]]) -> int | None:
+    """Where the line through the points first falls to half of the first one's accuracy."""
+    half = points[0]["accuracy"] / 2
+    for before, after in pairwise(points):
+        if after["accuracy"] <= half:
+            share = (before["accuracy"] - half) / (before["accuracy"] - after["accuracy"])
+            return math.ceil(before["flips"] + share * (after["flips"] - before["flips"]))
+    return None

@@ -1,0 +1,199 @@
+"""Certifying a run on the examples that it held out, and checking that again."""
+
+import shutil
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+from torch import nn
+
+from boldsam import certify
+from boldsam._core.files import write_json
+from boldsam._core.formats import version_of
+from boldsam.certify.internal import HeldOut, require_same_count
+from boldsam.data import Data, Examples
+from boldsam.data.internal import DataSource, holdout_of
+from boldsam.errors import InputError
+from boldsam.landscape.internal import undisturbed
+from boldsam.nn import flipped
+from boldsam.nn.internal import digest_of_state, outputs_of, stored_weights
+from boldsam.recipe import Recipe
+from boldsam.recipe.internal import is_own
+from boldsam.recipe.presets import METHODS
+from boldsam.store import (
+    ADAPTED,
+    CERTIFICATE,
+    PLOT,
+    Metrics,
+    OwnModel,
+    Record,
+    StoredRun,
+    describe_environment,
+    holdout_digest,
+    load_model,
+    locked,
+)
+
+_GROUPED = "a certificate needs independent examples, and those of one group are not"
+
+
+class _CertificateFile(Record):
+    """`certify.Certificate` checks the rest against the counts."""
+
+    kind = "certificate"
+
+    claims: list[dict[str, Any]]
+
+
+def stored_certificate(run: StoredRun) -> dict[str, Any] | None:
+    if not (path := run.path / CERTIFICATE).exists():
+        return None
+    return {"format": version_of("certificate"), **_CertificateFile.read(path).to_dict()}
+
+
+def _has_own_code(recipe: Recipe, callbacks: Sequence[str] = ()) -> bool:
+    """Any of it could bring in what was learnt from the examples that certify."""
+    return bool(callbacks) or any(map(is_own, (recipe.model, recipe.method, recipe.loss)))
+
+
+def require_certifiable(recipe: Recipe, fresh_start: bool, callbacks: Sequence[str] = ()) -> None:
+    if recipe.posterior:
+        raise InputError("a certificate is about one model, not a posterior: train without one")
+    if key := next((key for key in ("init", "teacher") if key in recipe), None):
+        raise InputError(
+            f"the {key} run may have seen the examples that certify: train without {key}"
+        )
+    if recipe.group:
+        raise InputError(_GROUPED)
+    if recipe.method in METHODS and METHODS[recipe.method].weights == "float":
+        raise InputError(f"{recipe.method} has no binary weights: certify a Boolean or STE method")
+    if _has_own_code(recipe, callbacks) and not fresh_start:
+        raise InputError(
+            "the model, method, loss or a callback is your own. If that code or the first weights "
+            "had ever seen this data, the bound would be void: pass --fresh-start, or "
+            "fresh_start=True, to vouch that they had not"
+        )
+
+
+def require_prior(run: StoredRun, fresh_start: bool) -> None:
+    if run.record.model.weights == "float" and not run.recipe.posterior:
+        raise InputError(f"{run.path} has no binary weights: certify a Boolean or STE run")
+    require_certifiable(run.recipe, fresh_start, run.record.callbacks)
+    if not run.recipe.holdout or run.record.adapted_from:
+        raise InputError(
+            f"{run.path} has seen the examples that would certify it (S₁), so it cannot be a "
+            "prior: train a new model with `boldsam certify`, or with --set holdout=0.5"
+        )
+
+
+def _held_out(run: StoredRun, data: Data) -> tuple[Examples, dict[str, Any]]:
+    """S₁, and what ties a certificate to it and to the run."""
+    if data.train.groups is not None:
+        raise InputError(_GROUPED)
+    indices = holdout_of(data, run.recipe)
+    split = {
+        "data_sha256": run.record.data.sha256,
+        "holdout": run.recipe.holdout,
+        "seed": run.recipe.seed,
+        "s0": len(data.train) - len(indices),
+        "s1": len(indices),
+        "s1_sha256": holdout_digest(indices),
+    }
+    if split["s1_sha256"] != run.record.data.holdout_sha256:
+        raise InputError(
+            f"{run.path} did not hold out the examples that its recipe names, so it may have seen "
+            "them: train it again"
+        )
+    model = {"sha256": run.digest(), "standardization": asdict(run.preprocessing)}
+    return data.train.take(indices), {"split": split, "model": model}
+
+
+def certify_run(
+    run: StoredRun,
+    delta: float,
+    fault_rates: float | Iterable[float],
+    draws: int | None,
+    data: DataSource | None,
+    model: OwnModel | None,
+    overwrite: bool,
+    fresh_start: bool,
+) -> dict[str, Any]:
+    require_prior(run, fresh_start)
+    if not run.is_finished:
+        raise InputError(f"{run.path} has not finished: continue it with --resume")
+    with locked(run.path) as folder:
+        if (run.path / CERTIFICATE).exists() and not overwrite:
+            raise InputError(
+                f"{run.path} has a certificate: check it with --check RUN, or replace it with "
+                "--prior RUN --overwrite"
+            )
+        data, model, seed = run.data(data), load_model(run, model), run.recipe.seed
+        examples, ties = _held_out(run, data)
+        options: dict[str, Any] = {"delta": delta, "fault_rates": fault_rates, "draws": draws}
+        certificate = certify.bound_error(
+            model, examples.inputs, examples.labels, **options, seed=seed, preprocess=run.preprocess
+        )
+        record = certificate.to_dict() | ties
+        record["environment"] = describe_environment()
+        if _has_own_code(run.recipe, run.record.callbacks):
+            record["assumes"] = "The user vouches that the starting weights never saw this data."
+        for claim, stored in zip(certificate.claims, record["claims"], strict=True):
+            stored["test_error"] = _test_errors(run, model, data, claim) / len(data.test)
+            stored["run"] = _home(claim)
+        folder.discard_adapted()
+        if certificate.flips:
+            _store_adapted(run, model, certificate.flips, data)
+        write_json(run.path / CERTIFICATE, record)
+    return record
+
+
+def _test_errors(run: StoredRun, model: nn.Module, data: Data, claim: certify.Claim) -> int:
+    test = HeldOut(model, data.test.inputs, data.test.labels, run.preprocess)
+    with undisturbed(model):
+        return test.once_each(claim.flips, claim.fault_rate, run.recipe.seed)
+
+
+def _home(claim: certify.Claim) -> str:
+    return ADAPTED if claim.flips else "."
+
+
+def _store_adapted(run: StoredRun, model: nn.Module, flips: tuple[int, ...], data: Data) -> None:
+    """The model that the PAC-Bayes bounds are about, as a run that every command can open."""
+    if (run.path / ADAPTED).exists():
+        raise InputError(f"the certified model belongs in {run.path / ADAPTED}: move that away")
+    with locked(run.path / ADAPTED) as folder, flipped(model, flips):
+        folder.start(run.record.model_copy(update={"adapted_from": run.digest()}))
+        folder.write_recipe(run.recipe)
+        with suppress(FileNotFoundError):
+            shutil.copy(run.path / PLOT, folder.path)
+        prediction = run.task.read(outputs_of(model, data.test.inputs, run.preprocess))
+        test = run.task.scores(prediction, data.test.labels)
+        folder.finish(model, None, Metrics(epochs=run.metrics.epochs, test=test))
+
+
+def check_run(run: StoredRun, data: DataSource | None, model: OwnModel | None) -> dict[str, Any]:
+    if (record := stored_certificate(run)) is None:
+        raise InputError(f"{run.path} has no certificate: make one with `boldsam certify --prior`")
+    require_prior(run, fresh_start=True)
+    stored = certify.Certificate.from_dict(record)
+    examples, ties = _held_out(run, data := run.data(data))
+    if changed := next((key for key in ties if record.get(key) != ties[key]), None):
+        raise InputError(f"the certificate is for another {changed} than that of {run.path}")
+    model = load_model(run, model)
+    again = certify.recheck(
+        stored, model, examples.inputs, examples.labels, preprocess=run.preprocess
+    )
+    if stored.flips:
+        with flipped(model, stored.flips):
+            expected = digest_of_state(stored_weights(model))
+        if StoredRun(run.path / ADAPTED).digest() != expected:
+            raise InputError(f"{run.path / ADAPTED} is not the model that was certified")
+    for claim, own in zip(stored.claims, record["claims"], strict=True):
+        if own.get("run") != _home(claim) or not isinstance(own.get("test_error"), float):
+            raise InputError(f"{run.path / CERTIFICATE} is damaged: certify again")
+        found, trials = _test_errors(run, model, data, claim), len(data.test)
+        require_same_count(own["test_error"] * trials, found, trials, claim.fault_rate)
+    counted = again.to_dict()
+    claims = [old | new for old, new in zip(record["claims"], counted["claims"], strict=True)]
+    return record | counted | {"claims": claims}

@@ -1,0 +1,65 @@
+"""Finding test examples for a trained model."""
+
+import os
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from boldsam.data import Data, Examples
+from boldsam.data.internal import Reading, dataset_pool, datasets_in, digest_of, is_named, read_pool
+from boldsam.errors import InputError
+
+
+class Origin(NamedTuple):
+    """What a trained model knows of its data."""
+
+    source: str | None
+    sha256: str
+    reading: Reading  # As in training.
+    fitting: Reading  # For other data.
+
+
+class Scored(NamedTuple):
+    examples: Examples
+    classes: list[str]
+    own: Data | None  # The whole, if it is what the model was trained on.
+
+
+def examples_for(source: Any, origin: Origin) -> Scored:
+    """Other data with no test part is all test data."""
+    if isinstance(source, Data):
+        is_own = digest_of(source) == origin.sha256
+        columns = origin.fitting.columns
+        if columns and source.columns and tuple(source.columns) != columns:
+            raise InputError("the data has other columns than the model, or has them reordered")
+        return Scored(source.test, list(source.classes), source if is_own else None)
+    is_home = is_named(source) and origin.source is not None and _same(source, origin.source)
+    reading = origin.reading if is_home else origin.fitting
+    pool = (
+        read_pool(source, reading)
+        if is_named(source)
+        else dataset_pool(*datasets_in(source), None, reading)
+    )
+    if pool.is_split_here and not is_home:
+        with suppress(InputError):  # It is too small to have been split.
+            if digest_of(data := pool.data()) == origin.sha256:
+                return Scored(data.test, list(data.classes), data)
+        warnings.warn(
+            f"the data has no test part, so all {len(pool.examples):,} examples are scored. Any "
+            "that the model was trained on make the scores too good",
+            stacklevel=4,
+        )
+        return Scored(pool.examples, list(pool.classes), None)
+    is_own = digest_of(data := pool.data()) == origin.sha256
+    if pool.is_split_here and not is_own:
+        warnings.warn(
+            f"{source} has changed, so its test part may now hold examples that the model was "
+            "trained on",
+            stacklevel=4,
+        )
+    return Scored(data.test, list(data.classes), data if is_own else None)
+
+
+def _same(one: str | os.PathLike[str], other: str) -> bool:
+    return Path(one).expanduser().resolve() == Path(other).expanduser().resolve()

@@ -1,0 +1,128 @@
+"""A run or a packed file as something to score, with the test examples for it."""
+
+import os
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import nn
+
+from boldsam import engine, metrics
+from boldsam._core.spelling import dataset_name
+from boldsam.bayes import Posterior
+from boldsam.data import Data, Examples
+from boldsam.data.internal import DataSource, reading_in
+from boldsam.engine.internal import facts_of
+from boldsam.errors import InputError
+from boldsam.evaluation._sources import Origin, Scored, examples_for
+from boldsam.inputs.kinds import InputKind, kind_for
+from boldsam.inputs.tables import is_table, listed
+from boldsam.nn.internal import outputs_of
+from boldsam.recipe import Recipe
+from boldsam.recipe.internal import CUSTOM
+from boldsam.store import StoredRun, load_posterior
+from boldsam.tasks import Task, task_named
+
+
+class Subject(NamedTuple):
+    predict: Callable[[np.ndarray], Any]
+    task: Task
+    kind: InputKind
+    input_shape: tuple[int, ...]
+    classes: list[str]
+    origin: Origin
+    named: str  # Its own data, as that was given.
+    test: Examples
+    own_data: Data | None  # If the test examples are those of the data that it was trained on.
+    posterior: Posterior | None = None
+
+
+def _origin(
+    source: str | None,
+    sha256: str,
+    recipe: Recipe,
+    shape: tuple[int, ...],
+    preprocessing: Any,
+) -> Origin:
+    reading = reading_in(recipe)
+    if hasattr(preprocessing, "columns"):
+        reading = reading._replace(columns=tuple(preprocessing.columns or ()) or None)
+        return Origin(source, sha256, reading, reading)
+    return Origin(source, sha256, reading, reading._replace(like=shape))
+
+
+def stored_subject(
+    run: StoredRun,
+    model: nn.Module,
+    source: DataSource | None,
+    label: str | None,
+    draws: int | None,
+) -> Subject:
+    if draws is not None and not run.recipe.posterior:
+        raise InputError(f"{run.path} has no posterior to draw from: leave out draws")
+    data, recipe = run.record.data, run.recipe | {"label": label or run.recipe.label}
+    origin = _origin(data.location, data.sha256, recipe, run.input_shape, run.preprocessing)
+    scored = examples_for(run.source if source is None else source, origin)
+    test, kind = _in_classes(run.classes, scored, run.path), kind_for(run.preprocessing)
+    posterior = load_posterior(run, scored.own, model) if recipe.posterior else None
+
+    def predict(inputs: np.ndarray) -> Any:
+        if posterior is None:
+            return run.task.read(outputs_of(model, inputs, run.preprocess))
+        count = recipe.draws if draws is None else draws
+        return posterior.predict(inputs, count, preprocess=run.preprocess)
+
+    known = run.task, kind, run.input_shape, run.classes
+    return Subject(predict, *known, origin, recipe.data, test, scored.own, posterior)
+
+
+def packed_subject(path: Path, given: DataSource | None, label: str | None) -> Subject:
+    packed = engine.load(path)
+    classes, preprocessing, stored = facts_of(packed)
+    facts = dict(stored or {"source": CUSTOM, "sha256": ""})
+    source, sha256, shape = facts.pop("source"), facts.pop("sha256"), packed.input_shape
+    if given is None and source == CUSTOM:
+        raise InputError(f"{path} does not name its data: pass --data")
+    # A file that is handed round keeps the path as it was typed, and not the trainer's folders.
+    if given is None and not (dataset_name(source) or Path(source).expanduser().exists()):
+        raise InputError(f"{path} was trained on {source}, which is not here: pass --data")
+    recipe = Recipe(**facts | {"label": label or facts.get("label")})
+    origin, kind = _origin(source, sha256, recipe, shape, preprocessing), kind_for(preprocessing)
+    scored = examples_for(source if given is None else given, origin)
+    kind.checked(scored.examples.inputs, shape, path)
+    if packed.classes is None and len(classes) == len(scored.classes):
+        classes = scored.classes
+    known = task_named(), kind, shape, classes
+    test = _in_classes(classes, scored, path)
+    return Subject(packed.uncertainty, *known, origin, source, test, scored.own)
+
+
+def _in_classes(classes: list[str], scored: Scored, owner: Path) -> Examples:
+    outputs, test = {name: index for index, name in enumerate(classes)}, scored.examples
+    unknown = [
+        scored.classes[i] for i in np.unique(test.labels) if scored.classes[i] not in outputs
+    ]
+    if not unknown:
+        translation = np.array([outputs.get(name, -1) for name in scored.classes])
+        return Examples(test.inputs, translation[test.labels])
+    # IDX files number their classes, and the same data set by name has words for them.
+    if scored.own is not None:
+        return test
+    raise InputError(f"{owner} knows no class {unknown[0]!r}: its classes are {listed(classes)}")
+
+
+def foreign_inputs(source: DataSource, subject: Subject) -> np.ndarray:
+    shape, columns = subject.input_shape, subject.origin.fitting.columns
+    if columns and isinstance(source, str | os.PathLike) and is_table(Path(source)):
+        return np.stack(list(subject.kind.examples(source, shape, columns)))  # With no labels.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "the data has no test part")
+        inputs = examples_for(source, subject.origin._replace(source=None)).examples.inputs
+    return subject.kind.fitted(inputs, shape)
+
+
+def auroc_against(familiar: metrics.Prediction, foreign: metrics.Prediction) -> dict[str, float]:
+    names = ("entropy", "epistemic") if familiar.draws > 1 else ("entropy",)
+    return {name: metrics.auroc(getattr(familiar, name), getattr(foreign, name)) for name in names}

@@ -1,0 +1,165 @@
+"""A grid's cells, and their files. A cell is known by its settings, so an edit keeps the others."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from boldsam._core.files import write_json
+from boldsam._core.formats import version_of
+from boldsam.errors import InputError
+from boldsam.grids._grid import Grid, Group, Method
+from boldsam.recipe.internal import Settings, stored_recipe
+from boldsam.store import Record
+
+Result = dict[str, Any]
+
+
+class CellFile(Record):
+    kind = "comparison"
+
+    recipe: Settings
+    validation: dict[str, Any]
+    data: dict[str, Any]
+
+
+class FailureFile(Record):
+    kind = "comparison"
+
+    error: str
+
+
+def _digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def differing_key(one: Settings, other: Settings) -> str | None:
+    """Of two full recipes, apart from the seed and what follows the machine."""
+    one, other = (stored_recipe(recipe).to_dict() for recipe in (one, other))
+    keys = (one.keys() & other.keys()) - {"seed", "data", "device", "threads", "autocast"}
+    return min((key for key in keys if one[key] != other[key]), default=None)
+
+
+class Cell(NamedTuple):
+    """One run: a trial of the search, which is scored on validation data, or a seed's."""
+
+    data: str
+    model: str
+    method: str
+    role: str
+    settings: Settings
+    epoch_factor: float
+    evaluate: dict[str, Any] | None  # None for a trial.
+
+    def __str__(self) -> str:
+        return f"{self.data}, {self.model}, {self.method}, {self.role}"
+
+    @property
+    def run_name(self) -> str:
+        names = [self.data, self.model, self.method]
+        words = [re.sub("[^a-z0-9]+", "-", name.lower())[:24].strip("-") for name in names]
+        kind = "trial" if self.evaluate is None else f"seed{self.settings['seed']}"
+        digest = _digest([names, self.settings, float(self.epoch_factor)])
+        return "_".join([*words, kind, digest])
+
+    @property
+    def name(self) -> str:
+        return self.run_name + ("" if self.evaluate is None else f"_{_digest(self.evaluate)[:4]}")
+
+
+def trials_of(group: Group, method: Method, grid_methods: dict[str, Method]) -> list[Cell]:
+    if group.search is None:
+        return []
+    searcher = grid_methods[method.searcher]
+    shared = group.settings | searcher.settings | group.search | {"seed": group.seeds[0]}
+    names = group.data, group.model, searcher.name
+    return [
+        Cell(*names, f"trial {number}", shared | candidate, searcher.epoch_factor, None)
+        for number, candidate in enumerate(searcher.candidates, 1)
+    ]
+
+
+class Entry(NamedTuple):
+    """A method within a group: a row of its table."""
+
+    group: Group
+    method: Method
+    trials: list[Cell]
+
+    def finals(self, choice: int | None) -> list[Cell]:
+        group, method = self.group, self.method
+        chosen = {} if choice is None else method.candidates[choice]
+        shared = group.settings | method.settings | chosen
+        names = group.data, group.model, method.name
+        return [
+            Cell(*names, f"seed {s}", shared | {"seed": s}, method.epoch_factor, group.evaluate)
+            for s in group.seeds
+        ]
+
+
+def entries_of(grid: Grid) -> Iterator[Entry]:
+    for group in grid.groups:
+        methods = {method.name: method for method in group.methods}
+        for method in group.methods:
+            if group.search is not None and method.searcher not in methods:
+                raise InputError(
+                    f"{method.name} takes the choice of {method.searcher}'s search: list that "
+                    f"method for {group.data} and {group.model} too"
+                )
+            yield Entry(group, method, trials_of(group, method, methods))
+
+
+class Store:
+    """OUT/cells holds a JSON file for each cell that has ended, and OUT/runs its run."""
+
+    def __init__(self, out: Path) -> None:
+        self.out = out
+        self._results: dict[str, Result] = {}
+
+    def run_folder(self, cell: Cell) -> Path:
+        return self.out / "runs" / cell.run_name
+
+    def _path(self, cell: Cell, kind: str = "") -> Path:
+        return self.out / "cells" / f"{cell.name}{kind}.json"
+
+    def result(self, cell: Cell) -> Result | None:
+        if cell.name not in self._results and (path := self._path(cell)).exists():
+            self._results[cell.name] = CellFile.read(path).to_dict()
+        return self._results.get(cell.name)
+
+    def failure(self, cell: Cell) -> str | None:
+        if self.result(cell) or not (path := self._path(cell, ".failed")).exists():
+            return None
+        return FailureFile.read(path).error
+
+    def save(self, cell: Cell, result: Result) -> None:
+        self._write(cell, "", result)
+        self._path(cell, ".failed").unlink(missing_ok=True)
+
+    def save_failure(self, cell: Cell, error: str) -> None:
+        self._write(cell, ".failed", {"error": error})
+
+    def _write(self, cell: Cell, kind: str, content: Result) -> None:
+        (self.out / "cells").mkdir(parents=True, exist_ok=True)
+        write_json(
+            self._path(cell, kind),
+            {"format": version_of("comparison"), "cell": str(cell), **content},
+        )
+
+    def choice(self, entry: Entry) -> int | None:
+        """The best trial by validation accuracy, and then NLL. None until all have ended well or
+        badly, or if none ended well."""
+        results = [self.result(trial) for trial in entry.trials]
+        if not all(r or self.failure(t) for r, t in zip(results, entry.trials, strict=True)):
+            return None
+        scores = {at: result["validation"] for at, result in enumerate(results) if result}
+        return max(
+            scores, key=lambda at: (scores[at]["accuracy"], -scores[at]["nll"]), default=None
+        )
+
+    def finals(self, entry: Entry) -> list[Cell]:
+        """None of them, while the search has not chosen."""
+        choice = self.choice(entry)
+        return [] if entry.trials and choice is None else entry.finals(choice)

@@ -1,0 +1,104 @@
+"""Training one cell, and what is measured of it."""
+
+import shutil
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from boldsam.data import Data
+from boldsam.data.internal import READING_KEYS, digest_of, loaded
+from boldsam.evaluation import default_source
+from boldsam.grids._cells import Cell, Result
+from boldsam.recipe import Recipe
+from boldsam.recipe.internal import gather, is_factory
+from boldsam.runs import Run, evaluate, load, train
+from boldsam.runs.internal import full_recipe, with_inherited
+from boldsam.store import RECORD, StoredRun
+
+_SHARPNESS_EXAMPLES = 1000
+
+
+class Site(NamedTuple):
+    """What depends on the machine, and so is no part of a cell."""
+
+    device: str
+    locations: dict[str, str]  # Where a data set of the grid is here, by its name.
+
+
+class Sources:
+    """Reads each data set once."""
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self._data: dict[str, Data] = {}
+        self._digests: dict[int, str] = {}
+
+    def prepared(self, cell: Cell) -> tuple[Recipe, Data]:
+        """The settings to train with. They take one thread, so that bits do not depend on jobs."""
+        source = self.site.locations.get(cell.data, cell.settings["data"])
+        local = {"data": source, "device": self.site.device}
+        given = with_inherited(gather({"threads": 1} | cell.settings | local, {}))
+        key = repr([source, *(getattr(given, key) for key in READING_KEYS)])
+        if key not in self._data:
+            self._data[key] = loaded(source, given)
+        if cell.epoch_factor != 1:
+            epochs = full_recipe(given, self._data[key]).epochs
+            given |= {"epochs": max(1, round(cell.epoch_factor * epochs))}
+        return given, self._data[key]
+
+    def digest(self, cell: Cell) -> str:
+        data = self.prepared(cell)[1]
+        if id(data) not in self._digests:
+            self._digests[id(data)] = digest_of(data)
+        return self._digests[id(data)]
+
+
+def measure(cell: Cell, folder: Path, sources: Sources) -> Result:
+    given, data = sources.prepared(cell)
+    run = train(given, out=folder, resume=(folder / RECORD).exists(), quiet=True)
+    last, record = run.history[(run.kept_epoch or 0) - 1], StoredRun(run).record
+    result = {
+        "recipe": run.recipe | {"data": cell.settings["data"]},
+        "data": {
+            key: getattr(record.data, key) for key in ("sha256", "train", "validation", "test")
+        },
+        "bits": record.model.bits,
+        "environment": record.environment,
+        "seconds": _seconds(run),
+        "last_epoch": {key: last[key] for key in ("train_loss", "train_accuracy", "sharpness")},
+        "validation": run.validation
+        or {name: last[f"validation_{name}"] for name in ("accuracy", "nll", "ece")},
+    }
+    if cell.evaluate is None:
+        shutil.rmtree(folder, ignore_errors=True)  # With it goes a test score that nothing may use.
+        return result
+    wanted, factory = cell.evaluate, given.model if is_factory(given.model) else None
+    network, has_bits = load(run, factory).to(sources.site.device), bool(result["bits"])
+    asked: dict[str, Any] = {
+        "corruptions": corruptions_of(cell, data),
+        "bit_flips": wanted["bit_flips"] and has_bits,
+    }
+    examples = wanted["examples"] if any(asked.values()) else None
+    own = sources.site.locations.get(cell.data)
+    found = evaluate(run, own, network, examples=examples, **asked)
+    result["test"] = {name: found[name] for name in ("accuracy", "nll", "ece", "brier")}
+    result |= {key: found[key] for key in asked if key in found}
+    if wanted["sharpness"] and has_bits:
+        curve = run.sharpness(
+            method="greedy", examples=_SHARPNESS_EXAMPLES, data=data, model=network
+        )
+        result["sharpness"] = [{"k": p["k"], "value": p["sharpness"]} for p in curve["points"]]
+    return result
+
+
+def corruptions_of(cell: Cell, data: Data) -> bool | str:
+    """The grid's name for the data chooses the source, wherever this machine keeps that data."""
+    wanted = cell.evaluate["corruptions"] if cell.evaluate else False
+    if wanted is not True:
+        return wanted
+    return data.train.inputs.dtype.kind != "f" and default_source(cell.settings["data"])
+
+
+def _seconds(run: Run) -> float:
+    """Of training. The CPU's own count does not grow when the machine is busy."""
+    key = "cpu_seconds" if run.recipe["device"] == "cpu" else "seconds"
+    return sum(epoch.get(key, epoch["seconds"]) for epoch in run.history)

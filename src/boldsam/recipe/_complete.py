@@ -1,0 +1,171 @@
+"""Completing a recipe. Defaults follow the model, method and inputs, never the data's name."""
+
+import warnings
+from collections.abc import Collection, Mapping
+from itertools import product
+from typing import Any
+
+from boldsam.errors import InputError
+from boldsam.inputs.kinds import InputKind
+from boldsam.recipe._recipe import Recipe
+from boldsam.recipe._values import EPOCH_WORDS, is_factory, is_own
+from boldsam.recipe.keys import KEYS
+from boldsam.recipe.presets import (
+    DEFAULT_METHODS,
+    FEW_EXAMPLES,
+    METHODS,
+    MODELS,
+    OWN_MODEL,
+    POSTERIORS,
+)
+
+
+def _with_companions(keys: Collection[str]) -> set[str]:
+    return {name for name, field in KEYS.items() if name in keys or field.key.goes_with in keys}
+
+
+METHOD_KEYS = _with_companions(
+    {"target_sharpness"}.union(*((*method.keys, *method.defaults) for method in METHODS.values()))
+)
+POSTERIOR_KEYS = {key for kind in POSTERIORS.values() for key in kind.defaults} - {"schedule"}
+# A run that has no use for one of these drops it, with a warning.
+OPTIONAL_KEYS = METHOD_KEYS | POSTERIOR_KEYS | _with_companions({"width", "weights", "keep"})
+OPTIONAL_KEYS |= _with_companions({"teacher"}) - {"teacher"}
+
+
+def total_epochs(recipe: Recipe) -> int:
+    """An ensemble's members train one after another."""
+    return recipe.epochs * recipe.members
+
+
+def completed(
+    given: Recipe,
+    kind: InputKind,
+    shape: tuple[int, ...],
+    examples: int,
+    own_weights: str | None,
+    machine: Mapping[str, Any],
+) -> Recipe:
+    """Every setting that the run uses, and no other.
+
+    `own_weights` is the kind in a model that the caller holds, and `machine` has the defaults
+    that follow the hardware.
+    """
+    model = given.model if "model" in given else kind.default_model(shape)
+    method, size = _method(given, own_weights), given.train_size or examples
+    preset = MODELS.get(model, OWN_MODEL)
+    values = {"model": model, "method": method, "epochs": preset.epochs, **machine}
+    values |= kind.augmentation(shape, given.to_dict(), preset.crop)
+    if size < FEW_EXAMPLES:
+        values |= {"epochs": max(preset.epochs, 40), "batch_size": 64}
+    if not is_own(model):
+        values["width"] = preset.width
+    values |= _optimizer_defaults(given, model, method, size)
+    used = {*values, *["keep"] * is_factory(model), *["teacher"] * ("teacher" in given)}
+    used |= {"weights"} if is_own(method) and own_weights is None else set()
+    used |= {"target_sharpness"} if "k" in used and given.k == "auto" else set()
+    unused = OPTIONAL_KEYS - _with_companions(used)
+    stored = {name: f.default for name, f in KEYS.items() if f.key.stored and name not in unused}
+    recipe = Recipe(**stored | values | _used_part(given, unused, model, method))
+    _check_together(recipe, given)
+    return recipe
+
+
+def _method(given: Recipe, own_weights: str | None) -> str:
+    method = DEFAULT_METHODS[own_weights or "boolean"]
+    if given.posterior and own_weights is None:
+        method = POSTERIORS[given.posterior].methods[0]
+    method = given.method if "method" in given else method
+    if given.posterior:
+        _check_pair(given.posterior, method)
+    if own_weights and method in METHODS and METHODS[method].weights != own_weights:
+        raise InputError(
+            f"{method} trains {METHODS[method].weights} weights, but this model's are "
+            f"{own_weights}: use boldsam.convert, or {DEFAULT_METHODS[own_weights]}"
+        )
+    return method
+
+
+def _check_pair(posterior: str, method: str) -> None:
+    if is_own(method) and POSTERIORS[posterior].has_own_update:
+        raise InputError(f"{posterior} has an update of its own: leave out your own method")
+    if not is_own(method) and method not in POSTERIORS[posterior].methods:
+        real = ", ".join(name for name, kind in POSTERIORS.items() if kind.methods[0] == "fp-sam")
+        raise InputError(
+            f"{posterior} does not go with {method}. These pairs do: fp or fp-sam with {real}; "
+            "bold or bold-sam with bernoulli; and any method with ensemble"
+        )
+
+
+def _optimizer_defaults(given: Recipe, model: str, method: str, size: int) -> dict[str, Any]:
+    """For each key of the method and the posterior."""
+    preset, posterior = MODELS.get(model, OWN_MODEL), POSTERIORS.get(given.posterior or "")
+    values: dict[str, Any] = {}
+
+    def tune(tuned: Mapping[str, Any], scope: str | None) -> None:
+        values.update((key, v) for key, v in tuned.get(scope or "", {}).items() if key in values)
+
+    if method in METHODS and not (posterior and posterior.has_own_update):
+        values.update({key: KEYS[key].default for key in METHODS[method].keys})
+        values.update(METHODS[method].defaults)
+        layers = [
+            preset.tuned,
+            *[preset.on_few_examples] * (size <= FEW_EXAMPLES and not posterior),
+        ]
+        for tuned, scope in product(layers, ("all", method.removesuffix("-sam"), method)):
+            tune(tuned, scope)
+    if posterior:
+        values.update(posterior.defaults, **posterior.flat if method.endswith("-sam") else {})
+        tune(preset.tuned, given.posterior)
+    return values
+
+
+def _used_part(given: Recipe, unused: set[str], model: str, method: str) -> dict[str, Any]:
+    settings = given.to_dict()
+    dropped = [key for key in settings if key in unused]
+    if "keep" in dropped and given.keep in EPOCH_WORDS:
+        dropped.remove("keep")
+    if method in METHODS and METHODS[method].weights == "float":
+        dropped += [key for key in ("freeze_bits", "real_epochs") if settings.get(key)]
+    if dropped:
+        is_for_auto = "k" not in unused and _with_companions({"target_sharpness"}) >= set(dropped)
+        how = f"{method} and {given.posterior}" if given.posterior else method
+        but = " unless k = auto" * is_for_auto
+        warnings.warn(f"{model} with {how} does not use {', '.join(dropped)}{but}", stacklevel=6)
+    return {key: value for key, value in settings.items() if key not in dropped}
+
+
+def _check_together(recipe: Recipe, given: Recipe) -> None:
+    k, posterior, has_parts = recipe.k, recipe.posterior, recipe.batch_parts > 1
+    clashes = {
+        f"{posterior} does not go with k = {given.k}: give a count or a share": (
+            (posterior and given.k == "search") or (posterior == "bernoulli" and given.k == "auto")
+        ),
+        "normalize = false needs its own lr, from about 10 to 1000: set one": (
+            not recipe.normalize and "lr" not in given
+        ),
+        f"real_epochs must be fewer than the run's {recipe.epochs} epochs": (
+            recipe.real_epochs >= recipe.epochs
+        ),
+        "k = auto steers by the loss of a whole batch: leave out batch_parts": (
+            has_parts and k == "auto"
+        ),
+        "rule = single takes one probe a step: leave out batch_parts": (
+            has_parts and recipe.rule == "single"
+        ),
+        "k_warmup sets k at each step, as k_decay and k = auto do: keep one": (
+            recipe.k_warmup and (recipe.k_decay or k == "auto")
+        ),
+        "k = auto steers k, and k_decay would too: keep one": k == "auto" and recipe.k_decay,
+        "an ensemble's members start from random weights: leave out init": (
+            recipe.init and posterior == "ensemble"
+        ),
+        "your own loss replaces ours: let it do the work of class_weights and label_smoothing": (
+            recipe.loss and (recipe.class_weights or recipe.label_smoothing)
+        ),
+        "balance and class_weights would both make up for rare classes: keep one": (
+            recipe.balance and recipe.class_weights == "balanced"
+        ),
+    }
+    if problem := next((message for message, applies in clashes.items() if applies), None):
+        raise InputError(problem)

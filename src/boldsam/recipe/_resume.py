@@ -1,0 +1,44 @@
+"""What must be the same for a run to continue."""
+
+import warnings
+from pathlib import Path
+
+from boldsam.errors import InputError
+from boldsam.recipe._complete import OPTIONAL_KEYS
+from boldsam.recipe._factories import CODE_KEYS, pass_again
+from boldsam.recipe._recipe import Recipe
+from boldsam.recipe._values import is_own
+
+# Where a run goes on is the user's choice, but these two change the rounding.
+_HARDWARE = ("device", "threads")
+
+
+def continued(path: Path, recipe: Recipe, again: Recipe, other_changes: list[str]) -> Recipe:
+    """The stored recipe, which every setting that is given again must agree with.
+
+    `other_changes` names what else differs from the first time, and may move the bits.
+    """
+    stored, given = recipe.to_dict(), again.to_dict()
+    # What may have moved is compared by content. Unused keys were dropped at the start.
+    free = {"data", "tensorboard", *_HARDWARE, *(stored.keys() & {"init", "teacher"})}
+    free |= OPTIONAL_KEYS - stored.keys() - ({"keep"} if again.keep == "best" else set())
+    changes = [
+        f"{key} is {stored.get(key, 'unset')}, not {value}"
+        for key, value in given.items()
+        if key not in free and value != getattr(recipe, key, None) and (value or key in stored)
+    ]
+    if changes:
+        raise InputError(
+            f"cannot resume {path} with another recipe: its {', and '.join(changes)}. "
+            "Leave that out, or start a new run with another --out"
+        )
+    if key := next((k for k in CODE_KEYS if is_own(stored.get(k)) and k not in given), None):
+        raise InputError(f"{path} used code of your own: {pass_again(key, stored[key])}")
+    moved = {key: given[key] for key in _HARDWARE if given.get(key, stored[key]) != stored[key]}
+    if others := [*moved, *other_changes]:
+        warnings.warn(
+            f"with other {' and '.join(others)}, the run may end on other bits than an "
+            "unbroken one",
+            stacklevel=5,
+        )
+    return recipe | moved | {key: given[key] for key in given.keys() & {"tensorboard"}}

@@ -1,0 +1,207 @@
+"""Every key of a recipe, once. The checks, the flags and the manual's table come from here.
+
+A run stores its keys in this order. A preset may override a default.
+"""
+
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from boldsam._core.spelling import DATASETS
+from boldsam.recipe import _values as read
+from boldsam.recipe._key import Field, Key
+from boldsam.recipe.presets import METHODS, MODELS, POSTERIORS
+
+if TYPE_CHECKING:
+    _Posterior = str
+else:
+    _Posterior = Literal[*POSTERIORS]
+
+_MOST = 2**31 - 1
+_COUNT, _POSITIVE_COUNT, _SHARE, _POSITIVE = (0, _MOST), (1, _MOST), (0, 1), (1e-12, 1e12)
+_RATE = (0, 1e37)  # Adam divides its rate by as little as 0.1, and the result must fit float32.
+_CODE = "package.module:factory"
+
+_Column = partial(Key, flag="COLUMN", read=read.name, form="a name")
+_Stored = partial(Key, stored=True)
+
+
+# fmt: off
+class Keys:
+    data: Annotated[str, _Stored(
+        f"{', '.join(DATASETS)}, or a path: image folders, CSV, NPZ or Parquet.", flag="NAME|PATH"
+    )] = "digits"
+    image_size: Annotated[int | str | None, Key(
+        "Scale and crop images to this size.",
+        flag="N|WxH", read=read.image_size, form="a side, or WIDTHxHEIGHT",
+    )] = None
+    label: Annotated[str | None, _Column("The column that holds the class.")] = None
+    group: Annotated[str | None, _Column("Rows with one value here stay in one split.")] = None
+    ignore: Annotated[list[str], _Column(
+        "Columns that are no inputs.", read=read.names, form="a name, or a list of them"
+    )] = []
+    holdout: Annotated[float, Key("The share that is set aside for a certificate.", _SHARE)] = 0.0
+    validation: Annotated[float, _Stored("The share that is set aside to validate.", _SHARE)] = 0.1
+    validate_every: Annotated[int, Key("Epochs between validations.", _POSITIVE_COUNT)] = 1
+    train_size: Annotated[int | None, Key(
+        "Keep this many examples after the validation split, stratified.", (2, _MOST), flag="N"
+    )] = None
+    label_noise: Annotated[float, _Stored(
+        "Redraw this share of the training labels.", _SHARE, flag="P"
+    )] = 0.0
+    balance: Annotated[bool, Key("Show every class equally often.", flag="")] = False
+    class_weights: Annotated[Literal["balanced"] | list[float] | dict[str, float] | None, Key(
+        "Weigh each class's loss: balanced, a list in the order of the classes, or NAME=WEIGHT,...",
+        flag="WEIGHTS", read=read.class_weights, yields=True,
+        form="balanced, or numbers above 0 such as 1,3 or cat=1,dog=3",
+    )] = None
+    augment: Annotated[list[str] | None, Key(
+        "none, or any of crop, flip and cutout, such as crop,flip.",
+        flag="LIST", read=read.augmentations, form="a list of names",
+    )] = None
+    crop: Annotated[int, _Stored("Move each image by up to this many pixels.", _COUNT)] = 0
+    flip: Annotated[bool, _Stored("Mirror half of the images.")] = False
+    cutout: Annotated[int, _Stored("Blank a square of this side in each image.", _COUNT)] = 0
+
+    model: Annotated[str, _Stored(
+        f"{', '.join(MODELS)}, or your own {_CODE}. By default mlp for tables and small grey "
+        "images, and resnet-tiny for others.",
+        flag="NAME", read=partial(read.code, "model", MODELS), form="a name, or code",
+    )] = "mlp"
+    width: Annotated[int | None, Key("Channels of the first stage.", (1, 16384), flag="W")] = None
+    keep: Annotated[Literal["best", "last"] | list[str], Key(
+        "best ends the run on the weights of its best validation epoch. Other names are layers "
+        "of your own model that stay real when it is converted.",
+        flag="best|NAMES", read=read.kept, form="best, last, or names of layers",
+    )] = "last"
+    weights_only: Annotated[bool, Key(
+        "Convert your own model's weights alone, and leave its activations real.", goes_with="keep"
+    )] = False
+    init: Annotated[str | None, Key("Start from this run's weights.", flag="RUN")] = None
+    method: Annotated[str, _Stored(
+        f"{', '.join(METHODS)}, or your own {_CODE}. By default bold-sam.",
+        flag="NAME", read=partial(read.code, "method", METHODS), form="a name, or code",
+    )] = "bold-sam"
+    weights: Annotated[Literal["boolean", "latent", "float"] | None, Key(
+        "The kind of weights that your own method trains."
+    )] = None
+    posterior: Annotated[_Posterior | None, Key(
+        f"Fit a posterior: {', '.join(POSTERIORS)}. It is flat unless the method is a plain one.",
+        flag="NAME", form="a name",
+    )] = None
+
+    epochs: Annotated[int, _Stored("Passes over the data.", _POSITIVE_COUNT, flag="N")] = 20
+    patience: Annotated[int | None, Key(
+        "Stop after this many epochs without a better validation score.",
+        _POSITIVE_COUNT, flag="N", yields=True,
+    )] = None
+    real_epochs: Annotated[int, Key(
+        "For this many epochs at the start, activations are clipped and not signed.", _COUNT
+    )] = 0
+    teacher: Annotated[str | None, Key("Distil this run's predictions.", flag="RUN")] = None
+    teacher_model: Annotated[str | None, Key(
+        "The teacher's factory, if it trained a model of your own.",
+        read=partial(read.code, "teacher_model", ()), form="code", goes_with="teacher",
+    )] = None
+    distill: Annotated[float, _Stored(
+        "The teacher's share of the loss.", _SHARE, goes_with="teacher"
+    )] = 0.9
+    distill_temperature: Annotated[float, _Stored(
+        "Both models' logits are divided by this.", _POSITIVE, goes_with="teacher"
+    )] = 2.0
+    loss: Annotated[str | None, Key(
+        "Your own loss, a function of the outputs and the labels, in place of cross-entropy.",
+        read=partial(read.code, "loss", ()), form="code", yields=True,
+    )] = None
+    label_smoothing: Annotated[float, Key(
+        "The share of each label that is spread over all classes.", (0, 0.99)
+    )] = 0.0
+    mixup: Annotated[float, Key(
+        "α: blend pairs of examples, by a share drawn from Beta(α, α).", (0, 100)
+    )] = 0.0
+    batch_size: Annotated[int, _Stored("Examples a step.", (2, _MOST), flag="N")] = 128
+    batch_parts: Annotated[int, Key(
+        "Run each batch in this many parts, each with its own probe and batch statistics.",
+        _POSITIVE_COUNT,
+    )] = 1
+    seed: Annotated[int, _Stored(
+        "Fixes the first signs, the split and the batches.", (0, 2**63 - 1), flag="S"
+    )] = 0
+    schedule: Annotated[Literal["cosine", "constant"], _Stored(
+        "How both rates change from step to step."
+    )] = "cosine"
+
+    lr: Annotated[float, _Stored("The rate of the binary weights, or of all floats.", _RATE)] = 0.2
+    real_lr: Annotated[float, _Stored("The rate of a binary model's real weights.", _RATE)] = 0.01
+    weight_decay: Annotated[float, _Stored("Decoupled decay of the real weights.", _RATE)] = 0.0
+    normalize: Annotated[bool, _Stored(
+        "Divide each layer's gradient by its running root mean square.", goes_with="rule"
+    )] = True
+    rule: Annotated[Literal["accumulate", "single"], _Stored(
+        "Flip each bit whose evidence has added up, or one bit a step."
+    )] = "accumulate"
+    threshold: Annotated[float, _Stored("Bop flips a bit whose mean passes this.", _RATE)] = 1e-6
+    k: Annotated[int | float | Literal["auto", "search"], _Stored(
+        "Bits that the probe flips: a count, a share below 1, auto (steered by the sharpness) or "
+        "search (a run for each of five radii).",
+        flag="K", read=read.radius,
+        form="a count of bits such as 500, a share below 1 such as 0.001, auto or search",
+    )] = 0.001
+    k_decay: Annotated[float, _Stored(
+        "k shrinks by the factor e^(−k_decay) a step.", _RATE, goes_with="probe"
+    )] = 0.0
+    k_warmup: Annotated[float, Key(
+        "k rises from 0 over this share of the run.", _SHARE, goes_with="probe"
+    )] = 0.0
+    k_split: Annotated[Literal["global", "layers"], Key(
+        "Pick the k bits from all layers together, or a share from each.", goes_with="probe"
+    )] = "global"
+    target_sharpness: Annotated[float, _Stored("What k = auto steers toward.", _RATE)] = 0.15
+    relative_target: Annotated[bool, _Stored(
+        "Whether that target is a share of the loss.", goes_with="target_sharpness"
+    )] = True
+    probe: Annotated[Literal["fresh", "previous"], _Stored(
+        "fresh takes two passes a step, and previous takes one.", flag="NAME"
+    )] = "fresh"
+    rho: Annotated[float, _Stored("How far the probe moves the real weights.", _RATE)] = 0.0
+    adaptive: Annotated[bool, _Stored("Scale SAM's probe by each weight's size.")] = False
+
+    temperature: Annotated[float, Key("A posterior's: 1 is Bayes's rule.", _POSITIVE)] = 1.0
+    prior_std: Annotated[float, Key("The spread of a Gaussian prior.", _POSITIVE)] = 0.1
+    burn_in: Annotated[float, Key("The share of a chain's steps that it discards.", _SHARE)] = 0.0
+    rank: Annotated[int, Key("The deviations that SWAG keeps.", (0, 1000))] = 0
+    dropout: Annotated[float, Key("MC dropout's rate. 0 keeps the model's own.", (0, 0.99))] = 0.0
+    members: Annotated[int, Key("An ensemble's models.", (1, 1000))] = 1
+    draws: Annotated[int | None, Key("A posterior's draws for a prediction.", (1, 100_000))] = None
+    refresh: Annotated[int, Key("Batches that give each draw its running statistics.", _COUNT)] = 0
+
+    freeze_bits: Annotated[bool, _Stored(
+        "Train the real weights alone: the baseline that shows what the bits learn."
+    )] = False
+    autocast: Annotated[bool, _Stored(
+        "Use bfloat16, as a GPU does by default. Counts stay exact.", flag=""
+    )] = False
+    kernels: Annotated[bool, _Stored("False trains in plain torch, with no kernel of ours.")] = True
+    device: Annotated[str, _Stored(
+        "cpu, cuda, cuda:1 and so on; cuda if there is one.", flag="NAME"
+    )] = "auto"
+    threads: Annotated[int | None, Key(
+        "CPU threads; torch's own by default.", (1, 1024), flag="N"
+    )] = None
+    tensorboard: Annotated[bool, Key("Also log to RUN/tensorboard.", flag="")] = False
+    out: Annotated[str | None, Key(
+        "The run's folder; a new one in runs/ by default.", flag="RUN"
+    )] = None
+    resume: Annotated[bool, Key("Continue the run in that folder.", flag="")] = False
+    overwrite: Annotated[bool, Key("Replace the run in that folder.", flag="")] = False
+# fmt: on
+
+
+KEYS = {
+    name: Field.declared(name, annotation, getattr(Keys, name))
+    for name, annotation in Keys.__annotations__.items()
+}
+
+
+def proper_key(spelt: object) -> str:
+    key = str(spelt).strip().replace("-", "_")
+    return key.lower() if key.lower() in KEYS else key

@@ -1,1 +1,0 @@
-"""`boldsam compare`: a grid of runs, and the report on them."""

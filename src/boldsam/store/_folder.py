@@ -1,0 +1,135 @@
+"""Writing a run's folder, so that a kill at any moment loses at most the current epoch."""
+
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from torch import nn
+
+from boldsam._core.files import PARTIAL, write_atomically
+from boldsam.bayes import Posterior
+from boldsam.bayes.internal import distribution_of
+from boldsam.errors import InputError, TrainingError
+from boldsam.nn.internal import read_state, stored_weights, write_state
+from boldsam.recipe import Recipe
+from boldsam.recipe.internal import to_toml
+from boldsam.store._records import Metrics, RunRecord
+from boldsam.store._run import (
+    ADAPTED,
+    CHECKPOINT,
+    FILES,
+    METRICS,
+    POSTERIOR,
+    RECIPE,
+    RECORD,
+    RESUME,
+)
+
+
+def unused_folder(recipe: Recipe) -> Path:
+    """Create runs/DATA-MODEL-METHOD, with a number after it if that is taken."""
+    data = re.sub(r"[^\w-]+", "-", Path(recipe.data).absolute().name.split(".")[0])
+    parts = filter(None, (recipe.model, recipe.method, recipe.posterior))
+    name = "-".join([data, *(part.rpartition(":")[2] for part in parts)])
+    for number in count(1):
+        path = Path("runs", name if number == 1 else f"{name}-{number}")
+        try:
+            path.mkdir(parents=True)
+            break
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise _cannot_write(path, error) from error
+    return path
+
+
+def refuse_existing(path: Path) -> None:
+    if (path / RECORD).exists():
+        raise InputError(
+            f"a run already exists at {path}: choose another --out, or pass --resume or --overwrite"
+        )
+    if clash := next((name for name in FILES if (path / name).exists()), None):
+        raise InputError(
+            f"{path / clash} already exists: choose another --out, or pass --overwrite"
+        )
+
+
+def _cannot_write(path: Path, error: OSError) -> TrainingError:
+    return TrainingError(f"cannot write to {path}: {error.strerror}")
+
+
+@contextmanager
+def locked(path: Path) -> Iterator["RunFolder"]:
+    with ExitStack() as stack:
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(path / ".lock", timeout=0))
+        except Timeout as error:
+            raise InputError(
+                f"another process is training {path}: wait for it, or stop it"
+            ) from error
+        except OSError as error:
+            raise _cannot_write(path, error) from error
+        for leftover in path.glob(f".*{PARTIAL}"):
+            leftover.unlink()
+        yield RunFolder(path)
+
+
+class RunFolder:
+    """The resume file alone decides where a run continues. The other files follow from it."""
+
+    LOG_SUFFIX = ".boldsam"
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.trials, self.logs = path, path / ".search", path / "tensorboard"
+
+    def start(self, record: RunRecord) -> None:
+        for name in FILES:
+            (self.path / name).unlink(missing_ok=True)
+        self.discard_adapted()
+        self.discard_logs()
+        shutil.rmtree(self.trials, ignore_errors=True)
+        record.write(self.path / RECORD)
+
+    def discard_adapted(self) -> None:
+        """Only if a certificate wrote it: a folder of that name may be the user's."""
+        record = self.path / ADAPTED / RECORD
+        if record.exists() and RunRecord.read(record).adapted_from:
+            shutil.rmtree(record.parent)
+
+    def discard_logs(self) -> None:
+        for file in self.logs.glob(f"events.*{self.LOG_SUFFIX}"):
+            file.unlink()
+
+    def write_recipe(self, recipe: Recipe) -> None:
+        write_atomically(self.path / RECIPE, to_toml(recipe).encode(errors="replace"))
+
+    def resumable(self) -> dict[str, Any] | None:
+        """What `save_epoch` was last given."""
+        if (self.path / RESUME).exists():
+            return read_state(self.path / RESUME)
+        if (self.path / CHECKPOINT).exists():
+            raise InputError(f"{self.path} cannot continue without its {RESUME}")
+        return None
+
+    def save_epoch(self, state: dict[str, Any]) -> None:
+        write_state(self.path / RESUME, state)
+        self._publish(state["model"], Metrics(epochs=state["history"], test=None))
+
+    def finish(self, model: nn.Module, posterior: Posterior | None, metrics: Metrics) -> None:
+        weights = stored_weights(model)
+        if posterior:  # As `Posterior.save` does, less the optimizer.
+            state = {"model": weights, "posterior": distribution_of(posterior)}
+            write_state(self.path / POSTERIOR, state)
+        self._publish(weights, metrics)
+        (self.path / RESUME).unlink(missing_ok=True)
+        shutil.rmtree(self.trials, ignore_errors=True)
+
+    def _publish(self, weights: dict[str, Any], metrics: Metrics) -> None:
+        write_state(self.path / CHECKPOINT, {"model": weights})
+        metrics.write(self.path / METRICS)

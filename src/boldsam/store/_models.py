@@ -1,0 +1,61 @@
+"""A run's model and posterior, built again from its folder."""
+
+import torch
+from torch import nn
+
+from boldsam.bayes import Posterior
+from boldsam.bayes.internal import build_posterior, load_stored
+from boldsam.data.internal import DataSource, parts_of, refresh_batches
+from boldsam.errors import InputError
+from boldsam.models import create_model
+from boldsam.models.internal import own_model
+from boldsam.nn.internal import converted_like, read_state, restore_weights, weights_of
+from boldsam.optim import BOLD
+from boldsam.recipe.internal import is_factory, is_own
+from boldsam.store._run import POSTERIOR, RESUME, StoredRun
+
+OwnModel = nn.Module | str  # A model, or the name of its factory.
+
+
+def load_model(run: StoredRun, model: OwnModel | None) -> nn.Module:
+    if not isinstance(model, nn.Module):
+        with torch.random.fork_rng(devices=[]):
+            # For what a model draws and does not store.
+            torch.default_generator.manual_seed(run.recipe.seed)
+            model = _built(run, model)
+    restore_weights(model, run.weights())
+    return model.eval()
+
+
+def _built(run: StoredRun, factory: str | None) -> nn.Module:
+    name, weights, classes = run.recipe.model, run.record.model.weights, len(run.classes)
+    if not is_own(name):
+        if factory not in (None, name):
+            raise InputError(f"{run.path} trained the built-in {name}: leave out --model")
+        return create_model(name, classes, run.input_shape, weights, run.recipe.width)
+    if factory is None or not is_factory(factory):
+        spec = name if is_factory(name) else "package.module:factory"
+        raise InputError(
+            f"{run.path} trained a model of your own, and stores no code: if you trust it, pass "
+            f"--model {spec}, or model= in Python"
+        )
+    model = own_model(factory, run.recipe, classes, run.input_shape)
+    if weights in ("float", weights_of(model)):
+        return model
+    return converted_like(model, run.weights(), weights, run.recipe.weights_only)
+
+
+def load_posterior(run: StoredRun, data: DataSource | None, model: OwnModel | None) -> Posterior:
+    if not run.recipe.posterior:
+        raise InputError(f"{run.path} has no posterior: train one with --posterior NAME")
+    model, optimizer = load_model(run, model), None
+    if is_own(run.recipe.method):  # Drawing needs none, so any will do.
+        is_boolean = run.record.model.weights == "boolean"
+        optimizer = BOLD(model) if is_boolean else torch.optim.AdamW(model.parameters())
+    posterior = build_posterior(run.recipe, model, run.record.data.train, optimizer)
+    state = read_state(run.path / (POSTERIOR if run.is_finished else RESUME))
+    load_stored(posterior, {key: state[key] for key in ("model", "posterior")})
+    if run.recipe.refresh:
+        train, _ = parts_of(run.data(data), run.recipe)
+        posterior.refresh = refresh_batches(train, run.recipe, run.preprocess)
+    return posterior

@@ -1,0 +1,100 @@
+"""The JSON files of a run, as types."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from boldsam._core.files import write_json
+from boldsam._core.formats import upgraded, version_of
+from boldsam.errors import InputError
+from boldsam.inputs.standardization import Preprocessing
+
+if TYPE_CHECKING:
+    Figures = dict[str, Any]
+else:
+    Figures = dict[str, bool | int | float | None]
+History = list[Figures]
+
+
+class Record(BaseModel):
+    """A file, or a part of one. A field that was never set is not written."""
+
+    model_config = ConfigDict(extra="allow", defer_build=True)
+    kind: ClassVar[str]  # Of a whole file: its name in the table of migrations.
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            content = json.loads(path.read_bytes())
+        except (OSError, ValueError, RecursionError) as error:
+            raise InputError(f"cannot read {path} ({error}): restore it from a copy") from error
+        version = content.pop("format", None) if isinstance(content, dict) else None
+        try:
+            return cls.model_validate(upgraded(cls.kind, version, content, path))
+        except ValidationError as failure:
+            first = failure.errors()[0]
+            place = ".".join(map(str, first["loc"]))
+            raise InputError(
+                f"{path} is damaged ({place}: {first['msg']}): restore it from a copy"
+            ) from None
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(exclude_unset=True)
+
+    def write(self, path: Path) -> None:
+        write_json(path, {"format": version_of(self.kind), **self.to_dict()})
+
+
+class DataRecord(Record):
+    location: str | None = None  # Absolute, if the data was read from a path.
+    sha256: str
+    classes: list[str]
+    input_shape: list[int]
+    train: int
+    validation: int
+    test: int
+    holdout: int = 0
+    holdout_sha256: str | None = None
+
+
+def holdout_digest(indices: np.ndarray) -> str:
+    return hashlib.sha256(indices.astype("<i8").tobytes()).hexdigest()
+
+
+class ModelRecord(Record):
+    weights: Literal["boolean", "latent", "float"]
+    bits: int
+    real_parameters: int
+
+
+class EarlierRun(Record):
+    location: str
+    sha256: str  # Of its weights.
+
+
+class RunRecord(Record):
+    kind = "run"
+
+    recipe: dict[str, Any]  # As its release wrote it. `StoredRun.recipe` is what it means.
+    data: DataRecord
+    model: ModelRecord
+    standardization: Preprocessing
+    environment: dict[str, str | int | list[str]]
+    init: EarlierRun | None = None
+    teacher: EarlierRun | None = None
+    callbacks: list[str] = []  # The classes of the user's own.
+    adapted_from: str | None = None  # The weights' digest, of the run that was certified.
+
+
+class Metrics(Record):
+    kind = "metrics"
+
+    epochs: History
+    test: Figures | None
+    validation: Figures | None = None
+    search: list[Figures] = []
+    kept_epoch: int | None = None

@@ -1,0 +1,86 @@
+"""Reading a run's folder."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from boldsam._core.user_code import within
+from boldsam.data import Data
+from boldsam.data.internal import DataSource, digest_of, loaded
+from boldsam.errors import InputError
+from boldsam.inputs.kinds import kind_for
+from boldsam.nn.internal import digest_of_state, read_state
+from boldsam.recipe.internal import CUSTOM, stored_recipe
+from boldsam.store._records import Metrics, RunRecord
+from boldsam.tasks import task_named
+
+RECORD = "run.json"
+RECIPE = "recipe.toml"
+METRICS = "metrics.json"
+PLOT = "metrics.png"
+CHECKPOINT = "checkpoint.safetensors"
+RESUME = "resume.safetensors"
+POSTERIOR = "posterior.safetensors"
+CERTIFICATE = "certificate.json"
+ADAPTED = "adapted"
+FILES = (CERTIFICATE, POSTERIOR, RESUME, CHECKPOINT, PLOT, METRICS, RECIPE, RECORD)
+
+
+class StoredRun:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        if self.path.name in FILES and self.path.is_file():
+            self.path = self.path.parent
+        if not (self.path / RECORD).is_file():
+            raise InputError(f"no run at {self.path}: give a folder that `boldsam train` wrote")
+        self.record, self.task = RunRecord.read(self.path / RECORD), task_named()
+        with within(f"{self.path / RECORD} is damaged, or from a newer boldsam"):
+            self.recipe = stored_recipe(self.record.recipe)
+        self.classes, self.preprocessing = self.record.data.classes, self.record.standardization
+        self.input_shape = tuple(self.record.data.input_shape)
+        self.columns: list[str] | None = getattr(self.preprocessing, "columns", None)
+        self.metrics = Metrics(epochs=[], test=None)
+        if (self.path / METRICS).exists():
+            self.metrics = Metrics.read(self.path / METRICS)
+
+    @property
+    def is_finished(self) -> bool:
+        return self.metrics.test is not None
+
+    @property
+    def has_weights(self) -> bool:
+        return bool(self.metrics.epochs) or (self.path / CHECKPOINT).exists()
+
+    def weights(self) -> dict[str, Any]:
+        if not self.has_weights:
+            raise InputError(f"{self.path} has not finished an epoch: continue it with --resume")
+        return read_state(self.path / CHECKPOINT)["model"]
+
+    def digest(self) -> str:
+        return digest_of_state(self.weights())
+
+    def preprocess(self, inputs: np.ndarray) -> Tensor:
+        inputs = kind_for(self.preprocessing).checked(inputs, self.input_shape, self.path)
+        return torch.from_numpy(self.preprocessing(inputs))
+
+    @property
+    def source(self) -> str:
+        """Where the data was, as a name or an absolute path."""
+        if self.recipe.data == CUSTOM and not self.record.data.location:
+            raise InputError(f"{self.path} was trained on data held in memory: pass the data again")
+        return self.record.data.location or self.recipe.data
+
+    def data(self, given: DataSource | None) -> Data:
+        """The data that the run was trained on, wherever it now is."""
+        source = self.source if given is None else given
+        data = source if isinstance(source, Data) else loaded(source, self.recipe)
+        if digest_of(data) != self.record.data.sha256:
+            raise InputError(
+                f"the data is not what {self.path} was trained on ({self.recipe.data}, as it was "
+                "then)"
+            )
+        return data

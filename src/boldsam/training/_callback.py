@@ -1,0 +1,91 @@
+"""How anything joins the loop."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from boldsam.recipe import Recipe
+
+
+@dataclass(eq=False)
+class State:
+    """Where training stands. Every hook of a `Callback` gets it.
+
+    Attributes:
+        recipe: Every setting of the run.
+        model: The model in training.
+        optimizer: Its optimizer.
+        path: The run's folder.
+        rank: 0, or this process's number under `torchrun`. Every rank calls every hook.
+        epochs: How many epochs the run has, unless it is stopped.
+        steps_per_epoch: How many steps each has.
+        history: The metrics of each epoch so far, from `on_epoch_end` this one's too.
+        epoch: The number of the epoch under way, from 1.
+        step: How many steps have been taken, those before a resume included.
+        loss: The latest step's loss, or None. On a GPU, reading it waits for that step.
+        metrics: This epoch's. Numbers that you add, up to `on_epoch_end`, are stored with them.
+    """
+
+    recipe: Recipe
+    model: nn.Module
+    optimizer: torch.optim.Optimizer
+    path: Path
+    rank: int
+    epochs: int
+    steps_per_epoch: int
+    history: list[dict[str, Any]] = field(default_factory=list)
+    epoch: int = 0
+    step: int = 0
+    loss: Tensor | None = None
+    metrics: dict[str, Any] = field(default_factory=dict)
+    _is_stopped: bool = False
+    _kept_epoch: int | None = None
+    _losses: Sequence[Tensor] = ()  # Of each of the latest step's passes.
+    _generator: torch.Generator = field(default_factory=torch.Generator)  # Of the epoch's batches.
+
+    def stop(self) -> None:
+        """Make this epoch the last. The run is then scored and stored as a finished one."""
+        self._is_stopped = True
+
+
+class Callback:
+    """Joins the training loop. Subclass it, and override the hooks that you need.
+
+    Your callbacks run in the order given, each after the built-in ones that steer training, and
+    before the epoch is saved.
+    """
+
+    def on_start(self, state: State) -> None:
+        """Before the first epoch. In a resumed run, `state.history` has the finished ones."""
+
+    def on_epoch_start(self, state: State) -> None:
+        """The model has just been put in training mode."""
+
+    def on_step_start(self, state: State) -> None:
+        """The schedule has set this step's rates."""
+
+    def on_step_end(self, state: State) -> None:
+        """The weights have been updated, and `state.loss` is the step's."""
+
+    def on_validation_start(self, state: State) -> None:
+        """After the epoch's last step, whether or not a validation is due."""
+
+    def on_epoch_end(self, state: State) -> None:
+        """`state.metrics` is complete. Validation scores are None if none was due."""
+
+    def on_end(self, state: State) -> None:
+        """After the last epoch. The model, as this leaves it, is tested and stored."""
+
+    def close(self) -> None:
+        """Called however training ends, an error included."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """What a resumed run needs, as tensors and plain data. It is saved with each epoch."""
+        return {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Gets that back before `on_start`, if the run resumes."""

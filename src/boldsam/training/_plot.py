@@ -1,0 +1,51 @@
+"""A run's metrics as a picture."""
+
+import time
+
+from boldsam._core.files import write_atomically
+from boldsam._core.pictures import encoded
+from boldsam.store import PLOT, History, RunFolder
+from boldsam.tasks import Scores
+
+_SECONDS_BETWEEN_PLOTS = 30
+_PANELS: dict[str, dict[str, str | None]] = {
+    "Loss (nats)": {"train_loss": "training", "validation_nll": "validation"},
+    "Accuracy": {"train_accuracy": "training", "validation_accuracy": "validation"},
+    "Bits flipped a step": {"flips": None},
+    "Batch sharpness (a lower bound)": {"sharpness": None},
+    "Signs that SAM's probe flips": {"probe_flips": "counted", "expected_flips": "Eq. 29"},
+}
+
+
+def draw_history(history: History) -> bytes:
+    """A PNG with one panel for each thing that the run measured."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
+    def measured(key: str) -> bool:
+        return any(epoch.get(key) for epoch in history)
+
+    panels = {title: lines for title, lines in _PANELS.items() if any(map(measured, lines))}
+    if len({epoch["k"] for epoch in history}) > 1:
+        panels["Radius k (bits)"] = {"k": None}
+    figure = Figure((3.4 * max(len(panels), 1), 3), layout="constrained")
+    for number, (title, lines) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(1, len(panels), number, title=title, xlabel="Epoch")
+        for key in filter(measured, lines):
+            points = [(e["epoch"], e[key]) for e in history if e.get(key) is not None]
+            axes.plot(*zip(*points, strict=True), ".-", label=lines[key])
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+        axes.grid(alpha=0.3)
+        if len(lines) > 1:
+            axes.legend()
+    return encoded(figure)
+
+
+class Plot:
+    def __init__(self, folder: RunFolder) -> None:
+        self._path, self._drawn = folder.path / PLOT, -float("inf")
+
+    def write(self, history: History, test: Scores | None) -> None:
+        if test is not None or time.monotonic() - self._drawn > _SECONDS_BETWEEN_PLOTS:
+            write_atomically(self._path, draw_history(history))
+            self._drawn = time.monotonic()

@@ -1,0 +1,66 @@
+"""Saving each epoch, and taking up where the last one left off."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from boldsam._core.user_code import reported_as
+from boldsam.bayes.internal import distribution_of, load_stored
+from boldsam.nn.internal import restore_weights, stored_weights
+from boldsam.store import RunFolder
+from boldsam.training._callback import Callback, State
+from boldsam.training._loop import Trainer
+
+
+class Checkpoints(Callback):
+    """Only rank 0 touches the folder, so the other ranks' machines need not see it."""
+
+    def __init__(self, trainer: Trainer, folder: RunFolder, callbacks: Sequence[Callback]) -> None:
+        self._posterior, self._world, self._folder = trainer.posterior, trainer.world, folder
+        self._callbacks: dict[str, Callback] = {}
+        seen: Counter[str] = Counter()
+        for callback in callbacks:
+            seen[name := type(callback).__name__] += 1
+            self._callbacks[f"{name} {seen[name]}"] = callback
+
+    def restore(self, state: State) -> None:
+        if (stored := self._world.on_first(self._folder.resumable)) is None:
+            return
+        if self._posterior:
+            load_stored(self._posterior, stored)
+        else:
+            restore_weights(state.model, stored["model"])
+            state.optimizer.load_state_dict(stored["optimizer"])
+        for name, own in stored.get("callbacks", {}).items():
+            if name in self._callbacks:
+                self._callbacks[name].load_state_dict(own)
+        state.history, state._is_stopped = stored["history"], stored.get("stopped", False)
+        state.epoch, state.metrics = len(state.history), state.history[-1]
+        state.step = state.epoch * state.steps_per_epoch
+
+    def on_epoch_end(self, state: State) -> None:
+        state._is_stopped = any(self._world.gathered(state._is_stopped))
+        state.history[-1] = state.metrics = {
+            str(name): _as_figure(name, value) for name, value in state.metrics.items()
+        }
+        self._world.on_first(lambda: self._folder.save_epoch(self._whole(state)))
+
+    def _whole(self, state: State) -> dict[str, Any]:
+        return {
+            "model": stored_weights(state.model),
+            "optimizer": state.optimizer.state_dict(),
+            **({"posterior": distribution_of(self._posterior)} if self._posterior else {}),
+            "history": state.history,
+            "callbacks": {n: own for n, c in self._callbacks.items() if (own := c.state_dict())},
+            "stopped": state._is_stopped,
+        }
+
+
+def _as_figure(name: str, value: Any) -> int | float | None:
+    """A callback may have added a tensor, or a value that JSON cannot hold."""
+    if value is None or isinstance(value, int):
+        return value
+    with reported_as(f"the metric {name!r} must be one number"):
+        number = float(value.item() if hasattr(value, "item") else value)
+    return number if math.isfinite(number) else None

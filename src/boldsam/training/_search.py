@@ -1,0 +1,55 @@
+"""`k = "search"`: train once for each radius of a grid, and keep the best on validation data."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from boldsam.nn import boolean_weights
+from boldsam.nn.internal import read_state, restore_weights, stored_weights, write_state
+from boldsam.optim.internal import bits_at, build_optimizer
+from boldsam.recipe.presets import K_GRID
+from boldsam.store import History, RunFolder
+from boldsam.training._callback import State
+from boldsam.training._loop import Trainer
+
+_MEASURES = ("validation_accuracy", "validation_nll", "train_accuracy", "sharpness")
+
+
+def _first_weights(scratch: Path, model: nn.Module) -> dict[str, Any]:
+    scratch.mkdir(exist_ok=True)
+    if not (path := scratch / "start.safetensors").exists():
+        write_state(path, stored_weights(model))
+    return read_state(path)
+
+
+def search_radius(
+    trainer: Trainer, folder: RunFolder, fit: Callable[[Trainer, RunFolder], State]
+) -> tuple[State, History]:
+    """Leaves the winner in the model, and returns its state and a row for each radius.
+
+    Each radius has its own folder, from which it resumes, and none is scored on test data.
+    """
+    model, on_first = trainer.model, trainer.world.on_first
+    start = on_first(partial(_first_weights, folder.trials, model))
+    n = sum(weight.numel() for weight in boolean_weights(model).values() if weight.requires_grad)
+    rows, best = [], None
+    for k in sorted({bits_at(share, 0, n) for share in K_GRID}):
+        restore_weights(model, start)
+        recipe, place = trainer.recipe | {"k": k}, folder.trials / str(k)
+        candidate = replace(trainer, recipe=recipe, optimizer=build_optimizer(model, recipe))
+        on_first(partial(place.mkdir, exist_ok=True))
+        state = fit(candidate, RunFolder(place))
+        kept = state.history[(state._kept_epoch or 0) - 1]
+        rows.append({"k": k} | {key: kept[key] for key in _MEASURES})
+        merit = trainer.task.merit(kept, "validation_")
+        if best is None or merit > best[0]:
+            best = merit, state, copy.deepcopy(stored_weights(model))
+    assert best is not None
+    _, state, weights = best
+    restore_weights(model, weights)
+    return state, [row | {"chosen": row["k"] == state.recipe.k} for row in rows]

@@ -1,0 +1,109 @@
+"""Callbacks that set the rates and the radius, and keep the model fit to be scored."""
+
+import math
+import zlib
+from itertools import islice
+
+import torch
+from torch import nn
+
+from boldsam.bayes import Ensemble
+from boldsam.nn.internal import fixed_norms, refresh_statistics, running_norms
+from boldsam.optim.internal import runs_only_probed
+from boldsam.training._batches import Batches
+from boldsam.training._callback import Callback, State
+from boldsam.training._loop import Trainer
+from boldsam.training._world import World
+
+_BATCHES_AFTER_PROBES, _BATCHES_FOR_THE_MODE = 100, 10
+
+
+def _progress(state: State) -> tuple[int, int]:
+    """The steps taken, and all the steps, of this member of an ensemble or of the whole run."""
+    steps = state.recipe.epochs * state.steps_per_epoch
+    return state.step % steps, steps
+
+
+class Schedule(Callback):
+    def on_step_start(self, state: State) -> None:
+        step, steps = _progress(state)
+        is_cosine = state.recipe.schedule == "cosine"
+        factor = (1 + math.cos(math.pi * (step / steps))) / 2 if is_cosine else 1
+        for group in state.optimizer.param_groups:
+            group["lr"] = group.setdefault("initial_lr", group["lr"]) * factor
+
+
+class RadiusWarmup(Callback):
+    def on_step_start(self, state: State) -> None:
+        (step, steps), goal = _progress(state), state.recipe.k
+        k = float(goal) * min(1, (step + 1) / (state.recipe.k_warmup * steps))
+        state.optimizer.k = math.ceil(k) if isinstance(goal, int) else k  # type: ignore[attr-defined]
+
+
+class RefreshStatistics(Callback):
+    """For steps that never run at the weights which the model holds between them."""
+
+    def __init__(self, batches: Batches, count: int) -> None:
+        self._batches, self._count = batches, count
+
+    def on_validation_start(self, state: State) -> None:
+        inputs = (x for x, _ in islice(self._batches.epoch(state._generator), self._count))
+        refresh_statistics(state.model, inputs, fixed_norms(running_norms(state.model)))
+
+
+class AlignRanks(Callback):
+    def __init__(self, world: World) -> None:
+        self._world = world
+
+    def on_validation_start(self, state: State) -> None:
+        self._world.share_buffers(state.model)
+        self._world.require_same(
+            {"their weights": _checksum(state.model)},
+            "give all ranks the same kind of device and number of threads, and an optimizer that "
+            "draws no numbers of its own. Finished epochs are kept",
+        )
+
+
+def _checksum(model: nn.Module) -> int:
+    checksum = 0
+    for parameter in model.parameters():
+        values = parameter.detach().cpu().flatten().view(torch.uint8)
+        checksum = zlib.crc32(values.numpy().data, checksum)
+    return checksum
+
+
+class Members(Callback):
+    """Trains an ensemble's members one after another."""
+
+    def __init__(self, ensemble: Ensemble) -> None:
+        self._ensemble = ensemble
+
+    def on_epoch_start(self, state: State) -> None:
+        member, done = divmod(state.epoch - 1, state.recipe.epochs)
+        state.metrics["member"] = member + 1
+        if member and not done:
+            self._ensemble.restart()
+
+    def on_validation_start(self, state: State) -> None:
+        if state.epoch % state.recipe.epochs == 0:
+            self._ensemble.collect()
+
+    def on_end(self, state: State) -> None:
+        if len(state.history) % state.recipe.epochs:  # It was stopped within a member.
+            self._ensemble.collect()
+
+
+def steering(trainer: Trainer) -> list[Callback]:
+    recipe = trainer.recipe
+    callbacks: list[Callback] = [Schedule()]
+    if recipe.k_warmup:
+        callbacks.append(RadiusWarmup())
+    if runs_only_probed(trainer.optimizer):
+        callbacks.append(RefreshStatistics(trainer.batches, _BATCHES_AFTER_PROBES))
+    elif recipe.posterior == "bernoulli" and recipe.refresh:  # Its steps run at draws.
+        callbacks.append(RefreshStatistics(trainer.batches, _BATCHES_FOR_THE_MODE))
+    if trainer.world.size > 1:
+        callbacks.append(AlignRanks(trainer.world))
+    if isinstance(trainer.posterior, Ensemble):
+        callbacks.append(Members(trainer.posterior))
+    return callbacks

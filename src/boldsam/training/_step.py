@@ -1,0 +1,83 @@
+"""One step on one batch."""
+
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from boldsam.errors import TrainingError
+from boldsam.optim import passes
+from boldsam.recipe.internal import blaming
+from boldsam.training._objective import Objective
+
+
+class Outcome(NamedTuple):
+    """Nothing here has been read from the device yet."""
+
+    losses: list[Tensor]  # Of each pass.
+    score: Tensor  # Of the first.
+
+
+class _Part:
+    """Some examples, and the loss of each pass over them."""
+
+    def __init__(
+        self, model: nn.Module, objective: Objective, x: Tensor, y: Tensor, mixer: Any
+    ) -> None:
+        self._model, self._y, self._objective = model, y, objective
+        self._x, self._loss_of = objective.prepared(x, y, mixer)
+        self.losses: list[Tensor] = []
+
+    def run_pass(self, share: float = 1) -> Tensor:
+        with torch.autocast(self._x.device.type, torch.bfloat16, self._objective.recipe.autocast):
+            outputs = self._model(self._x)
+            loss = self._loss_of(outputs)
+        (loss if share == 1 else loss * share).backward()
+        if not self.losses:
+            self.score = self._objective.task.score_batch(outputs, self._y)
+        self.losses.append(loss.detach())
+        return loss
+
+
+def take_step(
+    model: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    objective: Objective,
+    x: Tensor,
+    y: Tensor,
+    mixer: np.random.Generator,
+) -> Outcome:
+    count = objective.recipe.batch_parts
+    pairs = zip(x.chunk(count), y.chunk(count), strict=True)
+    parts = [_Part(model, objective, *pair, mixer) for pair in pairs]
+    with blaming(objective.recipe.method, "take a step with"):
+        if count == 1:
+            _step_whole(optimizer, parts[0])
+        else:
+            _step_in_parts(model, optimizer, parts)
+    losses = [torch.stack(own).mean() for own in zip(*(p.losses for p in parts), strict=False)]
+    return Outcome(losses, torch.stack([part.score for part in parts]).mean())
+
+
+def _step_whole(optimizer: torch.optim.Optimizer, part: _Part) -> None:
+    def closure() -> Any:
+        optimizer.zero_grad()
+        return part.run_pass()
+
+    optimizer.step(closure)
+    if not part.losses:
+        raise TrainingError("the optimizer's step(closure) must call the closure")
+
+
+def _step_in_parts(model: nn.Module, optimizer: torch.optim.Optimizer, parts: list[_Part]) -> None:
+    """Each part gets a probe of its own, and their last gradients add up."""
+    optimizer.zero_grad()
+    for part in parts:
+        is_held_back = isinstance(model, DistributedDataParallel) and part is not parts[-1]
+        with model.no_sync() if is_held_back else nullcontext():  # type: ignore[operator]
+            for _ in passes(optimizer):
+                part.run_pass(1 / len(parts))
+    optimizer.step()

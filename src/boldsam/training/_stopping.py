@@ -1,0 +1,64 @@
+"""Stopping early, and ending on the best epoch's weights."""
+
+import copy
+from typing import Any
+
+from torch import nn
+
+from boldsam.nn.internal import restore_weights, stored_weights
+from boldsam.recipe import Recipe
+from boldsam.recipe.internal import EPOCH_WORDS, is_factory
+from boldsam.tasks import Task
+from boldsam.training._callback import Callback, State
+
+
+def epoch_words(recipe: Recipe, model: nn.Module) -> set[str]:
+    """The values of `keep` that name an epoch. A layer of the user's with such a name wins."""
+    words: set[str] = {recipe.keep} if isinstance(recipe.keep, str) else set(recipe.keep)
+    layers = dict(model.named_modules(remove_duplicate=False)) if is_factory(recipe.model) else {}
+    return words.intersection(EPOCH_WORDS).difference(layers)
+
+
+def best_epoch(state: State, task: Task) -> int | None:
+    """The earliest of equals. An epoch with real activations was scored as another model."""
+    signed = state.history[state.recipe.real_epochs :]
+    merits = {m["epoch"]: merit for m in signed if (merit := task.merit(m, "validation_"))}
+    return max(merits, key=merits.__getitem__, default=None)
+
+
+class Patience(Callback):
+    def __init__(self, task: Task, epochs: int) -> None:
+        self._task, self._epochs = task, epochs
+
+    def on_epoch_end(self, state: State) -> None:
+        best = best_epoch(state, self._task)
+        was_validated = self._task.merit(state.metrics, "validation_")
+        if best and was_validated and state.epoch - best >= self._epochs:
+            state.stop()
+
+
+class KeepBest(Callback):
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._best: dict[str, Any] = {}
+
+    def on_epoch_end(self, state: State) -> None:
+        if best_epoch(state, self._task) == state.epoch:
+            weights = copy.deepcopy(stored_weights(state.model))
+            self._best = {"epoch": state.epoch, "weights": weights}
+
+    def on_end(self, state: State) -> None:
+        if self._best:
+            restore_weights(state.model, self._best["weights"])
+            state._kept_epoch = self._best["epoch"]
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._best
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._best = state_dict
+
+
+def stopping(recipe: Recipe, task: Task, model: nn.Module) -> list[Callback]:
+    callbacks: list[Callback] = [Patience(task, recipe.patience)] if recipe.patience else []
+    return [*callbacks, KeepBest(task)] if "best" in epoch_words(recipe, model) else callbacks

@@ -1,0 +1,196 @@
+"""One small grid is run whole, and then again with a kill. Each start of a worker is slow."""
+
+import json
+import shutil
+import subprocess
+import sys
+from functools import partial
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy import stats
+from support import FIXTURES, ROOT, contents
+
+import boldsam
+from boldsam.errors import InputError
+from boldsam.grids import _worker as worker
+
+TITLE, NAME = "</title><script>alert(1)</script>", '<img src=x onerror="f()"> | *$_$*'
+GRID = f"""
+title = '{TITLE}'
+data = ["digits"]
+models = ["mlp"]
+seeds = [0, 1]
+recipe = {{ epochs = 2, width = 32 }}
+evaluate = {{ examples = 40 }}
+
+[methods.bold-sam]
+candidates = [{{ lr = 0, real_lr = 0 }}, {{ k = 3 }}]
+
+[methods.'{NAME}']
+method = "ste"
+candidates = [{{ lr = 0.01 }}, {{ lr = 0, real_lr = 0 }}]
+
+[methods.longer]
+like = "bold-sam"
+epoch_factor = 2
+"""
+OWN = """
+import os, signal, boldsam
+
+def plain(model):
+    return boldsam.optim.BOLD(model)
+
+def fragile(model):
+    optimizer = plain(model)
+    if os.path.exists("broken"):
+        optimizer.step = lambda closure: os.kill(os.getpid(), signal.SIGKILL)
+    return optimizer
+"""
+
+
+@pytest.fixture(autouse=True)
+def no_history_plots_in_workers(monkeypatch):
+    skip = "from boldsam.runs import _folder; _folder.draw_history = lambda history: b''; "
+    monkeypatch.setattr(worker, "_START", skip + worker._START)
+
+
+def skip_pictures(monkeypatch):
+    monkeypatch.setattr("boldsam.grids._report.draw_pictures", lambda summary: [])
+
+
+def report(out):
+    return json.loads(Path(out, "report.json").read_text())
+
+
+def without_times(summary):
+    return [method | {"seconds": None} for method in summary["groups"][0]["methods"]]
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.texts, self.tags, self.sources = [], set(), []
+        self.feed(path.read_text("utf-8"))
+
+    def handle_data(self, text):
+        self.texts.append(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.sources += [value for key, value in attributes if key in ("src", "href")]
+
+
+def check_the_search(whole):
+    ours, theirs, longer = report(whole / "out")["groups"][0]["methods"]
+    assert [trial["chosen"] for trial in ours["search"] + theirs["search"]] == [0, 1, 1, 0]
+    assert (longer["settings"]["k"], longer["epochs"], longer["search"]) == (3, 4, [])
+    trials = [json.loads(path.read_text()) for path in whole.glob("out/cells/*_trial_*")]
+    assert len(trials) == 4 and not any("test" in trial for trial in trials)
+
+
+def check_the_figures(whole):
+    group = report(whole / "out")["groups"][0]
+    ours, theirs, _ = (method["error"] for method in group["methods"])
+    alone = boldsam.train(epochs=2, width=32, k=3, seed=1, threads=1, quiet=True)
+    assert ours["values"][1] == pytest.approx(1 - alone.result["accuracy"])
+    paired = stats.ttest_rel(theirs["values"], ours["values"]).confidence_interval()
+    gain = group["gains"][0]["error"]
+    assert (gain["mean"] - gain["interval"], gain["mean"] + gain["interval"]) == (
+        pytest.approx(tuple(paired))
+    )
+    severities = [point["mean"] for point in group["methods"][0]["severities"]]
+    assert severities[0] == pytest.approx(ours["mean"])
+    assert np.mean(severities[1:]) == pytest.approx(group["methods"][0]["corrupted_error"]["mean"])
+
+
+def check_the_files(whole):
+    page, markdown = Page(whole / "out/report.html"), (whole / "out/report.md").read_text("utf-8")
+    assert {TITLE, NAME} <= set(page.texts) and "script" not in page.tags
+    assert [source[:22] for source in page.sources] == ["data:image/png;base64,"] * 5
+    assert r'| \<img src=x onerror="f()"\> \| \*\$\_\$\* | 2 | 2 |' in markdown
+    assert "2 seeds, 1,298 examples, 2 or 4 epochs" in markdown
+    assert [Image.open(path).format for path in whole.glob("out/*.png")] == ["PNG"] * 5
+
+
+def check_a_kill(whole):
+    command = [sys.executable, "-m", "boldsam", "compare", whole / "grid.toml", "--out", "out"]
+    with subprocess.Popen([*command, "--jobs", "1"], stderr=subprocess.PIPE, text=True) as job:
+        assert any(line.startswith("[5/10]") for line in job.stderr)
+        job.kill()
+    before = {name: text for name, text in contents("out/cells").items() if name.endswith(".json")}
+    assert 5 <= len(before) < 10
+    resumed = boldsam.compare(whole / "grid.toml", "out", jobs=2, quiet=True)
+    assert without_times(resumed) == without_times(report(whole / "out"))
+    assert before.items() <= contents("out/cells").items()
+
+
+def check_unlike_cells(whole):
+    shutil.copytree(whole / "out/cells", "copy/cells")
+    digits, again = boldsam.data.load(), partial(boldsam.compare, whole / "grid.toml", "copy")
+    np.savez("other.npz", x=digits.train.inputs, y=digits.train.labels)
+    with pytest.raises(InputError, match="had other data for digits"):
+        again(data={"digits": "other.npz"})
+    (cell,) = Path("copy/cells").glob("*longer_seed1*")
+    cell.write_text(cell.read_text().replace('"schedule": "cosine"', '"schedule": "constant"'))
+    with pytest.raises(InputError, match="schedule had another default"):
+        again(seeds=[0, 1, 2])
+    with pytest.raises(InputError, match="differ in schedule"):
+        again(report_only=True)
+
+
+def test_a_grid_is_reported_and_a_killed_one_gives_the_same_table(monkeypatch):
+    (whole := Path("whole")).mkdir()
+    (whole / "grid.toml").write_text(GRID)
+    boldsam.compare(whole / "grid.toml", whole / "out", jobs=1, quiet=True)
+    check_the_search(whole)
+    check_the_figures(whole)
+    check_the_files(whole)
+    skip_pictures(monkeypatch)
+    check_a_kill(whole)
+    check_unlike_cells(whole)
+
+
+def test_a_crash_costs_one_cell_which_is_tried_again(monkeypatch):
+    skip_pictures(monkeypatch)
+    Path("own.py").write_text(OWN)
+    Path("grid.toml").write_text(
+        'data = "digits"\nmodels = "mlp"\nmethods = ["own.py:fragile", "own.py:plain"]\n'
+        "recipe = { epochs = 1, width = 16 }\n"
+        "evaluate = { corruptions = false, bit_flips = false, sharpness = false }"
+    )
+    Path("broken").touch()
+    first = boldsam.compare("grid.toml", "out", jobs=1, quiet=True)
+    assert (first["finished"], [f["error"] for f in first["failed"]]) == (
+        1,
+        ["its process died with status -9"],
+    )
+    assert "Failed: digits, mlp, own.py:fragile" in Path("out/report.md").read_text("utf-8")
+    Path("broken").unlink()
+    second = boldsam.compare("grid.toml", "out", quiet=True)
+    fragile, plain = second["groups"][0]["methods"]
+    assert not second["failed"] and fragile["error"] == plain["error"]
+
+
+def test_cells_of_format_1_are_found_and_reported(monkeypatch):
+    skip_pictures(monkeypatch)
+    shutil.copytree(FIXTURES / "comparison-v1", "out")
+    before = report("out")
+    found = boldsam.compare("out/grid.toml", "out")
+    assert found["finished"] == 2 and contents("out/cells") == contents(
+        FIXTURES / "comparison-v1/cells"
+    )
+    assert before["groups"][0]["methods"][0].items() <= found["groups"][0]["methods"][0].items()
+
+
+def test_the_published_report_is_that_of_the_cpu_grids_cells():
+    shutil.copytree(ROOT / "results/cpu/cells", "out/cells")
+    found = boldsam.compare("cpu", "out", report_only=True)
+    assert found["finished"] == found["cells"] == len(list(Path("out/cells").iterdir()))
+    assert Path("out/report.md").read_bytes() == (ROOT / "results/cpu/report.md").read_bytes()
+    for picture in Path("out").glob("*.png"):
+        pixels = np.asarray(Image.open(picture).convert("L"))
+        assert pixels[:, [0, -1]].min() == 255, "a legend runs over the edge"

@@ -1,0 +1,112 @@
+"""The recipe as a type, and what an old run's missing keys mean."""
+
+import json
+import shutil
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import FIXTURES, ROOT, assert_same, python
+
+import boldsam
+from boldsam import Recipe
+from boldsam.errors import InputError
+from boldsam.recipe._key import Key
+from boldsam.recipe.internal import gather, stored_recipe, to_toml
+from boldsam.recipe.keys import KEYS
+
+RECORDS = sorted([*FIXTURES.glob("*/run.json"), *ROOT.glob("results/*/run.json")])
+
+
+def test_values_are_read_as_people_type_them():
+    typed = {"epochs": "1e2", "seed": np.int64(3), "lr": 1, "flip": " TRUE", "method": "BOLD "}
+    typed |= {"k": "500", "image_size": "96 × 64", "ignore": "a, b", "data": Path("mnist")}
+    expected = {"data": "./mnist", "image_size": "96x64", "ignore": ["a", "b"], "flip": True}
+    expected |= {"method": "bold", "epochs": 100, "seed": 3, "lr": 1.0, "k": 500}
+    assert repr(Recipe(**typed, width=None).to_dict()) == repr(expected)
+
+
+def test_a_recipe_knows_what_was_set_and_changes_by_copy():
+    recipe = Recipe(epochs=3)
+    assert ("epochs" in recipe, "seed" in recipe, recipe.seed) == (True, False, 0)
+    assert (recipe | {"seed": 1, "epochs": None}) == Recipe(seed=1) and recipe.epochs == 3
+    run = boldsam.train(recipe | {"epochs": 1}, width=8, quiet=True)
+    assert Recipe(**run.recipe).to_dict() == run.recipe
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"epochs": 0}, "epochs must be a whole number from 1 to 2147483647, not 0"),
+        ({"epochs": 2.5}, "epochs must be a whole number from 1 to 2147483647, not 2.5"),
+        ({"epochs": True}, "epochs must be a whole number from 1 to 2147483647, not True"),
+        ({"lr": "nan"}, "lr must be a number from 0 to 1e+37, not 'nan'"),
+        ({"flip": "maybe"}, "flip must be true or false, not 'maybe'"),
+        ({"data": 3}, "data must be a name or a path, not 3"),
+        ({"k": 1.0}, "k must be a count of bits such as 500, a share below 1 such as 0.001, auto"),
+        ({"schedule": "cosin"}, "unknown schedule 'cosin': did you mean 'cosine'?"),
+        ({"posterior": "swagg"}, "unknown posterior 'swagg': did you mean 'swag'?"),
+        ({"epoch": 3}, "unknown recipe key 'epoch': did you mean 'epochs'?"),
+    ],
+    ids=str,
+)
+def test_a_wrong_value_gets_one_line(settings, message):
+    with pytest.raises(InputError) as caught:
+        Recipe(**settings)
+    assert str(caught.value).startswith(message) and "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize("name", KEYS)
+def test_every_key_takes_its_own_default_and_refuses_nonsense(name):
+    assert getattr(Recipe(**{name: KEYS[name].default}), name) == KEYS[name].default
+    with pytest.raises(InputError, match=name):
+        Recipe(**{name: [{}]})
+
+
+@pytest.mark.parametrize("path", RECORDS, ids=lambda path: path.parent.name)
+def test_a_stored_recipe_serialises_as_it_was_written(path):
+    stored = json.loads(path.read_text())["recipe"]
+    assert json.dumps(Recipe(**stored).to_dict()) == json.dumps(stored)
+    assert to_toml(Recipe(**stored)) == (path.parent / "recipe.toml").read_text()
+
+
+def test_any_name_survives_the_recipes_file():
+    recipe = Recipe(label='a "b" = é', class_weights={'x": y, z': 2}, ignore=["a = b", "c"])
+    assert Recipe(**tomllib.loads(to_toml(recipe))) == recipe
+
+
+def test_a_key_that_format_1_left_out_still_means_what_it_did():
+    """A default that changes needs `formerly`, or these runs would resume as other ones."""
+    meant = {"holdout": 0, "validate_every": 1, "train_size": None, "balance": False, "mixup": 0}
+    meant |= {"real_epochs": 0, "label_smoothing": 0, "batch_parts": 1, "k_warmup": 0, "rho": 0}
+    meant |= {"k_split": "global", "weights_only": False, "rank": 0, "members": 1, "refresh": 0}
+    meant |= {"adaptive": False, "keep": "last", "patience": None, "class_weights": None}
+    assert {key: getattr(stored_recipe({}), key) for key in meant} == meant
+
+
+def test_an_old_run_resumes_to_the_same_bits_after_a_default_changes(monkeypatch):
+    def resumed(name):
+        shutil.copytree(FIXTURES / "unfinished-run-v1", name)
+        return boldsam.load(boldsam.train(out=name, resume=True, quiet=True)).state_dict()
+
+    before, field = resumed("before"), KEYS["label_smoothing"]
+    changed = Key("", field.key.span, formerly=0.0)
+    monkeypatch.setitem(KEYS, field.name, field._replace(default=0.3, key=changed))
+    assert boldsam.train(epochs=1, width=8, quiet=True).recipe["label_smoothing"] == 0.3
+    assert_same(resumed("after"), before)
+    assert boldsam.train("before/recipe.toml", epochs=1, quiet=True).recipe[field.name] == 0
+
+
+def test_a_factory_keeps_an_option_whose_name_has_become_a_key(monkeypatch):
+    monkeypatch.syspath_prepend(".")
+    Path("mine.py").write_text("def rule(model, patience=0, loss=''): ...")
+    given = {"method": "mine.py:rule", "patience": 0.5, "loss": "huber"}
+    options = {"method": "mine.py:rule", "method.patience": 0.5, "method.loss": "huber"}
+    assert gather(None, given).to_dict() == options
+    assert gather(options, {"patience": 3}).patience == 3
+
+
+def test_the_manuals_table_of_keys_is_current():
+    page = ROOT / "docs" / "reference" / "recipe-keys.md"
+    assert python(ROOT / "docs" / "recipe_keys.py", encoding="utf-8") == page.read_text("utf-8")
