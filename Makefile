@@ -9,7 +9,7 @@ TORCH := torch==2.13.0
 TORCH_INDEX ?=
 WITH_TORCH := $(TORCH) $(if $(TORCH_INDEX),--extra-index-url $(TORCH_INDEX))
 
-.PHONY: demo test test-slow test-inference test-install api lint compatibility benchmark
+.PHONY: demo test test-slow test-inference test-install api keys lint compatibility benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/boldsam train
@@ -32,6 +32,9 @@ test-install: $(VENV)/.installed-dev
 
 api: $(VENV)/.installed-dev
 	$(BIN)/python docs/build_api.py build/api
+
+keys: $(VENV)/.installed
+	$(BIN)/python docs/recipe_keys.py > docs/reference/recipe-keys.md
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

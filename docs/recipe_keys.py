@@ -1,45 +1,101 @@
-"""Print the manual's page of recipe keys. `make keys` writes it."""
+"""Print the manual's page of recipe keys, from the keys and the presets. `make keys` writes it."""
 
 import json
 import sys
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+from typing import Any
 
 from boldsam.recipe.keys import KEYS
-from boldsam.recipe.presets import METHODS, MODELS, OWN_MODEL, POSTERIORS
+from boldsam.recipe.presets import FEW_EXAMPLES, METHODS, MODELS, OWN_MODEL, POSTERIORS
 
-_INTRODUCTION = """\
+PAGE = """\
 # Recipe keys
 
-A recipe holds the settings of a run. Give a key by its flag, as `--set KEY=VALUE`, in a TOML file
-with `--config`, or in Python as an argument of `train` or `Recipe`. The guide to
-[training](../guides/training.md#recipes) shows each way.
+A [recipe](../guides/training.md#recipes) holds the settings of a run. Give a key by its flag, as
+`--set KEY=VALUE`, in a TOML file, or in Python as an argument of `train` or `Recipe`. The guides
+to [training](../guides/training.md), [data](../guides/data.md),
+[callbacks and losses](../guides/callbacks.md), [posteriors](../guides/posteriors.md) and
+[devices](../guides/devices.md) say more about each.
 
-A default marked * follows the model, the method, the data or the machine. The same guide lists
-[those defaults](../guides/training.md#defaults), and a run's `recipe.toml` shows what it got.
+A default marked * [follows the model, the method, the data or the machine](#defaults-by-model). A
+run's `recipe.toml` shows what it got.
 
-<!-- Written by `make keys` from src/boldsam/recipe/keys.py. -->
+<!-- `make keys` writes this page, from src/boldsam/recipe. -->
 
 | Key | Flag | Value | Default | Meaning |
-|---|---|---|---|---|"""
+|---|---|---|---|---|
+{keys}
+
+## Defaults by model
+
+Each row overrides the table above. `crop` is a share of the image's side, and colour images are
+flipped wherever it is above 0. Below {few:,} training examples, `batch_size` is 64 and `epochs` is
+at least 40. [Results](../results/accuracy.md#tuning) says which values were tuned.
+
+| Model | `width` | `epochs` | `crop` | For a method or posterior |
+|---|---|---|---|---|
+{models}
+
+A value for `bold`, `ste` or `fp` holds for its `-sam` form too. The values for few examples hold
+up to {few:,}, with no posterior. They are what [the search](../results/claims.md#the-search) chose.
+
+## Defaults by method and posterior
+
+A model's value wins over these.
+
+| Name | Defaults |
+|---|---|
+{methods}
+"""
 
 
-def overridden() -> set[str]:
-    keys = {"model", "method", "width", "epochs", "batch_size", "crop", "flip"}
-    keys |= {"autocast", "threads"}
-    for model in (*MODELS.values(), OWN_MODEL):
-        keys = keys.union(*model.tuned.values(), *model.on_few_examples.values())
-    return keys.union(*(preset.defaults for preset in (*METHODS.values(), *POSTERIORS.values())))
+def shown(value: Any) -> str:
+    return "" if value in (None, []) else json.dumps(value).strip('"')
 
 
-def rows() -> list[str]:
-    found = []
-    for name, _, default, key in KEYS.values():
-        flag = "" if key.flag is None else f"`--{name.replace('_', '-')}`"
-        shown = "" if default in (None, []) else f"`{json.dumps(default).strip(chr(34))}`"
-        shown = (shown + " *" * (name in overridden())).strip()
-        form = KEYS[name].form.replace(" from ", ", from ").replace(" to 2147483647", "")
-        found.append(f"| `{name}` | {flag} | {form} | {shown} | {key.help} |")
-    return found
+def listed(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"`{key}` {shown(value)}" for key, value in values.items())
+
+
+def by_scope(tuned: Mapping[str, Mapping[str, Any]]) -> str:
+    return "; ".join(f"{scope}: {listed(values)}" for scope, values in tuned.items())
+
+
+def table(rows: Iterable[Iterable[object]]) -> str:
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in rows)
+
+
+def key_rows() -> Iterable[list[str]]:
+    varied = {"model", "width", "epochs", "batch_size", "crop", "flip", "autocast", "threads"}
+    for model in MODELS.values():
+        varied = varied.union(*model.tuned.values(), *model.on_few_examples.values())
+    varied = varied.union(*(one.defaults for one in (*METHODS.values(), *POSTERIORS.values())))
+    for name, field in KEYS.items():
+        flag = "" if field.key.flag is None else f"`--{name.replace('_', '-')}`"
+        form = field.form.removesuffix(" to 2147483647")
+        default = f"{shown(field.default)} {'*' * (name in varied)}".strip()
+        yield [f"`{name}`", flag, form, default, field.key.help]
+
+
+def model_rows() -> Iterable[list[object]]:
+    for name, model in [*((f"`{n}`", m) for n, m in MODELS.items()), ("Your own", OWN_MODEL)]:
+        crop = Fraction(model.crop)
+        yield [name, model.width or "", model.epochs, crop, by_scope(model.tuned)]
+        if model.on_few_examples:
+            yield [f"{name}, on few examples", "", "", "", by_scope(model.on_few_examples)]
+
+
+def method_rows() -> Iterable[list[str]]:
+    yield from (
+        [f"`{name}`", listed(one.defaults)] for name, one in METHODS.items() if one.defaults
+    )
+    for name, kind in POSTERIORS.items():
+        flat = f"; if flat, {listed(kind.flat)}" if kind.flat else ""
+        yield [f"`{name}`", listed(kind.defaults) + flat]
 
 
 if __name__ == "__main__":
-    sys.stdout.buffer.write("\n".join([_INTRODUCTION, *rows(), ""]).encode())
+    parts = {"keys": key_rows(), "models": model_rows(), "methods": method_rows()}
+    tables = {name: table(rows) for name, rows in parts.items()}
+    sys.stdout.buffer.write(PAGE.format(few=FEW_EXAMPLES, **tables).encode())

@@ -71,9 +71,11 @@ def test_the_whole_recipe_resumes_to_the_same_bits_with_a_moved_teacher():
     with pytest.raises(KeyboardInterrupt):
         train(**settings, out="broken")
     with pytest.raises(InputError, match="not the teacher"):
-        boldsam.train(resume=True, out="broken", teacher="first")
+        boldsam.train(resume=True, out="broken", teacher="first", callbacks=[Interrupt()])
     shutil.move("teacher", "moved"), shutil.rmtree("first")
-    resumed = boldsam.train(resume=True, out="broken", teacher="moved", quiet=True)
+    resumed = boldsam.train(
+        resume=True, out="broken", teacher="moved", quiet=True, callbacks=[Interrupt()]
+    )
     assert_same(boldsam.load(resumed).state_dict(), boldsam.load(whole).state_dict())
 
 
