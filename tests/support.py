@@ -2,9 +2,12 @@
 
 import gzip
 import os
+import random
+import re
 import struct
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -91,6 +94,36 @@ def scores(*arguments, **options):
     """What `evaluate` has in common with a run's result."""
     found = evaluate(*arguments, **options)
     return {key: value for key, value in found.items() if key not in ("recall", "confusion")}
+
+
+def mutations(content, count=150):
+    """Seeded, damaged copies of a file. With BOLDSAM_FUZZ_SECONDS, as many as that time allows."""
+    draw, seconds = random.Random(0), float(os.getenv("BOLDSAM_FUZZ_SECONDS", "0"))
+    end, made = time.monotonic() + seconds, 0
+    while (made := made + 1) <= count or time.monotonic() < end:
+        spoilt = content
+        for _ in range(draw.choice((1, 1, 2, 5))):
+            spoilt = _mutated(spoilt, draw)
+        yield spoilt
+
+
+_ODD_VALUES = (
+    *b'0 -1 1e999 NaN 0.5 99999999999999999999 2147483648 null true [] {} "" "x" [[1]]'.split(),
+    *(b"", b",", b";", b'"', b"\n", b"\r", b"\0", b"\xff\xff\xff\xff", b"\x7f\xff\xff\xff"),
+)
+
+
+def _mutated(content, draw):
+    # Headers are short and come first, so half of the changes go there.
+    start = draw.randint(0, draw.choice((len(content), min(len(content), 24))))
+    end, kind = start + draw.choice((0, 1, 1, 4, 40)), draw.randrange(6)
+    if kind < 2 and (values := list(re.finditer(rb'"[^"\n]*"|[\w.+-]+', content))):
+        start, end = draw.choice(values).span()
+        new = draw.choice(_ODD_VALUES) if kind else draw.choice(values)[0]
+    else:
+        repeated = content[start:end] * draw.choice((0, 2, 50))
+        new = draw.choice((draw.randbytes(end - start), draw.choice(_ODD_VALUES), repeated))
+    return content[:start] if kind == 5 else content[:start] + new + content[end:]
 
 
 def contents(folder):

@@ -4,6 +4,6 @@ from boldsam.recipe._complete import completed, total_epochs
 from boldsam.recipe._factories import blaming, code_in, imported, parameters_of, pass_again, running
 from boldsam.recipe._gather import gather
 from boldsam.recipe._reading import Settings, parse_settings, read_toml, to_toml
-from boldsam.recipe._recipe import options_for, stored_recipe
+from boldsam.recipe._recipe import former_defaults, options_for, stored_recipe
 from boldsam.recipe._resume import continued
 from boldsam.recipe._values import CUSTOM, EPOCH_WORDS, is_factory, is_own
