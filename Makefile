@@ -9,7 +9,7 @@ TORCH := torch==2.13.0
 TORCH_INDEX ?=
 WITH_TORCH := $(TORCH) $(if $(TORCH_INDEX),--extra-index-url $(TORCH_INDEX))
 
-.PHONY: demo test test-slow test-inference test-install api keys lint compatibility benchmark
+.PHONY: demo test test-slow test-inference test-install docs api keys lint compatibility benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/boldsam train
@@ -30,8 +30,10 @@ test-inference:
 test-install: $(VENV)/.installed-dev
 	$(BIN)/python tests/ordinary_install.py $(WITH_TORCH)
 
-api: $(VENV)/.installed-dev
-	$(BIN)/python docs/build_api.py build/api
+docs: $(VENV)/.installed-dev
+	$(BIN)/mkdocs build
+
+api: docs
 
 keys: $(VENV)/.installed
 	$(BIN)/python docs/recipe_keys.py > docs/reference/recipe-keys.md

@@ -38,7 +38,8 @@ at least 40. [Results](../results/accuracy.md#tuning) says which values were tun
 {models}
 
 A value for `bold`, `ste` or `fp` holds for its `-sam` form too. The values for few examples hold
-up to {few:,}, with no posterior. They are what [the search](../results/claims.md#the-search) chose.
+up to {few:,}, with no posterior. They are what
+[the search](../results/robustness.md#the-search) chose.
 
 ## Defaults by method and posterior
 

@@ -123,7 +123,7 @@ def inference_speed():
     yield from read("benchmarks/inference-profile")["share of the peak"].values()
 
 
-def devices():
+def scaling():
     yield from read("benchmarks/ranks")["ratios"].values()
 
 
@@ -138,7 +138,7 @@ def point(curve, at):
     return [point["mean"] for point in curve if point["at"] == at]
 
 
-def claims():
+def robustness():
     main, *others = read("results/cpu/report")["groups"]
     for method in main["methods"]:
         yield from spreads(method, "error", "corrupted_error", "flips_to_halve")
@@ -190,22 +190,22 @@ def assert_rounded(shown, measured):
 
 
 PAGES = {
-    "results/accuracy": results,
-    "results/posteriors": posterior_results,
-    "guides/flatness": flatness,
-    "guides/choosing-k": choosing_k,
-    "guides/certificates": certificates,
-    "results/training-speed": training_speed,
-    "results/inference-speed": inference_speed,
-    "guides/devices": devices,
-    "results/claims": claims,
+    "accuracy": results,
+    "posteriors": posterior_results,
+    "flatness": flatness,
+    "choosing-k": choosing_k,
+    "certificates": certificates,
+    "training-speed": training_speed,
+    "inference-speed": inference_speed,
+    "scaling": scaling,
+    "robustness": robustness,
 }
 
 
 @pytest.mark.parametrize("page", PAGES)
 def test_a_pages_tables_hold_the_measured_figures(page):
     """A cell counts if it starts with a decimal, or with a whole number and its spread."""
-    cells = cells_in(f"docs/{page}.md")
+    cells = cells_in(f"docs/results/{page}.md")
     measured = " ".join(cell for cell in cells if re.match(r" [+−]?\d+(\.\d| ±)", cell))
     assert_rounded(re.findall(r"−?\d+\.\d+|\d+(?= ±)|(?<=± )\d+", measured), PAGES[page]())
 
