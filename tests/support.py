@@ -200,10 +200,10 @@ class _Margins(TorchFunctionMode):
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
         x = args[0] if args else None
-        if func.__name__ in ("ge", "__ge__") and not isinstance(x, torch.nn.Parameter):
+        is_sign = func.__name__ in ("ge", "__ge__") and not isinstance(x, torch.nn.Parameter)
+        if is_sign and x.frac().any():  # Whole counts are exact, even at 0.
             sizes = x.abs().reshape(len(self.clear), -1)
-            # An exact 0 is a tie of whole counts or a ReLU's, which rounding does not move.
-            self.clear &= ((sizes == 0) | (sizes > ROUNDING * sizes.mean())).all(1)
+            self.clear &= (sizes > ROUNDING * sizes.mean()).all(1)
         return func(*args, **(kwargs or {}))
 
 

@@ -68,4 +68,8 @@ def test_a_pretrained_resnet_converts_and_exports():
     x = torch.randn(16, 3, 32, 32)
     model = boldsam.convert(Logits(model), keep="*.shortcut", example=x).eval()
     assert len(boolean_weights(model)) == 48
+    # A mean of few counts is often a count itself. Any training moves a threshold off that tie.
+    for name, parameter in model.named_parameters():
+        if name.endswith("threshold.level"):
+            parameter.data += 1e-3
     assert_computes(packed(model, x)(x.numpy()), model, x)
