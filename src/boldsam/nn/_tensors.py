@@ -16,17 +16,11 @@ from boldsam._core.files import write_atomically
 from boldsam._core.formats import checked_version, upgraded, version_of
 from boldsam.errors import InputError
 
-FORMAT_VERSION = version_of("run")
-
 
 class Bits(NamedTuple):
     """A ±1 tensor to store at one bit a value: row-major, low bit first, and set for +1."""
 
     values: Tensor
-
-
-def check_version(path: Path, version: Any) -> None:
-    checked_version("run", version, path)
 
 
 def _flattened(state: dict[str, Any]) -> tuple[str, dict[str, Tensor]]:
