@@ -12,7 +12,7 @@ from boldsam.nn import (
     LatentConv2d,
     LatentLinear,
 )
-from boldsam.optim import BOLD, BOLDSAM, SAM, Bop, ExponentialDecay, FlipRule, passes
+from boldsam.optim import BOLD, BOLDSAM, SAM, Bop, ExponentialDecay, FlipRule, Probe, passes
 
 
 class Votes(FlipRule):
@@ -24,6 +24,26 @@ class Votes(FlipRule):
         return votes >= 2
 
 
+class Loudest(Probe):
+    """A user's probe: each layer's bits of largest |g|, in no order, and a step for one real."""
+
+    def __init__(self, count=2):
+        self.count = count
+
+    def bits(self, weights):
+        found, start = [], 0
+        for weight in weights:
+            if weight.grad is not None:
+                order = weight.grad.abs().flatten().argsort(descending=True, stable=True)
+                found += (order[: self.count] + start).tolist()
+            start += weight.numel()
+        return found[::-1] + found[:1]
+
+    def offsets(self, parameters, scales=None):
+        live = [at for at, parameter in enumerate(parameters) if parameter.grad is not None]
+        return {live[-1]: parameters[live[-1]].grad.sign() / 64}
+
+
 # Name: (passes a step, how to make it).
 OPTIMIZERS = {
     "bold": (1, BOLD),
@@ -31,6 +51,7 @@ OPTIMIZERS = {
     "bold-sam": (2, lambda model: BOLDSAM(model, 5)),
     "single": (2, lambda model: BOLDSAM(model, 5, rule="single")),
     "own-rule": (2, lambda model: BOLDSAM(model, 5, rule=Votes())),
+    "own-probe": (2, lambda model: BOLDSAM(model, probe=Loudest())),
     "rho-decay": (2, lambda model: BOLDSAM(model, ExponentialDecay(20, 0.2), rho=0.05)),
     "previous": (1, lambda model: BOLDSAM(model, 5, probe="previous", rho=0.05)),
     "sam": (2, lambda model: SAM(model, torch.optim.AdamW(model.parameters(), 0.01), 0.5)),

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from boldsam._core.checks import whole
 from boldsam.errors import InputError
 
 __all__ = [
@@ -99,9 +100,7 @@ def expected_calibration_error(
 
 def reliability(probabilities: ArrayLike, labels: ArrayLike, bins: int = 20) -> Reliability:
     """The points of a reliability diagram, over equal bins (low, high] of confidence."""
-    if bins < 1:
-        raise InputError(f"bins must be at least 1, not {bins}")
-    p, y = _checked(probabilities, labels)
+    bins, (p, y) = whole("bins", bins, 1), _checked(probabilities, labels)
     confidence = p.max(axis=1)
     which = np.searchsorted(np.arange(1, bins) / bins, confidence)
     examples = np.bincount(which, minlength=bins)

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import lzma
 import pickle
 import tracemalloc
 from functools import partial
@@ -14,6 +15,7 @@ from support import FIXTURES, assert_same
 from torch import nn
 
 from boldsam import bayes, create_model
+from boldsam._core.formats import MIGRATIONS
 from boldsam.errors import InputError, TrainingError
 from boldsam.nn import BoolConv2d, BoolLinear
 from boldsam.optim import BOLD, SAM, EuclideanBall, HammingBall, passes
@@ -115,6 +117,38 @@ def test_a_file_of_format_1_opens(kind):
     found = posterior.predict(X[:2], 100).probabilities
     np.testing.assert_allclose(found, expected, atol=0.03)
     train(posterior, range(1))
+
+
+@pytest.fixture(scope="module")
+def released():
+    """Each kind after two steps, and its state, as the first release pickled them."""
+    path = FIXTURES / "pickles-v1" / "posteriors.pickle.xz"
+    return pickle.loads(lzma.decompress(path.read_bytes()))
+
+
+@every_posterior
+def test_an_old_pickle_goes_on_as_a_new_posterior_with_its_state(kind, released):
+    old, state = released[kind]
+    assert_same(old.state_dict(), state)
+    (new := build(kind)).load_state_dict(state)
+    assert_same(*(train(one, range(2, 6)).state_dict() for one in (old, new)))
+    assert_same(predicted(old), predicted(new))
+
+
+@pytest.mark.parametrize("way", ["file", "state_dict"])
+def test_an_older_format_is_migrated_once_and_a_newer_refused(way, monkeypatch):
+    def later(stored):
+        return stored | {"state": stored["state"] | {"steps": stored["state"]["steps"] + 100}}
+
+    old, new = train(build("sgld"), range(2)), build("sgld")
+    state, path = old.state_dict(), old.save("file")
+    with monkeypatch.context() as patch:
+        patch.setitem(MIGRATIONS, "posterior", [*MIGRATIONS["posterior"], later])
+        new.load(path) if way == "file" else new.load_state_dict(state)
+        newer = new.state_dict()
+    assert newer["posterior"]["state"]["steps"] == 102
+    with pytest.raises(InputError, match="newer boldsam"):
+        old.load_state_dict(newer)
 
 
 @every_posterior

@@ -88,6 +88,7 @@ def distance_from_density(samples, energy):
     return stats.kstest(samples, lambda at: np.interp(at, grid, mass / mass[-1])).statistic
 
 
+@pytest.mark.slow
 def test_flat_sgld_has_the_density_of_eq_16_on_a_quadratic():
     model, rho = nn.Linear(1, 1, False), 1.5
     posterior = bayes.SGLD(model, 1, probe=EuclideanBall(rho), lr=0.04, prior_std=2, keep=1)
@@ -116,6 +117,7 @@ class ExactMaximum(Probe):
         return {0: self.moves[worst]}
 
 
+@pytest.mark.slow
 def test_flat_sgld_with_an_exact_probe_has_the_density_of_eq_16_on_two_wells():
     model = nn.Linear(1, 1500, False)
     posterior = bayes.SGLD(model, 1, probe=ExactMaximum(), lr=0.004, burn_in=1000, thin=250)

@@ -11,6 +11,7 @@ from scipy import stats
 from torch import nn
 
 from boldsam import bounds
+from boldsam._core.formats import MIGRATIONS
 from boldsam.certify import Certificate, bound_error, recheck
 from boldsam.errors import InputError
 from boldsam.nn import BoolLinear
@@ -60,10 +61,12 @@ def failures(prior_sees_s1):
     return failed / REPEATS
 
 
+@pytest.mark.slow
 def test_it_holds_as_often_as_it_says():
     assert failures(prior_sees_s1=False) <= DELTA
 
 
+@pytest.mark.slow
 def test_a_prior_that_saw_s1_fails_that_test():
     assert failures(prior_sees_s1=True) > 2 * DELTA
 
@@ -119,6 +122,19 @@ def test_a_record_is_checked_again(mendable):
     record["claims"][1]["clopper_pearson"]["errors"] -= 50
     with pytest.raises(InputError, match="does not follow from its counts"):
         Certificate.from_dict(record)
+
+
+def test_an_older_format_is_migrated_and_a_newer_refused(mendable, monkeypatch):
+    found = bound_error(*mendable)
+    older = found.to_dict()
+    older["confidence"] = older.pop("delta")
+    with monkeypatch.context() as patch:
+        steps = [*MIGRATIONS["certificate"], lambda old: old | {"delta": old["confidence"]}]
+        patch.setitem(MIGRATIONS, "certificate", steps)
+        assert Certificate.from_dict(older) == found
+        newer = found.to_dict()
+    with pytest.raises(InputError, match="newer boldsam"):
+        Certificate.from_dict(newer)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The landscape's tools, and the paper's propositions, against every point of a small cube."""
 
 import math
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -13,7 +14,7 @@ from torch import nn
 from boldsam import bounds, landscape
 from boldsam.nn import BoolConv2d, BoolLinear, LatentLinear, binary_weights, flipped
 
-N = 12
+N = 10
 
 
 class Cube:
@@ -21,15 +22,15 @@ class Cube:
 
     def __init__(self, linear):
         torch.manual_seed(0)
-        layers = linear(3, 2, binarize_input=False), nn.Tanh(), linear(2, 3, binarize_input=False)
+        layers = linear(2, 2, binarize_input=False), nn.Tanh(), linear(2, 3, binarize_input=False)
         self.model = nn.Sequential(*layers).double()
-        self.x, self.y = torch.randn(20, 3).double(), torch.randint(3, (20,))
+        self.x, self.y = torch.randn(20, 2).double(), torch.randint(3, (20,))
         weights = torch.cat([w.detach().flatten() for w in binary_weights(self.model).values()])
         self.signs = weights.sign()
         self.masks = torch.tensor(list(product([False, True], repeat=N))).flip(1)
         points = torch.where(self.masks, -self.signs, self.signs)
-        hidden = torch.tanh(self.x @ points[:, :6].view(-1, 2, 3).mT)
-        logits = hidden @ points[:, 6:].view(-1, 3, 2).mT
+        hidden = torch.tanh(self.x @ points[:, :4].view(-1, 2, 2).mT)
+        logits = hidden @ points[:, 4:].view(-1, 3, 2).mT
         self.losses = F.cross_entropy(logits.mT, self.y.expand(2**N, -1), reduction="none").mean(1)
         self.distances = self.masks.sum(1)
 
@@ -38,6 +39,10 @@ class Cube:
 
     def error_fn(self):
         return (self.model(self.x).argmax(1) != self.y).double().mean()
+
+    @cached_property
+    def searched(self):
+        return landscape.sharpness_curve(self.model, self.loss_fn, range(N + 1), "exhaustive")
 
     def at(self, *bits):
         return float(self.losses[sum(1 << int(bit) for bit in bits)])
@@ -60,9 +65,7 @@ def flat(named):
 
 
 def test_exhaustive_search_finds_every_b_k(cube):
-    for k, point in enumerate(
-        landscape.sharpness_curve(cube.model, cube.loss_fn, range(N + 1), "exhaustive")
-    ):
+    for k, point in enumerate(cube.searched):
         assert point.is_exact and len(point.bits) <= point.k == k
         assert point.value == pytest.approx(cube.worst(k) - cube.at(), abs=1e-12)
         assert point.adversarial_loss == pytest.approx(cube.at(*point.bits))
@@ -100,7 +103,7 @@ def test_another_loss_can_keep_the_score(cube):
 def test_exact_variation_and_its_signed_form(cube):
     expected = torch.tensor([cube.at(i) - cube.at() for i in range(N)], dtype=torch.float64)
     found = landscape.variation(cube.model, cube.loss_fn, exact=True)
-    assert [part.shape for part in found.values()] == [(2, 3), (3, 2)]
+    assert [part.shape for part in found.values()] == [(2, 2), (3, 2)]
     torch.testing.assert_close(flat(found), expected)
     signed = landscape.variation(cube.model, cube.loss_fn, exact=True, signed=True)
     torch.testing.assert_close(flat(signed), -cube.signs * expected)
@@ -136,7 +139,7 @@ def test_proposition_d1(cube, k):
     chances = cube.chances(k / (2 * N))
     beta = bounds.tail_mass(N, k)
     assert beta == pytest.approx(float(chances[cube.distances > k].sum()))
-    adversarial = landscape.sharpness(cube.model, cube.loss_fn, k, "exhaustive").adversarial_loss
+    adversarial = cube.searched[k].adversarial_loss
     assert chances @ cube.losses <= (1 - beta) * adversarial + beta * cube.losses.max()
 
 

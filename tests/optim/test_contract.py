@@ -1,6 +1,7 @@
 """What every optimizer must do, in both calling forms."""
 
 import copy
+import functools
 import io
 import pickle
 import warnings
@@ -22,6 +23,12 @@ from boldsam.optim import passes
 @pytest.fixture(params=OPTIMIZERS)
 def name(request):
     return request.param
+
+
+@functools.cache
+def unbroken(name, steps, norm=True):
+    """The state after plain steps, which many tests compare theirs with."""
+    return Case(name, norm).train(steps).state()
 
 
 @pytest.fixture
@@ -57,7 +64,7 @@ def test_both_calling_forms_and_both_paths_end_alike(name):
         for _ in range(12):
             looped.run_passes()
             looped.optimizer.step()
-    assert_same(looped.state(), Case(name).train(12).state())
+    assert_same(looped.state(), unbroken(name, 12))
 
 
 def test_running_statistics_advance_once_from_the_first_pass(case):
@@ -87,7 +94,7 @@ def test_a_resumed_run_equals_an_unbroken_one(name):
     weights, state = torch.load(file, weights_only=True)
     resumed.model.load_state_dict(weights)
     resumed.optimizer.load_state_dict(state)
-    assert_same(resumed.train(6).state(), Case(name).train(12).state())
+    assert_same(resumed.train(6).state(), unbroken(name, 12))
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda case: pickle.loads(pickle.dumps(case))])
@@ -134,7 +141,7 @@ def test_a_gradient_scaler_changes_no_bit(name):
     case, scaler = Case(name), torch.amp.GradScaler("cpu", growth_interval=2)
     for _ in range(8):
         scaled_step(case, scaler)
-    assert_same(case.state(), Case(name).train(8).state())
+    assert_same(case.state(), unbroken(name, 8))
 
 
 def test_a_step_that_the_scaler_skips_leaves_no_probe_behind(name):
@@ -143,7 +150,7 @@ def test_a_step_that_the_scaler_skips_leaves_no_probe_behind(name):
         scaled_step(case, scaler, spoilt)
         assert scaler.get_scale() == 512
         scaled_step(case, scaler)
-        assert_same(case.state(), Case(name, norm=False).train(3).state())
+        assert_same(case.state(), unbroken(name, 3, norm=False))
 
 
 def test_a_non_finite_gradient_in_either_pass_changes_nothing(case):
@@ -180,7 +187,7 @@ def test_one_spoilt_loop_of_several_skips_their_step(case, spoilt):
     case.optimizer.step()
     assert case.optimizer.last_step.skipped
     assert_same(case.state(), before)
-    assert_same(case.train(1).state(), Case(case.name).train(3).state())
+    assert_same(case.train(1).state(), unbroken(case.name, 3))
 
 
 @pytest.mark.parametrize("then", ["a closure", "a loop that clears the model"])
@@ -193,7 +200,7 @@ def test_a_new_step_may_follow_spoilt_passes_that_no_step_used(case, then):
             case.model.zero_grad()
             case.loss().backward()
         case.optimizer.step()
-    assert_same(case.state(), Case(case.name).train(3).state())
+    assert_same(case.state(), unbroken(case.name, 3))
 
 
 def test_autocast_round_whole_steps_serves_no_stale_weights(name):
@@ -271,7 +278,7 @@ def test_a_missing_pass_is_an_error_unless_there_is_no_probe(case):
     case.closure()
     if case.name in ("bold", "bop"):
         case.optimizer.step()
-        assert_same(case.state(), Case(case.name).train(3).state())
+        assert_same(case.state(), unbroken(case.name, 3))
     else:
         with pytest.raises(TrainingError, match=r"missing a pass.*step\(closure\).*passes"):
             case.optimizer.step()
@@ -282,7 +289,14 @@ def test_after_the_passes_a_closure_is_called_once_and_probes_nothing(case):
     case.run_passes()
     case.optimizer.step(lambda: calls.append(1))
     assert calls == [1]
-    assert_same(case.state(), Case(case.name).train(3).state())
+    assert_same(case.state(), unbroken(case.name, 3))
+
+
+def test_a_gradient_from_outside_the_closure_gets_a_warning():
+    case = Case("bold-sam").train(2)
+    case.loss(slice(8)).backward()
+    with pytest.warns(UserWarning, match="outside the closure"):
+        case.train(1)
 
 
 def test_passes_look_through_a_wrapper(case):

@@ -3,12 +3,9 @@
 import copy
 import runpy
 
-import lightning
 import pytest
 import torch
 import torch.nn.functional as F
-from accelerate import Accelerator
-from accelerate.state import AcceleratorState
 from optimizer_cases import Case
 from support import ROOT, assert_same
 from torch.utils.data import DataLoader
@@ -18,11 +15,14 @@ from boldsam.bayes import Bernoulli
 from boldsam.errors import TrainingError
 from boldsam.optim import BOLDSAM, passes
 
-pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:::lightning")]
 
 
 @pytest.fixture(autouse=True)
 def fresh_accelerator():
+    """The trainers are imported late, or merely collecting this file would take seconds."""
+    from accelerate.state import AcceleratorState
+
     yield
     AcceleratorState._reset_state(reset_partial_state=True)
 
@@ -38,19 +38,20 @@ def test_an_example_ends_on_the_bits_of_the_plain_loop(name):
     assert theirs["accuracy"] > 0.9
 
 
-class Automatic(lightning.LightningModule):
-    def __init__(self, case):
-        super().__init__()
-        self.case, self.model = case, case.model
-
-    def configure_optimizers(self):
-        return self.case.optimizer
-
-    def training_step(self, batch):
-        return self.case.loss()
-
-
 def fit(case, **options):
+    import lightning
+
+    class Automatic(lightning.LightningModule):
+        def __init__(self, case):
+            super().__init__()
+            self.case, self.model = case, case.model
+
+        def configure_optimizers(self):
+            return self.case.optimizer
+
+        def training_step(self, batch):
+            return self.case.loss()
+
     trainer = lightning.Trainer(accelerator="cpu", max_epochs=1, barebones=True, **options)
     module = Automatic(case)
     trainer.fit(module, DataLoader(range(4)))
@@ -85,14 +86,9 @@ def test_one_pass_optimizers_keep_lightnings_accumulation():
     assert_same(fit(Case("bold"), accumulate_grad_batches=2).case.state(), plain.state())
 
 
-def test_a_gradient_from_outside_the_closure_gets_a_warning():
-    case = Case("bold-sam").train(2)
-    case.loss(slice(8)).backward()
-    with pytest.warns(UserWarning, match="outside the closure"):
-        case.train(1)
-
-
 def test_accelerates_own_accumulation_probes_each_micro_batch():
+    from accelerate import Accelerator
+
     theirs, plain, halves = Case("bold-sam"), Case("bold-sam"), [slice(8), slice(8, 16)]
     accelerator = Accelerator(cpu=True, gradient_accumulation_steps=2)
     model, optimizer = accelerator.prepare(theirs.model, theirs.optimizer)

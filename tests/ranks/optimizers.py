@@ -13,7 +13,7 @@ from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_
 from torch.nn.parallel import DistributedDataParallel
 
 from boldsam import bayes
-from boldsam.optim import BOLDSAM, distribute, passes
+from boldsam.optim import BOLDSAM, Probe, distribute, passes
 
 
 def assert_same_on_ranks(own):
@@ -112,6 +112,17 @@ def check_a_steered_radius_and_a_wrapped_model():
     assert case.train_alike(5).reductions == 5
 
 
+def check_a_probe_that_differs_between_ranks():
+    class Half(Probe):
+        def bits(self, weights):
+            return torch.arange(dist.get_rank(), sum(map(torch.numel, weights)), 2)
+
+    for rule in ("accumulate", "single"):
+        case = Ranked("bold-sam", is_told=False)
+        case.optimizer = BOLDSAM(case.model, lr=1, rule=rule, probe=Half())
+        assert case.train_alike(3).optimizer.last_step.flips
+
+
 def check_a_posterior_that_was_not_told():
     posterior = bayes.SGLD(torch.nn.Linear(2, 2), 10)
     with pytest.warns(UserWarning, match="distribute"):
@@ -146,6 +157,7 @@ for name in OPTIMIZERS:
         check_a_spoilt_loop_held_back(name)
 check_loops_in_the_buckets_own_memory()
 check_a_steered_radius_and_a_wrapped_model()
+check_a_probe_that_differs_between_ranks()
 check_a_posterior_that_was_not_told()
 check_example("in_accelerate.py", reductions=1)
 check_example("in_lightning.py", reductions=2)  # One for each micro-batch of the last pass.

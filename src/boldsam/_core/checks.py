@@ -1,4 +1,4 @@
-"""Checks of arguments. Each check of a number returns a plain Python one."""
+"""Checks of arguments. One that returns a number returns a plain Python one."""
 
 import math
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from boldsam.errors import InputError
 
 def _number(value: Any) -> Any:
     """NaN, which fails every range, for what is no number."""
-    value = value.item() if getattr(value, "ndim", None) == 0 else value
+    value = value.item() if getattr(value, "shape", None) in ((), (1,)) else value
     return value if isinstance(value, Real) and not isinstance(value, bool) else math.nan
 
 
@@ -36,15 +36,26 @@ def positive(name: str, value: Any) -> float:
     return float(number)
 
 
-def ball(n: Any, k: Any) -> tuple[int, int]:
-    n = whole("n", n, 1)
-    return n, whole("k", k, 0, n)
+def chance(name: str, value: Any) -> float:
+    if not 0 < (number := _number(value)) < 1:
+        raise InputError(f"{name} must lie strictly between 0 and 1, such as 0.05, not {value!r}")
+    return float(number)
 
 
 def confidence(delta: Any) -> float:
-    if not 0 < (number := _number(delta)) < 1:
-        raise InputError(f"delta must lie strictly between 0 and 1, such as 0.05, not {delta!r}")
+    return chance("delta", delta)
+
+
+def below_one(name: str, value: Any) -> float:
+    if not 0 <= (number := _number(value)) < 1:
+        raise InputError(f"{name} must be from 0 to below 1, not {value!r}")
     return float(number)
+
+
+def check_non_negative(**values: Any) -> None:
+    for name, value in values.items():
+        if not 0 <= _number(value) < math.inf:
+            raise InputError(f"{name} must be a finite number of at least 0, not {value!r}")
 
 
 def check_name(kind: str, name: object, known: Iterable[str]) -> None:

@@ -7,16 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from boldsam._core.checks import check_name, positive, real
+from boldsam._core.checks import check_name, check_non_negative, positive, real
 from boldsam.bayes._fitting import Fitting
 from boldsam.bayes._posterior import Posterior
-from boldsam.bayes._samples import holding
-from boldsam.bayes._setup import probed, trainable
+from boldsam.bayes._setup import trainable
 from boldsam.errors import InputError
 from boldsam.nn import boolean_weights
 from boldsam.nn.internal import hard_sign, require_bits
 from boldsam.optim import HammingBall, Probe
-from boldsam.optim.internal import Rider, check_non_negative, gradient
+from boldsam.optim.internal import Probed, StepHooks, gradient, holding
 
 _Named = dict[str, Tensor]
 
@@ -36,7 +35,7 @@ def _natural_prior(prior: float | Mapping[str, Any], weights: Mapping[str, Tenso
     return natural
 
 
-class _Coins(Rider):
+class _Coins(StepHooks):
     needs_passes = True
 
     def __init__(
@@ -141,7 +140,7 @@ class Bernoulli(Posterior):
             _natural_prior(prior, weights),
             real("start", start),
         )
-        super().__init__(model, probed(model, base, probe), self._coins, refresh)
+        super().__init__(model, Probed(model, base, probe), self._coins, refresh)
 
     @property
     def marginals(self) -> _Named:

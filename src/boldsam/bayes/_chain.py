@@ -6,10 +6,10 @@ from torch import Tensor
 
 from boldsam._core.checks import whole
 from boldsam.errors import TrainingError
-from boldsam.optim.internal import Rider
+from boldsam.optim.internal import StepHooks
 
 
-class Chain(Rider):
+class Chain(StepHooks):
     """Collects the iterates after steps burn_in + thin, burn_in + 2·thin and so on."""
 
     # Steps in a row that a non-finite gradient may cost. Bad batches do not come so many together.

@@ -8,19 +8,20 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from boldsam._core.checks import below_one
 from boldsam.bayes._fitting import Fitting
 from boldsam.bayes._posterior import Posterior
 from boldsam.bayes._setup import trainable, users_optimizer
 from boldsam.errors import InputError
 from boldsam.optim import Probe
-from boldsam.optim.internal import Rider
+from boldsam.optim.internal import StepHooks
 
 _LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 # In eval mode these may take a fused path that calls none of their layers.
 _FUSED = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder)
 
 
-class _Masks(Rider):
+class _Masks(StepHooks):
     def __init__(self, model: nn.Module, rate: float | None) -> None:
         self.rate, self.needs_passes = rate, rate is not None
         layers = [module for module in model.modules() if isinstance(module, _LAYERS)]
@@ -28,8 +29,7 @@ class _Masks(Rider):
         real = [layer for layer in layers[1:] if not getattr(layer, "binarize_input", False)]
         self.layers = [] if rate is None else real
         self.own = [m for m in model.modules() if isinstance(m, nn.modules.dropout._DropoutNd)]
-        if rate is not None and not 0 <= rate < 1:
-            raise InputError(f"the dropout rate must be from 0 to below 1, not {rate}")
+        below_one("the dropout rate", rate or 0)
         if rate is None and not any(module.p for module in self.own):
             raise InputError("the model has no Dropout layer: pass a rate, such as rate=0.2")
         if rate is not None and not real:
@@ -76,11 +76,9 @@ class MCDropout(Posterior):
 
     @contextmanager
     def _sampled(self, index: int) -> Iterator[None]:
-        for module in (
-            *self._masks.own,
-            *(m for m in self.model.modules() if isinstance(m, _FUSED)),
-        ):
-            module.training = True
+        for module in self.model.modules():
+            if isinstance(module, _FUSED) or module in self._masks.own:
+                module.training = True
         with self._masks.around_passes():
             yield
 

@@ -9,13 +9,13 @@ from torch import nn
 
 from boldsam.bayes._fitting import Fitting
 from boldsam.bayes._posterior import Posterior
-from boldsam.bayes._samples import Sample, holding, holding_sample, put_sample, sample_of
+from boldsam.bayes._samples import Sample, holding_sample, put_sample, sample_of
 from boldsam.bayes._setup import trainable, users_optimizer
 from boldsam.errors import TrainingError
 from boldsam.nn import boolean_weights
 from boldsam.nn.internal import fitting_state, hard_sign, stored_weights
-from boldsam.optim import BOLDSAM, HammingBall, Probe
-from boldsam.optim.internal import Rider
+from boldsam.optim import BOLD, BOLDSAM, Probe
+from boldsam.optim.internal import StepHooks, holding
 
 
 def _reset(module: nn.Module) -> None:
@@ -24,7 +24,7 @@ def _reset(module: nn.Module) -> None:
         reset()
 
 
-class _Members(Rider):
+class _Members(StepHooks):
     def __init__(self) -> None:
         self.samples: list[Sample] = []
 
@@ -38,8 +38,8 @@ class Ensemble(Posterior):
         model: Float, latent or Boolean. It holds the member that is training.
         optimizer: Any. By default AdamW, or `BOLD` for Boolean weights. With `BOLDSAM` or `SAM`
             the members are flat.
-        probe: An `EuclideanBall` makes a stock optimizer's members flat, and a `HammingBall` the
-            default one's.
+        probe: An `EuclideanBall` makes a stock optimizer's members flat, and a `HammingBall` or a
+            probe of your own those of the default for Boolean weights.
     """
 
     def __init__(
@@ -50,11 +50,8 @@ class Ensemble(Posterior):
         probe: Probe | None = None,
     ) -> None:
         if optimizer is None and trainable(model, "Ensemble").keys() & boolean_weights(model):
-            ball = probe if isinstance(probe, HammingBall) else HammingBall(0)
-            optimizer, probe = (
-                BOLDSAM(model, ball.k, rho=ball.rho, split=ball.split),
-                None if probe is ball else probe,
-            )
+            optimizer = BOLD(model) if probe is None else BOLDSAM(model, probe=probe)
+            probe = None
         self._members = _Members()
         super().__init__(model, users_optimizer(model, optimizer, probe, "Ensemble"), self._members)
         self._start = sample_of(model)

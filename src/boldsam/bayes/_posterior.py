@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from boldsam import metrics
 from boldsam._core.checks import whole
+from boldsam._core.formats import upgraded, version_of
 from boldsam.data.internal import Rows
 from boldsam.errors import InputError, TrainingError
 from boldsam.landscape.internal import LossFn, Preprocess, Surface, as_batch, undisturbed
@@ -26,9 +27,8 @@ from boldsam.nn.internal import (
     write_state,
 )
 from boldsam.optim import Probe
-from boldsam.optim.internal import ProbingOptimizer, Rider, seed_generators
+from boldsam.optim.internal import ProbingOptimizer, StepHooks, seed_generators
 
-_VERSION = 1
 _BATCH = 256
 _DRAWS = 30
 
@@ -46,13 +46,13 @@ class Posterior:
         self,
         model: nn.Module,
         optimizer: ProbingOptimizer,
-        rider: Rider,
+        hooks: StepHooks,
         refresh: Iterable[Any] | None = None,
     ) -> None:
         self.model, self.optimizer = model, optimizer
         self.refresh = refresh
-        rider.norms = running_norms(model)
-        optimizer._rider = self._rider = rider
+        hooks.norms = running_norms(model)
+        optimizer._hooks = self._hooks = hooks
 
     @property
     def refresh(self) -> list[Any] | None:
@@ -110,7 +110,7 @@ class Posterior:
             with self._sampled(index):
                 if self.refresh:
                     batches = (as_batch(self.model, batch, None) for batch in self.refresh)
-                    refresh_statistics(self.model, batches, self._rider.fixed)
+                    refresh_statistics(self.model, batches, self._hooks.fixed)
                 yield self.model
 
     def _indices(self, draws: int | None) -> list[int]:
@@ -188,16 +188,12 @@ class Posterior:
     def _kind(self) -> str:
         return next(c.__name__ for c in type(self).__mro__ if c.__module__.startswith("boldsam."))
 
-    def _distribution(self) -> dict[str, Any]:
-        header = {"version": _VERSION, "kind": self._kind(), "settings": self._settings()}
-        return header | {"fixed_norms": list(self._rider.fixed), "state": self._state()}
-
     def state_dict(self) -> dict[str, Any]:
         """The model's, the optimizer's and the posterior's own state: tensors and plain data."""
         return {
             "model": self.model.state_dict(),
             "optimizer": self.optimizer.state_dict(),
-            "posterior": self._distribution(),
+            "posterior": distribution_of(self),
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -207,21 +203,20 @@ class Posterior:
         if "optimizer" in state_dict:
             self.optimizer.load_state_dict(state_dict["optimizer"])
         self._load_state(stored["state"])
-        self._rider.fixed = list(stored["fixed_norms"])
+        self._hooks.fixed = list(stored["fixed_norms"])
 
     def _checked_distribution(self, state_dict: dict[str, Any]) -> dict[str, Any]:
         stored = state_dict.get("posterior")
         if stored is None:
             raise InputError("this state was not saved by a posterior")
-        if stored["version"] > _VERSION:
-            raise InputError("this posterior was saved by a newer boldsam: upgrade")
+        stored = upgraded("posterior", stored["version"], dict(stored), "this posterior")
         if stored["kind"] != self._kind():
             raise InputError(f"this state was saved by {stored['kind']}, not by {self._kind()}")
         for key, own in self._settings().items():
             if (theirs := stored["settings"].get(key)) != own:
                 mend = ": freeze the same layers as then" * (key == "parameters")
                 raise InputError(f"this posterior was saved with {key}={theirs}, not {own}{mend}")
-        return stored
+        return stored | {"version": version_of("posterior")}
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write `state_dict()` to one safetensors file, with Boolean weights as bits."""
@@ -232,20 +227,28 @@ class Posterior:
 
     def load(self, path: str | os.PathLike[str]) -> Self:
         """Read what `save` wrote into this posterior and its model, and return it."""
-        self._load_stored(read_state(Path(path).expanduser()))
+        load_stored(self, read_state(Path(path).expanduser()))
         return self
 
-    def _load_stored(self, state: dict[str, Any]) -> None:
-        self._checked_distribution(state)
-        self.load_state_dict(state | {"model": fitting_state(self.model, state["model"])})
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"_hooks" if n == "_rider" else n: v for n, v in state.items()})
 
 
 def distribution_of(posterior: Posterior) -> dict[str, Any]:
-    return posterior._distribution()
+    """Its own state, without the model's and the optimizer's."""
+    return {
+        "version": version_of("posterior"),
+        "kind": posterior._kind(),
+        "settings": posterior._settings(),
+        "fixed_norms": list(posterior._hooks.fixed),
+        "state": posterior._state(),
+    }
 
 
 def load_stored(posterior: Posterior, state: dict[str, Any]) -> None:
-    posterior._load_stored(state)
+    """As `load_state_dict`, for a state that was read from a file."""
+    state = state | {"posterior": posterior._checked_distribution(state)}
+    posterior.load_state_dict(state | {"model": fitting_state(posterior.model, state["model"])})
 
 
 def _batches_of(inputs: Any) -> list[Any]:

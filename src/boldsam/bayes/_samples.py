@@ -1,7 +1,7 @@
-"""Sets of weights that a posterior keeps, and lending the model other weights for a while."""
+"""Sets of weights that a posterior keeps, and lending one to the model for a while."""
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -46,19 +46,3 @@ def holding_sample(model: nn.Module, sample: Sample) -> Iterator[None]:
         yield
     finally:
         put_sample(model, original)
-
-
-@contextmanager
-def holding(pairs: Iterable[tuple[Tensor, Tensor]]) -> Iterator[None]:
-    """Inside the block, each parameter has the values that it is paired with."""
-    originals = []
-    try:
-        for parameter, values in pairs:
-            originals.append((parameter.detach(), parameter.detach().clone()))
-            parameter.detach().copy_(values)
-        torch.clear_autocast_cache()
-        yield
-    finally:
-        for parameter, original in originals:
-            parameter.copy_(original)
-        torch.clear_autocast_cache()

@@ -5,8 +5,8 @@ from torch import nn
 
 from boldsam.errors import InputError
 from boldsam.nn import binary_weights
-from boldsam.optim import EuclideanBall, Probe
-from boldsam.optim.internal import Probed, ProbingOptimizer, Rider, claimed_bits
+from boldsam.optim import Probe
+from boldsam.optim.internal import Probed, ProbingOptimizer, StepHooks, refuse_boolean_weights
 
 
 def trainable(model: nn.Module, posterior: str) -> dict[str, nn.Parameter]:
@@ -27,10 +27,6 @@ def real_parameters(model: nn.Module, posterior: str) -> dict[str, nn.Parameter]
     return parameters
 
 
-def probed(model: nn.Module, base: torch.optim.Optimizer, probe: Probe | None) -> Probed:
-    return Probed(model, base, EuclideanBall(0) if probe is None else probe)
-
-
 def users_optimizer(
     model: nn.Module, optimizer: torch.optim.Optimizer | None, probe: Probe | None, posterior: str
 ) -> ProbingOptimizer:
@@ -40,17 +36,13 @@ def users_optimizer(
     if not isinstance(optimizer, torch.optim.Optimizer):
         raise InputError(f"{posterior} takes a model and a torch optimizer, not {optimizer!r}")
     if not isinstance(optimizer, ProbingOptimizer):
-        if names := claimed_bits(model, optimizer):
-            raise InputError(
-                f"a stock optimizer would move the Boolean weight {names[0]!r} off ±1: pass BOLD "
-                "or BOLDSAM"
-            )
-        return probed(model, optimizer, probe)
+        refuse_boolean_weights(model, optimizer, "pass BOLD or BOLDSAM")
+        return Probed(model, optimizer, probe)
     if probe is not None:
         raise InputError(
             f"{type(optimizer).__name__} does its own probing: leave out probe=, and give the "
             "radius to SAM or BOLDSAM"
         )
-    if type(optimizer._rider) is not Rider:
+    if type(optimizer._hooks) is not StepHooks:
         raise InputError("this optimizer already serves a posterior: make another")
     return optimizer

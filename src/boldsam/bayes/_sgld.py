@@ -9,15 +9,15 @@ from typing import Any
 import torch
 from torch import nn
 
-from boldsam._core.checks import positive, whole
+from boldsam._core.checks import check_non_negative, positive, whole
 from boldsam.bayes._chain import Chain
 from boldsam.bayes._fitting import Fitting
 from boldsam.bayes._posterior import Posterior
 from boldsam.bayes._samples import Sample, holding_sample, sample_of
-from boldsam.bayes._setup import probed, real_parameters
+from boldsam.bayes._setup import real_parameters
 from boldsam.errors import InputError
 from boldsam.optim import Probe
-from boldsam.optim.internal import check_non_negative
+from boldsam.optim.internal import Probed
 
 
 class _Langevin(Chain):
@@ -92,15 +92,13 @@ class SGLD(Posterior):
         keep: int = 30,
         refresh: Iterable[Any] | None = None,
     ) -> None:
-        parameters, data_weight = (
-            real_parameters(model, "SGLD"),
-            positive("data_weight", data_weight),
-        )
+        parameters = real_parameters(model, "SGLD")
+        data_weight = positive("data_weight", data_weight)
         check_non_negative(lr=lr)
         decay = 1 / (data_weight * positive("prior_std", prior_std) ** 2)
         base = torch.optim.SGD(parameters.values(), lr, weight_decay=decay)
         self._chain = _Langevin(model, base, data_weight, burn_in, thin, keep)
-        super().__init__(model, probed(model, base, probe), self._chain, refresh)
+        super().__init__(model, Probed(model, base, probe), self._chain, refresh)
 
     @property
     def collected(self) -> int:

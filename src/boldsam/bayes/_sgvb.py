@@ -9,21 +9,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from boldsam._core.checks import positive
+from boldsam._core.checks import check_non_negative, positive
 from boldsam.bayes._fitting import Fitting
 from boldsam.bayes._posterior import Posterior
-from boldsam.bayes._samples import holding
-from boldsam.bayes._setup import probed, real_parameters
+from boldsam.bayes._setup import real_parameters
 from boldsam.errors import InputError
 from boldsam.optim import Probe
-from boldsam.optim.internal import Rider, check_non_negative, gradient
+from boldsam.optim.internal import Probed, StepHooks, gradient, holding
 
 _LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 # Keeps the root's derivative finite where a layer's input is all 0.
 _LEAST_VARIANCE = 1e-16
 
 
-class _Gaussian(Rider):
+class _Gaussian(StepHooks):
     """μ is the model's own parameter, and σ = softplus(r)."""
 
     needs_passes = needs_ranks = True
@@ -183,7 +182,7 @@ class SGVB(Posterior):
             geometry,
         )
         groups = [{"params": list(group.values())} for group in (parameters, self._gaussian.raw)]
-        optimizer = probed(model, torch.optim.Adam(groups, lr), probe)
+        optimizer = Probed(model, torch.optim.Adam(groups, lr), probe)
         super().__init__(model, optimizer, self._gaussian, refresh)
 
     @property

@@ -13,10 +13,10 @@ from boldsam._core.checks import whole
 from boldsam.bayes._chain import Chain
 from boldsam.bayes._fitting import Fitting
 from boldsam.bayes._posterior import Posterior
-from boldsam.bayes._samples import holding
 from boldsam.bayes._setup import real_parameters, users_optimizer
 from boldsam.errors import InputError
 from boldsam.optim import Probe
+from boldsam.optim.internal import holding
 
 _Named = dict[str, Tensor]
 
@@ -118,7 +118,7 @@ class SWAG(Posterior):
             raise self._moments.none_yet()
 
     def _sampled(self, index: int) -> AbstractContextManager[Any]:
-        if self.refresh is None and self._rider.norms.keys() - self._rider.fixed:
+        if self.refresh is None and self._hooks.norms.keys() - self._hooks.fixed:
             raise InputError(
                 "SWAG's draws need running statistics of their own: set posterior.refresh to some "
                 "batches of training inputs"

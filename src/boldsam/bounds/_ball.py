@@ -5,8 +5,13 @@ import math
 import numpy as np
 from scipy import special
 
-from boldsam._core.checks import ball, real
+from boldsam._core.checks import real, whole
 from boldsam.errors import InputError
+
+
+def checked_ball(n: int, k: int) -> tuple[int, int]:
+    n = whole("n", n, 1)
+    return n, whole("k", k, 0, n)
 
 
 def _stirling_error(n: int) -> float:
@@ -28,7 +33,7 @@ def log_ball_volume(n: int, k: int) -> float:
 
     This is the sum itself, not Corollary D.5's approximation of it.
     """
-    n, k = ball(n, k)
+    n, k = checked_ball(n, k)
     whole_cube = n * math.log(2)
     if k in (0, n):
         return whole_cube if k else 0.0
@@ -41,7 +46,7 @@ def log_ball_volume(n: int, k: int) -> float:
 
 def log_ball_volume_brackets(n: int, k: int) -> tuple[float, float]:
     """Lemma E.3 (Eq. 28): k·log(n/k) ≤ log V_k ≤ k·log(e·n/k). For 1 ≤ k ≤ n/2."""
-    n, k = ball(n, k)
+    n, k = checked_ball(n, k)
     if not 1 <= k <= n / 2:
         raise InputError(f"Lemma E.3 is for k from 1 to n/2 = {n // 2}, not {k}")
     return k * math.log(n / k), k * (math.log(n / k) + 1)
@@ -53,6 +58,6 @@ def tail_mass(n: int, k: int, q: float | None = None) -> float:
     For 0 ≤ k ≤ n and q in [0, 1]. q defaults to k/2n, where e^(−k/6) bounds this exact value. A
     value below 10⁻³⁰⁸ comes back as 0.
     """
-    n, k = ball(n, k)
+    n, k = checked_ball(n, k)
     q = k / (2 * n) if q is None else real("q", q, 1)
     return 0.0 if k == n else float(special.betainc(k + 1, n - k, q))

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boldsam._core.checks import ball, confidence, positive, real, whole
-from boldsam.bounds._ball import log_ball_volume, tail_mass
+from boldsam._core.checks import confidence, positive, real, whole
+from boldsam.bounds._ball import checked_ball, log_ball_volume, tail_mass
 from boldsam.errors import InputError
 
 
@@ -43,7 +43,7 @@ def compression_bound(
     2ⁿ/V_k balls, where the proof needs at most; the union bound covers their centres and not the
     trained weights; and the proof arrives at log(2/δ).
     """
-    (n, k), m = ball(n, k), whole("m", m, 1)
+    (n, k), m = checked_ball(n, k), whole("m", m, 1)
     complexity = max(0.0, n * math.log(2) - log_ball_volume(n, k)) - math.log(confidence(delta))
     return _unit_loss(adversarial_loss) + math.sqrt(complexity / (2 * m))
 

@@ -11,10 +11,11 @@ from numbers import Real
 from typing import Any
 
 from boldsam._core.checks import confidence, real, whole
+from boldsam._core.formats import upgraded, version_of
+from boldsam._core.user_code import reported_as
 from boldsam.bounds import clopper_pearson, flip_kl, kl_inverse
 from boldsam.errors import InputError
 
-FORMAT_VERSION = 1
 MOST_RATES = 20
 MOST_DRAWS = 100_000_000
 # The sizes of the sets of flips that are tried on the held-out examples.
@@ -53,16 +54,14 @@ class Plan:
     seed: int
 
     def __post_init__(self) -> None:
-        checked = {
-            "delta": confidence(self.delta),
-            "fault_rates": checked_rates(self.fault_rates),
-            "bits": whole("bits", self.bits, 1),
-            "examples": whole("the number of held-out examples", self.examples, 1),
-            "draws": whole("draws", self.draws, 1, MOST_DRAWS),
-            "seed": whole("seed", self.seed),
-        }
-        for name, value in checked.items():
-            object.__setattr__(self, name, value)
+        vars(self).update(
+            delta=confidence(self.delta),
+            fault_rates=checked_rates(self.fault_rates),
+            bits=whole("bits", self.bits, 1),
+            examples=whole("the number of held-out examples", self.examples, 1),
+            draws=whole("draws", self.draws, 1, MOST_DRAWS),
+            seed=whole("seed", self.seed),
+        )
 
     @property
     def distances(self) -> list[int]:
@@ -176,7 +175,7 @@ class Certificate:
     def to_dict(self) -> dict[str, Any]:
         """Every term, as plain data for JSON."""
         return {
-            "format": FORMAT_VERSION,
+            "format": version_of("certificate"),
             "bound": self.bound,
             "statement": self.statement,
             **asdict(self._plan),
@@ -189,9 +188,9 @@ class Certificate:
     @classmethod
     def from_dict(cls, record: Mapping[str, Any]) -> "Certificate":
         """Read `to_dict`'s result. Its terms must follow from its counts, which `recheck` tests."""
-        try:
-            if record["format"] > FORMAT_VERSION:
-                raise InputError("this certificate was written by a newer boldsam: upgrade")
+        with reported_as("the certificate is damaged: certify again"):
+            record = upgraded("certificate", record["format"], dict(record), "this certificate")
+            record["format"] = version_of("certificate")
             plan = Plan(**{field.name: record[field.name] for field in fields(Plan)})
             flips = sorted({whole("a flip", bit, 0, plan.bits - 1) for bit in record["flips"]})
             errors = tuple(
@@ -201,10 +200,6 @@ class Certificate:
             certificate = cls(plan, tuple(flips), errors)
             derived = certificate.to_dict()
             wrong = next((k for k in derived if not _agree(record[k], derived[k])), None)
-        except InputError:
-            raise
-        except (KeyError, TypeError, ValueError) as error:
-            raise InputError(f"the certificate is damaged ({error!r}): certify again") from error
         if wrong:
             raise InputError(f"the certificate's {wrong!r} does not follow from its counts")
         return certificate

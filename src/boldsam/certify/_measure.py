@@ -103,8 +103,7 @@ class HeldOut:
             return F.cross_entropy(logits, self.labels[rows].to(logits.device))
 
         batches = torch.arange(min(plan.examples, _GRADIENT_EXAMPLES)).split(_BATCH)
-        parts = Surface(self.model, loss_fn, batches).first_order()
-        gains = -torch.cat([part.flatten() for part in parts])
+        gains = -Surface(self.model, loss_fn, batches).gains()
         candidates = [(), *(tuple(largest(gains, d).tolist()) for d in plan.distances)]
         return min(candidates, key=lambda c: expected(self.once_each(c, 0, plan.seed), len(c)))
 
@@ -164,10 +163,8 @@ def recheck(
     with undisturbed(model):
         again = held_out.certificate(plan, certificate.flips)
     for old, new in zip(certificate.claims, again.claims, strict=True):
-        for stored, found in [
-            (old.clopper_pearson, new.clopper_pearson),
-            (old.pac_bayes, new.pac_bayes),
-        ]:
+        for bound in ("clopper_pearson", "pac_bayes"):
+            stored, found = getattr(old, bound), getattr(new, bound)
             require_same_count(stored["errors"], found["errors"], found["trials"], old.fault_rate)
     return again
 

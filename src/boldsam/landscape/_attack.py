@@ -39,9 +39,8 @@ def attack(
 
 
 def _candidates(surface: Surface, taken: Tensor, count: int) -> list[Tensor]:
-    layers = surface.first_order(taken)
+    layers, gains = surface.weights.values(), surface.gains(taken)
     sizes = [layer.numel() for layer in layers]
-    gains = torch.cat([layer.flatten() for layer in layers]).index_fill_(0, taken, -torch.inf)
     found = []
     for layer, own, start in zip(layers, gains.split(sizes), accumulate([0, *sizes]), strict=False):
         promise, bits = _in_weakest_filters(own.view(len(layer), -1), count)

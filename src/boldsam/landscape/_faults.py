@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from boldsam._core.checks import real, whole
+from boldsam._core.user_code import one_line
 from boldsam.errors import InputError
 from boldsam.kernels.faults import add_corrections
 from boldsam.landscape._reads import CannotCorrect, only_through
@@ -111,7 +112,7 @@ def _can_go_together(model: nn.Module, x: Tensor, n: int) -> bool:
     except InputError:
         raise
     except (ValueError, RuntimeError) as error:
-        reason = str(error).partition("\n")[0]
+        reason = one_line(error)
         raise InputError(f"the model must be able to take one example alone: {reason}") from error
     try:
         fast = _together(model, x, faults)
@@ -125,10 +126,8 @@ def _can_go_together(model: nn.Module, x: Tensor, n: int) -> bool:
 
 
 def as_batch(model: nn.Module, inputs: Any, preprocess: Preprocess | None) -> Tensor:
-    x, like = (
-        torch.as_tensor(preprocess(inputs) if preprocess else inputs),
-        next(model.parameters()),
-    )
+    x = torch.as_tensor(preprocess(inputs) if preprocess else inputs)
+    like = next(model.parameters())
     return x.to(like) if x.is_floating_point() else x.to(like.device)
 
 

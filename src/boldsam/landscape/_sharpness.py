@@ -53,12 +53,9 @@ class _Searches:
     trials: int
     seed: int
 
-    def _variation(self, bits: Bits = ()) -> Tensor:
-        return torch.cat([part.flatten() for part in self.surface.first_order(bits)])
-
     @cached_property
     def _at_centre(self) -> Tensor:
-        return self._variation()
+        return self.surface.gains()
 
     def greedy(self, k: int, searched: int) -> Iterator[Bits]:
         yield largest(self._at_centre, k)
@@ -69,7 +66,7 @@ class _Searches:
             yield from self.greedy(k, searched)
         bits = self._at_centre.new_zeros(0, dtype=torch.int64)
         for done, goal in pairwise(k * part // parts for part in range(parts + 1)):
-            gains = self._variation(bits).index_fill_(0, bits, -np.inf) if done else self._at_centre
+            gains = self.surface.gains(bits) if done else self._at_centre
             bits = torch.cat([bits, largest(gains, goal - done)])
             yield bits
 

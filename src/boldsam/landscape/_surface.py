@@ -11,14 +11,14 @@ from torch import Tensor, nn
 from boldsam.errors import InputError
 from boldsam.nn import binary_weights, flipped
 from boldsam.nn.internal import hard_sign
+from boldsam.optim import Probe
 from boldsam.optim.internal import (
-    Probe,
+    BoundProbe,
     SavedBuffers,
-    aim,
     carrying,
     check_probe,
+    displaced,
     save_random_state,
-    visiting,
 )
 
 LossFn = Callable[..., Any]
@@ -88,22 +88,18 @@ class Surface:
         self.n = sum(weight.numel() for weight in self.weights.values())
         self._loss_fn, self._score_fn = loss_fn, score_fn or loss_fn
         # A loader that shuffles or augments would give each evaluation other data.
-        rewind = save_random_state(next(model.parameters()).device)
+        self._rewind = save_random_state(next(model.parameters()).device)
         self._batches = None if batches is None else list(batches)
-        rewind()
-        self._rewind = rewind
+        self._rewind()
 
     def _losses(self, function: LossFn) -> Iterator[tuple[Any, int]]:
         self._rewind()
         if self._batches is None:
             yield _checked(function()), 1
-            return
-        is_empty = True
-        for batch in self._batches:
-            is_empty = False
-            yield _checked(function(batch)), _size(batch) or 1
-        if is_empty:
+        elif not self._batches:
             raise InputError("batches is empty: give at least one")
+        else:
+            yield from ((_checked(function(batch)), _size(batch) or 1) for batch in self._batches)
 
     def score(self, bits: Bits = ()) -> float:
         with flipped(self.model, bits) if len(bits) else nullcontext(), torch.no_grad():
@@ -133,12 +129,13 @@ class Surface:
             raise InputError("the gradient of loss_fn is not finite: check the model and the data")
         return [total.div_(examples) for total in totals]
 
-    def first_order(self, bits: Bits = ()) -> list[Tensor]:
-        """−2·w·g for each weight, with `bits` flipped."""
+    def gains(self, taken: Bits = ()) -> Tensor:
+        """Each bit's −2·w·g with the bits `taken` flipped, and −∞ for those."""
         weights = list(self.weights.values())
-        with flipped(self.model, bits):
+        with flipped(self.model, taken):
             pairs = zip(weights, self.gradients(weights), strict=True)
-            return [-2 * hard_sign(weight.detach()) * grad for weight, grad in pairs]
+            gains = torch.cat([(-2 * hard_sign(w.detach()) * grad).flatten() for w, grad in pairs])
+        return gains.index_fill_(0, torch.as_tensor(taken).long().to(gains.device), -torch.inf)
 
     def rise(self, probe: Probe) -> float:
         """How far the loss at the probe's point lies above the loss here, or 0 if it is below."""
@@ -148,8 +145,9 @@ class Surface:
         grads = self.gradients([*weights, *reals])
         shown = carrying([*(hard_sign(weight.detach()) for weight in weights), *reals], grads)
         check_probe(probe, shown[: len(weights)])
-        with visiting(self.model, reals, aim(probe, shown[: len(weights)], shown[len(weights) :])):
-            probed = self.score()
+        target = BoundProbe(probe, shown[: len(weights)], shown[len(weights) :]).aim()
+        with displaced(reals, target["offsets"]):
+            probed = self.score(target["bits"])
         return max(0.0, probed - self.score())
 
 

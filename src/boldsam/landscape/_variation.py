@@ -46,7 +46,7 @@ def variation(
             loss = surface.score()
             flat[chosen] = flat.new_tensor([surface.score([i]) - loss for i in chosen.tolist()])
         else:
-            flat[chosen] = torch.cat([part.flatten() for part in surface.first_order()])[chosen]
+            flat[chosen] = surface.gains()[chosen]
     parts = flat.split([weight.numel() for weight in weights])
     return {
         name: part.view(weight.shape) * (-hard_sign(weight.detach()) if signed else 1)

@@ -1,19 +1,15 @@
 """Probes as objects, which the optimizers and the posteriors share."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from boldsam._core.checks import check_name
+from boldsam._core.checks import check_name, check_non_negative
 from boldsam.errors import InputError
-from boldsam.nn import flipped
-from boldsam.nn.internal import flipped_on_device, is_queued
-from boldsam.optim._probes import ascent_offsets, displaced, worst_bits, worst_bits_by_layer
-from boldsam.optim._probing import Target
-from boldsam.optim._radius import bits_at, check_non_negative, checked_amount
+from boldsam.optim._probes import ascent_offsets, worst_bits, worst_bits_by_layer
+from boldsam.optim._radius import bits_at, checked_amount, trainable_bits
 
 SPLITS = {"global": worst_bits, "layers": worst_bits_by_layer}
 
@@ -21,7 +17,9 @@ SPLITS = {"global": worst_bits, "layers": worst_bits_by_layer}
 class Probe:
     """Says where a step's second pass goes. Subclass it, and override either method or both.
 
-    They are called with each tensor's `.grad` from the first pass, and must change nothing.
+    They are called with each tensor's `.grad` from the first pass, which is None for a frozen or
+    unused one, and must change no tensor. `BOLDSAM` saves a probe's attributes that are numbers,
+    strings or booleans in its `state_dict`.
     """
 
     @property
@@ -30,7 +28,7 @@ class Probe:
         return True
 
     def bits(self, weights: Sequence[Tensor]) -> Tensor:
-        """The positions to flip, in the ±1 `weights` laid end to end."""
+        """The positions to flip, in the ±1 `weights` laid end to end. Frozen bits stay."""
         return torch.zeros(0, dtype=torch.int64)
 
     def offsets(
@@ -86,8 +84,7 @@ class HammingBall(Probe):
         return self.k > 0 or self.rho > 0
 
     def bits(self, weights: Sequence[Tensor]) -> Tensor:
-        n = sum(weight.numel() for weight in weights if weight.requires_grad)
-        return SPLITS[self.split](weights, bits_at(self.k, 0, n))
+        return SPLITS[self.split](weights, bits_at(self.k, 0, trainable_bits(weights)))
 
     def offsets(
         self, parameters: Sequence[Tensor], scales: Sequence[Tensor] | None = None
@@ -101,29 +98,6 @@ def check_probe(probe: object, weights: Sequence[Tensor]) -> None:
             f"probe must be a Probe, such as EuclideanBall(0.05) or HammingBall(500), not {probe!r}"
         )
     if isinstance(probe, HammingBall):
-        n = sum(weight.numel() for weight in weights if weight.requires_grad)
-        if probe.k and not n:
+        if probe.k and not trainable_bits(weights):
             raise InputError("HammingBall needs trainable Boolean weights: use EuclideanBall")
-        bits_at(probe.k, 0, n)
-
-
-def aim(
-    probe: Probe,
-    weights: Sequence[Tensor],
-    reals: Sequence[Tensor],
-    scales: Sequence[Tensor] | None = None,
-) -> Target:
-    return {"bits": probe.bits(weights), "offsets": probe.offsets(reals, scales)}
-
-
-@contextmanager
-def visiting(
-    model: nn.Module, reals: Sequence[nn.Parameter], target: Target, is_trusted: bool = False
-) -> Iterator[None]:
-    """The bits of a trusted target are known to be valid positions among the Boolean weights."""
-    with ExitStack() as stack:
-        if len(bits := target["bits"]):
-            flip = flipped_on_device if is_trusted and is_queued(bits) else flipped
-            stack.enter_context(flip(model, bits))
-        stack.enter_context(displaced(reals, target["offsets"]))
-        yield
+        bits_at(probe.k, 0, trainable_bits(weights))

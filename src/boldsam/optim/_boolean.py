@@ -1,30 +1,30 @@
 """Optimizers that flip Boolean weights, and give the real parameters Adam."""
 
 import copy
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from boldsam._core.checks import check_name
+from boldsam._core.checks import check_name, check_non_negative
 from boldsam.errors import InputError, TrainingError
 from boldsam.nn import boolean_weights, latent_weights
 from boldsam.nn.internal import is_queued, masks_by_layer, require_bits, split_by_layer
-from boldsam.optim._balls import SPLITS, HammingBall, aim, visiting
-from boldsam.optim._probes import gradient
-from boldsam.optim._probing import ProbingOptimizer, Target
+from boldsam.optim._balls import SPLITS, EuclideanBall, HammingBall, Probe, check_probe
+from boldsam.optim._probes import gradient, gradients
+from boldsam.optim._probing import ProbingOptimizer
 from boldsam.optim._radius import (
     Radius,
     TargetSharpness,
     bits_at,
-    check_non_negative,
     from_plain_data,
     to_plain_data,
+    trainable_bits,
 )
+from boldsam.optim._report import Losses
 from boldsam.optim._rules import Accumulate, FlipRule, LayerStep, Momentum, Single
+from boldsam.optim._targets import BoundProbe, Target
 
 
 class BOLDSAM(ProbingOptimizer):
@@ -45,7 +45,8 @@ class BOLDSAM(ProbingOptimizer):
             1000.
         rule: `"accumulate"`, `"single"` (one bit a step), or a `FlipRule`.
         probe: `"fresh"` takes two passes a step. `"previous"` takes one, aimed by the last step's
-            gradient: refresh the running statistics before evaluating.
+            gradient: refresh the running statistics before evaluating. A `Probe` takes two passes,
+            and stands in for `k`, `rho` and `split`.
         rho: Above 0, the probe also moves the real parameters this far up their gradient.
         split: `"global"` picks the k bits from all layers together. `"layers"` gives each layer a
             part of k in proportion to its size.
@@ -53,6 +54,10 @@ class BOLDSAM(ProbingOptimizer):
         eps: Adam's.
         weight_decay: Decoupled decay of the real parameters.
     """
+
+    _split = "global"
+    # With none, the probe is a `HammingBall` of the radius that `_radius` gives for the step.
+    _own_probe: Probe | None = None
 
     def __init__(
         self,
@@ -63,7 +68,7 @@ class BOLDSAM(ProbingOptimizer):
         *,
         normalize: bool = True,
         rule: str | FlipRule = "accumulate",
-        probe: str = "fresh",
+        probe: str | Probe = "fresh",
         rho: float = 0.0,
         split: str = "global",
         betas: tuple[float, float] = (0.9, 0.999),
@@ -71,7 +76,17 @@ class BOLDSAM(ProbingOptimizer):
         weight_decay: float = 0.0,
     ) -> None:
         bits = _claim_bits(model, type(self).__name__)
-        check_name("probe", probe, ("fresh", "previous"))
+        if isinstance(probe, str):
+            check_name("probe", probe, ("fresh", "previous"))
+            self._timing = probe
+        else:
+            check_probe(probe, list(bits.values()))
+            if (k, rho, split) != (0.001, 0, "global"):
+                raise InputError("a Probe sets its own radius: leave out k, rho and split")
+            if type(probe) is HammingBall:
+                k, rho, split = probe.k, probe.rho, probe.split
+            else:  # Loading a state writes to it, and a frozen ball may be shared.
+                self._own_probe = copy.copy(probe) if type(probe) is EuclideanBall else probe
         check_name("split", split, SPLITS)
         check_non_negative(lr=lr, real_lr=real_lr, rho=rho, eps=eps, weight_decay=weight_decay)
         if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
@@ -84,58 +99,54 @@ class BOLDSAM(ProbingOptimizer):
         super().__init__(
             groups, {"lr": real_lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
         )
-        self._attach(model, probe)
+        self._attach(model)
         self._rule, self._rho, self._split = rule, rho, split
-        self.k = k
+        self._radius: Radius = 0
+        if self._own_probe is None:
+            self.k = k
 
     @property
     def k(self) -> int:
-        """The next probe's radius, in bits. Assign a count, a share or a schedule to change it."""
+        """The next probe's radius, in bits. Assign a count, a share or a schedule to change it.
+
+        With a probe of your own, it is how many bits that flipped in the latest step.
+        """
+        if self._own_probe is not None:
+            return self.last_step.probe_flips
         return self._bits_of(self._radius)
 
     @k.setter
     def k(self, radius: Radius | str) -> None:
+        if self._own_probe is not None:
+            raise InputError("a Probe sets its own radius: change the probe, and not k")
         if isinstance(radius, str):
             check_name("k", radius, ("auto",))
             radius = TargetSharpness()
-        if isinstance(radius, TargetSharpness) and self._probe != "fresh":
+        if isinstance(radius, TargetSharpness) and self._timing != "fresh":
             raise InputError('k = "auto" steers by the losses of two passes: use probe = "fresh"')
         self._bits_of(radius)
         self._radius = radius
 
     def _bits_of(self, radius: Radius) -> int:
-        return bits_at(radius, int(self._steps) if callable(radius) else 0, self._trainable_bits())
+        step = int(self._steps) if callable(radius) else 0
+        return bits_at(radius, step, trainable_bits(self._bits()))
 
-    def _trainable_bits(self) -> int:
-        return sum(weight.numel() for weight in self._bits() if weight.requires_grad)
-
-    def _bits(self) -> list[nn.Parameter]:
+    def _bits(self) -> list[Tensor]:
         return self.param_groups[0]["params"]
 
-    def _reals(self) -> list[nn.Parameter]:
-        return self._parameters()[len(self._bits()) :]
-
-    def _has_radius(self) -> bool:
-        return self.k > 0 or self._rho > 0
-
-    def _aim(self) -> Target:
-        ball = HammingBall(self.k, rho=self._rho, split=self._split)
-        return aim(ball, self._bits(), self._reals())
-
-    def _visit(self, target: Target) -> AbstractContextManager[Any]:
-        return visiting(self._model, self._reals(), target, is_trusted=True)
-
-    def _probe_flips(self, target: Target) -> int:
-        return len(target["bits"])
+    def _bound_probe(self) -> BoundProbe:
+        if (probe := self._own_probe) is None:
+            probe = HammingBall(self.k, rho=self._rho, split=self._split)
+        return BoundProbe(probe, self._bits(), self._parameters()[len(self._bits()) :])
 
     def _shares_target(self) -> bool:
         return isinstance(self._rule, Single)
 
-    def _must_read_step(self) -> bool:
-        # A rule of the user's may count its steps in attributes, which cannot be taken back.
-        return callable(self._radius) or type(self._rule) not in (Accumulate, Momentum, Single)
+    def _can_undo_update(self) -> bool:
+        # A rule of the user's may count its steps in attributes.
+        return not callable(self._radius) and type(self._rule) in (Accumulate, Momentum, Single)
 
-    def _steer(self, losses: Sequence[float | Tensor]) -> None:
+    def _steer(self, losses: Losses) -> None:
         if not (isinstance(self._radius, TargetSharpness) and self.k):
             return
         if not losses:
@@ -146,20 +157,22 @@ class BOLDSAM(ProbingOptimizer):
         means = torch.tensor(list(map(float, losses)), dtype=torch.float64)
         self._ranks.average([means])
         loss, probed_loss = means.tolist()
-        self._radius = self._radius._steered(loss, probed_loss, self._trainable_bits())
+        self._radius = self._radius._steered(loss, probed_loss, trainable_bits(self._bits()))
 
-    def _bars_ascent(self) -> bool:
-        """Ranks that held back different bits would end the step on different weights."""
+    def _ranks_probe_alike(self) -> bool:
+        """If not, holding back the probed bits would leave the ranks on different weights."""
         may_differ_in_k = self._ranks.wrapper is None and isinstance(self._radius, TargetSharpness)
-        return not self._ranks.are_many or (self._shares_target() and not may_differ_in_k)
+        may_differ = may_differ_in_k or self._own_probe is not None or not self._shares_target()
+        return not (self._ranks.are_many and may_differ)
 
-    def _update(self, target: Target | None) -> int | Tensor:
+    def _update(self, target: Target | None, losses: Losses) -> int | Tensor:
+        self._steer(losses)
         none = torch.zeros(0, dtype=torch.int64)
-        ascent = target["bits"] if target and self._bars_ascent() else none
+        ascent = target["bits"] if target and self._ranks_probe_alike() else none
         split = masks_by_layer if is_queued(self._bits()[0]) else split_by_layer
         layers = [
-            LayerStep(weight.detach(), grad, self.state[weight], barred)
-            for weight, barred in zip(self._bits(), split(ascent, self._bits()), strict=True)
+            LayerStep(weight.detach(), grad, self.state[weight], probed)
+            for weight, probed in zip(self._bits(), split(ascent, self._bits()), strict=True)
             if (grad := gradient(weight)) is not None
         ]
         flips = self._rule._apply(layers, float(self.param_groups[0]["lr"]))
@@ -168,7 +181,8 @@ class BOLDSAM(ProbingOptimizer):
         return flips
 
     def _adam(self, group: dict[str, Any]) -> None:
-        parameters = [p for p in group["params"] if gradient(p) is not None]
+        grads = gradients(group["params"])
+        parameters = list(grads)
         states = [self.state[p] for p in parameters]
         for parameter, state in zip(parameters, states, strict=True):
             if not state:
@@ -179,7 +193,7 @@ class BOLDSAM(ProbingOptimizer):
                 state["step"] = state["step"].to(parameter.device)
         adam(
             parameters,
-            [p.grad.to_dense() for p in parameters],
+            [grad.to_dense() for grad in grads.values()],
             [state["exp_avg"] for state in states],
             [state["exp_avg_sq"] for state in states],
             [],
@@ -196,17 +210,17 @@ class BOLDSAM(ProbingOptimizer):
         )
 
     def _own_state(self) -> dict[str, Any]:
-        plain = bool | int | float | str
-        return super()._own_state() | {
-            "k": to_plain_data(self._radius),
-            "rho": self._rho,
-            "split": self._split,
-            "rule": type(self._rule).__name__,
-            "rule_settings": {n: v for n, v in vars(self._rule).items() if isinstance(v, plain)},
-        }
+        own = super()._own_state() | {"k": to_plain_data(self._radius), "rho": self._rho}
+        own["split"] = self._split
+        for role, part in self._parts().items():
+            if part is not None:
+                plain = {n: v for n, v in vars(part).items() if isinstance(v, int | float | str)}
+                own |= {role: type(part).__name__, f"{role}_settings": plain}
+        return own
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"_split": "global"} | vars(self) | state)
+    def _parts(self) -> dict[str, FlipRule | Probe | None]:
+        """What is stored as its class's name and its plain attributes."""
+        return {"rule": self._rule, "own_probe": self._own_probe}
 
     def state_dict(self) -> dict[str, Any]:
         """Everything that the next step depends on, as tensors and plain data."""
@@ -214,23 +228,23 @@ class BOLDSAM(ProbingOptimizer):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Continue, bit for bit, from a `state_dict`."""
-        own = self._own_state_in(state_dict, split="global")
-        if own["rule"] != type(self._rule).__name__:
-            raise InputError(
-                f"this state was saved with the rule {own['rule']}, not {type(self._rule).__name__}"
-            )
+        state, own = self._read(state_dict, "split", "own_probe", "own_probe_settings")
+        for role, part in self._parts().items():
+            theirs = own.get(role, "HammingBall")
+            if theirs != (ours := "HammingBall" if part is None else type(part).__name__):
+                kind = role.removeprefix("own_")
+                raise InputError(f"this state was saved with the {kind} {theirs}, not {ours}")
         radius = from_plain_data(own["k"], self._radius)
-        saved = copy.deepcopy(state_dict["state"])
-        super().load_state_dict(state_dict | {"state": saved})
+        super().load_state_dict(state)
         # torch has cast each tensor to its parameter's type, which ruins a rule's counters.
-        for index, weight in zip(
-            state_dict["param_groups"][0]["params"], self._bits(), strict=True
-        ):
-            if index in saved:
-                self.state[weight] = {n: _beside(weight, v) for n, v in saved[index].items()}
+        for index, weight in zip(state["param_groups"][0]["params"], self._bits(), strict=True):
+            if saved := state["state"].get(index):
+                self.state[weight] = {n: _beside(weight, v) for n, v in saved.items()}
         self._load_own_state(own)
-        self._radius, self._rho, self._split = radius, own["rho"], own["split"]
-        vars(self._rule).update(own["rule_settings"])
+        self._radius, self._rho, self._split = radius, own["rho"], own.get("split", "global")
+        for role, part in self._parts().items():
+            if part is not None:
+                vars(part).update(own.get(f"{role}_settings", {}))
 
 
 class BOLD(BOLDSAM):
@@ -284,12 +298,10 @@ def _claim_bits(model: nn.Module, optimizer: str) -> dict[str, nn.Parameter]:
         raise InputError(f"{optimizer} takes the model itself, not its parameters")
     bits = boolean_weights(model)
     if not bits:
-        latent = " (latent layers train with a stock optimizer or SAM)" * bool(
-            latent_weights(model)
-        )
+        hint = " (latent layers train with a stock optimizer or SAM)"
         raise InputError(
-            f"{optimizer} found no Boolean weights{latent}: use boldsam.convert(model), "
-            'or call create_model with weights="boolean"'
+            f"{optimizer} found no Boolean weights{hint if latent_weights(model) else ''}: use "
+            'boldsam.convert(model), or call create_model with weights="boolean"'
         )
     require_bits(bits)
     return bits

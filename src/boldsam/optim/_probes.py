@@ -1,18 +1,23 @@
 """Probes: from a gradient to the first-order worst point of a ball round the weights."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from boldsam.kernels.selection import MAX_POSITION, Layer, top_variation
 from boldsam.nn.internal import in_memory_order
+from boldsam.optim._snapshots import holding
 
 
 def gradient(parameter: Tensor) -> Tensor | None:
     """None for a parameter that is frozen, or took no part in the loss."""
     return parameter.grad if parameter.requires_grad else None
+
+
+def gradients(parameters: Iterable[Tensor]) -> dict[Tensor, Tensor]:
+    return {p: grad for p in parameters if (grad := gradient(p)) is not None}
 
 
 def worst_bits(weights: Sequence[Tensor], k: int) -> Tensor:
@@ -33,7 +38,7 @@ def worst_bits(weights: Sequence[Tensor], k: int) -> Tensor:
 
 def worst_bits_by_layer(weights: Sequence[Tensor], k: int) -> Tensor:
     """As `worst_bits`, with k shared among the layers in proportion to their sizes."""
-    n = sum(weight.numel() for weight in weights if gradient(weight) is not None)
+    n = sum(weight.numel() for weight in gradients(weights))
     parts, offset, seen = [], 0, 0
     for weight in weights:
         if gradient(weight) is not None:
@@ -107,20 +112,7 @@ def _stored_values(tensor: Tensor) -> Tensor:
     return tensor.coalesce().values() if tensor.is_sparse else tensor
 
 
-@contextmanager
-def displaced(parameters: Sequence[nn.Parameter], offsets: dict[int, Tensor]) -> Iterator[None]:
+def displaced(parameters: Sequence[Tensor], offsets: dict[int, Tensor]) -> AbstractContextManager:
     """Add the offsets inside the block. Restores from copies, since w + δ − δ is not w."""
-    moves = [
-        (parameters[index].detach(), offset, parameters[index].detach().clone())
-        for index, offset in offsets.items()
-        if parameters[index].requires_grad
-    ]
-    try:
-        for parameter, offset, _ in moves:
-            parameter.add_(offset.to(parameter.device))
-        torch.clear_autocast_cache()
-        yield
-    finally:
-        for parameter, _, original in moves:
-            parameter.copy_(original)
-        torch.clear_autocast_cache()
+    moves = ((parameters[index], offset) for index, offset in offsets.items())
+    return holding((p, p.detach() + offset.to(p.device)) for p, offset in moves if p.requires_grad)

@@ -1,11 +1,14 @@
 """The Hamming radius k: a count of bits, a share of them, or a schedule."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, asdict, dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
+from torch import Tensor
+
+from boldsam._core.checks import chance, check_non_negative, positive
 from boldsam.errors import InputError
 
 Radius = int | float | Callable[[int], int | float]
@@ -22,8 +25,7 @@ class ExponentialDecay:
 
     def __post_init__(self) -> None:
         check_non_negative(rate=self.rate)
-        object.__setattr__(self, "start", checked_amount(self.start))
-        object.__setattr__(self, "rate", float(self.rate))
+        vars(self).update(start=checked_amount(self.start), rate=float(self.rate))
 
     def __call__(self, step: int) -> int | float:
         value = self.start * math.exp(-self.rate * step)
@@ -57,18 +59,12 @@ class TargetSharpness:
 
     def __post_init__(self) -> None:
         check_non_negative(gain=self.gain)
-        if not (0 < self.target < math.inf and 0 < self.start < 1):
-            raise InputError(
-                "the target sharpness must be above 0, and start a share between 0 and 1, "
-                f"not {self.target} and {self.start}"
-            )
-        for name, kind in [
-            ("target", float),
-            ("relative", bool),
-            ("start", float),
-            ("gain", float),
-        ]:
-            object.__setattr__(self, name, kind(getattr(self, name)))
+        vars(self).update(
+            target=positive("the target sharpness", self.target),
+            gain=float(self.gain),
+            start=chance("start", self.start),
+            relative=bool(self.relative),
+        )
 
     def __call__(self, step: int) -> float:
         return self.start
@@ -82,10 +78,8 @@ class TargetSharpness:
         return replace(self, start=min(share, _LARGEST_SHARE))
 
 
-def check_non_negative(**values: float) -> None:
-    for name, value in values.items():
-        if not 0 <= value < math.inf:
-            raise InputError(f"{name} must be a finite number of at least 0, not {value}")
+def trainable_bits(weights: Iterable[Tensor]) -> int:
+    return sum(weight.numel() for weight in weights if weight.requires_grad)
 
 
 def checked_amount(k: Any) -> int | float:

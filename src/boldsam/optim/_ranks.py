@@ -41,9 +41,9 @@ class Ranks:
             tensor.copy_(mean.view(tensor.shape))
 
     @contextmanager
-    def drawing_alike(self) -> Iterator[None]:
+    def drawing_alike(self, is_needed: bool) -> Iterator[None]:
         """Inside the block, torch's generators give every rank the same numbers."""
-        if self.wrapper is None:
+        if self.wrapper is None or not is_needed:
             yield
             return
         device = self.wrapper.device

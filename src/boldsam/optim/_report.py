@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+# At the true and at the probed weights, or none.
+Losses = tuple[float | Tensor, ...]
+
 
 @dataclass(frozen=True)
 class StepReport:
@@ -24,16 +27,19 @@ class StepReport:
     probe_flips: int = 0
 
 
-class Tally(NamedTuple):
+class PendingReport(NamedTuple):
     """A report whose figures may still be on the device, where reading them means waiting."""
 
     is_made: bool | Tensor = True
     flips: int | Tensor = 0
     probe_flips: int | Tensor = 0
-    losses: tuple[float | Tensor, ...] = ()
+    losses: Losses = ()
 
     def read(self) -> StepReport:
         if not self.is_made:
             return StepReport(skipped=True)
         rise = float(self.losses[1]) - float(self.losses[0]) if self.losses else None
         return StepReport(int(self.flips), rise, probe_flips=int(self.probe_flips))
+
+
+Tally = PendingReport  # Its name in earlier releases' pickles.

@@ -18,16 +18,16 @@ class LayerStep(NamedTuple):
     weight: Tensor
     grad: Tensor
     state: dict[str, Any]
-    # The ascent bits, which may not flip in this step: row-major positions, or a flat mask.
-    barred: Tensor
+    # The bits that the probe flipped, which the step may not: row-major positions, or a flat mask.
+    probed: Tensor
 
-    def without_barred(self, values: Tensor) -> Tensor:
-        """A row-major copy, with 0 for the barred bits."""
+    def without_probed(self, values: Tensor) -> Tensor:
+        """A row-major copy, with 0 for the probed bits."""
         values = values.clone(memory_format=torch.contiguous_format)
-        if self.barred.dtype == torch.bool:
-            values.view(-1).masked_fill_(self.barred, 0)
+        if self.probed.dtype == torch.bool:
+            values.view(-1).masked_fill_(self.probed, 0)
         else:
-            values.view(-1)[self.barred] = 0
+            values.view(-1)[self.probed] = 0
         return values
 
 
@@ -56,15 +56,13 @@ class FlipRule:
     def _apply_to_layer(self, layer: LayerStep, lr: float) -> int | Tensor:
         weight, grad, state, _ = layer
         flips = self.propose(weight, grad, state, lr)
-        if not isinstance(flips, Tensor) or (flips.dtype, flips.shape) != (
-            torch.bool,
-            weight.shape,
-        ):
+        is_mask = isinstance(flips, Tensor) and flips.dtype == torch.bool
+        if not is_mask or flips.shape != weight.shape:
             raise InputError(
                 f"{type(self).__name__}.propose must return a torch.bool mask of shape "
                 f"{tuple(weight.shape)}"
             )
-        flips = layer.without_barred(flips)
+        flips = layer.without_probed(flips)
         weight.copy_(torch.where(flips, -weight, weight))
         self.settle(flips, state)
         return flips.count_nonzero()
@@ -107,14 +105,14 @@ class Accumulate(FlipRule):
         return torch.where(root > 0, lr / root, 0)
 
     def _apply_to_layer(self, layer: LayerStep, lr: float) -> int | Tensor:
-        weight, grad, state, barred = layer
+        weight, grad, state, probed = layer
         if in_memory_order(weight, grad, state.get("accumulator", weight)) is None:
             return super()._apply_to_layer(layer, lr)
         gain = self._gain(weight, grad, state, lr)
         views = in_memory_order(weight, grad, state["accumulator"])
         assert views is not None
         weights, grads, accumulators = views
-        positions = barred.numpy()
+        positions = probed.numpy()
         if not weight.is_contiguous():
             indices = np.unravel_index(positions, weight.shape)
             positions = np.dot(weight.stride(), indices)
@@ -138,7 +136,7 @@ class Single(FlipRule):
     def _apply(self, layers: Sequence[LayerStep], lr: float) -> int | Tensor:
         if not layers:
             return 0
-        gains = [layer.without_barred(layer.weight * layer.grad).view(-1) for layer in layers]
+        gains = [layer.without_probed(layer.weight * layer.grad).view(-1) for layer in layers]
         gain, best = torch.cat([part.to(gains[0].device) for part in gains]).max(dim=0)
         weights = [layer.weight for layer in layers]
         for weight, mask in zip(weights, masks_by_layer(best[None], weights), strict=True):

@@ -1,12 +1,11 @@
 """What a pass or an update changes, kept so that it can be undone."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
-
-Restore = Callable[[], None]
 
 
 class SavedBuffers:
@@ -62,6 +61,22 @@ def _joined(tensors: Iterable[Tensor]) -> Tensor:
     return torch.cat([tensor.flatten() for tensor in tensors])
 
 
+@contextmanager
+def holding(pairs: Iterable[tuple[Tensor, Tensor]]) -> Iterator[None]:
+    """Inside the block, each parameter has the values that it is paired with."""
+    originals = []
+    try:
+        for parameter, values in pairs:
+            originals.append((parameter.detach(), parameter.detach().clone()))
+            parameter.detach().copy_(values)
+        torch.clear_autocast_cache()
+        yield
+    finally:
+        for parameter, original in reversed(originals):
+            parameter.copy_(original)
+        torch.clear_autocast_cache()
+
+
 def seed_generators(device: torch.device, seed: int) -> None:
     """`torch.manual_seed` would reseed the other devices too."""
     torch.default_generator.manual_seed(seed)
@@ -70,7 +85,7 @@ def seed_generators(device: torch.device, seed: int) -> None:
         torch.get_device_module(device).set_rng_state(state, device)
 
 
-def save_random_state(device: torch.device) -> Restore:
+def save_random_state(device: torch.device) -> Callable[[], None]:
     """torch's generators for the CPU and the device, which draw the dropout masks."""
     on_cpu = torch.get_rng_state()
     backend = torch.get_device_module(device)

@@ -1,13 +1,16 @@
-"""Reaching our optimizers through a trainer's wrappers."""
+"""What a training loop may ask of any torch optimizer, ours or not."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from boldsam.errors import InputError
 from boldsam.optim._probing import ProbingOptimizer
 from boldsam.optim._ranks import Ranks, wrapper_in
+from boldsam.optim._report import StepReport
+from boldsam.optim._sam import SAM
 
 
 def _unwrapped(optimizer: Any) -> Any:
@@ -42,3 +45,22 @@ def distribute(optimizer: Any, model: nn.Module) -> None:
     if set(map(id, wrapper.parameters())).isdisjoint(map(id, optimizer._parameters())):
         raise InputError("this wrapper holds another model than the optimizer's: pass its own")
     optimizer._ranks = Ranks(wrapper)
+
+
+def pending_report(
+    optimizer: Optimizer, losses: Sequence[Tensor]
+) -> Callable[[], StepReport | None]:
+    """The latest step's report, given each pass's loss. Only calling it waits for the device."""
+    if not isinstance(optimizer, ProbingOptimizer):
+        report = getattr(optimizer, "last_step", None)
+        return lambda: report
+    return optimizer._report._replace(losses=tuple(losses) if len(losses) == 2 else ()).read
+
+
+def runs_only_probed(optimizer: Optimizer) -> bool:
+    """Whether no pass is at the true weights, so that the running statistics are not theirs."""
+    return isinstance(optimizer, ProbingOptimizer) and optimizer._timing == "previous"
+
+
+def euclidean_radius(optimizer: Optimizer) -> float:
+    return optimizer._ball.rho if isinstance(optimizer, SAM) else 0.0

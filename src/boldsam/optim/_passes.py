@@ -1,0 +1,140 @@
+"""The forward and backward passes before a step, and the gradients that they leave."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from boldsam.errors import TrainingError
+from boldsam.nn.internal import is_queued
+from boldsam.optim._hooks import StepHooks
+from boldsam.optim._probes import gradients
+from boldsam.optim._ranks import Ranks
+from boldsam.optim._snapshots import SavedBuffers, save_random_state
+from boldsam.optim._targets import BoundProbe, Target
+
+BOTH_FORMS = (
+    "Call `optimizer.step(closure)` with a closure that runs forward and backward, or "
+    "`for _ in boldsam.optim.passes(optimizer): loss_fn().backward()` and then `optimizer.step()`"
+)
+
+
+@dataclass
+class Passes:
+    """One loop over the passes. Several before a step add up their gradients, as in torch."""
+
+    model: nn.Module
+    parameters: Sequence[Tensor]
+    probe: BoundProbe
+    hooks: StepHooks
+    ranks: Ranks
+    # Gradients of earlier loops, set aside while this one runs. `zero_grad` empties the list.
+    earlier: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+    target: Target | None = None
+    buffers: SavedBuffers = field(init=False)
+
+    def run(self, passes: Iterator[int], unused: "Passes | None") -> Iterator[int]:
+        """`passes` is `one` or `two`, and `unused` a finished loop that no step has used."""
+        if unused and gradients(self.parameters):
+            self.buffers = unused.buffers
+            self._set_aside()
+        else:
+            self.buffers = SavedBuffers(self.model.modules())
+            with self.ranks.drawing_alike(self.hooks.needs_ranks):
+                self.hooks.begin()
+        with self.hooks.around_passes():
+            yield from passes
+        self._add_earlier()
+        # A posterior's own parameters lie outside the wrapper.
+        self.ranks.average([p.grad for p in self.hooks.unprobed() if p.grad is not None])
+
+    def one(self, target: Target | None, number: int = 0) -> Iterator[int]:
+        """The pass whose gradient the update takes."""
+        self.target = target
+        if self.ranks.are_many:  # Earlier loops may have run under `no_sync`.
+            self._add_earlier()
+        with self.probe.visiting(self.model, target) if target else nullcontext():
+            yield number
+
+    def two(self, reduces_both: bool) -> Iterator[int]:
+        """A pass at the true weights, which aims the probe, and one where that leads."""
+        device, target = self.parameters[0].device, None
+        rewind_random_state = save_random_state(device)
+        with nullcontext() if reduces_both else self.ranks.unreduced():
+            yield 0
+        require_gradients(self.parameters)
+        is_finite = are_finite(self.parameters)
+        if (is_queued(is_finite) and self.probe.is_ours) or is_finite:
+            target = self.probe.aim(self.hooks.scales(self.probe.reals))
+        elif not self.ranks.are_many:
+            return  # The non-finite gradient stays in place, where `step` and a GradScaler see it.
+        with ExitStack() as stack:
+            if is_queued(is_finite) or not is_finite:
+                stack.enter_context(self._nan_unless(is_finite))
+            if not self.probe.is_ours:  # Or a random probe would draw the same in the next step.
+                stack.callback(save_random_state(device))
+            stack.callback(SavedBuffers(self.model.modules()).restore)
+            self._drop_gradients()
+            rewind_random_state()
+            yield from self.one(target, 1)
+
+    def _nan_unless(self, is_finite: Tensor) -> torch.utils.hooks.RemovableHandle:
+        """Make the second gradient NaN if the first was not finite, before any reduction."""
+        own = set(map(id, self.hooks.unprobed()))
+        carrier = min((p for p in gradients(self.parameters) if id(p) not in own), key=torch.numel)
+        factor = torch.where(is_finite, 1, torch.nan).to(carrier.device)
+        return carrier.register_hook(lambda grad: grad * factor)
+
+    def _set_aside(self) -> None:
+        if are_finite(self.parameters):
+            # DistributedDataParallel may own their memory, and reduce the next pass into it.
+            for parameter, grad in gradients(self.parameters).items():
+                self.earlier.append((parameter, grad.clone() if self.ranks.are_many else grad))
+            self._drop_gradients()
+            return
+        # These stay in place and spoil this loop too, unless the user clears them inside it.
+        self.buffers.restore()
+        for parameter in self.hooks.unprobed():  # `model.zero_grad()` would not reach these.
+            parameter.grad = None
+
+    def _add_earlier(self) -> None:
+        for parameter, grad in self.earlier:
+            parameter.grad = grad if parameter.grad is None else grad.add_(parameter.grad)
+        self.earlier.clear()
+
+    def _drop_gradients(self) -> None:
+        # The model's too: another optimizer's parameters must not get the sum of both passes.
+        for parameter in (*self.parameters, *self.model.parameters()):
+            parameter.grad = None
+
+    def call_afterwards(self, closure: Callable[[], Any]) -> list[Any]:
+        """The closure's loss, or nothing if the closure has to run passes of its own."""
+        if grads := gradients(self.parameters):
+            was_finite = are_finite(self.parameters)
+            backwards: list[Tensor] = []
+            with torch.enable_grad(), next(iter(grads)).register_hook(backwards.append):
+                loss = closure()
+            # A trainer's closure may clip these in place. One that recomputes them must not
+            # replace the probed gradient with a plain one.
+            for parameter, grad in grads.items():
+                parameter.grad = grad
+            # A new gradient after spoilt passes is the next step's: a GradScaler skipped theirs.
+            if not backwards or was_finite:
+                return [loss]
+        self.buffers.restore()
+        return []
+
+
+def require_gradients(parameters: Sequence[Tensor]) -> None:
+    if not gradients(parameters):
+        raise TrainingError(f"the step found no gradient. {BOTH_FORMS}")
+
+
+def are_finite(parameters: Sequence[Tensor]) -> Tensor:
+    """Whether their gradients are. There must be at least one."""
+    grads = gradients(parameters).values()
+    sums = [grad.sum(dtype=torch.promote_types(grad.dtype, torch.float32)) for grad in grads]
+    return torch.stack([total.to(sums[0].device) for total in sums]).isfinite().all()

@@ -1,0 +1,82 @@
+"""Asking a probe where it leads, and taking the model there."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from boldsam._core.user_code import reported_as
+from boldsam.errors import InputError
+from boldsam.nn import flipped
+from boldsam.nn.internal import checked_positions, flipped_on_device, is_queued
+from boldsam.optim._balls import EuclideanBall, HammingBall, Probe
+from boldsam.optim._probes import displaced
+from boldsam.optim._snapshots import SavedTensors
+
+# Where a probe leads, as plain data: "bits" to flip, and "offsets" to add to real parameters.
+Target = dict[str, Any]
+
+
+class BoundProbe(NamedTuple):
+    """A probe, with the ±1 weights and the real parameters that it may move."""
+
+    probe: Probe
+    weights: Sequence[Tensor]
+    reals: Sequence[Tensor]
+
+    @property
+    def has_radius(self) -> bool:
+        return self.probe.has_radius
+
+    @property
+    def is_ours(self) -> bool:
+        """Ours give valid answers, take non-finite gradients, and draw no random number."""
+        return type(self.probe) in (EuclideanBall, HammingBall)
+
+    def aim(self, scales: Sequence[Tensor] | None = None) -> Target:
+        bits, offsets = self.probe.bits(self.weights), self.probe.offsets(self.reals, scales)
+        if not self.is_ours:
+            bits, offsets = self._checked_bits(bits), self._checked_offsets(offsets)
+        return {"bits": bits, "offsets": offsets}
+
+    def _checked_bits(self, bits: Any) -> Tensor:
+        """Ascending, distinct, and none of them frozen."""
+        sizes = torch.tensor([weight.numel() for weight in self.weights], dtype=torch.int64)
+        try:
+            bits = checked_positions(bits, int(sizes.sum())).cpu()
+        except (InputError, RuntimeError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{type(self.probe).__name__}.bits must return whole positions among the "
+                f"{int(sizes.sum())} bits of `weights`, counted from 0, or a mask of them"
+            ) from error
+        is_trainable = torch.tensor([w.requires_grad for w in self.weights], dtype=torch.bool)
+        return bits[is_trainable[torch.bucketize(bits, sizes.cumsum(0), right=True)]]
+
+    def _checked_offsets(self, offsets: Any) -> dict[int, Tensor]:
+        with reported_as(
+            f"{type(self.probe).__name__}.offsets must return a dict from indices among the "
+            f"{len(self.reals)} `parameters` to tensors of their shapes"
+        ):
+            return {i: d.detach().to_dense().expand_as(self.reals[i]) for i, d in offsets.items()}
+
+    @contextmanager
+    def visiting(self, model: nn.Module, target: Target) -> Iterator[None]:
+        bits, offsets = target["bits"], target["offsets"]
+        flip = flipped_on_device if is_queued(bits) else flipped
+        with flip(model, bits) if len(bits) else nullcontext(), displaced(self.reals, offsets):
+            yield
+
+
+def new_unless_skipped(
+    is_made: bool | Tensor, new: Target | None, old: Target | None
+) -> Target | None:
+    """Where the two have the same shapes, the device chooses, and the host need not wait."""
+    if isinstance(is_made, Tensor) and new and old:
+        fresh, stale = ([target["bits"], *target["offsets"].values()] for target in (new, old))
+        if [(t.shape, t.device) for t in fresh] == [(t.shape, t.device) for t in stale]:
+            start = 0 if len(new["bits"]) else 1
+            SavedTensors(fresh[start:], stale[start:]).restore_unless(is_made)
+            return new
+    return new if new is None or is_made else old
