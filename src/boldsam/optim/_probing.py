@@ -166,7 +166,8 @@ class ProbingOptimizer(torch.optim.Optimizer):
     def _make_step(
         self, finished: Passes | None, losses: Losses, is_made: bool | Tensor
     ) -> PendingReport:
-        target, probe_flips = finished.target if finished else None, 0
+        target = finished.target if finished else None
+        probe_flips: int | Tensor = 0
         if finished and target:
             crossed = sign_changes(finished.probe.reals, target["offsets"], self._latent)
             probe_flips = len(target["bits"]) + crossed
