@@ -55,10 +55,6 @@ class BOLDSAM(ProbingOptimizer):
         weight_decay: Decoupled decay of the real parameters.
     """
 
-    _split = "global"
-    # With none, the probe is a `HammingBall` of the radius that `_radius` gives for the step.
-    _own_probe: Probe | None = None
-
     def __init__(
         self,
         model: nn.Module,
@@ -76,9 +72,10 @@ class BOLDSAM(ProbingOptimizer):
         weight_decay: float = 0.0,
     ) -> None:
         bits = _claim_bits(model, type(self).__name__)
+        # With none, the probe is a `HammingBall` of the radius that `_radius` gives for the step.
+        self._own_probe: Probe | None = None
         if isinstance(probe, str):
             check_name("probe", probe, ("fresh", "previous"))
-            self._timing = probe
         else:
             check_probe(probe, list(bits.values()))
             if (k, rho, split) != (0.001, 0, "global"):
@@ -99,7 +96,7 @@ class BOLDSAM(ProbingOptimizer):
         super().__init__(
             groups, {"lr": real_lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
         )
-        self._attach(model)
+        self._attach(model, probe if isinstance(probe, str) else "fresh")
         self._rule, self._rho, self._split = rule, rho, split
         self._radius: Radius = 0
         if self._own_probe is None:

@@ -26,28 +26,26 @@ _UNKNOWN_WRAPPER = (
     "if DistributedDataParallel wraps this posterior's model, the ranks will drift apart: call "
     "`boldsam.optim.distribute(posterior, wrapper)` first"
 )
-_NOT_PICKLED = ("step", "_running", "_finished", "_mark", "_have_state")
 _RENAMED_SINCE_PICKLED = {"_rider": "_hooks", "_tally": "_report", "_probe": "_timing"}
 
 
 class ProbingOptimizer(torch.optim.Optimizer):
     """A probe times an update, which a subclass supplies. `Passes` takes the gradient between."""
 
-    _timing = "fresh"
-    _latent: Sequence[Tensor] = ()
-    _ranks = Ranks()
-    _steps: int | Tensor = 0
-    _next_target: Target | None = None
-    _report = PendingReport()
-    _running: "weakref.ref[Generator[int, None, None]] | None" = None
-    _finished: Passes | None = None
-    _mark: Mark | None = None
-    # The ids of the parameters for which an update has made whatever state it keeps.
-    _have_state: frozenset[int] = frozenset()
-
-    def _attach(self, model: nn.Module) -> None:
-        self._model, self._hooks, self._ranks = model, StepHooks(), Ranks(wrapper_in(model))
+    def _attach(self, model: nn.Module, timing: str = "fresh") -> None:
+        # No default may stand on the class: Lightning's wrapper inherits it, and would read those.
+        self._model, self._timing = model, timing
+        self._hooks, self._ranks = StepHooks(), Ranks(wrapper_in(model))
+        self._steps: int | Tensor = 0
+        self._next_target: Target | None = None
+        self._report = PendingReport()
+        self._running: weakref.ref[Generator[int, None, None]] | None = None
+        self._finished: Passes | None = None
         self._earlier: list[tuple[Tensor, Tensor]] = []
+        self._mark: Mark | None = None
+        # The ids of the parameters for which an update has made whatever state it keeps.
+        self._have_state: frozenset[int] = frozenset()
+        self._latent: Sequence[Tensor] = ()
 
     def _bound_probe(self) -> BoundProbe:
         raise NotImplementedError
@@ -206,11 +204,17 @@ class ProbingOptimizer(torch.optim.Optimizer):
 
     def __getstate__(self) -> dict[str, Any]:
         # torch keeps three attributes only. Its hooks and a scheduler's `step` wrapper stay out.
-        kept = (n for n in vars(self) if n not in _NOT_PICKLED and not n.startswith("_optimizer_"))
-        return {name: vars(self)[name] for name in kept} | {"_earlier": []}
+        kept = {
+            n: v for n, v in vars(self).items() if n != "step" and not n.startswith("_optimizer_")
+        }
+        transient = {"_running": None, "_finished": None, "_mark": None}
+        return kept | transient | {"_earlier": [], "_have_state": frozenset()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({_RENAMED_SINCE_PICKLED.get(n, n): v for n, v in state.items()})
+        # What the pickles of earlier releases lack. `load_state_dict` calls this too.
+        absent = {"_mark": None, "_have_state": frozenset(), "_latent": (), "_own_probe": None}
+        renamed = {_RENAMED_SINCE_PICKLED.get(name, name): value for name, value in state.items()}
+        super().__setstate__(absent | vars(self) | renamed)
 
 
 def _both(losses: list[Any]) -> Losses:
