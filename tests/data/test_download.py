@@ -2,12 +2,14 @@
 
 import hashlib
 import os
+import sys
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import numpy as np
+import pooch
 import pytest
 from support import write_idx
 
@@ -39,7 +41,8 @@ def served(tmp_path, monkeypatch):
         server.shutdown()
 
 
-def test_a_data_set_is_downloaded_once_with_progress(served, capsys):
+def test_a_data_set_is_downloaded_once_with_progress(served, capsys, monkeypatch):
+    monkeypatch.setattr(pooch.get_logger().handlers[0], "stream", sys.stderr)
     arrays, requests = served
     for spelling in ("mnist", "MNIST"):
         images = load(spelling).train.inputs[..., 0]

@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 from support import random_images, write_image_folders
 
+import boldsam
 from boldsam.data import load
 from boldsam.data._examples import digest_of
 from boldsam.data.internal import parts_of
@@ -160,3 +161,11 @@ def test_runs_inside_the_folder_are_no_class():
     write("set/runs/first", random_images(2, 4, 4))
     Path("set/runs/first/run.json").touch()
     assert load("set").classes == ("a", "b")
+
+
+def test_other_images_are_scored_at_the_size_and_in_the_colours_of_the_run():
+    write("own", random_images(20, 8, 8, 3))
+    write("other", random_images(6, 12, 20, 3)[..., 0])
+    run = boldsam.train(data="own", model="mlp", width=8, epochs=1, out="run", quiet=True)
+    with pytest.warns(UserWarning, match="all 6 examples are scored"):
+        assert boldsam.evaluate(run.path, data="other")["examples"] == 6

@@ -20,7 +20,6 @@ def test_stored_examples_pass_through_their_kind(inputs, kind, shape):
     assert kind.shape_of(inputs) == preprocessing(inputs).shape[1:] == shape
     assert kind.checked(inputs, shape, "it") is inputs
     assert np.array_equal(list(kind.examples(inputs, shape, None)), inputs)
-    assert np.array_equal(kind.fitted(inputs, shape), inputs)
 
 
 def test_the_wrong_type_or_shape_is_named():
@@ -36,9 +35,8 @@ def test_floats_are_scaled_only_if_asked():
     assert (plain(ROWS).tolist(), plain.columns) == (ROWS.tolist(), ["a", "b"])
 
 
-def test_foreign_images_are_fitted_and_floats_are_not():
-    assert IMAGES.fitted(PIXELS, (1, 4, 4)).shape == (2, 4, 4, 1)
-    assert FLOATS.fitted(ROWS, (3,)) is IMAGES.fitted(ROWS, (1, 4, 4)) is ROWS
+def test_foreign_images_are_fitted():
+    assert np.shape(list(IMAGES.examples(PIXELS, (1, 4, 4), None))) == (2, 4, 4, 1)
 
 
 @pytest.mark.parametrize("kind", [IMAGES, FLOATS])

@@ -16,14 +16,14 @@ from typing import Any
 import numpy as np
 
 from boldsam._core.files import cache_folder, write_atomically
-from boldsam.data._examples import Examples, unread
+from boldsam.data._examples import Examples
 from boldsam.data._pictures import resized
 from boldsam.data._pool import Pool, Reading
-from boldsam.data._rows import mapped_npy, remove_cached, write_npy
+from boldsam.data._rows import remove_cached, write_npy
 from boldsam.errors import BoldsamError
 from boldsam.inputs.standardization import chunks
 
-_VERSION = 3  # Raise this when a reader changes, so that nothing stale is read.
+_VERSION = 4  # Raise this when a reader changes, so that nothing stale is read.
 
 
 def decoded(source: Path, files: list[Path], reading: Reading, decode: Callable[[], Pool]) -> Pool:
@@ -50,12 +50,11 @@ def decoded_arrays(
 
 
 def _store(path: Path, pool: Pool, stamp: str) -> None:
-    examples = unread(pool.examples, pool.order())
-    inputs, groups = examples.inputs, examples.groups
+    inputs, groups = pool.examples.inputs, pool.examples.groups
     rest = {
-        "labels": examples.labels.tolist(),
+        "labels": pool.examples.labels.tolist(),
         "groups": None if groups is None else groups.tolist(),
-        "test": int(pool.is_test.sum()),
+        "train_size": pool.train_size,
         "classes": pool.classes,
         "is_split_here": pool.is_split_here,
         "columns": pool.columns,
@@ -66,11 +65,10 @@ def _store(path: Path, pool: Pool, stamp: str) -> None:
 
 
 def _opened(path: Path, stamp: str) -> Pool:
-    rest, inputs = json.loads(path.with_suffix(".json").read_bytes()), mapped_npy(path)
+    rest, inputs = json.loads(path.with_suffix(".json").read_bytes()), np.load(path, "r")
     if rest.pop("stamp") != stamp or rest.pop("checksum") != _checksum(inputs, rest):
         raise ValueError("it is damaged, or its files have changed")
-    is_test = np.arange(len(inputs)) >= len(inputs) - rest.pop("test")
-    return Pool(Examples(inputs, rest.pop("labels"), rest.pop("groups")), is_test=is_test, **rest)
+    return Pool(Examples(inputs, rest.pop("labels"), rest.pop("groups")), **rest)
 
 
 def _checksum(inputs: Any, rest: dict[str, Any]) -> int:

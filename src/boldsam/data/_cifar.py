@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from boldsam.data._cache import decoded_arrays
-from boldsam.data._examples import Data, Examples, joined
+from boldsam.data._examples import Examples
 from boldsam.data._pool import Pool, Reading
 from boldsam.errors import InputError
 
@@ -89,8 +89,8 @@ def _decode(contents: dict[str, bytes], source: Path) -> Pool:
         except Exception as error:  # A damaged pickle can raise anything.
             raise InputError(f"cannot read {name} in {source} ({error}): get it again") from error
 
-    classes, *train, test = map(read, layout)
-    return Pool.of(Data(joined(train), test, classes))
+    classes, *parts = map(read, layout)
+    return Pool.of(parts, classes)
 
 
 def _text(value: str | bytes) -> str:

@@ -4,7 +4,7 @@ import warnings
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset
 
 from boldsam.data._examples import Data, Examples, numbered
 from boldsam.data._labels import encoded
-from boldsam.data._pictures import stacked
+from boldsam.data._pictures import resized, stacked
 from boldsam.data._pool import Pool, Reading, pooled, reading_of
 from boldsam.data._rows import Spool
 from boldsam.errors import InputError
@@ -66,27 +66,20 @@ def dataset_pool(train: Any, test: Any, classes: Sequence[str] | None, reading: 
         _warn_if_random(train)
         first = next(stream := inputs())
         if isinstance(first, Image.Image) or _holds_pixels(first):
-            stored = stacked(chain([first], stream), _pixels, reading, None)
-        elif reading.image_size is None:
-            stored = _floats(first, stream)
+            stored = stacked(chain([first], stream), _pixels, reading)
         else:
-            raise InputError("image_size is for images, and this data holds floats: leave it out")
+            stored = _floats(first, stream)
     shared, own = _renumbered(labels, origins, _names_in(train))
     numbers, names = _classes(shared, (own or None) if classes is None else classes)
-    return pooled(Examples(stored, numbers), names, np.arange(len(labels)) >= ends[0])
-
-
-def _is_indexed(dataset: Any) -> bool:
-    sized = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
-    return sized and not isinstance(dataset, IterableDataset)
+    return resized(pooled(Examples(stored, numbers), names, ends[0]), reading)
 
 
 def _items(dataset: Any) -> Iterator[Any]:
-    if _is_indexed(dataset):
-        return (dataset[at] for at in range(len(dataset)))
-    if not isinstance(dataset, IterableDataset):
+    if isinstance(dataset, IterableDataset):
+        return iter(dataset)
+    if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
         raise InputError(f"a {type(dataset).__name__} is no Dataset with a length, or iterable one")
-    return iter(dataset)
+    return (dataset[at] for at in range(len(dataset)))
 
 
 def _pair(item: Any, place: str) -> tuple[Any, Any]:
@@ -109,15 +102,16 @@ def _pair(item: Any, place: str) -> tuple[Any, Any]:
 
 
 def _warn_if_random(dataset: Any) -> None:
-    if _is_indexed(dataset) and len(dataset):
-        place = f"item 0 of the {type(dataset).__name__}"
-        first, *again = (np.asarray(_pair(dataset[0], place)[0]) for _ in range(5))
-        if any(first.tobytes() != other.tobytes() for other in again):
-            warnings.warn(
-                "the Dataset has a random transform, and each item is read only once: remove "
-                "that, and use the recipe's augmentation",
-                stacklevel=3,
-            )
+    if isinstance(dataset, IterableDataset):
+        return
+    place = f"item 0 of the {type(dataset).__name__}"
+    again = (item for _ in range(5) for item in islice(_items(dataset), 1))
+    if len({np.asarray(_pair(item, place)[0]).tobytes() for item in again}) > 1:
+        warnings.warn(
+            "the Dataset has a random transform, and each item is read only once: remove that, "
+            "and use the recipe's augmentation",
+            stacklevel=3,
+        )
 
 
 def _holds_pixels(x: np.ndarray) -> bool:

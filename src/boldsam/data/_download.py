@@ -5,8 +5,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pooch
-from rich.console import Console
-from rich.progress import DownloadColumn, Progress
 
 from boldsam._core.files import cache_folder
 from boldsam.errors import InputError
@@ -72,39 +70,16 @@ SYSTEM_COPIES = {
 }
 
 
-class _Bar:
-    """The tqdm-like object that pooch drives, drawn by rich."""
-
-    total = 0
-
-    def __init__(self, name: str) -> None:
-        columns = *Progress.get_default_columns(), DownloadColumn()
-        self._progress = Progress(*columns, console=Console(stderr=True))
-        self._task = self._progress.add_task(name)
-
-    def update(self, size: int) -> None:
-        self._progress.start()
-        self._progress.update(self._task, total=self.total or None, advance=size)
-
-    def reset(self) -> None:
-        self._progress.reset(self._task)
-
-    def close(self) -> None:
-        if self._progress.live.is_started:
-            self._progress.stop()
-
-
 def fetch(name: str) -> Path:
     """The first of the data set's files. The others lie beside it, and each matches its sum."""
     remote = (REMOTES | RELEASES)[name]
     mirror = os.environ.get("BOLDSAM_MIRROR")
     address = f"{mirror.rstrip('/')}/{name}" if mirror else remote.address
     folder = cache_folder() / name
-    pooch.get_logger().setLevel("WARNING")
     for file, md5 in remote.md5.items():
-        url, bar = f"{address}/{file}", _Bar(file)
+        url = f"{address}/{file}"
         try:
-            pooch.retrieve(url, f"md5:{md5}", file, folder, progressbar=bar)
+            pooch.retrieve(url, f"md5:{md5}", file, folder, progressbar=True)
         except (OSError, ValueError) as error:
             wrong_sum = "does not match" in str(error)
             cause = "its md5 sum is wrong" if wrong_sum else getattr(error, "strerror", None)
@@ -112,6 +87,4 @@ def fetch(name: str) -> Path:
                 f"cannot download {url} ({cause or type(error).__name__}): try again, put the "
                 f"file in {folder}, or give the data by path"
             ) from error
-        finally:
-            bar.close()
     return folder / next(iter(remote.md5))

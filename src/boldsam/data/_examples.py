@@ -46,24 +46,16 @@ class Examples:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def take(self, indices: np.ndarray) -> "Examples":
+    def take(self, indices: np.ndarray | slice) -> "Examples":
         """The examples at these indices, in memory."""
         groups = None if self.groups is None else self.groups[indices]
         return Examples(self.inputs[indices], self.labels[indices], groups)
-
-    def _select(self, indices: Any) -> "Examples":
-        return unread(self, indices)
 
 
 def unread(examples: Examples, indices: Any) -> Examples:
     """As `Examples.take`, but the inputs are read only when they are used."""
     groups = None if examples.groups is None else examples.groups[indices]
     return Examples(cast(Any, Rows(examples.inputs, indices)), examples.labels[indices], groups)
-
-
-def joined(parts: Sequence[Examples]) -> Examples:
-    inputs, labels = [part.inputs for part in parts], [part.labels for part in parts]
-    return Examples(np.concatenate(inputs), np.concatenate(labels))
 
 
 def _checked(given: Any) -> np.ndarray:

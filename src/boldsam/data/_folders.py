@@ -10,7 +10,7 @@ import numpy as np
 from boldsam.data._cache import decoded
 from boldsam.data._examples import Examples
 from boldsam.data._labels import require_one_spelling
-from boldsam.data._pictures import SAMPLE, stacked
+from boldsam.data._pictures import stacked
 from boldsam.data._pool import Pool, Reading, pooled
 from boldsam.data._source_parts import one_for_each_part, part_in, pick_parts, warn_unread
 from boldsam.errors import InputError
@@ -22,11 +22,8 @@ from boldsam.inputs.tables import is_table, tidy
 class ClassFolder(NamedTuple):
     path: Path
     is_test: bool
+    name: str
     images: list[Path]
-
-    @property
-    def name(self) -> str:
-        return tidy(self.path.name)
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -68,7 +65,8 @@ def _class_folders(root: Path, is_scoring: bool) -> list[ClassFolder]:
             if path.is_dir():
                 files = files_below(path)
                 others += [file for file in files if not is_image(file)]
-                found.append(ClassFolder(path, part == "test", list(filter(is_image, files))))
+                images = list(filter(is_image, files))
+                found.append(ClassFolder(path, part == "test", tidy(path.name), images))
             elif is_image(path):
                 strays.append(path)
     if not (count := sum(len(folder.images) for folder in found)):
@@ -126,12 +124,12 @@ def _decode(root: Path, folders: list[ClassFolder], files: list[Path], reading: 
     require_one_spelling(classes, root)
     sizes = [len(folder.images) for folder in folders]
     labels = np.repeat([classes.index(folder.name) for folder in folders], sizes)
-    is_test = np.repeat([folder.is_test for folder in folders], sizes)
-    inputs = stacked(files, read_image, reading, len(files), files[:: -(-len(files) // SAMPLE)])
+    train_size = sum(len(folder.images) for folder in folders if not folder.is_test)
+    inputs = stacked(files, read_image, reading)
     if len(inputs) > 1 and all((chunk == inputs[0]).all() for chunk in chunks(inputs)):
         raise InputError(
             f"every image in {root} decodes to the same pixels: check for white drawings on a "
             "transparent ground, or 16-bit images that use only the low 8 bits"
         )
     keys = (tidy(f"{folder.name}/{path.stem}") for folder in folders for path in folder.images)
-    return pooled(Examples(inputs, labels), classes, is_test, keys)
+    return pooled(Examples(inputs, labels), classes, train_size, keys)

@@ -12,11 +12,13 @@ from boldsam.data._datasets import from_dataset
 from boldsam.data._examples import Data, Examples, unread
 from boldsam.data._load import read_pool
 from boldsam.data._pool import READING_KEYS, Reading, reading_of
-from boldsam.data._split import held_out_indices, split_unread
+from boldsam.data._split import split_unread
 from boldsam.errors import InputError
 from boldsam.recipe import Recipe
 
 DataSource = Data | str | os.PathLike[str] | Dataset[Any] | tuple[Dataset[Any], Dataset[Any]]
+
+_HOLDOUT_STREAM = 1
 
 
 def is_named(source: object) -> bool:
@@ -49,8 +51,16 @@ def loaded(source: Any, recipe: Recipe) -> Data:
 
 
 def holdout_of(data: Data, recipe: Recipe) -> np.ndarray:
-    """The positions of S₁, which training never reads."""
-    return held_out_indices(len(data.train), recipe.holdout, recipe.seed)
+    """The positions of S₁, which training never reads: ascending, and blind to the labels.
+
+    Stored runs repeat this draw, so it takes uniform numbers alone, which NumPy keeps stable.
+    """
+    count, share = len(data.train), recipe.holdout
+    size = round(share * count)
+    if share and not 0 < size < count:
+        raise InputError(f"holdout = {share} of {count} examples leaves one of the two parts empty")
+    order = np.random.Generator(np.random.PCG64([recipe.seed, 0, _HOLDOUT_STREAM])).random(count)
+    return np.sort(order.argsort(kind="stable")[:size])
 
 
 def parts_of(data: Data, recipe: Recipe) -> tuple[Examples, Examples]:

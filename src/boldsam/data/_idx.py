@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from boldsam.data._cache import decoded_arrays
-from boldsam.data._examples import Data, Examples, numbered
+from boldsam.data._examples import Examples, numbered
 from boldsam.data._pool import Pool, Reading
 from boldsam.errors import InputError
 
@@ -41,7 +41,7 @@ def _is_idx(path: Path) -> bool:
 def _decode(files: list[Path]) -> Pool:
     train, test = _read_pair(*files[:2]), _read_pair(*files[2:])
     classes = 1 + max(train.labels.max(initial=0), test.labels.max(initial=0))
-    return Pool.of(Data(train, test, numbered(int(classes))))
+    return Pool.of([train, test], numbered(int(classes)))
 
 
 def _read_pair(images_file: Path, labels_file: Path) -> Examples:

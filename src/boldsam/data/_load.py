@@ -7,12 +7,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from boldsam._core.checks import check_name
 from boldsam._core.spelling import DATASETS, dataset_name
 from boldsam.data._cifar import read_cifar_archive, read_cifar_folder
-from boldsam.data._digits import read_digits
 from boldsam.data._download import REMOTES, SYSTEM_COPIES, fetch
-from boldsam.data._examples import Data, digest_of
+from boldsam.data._examples import Data, Examples, digest_of, numbered
 from boldsam.data._folders import read_folders
 from boldsam.data._idx import read_idx
 from boldsam.data._npz import read_npz
@@ -76,7 +77,7 @@ def read_pool(source: str | os.PathLike[str], reading: Reading) -> Pool:
     if name := dataset_name(source):
         reading.refuse_columns(name)
         if name == "digits":
-            return resized(Pool.of(read_digits()), reading)
+            return resized(_digits(), reading)
         pool = _read(_system_copy(name) or fetch(name), reading)
         return replace(pool, classes=REMOTES[name].classes or pool.classes)
     path = Path(source).expanduser()
@@ -88,6 +89,19 @@ def read_pool(source: str | os.PathLike[str], reading: Reading) -> Pool:
         return _read(path.absolute(), reading)
     except OSError as error:
         raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from error
+
+
+def _digits() -> Pool:
+    """The 1,797 handwritten digits that ship inside scikit-learn (Alpaydin and Kaynak, 1998)."""
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    whole = Examples(np.rint(digits.images * 255 / 16).astype(np.uint8)[..., None], digits.target)
+    # The set has no official test part. Every fifth image of each class is one that no seed moves.
+    is_test = np.zeros(len(whole), bool)
+    for label in range(10):
+        is_test[np.flatnonzero(whole.labels == label)[4::5]] = True
+    return Pool.of([whole.take(~is_test), whole.take(is_test)], numbered(10))
 
 
 def _system_copy(name: str) -> Path | None:

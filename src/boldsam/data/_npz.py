@@ -72,8 +72,7 @@ def _read(path: Path, archive: zipfile.ZipFile, scratch: str) -> Pool:
         numbers = np.array([places[label] for label in labels])
     else:
         numbers, classes = encoded(labels, path)
-    is_test = np.arange(len(labels)) >= len(views[0])
-    return pooled(Examples(spool.finish(), numbers), classes, is_test)
+    return pooled(Examples(spool.finish(), numbers), classes, len(views[0]))
 
 
 def _pairs(path: Path, keys: list[str]) -> list[tuple[str, str]]:

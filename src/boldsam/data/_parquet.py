@@ -18,6 +18,7 @@ from boldsam.errors import InputError
 from boldsam.inputs.images import entries_of, read_image
 from boldsam.inputs.tables import listed
 
+_SUFFIX = ".parquet"
 _ROWS_AT_ONCE = 64
 _BUFFER_BYTES = 1 << 20
 
@@ -31,16 +32,12 @@ def read_parquet(path: Path, reading: Reading, needs_parts: bool = False) -> Poo
     return decoded(path, list(files), reading, lambda: _decode(files, reading))
 
 
-def is_parquet(path: Path) -> bool:
-    return path.suffix.lower() == ".parquet"
-
-
 def parquet_files(root: Path) -> dict[Path, bool]:
     """That file, or those in `root` or in one folder below it, and whether each is test data."""
     if not root.is_dir():
-        return {root: False} if is_parquet(root) else {}
+        return {root: False} if root.suffix.lower() == _SUFFIX else {}
     below = [root, *(path for path in entries_of(root) if path.is_dir())]
-    files = [path for folder in below for path in entries_of(folder) if is_parquet(path)]
+    files = [p for folder in below for p in entries_of(folder) if p.suffix.lower() == _SUFFIX]
     parts = {path: part_in(str(path.relative_to(root))) for path in files}
     if not any(parts.values()):
         parts = dict.fromkeys(files, "train")
@@ -82,7 +79,7 @@ def _decode(files: dict[Path, bool], reading: Reading) -> Pool:
         if not labels:
             raise InputError(f"{next(iter(files))} has no rows")
 
-    inputs = stacked(images(), lambda item: read_image(io.BytesIO(item[1]), item[0]), reading, None)
+    inputs = stacked(images(), lambda item: read_image(io.BytesIO(item[1]), item[0]), reading)
     classes, *others = names.values()
     if any(other != classes for other in others):
         raise InputError(f"the Parquet files beside {next(iter(files))} name different classes")
@@ -90,7 +87,7 @@ def _decode(files: dict[Path, bool], reading: Reading) -> Pool:
         numbers = np.array(labels, int)
     else:
         numbers, classes = encoded(labels, min(files), reading.is_scoring)
-    return pooled(Examples(inputs, numbers), classes, np.array(is_test))
+    return pooled(Examples(inputs, numbers), classes, is_test.count(False))
 
 
 def _columns(path: Path, schema: Any, label: str | None) -> tuple[str, str, list[str] | None]:
@@ -111,10 +108,9 @@ def _columns(path: Path, schema: Any, label: str | None) -> tuple[str, str, list
     likely = [name for name in schema.names if name.lower() in ("label", "labels")] or list(named)
     if label is None and len(likely) == 1:
         label = likely[0]
-    if label not in schema.names:
+    if label is None or label not in schema.names:
         problem = f"has no column {label!r}" if label else "needs --label, to name its classes"
         raise InputError(f"{path} {problem}: its columns are {listed(schema.names)}")
-    assert label is not None
     return images[0], label, named.get(label)
 
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from boldsam._core.spelling import size_of
-from boldsam.data._examples import Data, Examples, joined, unread
-from boldsam.data._rows import Rows, Spool
+from boldsam.data._examples import Data, Examples, unread
+from boldsam.data._rows import Spool
 from boldsam.data._split import whole_groups
 from boldsam.errors import InputError
 from boldsam.inputs.kinds import IMAGES
@@ -53,40 +53,36 @@ def reading_of(
 
 @dataclass(frozen=True, eq=False)
 class Pool:
-    """All of a source's examples. `is_split_here` if the source itself has no test part."""
+    """A source's examples, with the test ones last. `is_split_here` if it has no test part."""
 
     examples: Examples
     classes: Sequence[str]
-    is_test: np.ndarray
+    train_size: int
     is_split_here: bool = False
     columns: Sequence[str] | None = None
 
     @classmethod
-    def of(cls, data: Data) -> Self:
-        examples = joined([data.train, data.test])
-        return cls(examples, data.classes, np.arange(len(examples)) >= len(data.train))
-
-    def order(self) -> np.ndarray:
-        """The training examples, and then the test ones."""
-        return np.argsort(self.is_test, kind="stable")
+    def of(cls, parts: Sequence[Examples], classes: Sequence[str]) -> Self:
+        """From parts in memory, of which the last is the test data."""
+        for part in parts[:-1]:
+            Data(part, parts[-1], classes)  # For its checks.
+        inputs, labels = [part.inputs for part in parts], [part.labels for part in parts]
+        examples = Examples(np.concatenate(inputs), np.concatenate(labels))
+        return cls(examples, classes, len(examples) - len(parts[-1]))
 
     def data(self) -> Data:
-        count, order = int((~self.is_test).sum()), self.order()
-        if self.is_split_here and not 0 < count < len(order):
-            unit = "examples" if self.examples.groups is None else "groups"
+        whole, count = self.examples, self.train_size
+        if self.is_split_here and not 0 < count < len(whole):
+            unit = "examples" if whole.groups is None else "groups"
             raise InputError(f"there are too few {unit} in each class to set a fifth aside as test")
-        inputs = self.examples.inputs
-        if self.is_test[:count].any():
-            inputs = Spool(inputs.dtype, inputs.shape[1:]).extend(Rows(inputs, order)).finish()
-        parts = (slice(count), slice(count, None))
-        train, test = (replace(unread(self.examples, order[p]), inputs=inputs[p]) for p in parts)
+        train, test = whole.take(np.s_[:count]), whole.take(np.s_[count:])
         return Data(train, test, self.classes, columns=self.columns)
 
 
 def pooled(
     examples: Examples,
     classes: Sequence[str],
-    is_test: np.ndarray,
+    train_size: int,
     keys: Iterable[object] | None = None,
     columns: Sequence[str] | None = None,
 ) -> Pool:
@@ -95,8 +91,8 @@ def pooled(
     So no seed or image size moves it, and adding a few examples hardly does. Copies of one
     image stay together.
     """
-    if is_test.any() and not is_test.all():
-        return Pool(examples, classes, is_test, False, columns)
+    if 0 < train_size < len(examples):
+        return Pool(examples, classes, train_size, False, columns)
     keys = range(len(examples)) if keys is None else keys
     priority = _hashes(str(key).encode(errors="replace") for key in keys)
     groups = examples.groups
@@ -104,7 +100,9 @@ def pooled(
         is_image = IMAGES.holds(examples.inputs)
         groups = _hashes(x.data for x in examples.inputs) if is_image else np.arange(len(examples))
     is_test = whole_groups(examples.labels, groups, priority, _TEST_SHARE)
-    return Pool(examples, classes, is_test, True, columns)
+    ordered = unread(examples, np.argsort(is_test, kind="stable"))
+    inputs = Spool(examples.inputs.dtype, examples.inputs.shape[1:]).extend(ordered.inputs).finish()
+    return Pool(replace(ordered, inputs=inputs), classes, int((~is_test).sum()), True, columns)
 
 
 def _hashes(contents: Iterable[Any]) -> np.ndarray:

@@ -40,11 +40,6 @@ def write_npy(path: Path, dtype: Any, shape: tuple[int, ...], parts: Iterable[np
     write_atomically(path, chain([start.getvalue()], (part.tobytes() for part in parts)))
 
 
-def mapped_npy(path: Path) -> np.ndarray:
-    """Read-only, and valid after the file is replaced."""
-    return np.asarray(np.lib.format.open_memmap(path, "r"))
-
-
 class Spool:
     """Collects equal arrays in a nameless file."""
 

@@ -5,8 +5,6 @@ import numpy as np
 from boldsam.data._examples import Data, Examples, unread
 from boldsam.errors import InputError
 
-_HOLDOUT_STREAM = 1
-
 
 def split(
     data: Data,
@@ -46,7 +44,7 @@ def split_unread(
         raise InputError(f"label_noise must be a share from 0 to 1, not {label_noise}")
     generator = np.random.default_rng(seed)
     labels = examples.labels
-    order = _interleaved(labels, generator)
+    order = stratified_rows(labels, generator)
     if examples.groups is None:
         held, rest = np.split(order, [round(validation * len(labels))])
     else:
@@ -57,7 +55,7 @@ def split_unread(
             f"train_size must be from 1 to the {len(rest)} examples left after the validation "
             f"split, not {train_size}"
         )
-    train = unread(examples, rest[_interleaved(labels[rest], generator)][:train_size])
+    train = unread(examples, rest[stratified_rows(labels[rest], generator)][:train_size])
     noisy = generator.permutation(len(train))[: round(label_noise * len(train))]
     train.labels[noisy] = generator.integers(classes, size=len(noisy))
     return train, unread(examples, held)
@@ -96,25 +94,9 @@ def balanced(order: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.concatenate([np.resize(own, -(-len(order) // len(by_class))) for own in by_class])
 
 
-def held_out_indices(count: int, share: float, seed: int) -> np.ndarray:
-    """Ascending, uniformly at random and blind to the labels, as a certificate needs.
-
-    Stored runs repeat this draw, so it takes uniform numbers alone, which NumPy keeps stable.
-    """
-    size = round(share * count)
-    if share and not 0 < size < count:
-        raise InputError(f"holdout = {share} of {count} examples leaves one of the two parts empty")
-    order = np.random.Generator(np.random.PCG64([seed, 0, _HOLDOUT_STREAM])).random(count)
-    return np.sort(order.argsort(kind="stable")[:size])
-
-
-def stratified_rows(labels: np.ndarray) -> np.ndarray:
-    """A fixed order, of which every stretch holds each class in about its proportion."""
-    return _interleaved(labels, np.random.default_rng(0))
-
-
-def _interleaved(labels: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-    """A random order in which every prefix holds each class in proportion."""
+def stratified_rows(labels: np.ndarray, seed: int | np.random.Generator = 0) -> np.ndarray:
+    """A random order, of which every stretch holds each class in about its proportion."""
+    generator = np.random.default_rng(seed)
     shuffled = generator.permutation(len(labels))
     by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
     sizes = np.bincount(labels)

@@ -27,7 +27,7 @@ def _input_columns(table: Table, label: str, reading: Reading) -> list[str]:
     ignored = [
         n for name in reading.ignore for n in ([name] if table.has(name) else name.split(","))
     ]
-    others = table.positions([label, *filter(None, [reading.group]), *ignored])
+    others = list(map(table.position, [label, *filter(None, [reading.group]), *ignored]))
     if reading.group and others[0] == others[1]:
         raise InputError(f"{label!r} cannot be both the label and the group")
     warn_unread([f"column {at + 1} of {table.path}" for at in table.unnamed], "it has no name")
@@ -51,7 +51,7 @@ def _decode(files: list[Path], reading: Reading) -> Pool:
     groups: list[str] = []
     ends: list[int] = []
     for table in tables:
-        inputs, own_label = table.positions(columns), table.position(label)
+        inputs, own_label = list(map(table.position, columns)), table.position(label)
         # Scoring a trained model needs no groups.
         group = None if reading.columns and not table.has(reading.group or "") else reading.group
         own_group = table.position(group) if group else None
@@ -71,4 +71,4 @@ def _decode(files: list[Path], reading: Reading) -> Pool:
     numbers, classes = encoded(labels, f"the column {label!r} of {files[0]}", reading.is_scoring)
     group_numbers = np.unique(groups, return_inverse=True)[1] if groups else None
     examples = Examples(spool.finish(), numbers, group_numbers)
-    return pooled(examples, classes, np.arange(len(labels)) >= ends[0], groups or None, columns)
+    return pooled(examples, classes, ends[0], groups or None, columns)

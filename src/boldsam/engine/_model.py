@@ -18,7 +18,7 @@ from boldsam.engine._native.targets import target_named
 from boldsam.engine._program import Program
 from boldsam.errors import InputError
 from boldsam.inputs.kinds import kind_for
-from boldsam.inputs.standardization import Preprocessing, Scaling, shape_mismatch
+from boldsam.inputs.standardization import Preprocessing, shape_mismatch
 from boldsam.metrics import Prediction, average
 
 _Input = str | os.PathLike[str] | Image.Image | np.ndarray | Mapping[str, float] | Sequence[float]
@@ -46,7 +46,6 @@ class PackedModel:
         self.kernel = target.name
         self.threads = usable_cores() if _threads is None else whole("threads", _threads, 1)
         self._standardize, self._data = _graph.preprocessing, _graph.data
-        self._takes_floats = isinstance(self._standardize, Scaling)
         self.columns: list[str] | None = getattr(self._standardize, "columns", None)
         self._gives_probabilities = _graph.gives_probabilities
         self._programs: list[Program] = []
@@ -115,12 +114,6 @@ class PackedModel:
         """The likeliest class of each image or row, as in `probabilities`."""
         best, names = self.probabilities(inputs).argmax(axis=1), facts_of(self).classes
         return [names[index] for index in best]
-
-    def _class_names(self) -> list[str]:
-        return facts_of(self).classes
-
-    def _require_classifier(self) -> None:
-        facts_of(self)
 
 
 class Facts(NamedTuple):

@@ -3,7 +3,7 @@
 from boldsam.engine._describe import describe
 from boldsam.engine._file import encode, is_meant_as_packed
 from boldsam.engine._graph import Graph, Node, Shape, as_three, is_binary, sign_values
-from boldsam.engine._model import Facts, facts_of
+from boldsam.engine._model import facts_of
 from boldsam.engine._shapes import (
     MAX_DRAWS,
     GraphError,
@@ -12,6 +12,3 @@ from boldsam.engine._shapes import (
     require,
     result_shape,
 )
-from boldsam.inputs.kinds import FLOATS
-
-rows_of = FLOATS.examples

@@ -17,7 +17,7 @@ from boldsam.data.internal import DataSource, reading_in
 from boldsam.engine.internal import facts_of
 from boldsam.errors import InputError
 from boldsam.evaluation._sources import Origin, Scored, examples_for
-from boldsam.inputs.kinds import InputKind, kind_for
+from boldsam.inputs.kinds import FLOATS, InputKind, kind_for
 from boldsam.inputs.tables import is_table, listed
 from boldsam.nn.internal import outputs_of
 from boldsam.recipe import Recipe
@@ -47,7 +47,7 @@ def _origin(
     preprocessing: Any,
 ) -> Origin:
     reading = reading_in(recipe)
-    if hasattr(preprocessing, "columns"):
+    if kind_for(preprocessing) is FLOATS:
         reading = reading._replace(columns=tuple(preprocessing.columns or ()) or None)
         return Origin(source, sha256, reading, reading)
     return Origin(source, sha256, reading, reading._replace(like=shape))
@@ -120,7 +120,9 @@ def foreign_inputs(source: DataSource, subject: Subject) -> np.ndarray:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the data has no test part")
         inputs = examples_for(source, subject.origin._replace(source=None)).examples.inputs
-    return subject.kind.fitted(inputs, shape)
+    if not subject.kind.holds(inputs):
+        return inputs  # The model says what is wrong with these.
+    return np.stack(list(subject.kind.examples(inputs, shape, None)))
 
 
 def auroc_against(familiar: metrics.Prediction, foreign: metrics.Prediction) -> dict[str, float]:

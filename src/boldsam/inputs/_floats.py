@@ -24,6 +24,7 @@ class Floats(InputKind):
         return Scaling([0.0] * channels, [1.0] * channels, list(columns) if columns else None)
 
     def examples(self, given: Any, shape: Shape, columns: Columns) -> Iterator[np.ndarray]:
+        is_one_row = isinstance(given, list | tuple) and given and isinstance(given[0], Number)
         if isinstance(given, str | os.PathLike):
             for _, row in self.read(Path(given).expanduser(), shape, columns):
                 if isinstance(row, InputError):
@@ -31,7 +32,7 @@ class Floats(InputKind):
                 yield row
         elif hasattr(given, "keys") or hasattr(given, "columns"):
             yield from _rows(_by_name(given, columns), shape)
-        elif hasattr(given, "shape") or not isinstance(given, Iterable) or _is_one_row(given):
+        elif hasattr(given, "shape") or not isinstance(given, Iterable) or is_one_row:
             yield from _rows(given, shape)
         else:
             for item in given:
@@ -50,16 +51,12 @@ class Floats(InputKind):
             kind = f"a .npy file of shape {['n', *shape]}" if columns is None else "a .csv file"
             raise InputError(f"this model takes {kind}".replace("'", "") + f", which {path} is not")
         table = Table(path)
-        positions = table.positions(columns)
+        positions = list(map(table.position, columns))
         for row, cells in table.rows():
             try:
                 yield f"{path}:{row}", table.numbers(row, cells, positions)
             except InputError as error:
                 yield f"{path}:{row}", error
-
-
-def _is_one_row(given: Any) -> bool:
-    return isinstance(given, list | tuple) and bool(given) and isinstance(given[0], Number)
 
 
 def _by_name(given: Any, columns: Columns) -> Any:

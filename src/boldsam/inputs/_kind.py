@@ -45,10 +45,6 @@ class InputKind(ABC):
     def stored_shape(self, shape: Shape) -> Shape:
         return shape
 
-    def fitted(self, inputs: np.ndarray, shape: Shape) -> np.ndarray:
-        """Foreign examples brought to a model's shape, where that can be done."""
-        return inputs
-
     def checked(self, inputs: Any, shape: Shape, owner: object) -> np.ndarray:
         inputs, stored = np.asarray(inputs), self.stored_shape(shape)
         if not self.holds(inputs) or inputs.shape[1:] != stored:

@@ -126,11 +126,6 @@ class Images(InputKind):
     def stored_shape(self, shape: Shape) -> Shape:
         return *shape[1:], shape[0]
 
-    def fitted(self, inputs: np.ndarray, shape: Shape) -> np.ndarray:
-        if not self.holds(inputs) or len(shape) != 3:
-            return inputs  # `checked` says what is wrong with these.
-        return np.stack([fitted(image, shape) for image in inputs])
-
     def examples(self, given: Any, shape: Shape, columns: Columns) -> Iterator[np.ndarray]:
         if isinstance(given, np.ndarray) and given.dtype.kind not in "UO":
             is_grey_stack = given.ndim == 3 and given.shape[2] > 4 and shape[0] == 1

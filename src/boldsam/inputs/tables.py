@@ -3,7 +3,6 @@
 import csv
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from itertools import islice
@@ -42,6 +41,9 @@ class Table:
             raise InputError(f"{path} is empty: it needs a header row, and then the examples")
         # pandas gives that name to a column that had none.
         self.names = [re.sub(r"^Unnamed: \d+$", "", tidy(name)) for name in header]
+        self._folded: dict[str, list[int]] = {}
+        for at, name in enumerate(self.names):
+            self._folded.setdefault(name.casefold(), []).append(at)
         self._has_rows = bool(sample)
         filled = {at for row in sample for at, cell in enumerate(row) if cell}
         self.unnamed = [at for at, name in enumerate(self.names) if not name and at in filled]
@@ -53,13 +55,12 @@ class Table:
         )
 
     def has(self, name: str) -> bool:
-        return bool(name) and tidy(name).casefold() in map(str.casefold, self.names)
+        return bool(name) and tidy(name).casefold() in self._folded
 
     def position(self, name: str) -> int:
         """Case matters only if two columns differ in nothing else."""
-        found = [at for at, own in enumerate(self.names) if own == tidy(name)] or [
-            at for at, own in enumerate(self.names) if own.casefold() == tidy(name).casefold()
-        ]
+        found = self._folded.get(tidy(name).casefold(), [])
+        found = [at for at in found if self.names[at] == tidy(name)] or found
         if not found:
             raise InputError(
                 f"{self.path} has no column {name!r}: the header, which is its first "
@@ -68,11 +69,6 @@ class Table:
         if len(found) > 1:
             raise InputError(f"{self.path} has the column {name!r} twice in its header: rename one")
         return found[0]
-
-    def positions(self, names: Sequence[str]) -> list[int]:
-        unique = Counter(self.names)
-        quick = {name: at for at, name in enumerate(self.names) if unique[name] == 1}
-        return [quick[name] if name in quick else self.position(name) for name in names]
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         if not self._has_rows:

@@ -1,6 +1,6 @@
 """Random numbers for a batch, in which each image has a stream of its own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,11 +11,8 @@ class Draws:
     def __init__(self, seed: Sequence[int], positions: range) -> None:
         self.generators = [np.random.default_rng([*seed, position]) for position in positions]
 
-    def _each(self, draw: Callable[[np.random.Generator], np.ndarray]) -> np.ndarray:
-        return np.stack([draw(generator) for generator in self.generators])
-
     def normal(self, *shape: int) -> np.ndarray:
-        return self._each(lambda generator: generator.standard_normal(shape, np.float32))
+        return np.stack([g.standard_normal(shape, np.float32) for g in self.generators])
 
     def uniform(self, low: float, high: float, *shape: int) -> np.ndarray:
-        return low + (high - low) * self._each(lambda g: g.random(shape, np.float32))
+        return low + (high - low) * np.stack([g.random(shape, np.float32) for g in self.generators])

@@ -36,16 +36,13 @@ def contrast(x: np.ndarray, draws: Draws, factor: float) -> np.ndarray:
 
 def jpeg_compression(x: np.ndarray, draws: Draws, quality: int) -> np.ndarray:
     def compressed(pixels: np.ndarray) -> np.ndarray:
+        if pixels.ndim == 3 and pixels.shape[2] != 3:
+            return np.dstack([compressed(channel) for channel in np.moveaxis(pixels, -1, 0)])
         file = io.BytesIO()
         Image.fromarray(pixels).save(file, "JPEG", quality=quality)
         return np.asarray(Image.open(file))
 
-    def whole(image: np.ndarray) -> np.ndarray:
-        if image.shape[-1] == 3:
-            return compressed(image)
-        return np.dstack([compressed(channel) for channel in np.moveaxis(image, -1, 0)])
-
-    return np.stack([whole(image) for image in as_bytes(x)]) / 255
+    return np.stack([compressed(image) for image in as_bytes(x)]) / 255
 
 
 def as_bytes(x: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from filelock import FileLock
 from boldsam._core.files import cache_folder
 from boldsam.data._corruptions.table import CORRUPTIONS, SEVERITIES, corrupted_chunks
 from boldsam.data._download import RELEASES, fetch
-from boldsam.data._rows import mapped_npy, remove_cached, write_npy
+from boldsam.data._rows import remove_cached, write_npy
 from boldsam.errors import BoldsamError, InputError
 
 # Raise this when a corruption changes, so that no stale set is read.
@@ -34,10 +34,10 @@ def generated(images: np.ndarray, name: str, seed: int = 0) -> np.ndarray:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
             with suppress(Exception):  # NumPy can raise anything at a damaged header.
-                return mapped_npy(path).reshape(shape)
+                return np.load(path, "r").reshape(shape)
             remove_cached("corrupted/*.bytes")
             write_npy(path, np.uint8, shape, parts())
-        return mapped_npy(path)
+        return np.load(path, "r")
     except (OSError, BoldsamError) as error:
         warnings.warn(f"the corrupted images were not cached: {error}", stacklevel=2)
     return np.concatenate(list(parts())).reshape(shape)

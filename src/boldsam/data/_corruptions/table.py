@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from boldsam._core.checks import check_name
+from boldsam._core.checks import check_name, whole
 from boldsam.data._corruptions import geometry, pixels, weather
 from boldsam.data._corruptions.draws import Draws
 from boldsam.errors import InputError
@@ -62,14 +62,11 @@ def corrupt(images: np.ndarray, name: str, severity: int = 3, seed: int = 0) -> 
     These are close to CIFAR-10-C's, and never equal to them.
     """
     check_name("corruption", name, CORRUPTIONS)
-    if isinstance(severity, bool) or severity not in SEVERITIES:
-        raise InputError(f"severity must be a whole number from 1 to 5, not {severity!r}")
-    if not isinstance(seed, int | np.integer) or seed < 0:
-        raise InputError(f"seed must be a whole number of at least 0, not {seed!r}")
+    severity, seed = whole("severity", severity, 1, len(SEVERITIES)), whole("seed", seed)
     images = np.asarray(images)
     if images.dtype != np.uint8 or images.ndim != 4 or 0 in images.shape[1:]:
         raise InputError(
             "corruptions take uint8 images of shape [n, height, width, channels], not "
             f"{images.dtype} of shape {list(images.shape)}"
         )
-    return np.concatenate([images[:0], *corrupted_chunks(images, name, int(severity), int(seed))])
+    return np.concatenate([images[:0], *corrupted_chunks(images, name, severity, seed)])
