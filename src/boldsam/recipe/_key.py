@@ -53,7 +53,7 @@ class Key:
         from pydantic import Field
 
         if self.span:
-            yield Field(ge=self.span[0], le=self.span[1], allow_inf_nan=False)
+            yield Field(ge=self.span[0], le=self.span[1])
 
 
 class Field(NamedTuple):
