@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_digits
 from support import random_images, write_idx, write_image_folders
 
 from boldsam.data import load
@@ -16,6 +17,15 @@ def test_digits_keep_a_fifth_of_each_class_for_testing():
     data = load()
     assert (len(data.train), len(data.test), data.input_shape) == (1442, 355, (1, 8, 8))
     assert set(np.bincount(data.test.labels)) <= {34, 35, 36}
+
+
+def test_digits_are_scikit_learns_whatever_a_caller_did_to_an_earlier_copy():
+    digits = load_digits()
+    load().test.inputs[:] = 0
+    for label in range(10):
+        expected = np.rint(digits.images[digits.target == label][4::5] * 255 / 16)
+        test = load().test
+        np.testing.assert_array_equal(test.inputs[test.labels == label, ..., 0], expected)
 
 
 @pytest.mark.parametrize("suffix", ["", ".gz"])

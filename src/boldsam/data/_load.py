@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -91,12 +92,19 @@ def read_pool(source: str | os.PathLike[str], reading: Reading) -> Pool:
         raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from error
 
 
+@cache
+def _digit_rows() -> np.ndarray:
+    """64 pixels and a label each. Importing scikit-learn would take longer than a short run."""
+    if not ((spec := find_spec("sklearn")) and spec.origin):
+        raise ModuleNotFoundError(name="sklearn")
+    file = Path(spec.origin).parent / "datasets" / "data" / "digits.csv.gz"
+    return np.loadtxt(file, np.int64, delimiter=",")
+
+
 def _digits() -> Pool:
     """The 1,797 handwritten digits that ship inside scikit-learn (Alpaydin and Kaynak, 1998)."""
-    from sklearn.datasets import load_digits
-
-    digits = load_digits()
-    whole = Examples(np.rint(digits.images * 255 / 16).astype(np.uint8)[..., None], digits.target)
+    pixels, labels = _digit_rows()[:, :-1].reshape(-1, 8, 8, 1), _digit_rows()[:, -1]
+    whole = Examples(np.rint(pixels * 255 / 16).astype(np.uint8), labels)
     # The set has no official test part. Every fifth image of each class is one that no seed moves.
     is_test = np.zeros(len(whole), bool)
     for label in range(10):

@@ -1,6 +1,7 @@
 """The versions and hardware that a figure was measured with."""
 
 import platform
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -11,13 +12,14 @@ from boldsam._core.version import __version__
 from boldsam.kernels.convolution import kernel_names
 
 _NOTED_FEATURES = ("avx2", "avx512bw", "avx512vpopcntdq", "avx512bf16", "amx-bf16", "neon", "bf16")
+_version = cache(version)  # Each look-up searches the installed packages.
 
 
 def describe_environment(device: torch.device | None = None) -> dict[str, Any]:
     described = {
         "boldsam": __version__,
         "python": platform.python_version(),
-        **{package: version(package) for package in ("torch", "numpy", "numba")},
+        **{package: _version(package) for package in ("torch", "numpy", "numba")},
         "system": f"{platform.system()} {platform.machine()}",
         "cpu": cpu_model(),
         "cpu_family": cpu_name(),
