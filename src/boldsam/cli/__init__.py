@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from typing import Annotated, Any, NoReturn
+from typing import Any, NoReturn
 
 import typer
 
@@ -12,6 +12,7 @@ from boldsam.cli._compare import compare
 from boldsam.cli._evaluate import evaluate
 from boldsam.cli._export import export
 from boldsam.cli._info import info
+from boldsam.cli._options import switch
 from boldsam.cli._output import say
 from boldsam.cli._predict import predict
 from boldsam.cli._sharpness import sharpness
@@ -27,8 +28,7 @@ for _command in (train, evaluate, compare, sharpness, certify, export, predict, 
 
 @_app.callback(invoke_without_command=True)
 def _root(
-    context: typer.Context,
-    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    context: typer.Context, version: bool = switch("--version", "Print the version.")
 ) -> None:
     """Train neural networks whose weights are single bits, toward flat minima, and run them."""
     if version or context.invoked_subcommand is None:

@@ -2,47 +2,35 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 import boldsam
 from boldsam.cli._flags import RecipeFlags, with_recipe_flags
-from boldsam.cli._output import JsonFlag, numbers_in, print_json, print_table
+from boldsam.cli._options import (
+    JsonFlag,
+    flag,
+    numbers_in,
+    switch,
+)
+from boldsam.cli._output import print_json, print_table
 from boldsam.errors import InputError
 
 
 @with_recipe_flags
 def certify(
     flags: RecipeFlags,
-    delta: Annotated[
-        float | None,
-        typer.Option(metavar="P", help="The chance that any bound fails; 0.05 by default."),
-    ] = None,
-    fault_rate: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="Q",
-            help="Also certify the error when each bit flips with this chance, such as 0.001 or "
-            "0.1%. Repeatable; the first is the headline.",
-        ),
-    ] = None,
-    draws: Annotated[
-        int | None, typer.Option(metavar="N", help="The sample behind each PAC-Bayes bound.")
-    ] = None,
-    prior: Annotated[
-        Path | None,
-        typer.Option(metavar="RUN", help="Train nothing: certify this run, which has a holdout."),
-    ] = None,
-    check: Annotated[
-        Path | None, typer.Option(metavar="RUN", help="Check this run's certificate again.")
-    ] = None,
-    fresh_start: Annotated[
-        bool,
-        typer.Option(
-            "--fresh-start", help="Vouch that your own model's first weights never saw this data."
-        ),
-    ] = False,
+    delta: float | None = flag("P", "The chance that any bound fails; 0.05 by default."),
+    fault_rate: list[str] | None = flag(
+        "Q",
+        "Also certify the error when each bit flips with this chance, such as 0.001 or 0.1%. "
+        "Repeatable; the first is the headline.",
+    ),
+    draws: int | None = flag("N", "The sample behind each PAC-Bayes bound."),
+    prior: Path | None = flag("RUN", "Train nothing: certify this run, which has a holdout."),
+    check: Path | None = flag("RUN", "Check this run's certificate again."),
+    fresh_start: bool = switch(
+        "--fresh-start", "Vouch that your own model's first weights never saw this data."
+    ),
     as_json: JsonFlag = False,
 ) -> None:
     """Train on half of the training data, and bound the model's true error with the other half."""
@@ -94,15 +82,8 @@ def _print(path: Path, record: dict[str, Any]) -> None:
         ]
         for claim in claims
     ]
-    titles = [
-        "Fault rate",
-        "Certified error",
-        "Test error",
-        "Clopper–Pearson",
-        "PAC-Bayes",
-        "Model",
-    ]
-    print_table(titles, rows)
+    titles = ["Fault rate", "Certified error", "Test error", "Clopper–Pearson", "PAC-Bayes"]
+    print_table([*titles, "Model"], rows)
     print(f"\n{record['statement']}")
     if distance := len(record["flips"]):
         print(

@@ -10,38 +10,36 @@ import typer
 import boldsam
 from boldsam._core.allocator import keep_freed_memory
 from boldsam._core.text import printable
-from boldsam.cli._flags import option, split_assignment
-from boldsam.cli._output import DeviceFlag, JsonFlag, print_json, print_table
+from boldsam.cli._flags import split_assignment
+from boldsam.cli._options import (
+    DEVICE,
+    JsonFlag,
+    flag,
+    switch,
+)
+from boldsam.cli._output import print_json, print_table
 from boldsam.errors import InputError, TrainingError
 
 
 def compare(
     grid: Annotated[str, typer.Argument(metavar="GRID", help="quick, cpu, paper, or a TOML file.")],
-    out: Annotated[Path | None, option("DIR", "For the cells, their runs and the report.")] = None,
-    jobs: Annotated[int | None, option("N", "Cells at a time; one for each core or GPU.")] = None,
-    device: DeviceFlag = None,
-    shard: Annotated[str, option("I/N", "Run only the I-th of N parts, from 1.")] = "1/1",
-    data: Annotated[
-        list[str] | None, option("NAME=PATH", "Where a data set of the grid is. Repeatable.")
-    ] = None,
-    assignments: Annotated[
-        list[str] | None, option("KEY=VALUE", "A recipe key for every cell. Repeatable.", "--set")
-    ] = None,
-    seed: Annotated[list[int] | None, option("S", "In place of the grid's. Repeatable.")] = None,
-    no_search: Annotated[
-        bool, typer.Option("--no-search", help="Give each method its defaults.")
-    ] = False,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Check the grid, and estimate its time.")
-    ] = False,
-    report_only: Annotated[
-        bool, typer.Option("--report-only", help="Report on the cells in --out, and train nothing.")
-    ] = False,
-    quiet: Annotated[bool, typer.Option("--quiet", help="Print no progress.")] = False,
+    out: Path | None = flag("DIR", "For the cells, their runs and the report."),
+    jobs: int | None = flag("N", "Cells at a time; one for each core or GPU."),
+    device: str | None = DEVICE,
+    shard: str | None = flag("I/N", "Run only the I-th of N parts, from 1."),
+    data: list[str] | None = flag("NAME=PATH", "Where a data set of the grid is. Repeatable."),
+    assignments: list[str] | None = flag(
+        "KEY=VALUE", "A recipe key for every cell. Repeatable.", name="--set"
+    ),
+    seed: list[int] | None = flag("S", "In place of the grid's. Repeatable."),
+    no_search: bool = switch("--no-search", "Give each method its defaults."),
+    dry_run: bool = switch("--dry-run", "Check the grid, and estimate its time."),
+    report_only: bool = switch("--report-only", "Report on the cells in --out, and train nothing."),
+    quiet: bool = switch("--quiet", "Print no progress."),
     as_json: JsonFlag = False,
 ) -> None:
     """Train a grid of data, models, methods and seeds, and write a report. It resumes."""
-    if not (parts := re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", shard)):
+    if not (parts := re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", "1/1" if shard is None else shard)):
         raise InputError(f"--shard takes I/N, such as 1/4, not {shard!r}")
     if wrong := next((text for text in data or () if "=" not in text), None):
         raise InputError(f"--data takes NAME=PATH, with a name from the grid, not {wrong!r}")

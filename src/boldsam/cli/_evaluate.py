@@ -2,76 +2,48 @@
 
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 import boldsam
-from boldsam.cli._output import (
-    DeviceFlag,
+from boldsam.cli._options import (
+    DEVICE,
+    MODEL,
     JsonFlag,
-    ModelFlag,
     RunOrFileArgument,
+    flag,
     numbers_in,
-    print_json,
-    print_table,
-    score_line,
+    switch,
 )
+from boldsam.cli._output import print_json, print_table, score_line
 
 _WIDEST_MATRIX = 20
 
 
 def evaluate(
     run: RunOrFileArgument,
-    data: Annotated[
-        str | None, typer.Option(metavar="NAME|PATH", help="Other data than the run's own.")
-    ] = None,
-    label: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Of --data, if it has another name there.")
-    ] = None,
-    model: ModelFlag = None,
-    draws: Annotated[
-        int | None, typer.Option(metavar="N", help="Average this many of a posterior's draws.")
-    ] = None,
-    ood: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME|PATH", help="Foreign data: give the AUROC of telling it by uncertainty."
-        ),
-    ] = None,
-    sharpness: Annotated[
-        bool, typer.Option("--sharpness", help="Measure the mean sharpness over draws.")
-    ] = False,
-    radius: Annotated[
-        str | None,
-        typer.Option(
-            metavar="R", help="Of --sharpness: k for binary weights (0.001), ρ for float (0.05)."
-        ),
-    ] = None,
-    reliability: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Draw the reliability diagram: .png, .svg or .pdf."),
-    ] = None,
-    corruptions: Annotated[
-        bool,
-        typer.Option("--corruptions", help="Give the error under 15 corruptions at 5 severities."),
-    ] = False,
-    corruption_source: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME|PATH",
-            help="generated, cifar10-c, cifar100-c, or that release's path. By default CIFAR by "
-            "name downloads its release, and for other data they are generated.",
-        ),
-    ] = None,
-    bit_flips: Annotated[
-        bool, typer.Option("--bit-flips", help="Give the accuracy under random and chosen flips.")
-    ] = False,
-    examples: Annotated[
-        int | None,
-        typer.Option(metavar="N", help="Test examples for each corruption and count of flips."),
-    ] = None,
-    device: DeviceFlag = None,
+    data: str | None = flag("NAME|PATH", "Other data than the run's own."),
+    label: str | None = flag("COLUMN", "Of --data, if it has another name there."),
+    model: str | None = MODEL,
+    draws: int | None = flag("N", "Average this many of a posterior's draws."),
+    ood: str | None = flag(
+        "NAME|PATH", "Foreign data: give the AUROC of telling it by uncertainty."
+    ),
+    sharpness: bool = switch("--sharpness", "Measure the mean sharpness over draws."),
+    radius: str | None = flag(
+        "R", "Of --sharpness: k for binary weights (0.001), ρ for float (0.05)."
+    ),
+    reliability: Path | None = flag("FILE", "Draw the reliability diagram: .png, .svg or .pdf."),
+    corruptions: bool = switch(
+        "--corruptions", "Give the error under 15 corruptions at 5 severities."
+    ),
+    corruption_source: str | None = flag(
+        "NAME|PATH",
+        "generated, cifar10-c, cifar100-c, or that release's path. By default CIFAR by name "
+        "downloads its release, and for other data they are generated.",
+    ),
+    bit_flips: bool = switch("--bit-flips", "Give the accuracy under random and chosen flips."),
+    examples: int | None = flag("N", "Test examples for each corruption and count of flips."),
+    device: str | None = DEVICE,
     as_json: JsonFlag = False,
 ) -> None:
     """Score a run or a packed file on test data."""

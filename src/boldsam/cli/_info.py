@@ -3,18 +3,18 @@
 from typing import Any
 
 from boldsam._core.text import printable
-from boldsam.cli._output import JsonFlag, RunOrFileArgument, print_json, score_line
+from boldsam.cli._options import JsonFlag, RunOrFileArgument
+from boldsam.cli._output import print_json, score_line
 
 _CLASSES_SHOWN = 20
 
 
 def info(source: RunOrFileArgument, as_json: JsonFlag = False) -> None:
     """Show a run's recipe, progress and layers, or a packed file's sizes and operations."""
-    from boldsam.engine.internal import describe as describe_file
-    from boldsam.engine.internal import is_meant_as_packed
+    from boldsam.engine import internal as engine
 
-    if is_meant_as_packed(source := source.expanduser()):
-        (print_json if as_json else _print_file)(describe_file(source))
+    if engine.is_meant_as_packed(source := source.expanduser()):
+        (print_json if as_json else _print_file)(engine.describe(source))
     else:
         from boldsam.store import StoredRun, describe
 

@@ -10,7 +10,8 @@ from typing import Annotated, Any
 import typer
 
 from boldsam._core.text import printable
-from boldsam.cli._output import JsonFlag, print_json, say
+from boldsam.cli._options import JsonFlag
+from boldsam.cli._output import print_json, say
 from boldsam.errors import InputError
 
 _FIELDS = ("input", "class", "confidence")

@@ -7,7 +7,13 @@ import typer
 
 import boldsam
 from boldsam._core.text import printable
-from boldsam.cli._output import JsonFlag, ModelFlag, numbers_in, print_json, print_table
+from boldsam.cli._options import (
+    MODEL,
+    JsonFlag,
+    flag,
+    numbers_in,
+)
+from boldsam.cli._output import print_json, print_table
 
 _NOTES = """\
 Error is measured at the worst bits found. The theorems' columns put it in place of L_adv, so they
@@ -17,34 +23,22 @@ not hold. `boldsam certify` gives a bound that does."""
 
 def sharpness(
     runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Boolean or STE runs.")],
-    k: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--k",
-            metavar="K",
-            help="A count of bits, or a share below 1. Repeatable. By default 1, 3, 10, 30 and so "
-            "on, to a hundredth of the bits.",
-        ),
-    ] = None,
-    method: Annotated[
-        str, typer.Option(metavar="NAME", help="iterative, greedy, random or exhaustive.")
-    ] = "iterative",
-    examples: Annotated[
-        int, typer.Option(metavar="N", help="Measure on at most this many training examples.")
-    ] = 2000,
-    delta: Annotated[float, typer.Option(metavar="P", help="δ in the paper's bounds.")] = 0.05,
-    data: Annotated[
-        str | None, typer.Option(metavar="NAME|PATH", help="The runs' data, if it has moved.")
-    ] = None,
-    out: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE",
-            help="The plot: .png, .svg or .pdf. By default sharpness.png, in the run's folder if "
-            "there is one run.",
-        ),
-    ] = None,
-    model: ModelFlag = None,
+    k: list[str] | None = flag(
+        "K",
+        "A count of bits, or a share below 1. Repeatable. By default 1, 3, 10, 30 and so on, "
+        "to a hundredth of the bits.",
+        name="--k",
+    ),
+    method: str = flag("NAME", "iterative, greedy, random or exhaustive.", "iterative"),
+    examples: int = flag("N", "Measure on at most this many training examples.", 2000),
+    delta: float = flag("P", "δ in the paper's bounds.", 0.05),
+    data: str | None = flag("NAME|PATH", "The runs' data, if it has moved."),
+    out: Path | None = flag(
+        "FILE",
+        "The plot: .png, .svg or .pdf. By default sharpness.png, in the run's folder if there "
+        "is one run.",
+    ),
+    model: str | None = MODEL,
     as_json: JsonFlag = False,
 ) -> None:
     """Measure how far flipping the worst k bits raises the loss, and plot that against k."""

@@ -2,7 +2,8 @@
 
 import boldsam
 from boldsam.cli._flags import RecipeFlags, with_recipe_flags
-from boldsam.cli._output import JsonFlag, launched_rank, print_json, print_table, score_line
+from boldsam.cli._options import JsonFlag
+from boldsam.cli._output import launched_rank, print_json, print_table, score_line
 
 
 @with_recipe_flags

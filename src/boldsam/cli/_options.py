@@ -1,0 +1,43 @@
+"""Declaring the commands' options, and reading their values."""
+
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from boldsam.errors import InputError
+
+RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
+RunOrFileArgument = Annotated[
+    Path, typer.Argument(metavar="RUN|FILE", help="A run's folder, or a packed file.")
+]
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
+
+
+def flag(metavar: str, text: str, default: Any = None, *, name: str = "") -> Any:
+    """As a parameter's default, it makes that an option, named after it unless `name` is given."""
+    return typer.Option(default, *name.split(), metavar=metavar, help=text)
+
+
+def switch(name: str, text: str) -> Any:
+    return typer.Option(False, name, help=text)
+
+
+MODEL = flag("MODULE:FACTORY", "Name it again, if the run trained your own model.")
+DEVICE = flag("NAME", "cpu, cuda, cuda:1 and so on; cuda if there is one.")
+
+
+def numbers_in(flag: str, texts: list[str]) -> list[int | float]:
+    """A repeatable flag's values. 0.1% is 0.001."""
+    numbers: list[int | float] = []
+    for text in map(str.strip, texts):
+        try:
+            number = Decimal(text.removesuffix("%")).scaleb(-2 * text.endswith("%"))
+            numbers.append(int(text) if text.isdecimal() else float(number))
+        except (ArithmeticError, ValueError) as error:
+            raise InputError(
+                f"{flag} takes one number, not {text!r}: write a decimal point, and repeat the "
+                "flag for several"
+            ) from error
+    return numbers
