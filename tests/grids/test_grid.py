@@ -16,7 +16,7 @@ BOLD = HEAD + 'methods = ["bold"]\n'
 
 def cells(grid, shard=(1, 1)):
     plan = Plan(list(entries_of(read_grid(grid, {}, None, True))), Store(Path("out")), shard)
-    return [cell for _, cell in plan.unfinished()]
+    return [cell for _, own in plan.unfinished() for cell in own]
 
 
 @pytest.mark.filterwarnings("ignore:mlp with bold does not use")
@@ -49,14 +49,24 @@ def cells(grid, shard=(1, 1)):
         (BOLD + '[recipe]\nmethod = "fp"', "has its own"),
         (BOLD + "[search]\nepochs = 1", "nothing to try"),
         (HEAD + '[methods.longer]\nlike = "bold"', "earlier method"),
+        (HEAD + "[methods.bold]\nlike = 3", "'bold': like must be the name of an earlier method"),
+        (HEAD + "[methods.bold]\ncandidates = [3]", "'bold': candidates must be a list of tables"),
+        (HEAD + "[methods]\nbold = 3", "'bold': it must be a table"),
+        ('models = ["mlp"]\nmethods = ["bold"]', r"data must be a list of at least one"),
+        (BOLD + "recipe = 3", "recipe must be a table"),
+        (BOLD + "[search]\nseed = 1", r"\[search\]: seed does not go here"),
+        (BOLD + "[evaluate]\nexamples = 0", r"\[evaluate\]: examples must be a whole number"),
+        (BOLD + "[evaluate]\nbitflips = true", "did you mean 'bit_flips'"),
+        (BOLD + '[[more]]\ntitle = "x"', "number 1: unknown key 'title'"),
+        (BOLD + "[[more]]\nseeds = [1]", "the pair 'digits and mlp' comes twice"),
     ],
     ids=lambda value: value[-30:],
 )
 def test_a_mistake_is_reported_before_any_training(text, cause):
     Path("grid.toml").write_text(text)
-    with pytest.raises(InputError, match=cause):
+    with pytest.raises(InputError, match=cause) as mistake:
         boldsam.compare("grid.toml", "out")
-    assert not Path("out").exists()
+    assert "\n" not in str(mistake.value) and not Path("out").exists()
 
 
 def test_a_method_with_a_posterior_is_the_one_that_it_names():

@@ -1,4 +1,4 @@
-"""One small grid is run whole, and then again with a kill. Each start of a worker is slow."""
+"""Running grids. A worker is slow to start, so the quick tests run their cells in this process."""
 
 import json
 import shutil
@@ -17,6 +17,8 @@ from support import FIXTURES, ROOT, contents
 import boldsam
 from boldsam.errors import InputError
 from boldsam.grids import _worker as worker
+from boldsam.grids._cells import Store
+from boldsam.grids._measure import Site, Sources
 
 TITLE, NAME = "</title><script>alert(1)</script>", '<img src=x onerror="f()"> | *$_$*'
 GRID = f"""
@@ -54,8 +56,24 @@ def fragile(model):
 
 @pytest.fixture(autouse=True)
 def no_history_plots_in_workers(monkeypatch):
-    skip = "from boldsam.runs import _folder; _folder.draw_history = lambda history: b''; "
+    skip = "from boldsam.training import _plot; _plot.draw_history = lambda history: b''; "
     monkeypatch.setattr(worker, "_START", skip + worker._START)
+
+
+@pytest.fixture
+def whole(monkeypatch):
+    """A folder with the grid, and in `out` the cells and the report of an unbroken run."""
+    sources = Sources(Site("cpu", {}))
+    (folder := Path("whole")).mkdir()
+    (folder / "grid.toml").write_text(GRID)
+
+    def run(_, cell):
+        return worker.run_cell(cell, Store(folder / "out"), sources)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(worker.Worker, "run", run)
+        boldsam.compare(folder / "grid.toml", folder / "out", jobs=1, device="cpu", quiet=True)
+    return folder
 
 
 def skip_pictures(monkeypatch):
@@ -116,7 +134,9 @@ def check_the_files(whole):
     assert [Image.open(path).format for path in whole.glob("out/*.png")] == ["PNG"] * 5
 
 
-def check_a_kill(whole):
+@pytest.mark.slow
+def test_a_killed_grid_goes_on_in_two_workers_to_the_same_table(whole, monkeypatch):
+    skip_pictures(monkeypatch)
     command = [sys.executable, "-m", "boldsam", "compare", whole / "grid.toml", "--out", "out"]
     with subprocess.Popen([*command, "--jobs", "1"], stderr=subprocess.PIPE, text=True) as job:
         assert any(line.startswith("[5/10]") for line in job.stderr)
@@ -142,18 +162,14 @@ def check_unlike_cells(whole):
         again(report_only=True)
 
 
-def test_a_grid_is_reported_and_a_killed_one_gives_the_same_table(monkeypatch):
-    (whole := Path("whole")).mkdir()
-    (whole / "grid.toml").write_text(GRID)
-    boldsam.compare(whole / "grid.toml", whole / "out", jobs=1, quiet=True)
+def test_a_grid_is_searched_measured_and_reported(whole):
     check_the_search(whole)
     check_the_figures(whole)
     check_the_files(whole)
-    skip_pictures(monkeypatch)
-    check_a_kill(whole)
     check_unlike_cells(whole)
 
 
+@pytest.mark.slow
 def test_a_crash_costs_one_cell_which_is_tried_again(monkeypatch):
     skip_pictures(monkeypatch)
     Path("own.py").write_text(OWN)
@@ -186,11 +202,25 @@ def test_cells_of_format_1_are_found_and_reported(monkeypatch):
     assert before["groups"][0]["methods"][0].items() <= found["groups"][0]["methods"][0].items()
 
 
-def test_the_published_report_is_that_of_the_cpu_grids_cells():
+def test_a_damaged_cell_is_named():
+    shutil.copytree(FIXTURES / "comparison-v1", "out")
+    (cell,) = Path("out/cells").glob("*seed0*")
+    cell.write_text(cell.read_text().replace('"mean_error"', '"mean"'))
+    with pytest.raises(InputError, match=r"seed0.* is damaged \(corruptions.mean_error"):
+        boldsam.compare("out/grid.toml", "out", report_only=True)
+
+
+def test_the_published_report_is_that_of_the_cpu_grids_cells(monkeypatch):
+    monkeypatch.setattr("boldsam.grids._figures._draw", lambda *arguments: b"")
     shutil.copytree(ROOT / "results/cpu/cells", "out/cells")
     found = boldsam.compare("cpu", "out", report_only=True)
     assert found["finished"] == found["cells"] == len(list(Path("out/cells").iterdir()))
     assert Path("out/report.md").read_bytes() == (ROOT / "results/cpu/report.md").read_bytes()
-    for picture in Path("out").glob("*.png"):
-        pixels = np.asarray(Image.open(picture).convert("L"))
-        assert pixels[:, [0, -1]].min() == 255, "a legend runs over the edge"
+
+
+@pytest.mark.slow
+def test_no_legend_of_the_published_report_runs_over_the_edge():
+    shutil.copytree(ROOT / "results/cpu/cells", "out/cells")
+    boldsam.compare("cpu", "out", report_only=True)
+    pictures = [np.asarray(Image.open(path).convert("L")) for path in Path("out").glob("*.png")]
+    assert [pixels[:, [0, -1]].min() for pixels in pictures] == [255] * 5

@@ -3,32 +3,15 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from boldsam._core.files import write_json
-from boldsam._core.formats import version_of
 from boldsam.errors import InputError
+from boldsam.grids._file import Evaluation
 from boldsam.grids._grid import Grid, Group, Method
+from boldsam.grids._records import Failure, Result
 from boldsam.recipe.internal import Settings, stored_recipe
-from boldsam.store import Record
-
-Result = dict[str, Any]
-
-
-class CellFile(Record):
-    kind = "comparison"
-
-    recipe: Settings
-    validation: dict[str, Any]
-    data: dict[str, Any]
-
-
-class FailureFile(Record):
-    kind = "comparison"
-
-    error: str
 
 
 def _digest(content: Any) -> str:
@@ -51,7 +34,7 @@ class Cell(NamedTuple):
     role: str
     settings: Settings
     epoch_factor: float
-    evaluate: dict[str, Any] | None  # None for a trial.
+    evaluate: Evaluation | None  # None for a trial.
 
     def __str__(self) -> str:
         return f"{self.data}, {self.model}, {self.method}, {self.role}"
@@ -66,19 +49,7 @@ class Cell(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.run_name + ("" if self.evaluate is None else f"_{_digest(self.evaluate)[:4]}")
-
-
-def trials_of(group: Group, method: Method, grid_methods: dict[str, Method]) -> list[Cell]:
-    if group.search is None:
-        return []
-    searcher = grid_methods[method.searcher]
-    shared = group.settings | searcher.settings | group.search | {"seed": group.seeds[0]}
-    names = group.data, group.model, searcher.name
-    return [
-        Cell(*names, f"trial {number}", shared | candidate, searcher.epoch_factor, None)
-        for number, candidate in enumerate(searcher.candidates, 1)
-    ]
+        return self.run_name + (f"_{_digest(dict(self.evaluate))[:4]}" if self.evaluate else "")
 
 
 class Entry(NamedTuple):
@@ -101,14 +72,23 @@ class Entry(NamedTuple):
 
 def entries_of(grid: Grid) -> Iterator[Entry]:
     for group in grid.groups:
-        methods = {method.name: method for method in group.methods}
-        for method in group.methods:
-            if group.search is not None and method.searcher not in methods:
-                raise InputError(
-                    f"{method.name} takes the choice of {method.searcher}'s search: list that "
-                    f"method for {group.data} and {group.model} too"
-                )
-            yield Entry(group, method, trials_of(group, method, methods))
+        yield from (Entry(group, method, _trials(group, method)) for method in group.methods)
+
+
+def _trials(group: Group, method: Method) -> list[Cell]:
+    if group.search is None:
+        return []
+    if not (searcher := next((m for m in group.methods if m.name == method.searcher), None)):
+        raise InputError(
+            f"{method.name} takes the choice of {method.searcher}'s search: list that "
+            f"method for {group.data} and {group.model} too"
+        )
+    shared = group.settings | searcher.settings | group.search | {"seed": group.seeds[0]}
+    names = group.data, group.model, searcher.name
+    return [
+        Cell(*names, f"trial {number}", shared | candidate, searcher.epoch_factor, None)
+        for number, candidate in enumerate(searcher.candidates, 1)
+    ]
 
 
 class Store:
@@ -118,46 +98,35 @@ class Store:
         self.out = out
         self._results: dict[str, Result] = {}
 
-    def run_folder(self, cell: Cell) -> Path:
-        return self.out / "runs" / cell.run_name
-
     def _path(self, cell: Cell, kind: str = "") -> Path:
         return self.out / "cells" / f"{cell.name}{kind}.json"
 
     def result(self, cell: Cell) -> Result | None:
         if cell.name not in self._results and (path := self._path(cell)).exists():
-            self._results[cell.name] = CellFile.read(path).to_dict()
+            self._results[cell.name] = Result.read(path)
         return self._results.get(cell.name)
+
+    def results(self, cells: Iterable[Cell]) -> list[Result]:
+        return [result for cell in cells if (result := self.result(cell))]
 
     def failure(self, cell: Cell) -> str | None:
         if self.result(cell) or not (path := self._path(cell, ".failed")).exists():
             return None
-        return FailureFile.read(path).error
+        return Failure.read(path).error
 
-    def save(self, cell: Cell, result: Result) -> None:
-        self._write(cell, "", result)
-        self._path(cell, ".failed").unlink(missing_ok=True)
-
-    def save_failure(self, cell: Cell, error: str) -> None:
-        self._write(cell, ".failed", {"error": error})
-
-    def _write(self, cell: Cell, kind: str, content: Result) -> None:
+    def save(self, cell: Cell, end: Result | Failure) -> None:
         (self.out / "cells").mkdir(parents=True, exist_ok=True)
-        write_json(
-            self._path(cell, kind),
-            {"format": version_of("comparison"), "cell": str(cell), **content},
-        )
+        end.write(self._path(cell, ".failed" * isinstance(end, Failure)))
+        if isinstance(end, Result):
+            self._path(cell, ".failed").unlink(missing_ok=True)
 
     def choice(self, entry: Entry) -> int | None:
         """The best trial by validation accuracy, and then NLL. None until all have ended well or
         badly, or if none ended well."""
-        results = [self.result(trial) for trial in entry.trials]
-        if not all(r or self.failure(t) for r, t in zip(results, entry.trials, strict=True)):
+        if not all(self.result(trial) or self.failure(trial) for trial in entry.trials):
             return None
-        scores = {at: result["validation"] for at, result in enumerate(results) if result}
-        return max(
-            scores, key=lambda at: (scores[at]["accuracy"], -scores[at]["nll"]), default=None
-        )
+        scores = {at: r.scores for at, r in enumerate(map(self.result, entry.trials)) if r}
+        return max(scores, key=lambda at: (scores[at].accuracy, -scores[at].nll), default=None)
 
     def finals(self, entry: Entry) -> list[Cell]:
         """None of them, while the search has not chosen."""

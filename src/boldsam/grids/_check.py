@@ -1,7 +1,6 @@
 """Building every cell before any trains, to find mistakes early and to estimate the time."""
 
 import time
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from boldsam._core.user_code import within
 from boldsam.data.internal import CORRUPTIONS, RELEASES, SEVERITIES
 from boldsam.errors import InputError
 from boldsam.evaluation import source_for
-from boldsam.grids._cells import Cell, Entry, differing_key
+from boldsam.grids._cells import Cell, differing_key
 from boldsam.grids._measure import Sources, corruptions_of
 from boldsam.grids._schedule import Plan
 from boldsam.nn.internal import outputs_of
@@ -41,19 +40,14 @@ def _trainer(cell: Cell, sources: Sources) -> Trainer:
         return assemble(recipe, data, OwnParts(), earlier_runs(given, None), device, quiet=True)
 
 
-def _variants(entry: Entry) -> Iterator[Cell]:
-    yield from entry.trials
-    choices: Any = range(len(entry.trials)) or [None]
-    yield from (entry.finals(choice)[0] for choice in choices)
-
-
 def check_plan(plan: Plan, sources: Sources, may_download: bool) -> None:
-    entries = {id(entry): entry for entry, _ in plan.unfinished()}.values()
+    entries = [entry for entry, _ in plan.unfinished()]
     _check_finished(plan, sources, {id(entry.group) for entry in entries})
     for entry in entries:
         tried: list[Recipe] = []
-        for cell in _variants(entry):
-            with within(str(cell)):
+        choices: Any = range(len(entry.trials)) or [None]
+        for cell in (*entry.trials, *(entry.finals(choice)[0] for choice in choices)):
+            with within(cell):
                 trainer, data = _trainer(cell, sources), sources.prepared(cell)[1]
                 if cell.evaluate is None:
                     _check_trial(trainer, tried)
@@ -61,10 +55,8 @@ def check_plan(plan: Plan, sources: Sources, may_download: bool) -> None:
         if wanted and (may_download or wanted not in RELEASES):
             with within(f"the corruptions of {cell.data}"):
                 source_for(wanted, trainer.recipe.data, data.test, len(data.classes))
-        earlier = earlier_runs(trainer.recipe, None)
-        if earlier and entry.trials:
-            trial = _trainer(entry.trials[0], sources).recipe
-            warn_of_leaks(earlier, trial, sources.digest(cell), None)
+        if tried and (earlier := earlier_runs(trainer.recipe, None)):
+            warn_of_leaks(earlier, tried[0], sources.digest(data), None)
 
 
 def _check_trial(trainer: Trainer, tried: list[Recipe]) -> None:
@@ -87,49 +79,47 @@ def _check_finished(plan: Plan, sources: Sources, growing: set[int]) -> None:
         for cell in (*entry.trials, *plan.store.finals(entry)):
             if not (result := plan.store.result(cell)):
                 continue
-            with within(str(cell)):
+            with within(cell):
                 given, data = sources.prepared(cell)
-            if sources.digest(cell) != result["data"]["sha256"]:
+            if sources.digest(data) != result.data.sha256:
                 raise InputError(
                     f"the finished cells in {plan.store.out} had other data for {cell.data}: "
                     "give that data, or another --out"
                 )
-            if grows and (
-                key := differing_key(result["recipe"], full_recipe(given, data).to_dict())
-            ):
+            key = grows and differing_key(result.recipe, full_recipe(given, data).to_dict())
+            if key:
                 raise InputError(
                     f"{cell} ran when {key} had another default, "
-                    f"{getattr(stored_recipe(result['recipe']), key)}: go on with that release of "
+                    f"{getattr(stored_recipe(result.recipe), key)}: go on with that release of "
                     "boldsam, or give another --out"
                 )
 
 
 def estimate(plan: Plan, sources: Sources) -> list[dict[str, Any]]:
     """For each entry, the seconds that its unfinished cells need, from a few real steps."""
-    rows: dict[int, dict[str, Any]] = {}
-    for entry, cell in plan.unfinished():
-        with within(str(cell)):
-            trainer = _trainer(cell, sources)
-            if id(entry) not in rows:
+    rows = []
+    for entry, cells in plan.unfinished():
+        row: dict[str, Any] = {}
+        for cell in cells:
+            with within(cell):
+                trainer = _trainer(cell, sources)
                 names = {"data": cell.data, "model": cell.model, "method": entry.method.name}
-                rows[id(entry)] = names | _paces(trainer) | {"cells": 0, "seconds": 0.0}
-        row, recipe = rows[id(entry)], trainer.recipe
-        trained = total_epochs(recipe) * trainer.batches.steps * trainer.batches.size
-        scored = _scored(cell, trainer, len(sources.prepared(cell)[1].test))
-        row["cells"] += 1
-        row["seconds"] += trained * row["step"] / row["batch"] + scored * row["example"]
-    return list(rows.values())
+                row = row or names | _paces(trainer) | {"cells": len(cells), "seconds": 0.0}
+            trained = total_epochs(trainer.recipe) * trainer.batches.steps * trainer.batches.size
+            scored = _scored(cell, trainer, len(sources.prepared(cell)[1].test))
+            row["seconds"] += trained * row["step"] / row["batch"] + scored * row["example"]
+        rows.append(row)
+    return rows
 
 
 def _scored(cell: Cell, trainer: Trainer, test: int) -> float:
-    recipe, wanted = trainer.recipe, cell.evaluate or {}
-    each = min(wanted.get("examples") or test, test)
-    tests = test * (2 if wanted else 1)
-    tests += bool(wanted.get("corruptions")) * len(CORRUPTIONS) * len(SEVERITIES) * each
-    attack = bool(wanted.get("bit_flips")) * _ROUNDS * (each + _ROUND_EXAMPLES)
+    recipe, tests, attack = trainer.recipe, test, 0
+    if wanted := cell.evaluate:
+        each = min(int(wanted.examples or test), test)
+        tests += test + bool(wanted.corruptions) * len(CORRUPTIONS) * len(SEVERITIES) * each
+        attack = wanted.bit_flips * _ROUNDS * (each + _ROUND_EXAMPLES)
     validations = max(1, total_epochs(recipe) // recipe.validate_every)
-    draws = recipe.draws or recipe.members
-    return draws * tests + attack + validations * len(trainer.validation)
+    return (recipe.draws or recipe.members) * tests + attack + validations * len(trainer.validation)
 
 
 def _paces(trainer: Trainer) -> dict[str, float]:
@@ -149,8 +139,5 @@ def _paces(trainer: Trainer) -> dict[str, float]:
             times.append(time.monotonic() - started)
         started = time.monotonic()
         outputs_of(trainer.model, trainer.batches.train.inputs[: len(x)], trainer.preprocess)
-    return {
-        "batch": len(x),
-        "step": min(times[1:]),
-        "example": (time.monotonic() - started) / len(x),
-    }
+    example = (time.monotonic() - started) / len(x)
+    return {"batch": len(x), "step": min(times[1:]), "example": example}

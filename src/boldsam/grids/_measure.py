@@ -1,16 +1,18 @@
 """Training one cell, and what is measured of it."""
 
 import shutil
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from boldsam.data import Data
 from boldsam.data.internal import READING_KEYS, digest_of, loaded
 from boldsam.evaluation import default_source
-from boldsam.grids._cells import Cell, Result
+from boldsam.grids._cells import Cell
+from boldsam.grids._records import Result
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import gather, is_factory
-from boldsam.runs import Run, evaluate, load, train
+from boldsam.runs import evaluate, load, train
 from boldsam.runs.internal import full_recipe, with_inherited
 from boldsam.store import RECORD, StoredRun
 
@@ -30,7 +32,7 @@ class Sources:
     def __init__(self, site: Site) -> None:
         self.site = site
         self._data: dict[str, Data] = {}
-        self._digests: dict[int, str] = {}
+        self.digest = cache(digest_of)
 
     def prepared(self, cell: Cell) -> tuple[Recipe, Data]:
         """The settings to train with. They take one thread, so that bits do not depend on jobs."""
@@ -45,60 +47,50 @@ class Sources:
             given |= {"epochs": max(1, round(cell.epoch_factor * epochs))}
         return given, self._data[key]
 
-    def digest(self, cell: Cell) -> str:
-        data = self.prepared(cell)[1]
-        if id(data) not in self._digests:
-            self._digests[id(data)] = digest_of(data)
-        return self._digests[id(data)]
 
-
-def measure(cell: Cell, folder: Path, sources: Sources) -> Result:
+def measure(cell: Cell, out: Path, sources: Sources) -> Result:
+    folder = out / "runs" / cell.run_name
     given, data = sources.prepared(cell)
     run = train(given, out=folder, resume=(folder / RECORD).exists(), quiet=True)
     last, record = run.history[(run.kept_epoch or 0) - 1], StoredRun(run).record
-    result = {
+    # The CPU's own count does not grow when the machine is busy.
+    clock = "cpu_seconds" if run.recipe["device"] == "cpu" else "seconds"
+    result: dict[str, Any] = {
+        "cell": str(cell),
         "recipe": run.recipe | {"data": cell.settings["data"]},
-        "data": {
-            key: getattr(record.data, key) for key in ("sha256", "train", "validation", "test")
-        },
+        "data": record.data.model_dump(include={"sha256", "train", "validation", "test"}),
         "bits": record.model.bits,
         "environment": record.environment,
-        "seconds": _seconds(run),
+        "seconds": sum(epoch.get(clock, epoch["seconds"]) for epoch in run.history),
         "last_epoch": {key: last[key] for key in ("train_loss", "train_accuracy", "sharpness")},
         "validation": run.validation
         or {name: last[f"validation_{name}"] for name in ("accuracy", "nll", "ece")},
     }
     if cell.evaluate is None:
         shutil.rmtree(folder, ignore_errors=True)  # With it goes a test score that nothing may use.
-        return result
+        return Result(**result)
     wanted, factory = cell.evaluate, given.model if is_factory(given.model) else None
     network, has_bits = load(run, factory).to(sources.site.device), bool(result["bits"])
     asked: dict[str, Any] = {
         "corruptions": corruptions_of(cell, data),
-        "bit_flips": wanted["bit_flips"] and has_bits,
+        "bit_flips": wanted.bit_flips and has_bits,
     }
-    examples = wanted["examples"] if any(asked.values()) else None
+    examples = int(wanted.examples) if wanted.examples and any(asked.values()) else None
     own = sources.site.locations.get(cell.data)
     found = evaluate(run, own, network, examples=examples, **asked)
     result["test"] = {name: found[name] for name in ("accuracy", "nll", "ece", "brier")}
     result |= {key: found[key] for key in asked if key in found}
-    if wanted["sharpness"] and has_bits:
+    if wanted.sharpness and has_bits:
         curve = run.sharpness(
             method="greedy", examples=_SHARPNESS_EXAMPLES, data=data, model=network
         )
         result["sharpness"] = [{"k": p["k"], "value": p["sharpness"]} for p in curve["points"]]
-    return result
+    return Result(**result)
 
 
 def corruptions_of(cell: Cell, data: Data) -> bool | str:
     """The grid's name for the data chooses the source, wherever this machine keeps that data."""
-    wanted = cell.evaluate["corruptions"] if cell.evaluate else False
+    wanted = cell.evaluate.corruptions if cell.evaluate else False
     if wanted is not True:
         return wanted
     return data.train.inputs.dtype.kind != "f" and default_source(cell.settings["data"])
-
-
-def _seconds(run: Run) -> float:
-    """Of training. The CPU's own count does not grow when the machine is busy."""
-    key = "cpu_seconds" if run.recipe["device"] == "cpu" else "seconds"
-    return sum(epoch.get(key, epoch["seconds"]) for epoch in run.history)

@@ -1,5 +1,6 @@
 """Writing the report: JSON, Markdown, pictures, and one page that holds it all."""
 
+import re
 from base64 import b64encode
 from collections.abc import Iterator
 from html import escape
@@ -10,18 +11,16 @@ from boldsam._core.files import write_atomically, write_json
 from boldsam._core.text import printable
 from boldsam.errors import InputError
 from boldsam.grids._figures import FILES, Picture, draw_pictures
-from boldsam.grids._tables import (
-    LEGEND,
-    Table,
-    as_markdown_text,
-    heading,
-    markdown_lines,
-    status_lines,
-    tables_of,
-)
+from boldsam.grids._tables import LEGEND, Table, heading, status_lines, tables_of
 
 JSON, MARKDOWN, PAGE = "report.json", "report.md", "report.html"
+_Block = tuple[str, str] | Table | Picture  # Text comes with its HTML tag.
 
+_HEAD = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+"""
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 64rem; margin: 2rem auto; padding: 0 1rem;
        color: #1a1a1a; background: #fff; overflow-wrap: anywhere }
@@ -52,50 +51,54 @@ def write_report(summary: dict[str, Any], out: Path) -> None:
         (out / stale).unlink(missing_ok=True)
     for picture in pictures:
         write_atomically(out / picture.file, picture.png)
-    for name, parts in [(MARKDOWN, _markdown(summary, pictures)), (PAGE, _page(summary, pictures))]:
+    blocks = list(_blocks(summary, pictures))
+    head = f"{_HEAD}{_tag('title', summary['title'])}\n<style>{_STYLE}</style>"
+    texts = {MARKDOWN: [*map(_markdown, blocks)], PAGE: [head, *map(_html, blocks), "</html>"]}
+    for name, parts in texts.items():
         write_atomically(out / name, ("\n\n".join(parts) + "\n").encode())
 
 
-def _markdown(summary: dict[str, Any], pictures: list[Picture]) -> Iterator[str]:
-    yield f"# {as_markdown_text(summary['title'])}"
-    yield from map(as_markdown_text, (*status_lines(summary), LEGEND))
+def _blocks(summary: dict[str, Any], pictures: list[Picture]) -> Iterator[_Block]:
+    yield "h1", summary["title"]
+    yield from (("p", line) for line in (*status_lines(summary), LEGEND))
     for group in summary["groups"]:
-        yield f"## {as_markdown_text(heading(group))}"
-        for table in tables_of(group):
-            yield as_markdown_text(table.caption)
-            yield "\n".join(markdown_lines(table))
-    yield from ["## Figures"] * bool(pictures)
-    for picture in pictures:
-        yield f"{picture.caption}\n\n![{picture.caption}]({picture.file})"
+        yield "h2", heading(group)
+        yield from tables_of(group)
+    if pictures:
+        yield "h2", "Figures"
+    yield from pictures
+
+
+def _escaped(text: str) -> str:
+    """For Markdown. An underscore inside a word has no meaning, and is left readable."""
+    special = r"[\\`*\[\]<>|&#~$!]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=//)|(?<=www)\."
+    return re.sub(special, r"\\\g<0>", printable(text))
+
+
+def _markdown(block: _Block) -> str:
+    if isinstance(block, Picture):
+        return f"{block.caption}\n\n![{block.caption}]({block.file})"
+    if isinstance(block, Table):
+        titles, *rows = (f"| {' | '.join(map(_escaped, r))} |" for r in (block.titles, *block.rows))
+        rule = "|" + "---|" * block.text_columns + "--:|" * (len(block.titles) - block.text_columns)
+        return "\n".join([_escaped(block.caption), "", titles, rule, *rows])
+    return {"h1": "# ", "h2": "## ", "p": ""}[block[0]] + _escaped(block[1])
 
 
 def _tag(name: str, text: str, attributes: str = "") -> str:
     return f"<{name}{attributes}>{escape(printable(text))}</{name}>"
 
 
-def _html_table(table: Table) -> str:
-    def row(tag: str, cells: list[str]) -> str:
-        looks = [' class="text"' * (at < table.text_columns) for at in range(len(cells))]
-        return f"<tr>{''.join(map(_tag, [tag] * len(cells), cells, looks))}</tr>"
-
-    rows = "\n".join([row("th", table.titles), *(row("td", cells) for cells in table.rows)])
-    return f"{_tag('p', table.caption)}\n<div><table>\n{rows}\n</table></div>"
-
-
-def _page(summary: dict[str, Any], pictures: list[Picture]) -> Iterator[str]:
-    yield (
-        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-        f"{_tag('title', summary['title'])}\n<style>{_STYLE}</style>"
-    )
-    yield _tag("h1", summary["title"])
-    yield from (_tag("p", line) for line in (*status_lines(summary), LEGEND))
-    for group in summary["groups"]:
-        yield _tag("h2", heading(group))
-        yield from map(_html_table, tables_of(group))
-    yield from ["<h2>Figures</h2>"] * bool(pictures)
-    for picture in pictures:
-        source = f"data:image/png;base64,{b64encode(picture.png).decode()}"
-        image = f'<img alt="{escape(picture.caption)}" src="{source}">'
-        yield f"<figure>{_tag('figcaption', picture.caption)}{image}</figure>"
-    yield "</html>"
+def _html(block: _Block) -> str:
+    if isinstance(block, Picture):
+        source = f"data:image/png;base64,{b64encode(block.png).decode()}"
+        image = f'<img alt="{escape(block.caption)}" src="{source}">'
+        return f"<figure>{_tag('figcaption', block.caption)}{image}</figure>"
+    if isinstance(block, Table):
+        looks = [' class="text"' * (at < block.text_columns) for at in range(len(block.titles))]
+        rows = "\n".join(
+            f"<tr>{''.join(map(_tag, [tag] * len(cells), cells, looks))}</tr>"
+            for tag, cells in [("th", block.titles), *(("td", cells) for cells in block.rows)]
+        )
+        return f"{_tag('p', block.caption)}\n<div><table>\n{rows}\n</table></div>"
+    return _tag(*block)

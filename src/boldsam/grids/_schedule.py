@@ -7,6 +7,7 @@ from datetime import timedelta
 
 from boldsam.grids._cells import Cell, Entry, Store
 from boldsam.grids._measure import Site
+from boldsam.grids._records import Failure
 from boldsam.grids._worker import Worker
 
 
@@ -27,33 +28,33 @@ class Plan:
             if seeds:
                 self.shares.append((entry, seeds))
 
-    def unfinished(self) -> Iterator[tuple[Entry, Cell]]:
+    def unfinished(self) -> Iterator[tuple[Entry, list[Cell]]]:
         """Where the search has not chosen yet, its first candidate stands for the choice."""
-        seen = set()
+        seen: set[str] = set()
         for entry, seeds in self.shares:
             finals = self.store.finals(entry) or entry.finals(0)
-            for cell in (*entry.trials, *(c for c in finals if c.settings["seed"] in seeds)):
-                if cell.name not in seen and not self.store.result(cell):
-                    seen.add(cell.name)
-                    yield entry, cell
+            if cells := self._left([*entry.trials, *finals], seeds, seen):
+                seen.update(cell.name for cell in cells)
+                yield entry, cells
 
     def ready(self, tried: set[str], running: set[str]) -> Cell | None:
         for entry, seeds in self.shares:
-            cells = entry.trials
-            if all(c.name not in running and self._is_over(c, tried) for c in cells):
-                cells = [c for c in self.store.finals(entry) if c.settings["seed"] in seeds]
-            if cell := next((c for c in cells if not self._is_over(c, tried)), None):
-                return cell
+            is_searching = any(trial.name in running for trial in entry.trials)
+            finals = [] if is_searching else self.store.finals(entry)
+            if cells := self._left([*entry.trials, *finals], seeds, tried):
+                return cells[0]
         return None
 
-    def _is_over(self, cell: Cell, tried: set[str]) -> bool:
-        return cell.name in tried or self.store.result(cell) is not None
+    def _left(self, cells: list[Cell], seeds: list[int], skipped: set[str]) -> list[Cell]:
+        """A shard that owns a search owns all of its seeds, and so that of its trials."""
+        ours = (cell for cell in cells if cell.settings["seed"] in seeds)
+        return [cell for cell in ours if cell.name not in skipped and not self.store.result(cell)]
 
 
 def run_plan(plan: Plan, sites: list[Site], say: Callable[[str], None]) -> None:
     """One worker for each site. A cell that failed before is tried once more."""
     workers = [Worker(plan.store.out, site) for site in sites]
-    idle, total, done = list(workers), sum(1 for _ in plan.unfinished()), 0
+    idle, total, done = list(workers), sum(len(cells) for _, cells in plan.unfinished()), 0
     tried: set[str] = set()
     running: dict[Future[str | None], tuple[Cell, Worker, float]] = {}
     with ThreadPoolExecutor(len(workers)) as threads:
@@ -69,7 +70,7 @@ def run_plan(plan: Plan, sites: list[Site], say: Callable[[str], None]) -> None:
                     cell, worker, started = running.pop(future)
                     idle.append(worker)
                     if (error := future.result()) is not None:
-                        plan.store.save_failure(cell, error)
+                        plan.store.save(cell, Failure(cell=str(cell), error=error))
                     took, done = timedelta(seconds=round(time.monotonic() - started)), done + 1
                     say(f"[{done}/{total}] {cell}: {_outcome(plan.store, cell)} ({took})")
         finally:
@@ -82,5 +83,4 @@ def run_plan(plan: Plan, sites: list[Site], say: Callable[[str], None]) -> None:
 def _outcome(store: Store, cell: Cell) -> str:
     if (result := store.result(cell)) is None:
         return f"failed: {store.failure(cell)}"
-    part = "test" if "test" in result else "validation"
-    return f"{part} accuracy {result[part]['accuracy']:.2%}"
+    return f"{'test' if result.test else 'validation'} accuracy {result.scores.accuracy:.2%}"

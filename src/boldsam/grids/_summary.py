@@ -6,22 +6,23 @@ from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtrit
 
 from boldsam._core.formats import version_of
 from boldsam.errors import InputError
-from boldsam.grids._cells import Entry, Result, Store, differing_key
+from boldsam.grids._cells import Entry, Store, differing_key
 from boldsam.grids._grid import Grid, Group
+from boldsam.grids._records import Result
 
 Spread = dict[str, Any]
 
 _FIGURES: dict[str, Callable[[Result], float | None]] = {
-    "error": lambda r: 1 - r["test"]["accuracy"],
-    "corrupted_error": lambda r: r.get("corruptions", {}).get("mean_error"),
-    "nll": lambda r: r["test"]["nll"],
-    "ece": lambda r: r["test"]["ece"],
-    "flips_to_halve": lambda r: r.get("bit_flips", {}).get("flips_to_halve"),
-    "seconds": lambda r: r["seconds"],
+    "error": lambda r: 1 - r.scores.accuracy,
+    "corrupted_error": lambda r: r.corruptions.mean_error if r.corruptions else None,
+    "nll": lambda r: r.scores.nll,
+    "ece": lambda r: r.scores.ece,
+    "flips_to_halve": lambda r: r.bit_flips.flips_to_halve if r.bit_flips else None,
+    "seconds": lambda r: r.seconds,
 }
 
 
@@ -34,14 +35,14 @@ def spread(values: Sequence[float | None]) -> Spread | None:
     if not known or len(known) < len(values):
         return None
     std = stdev(known) if len(known) > 1 else None
-    half = std and float(stats.t.ppf(0.975, len(known) - 1)) * std / math.sqrt(len(known))
+    half = std and float(stdtrit(len(known) - 1, 0.975)) * std / math.sqrt(len(known))
     return {"mean": fmean(known), "std": std, "interval": half, "values": known}
 
 
 def summarise(grid: Grid, entries: list[Entry], store: Store) -> dict[str, Any]:
     cells = {c.name: c for entry in entries for c in (*entry.trials, *store.finals(entry))}
     waiting = sum(len(entry.group.seeds) for entry in entries if not store.finals(entry))
-    results = [result for cell in cells.values() if (result := store.result(cell))]
+    results = store.results(cells.values())
     return {
         "format": version_of("comparison"),
         "title": grid.title,
@@ -52,7 +53,7 @@ def summarise(grid: Grid, entries: list[Entry], store: Store) -> dict[str, Any]:
             for cell in cells.values()
             if (error := store.failure(cell))
         ],
-        "machines": _distinct(_machine(result["environment"]) for result in results),
+        "machines": _distinct(_machine(result.environment) for result in results),
         "groups": [
             _group(group, [entry for entry in entries if entry.group is group], store)
             for group in grid.groups
@@ -69,35 +70,31 @@ def _distinct(values: Iterable[Any]) -> list[Any]:
     return sorted(set(values))
 
 
-def _require_alike(group: Group, found: list[list[Result]]) -> None:
-    """Shards cannot check each other before they are merged."""
-    keys = [differing_key(own[0]["recipe"], result["recipe"]) for own in found for result in own]
-    if len({result["data"]["sha256"] for own in found for result in own}) > 1:
+def _group(group: Group, entries: list[Entry], store: Store) -> dict[str, Any]:
+    found = [store.results(store.finals(entry)) for entry in entries]
+    results = [result for own in found for result in own]
+    # Shards cannot check each other before they are merged.
+    keys = [differing_key(own[0].recipe, result.recipe) for own in found for result in own]
+    if len({result.data.sha256 for result in results}) > 1:
         keys.append("the data's content")
     if key := next(filter(None, keys), None):
         raise InputError(
             f"the cells of {group.data} and {group.model} differ in {key}, so they have no mean: "
             "run every shard with the same data and release of boldsam"
         )
-
-
-def _group(group: Group, entries: list[Entry], store: Store) -> dict[str, Any]:
-    found = [[r for cell in store.finals(e) if (r := store.result(cell))] for e in entries]
-    results = [result for own in found for result in own]
-    _require_alike(group, found)
-    corrupted = [result["corruptions"] for result in results if "corruptions" in result]
-    trials = [r for entry in entries for cell in entry.trials if (r := store.result(cell))]
+    corrupted = [result.corruptions for result in results if result.corruptions]
+    trials = store.results(cell for entry in entries for cell in entry.trials)
     return {
         "data": group.data,
         "model": group.model,
         "seeds": group.seeds,
-        "train": _distinct(result["data"]["train"] for result in results),
-        "test": _distinct(result["data"]["test"] for result in results),
-        "corruption_sources": _distinct(found["source"] for found in corrupted),
-        "corruption_examples": _distinct(found["examples"] for found in corrupted),
-        "search_train": _distinct(result["data"]["train"] for result in trials),
-        "search_validation": _distinct(result["data"]["validation"] for result in trials),
-        "search_epochs": _distinct(result["recipe"]["epochs"] for result in trials),
+        "train": _distinct(result.data.train for result in results),
+        "test": _distinct(result.data.test for result in results),
+        "corruption_sources": _distinct(found.source for found in corrupted),
+        "corruption_examples": _distinct(found.examples for found in corrupted),
+        "search_train": _distinct(result.data.train for result in trials),
+        "search_validation": _distinct(result.data.validation for result in trials),
+        "search_epochs": _distinct(result.recipe["epochs"] for result in trials),
         "methods": [_method(entry, own, store) for entry, own in zip(entries, found, strict=True)],
         "gains": _gains([entry.method.name for entry in entries], found),
     }
@@ -106,26 +103,20 @@ def _group(group: Group, entries: list[Entry], store: Store) -> dict[str, Any]:
 def _method(entry: Entry, results: list[Result], store: Store) -> dict[str, Any]:
     method, choice = entry.method, store.choice(entry)
     trials = zip(method.candidates, map(store.result, entry.trials), strict=True)
-    severities = [
-        [1 - r["test"]["accuracy"], *r["corruptions"]["by_severity"]]
-        for r in results
-        if "corruptions" in r
-    ]
-    flips = [result["bit_flips"] for result in results if "bit_flips" in result]
+    errors = [[1 - r.scores.accuracy, *r.corruptions.by_severity] for r in results if r.corruptions]
+    flips = [result.bit_flips for result in results if result.bit_flips]
     return {
         "name": method.name,
-        "seeds": [result["recipe"]["seed"] for result in results],
-        "epochs": results[0]["recipe"]["epochs"] if results else None,
+        "seeds": [result.recipe["seed"] for result in results],
+        "epochs": results[0].recipe["epochs"] if results else None,
         "settings": method.settings | ({} if choice is None else method.candidates[choice]),
         **{name: spread(list(map(figure, results))) for name, figure in _FIGURES.items()},
-        "severities": _curve([dict(enumerate(errors)) for errors in severities]),
-        "random_flips": _curve([{p["rate"]: p["accuracy"] for p in f["random"]} for f in flips]),
-        "chosen_flips": _curve([{p["flips"]: p["accuracy"] for p in f["chosen"]} for f in flips]),
-        "sharpness": _curve(
-            [{p["k"]: p["value"] for p in r["sharpness"]} for r in results if "sharpness" in r]
-        ),
+        "severities": _curve([dict(enumerate(own)) for own in errors]),
+        "random_flips": _curve([{p["rate"]: p["accuracy"] for p in f.random} for f in flips]),
+        "chosen_flips": _curve([{p["flips"]: p["accuracy"] for p in f.chosen} for f in flips]),
+        "sharpness": _curve([{p["k"]: p["value"] for p in r.sharpness or ()} for r in results]),
         "search": [
-            {"settings": candidate, "chosen": at == choice, "validation": r and r["validation"]}
+            {"settings": candidate, "chosen": at == choice, "validation": r and r.validation}
             for at, (candidate, r) in enumerate(trials)
             if method.searcher == method.name
         ],
@@ -135,7 +126,7 @@ def _method(entry: Entry, results: list[Result], store: Store) -> dict[str, Any]
 def _curve(curves: list[dict[Any, float]]) -> list[dict[str, Any]]:
     """An attack that ended sooner than another seed's keeps its last accuracy."""
     places = _distinct(x for curve in curves for x in curve)
-    rows = [np.interp(places, list(curve), list(curve.values())).tolist() for curve in curves]
+    rows = [np.interp(places, list(own), list(own.values())).tolist() for own in curves if own]
     return [
         {"at": x, "mean": fmean(values), "least": min(values), "most": max(values)}
         for x, values in zip(places, zip(*rows, strict=True), strict=True)
@@ -144,20 +135,18 @@ def _curve(curves: list[dict[Any, float]]) -> list[dict[str, Any]]:
 
 def _gains(names: list[str], found: list[list[Result]]) -> list[dict[str, Any]]:
     """Of the first method over each other. A seed gives all the same start, split and batches."""
-    ours, gains = {result["recipe"]["seed"]: result for result in found[0]}, []
+    ours, gains = {result.recipe["seed"]: result for result in found[0]}, []
     for name, results in zip(names[1:], found[1:], strict=True):
-        pairs = [(ours[seed], r) for r in results if (seed := r["recipe"]["seed"]) in ours]
-        if not pairs:
-            continue
-        gain: dict[str, Any] = {"of": names[0], "over": name}
-        for key in ("error", "corrupted_error", "flips_to_halve"):
-            values = [tuple(map(_FIGURES[key], pair)) for pair in pairs]
-            gain[key] = spread([_gain(key, *pair) for pair in values])
-        gains.append(gain)
+        pairs = [(ours[seed], r) for r in results if (seed := r.recipe["seed"]) in ours]
+        if pairs:
+            keys = ("error", "corrupted_error", "flips_to_halve")
+            spreads = {key: spread([_gain(key, *pair) for pair in pairs]) for key in keys}
+            gains.append({"of": names[0], "over": name, **spreads})
     return gains
 
 
-def _gain(key: str, ours: float | None, theirs: float | None) -> float | None:
+def _gain(key: str, first: Result, other: Result) -> float | None:
+    ours, theirs = _FIGURES[key](first), _FIGURES[key](other)
     if ours is None or theirs is None:
         return None
     return ours / theirs if key == "flips_to_halve" else theirs - ours

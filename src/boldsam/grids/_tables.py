@@ -1,10 +1,7 @@
 """The report's words and tables, which the Markdown file and the page share."""
 
-import re
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from boldsam._core.text import printable
 from boldsam.grids._summary import Spread
 
 LEGEND = (
@@ -118,17 +115,3 @@ def search_table(group: dict[str, Any]) -> Table:
 def tables_of(group: dict[str, Any]) -> list[Table]:
     tables = results_table(group), gains_table(group), search_table(group)
     return [table for table in tables if table.rows]
-
-
-def as_markdown_text(text: str) -> str:
-    """An underscore inside a word has no meaning, and is left readable."""
-    special = r"[\\`*\[\]<>|&#~$!]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=//)|(?<=www)\."
-    return re.sub(special, r"\\\g<0>", printable(text))
-
-
-def markdown_lines(table: Table) -> Iterator[str]:
-    numbers = len(table.titles) - table.text_columns
-    yield f"| {' | '.join(table.titles)} |"
-    yield "|" + "---|" * table.text_columns + "--:|" * numbers
-    for row in table.rows:
-        yield f"| {' | '.join(map(as_markdown_text, row))} |"

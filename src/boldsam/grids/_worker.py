@@ -11,12 +11,15 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from boldsam._core.allocator import keep_freed_memory
 from boldsam.errors import BoldsamError
 from boldsam.grids._cells import Cell, Store
 from boldsam.grids._measure import Site, Sources, measure
 
 _START = f"import sys; from {__name__} import serve; serve(*sys.argv[1:])"
+_CELL = TypeAdapter(Cell)
 
 
 class Worker:
@@ -40,7 +43,11 @@ class Worker:
         process = self._process
         assert process.stdin and process.stdout
         with suppress(BrokenPipeError):
-            print(json.dumps(cell), file=process.stdin, flush=True)
+            print(
+                json.dumps(_CELL.dump_python(cell, exclude_unset=True)),
+                file=process.stdin,
+                flush=True,
+            )
         if not (reply := process.stdout.readline()):
             return f"its process died with status {process.wait()}"
         if (error := json.loads(reply)) is not None:
@@ -62,7 +69,7 @@ def run_cell(cell: Cell, store: Store, sources: Sources) -> str | None:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # The check before the start has shown those of use.
-            store.save(cell, measure(cell, store.run_folder(cell), sources))
+            store.save(cell, measure(cell, store.out, sources))
     except (BoldsamError, OSError) as error:
         return str(error)
     except Exception as error:
@@ -85,5 +92,5 @@ def serve(out: str, site: str) -> None:
     keep_freed_memory()
     store, sources = Store(Path(out)), Sources(Site(*json.loads(site)))
     while True:
-        error = run_cell(Cell(*json.loads(requests.get())), store, sources)
+        error = run_cell(_CELL.validate_python(json.loads(requests.get())), store, sources)
         print(json.dumps(error), file=replies, flush=True)

@@ -1,0 +1,59 @@
+"""A cell's file, as types. They name what the report reads, and keep the rest as it is."""
+
+from typing import Any
+
+from boldsam.recipe.internal import Settings
+from boldsam.store import Record
+
+
+class Scores(Record):
+    accuracy: float
+    nll: float
+    ece: float
+
+
+class DataUsed(Record):
+    sha256: str
+    train: int
+    validation: int
+    test: int
+
+
+class Corruptions(Record):
+    source: str
+    examples: int
+    mean_error: float
+    by_severity: list[float]
+
+
+class BitFlips(Record):
+    random: list[dict[str, float]]
+    chosen: list[dict[str, int | float]]
+    flips_to_halve: int | None
+
+
+class Result(Record):
+    kind = "comparison"
+
+    cell: str
+    recipe: Settings  # As its release wrote it.
+    data: DataUsed
+    environment: dict[str, Any]
+    seconds: float
+    validation: dict[str, int | float | None]  # None, if the run had no validation data.
+    test: Scores | None = None
+    corruptions: Corruptions | None = None
+    bit_flips: BitFlips | None = None
+    sharpness: list[dict[str, int | float]] | None = None
+
+    @property
+    def scores(self) -> Scores:
+        """A seed's on test data, and a trial's on validation data."""
+        return self.test or Scores.model_validate(self.validation)
+
+
+class Failure(Record):
+    kind = "comparison"
+
+    cell: str
+    error: str
