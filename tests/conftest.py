@@ -1,6 +1,10 @@
+import functools
+
 import hypothesis
 import pytest
 import torch
+
+import boldsam
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -35,6 +39,17 @@ def no_history_plots(request, monkeypatch):
     """Drawing takes longer than most of these runs do."""
     if not request.node.get_closest_marker("draws"):
         monkeypatch.setattr("boldsam.training._plot.draw_history", lambda history: b"")
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """`boldsam.train`, once for each set of settings. Copy such a run before you change it."""
+
+    @functools.cache
+    def train(**settings):
+        return boldsam.train(out=tmp_path_factory.mktemp("run"), quiet=True, **settings)
+
+    return train
 
 
 def pytest_runtest_setup(item):

@@ -11,11 +11,12 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 from torch.overrides import TorchFunctionMode
 
-from boldsam import engine, evaluate, export
+from boldsam import engine, evaluate, export, load
 from boldsam.data import CORRUPTIONS
 from boldsam.nn import boolean_weights, latent_weights, plain_torch
 from boldsam.training import Callback
@@ -46,6 +47,18 @@ def assert_same(actual, expected):
             assert_same(one, other)
     else:
         assert actual == expected
+
+
+def assert_same_run(one, other):
+    untimed = {"seconds": 0, "cpu_seconds": 0}
+    assert_same(*(load(run).state_dict() for run in (one, other)))
+    assert_same(*([epoch | untimed for epoch in run.history] for run in (one, other)))
+    assert one.result == other.result
+
+
+def slow(*values):
+    """One case of a parametrised test, for `make test-slow`."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 class Interrupt(Callback):

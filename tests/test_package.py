@@ -5,7 +5,7 @@ import re
 import runpy
 
 import pytest
-from support import ROOT, python
+from support import FIXTURES, ROOT, python
 
 import boldsam
 from boldsam.recipe.keys import KEYS
@@ -15,15 +15,39 @@ MANUAL = "\n".join(page.read_text("utf-8") for page in PAGES)
 SOURCE = "\n".join(path.read_text("utf-8") for path in ROOT.glob("src/**/*.py"))
 
 
-def test_help_does_not_load_torch():
+def loaded_by(*arguments):
+    """What the command prints, and then which slow libraries it has imported.
+
+    Typer reads values with pydantic, so that counts only where our own code asks for it.
+    """
     script = """
-import atexit, sys
-atexit.register(lambda: print("torch" in sys.modules))
+import atexit, builtins, sys
+asked, plain_import = set(), builtins.__import__
+
+def noting_import(name, globals=None, *more, **named):
+    if (globals or {}).get("__name__", "").startswith("boldsam"):
+        asked.add(name.partition(".")[0])
+    return plain_import(name, globals, *more, **named)
+
+builtins.__import__ = noting_import
+atexit.register(lambda: print(sys.modules.keys() & {"torch"} | asked & {"pydantic"} or "neither"))
 import boldsam.bounds, boldsam.cli, boldsam.metrics
-boldsam.cli.main(["train", "--help"])
+assert "typer" in asked
+boldsam.cli.main()
 """
-    printed = python("-c", script)
-    assert "--label-noise" in printed and printed.endswith("False\n")
+    return python("-c", script, *arguments)
+
+
+def test_help_loads_neither_torch_nor_pydantic():
+    printed = loaded_by("train", "--help")
+    assert "--label-noise" in printed and printed.endswith("neither\n")
+
+
+def test_predict_loads_neither_torch_nor_pydantic():
+    printed = loaded_by(
+        "predict", FIXTURES / "packed-table-v1.safetensors", FIXTURES / "table-v1.csv"
+    )
+    assert "confidence" in printed and printed.endswith("neither\n")
 
 
 # tests/optim/test_trainers.py runs those for trainers.

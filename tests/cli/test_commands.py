@@ -7,17 +7,20 @@ from pathlib import Path
 import pytest
 from PIL import Image
 from safetensors.numpy import load_file
-from support import FIXTURES, contents, python, write_idx
+from support import FIXTURES, contents, python, slow, write_idx
 
 TINY = "train --epochs 1 --width 8 --quiet"
 
 
 @pytest.mark.draws
-def test_with_no_flags_it_learns_digits_and_shows_its_progress(cli):
-    trained = cli("train --json")
+@pytest.mark.parametrize(
+    ("flags", "epochs", "least"), [slow("", 40, 0.96), ("--epochs 3 --width 64", 3, 0.7)]
+)
+def test_it_learns_digits_by_default_and_shows_its_progress(cli, flags, epochs, least):
+    trained = cli(f"train {flags} --json")
     result = json.loads(trained.out)
-    assert trained.status == 0 and result["accuracy"] >= 0.96
-    assert "epoch 40/40" in trained.err and "left" in trained.err
+    assert trained.status == 0 and result["accuracy"] >= least
+    assert f"epoch {epochs}/{epochs}" in trained.err and "left" in trained.err
     with Image.open(Path(result["run"], "metrics.png")) as plot:
         assert plot.width > 4 * plot.height and len(plot.getcolors(1 << 24)) > 100
     evaluated = json.loads(cli(f"evaluate {result['run']} --json").out)
@@ -47,6 +50,15 @@ def test_flags_override_a_recipe_file(cli, recipe):
     used = json.loads(cli(f"{TINY} --config recipe.toml --set seed=7 --json").out)["recipe"]
     expected = {"method": "bold", "batch_size": 32, "lr": 0.25, "epochs": 1, "seed": 7}
     assert expected.items() <= used.items()
+
+
+def test_ctrl_c_says_how_to_go_on(cli, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("boldsam.training._loop.take_step", interrupt)
+    status, _, err = cli(f"{TINY} --out broken")
+    assert status == 130 and "boldsam train --resume --out broken" in err
 
 
 def test_a_setting_that_the_method_ignores_gets_a_warning(cli):

@@ -96,7 +96,7 @@ def test_names_stay_text_in_a_csv_and_a_table(cli):
         ("info cut.safetensors", "cut short"),
         ("evaluate absent.safetensors", "does not exist"),
         ("evaluate whole.safetensors", "pass --data"),
-        ("evaluate whole.safetensors --data idx", "[3, 8, 8], but the data's are [1, 6, 5]"),
+        ("evaluate whole.safetensors --data idx", "8, 8, 3], not uint8 of shape [10, 6, 5, 1]"),
     ],
 )
 def test_a_mistake_gets_one_line_and_harms_nothing(cli, line, message):

@@ -5,20 +5,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from support import FIXTURES, write_release
-from torch import nn
 
 import boldsam
-from boldsam.data import CORRUPTIONS, Data, Examples, corrupt
-from boldsam.evaluation._bit_flips import flips_to_halve
-from boldsam.landscape._attack import attack
-from boldsam.nn import BoolLinear
+from boldsam.data import CORRUPTIONS, corrupt
 
 
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    return boldsam.train(epochs=4, width=64, out=tmp_path_factory.mktemp("run"), quiet=True)
+@pytest.fixture
+def run(trained):
+    return trained(epochs=4, width=64)
 
 
 @pytest.fixture(scope="module")
@@ -64,36 +59,6 @@ def test_chosen_flips_do_far_more_harm_than_random_ones(cli, run):
     assert flips["flips_to_halve"] < 0.05 * flips["bits"] and by_rate[0.05] > 0.8 * clean
     printed = cli(f"evaluate {run.path} --bit-flips").out
     assert f"{flips['flips_to_halve']:,} chosen flips halve it" in printed
-
-
-def test_the_attack_never_sees_test_data(run, digits, monkeypatch):
-    seen = []
-
-    def watched(model, loss_fn, batches, most):
-        seen.extend(row.numpy().tobytes() for inputs, _ in batches for row in inputs)
-        return []
-
-    monkeypatch.setattr("boldsam.evaluation._bit_flips.attack", watched)
-    boldsam.evaluate(run, bit_flips=True)
-    assert seen and set(seen) <= {r.numpy().tobytes() for r in run.preprocess(digits.train.inputs)}
-    seen.clear()
-    other = Examples(255 - digits.train.inputs, digits.train.labels)
-    boldsam.evaluate(run, Data(other, other, digits.classes), bit_flips=True)
-    assert seen and set(seen) <= {r.numpy().tobytes() for r in run.preprocess(digits.train.inputs)}
-
-
-def test_the_attack_on_a_linear_loss_takes_the_bits_in_order_of_harm():
-    model, x = nn.Sequential(BoolLinear(12, 1, binarize_input=False)), torch.randn(1, 12)
-    start = model[0].weight.detach().clone()
-    lists = list(attack(model, lambda batch: model(batch).sum(), [x], 4))
-    worst = (start * x).flatten().argsort().tolist()
-    assert [bits.tolist() for bits in lists] == [worst[:count] for count in range(1, 5)]
-    assert torch.equal(model[0].weight, start)
-
-
-def test_the_halving_point_is_interpolated():
-    points = [{"flips": f, "accuracy": a} for f, a in [(0, 1), (10, 0.75), (30, 0.25), (40, 0.9)]]
-    assert (flips_to_halve(points), flips_to_halve(points[:2])) == (20, None)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Each of two ranks runs this, in a folder of its own, as if on another machine."""
 
+import copy
 import os
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from support import Interrupt, assert_same, scores
 import boldsam
 from boldsam.errors import InputError, TrainingError
 from boldsam.recipe.presets import METHODS, POSTERIORS
-from boldsam.training import _plot
+from boldsam.training import Callback, _plot
 
 SMALL = {"epochs": 2, "width": 16, "train_size": 192, "crop": 1}
 
@@ -67,6 +68,39 @@ def check_resuming():
         assert_same(*(boldsam.load(run).state_dict() for run in runs))
 
 
+class Watch(Callback):
+    """Keeps each epoch's weights, and may stop the run."""
+
+    def __init__(self, last=None):
+        self.last, self.weights = last, []
+
+    def on_epoch_end(self, state):
+        self.weights.append(copy.deepcopy(state.model.state_dict()))
+        if state.epoch == self.last:
+            state.stop()
+
+    def on_end(self, state):
+        self.model = state.model
+
+
+def check_patience_and_keeping_the_best():
+    """A rate this high makes the validation accuracy jump about."""
+    settings = SMALL | {"method": "fp", "epochs": 40, "lr": 1, "schedule": "constant"}
+    run = train("patient", patience=2, keep="best", callbacks=[watch := Watch()], **settings)
+    merits = [(e["validation_accuracy"], -e["validation_nll"]) for e in run.history]
+    assert run.kept_epoch == merits.index(max(merits)) + 1 == len(watch.weights) - 2 < 38
+    assert_same(watch.model.state_dict(), watch.weights[run.kept_epoch - 1])
+    if rank == 0:
+        assert_same(boldsam.load(run).state_dict(), watch.model.state_dict())
+
+
+def check_that_one_rank_stops_both():
+    for stopper in (0, 1):
+        watch = Watch(2 if rank == stopper else None)
+        run = train(f"stopped{stopper}", callbacks=[watch], **SMALL | {"epochs": 5})
+        assert len(run.history) == len(watch.weights) == 2 and run.result["examples"] == 355
+
+
 dist.init_process_group("gloo")
 rank = dist.get_rank()
 os.mkdir(f"machine{rank}")
@@ -76,5 +110,7 @@ check_every_kind()
 check_accuracy()
 check_errors()
 check_resuming()
+check_patience_and_keeping_the_best()
+check_that_one_rank_stops_both()
 assert rank == 0 or not any(Path().iterdir())
 print("checked")

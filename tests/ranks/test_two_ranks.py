@@ -13,6 +13,8 @@ from support import TORCHRUN, on_two_ranks, rank_environment
 
 import boldsam
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("script", ["optimizers.py", "runs.py"])
 def test_both_ranks_pass(script):

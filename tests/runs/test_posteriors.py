@@ -14,17 +14,18 @@ from boldsam.nn._tensors import read_state
 from boldsam.recipe.presets import POSTERIORS
 from boldsam.store import RunFolder
 
-TINY = {"epochs": 2, "width": 16, "train_size": 256, "quiet": True}
+TINY = {"epochs": 2, "width": 16, "train_size": 256}
 
 
 def train(**settings):
-    return boldsam.train(**TINY | settings)
+    return boldsam.train(quiet=True, **TINY | settings)
 
 
 def stored(run):
     return read_state(run.path / "posterior.safetensors")["posterior"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", POSTERIORS)
 def test_each_reaches_95_percent_on_digits_with_its_defaults(name):
     run = boldsam.train(posterior=name, quiet=True)
@@ -34,8 +35,15 @@ def test_each_reaches_95_percent_on_digits_with_its_defaults(name):
 
 
 @pytest.mark.parametrize("name", POSTERIORS)
-def test_a_resumed_run_ends_on_the_same_posterior(name, monkeypatch):
-    whole, save = train(posterior=name), RunFolder.save_epoch
+def test_each_is_flat_by_default_and_its_stored_draws_score_the_same(name, trained):
+    run = trained(posterior=name, **TINY)
+    assert run.recipe["method"] in ("fp-sam", "bold-sam") and run.history[-1]["sharpness"] > 0
+    assert run.result["epistemic"] > 0 and scores(run) == run.result
+
+
+@pytest.mark.parametrize("name", POSTERIORS)
+def test_a_resumed_run_ends_on_the_same_posterior(name, monkeypatch, trained):
+    whole, save = trained(posterior=name, **TINY), RunFolder.save_epoch
 
     def stop(*arguments):
         save(*arguments)

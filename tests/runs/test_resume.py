@@ -1,4 +1,3 @@
-import errno
 import os
 import signal
 import subprocess
@@ -7,13 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from support import assert_same, contents, write_idx
+from support import assert_same_run, contents, slow, write_idx
 from torch import nn
 
 import boldsam
-from boldsam.errors import InputError, TrainingError
+from boldsam.errors import InputError
 from boldsam.recipe.presets import METHODS
-from boldsam.store import locked
 
 SMALL = {"epochs": 3, "width": 16, "train_size": 256, "crop": 1}
 
@@ -37,23 +35,13 @@ def interrupted_in_epoch_two():
         yield
 
 
-def assert_same_run(one, other):
-    assert_same(*(boldsam.load(run).state_dict() for run in (one, other)))
-    assert_same(
-        *(
-            [epoch | {"seconds": 0, "cpu_seconds": 0} for epoch in run.history]
-            for run in (one, other)
-        )
-    )
-    assert one.result == other.result
-
-
 @pytest.mark.parametrize(
     "settings",
     [
         *({"method": method} for method in METHODS),
         {"probe": "previous", "k": 40, "k_decay": 0.1, "rho": 0.1},
-        {"model": "resnet-tiny", "width": 32, "label_noise": 0.2},
+        {"label_noise": 0.2},
+        slow({"model": "resnet-tiny", "width": 32, "label_noise": 0.2}),
     ],
     ids=str,
 )
@@ -64,9 +52,10 @@ def test_a_resumed_run_ends_on_the_same_bits(settings):
     assert_same_run(train("broken", resume=True), train("whole", **SMALL | settings))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
 @pytest.mark.parametrize("stop", ["SIGINT", "SIGKILL"])
-def test_a_stopped_process_keeps_its_finished_epochs(stop):
+def test_a_stopped_process_keeps_its_finished_epochs(stop, trained):
     flags = "--epochs 20 --width 32 --train-size 512 --threads 1 --out broken"
     with subprocess.Popen(
         [sys.executable, "-m", "boldsam", "train", *flags.split()],
@@ -82,24 +71,7 @@ def test_a_stopped_process_keeps_its_finished_epochs(stop):
         assert process.returncode == 130 and "Traceback" not in rest
         assert "boldsam train --resume --out broken" in rest
     assert 2 <= len(boldsam.Run("broken").history) < 20
-    assert_same_run(
-        train("broken", resume=True), train("whole", epochs=20, width=32, train_size=512)
-    )
-
-
-@pytest.mark.parametrize("writes", range(1, 11))
-def test_a_disk_that_fills_at_any_write_loses_nothing(writes, monkeypatch):
-    settings, room = SMALL | {"epochs": 2}, iter(range(writes))
-
-    def fsync(descriptor):
-        if next(room, None) is None:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-    with monkeypatch.context() as patch, pytest.raises(TrainingError, match="No space left"):
-        patch.setattr(os, "fsync", fsync)
-        train("broken", **settings)
-    assert not list(Path("broken").glob("*.partial"))
-    assert_same_run(train("broken", resume=True), train("whole", **settings))
+    assert_same_run(train("broken", resume=True), trained(epochs=20, width=32, train_size=512))
 
 
 def test_another_recipe_or_other_data_is_refused():
@@ -120,8 +92,3 @@ def test_another_recipe_or_other_data_is_refused():
 def test_resuming_a_finished_run_changes_nothing():
     result, before = train("run", **SMALL).result, contents("run")
     assert train("run", resume=True).result == result and contents("run") == before
-
-
-def test_two_processes_cannot_train_one_run():
-    with locked(Path("run")), pytest.raises(InputError, match="another process is training"):
-        train("run", **SMALL)

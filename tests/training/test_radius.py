@@ -5,17 +5,21 @@ import warnings
 
 import pytest
 import torch
-from support import Interrupt, assert_same, contents
+from support import Interrupt, assert_same, contents, slow
 
 import boldsam
 from boldsam.errors import InputError, TrainingError
 from boldsam.nn import BoolLinear
-from boldsam.optim import BOLDSAM, TargetSharpness, passes
+from boldsam.optim import BOLDSAM, HammingBall, TargetSharpness, passes
 from boldsam.training import _fit
 
 
 def train(**settings):
     return boldsam.train(**{"quiet": True, "width": 32, "epochs": 2} | settings)
+
+
+def short(**settings):
+    return train(train_size=256, **settings)
 
 
 def weights(run):
@@ -26,9 +30,9 @@ def test_a_search_keeps_the_run_that_is_best_on_validation_data(monkeypatch):
     tested = []
     score = _fit.final_score
     monkeypatch.setattr(_fit, "final_score", lambda *given: tested.append(1) or score(*given))
-    run = train(k="search")
+    run = short(k="search")
     assert [row["k"] for row in run.search] == [1, 3, 9, 30] and tested == [1]
-    plain = {row["k"]: train(k=row["k"]) for row in run.search}
+    plain = {row["k"]: short(k=row["k"]) for row in run.search}
     for row in run.search:
         assert row["validation_nll"] == plain[row["k"]].history[-1]["validation_nll"]
     (best,) = (row for row in run.search if row["chosen"])
@@ -39,15 +43,17 @@ def test_a_search_keeps_the_run_that_is_best_on_validation_data(monkeypatch):
 
 @pytest.mark.parametrize(("k", "done"), [("search", 5), ("auto", 1)])
 def test_a_resumed_run_repeats_no_epoch_and_ends_alike(k, done):
-    whole, interrupt = train(k=k), Interrupt(done + 1)
+    whole, interrupt = short(k=k), Interrupt(done + 1)
     with pytest.raises(KeyboardInterrupt):
-        train(k=k, out="cut", callbacks=[interrupt])
+        short(k=k, out="cut", callbacks=[interrupt])
     resumed = boldsam.train(out="cut", resume=True, quiet=True, callbacks=[interrupt])
     assert_same([weights(resumed), resumed.search], [weights(whole), whole.search])
     assert interrupt.seen == 1 + 2 * max(1, len(whole.search))
 
 
-@pytest.mark.parametrize(("relative", "target"), [(False, 0.03), (False, 0.15), (True, 0.2)])
+@pytest.mark.parametrize(
+    ("relative", "target"), [slow(False, 0.03), slow(False, 0.15), (True, 0.2)]
+)
 def test_auto_holds_the_sharpness_at_its_target(relative, target):
     run = train(k="auto", target_sharpness=target, relative_target=relative, width=64, epochs=14)
     late = run.history[-4:]
@@ -109,3 +115,15 @@ def test_a_latent_sam_run_records_its_probe():
     assert first["probe_flips"] > 0 and first["expected_flips"] > first["equivalent_radius"]
     assert last["confident_share"] == boldsam.landscape.confident_share(boldsam.load(run), 0.05)
     assert "probe_flips" not in train(method="ste").history[0]
+
+
+def test_k_warms_up_in_a_line():
+    assert [epoch["k"] for epoch in short(epochs=4, k=40, k_warmup=0.5).history] == [20, 40, 40, 40]
+
+
+def test_k_is_split_in_proportion_to_the_layers_sizes():
+    layers = [torch.nn.Parameter(torch.ones(1, size)) for size in (4, 2)]
+    layers[0].grad = -torch.tensor([[5.0, 8, 6, 7]])
+    layers[1].grad = -torch.tensor([[1.0, 2]])
+    found = [sorted(HammingBall(3, split=s).bits(layers).tolist()) for s in ("global", "layers")]
+    assert found == [[1, 2, 3], [1, 3, 5]]

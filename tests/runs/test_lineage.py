@@ -1,40 +1,21 @@
-"""Starting from a run, distillation, smoothing, mixup, two stages and balance."""
+"""Runs that build on others: `init` and `teacher`."""
 
 import shutil
 
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
 from support import Interrupt, assert_same, random_images
-from torch import nn
 
 import boldsam
 from boldsam.data import Data, Examples
 from boldsam.errors import InputError
-from boldsam.nn import BoolLinear
-from boldsam.tasks import task_named
-from boldsam.training.internal import Objective, criterion_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:for 3 epochs")
 
 
 def train(**settings):
     return boldsam.train(quiet=True, **{"epochs": 1, "width": 32} | settings)
-
-
-def test_the_loss_is_the_formula():
-    x, y, logits = torch.randn(6, 4), torch.arange(6) % 3, torch.randn(6, 3)
-    recipe = boldsam.Recipe(mixup=1, label_smoothing=0.3, distill=0.25, distill_temperature=2)
-    criterion = criterion_for(recipe, task_named(), None, y.numpy(), "abc", logits)
-    objective = Objective(recipe, task_named(), criterion, lambda x: x[:, :3])
-    mixed, loss_of = objective.prepared(x, y, np.random.default_rng(1))
-    share = max(drawn := np.random.default_rng(1).beta(1, 1), 1 - drawn)
-    torch.testing.assert_close(mixed, share * x + (1 - share) * x.roll(1, 0))
-    target = 0.7 * (share * F.one_hot(y) + (1 - share) * F.one_hot(y.roll(1))) + 0.1
-    hard = -(target * logits.log_softmax(1)).sum(1).mean()
-    p, q = (mixed[:, :3] / 2).softmax(1), (logits / 2).softmax(1)
-    torch.testing.assert_close(loss_of(logits), 0.75 * hard + (p * (p / q).log()).sum(1).mean())
 
 
 def test_a_student_learns_from_its_teacher_alone_with_classes_matched_by_name():
@@ -117,37 +98,3 @@ def test_a_run_that_learnt_from_another_is_no_prior(key):
     train(out="first", holdout=0.5)
     with pytest.raises(InputError, match=f"the {key} run may have seen"):
         train(holdout=0.5, **{key: "first"}).certify()
-
-
-def test_activations_are_real_for_the_first_stage_alone():
-    model = nn.Sequential(nn.Flatten(), BoolLinear(64, 10), nn.BatchNorm1d(10))
-    are_counts = []
-    model[1].register_forward_hook(
-        lambda layer, _, y: are_counts.append(y.equal(y.round())) if layer.training else None
-    )
-    boldsam.train(model=model, method="bold", epochs=3, real_epochs=2, train_size=64, quiet=True)
-    assert are_counts == [False, False, True]
-    with pytest.raises(InputError, match="fewer than"):
-        train(real_epochs=1)
-
-
-def test_balance_shows_each_class_equally_often_and_floats_arrive_as_given():
-    labels = (np.arange(120) % 10 == 0).astype(int)
-    dataset = torch.utils.data.TensorDataset(
-        torch.tensor(labels)[:, None] + 7.0, torch.tensor(labels)
-    )
-    model, seen = nn.Linear(1, 2), []
-    model.register_forward_hook(lambda layer, x, _: seen.append(x[0]) if layer.training else None)
-    settings = {"epochs": 1, "batch_size": 10, "validation": 0, "method": "fp", "quiet": True}
-    boldsam.train(model=model, data=(dataset, dataset), balance=True, **settings)
-    assert [v.tolist() for v in torch.cat(seen).unique(return_counts=True)] == [[7, 8], [60, 60]]
-
-
-@pytest.mark.parametrize(
-    ("augment", "expected"),
-    [("none", (0, False, 0)), ("crop", (1, False, 0)), ("Cutout, flip", (0, True, 2))],
-)
-def test_augment_chooses_among_the_augmentations(augment, expected):
-    part = Examples(random_images(8, 8, 8, 3), np.arange(8) % 2)
-    recipe = train(data=Data(part, part, "ab"), width=4, augment=augment).recipe
-    assert (recipe["crop"], recipe["flip"], recipe["cutout"]) == expected

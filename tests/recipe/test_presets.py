@@ -1,0 +1,20 @@
+"""The defaults, against the measurements that chose them."""
+
+import json
+
+from support import ROOT
+
+import boldsam
+from boldsam.runs.internal import full_recipe
+
+
+def test_the_defaults_for_few_images_are_the_searchs_choices():
+    chosen = json.loads((ROOT / "results/cpu/report.json").read_text())["groups"][0]["methods"]
+    data = boldsam.data.load()
+    for settings in (method["settings"] for method in chosen if method["search"]):
+        given = {"model": "resnet-tiny", "method": settings["method"]}
+        few, many = (
+            full_recipe(boldsam.Recipe(**given, train_size=n), data).to_dict() for n in (5000, 5001)
+        )
+        assert few | settings | {"batch_parts": 1} == few | {"batch_parts": 1}
+        assert many["weight_decay"] < few["weight_decay"]
