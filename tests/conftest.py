@@ -1,4 +1,5 @@
 import functools
+import gc
 
 import hypothesis
 import pytest
@@ -50,6 +51,12 @@ def trained(tmp_path_factory):
         return boldsam.train(out=tmp_path_factory.mktemp("run"), quiet=True, **settings)
 
     return train
+
+
+@pytest.fixture(scope="session", autouse=True)
+def imports_are_not_collected():
+    """Each full collection, of which tracing sets off many, would visit all that was imported."""
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

@@ -1,12 +1,4 @@
-import gc
-
 import pytest
-
-
-@pytest.fixture(scope="session", autouse=True)
-def imports_are_not_collected():
-    """Tracing sets off many full collections, and each would visit all that was ever imported."""
-    gc.freeze()
 
 
 @pytest.fixture
