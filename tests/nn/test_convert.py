@@ -200,10 +200,23 @@ def test_reads_are_found_in_any_method_but_not_in_text_or_set_up():
     assert list(convert(dense(ReadsInOtherWays())).conversion_report.converted) == ["2.free"]
 
 
-def test_a_class_with_no_source_needs_an_example_to_show_its_reads():
-    forward = eval("lambda self, x: F.linear(x, self.qkv.weight)")
+def typed_at_a_prompt(body):
+    forward = eval(f"lambda self, x: {body}")
     model = dense(type("Typed", (nn.Module,), {"forward": forward})(), nn.Linear(32, 32))
-    model[2].qkv = nn.Linear(32, 32)
+    model[2].qkv, model[2].free = nn.Linear(32, 32), nn.Linear(32, 32)
+    return model
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("test", ["True", "x.sum() > 0", "not x.dim() == 2", "not self.training"])
+def test_a_class_with_no_source_shows_its_reads_all_the_same(test):
+    read = "F.linear(self.free(x), self.qkv.weight).view(-1, self.free.weight.shape[0])"
+    report = convert(typed_at_a_prompt(f"{read} if {test} else x")).conversion_report
+    assert "reads directly" in report.kept["2.qkv"] and "2.free" in report.converted
+
+
+def test_a_class_with_no_source_that_cannot_run_on_symbols_needs_an_example():
+    model = typed_at_a_prompt("F.linear(x[: len(x)], self.qkv.weight)")
     with pytest.warns(UserWarning, match="Typed has no source.*pass example="):
         convert(model)
     with warnings.catch_warnings():

@@ -1,6 +1,5 @@
 """`boldsam.convert`: a copy of a user's model, with binary layers."""
 
-import inspect
 import re
 import sys
 import warnings
@@ -19,12 +18,11 @@ from boldsam.errors import InputError
 from boldsam.nn._attention import can_split
 from boldsam.nn._calibrate import calibrate
 from boldsam.nn._report import ConversionReport
-from boldsam.nn._survey import Survey, read_in_code
+from boldsam.nn._survey import Survey, copy_of, read_in_code
 from boldsam.nn._twins import (
     BINARY,
     TWINS,
     Paths,
-    copy_of,
     paths_of,
     replaced,
     stock_kind,
@@ -98,7 +96,9 @@ def convert(
     }
     if example is None and not is_binary:
         _warn_of_positive_inputs(model, binarize)
-        _warn_of_missing_source(model)
+        for kind in found.unreadable:
+            problem = f"{kind} has no source to show whether it reads a layer's weight"
+            warnings.warn(f"{problem}: pass example=, or name that layer in keep", stacklevel=2)
     model = replaced(model, twins := twins_of(binarize, weights))
     if found.outputs:
         calibrate(model, {twins[m]: own for m, own in found.outputs.items() if m in twins}, example)
@@ -135,7 +135,7 @@ def _check_patterns(model: nn.Module, patterns: list[str]) -> None:
 
 def _splittable(model: nn.Module, patterns: list[str]) -> list[nn.Module]:
     """Attention whose projections can become layers without changing what anything else sees."""
-    barred = set(read_in_code(model, "in_proj_weight")) | _matching(model, patterns)
+    barred = set(read_in_code(model, "in_proj_weight", set())) | _matching(model, patterns)
     users = Counter(p for module in model.modules() for p in module.parameters(recurse=False))
     return [
         module
@@ -161,15 +161,6 @@ def _warn_of_positive_inputs(model: nn.Module, binarize: dict[nn.Module, bool]) 
             is_positive = not any(module.children())
         elif any(True for _ in module.parameters(recurse=False)):
             is_positive = False
-
-
-def _warn_of_missing_source(model: nn.Module) -> None:
-    for kind in dict.fromkeys(type(m) for m in model.modules() if m._modules):
-        try:
-            inspect.getsource(kind.forward)
-        except (OSError, TypeError):
-            problem = f"{kind.__name__} has no source to show whether it reads a layer's weight"
-            warnings.warn(f"{problem}: pass example=, or name that layer in keep", stacklevel=3)
 
 
 def _reason_to_keep(layer: nn.Module, found: Survey, is_binary: bool) -> str | None:

@@ -1,15 +1,17 @@
 """How a float model uses its layers: their order, their outputs, and weights read from outside."""
 
 import ast
+import copy
 import inspect
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from functools import cache
+from itertools import product
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
@@ -29,6 +31,14 @@ def channel_dim(layer: Any) -> int:
     return 1 - layer.weight.dim()
 
 
+def copy_of(model: nn.Module) -> nn.Module:
+    """Without `torch.compile`'s wrapper."""
+    # Pruning and the older weight norm keep a computed weight, which `deepcopy` refuses.
+    held = (value for module in model.modules() for value in vars(module).values())
+    computed = {id(x): x.detach().clone() for x in held if isinstance(x, Tensor) and not x.is_leaf}
+    return copy.deepcopy(getattr(model, "_orig_mod", model), computed)
+
+
 def run_example(model: nn.Module, example: Any) -> None:
     """In eval mode, which is put back, as is the random state."""
     with ExitStack() as stack, torch.no_grad(), torch.random.fork_rng(devices=[]):
@@ -44,11 +54,12 @@ def run_example(model: nn.Module, example: Any) -> None:
 
 
 class Survey(TorchFunctionMode):
-    """With no example, the order is that of definition, and only source code shows direct reads."""
+    """With no example, the order is that of definition, and only code shows direct reads."""
 
     def __init__(self, model: nn.Module, layers: list[nn.Module], example: Any) -> None:
         self.order = layers if example is None else []
-        self.read_outside = set(read_in_code(model, "weight"))
+        self.unreadable: set[str] = set()
+        self.read_outside = set(read_in_code(model, "weight", self.unreadable))
         self.outputs: dict[nn.Module, tuple[Tensor, Tensor]] = {}
         self._owners = {layer.weight: layer for layer in layers}  # A freed one's id can recur.
         self._running: list[nn.Module] = []
@@ -78,13 +89,35 @@ class Survey(TorchFunctionMode):
         self._running.pop()
 
 
-def read_in_code(model: nn.Module, attribute: str) -> Iterator[nn.Module]:
-    """Each module NAME for which the source of a module above it reads `NAME.attribute`."""
-    for parent in model.modules():
-        reads = set().union(*map(_reads_of, type(parent).__mro__))
+def read_in_code(model: nn.Module, attribute: str, unreadable: set[str]) -> Iterator[nn.Module]:
+    """Each module NAME for which the code of a module above it reads `NAME.attribute`."""
+    for parent in (module for module in model.modules() if module._modules):
+        reads: set[Any] = set().union(*map(_reads_of, type(parent).__mro__))
+        try:
+            inspect.getsource(type(parent).forward)
+        except (OSError, TypeError):
+            reads |= set(_traced_reads(parent, unreadable))
         for path, child in parent.named_modules():
             if (path.rpartition(".")[2], attribute) in reads:
                 yield child
+
+
+def _traced_reads(module: nn.Module, unreadable: set[str]) -> Iterator[tuple[str, ...]]:
+    """For a class typed at a prompt: runs on symbols, in each mode, down each side of an `if`."""
+    finished = False
+    for training, answer in product((True, False), repeat=2):
+        tracer: Any = fx.Tracer()
+        answers = [answer] * 1000  # They run out, which ends a `while`.
+        tracer.is_leaf_module, tracer.to_bool = lambda *_: True, lambda _, a=answers: a.pop()
+        with suppress(Exception), torch.random.fork_rng(devices=[]):
+            tracer.trace(copy_of(module).train(training))
+            finished = True
+        for node in tracer.graph.find_nodes(op="get_attr") if hasattr(tracer, "graph") else ():
+            uses = (user.args[1] if user.target is getattr else user.target for user in node.users)
+            if any(use not in _METADATA for use in uses):
+                yield tuple(node.target.split(".")[-2:])
+    if not finished:
+        unreadable.add(type(module).__name__)
 
 
 @cache

@@ -1,11 +1,10 @@
 """Swapping a model's layers for their binary twins."""
 
-import copy
 import operator
 from collections.abc import Mapping
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from boldsam.errors import InputError
 from boldsam.nn import _layers
@@ -42,14 +41,6 @@ def stock_kind(layer: nn.Module) -> Any:
 def has_stock_forward(layer: nn.Module) -> bool:
     """For a binary layer: no subclass has changed what it computes, nor has `real_activations`."""
     return type(layer).forward is _layers.BoolLinear.forward and not layer._softened
-
-
-def copy_of(model: nn.Module) -> nn.Module:
-    """Without `torch.compile`'s wrapper."""
-    # Pruning and the older weight norm keep a computed weight, which `deepcopy` refuses.
-    held = (value for module in model.modules() for value in vars(module).values())
-    computed = {id(x): x.detach().clone() for x in held if isinstance(x, Tensor) and not x.is_leaf}
-    return copy.deepcopy(getattr(model, "_orig_mod", model), computed)
 
 
 def replaced(model: nn.Module, swaps: Mapping[nn.Module, nn.Module]) -> nn.Module:

@@ -10,9 +10,9 @@ from boldsam.nn._per_channel import along
 from boldsam.nn._prelu import PReLU
 from boldsam.nn._sign import hard_sign
 from boldsam.nn._statistics import fixed_norms, refresh_statistics, running_norms
-from boldsam.nn._survey import run_example
+from boldsam.nn._survey import copy_of, run_example
 from boldsam.nn._tensors import Bits, digest_of_state, read_state, write_state
-from boldsam.nn._twins import converted_like, copy_of, has_stock_forward
+from boldsam.nn._twins import converted_like, has_stock_forward
 from boldsam.nn._weights import (
     checked_positions,
     flipped_on_device,
