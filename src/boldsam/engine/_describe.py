@@ -1,7 +1,6 @@
 """What a packed file holds, and the work that one example takes, layer by layer."""
 
 import math
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -37,11 +36,7 @@ def describe(path: Path) -> dict[str, Any]:
         "file": str(path),
         "format": version,
         "draws": len(graph.draws()),
-        "input_shape": graph.input_shape,
-        "output_shape": graph.output_shape,
-        "classes": graph.classes,
-        "preprocessing": graph.preprocessing and asdict(graph.preprocessing),
-        "data": graph.data,
+        **graph.interface(),
         **totals | {"bytes": path.stat().st_size},
         "layers": [layer for layer in layers.values() if any(layer[key] for key in COLUMNS)],
     }

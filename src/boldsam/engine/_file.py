@@ -4,7 +4,6 @@ import hashlib
 import json
 import math
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -50,14 +49,7 @@ def _encode_nodes(listed: list[Node], prefix: str, arrays: dict[str, np.ndarray]
 
 def encode(graph: Graph) -> bytes:
     arrays: dict[str, np.ndarray] = {}
-    document = {
-        "input_shape": graph.input_shape,
-        "output_shape": graph.output_shape,
-        "classes": graph.classes,
-        "preprocessing": graph.preprocessing and asdict(graph.preprocessing),
-        "data": graph.data,
-        "nodes": _encode_nodes(graph.nodes, "", arrays),
-    }
+    document = graph.interface() | {"nodes": _encode_nodes(graph.nodes, "", arrays)}
     if graph.further_draws:
         document["further_draws"] = [
             _encode_nodes(nodes, f"{draw}/", arrays)

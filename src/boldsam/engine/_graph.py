@@ -1,7 +1,7 @@
 """A packed model in memory. docs/reference/packed-format.md defines each operation."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,11 @@ class Graph:
     def gives_probabilities(self) -> bool:
         return self.nodes[-1].op == "softmax" and not self.nodes[-1].settings["log"]
 
+    def interface(self) -> dict[str, Any]:
+        """All but the nodes, as JSON holds it."""
+        plain = asdict(replace(self, nodes=[], further_draws=()))
+        return {key: value for key, value in plain.items() if key not in ("nodes", "further_draws")}
+
     def draws(self) -> list["Graph"]:
         return [replace(self, nodes=n, further_draws=()) for n in (self.nodes, *self.further_draws)]
 
@@ -70,11 +75,3 @@ def sign_values(nodes: list[Node]) -> set[int]:
 def is_binary(node: Node, signs: set[int]) -> bool:
     """Whether this is a convolution with ±1 on both sides, whose results are whole counts."""
     return node.op == "conv" and node.tensors["weight"].dtype == bool and node.inputs[0] in signs
-
-
-def taken_positions(node: Node) -> np.ndarray:
-    """For a `take`: where each element of its result lies in its input, both row-major."""
-    positions = np.array(node.settings["offset"], np.int32)
-    for size, stride in zip(node.settings["sizes"], node.settings["strides"], strict=True):
-        positions = positions[..., None] + np.arange(size, dtype=np.int32) * stride
-    return positions.reshape(node.settings["shape"])

@@ -42,7 +42,7 @@ class Job:
 
     @property
     def stage(self) -> Stage:
-        return Stage(self.source, self.steps)
+        return Stage(self.source, self.steps, len(self.operands))
 
     def append(self, step: Step, *operands: Operand) -> int:
         self.steps += (step._replace(operands=len(operands)),)

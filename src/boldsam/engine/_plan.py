@@ -2,20 +2,10 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
-from boldsam.engine._graph import (
-    Graph,
-    Node,
-    Shape,
-    as_floats,
-    as_three,
-    is_binary,
-    sign_values,
-    taken_positions,
-)
+from boldsam.engine._graph import Graph, Node, Shape, as_floats, as_three, is_binary, sign_values
 from boldsam.engine._native.epilogue import Step
 from boldsam.engine._native.products import MatrixProduct
 from boldsam.engine._native.rows import LayerNorm, Pool, Softmax
@@ -56,11 +46,37 @@ class Plan:
         values = [_Value(shapes[0], floats=self.input)]
         for node, shape in zip(graph.nodes, shapes[1:], strict=True):
             self._name = node.name
-            inputs = [values[index] for index in node.inputs]
-            lower = self._pointwise if node.op in _POINTWISE else getattr(self, f"_{node.op}")
-            values.append(lower(node, shape, *inputs))
+            values.append(self._lower(node, shape, *(values[index] for index in node.inputs)))
         self.output = self._floats(values[-1])
         self.stages = [stage for stage in self.stages if stage.steps]
+
+    def _lower(self, node: Node, shape: Shape, *inputs: _Value) -> _Value:
+        if node.op in _POINTWISE:
+            return self._pointwise(node, shape, *inputs)
+        if node.op in ("take", "gather", "remap"):
+            return self._moved(inputs[0], _taken(node, inputs[0].shape))
+        if node.op in ("conv", "concat"):
+            return (self._conv if node.op == "conv" else self._concat)(node, shape, *inputs)
+        return self._start(self._job(node, shape, *inputs), shape)
+
+    def _job(self, node: Node, shape: Shape, *inputs: _Value) -> Job:
+        """For the nodes that are one stage each, on floats."""
+        sizes, settings = (self._target, shape[0] * shape[1], shape[2]), node.settings
+        floats: list[Operand] = [self._floats(x) for x in inputs]
+        match node.op:
+            case "matmul":
+                return Job(MatrixProduct(*sizes, 1, *inputs[0].shape[1:]), floats)
+            case "layer_norm":
+                return Job(LayerNorm(*sizes, settings["eps"]), floats)
+            case "softmax":
+                spare = Buffer(4 * math.prod(shape))
+                return Job(Softmax(*sizes, settings["log"]), [*floats, spare])
+            case "pool":
+                windows = np.empty((*shape[:2], 4), np.int32)
+                windows[..., :2] = np.array(settings["rows"])[:, None]
+                windows[..., 2:] = settings["columns"]
+                return Job(Pool(*sizes, *inputs[0].shape[:2], settings["kind"]), [*floats, windows])
+        return gather(self._target, node.tensors["value"], 0, _positions(shape))
 
     def _start(self, job: Job, shape: Shape) -> _Value:
         self.stages.append(replace(job, name=self._name))
@@ -123,39 +139,6 @@ class Plan:
         job = real_convolution(self._target, node, self._floats(x), x.shape, shape)
         return self._start(job, shape)
 
-    def _sized(self, kind: Any, shape: Shape, settings: Any, *operands: Operand) -> _Value:
-        source = kind(self._target, shape[0] * shape[1], shape[2], *settings)
-        return self._start(Job(source, list(operands)), shape)
-
-    def _matmul(self, node: Node, shape: Shape, a: _Value, b: _Value) -> _Value:
-        return self._sized(
-            MatrixProduct, shape, (1, *a.shape[1:]), self._floats(a), self._floats(b)
-        )
-
-    def _layer_norm(self, node: Node, shape: Shape, x: _Value) -> _Value:
-        return self._sized(LayerNorm, shape, [node.settings["eps"]], self._floats(x))
-
-    def _softmax(self, node: Node, shape: Shape, x: _Value) -> _Value:
-        spare = Buffer(4 * math.prod(shape))
-        return self._sized(Softmax, shape, [node.settings["log"]], self._floats(x), spare)
-
-    def _pool(self, node: Node, shape: Shape, x: _Value) -> _Value:
-        windows = np.empty((*shape[:2], 4), np.int32)
-        windows[..., :2] = np.array(node.settings["rows"])[:, None]
-        windows[..., 2:] = node.settings["columns"]
-        settings = *x.shape[:2], node.settings["kind"]
-        return self._sized(Pool, shape, settings, self._floats(x), windows)
-
-    def _take(self, node: Node, shape: Shape, x: _Value) -> _Value:
-        return self._moved(x, taken_positions(node))
-
-    def _gather(self, node: Node, shape: Shape, x: _Value) -> _Value:
-        return self._moved(x, node.tensors["positions"])
-
-    def _remap(self, node: Node, shape: Shape, x: _Value) -> _Value:
-        with_zeros = np.pad(_positions(x.shape), [(0, 1), (0, 1), (0, 0)], constant_values=-1)
-        return self._moved(x, with_zeros[np.ix_(node.settings["rows"], node.settings["columns"])])
-
     def _concat(self, node: Node, shape: Shape, *parts: _Value) -> _Value:
         """The sum of the parts, each with zeros where the others go."""
         axis, start, total = node.settings["axis"], 0, None
@@ -168,9 +151,19 @@ class Plan:
         assert total is not None
         return total
 
-    def _constant(self, node: Node, shape: Shape) -> _Value:
-        return self._start(gather(self._target, node.tensors["value"], 0, _positions(shape)), shape)
-
 
 def _positions(shape: Shape) -> np.ndarray:
     return np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
+
+
+def _taken(node: Node, x: Shape) -> np.ndarray:
+    """Where each element of the result lies in the input, both row-major. −1 stands for 0."""
+    if node.op == "gather":
+        return node.tensors["positions"]
+    if node.op == "remap":
+        with_zeros = np.pad(_positions(x), [(0, 1), (0, 1), (0, 0)], constant_values=-1)
+        return with_zeros[np.ix_(node.settings["rows"], node.settings["columns"])]
+    positions = np.array(node.settings["offset"], np.int32)
+    for size, stride in zip(node.settings["sizes"], node.settings["strides"], strict=True):
+        positions = positions[..., None] + np.arange(size, dtype=np.int32) * stride
+    return positions.reshape(node.settings["shape"])

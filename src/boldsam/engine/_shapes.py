@@ -72,27 +72,6 @@ def _per_channel(node: Node, x: Shape) -> Shape:
     return x
 
 
-def _clamp(node: Node, x: Shape) -> Shape:
-    limits = node.settings.values()
-    require(all(limit is None or is_float32(limit) for limit in limits), "a limit is no number")
-    return x
-
-
-def _function(node: Node, x: Shape) -> Shape:
-    require(node.settings["function"] in FUNCTIONS, "the function is unknown")
-    return x
-
-
-def _layer_norm(node: Node, x: Shape) -> Shape:
-    require(is_float32(eps := node.settings["eps"]) and eps >= 0, "eps must be at least 0")
-    return x
-
-
-def _softmax(node: Node, x: Shape) -> Shape:
-    require(type(node.settings["log"]) is bool, "log must be true or false")
-    return x
-
-
 def _alike(node: Node, a: Shape, b: Shape) -> Shape:
     require(a == b, f"the shapes {a} and {b} differ")
     return a
@@ -108,7 +87,6 @@ def _constant(node: Node) -> Shape:
 
 
 def _pool(node: Node, x: Shape) -> Shape:
-    require(node.settings["kind"] in ("max", "mean", "sum"), "the kind of pooling is unknown")
     for axis, key in enumerate(("rows", "columns")):
         require(isinstance(node.settings[key], list), f"{key} must be a list")
         for window in node.settings[key]:
@@ -152,6 +130,17 @@ def _concat(node: Node, *parts: Shape) -> Shape:
     return as_three((*parts[0][:axis], sum(p[axis] for p in parts), *parts[0][axis + 1 :]))
 
 
+# The settings that no shape depends on.
+_CHECKS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "min": (lambda limit: limit is None or is_float32(limit), "a limit is no number"),
+    "max": (lambda limit: limit is None or is_float32(limit), "a limit is no number"),
+    "function": (lambda name: name in FUNCTIONS, "the function is unknown"),
+    "eps": (lambda eps: is_float32(eps) and eps >= 0, "eps must be at least 0"),
+    "log": (lambda log: type(log) is bool, "log must be true or false"),
+    "kind": (lambda kind: kind in ("max", "mean", "sum"), "the kind of pooling is unknown"),
+}
+
+
 class _Rule(NamedTuple):
     shape: Callable[..., Shape]
     inputs: int | None = 1
@@ -168,12 +157,12 @@ _RULES = {
     "prelu": _Rule(_per_channel, tensors=("slope:float32",)),
     "sign": _Rule(_per_channel),
     "threshold": _Rule(_per_channel, tensors=("direction:bits level:int32",)),
-    "clamp": _Rule(_clamp, 1, "max min"),
-    "apply": _Rule(_function, 1, "function"),
+    "clamp": _Rule(_per_channel, 1, "max min"),
+    "apply": _Rule(_per_channel, 1, "function"),
     "add": _Rule(_alike, 2),
     "mul": _Rule(_alike, 2),
-    "layer_norm": _Rule(_layer_norm, 1, "eps"),
-    "softmax": _Rule(_softmax, 1, "log"),
+    "layer_norm": _Rule(_per_channel, 1, "eps"),
+    "softmax": _Rule(_per_channel, 1, "log"),
     "pool": _Rule(_pool, 1, "columns kind rows"),
     "remap": _Rule(_remap, 1, "columns rows"),
     "take": _Rule(_take, 1, "offset shape sizes strides"),
@@ -192,6 +181,8 @@ def result_shape(node: Node, earlier: list[Shape]) -> Shape:
     require(sorted(node.settings) == rule.settings.split(), f"its settings are: {rule.settings}")
     held = " ".join(f"{r}:{TYPE_NAMES.get(t.dtype)}" for r, t in sorted(node.tensors.items()))
     require(held in (rule.tensors or ("",)), f"its tensors are: {' or '.join(rule.tensors)}")
+    for key, (holds, problem) in _CHECKS.items():
+        require(key not in node.settings or holds(node.settings[key]), problem)
     shape = rule.shape(node, *(earlier[value] for value in inputs))
     _within_limit(shape, "its result")
     return shape

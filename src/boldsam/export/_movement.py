@@ -65,9 +65,7 @@ def _stack(tensors: Sequence[Any], dim: int = 0) -> Traced:
     )
 
 
-def pad(
-    x: Traced, widths: Sequence[int], mode: str = "constant", value: float | None = None
-) -> Traced:
+def pad(x: Traced, widths: Sequence[int], mode: str = "constant", value: Any = None) -> Traced:
     if not any(widths):
         return x
     if len(x.shape) == 4 and len(widths) <= 4:

@@ -11,6 +11,8 @@ from torch import Tensor
 from boldsam.engine.internal import require
 from boldsam.export._builder import MIXES_EXAMPLES, Traced, constant
 
+_GELUS = {"none": "gelu", "tanh": "gelu_tanh"}
+
 
 def _with_constant(op: str, x: Traced, values: Tensor) -> Traced:
     role = {"add": "bias", "mul": "scale"}[op]
@@ -88,15 +90,11 @@ def _apply(function: str, x: Traced) -> Traced:
     return x.whole().then("apply", function=function)
 
 
-def _gelu(x: Traced, approximate: str = "none") -> Traced:
-    return _apply("gelu" if approximate == "none" else "gelu_tanh", x)
-
-
 def _hardsigmoid(x: Traced) -> Traced:
     return mul(_clamp(add(x, 3), 0, 6), 1 / 6)
 
 
-def _prelu(x: Traced, weight: Any = 0.01) -> Traced:
+def _prelu(x: Traced, weight: Any) -> Traced:
     slope = constant(weight, "the slope").flatten()
     if len(slope) == 1:
         x = x.whole()
@@ -149,10 +147,10 @@ POINTWISE: dict[str, Callable[..., Any]] = {
     "clamp_min": _clamp,
     "clip": _clamp,
     "div": _div,
-    "gelu": _gelu,
+    "gelu": lambda x, approximate="none": _apply(_GELUS[approximate], x),
     "hardsigmoid": _hardsigmoid,
     "hardswish": lambda x: mul(x, _hardsigmoid(x)),
-    "hardtanh": lambda x, min_val=-1, max_val=1: _clamp(x, min_val, max_val),
+    "hardtanh": _clamp,
     "leaky_relu": _prelu,
     "mul": mul,
     "neg": lambda x: mul(x, -1),
@@ -160,7 +158,7 @@ POINTWISE: dict[str, Callable[..., Any]] = {
     "prelu": _prelu,
     "relu": lambda x: _clamp(x, 0),
     "relu6": lambda x: _clamp(x, 0, 6),
-    "rsub": lambda a, b, alpha=1: _sub(b, a, alpha),
+    "rsub": lambda a, b, alpha: _sub(b, a, alpha),
     "sign": lambda x: _sub(_at_least(x, 0), _at_least(0, x)),
     "square": lambda x: mul(x, x),
     "sub": _sub,

@@ -1,7 +1,7 @@
 """Convolutions, dense layers and attention. Each takes the arguments of its ATen namesake."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from boldsam.engine.internal import as_three, require
 from boldsam.export._builder import Builder, Groups, Traced, as_image, constant, image_value
 from boldsam.export._pointwise import add, mul, scaled
-from boldsam.export._reductions import in_one_row, pair, softmax
+from boldsam.export._reductions import Sizes, in_one_row, pair, softmax
 
 
 def _filtered(builder: Builder, value: int, weight: Tensor, bias: Any, **geometry: Any) -> int:
@@ -28,13 +28,7 @@ def _filtered(builder: Builder, value: int, weight: Tensor, bias: Any, **geometr
 
 
 def _conv2d(
-    x: Traced,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Sequence[int] = (1,),
-    padding: Sequence[int] | str = (0,),
-    dilation: Sequence[int] = (1,),
-    groups: int = 1,
+    x: Traced, weight: Any, bias: Any, stride: Sizes, padding: Any, dilation: Sizes, groups: int
 ) -> Traced:
     weight = constant(weight, "the weight").movedim(1, -1)
     if padding == "same":
@@ -85,22 +79,15 @@ def _addmm(term: Any, a: Any, b: Any, beta: float = 1, alpha: float = 1) -> Trac
 
 
 def _attention(
-    query: Any,
-    key: Any,
-    value: Any,
-    attn_mask: Any = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    scale: float | None = None,
-    enable_gqa: bool = False,
+    query: Any, key: Any, value: Any, attn_mask: Any, dropout_p: float, is_causal: bool, **more: Any
 ) -> Traced:
     require(all(isinstance(x, Traced) for x in (query, key, value)), "an input is fixed")
     require(dropout_p == 0, "it has dropout in eval mode")
-    if enable_gqa:
+    if more.get("enable_gqa"):
         repeats = query.shape[-3] // key.shape[-3]
         key, value = (x.moved("repeat_interleave", repeats, -3) for x in (key, value))
     scores = _matmul(query, key.moved("transpose", -1, -2))
-    scores = mul(scores, query.shape[-1] ** -0.5 if scale is None else scale)
+    scores = mul(scores, query.shape[-1] ** -0.5 if more.get("scale") is None else more["scale"])
     if is_causal:
         attn_mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
     if attn_mask is not None:

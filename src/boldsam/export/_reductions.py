@@ -9,10 +9,11 @@ from boldsam.export._builder import Groups, Traced, as_image, constant, image_va
 from boldsam.export._movement import pad
 from boldsam.export._pointwise import scaled
 
+Sizes = Sequence[int]
 _Windows = list[list[int]]
 
 
-def pair(values: Sequence[int]) -> list[int]:
+def pair(values: Sizes) -> list[int]:
     return [values[0], values[-1]]
 
 
@@ -29,17 +30,12 @@ def _sliding(length: int, size: int, stride: int, padding: int, ceil_mode: bool)
 
 
 def _pool2d(
-    x: Traced,
-    kind: str,
-    size: Sequence[int],
-    stride: Sequence[int],
-    padding: Sequence[int],
-    ceil_mode: bool,
-    counts_padding: bool,
+    x: Traced, kind: str, size: Sizes, stride: Sizes, padding: Sizes, ceil_mode: bool, padded: bool
 ) -> Traced:
+    """If `padded`, the zeros round the input count."""
     axes = list(zip(x.shape[-2:], pair(size), pair(stride or size), pair(padding), strict=True))
     windows = [_sliding(*axis, ceil_mode) for axis in axes]
-    if counts_padding:
+    if padded:
         return _pooled(pad(x, [padding[-1]] * 2 + [padding[0]] * 2), kind, *windows)
     clipped = (
         [[max(start - side, 0), min(stop - side, length)] for start, stop in own]
@@ -49,31 +45,18 @@ def _pool2d(
 
 
 def _max_pool2d(
-    x: Traced,
-    kernel_size: Sequence[int],
-    stride: Sequence[int] = (),
-    padding: Sequence[int] = (0,),
-    dilation: Sequence[int] = (1,),
-    ceil_mode: bool = False,
+    x: Traced, size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool
 ) -> Traced:
     require(max(dilation) == 1, "it is dilated")
-    return _pool2d(x, "max", kernel_size, stride, padding, ceil_mode, False)
+    return _pool2d(x, "max", size, stride, padding, ceil_mode, False)
 
 
-def _avg_pool2d(
-    x: Traced,
-    kernel_size: Sequence[int],
-    stride: Sequence[int] = (),
-    padding: Sequence[int] = (0,),
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-) -> Traced:
-    require(divisor_override is None, "it has a divisor_override")
-    return _pool2d(x, "mean", kernel_size, stride, padding, ceil_mode, count_include_pad)
+def _avg_pool2d(x: Traced, *settings: Any) -> Traced:
+    require(not any(settings[5:]), "it has a divisor_override")
+    return _pool2d(x, "mean", *settings[:5])
 
 
-def _adaptive(kind: str, x: Traced, output_size: Sequence[int]) -> Traced:
+def _adaptive(kind: str, x: Traced, output_size: Sizes) -> Traced:
     windows = (
         [[at * length // count, -(-(at + 1) * length // count)] for at in range(count)]
         for length, count in zip(x.shape[-2:], output_size, strict=True)
@@ -90,9 +73,7 @@ def in_one_row(lower: Callable[..., Traced], x: Traced, *rest: Any, padding_at: 
     return lower(x.moved("unsqueeze", -2), *widened).moved("squeeze", -2)
 
 
-def _reduce(
-    kind: str, x: Traced, dim: Any = None, keepdim: bool = False, dtype: Any = None
-) -> Traced:
+def _reduce(kind: str, x: Traced, dim: Any = None, keepdim: bool = False, **__: Any) -> Traced:
     rank, builder = len(x.shape), x.builder
     dims = [d % rank for d in ([dim] if isinstance(dim, int) else dim or range(rank))]
     rows = x.moved("movedim", dims, list(range(-len(dims), 0))).moved("flatten", -len(dims))
@@ -114,16 +95,12 @@ def softmax(x: Traced, dim: int, dtype: Any = None, *, log: bool = False) -> Tra
     return x.moved("movedim", dim, -1).in_rows().then("softmax", log=log).moved("movedim", -1, dim)
 
 
-def _layer_norm(
-    x: Traced, shape: list[int], weight: Any = None, bias: Any = None, eps: float = 1e-5, *_: bool
-) -> Traced:
+def _layer_norm(x: Traced, shape: Sizes, weight: Any, bias: Any, eps: float, *_: bool) -> Traced:
     rows = x.moved("flatten", -len(shape)).in_rows().then("layer_norm", eps=eps)
     return scaled(rows.moved("reshape", x.shape), weight, bias)
 
 
-def _group_norm(
-    x: Traced, groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5, *_: bool
-) -> Traced:
+def _group_norm(x: Traced, groups: int, weight: Any, bias: Any, eps: float, *_: bool) -> Traced:
     rows = x.moved("reshape", x.shape[0], groups, -1).in_rows().then("layer_norm", eps=eps)
     along = [-1] + [1] * (len(x.shape) - 2)
     parts = (v if v is None else constant(v, "a parameter").reshape(along) for v in (weight, bias))

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -96,8 +95,8 @@ def save_with_data(
             from boldsam.export._onnx import to_onnx
 
             model = next(models)
-            check_labels(Graph(tuple(shape), [], tuple(model(x).shape[1:]), **labels))
-            labels["preprocessing"] = labels["preprocessing"] and asdict(labels["preprocessing"])
+            check_labels(graph := Graph(tuple(shape), [], tuple(model(x).shape[1:]), **labels))
+            labels = {key: graph.interface()[key] for key in labels}
             content = to_onnx(model, x, labels, quantised=format == "qonnx")
     except GraphError as error:
         raise InputError(f"cannot export the model: {error}") from error

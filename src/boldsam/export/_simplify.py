@@ -9,16 +9,16 @@ import numpy as np
 
 from boldsam.engine.internal import Node, Shape, is_binary, result_shape, sign_values
 
-# Gives the node that replaces node i, or the value that it only repeats.
-_Rewrite = Callable[[list[Node], int, Counter[int]], Node | int]
+# From a node, those before it and each value's readers: its replacement, or a value it repeats.
+_Rewrite = Callable[[Node, list[Node], Counter[int]], Node | int]
 
 
 def simplified(nodes: list[Node], output: int, input_shape: Shape) -> list[Node]:
-    nodes = _needed(nodes, output)
-    padding = partial(_fold_padding, input_shape)
-    for rewrite in (_merge_affine, _drop_identity, padding, _drop_second_sign, _fold_threshold):
-        nodes = _rewritten(nodes, rewrite)
-    return nodes
+    nodes = _rewritten(_needed(nodes, output), "affine", _merge_affine)
+    nodes = _rewritten(nodes, "affine", _drop_identity)
+    nodes = _rewritten(nodes, "conv", partial(_fold_padding, input_shape))
+    nodes = _rewritten(nodes, "sign", _drop_second_sign)
+    return _rewritten(nodes, "sign", _fold_threshold)
 
 
 def _needed(nodes: list[Node], output: int) -> list[Node]:
@@ -34,12 +34,12 @@ def _needed(nodes: list[Node], output: int) -> list[Node]:
     return [replace(node, inputs=tuple(numbers[value] for value in node.inputs)) for node in kept]
 
 
-def _rewritten(nodes: list[Node], rewrite: _Rewrite) -> list[Node]:
+def _rewritten(nodes: list[Node], op: str, rewrite: _Rewrite) -> list[Node]:
     readers = Counter(value for node in nodes for value in node.inputs)
     nodes, stand_ins = list(nodes), list(range(len(nodes) + 1))
     for index, node in enumerate(nodes):
         nodes[index] = replace(node, inputs=tuple(stand_ins[value] for value in node.inputs))
-        result = rewrite(nodes, index, readers)
+        result = rewrite(nodes[index], nodes[:index], readers) if node.op == op else nodes[index]
         if isinstance(result, Node):
             nodes[index] = result
         else:
@@ -51,12 +51,9 @@ def _line(node: Node) -> tuple[np.ndarray, np.ndarray]:
     return node.tensors.get("scale", np.ones(1, "f")), node.tensors.get("bias", np.zeros(1, "f"))
 
 
-def _merge_affine(nodes: list[Node], index: int, readers: Counter[int]) -> Node:
-    node = nodes[index]
-    if node.op != "affine" or not (source := node.inputs[0]) or readers[source] > 1:
-        return node
-    first = nodes[source - 1]
-    if first.op != "affine":
+def _merge_affine(node: Node, nodes: list[Node], readers: Counter[int]) -> Node:
+    source = node.inputs[0]
+    if not source or readers[source] > 1 or (first := nodes[source - 1]).op != "affine":
         return node
     (scale, bias), (next_scale, next_bias) = _line(first), _line(node)
     # (x + b)·s is exactly 0 at x = −b, and x·s + b·s need not be, unless s is a power of two.
@@ -67,19 +64,15 @@ def _merge_affine(nodes: list[Node], index: int, readers: Counter[int]) -> Node:
     return Node("affine", first.inputs, {}, tensors, first.name)
 
 
-def _drop_identity(nodes: list[Node], index: int, readers: Counter[int]) -> Node | int:
-    node = nodes[index]
-    if node.op != "affine":
-        return node
+def _drop_identity(node: Node, nodes: list[Node], readers: Counter[int]) -> Node | int:
     neutral = {"scale": 1, "bias": 0}
     tensors = {role: part for role, part in node.tensors.items() if (part != neutral[role]).any()}
     return replace(node, tensors=tensors) if tensors else node.inputs[0]
 
 
-def _fold_padding(input_shape: Shape, nodes: list[Node], index: int, readers: Counter[int]) -> Node:
+def _fold_padding(input_shape: Shape, node: Node, nodes: list[Node], readers: Counter[int]) -> Node:
     """Zeros put round signs would make them floats, but a convolution's own padding does not."""
-    node = nodes[index]
-    if node.op != "conv" or not node.inputs[0] or (pad := nodes[node.inputs[0] - 1]).op != "remap":
+    if not node.inputs[0] or (pad := nodes[node.inputs[0] - 1]).op != "remap":
         return node
     shapes, padding = [input_shape], list(node.settings["padding"])
     for earlier in nodes[: pad.inputs[0]]:
@@ -95,25 +88,20 @@ def _fold_padding(input_shape: Shape, nodes: list[Node], index: int, readers: Co
     return replace(node, inputs=pad.inputs, settings=node.settings | {"padding": padding})
 
 
-def _drop_second_sign(nodes: list[Node], index: int, readers: Counter[int]) -> Node | int:
-    node = nodes[index]
-    repeats = node.op == "sign" and node.inputs[0] in sign_values(nodes[:index])
-    return node.inputs[0] if repeats else node
+def _drop_second_sign(node: Node, nodes: list[Node], readers: Counter[int]) -> Node | int:
+    return node.inputs[0] if node.inputs[0] in sign_values(nodes) else node
 
 
-def _fold_threshold(nodes: list[Node], index: int, readers: Counter[int]) -> Node:
+def _fold_threshold(node: Node, nodes: list[Node], readers: Counter[int]) -> Node:
     """Tries every count that a binary convolution can give, so any scale is folded rightly."""
-    node, chain = nodes[index], []
-    if node.op != "sign":
-        return node
-    source = node.inputs[0]
+    source, chain = node.inputs[0], []
     while source and nodes[source - 1].op in ("affine", "clamp", "prelu") and readers[source] == 1:
         chain.append(nodes[source - 1])
         source = chain[-1].inputs[0]
     product = source
     while product and nodes[product - 1].settings.get("kind") == "max":
         product = nodes[product - 1].inputs[0]
-    if not (chain and product and is_binary(nodes[product - 1], sign_values(nodes[:index]))):
+    if not (chain and product and is_binary(nodes[product - 1], sign_values(nodes))):
         return node
     weight = nodes[product - 1].tensors["weight"]
     fan_in = weight[0].size

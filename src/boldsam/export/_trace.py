@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
+from torch.utils._pytree import tree_leaves
 
 from boldsam._core.user_code import reported_as
 from boldsam.engine.internal import GraphError, Node, require
@@ -104,8 +105,7 @@ class _Lowering(fx.Interpreter):
         if operation is operator.getitem:
             require(arguments[0][arguments[1]] is not None, "only the first result is supported")
             return operation(*arguments)
-        traced: list[Any] = []
-        fx.node.map_aggregate((arguments, options), lambda x: traced.append(isinstance(x, Traced)))
+        traced = [isinstance(leaf, Traced) for leaf in tree_leaves((arguments, options))]
         if name in _SHAPED_LIKE and any(traced):
             return operation(torch.zeros(arguments[0].shape), *arguments[1:], **options)
         is_random = torch.Tag.nondeterministic_seeded in getattr(operation, "tags", ())
@@ -123,7 +123,10 @@ class _Lowering(fx.Interpreter):
         if name in VIEWS:
             require(sum(traced) == 1 and traced[0], "its positions depend on the input")
             return view(operation, *arguments, **options)
-        return _LOWERINGS[name](*arguments, **options)
+        omitted = (a for a in operation._schema.arguments[len(arguments) :] if not a.kwarg_only)
+        defaults = [options.get(a.name, a.default_value) for a in omitted]
+        named = {a.name for a in operation._schema.arguments if a.kwarg_only} & options.keys()
+        return _LOWERINGS[name](*arguments, *defaults, **{key: options[key] for key in named})
 
 
 def lower(model: nn.Module, example: Tensor) -> tuple[list[Node], int, tuple[int, ...]]:

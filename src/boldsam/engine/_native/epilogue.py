@@ -1,7 +1,5 @@
 """What happens to a stage's results while they are still in registers."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from boldsam._core.llvm import F32, I1, I8, I32, Pointer, Value
@@ -17,31 +15,26 @@ class Step(NamedTuple):
     operands: int = 0
 
 
-@dataclass(frozen=True)
-class Place:
-    """A run of channels of one pixel. Rows count pixels through all the examples."""
-
-    row: Value
-    channel: Value
-    pixels: int
-    channels: int
-
-
 def emit_steps(
-    steps: tuple[Step, ...], operands: Iterator[Pointer], first: Value, at: Place
+    steps: tuple[Step, ...], operands: list[Pointer], pixels: int, channels: int, *result: Value
 ) -> None:
+    """`result` is what `Finish` takes. Its row counts pixels through all the examples."""
+    (row, channel, first), unused = result, iter(operands)
     values = [first]
     for step in steps:
-        own = [next(operands) for _ in range(step.operands)]
+        own = [next(unused) for _ in range(step.operands)]
         x, *others = [values[index] for index in step.inputs] or [first]
-        if step.op == "pack":
-            _pack(x, own[0], own[1], at, *step.settings)
+        if step.op == "pack":  # Its second operand holds each pixel's place in the padded image.
+            example_bytes, nibbles = step.settings
+            packed = _packed(x, nibbles)
+            pixel = row // pixels * example_bytes + own[1].to(I32)[row % pixels]
+            (own[0].to(I8) + (pixel + (channel >> (2 if nibbles else 3)))).store(packed)
         elif step.op == "store":
-            (own[0] + (at.row * at.channels + at.channel)).store(x)
+            (own[0] + (row * channels + channel)).store(x)
         elif step.op == "load":
-            x = (own[0] + (at.row * at.channels + at.channel)).load(first.lanes)
+            x = (own[0] + (row * channels + channel)).load(first.lanes)
         else:
-            others += [(tensor + at.channel).load(first.lanes) for tensor in own]
+            others += [(tensor + channel).load(first.lanes) for tensor in own]
             x = _compute(step.op, step.settings, x, *others)
         values.append(x)
 
@@ -69,10 +62,8 @@ def _compute(op: str, settings: tuple[Any, ...], x: Value, *others: Value) -> Va
     raise AssertionError(op)
 
 
-def _pack(
-    signs: Value, bits: Pointer, starts: Pointer, at: Place, example_bytes: int, nibbles: bool
-) -> None:
-    """`starts` holds each pixel's place in the padded image. `at.channel` is a multiple of 8."""
+def _packed(signs: Value, nibbles: bool) -> Value:
+    """For a run of channels that starts at a multiple of 8."""
     count = -(-signs.lanes // 8)
     mask = signs >= 0
     clear = signs.code.constant(0, I1, signs.lanes)
@@ -81,5 +72,4 @@ def _pack(
     if nibbles:  # One byte for four bits, scaled to address their table.
         low, high = (packed & 15) << 2, (packed >> 4) << 2
         packed = low.picked([lane // 2 + lane % 2 * count for lane in range(2 * count)], high)
-    pixel = at.row // at.pixels * example_bytes + starts.to(I32)[at.row % at.pixels]
-    (bits.to(I8) + (pixel + (at.channel >> (2 if nibbles else 3)))).store(packed)
+    return packed

@@ -100,8 +100,6 @@ class _Convolution(_Product):
 class RealConvolution(_Convolution):
     """If `depthwise`, each filter reads its own channel, so inputs are vectors too."""
 
-    operands = 4
-
     depthwise: bool
 
     def emit(
@@ -138,8 +136,6 @@ class BinaryConvolution(_Convolution):
     With popcount, a unit is a word of 32 signs. With look-ups it is a byte for 4 signs, which
     picks the table that one byte shuffle then reads for every filter.
     """
-
-    operands = 7
 
     @property
     def _register_lanes(self) -> int:
@@ -210,8 +206,6 @@ class BinaryConvolution(_Convolution):
 @dataclass(frozen=True)
 class MatrixProduct(_Product):
     """Stacks of [height, depth] times [depth, channels], both computed by the model."""
-
-    operands = 2
 
     height: int
     depth: int

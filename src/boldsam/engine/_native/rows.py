@@ -51,8 +51,6 @@ class _RowSource(Source):
 class Gather(_RowSource):
     """Copies runs of `run` floats from the places in a table. −1 there stands for zeros."""
 
-    operands = 3
-
     example_size: int
     run: int
     has_zeros: bool
@@ -76,8 +74,6 @@ class Gather(_RowSource):
 @dataclass(frozen=True)
 class Pool(_RowSource):
     """A table holds each pixel's window: top, bottom, left and right."""
-
-    operands = 2
 
     height: int
     width: int
@@ -105,8 +101,6 @@ class Pool(_RowSource):
 
 @dataclass(frozen=True)
 class LayerNorm(_RowSource):
-    operands = 1
-
     eps: float
 
     def _row(self, row: Value, operands: Sequence[Pointer]) -> _Read:
@@ -128,8 +122,6 @@ class LayerNorm(_RowSource):
 @dataclass(frozen=True)
 class Softmax(_RowSource):
     """It keeps the exponentials in a spare buffer as large as its result."""
-
-    operands = 2
 
     log: bool
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import partial
+from typing import Any
 
 from boldsam._core.llvm import ADDRESS, F32, I64, Code, Pointer, Value
-from boldsam.engine._native.epilogue import Place, Step, emit_steps
+from boldsam.engine._native.epilogue import Step, emit_steps
 from boldsam.engine._native.targets import Target
 
 # Takes a row, its first channel, and the values from there on.
@@ -18,8 +19,6 @@ class Source:
 
     A source holds sizes alone, so that equal ones share code, and its repr keys the disk cache.
     """
-
-    operands: ClassVar[int]
 
     target: Target
     pixels: int
@@ -48,18 +47,16 @@ class Source:
 class Stage:
     source: Source
     steps: tuple[Step, ...]
+    operands: int  # The source's come first, and then those of each step.
 
     def emit(self, module: Any, name: str) -> None:
         """Define name(operands, rows, first item, stop item)."""
         source, code = self.source, Code.define(module, name, ADDRESS, I64, I64, I64)
         addresses, rows, start, stop = code.arguments
         table = Pointer(code, addresses.raw, ADDRESS)
-        count = source.operands + sum(step.operands for step in self.steps)
-        operands = [Pointer(code, (table + index).load().raw, F32) for index in range(count)]
-
-        def finish(row: Value, channel: Value, values: Value) -> None:
-            at = Place(row, channel, source.pixels, source.channels)
-            emit_steps(self.steps, iter(operands[source.operands :]), values, at)
+        operands = [Pointer(code, (table + at).load().raw, F32) for at in range(self.operands)]
+        own = self.operands - sum(step.operands for step in self.steps)
+        finish = partial(emit_steps, self.steps, operands[own:], source.pixels, source.channels)
 
         # Blocks are outermost, so that one block's weights stay in the cache for all the rows.
         tiles = (rows + (source.tile - 1)) // source.tile
@@ -67,5 +64,5 @@ class Stage:
             block = item // tiles if source.blocks > 1 else code.constant(0)
             first = (item - block * tiles) * source.tile
             last = (first + source.tile).at_most(rows)
-            source.emit(operands[: source.operands], block, first, last, finish)
+            source.emit(operands[:own], block, first, last, finish)
         code.builder.ret_void()
