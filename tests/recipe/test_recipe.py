@@ -103,8 +103,25 @@ def test_a_factory_keeps_an_option_whose_name_has_become_a_key(monkeypatch):
     Path("mine.py").write_text("def rule(model, patience=0, loss=''): ...")
     given = {"method": "mine.py:rule", "patience": 0.5, "loss": "huber"}
     options = {"method": "mine.py:rule", "method.patience": 0.5, "method.loss": "huber"}
-    assert gather(None, given).to_dict() == options
-    assert gather(options, {"patience": 3}).patience == 3
+    with pytest.warns(UserWarning, match="goes to your method's factory"):
+        assert gather(None, given).to_dict() == options
+        changed = gather(options, {"patience": 3, "loss": "custom"}).to_dict()
+    assert changed == options | {"method.patience": 3, "method.loss": "custom"}
+    assert gather(options | {"patience": 3}, {}).patience == 3
+
+
+def test_a_factorys_error_keeps_its_own_mend(monkeypatch):
+    monkeypatch.syspath_prepend(".")
+    Path("mine.py").write_text("def net(): raise ValueError('pass depth=1') from KeyError(5)")
+    with pytest.raises(InputError, match="ValueError: pass depth=1"):
+        boldsam.train(model="mine.py:net")
+
+
+def test_only_what_was_set_leaves_a_recipe():
+    recipe = Recipe(data="cifar10", ignore="a") | Recipe(seed=1)
+    assert dict(recipe) == recipe.model_dump() == {"data": "cifar10", "ignore": ["a"], "seed": 1}
+    assert len({recipe, recipe | {}, recipe | {"lr": recipe.lr}}) == 2
+    assert Recipe.model_json_schema()["properties"]["epochs"]["description"]
 
 
 def test_the_manuals_table_of_keys_is_current():

@@ -113,7 +113,7 @@ def test_a_callbacks_metrics_are_stored_and_its_state_resumes():
 
 
 def test_resuming_without_the_callbacks_gets_a_warning():
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt, match="repeat the call, with resume=True"):
         train(out="cut", callbacks=[Interrupt(2)])
     with pytest.warns(UserWarning, match="with other callbacks"):
         train(out="cut", resume=True)
@@ -141,6 +141,23 @@ def test_a_stopped_run_is_finished_and_stays_stopped():
 
 def test_an_ensemble_that_is_stopped_keeps_the_member_in_hand():
     assert train(posterior="ensemble", callbacks=[Stop(3)]).result["draws"] == 2
+
+
+def test_a_chain_is_not_stopped_before_its_first_sample():
+    with pytest.warns(UserWarning, match="no sample yet"):
+        assert len(train(posterior="sgld", epochs=4, callbacks=[Stop(1)]).history) == 4
+
+
+def test_a_stop_at_the_start_leaves_one_epoch():
+    callback = Callback()
+    callback.on_start = lambda state: state.stop()
+    assert len(train(callbacks=[callback]).history) == 1
+
+
+def test_each_radius_of_a_search_gets_the_callback_as_it_was():
+    run = train(k="search", callbacks=[total := Total()])
+    last = train(k=run.search[-1]["k"], callbacks=[Total()])
+    assert total.total == last.history[-1]["total"]
 
 
 @pytest.mark.parametrize(
@@ -212,6 +229,14 @@ def test_keep_still_names_layers(middle, keep, is_real, keeps_best, monkeypatch)
     run = train(model="net.py:net", middle=middle, keep=keep, width=None)
     assert (type(getattr(boldsam.load(run, "net.py:net"), middle)) is nn.Linear) == is_real
     assert bool(run.kept_epoch) == keeps_best
+    child = train(model="net.py:net", init=run, width=None)
+    assert (type(getattr(boldsam.load(child, "net.py:net"), middle)) is nn.Linear) == is_real
+    assert child.kept_epoch is None
+
+
+def test_a_built_in_model_keeps_its_best_epoch_and_no_layer():
+    with pytest.warns(UserWarning, match="does not use keep"):
+        assert train(keep="Best, head").recipe["keep"] == "best"
 
 
 @pytest.mark.parametrize(
@@ -231,7 +256,11 @@ def test_a_mistake_is_found_before_a_folder_is_made(settings, message):
 
 
 def test_a_certificate_needs_the_users_word_for_a_callback():
-    run = train(holdout=0.5, callbacks=[Callback()])
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Callback, "on_epoch_start", lambda _, s: s.epoch == 2 and 1 / 0)
+        train(holdout=0.5, out="run")
+    with pytest.warns(UserWarning, match="with other callbacks"):
+        run = train(out="run", resume=True, callbacks=[Callback()])
     with pytest.raises(InputError, match="fresh_start"):
         run.certify()
     assert "vouches" in run.certify(fresh_start=True)["assumes"]

@@ -5,15 +5,15 @@ import torch
 import torch.nn.functional as F
 
 import boldsam
-from boldsam.tasks import task_named
+from boldsam.tasks import task_for
 from boldsam.training.internal import Objective, criterion_for
 
 
 def test_the_loss_is_the_formula():
     x, y, logits = torch.randn(6, 4), torch.arange(6) % 3, torch.randn(6, 3)
     recipe = boldsam.Recipe(mixup=1, label_smoothing=0.3, distill=0.25, distill_temperature=2)
-    criterion = criterion_for(recipe, task_named(), None, y.numpy(), "abc", logits)
-    objective = Objective(recipe, task_named(), criterion, lambda x: x[:, :3])
+    criterion = criterion_for(recipe, task_for({}), None, y.numpy(), "abc", logits)
+    objective = Objective(recipe, task_for({}), criterion, lambda x: x[:, :3])
     mixed, loss_of = objective.prepared(x, y, np.random.default_rng(1))
     share = max(drawn := np.random.default_rng(1).beta(1, 1), 1 - drawn)
     torch.testing.assert_close(mixed, share * x + (1 - share) * x.roll(1, 0))

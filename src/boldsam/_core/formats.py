@@ -12,7 +12,7 @@ Content = dict[str, Any]
 MIGRATIONS: dict[str, list[Callable[[Content], Content]]] = {
     "run": [],
     "metrics": [],
-    "checkpoint": [],
+    "checkpoint": [],  # Any file of tensors. Certificates hold the digest of its "model", as read.
     "optimizer": [],
     "posterior": [],
     "certificate": [],

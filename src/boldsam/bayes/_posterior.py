@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Self
@@ -232,6 +232,14 @@ class Posterior:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"_hooks" if n == "_rider" else n: v for n, v in state.items()})
+
+
+def can_stop(posterior: Posterior) -> bool:
+    """Not a chain in its burn-in. An ensemble can always take the member in hand."""
+    with suppress(TrainingError):
+        posterior._population()
+        return True
+    return posterior._kind() == "Ensemble"
 
 
 def distribution_of(posterior: Posterior) -> dict[str, Any]:

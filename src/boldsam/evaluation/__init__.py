@@ -12,7 +12,6 @@ from boldsam.evaluation._corrupted import default_source, measure_corruptions, s
 from boldsam.evaluation._plots import draw_reliability, draw_sharpness
 from boldsam.evaluation._sharpness import checked_radii, mean_sharpness, measure_sharpness
 from boldsam.evaluation._subjects import (
-    Subject,
     auroc_against,
     foreign_inputs,
     packed_subject,

@@ -23,7 +23,7 @@ from boldsam.nn.internal import outputs_of
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import CUSTOM
 from boldsam.store import StoredRun, load_posterior
-from boldsam.tasks import Task, task_named
+from boldsam.tasks import Task, task_for
 
 
 class Subject(NamedTuple):
@@ -94,7 +94,7 @@ def packed_subject(path: Path, given: DataSource | None, label: str | None) -> S
     kind.checked(scored.examples.inputs, shape, path)
     if packed.classes is None and len(classes) == len(scored.classes):
         classes = scored.classes
-    known = task_named(), kind, shape, classes
+    known = task_for(facts), kind, shape, classes
     test = _in_classes(classes, scored, path)
     return Subject(packed.uncertainty, *known, origin, source, test, scored.own)
 

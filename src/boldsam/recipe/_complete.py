@@ -122,9 +122,14 @@ def _optimizer_defaults(given: Recipe, model: str, method: str, size: int) -> di
 
 def _used_part(given: Recipe, unused: set[str], model: str, method: str) -> dict[str, Any]:
     settings = given.to_dict()
-    dropped = [key for key in settings if key in unused]
-    if "keep" in dropped and given.keep in EPOCH_WORDS:
-        dropped.remove("keep")
+    kept = {key: value for key, value in settings.items() if key not in unused}
+    dropped = [k for k in settings if k in unused and settings[k] != KEYS[k].key.formerly]
+    if "keep" in dropped:  # A built-in model has no layers to keep, but it has epochs.
+        names = {
+            name.lower() for name in ([given.keep] if isinstance(given.keep, str) else given.keep)
+        }
+        kept |= {"keep": min(words)} if (words := names.intersection(EPOCH_WORDS)) else {}
+        dropped = [key for key in dropped if key != "keep" or names != words]
     if method in METHODS and METHODS[method].weights == "float":
         dropped += [key for key in ("freeze_bits", "real_epochs") if settings.get(key)]
     if dropped:
@@ -132,7 +137,7 @@ def _used_part(given: Recipe, unused: set[str], model: str, method: str) -> dict
         how = f"{method} and {given.posterior}" if given.posterior else method
         but = " unless k = auto" * is_for_auto
         warnings.warn(f"{model} with {how} does not use {', '.join(dropped)}{but}", stacklevel=6)
-    return {key: value for key, value in settings.items() if key not in dropped}
+    return {key: v for key, v in kept.items() if key not in dropped or key == "keep"}
 
 
 def _check_together(recipe: Recipe, given: Recipe) -> None:

@@ -1,6 +1,7 @@
 """From a file or a mapping, flags and objects to the one recipe that the user gave."""
 
 import os
+import warnings
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
@@ -28,9 +29,10 @@ def gather(
         mapping = source.to_dict() if isinstance(source, Recipe) else source or {}
         given = parse_settings({key: v for key, v in mapping.items() if key not in own})
     names = given | overrides | own
-    if key := next((k for k in CODE_KEYS if names.get(k) == CUSTOM and k not in own), None):
+    settings = _addressed(given, names) | _addressed(overrides, names)
+    if key := next((k for k in CODE_KEYS if settings.get(k) == CUSTOM and k not in own), None):
         raise InputError(f"the recipe's {key} is your own: {pass_again(key, CUSTOM)}")
-    return Recipe(**_addressed(given, names) | _addressed(overrides, names) | own)
+    return Recipe(**settings | own)
 
 
 def _from_file(path: str | os.PathLike[str], overrides: Settings) -> Settings:
@@ -56,7 +58,13 @@ def _addressed(given: Settings, names: Settings) -> Settings:
         if dot and role in ROLES:
             if not (is_factory(names.get(role)) or names.get("resume")):
                 raise InputError(f"{key} is an option for --{role} package.module:factory")
-        elif owner := _owner(key, names):
+        elif (owner := _owner(key, names)) and not (_yields(key) and f"{owner}.{key}" in given):
+            if _yields(key):
+                warnings.warn(
+                    f"{key} goes to your {owner}'s factory, which has such a parameter. Write "
+                    f"{owner}.{key} for that, and {key} beside it for boldsam's own",
+                    stacklevel=4,
+                )
             key = f"{owner}.{key}"
         else:
             check_name("recipe key", key, KEYS)
@@ -64,14 +72,14 @@ def _addressed(given: Settings, names: Settings) -> Settings:
     return settings
 
 
+def _yields(key: str) -> bool:
+    return key in KEYS and KEYS[key].key.yields
+
+
 def _owner(key: str, names: Settings) -> str | None:
-    if key in KEYS and KEYS[key].key.yields:
-        owner = owner_of(key, names)
-        return None if f"{owner}.{key}" in names else owner
     if key in METHOD_KEYS:
         takes_any = is_factory(names.get("method")) and parameters_of(names["method"])[1]
         return "method" if takes_any else owner_of(key, names, ["method"])
-    is_free = (
-        key not in KEYS or key == "width" or (key in POSTERIOR_KEYS and "posterior" not in names)
-    )
+    is_free = key not in KEYS or key == "width" or _yields(key)
+    is_free |= key in POSTERIOR_KEYS and "posterior" not in names
     return owner_of(key, names) if is_free else None

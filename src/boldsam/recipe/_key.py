@@ -7,7 +7,6 @@ from typing import Any, Literal, NamedTuple, get_args, get_origin
 from boldsam._core.checks import check_name
 from boldsam.recipe import _values
 
-_NO_CHANGE: Any = object()
 _READERS = {int: _values.number, float: _values.number, bool: _values.word, str: _values.text}
 
 
@@ -24,7 +23,7 @@ class Key:
         stored: Whether a run that uses the key stores its default too.
         goes_with: Another key. A run that has no use for that one has none for this one.
         formerly: What earlier releases did, if that is not the default. Their runs, which lack
-            the key, resume with this, and new runs store it.
+            the key, resume with this, and new runs store it. So "off" needs a value, such as 0.
         yields: Whether a user's factory with a parameter of this name gets the value in its
             place. Every key that the first release lacked does, as the factory got it then.
     """
@@ -41,17 +40,17 @@ class Key:
         form: str = "",
         stored: bool = False,
         goes_with: str | None = None,
-        formerly: Any = _NO_CHANGE,
+        formerly: Any = None,
         yields: bool = False,
     ) -> None:
         self.help, self.span, self.flag, self.read, self.form = help, span, flag, read, form
         self.goes_with, self.formerly, self.yields = goes_with, formerly, yields
-        self.has_changed = formerly is not _NO_CHANGE
-        self.stored = stored or self.has_changed
+        self.stored = stored or formerly is not None
 
     def __iter__(self) -> Iterator[object]:
         from pydantic import Field
 
+        yield Field(description=self.help)
         if self.span:
             yield Field(ge=self.span[0], le=self.span[1])
 

@@ -4,7 +4,14 @@ import math
 from collections.abc import Mapping
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_serializer,
+)
 
 from boldsam._core.checks import check_name
 from boldsam.errors import InputError
@@ -19,9 +26,9 @@ class Recipe(Keys, BaseModel):
     """The settings of a run, checked: `train(Recipe(data="cifar10", epochs=30))`.
 
     Each key of the manual's table is an attribute. `"epochs" in recipe` says whether one was set,
-    and `recipe | {"seed": 1}` is a changed copy. `train` fills in the keys that were not set, from
-    the model, the method and the data, and callbacks see that full recipe. A wrong key or value
-    raises `InputError`.
+    and `recipe | {"seed": 1}` is a changed copy. A key that was not set reads as its general
+    default, and `train` may choose another for the model, the method and the data. Callbacks see
+    that full recipe. A wrong key or value raises `InputError`.
     """
 
     model_config = ConfigDict(extra="allow", frozen=True, defer_build=True)
@@ -50,15 +57,25 @@ class Recipe(Keys, BaseModel):
     def __contains__(self, key: str) -> bool:
         return key in self.model_fields_set
 
-    def __or__(self, changes: Mapping[str, Any]) -> Self:
-        return type(self)(**self.to_dict() | dict(changes))
+    def __iter__(self) -> Any:
+        return ((key, value) for key, value in super().__iter__() if key in self)
+
+    def __or__(self, changes: "Recipe | Mapping[str, Any]") -> Self:
+        return type(self)(**dict(self) | dict(changes))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Recipe) and dict(self) == dict(other)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.model_fields_set))
 
     def __repr_args__(self) -> Any:
-        return self.to_dict().items()
+        return list(self)
 
+    @model_serializer
     def to_dict(self) -> dict[str, Any]:
         """The keys that are set, as `Run.recipe` and a run's `recipe.toml` hold them."""
-        return {key: value for key, value in self if key in self}
+        return dict(self)
 
 
 def checked_option(key: str, value: Any) -> Any:
@@ -77,7 +94,7 @@ def options_for(role: str, recipe: Recipe) -> dict[str, Any]:
 
 
 def former_defaults() -> dict[str, Any]:
-    return {name: field.key.formerly for name, field in KEYS.items() if field.key.has_changed}
+    return {name: f.key.formerly for name, f in KEYS.items() if f.key.formerly is not None}
 
 
 def stored_recipe(stored: Mapping[str, Any]) -> Recipe:

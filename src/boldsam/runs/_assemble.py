@@ -27,7 +27,7 @@ from boldsam.recipe.internal import is_factory, is_own
 from boldsam.recipe.presets import METHODS, POSTERIORS
 from boldsam.runs._lineage import start_from, teacher_from
 from boldsam.store import StoredRun
-from boldsam.tasks import Task, task_named
+from boldsam.tasks import Task, task_for
 from boldsam.training import internal as training
 
 OwnOptimizer = Optimizer | Callable[[nn.Module], Optimizer]
@@ -54,7 +54,7 @@ def assemble(
 ) -> training.Trainer:
     if recipe.tensorboard:
         training.require_tensorboard()
-    task, (train, validation) = task_named(), _checked_parts(data, recipe)
+    task, (train, validation) = task_for(recipe.to_dict()), _checked_parts(data, recipe)
     preprocessing = kind_of(train.inputs).fit(train.inputs, data.columns, data.standardize)
     example = torch.from_numpy(preprocessing(train.inputs[:_CALIBRATION_EXAMPLES]))
 

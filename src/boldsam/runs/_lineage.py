@@ -26,21 +26,25 @@ _SPLIT = ("seed", "validation", "holdout")
 
 def with_inherited(given: Recipe) -> Recipe:
     """With what a run takes over from its `init`, unless it is given."""
-    for role, run in earlier_runs(given, None).items():
+    earlier = earlier_runs(given, None)
+    for role, run in earlier.items():
         if given.out and Path(given.out).expanduser().resolve() == run.path.resolve():
             raise InputError(f"{given.out} is the {role} run itself: choose another --out")
-    if not given.init:
+    if "init" not in earlier:
         return given
-    run = StoredRun(given.init)
+    run = earlier["init"]
     keys, model, stored = list(_SPLIT), run.recipe.model, run.recipe.to_dict()
     if "model" not in given and is_own(model):
         raise InputError(f"{run.path} trained a model of your own: {pass_again('model', model)}")
     own = given.to_dict()
     if own.get("model", model) == model != CUSTOM:
-        keys += ["model", "width", *["keep", "weights_only"] * is_factory(model)]
+        keys += ["model", "width", "weights_only"]
         keys += [key for key in stored if key.startswith("model.")]
-        if own.get("keep") in EPOCH_WORDS and isinstance(layers := run.recipe.keep, list):
-            own["keep"] = [*(name for name in layers if name not in EPOCH_WORDS), given.keep]
+        # Its layers that stayed real do so here too. Its choice of an epoch was its own.
+        layers = [stored["keep"]] if isinstance(stored.get("keep"), str) else stored.get("keep", [])
+        layers = [name for name in layers if name != "best" or not run.metrics.kept_epoch]
+        if is_factory(model) and layers and given.keep in EPOCH_WORDS:
+            own["keep"] = [*layers, *[given.keep] * ("keep" in given)]
     if "data" not in given:
         keys += [*READING_KEYS, "train_size", "label_noise"]
         own["data"] = run.source

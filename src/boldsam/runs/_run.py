@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +33,8 @@ class Run:
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._stored = stored = StoredRun(path)
-        self.path = stored.path
+        stored = StoredRun(path)
+        self.path, self._stored = stored.path, stored
         self.recipe: dict[str, Any] = stored.record.recipe
         self.classes: list[str] = stored.classes
         self.input_shape: tuple[int, ...] = stored.input_shape
@@ -43,6 +44,11 @@ class Run:
         self.validation: dict[str, Any] | None = stored.metrics.validation
         self.search: list[dict[str, Any]] = stored.metrics.search
         self.kept_epoch: int | None = stored.metrics.kept_epoch
+
+    @cached_property
+    def _stored(self) -> StoredRun:
+        """For one that the first release pickled."""
+        return StoredRun(self.path)
 
     def __fspath__(self) -> str:
         return str(self.path)

@@ -21,6 +21,7 @@ from boldsam.errors import InputError
 from boldsam.inputs.kinds import kind_of
 from boldsam.nn import binary_weights, plain_torch
 from boldsam.nn.internal import restore_weights, weights_of
+from boldsam.optim import Probe
 from boldsam.optim.internal import save_random_state, seed_generators
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import code_in, completed, continued, gather
@@ -73,6 +74,8 @@ def train(
         raise InputError(
             "an optimizer needs its model passed too, or pass a function that makes it"
         )
+    if isinstance(settings.get("probe"), Probe):
+        raise InputError("a Probe goes to the optimizer: optimizer=lambda m: BOLDSAM(m, probe=...)")
     callbacks = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
     if wrong := [one for one in callbacks if not isinstance(one, Callback)]:
         raise InputError(
@@ -124,6 +127,9 @@ def _train(
                 record = _record(trainer, data, in_memory, callbacks, describe_earlier(earlier))
                 warn_of_leaks(earlier, recipe, record.data.sha256, record.data.location)
                 folder.start(record)
+            elif new := [n for n in _names(callbacks) if n not in resumed.record.callbacks]:
+                resumed.record.callbacks = [*resumed.record.callbacks, *new]
+                resumed.record.write(folder.path / store.RECORD)  # A certificate asks about them.
             folder.write_recipe(recipe)
             return folder
 
@@ -131,11 +137,20 @@ def _train(
         try:
             train_to_end(trainer, data.test, folder, callbacks, quiet)
         except KeyboardInterrupt as interrupt:
-            flags = "".join(f" --set {quote(f'{k}={v}')}" for k, v in code_in(recipe).items())
-            place = quote(str(folder.path))
-            interrupt.add_note(f"To continue: boldsam train --resume --out {place}{flags}")
+            interrupt.add_note(
+                _how_to_continue(
+                    recipe, folder.path, in_memory or own != OwnParts() or bool(callbacks)
+                )
+            )
             raise
     return folder.path
+
+
+def _how_to_continue(recipe: Recipe, path: Path, has_objects: bool) -> str:
+    if has_objects:
+        return f"To continue: repeat the call, with resume=True and out={str(path)!r}"
+    flags = "".join(f" --set {quote(f'{key}={spec}')}" for key, spec in code_in(recipe).items())
+    return f"To continue: boldsam train --resume --out {quote(str(path))}{flags}"
 
 
 def _checked_place(given: Recipe, world: World) -> Path | None:

@@ -16,7 +16,7 @@ from boldsam.inputs.kinds import kind_for
 from boldsam.nn.internal import digest_of_state, read_state
 from boldsam.recipe.internal import CUSTOM, stored_recipe
 from boldsam.store._records import Metrics, RunRecord
-from boldsam.tasks import task_named
+from boldsam.tasks import task_for
 
 RECORD = "run.json"
 RECIPE = "recipe.toml"
@@ -37,9 +37,10 @@ class StoredRun:
             self.path = self.path.parent
         if not (self.path / RECORD).is_file():
             raise InputError(f"no run at {self.path}: give a folder that `boldsam train` wrote")
-        self.record, self.task = RunRecord.read(self.path / RECORD), task_named()
+        self.record = RunRecord.read(self.path / RECORD)
         with within(f"{self.path / RECORD} is damaged, or from a newer boldsam"):
             self.recipe = stored_recipe(self.record.recipe)
+        self.task = task_for(self.record.recipe)
         self.classes, self.preprocessing = self.record.data.classes, self.record.standardization
         self.input_shape = tuple(self.record.data.input_shape)
         self.columns: list[str] | None = getattr(self.preprocessing, "columns", None)

@@ -1,12 +1,16 @@
 """What a model is trained to do: the loss, how outputs are read, and the scores. Internal."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from boldsam.tasks._classification import Classification
 from boldsam.tasks._task import Scores, Task
 
-__all__ = ["Scores", "Task", "task_named"]
+__all__ = ["Scores", "Task", "task_for"]
 
 _TASKS: dict[str, Task] = {"classification": Classification()}
 
 
-def task_named(name: str = "classification") -> Task:
-    return _TASKS[name]
+def task_for(settings: Mapping[str, Any]) -> Task:
+    """From a recipe's keys, or a packed file's facts. Those that name none are classifiers'."""
+    return _TASKS[settings.get("task", "classification")]

@@ -48,7 +48,10 @@ class State:
     _generator: torch.Generator = field(default_factory=torch.Generator)  # Of the epoch's batches.
 
     def stop(self) -> None:
-        """Make this epoch the last. The run is then scored and stored as a finished one."""
+        """Make this epoch the last. The run is then scored and stored as a finished one.
+
+        A posterior that is still in its burn-in goes on, with a warning.
+        """
         self._is_stopped = True
 
 

@@ -51,7 +51,7 @@ def train_to_end(
         boards = [stack.enter_context(closing(Board(folder)))] if has_board else []
         logs, more = _Logs(world, [Plot(folder), *boards]), dict[str, Any]()
         if recipe.k == "search":
-            state, more["search"] = search_radius(trainer, folder, fit)
+            state, more["search"] = search_radius(trainer, folder, own, fit)
         else:
             is_advised = recipe.method == "bold-sam" and recipe.posterior != "bernoulli"
             state = fit(trainer, folder, last=[logs, *[RadiusAdvice()] * is_advised])

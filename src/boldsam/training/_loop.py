@@ -59,7 +59,7 @@ class Trainer:
             for callback in callbacks:
                 stack.callback(callback.close)
             _call(callbacks, "on_start", state)
-            while len(state.history) < state.epochs and not state._is_stopped:
+            while len(state.history) < state.epochs and not (state.history and state._is_stopped):
                 is_real = len(state.history) % self.recipe.epochs < self.recipe.real_epochs
                 with real_activations(self.model, is_real):
                     self._epoch(state, callbacks)
@@ -95,11 +95,8 @@ class Trainer:
             outcomes.append(outcome)
             if not is_queued(x) or index % _STEPS_BETWEEN_READS == 0:
                 _require_finite(float(outcome.losses[0]), state)
-            state.step, state.loss, state._losses = (
-                state.step + 1,
-                outcome.losses[0],
-                outcome.losses,
-            )
+            state.step, state._losses = state.step + 1, outcome.losses
+            state.loss = outcome.losses[0]
             _call(callbacks, "on_step_end", state)
         steps = self.world.joined([(float(o.losses[0]), float(o.score)) for o in outcomes])
         loss, score = map(fmean, zip(*steps, strict=True))
@@ -115,7 +112,7 @@ class Trainer:
         first, end = (batches * rank // world.size * BATCH for rank in (world.rank, world.rank + 1))
         inputs = examples.inputs[first:end]
         own = [outputs_of(self.model, inputs, self.preprocess)] if len(inputs) else []
-        self.model.eval()
+        self.model.eval()  # On a rank that had no batch, too.
         prediction = self.task.read(np.concatenate(world.joined(own)))
         return self.task.scores(prediction, examples.labels)
 

@@ -42,7 +42,9 @@ class Reporter(Callback):
         metrics, left = state.metrics, 0 if state._is_stopped else state.epochs - state.epoch
         pace = (time.monotonic() - self._started) / (state.epoch - self._done_before)
         parts = [f"epoch {state.epoch:>{len(str(state.epochs))}}/{state.epochs}"]
-        parts += [form.format(metrics[k]) for k, form in _SHOWN.items() if metrics[k] is not None]
+        parts += [
+            form.format(metrics[k]) for k, form in _SHOWN.items() if metrics.get(k) is not None
+        ]
         if metrics["skipped_steps"]:
             parts.append(f"skipped {metrics['skipped_steps']} non-finite steps")
         self._console.print("  ".join([*parts, f"{timedelta(seconds=round(pace * left))} left"]))

@@ -1,12 +1,13 @@
 """Saving each epoch, and taking up where the last one left off."""
 
 import math
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from boldsam._core.user_code import reported_as
-from boldsam.bayes.internal import distribution_of, load_stored
+from boldsam.bayes.internal import can_stop, distribution_of, load_stored
 from boldsam.nn.internal import restore_weights, stored_weights
 from boldsam.store import RunFolder
 from boldsam.training._callback import Callback, State
@@ -41,6 +42,9 @@ class Checkpoints(Callback):
 
     def on_epoch_end(self, state: State) -> None:
         state._is_stopped = any(self._world.gathered(state._is_stopped))
+        if state._is_stopped and self._posterior and not can_stop(self._posterior):
+            warnings.warn("the posterior has no sample yet, so training goes on", stacklevel=2)
+            state._is_stopped = False
         state.history[-1] = state.metrics = {
             str(name): _as_figure(name, value) for name, value in state.metrics.items()
         }

@@ -1,7 +1,7 @@
 """`k = "search"`: train once for each radius of a grid, and keep the best on validation data."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,10 +14,8 @@ from boldsam.nn.internal import read_state, restore_weights, stored_weights, wri
 from boldsam.optim.internal import bits_at, build_optimizer
 from boldsam.recipe.presets import K_GRID
 from boldsam.store import History, RunFolder
-from boldsam.training._callback import State
+from boldsam.training._callback import Callback, State
 from boldsam.training._loop import Trainer
-
-_MEASURES = ("validation_accuracy", "validation_nll", "train_accuracy", "sharpness")
 
 
 def _first_weights(scratch: Path, model: nn.Module) -> dict[str, Any]:
@@ -28,7 +26,10 @@ def _first_weights(scratch: Path, model: nn.Module) -> dict[str, Any]:
 
 
 def search_radius(
-    trainer: Trainer, folder: RunFolder, fit: Callable[[Trainer, RunFolder], State]
+    trainer: Trainer,
+    folder: RunFolder,
+    own: Sequence[Callback],
+    fit: Callable[[Trainer, RunFolder], State],
 ) -> tuple[State, History]:
     """Leaves the winner in the model, and returns its state and a row for each radius.
 
@@ -37,16 +38,21 @@ def search_radius(
     model, on_first = trainer.model, trainer.world.on_first
     start = on_first(partial(_first_weights, folder.trials, model))
     n = sum(weight.numel() for weight in boolean_weights(model).values() if weight.requires_grad)
+    task, unused = trainer.task, [copy.deepcopy(callback.state_dict()) for callback in own]
+    measures = [f"validation_{name}" for name in task.epoch_scores[:2]]
+    measures += [f"train_{task.step_score}", "sharpness"]
     rows, best = [], None
     for k in sorted({bits_at(share, 0, n) for share in K_GRID}):
         restore_weights(model, start)
+        for callback, at_first in zip(own, unused, strict=True):
+            callback.load_state_dict(copy.deepcopy(at_first))
         recipe, place = trainer.recipe | {"k": k}, folder.trials / str(k)
         candidate = replace(trainer, recipe=recipe, optimizer=build_optimizer(model, recipe))
         on_first(partial(place.mkdir, exist_ok=True))
         state = fit(candidate, RunFolder(place))
         kept = state.history[(state._kept_epoch or 0) - 1]
-        rows.append({"k": k} | {key: kept[key] for key in _MEASURES})
-        merit = trainer.task.merit(kept, "validation_")
+        rows.append({"k": k} | {key: kept[key] for key in measures})
+        merit = task.merit(kept, "validation_")
         if best is None or merit > best[0]:
             best = merit, state, copy.deepcopy(stored_weights(model))
     assert best is not None
