@@ -64,7 +64,7 @@ def failing_clearly(problem: str) -> Iterator[None]:
     """Runs the user's code, or torch's tracer, either of which may raise anything at length."""
     with torch.no_grad(), torch.autocast("cpu", enabled=False), warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # Torch's own, about its own code.
-        with reported_as(problem):
+        with reported_as(problem, root_cause=True):
             yield
 
 
