@@ -9,7 +9,7 @@ TORCH := torch==2.13.0
 TORCH_INDEX ?=
 WITH_TORCH := $(TORCH) $(if $(TORCH_INDEX),--extra-index-url $(TORCH_INDEX))
 
-.PHONY: demo test test-slow test-inference test-install docs api keys lint compatibility benchmark
+.PHONY: demo test test-slow test-inference test-install test-lowest docs api keys lint compatibility benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/boldsam train
@@ -29,6 +29,9 @@ test-inference:
 
 test-install: $(VENV)/.installed-dev
 	$(BIN)/python tests/ordinary_install.py $(WITH_TORCH)
+
+test-lowest:
+	$(PYTHON) tests/lowest_versions.py $(WITH_TORCH)
 
 docs: $(VENV)/.installed-dev
 	$(BIN)/mkdocs build
