@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
-from support import FIXTURES
+from support import FIXTURES, mutations
 
 from boldsam import engine
 from boldsam._core.formats import MIGRATIONS
@@ -67,6 +67,25 @@ def test_a_file_with_any_bit_changed_is_refused():
         altered[place] ^= 1 << rng.randrange(8)
         FILE.write_bytes(altered)
         refusal()
+
+
+@pytest.mark.parametrize("part", ["file", "graph"])
+def test_a_damaged_file_gives_a_result_or_one_line(part):
+    """The graph is damaged under a checksum that fits."""
+    (header, _, arrays), refused = parts(), 0
+    for content in mutations(V1.read_bytes() if part == "file" else header["graph"].encode(), 60):
+        FILE.write_bytes(content)
+        if part == "graph":
+            text = content.decode(errors="replace")
+            save_file(arrays, FILE, header | {"graph": text, "sha256": checksum(text, arrays)})
+        try:
+            json.dumps(describe(FILE), allow_nan=False)
+            model = engine.load(FILE, threads=1)
+            assert len(model(np.ones((2, *model.input_shape), "f"))) == 2
+        except InputError as error:
+            assert "\n" not in str(error)
+            refused += 1
+    assert refused > 40
 
 
 def test_a_foreign_or_newer_file_is_named_as_such():

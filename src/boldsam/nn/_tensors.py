@@ -14,6 +14,7 @@ from torch import Tensor
 
 from boldsam._core.files import write_atomically
 from boldsam._core.formats import checked_version, upgraded, version_of
+from boldsam._core.user_code import reported_as
 from boldsam.errors import InputError
 
 
@@ -49,7 +50,9 @@ def read_state(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is missing, cut short or damaged ({error})") from error
     if header.get("sha256") != _digest(header.get("layout", ""), tensors):
         raise InputError(f"{path} is damaged: its checksum does not match")
-    return upgraded("checkpoint", version, _decode(json.loads(header["layout"]), tensors), path)
+    with reported_as(f"{path} is damaged"):
+        state = dict(_decode(json.loads(header["layout"]), tensors))
+    return upgraded("checkpoint", version, state, path)
 
 
 def _digest(layout: str, tensors: dict[str, Tensor]) -> str:
@@ -87,6 +90,8 @@ def _encode(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
 def _decode(value: Any, tensors: dict[str, Tensor]) -> Any:
     match value:
         case {"bits": name, "shape": shape}:
+            if tensors[name].numel() != -(-math.prod(map(int, shape)) // 8):
+                raise ValueError(f"{name} has too many or too few bits")
             bits = np.unpackbits(tensors[name].numpy(), count=math.prod(shape), bitorder="little")
             return Bits(torch.from_numpy(bits).view(shape).float().mul_(2).sub_(1))
         case {"tensor": name}:

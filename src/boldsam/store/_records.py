@@ -2,16 +2,18 @@
 
 import hashlib
 import json
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
 
 from boldsam._core.files import write_json
 from boldsam._core.formats import upgraded, version_of
 from boldsam.errors import InputError
 from boldsam.inputs.standardization import Preprocessing
+from boldsam.tasks import task_named
 
 if TYPE_CHECKING:
     Figures = dict[str, Any]
@@ -19,11 +21,13 @@ else:
     Figures = dict[str, bool | int | float | None]
 History = list[Figures]
 
+_MOST_VALUES = 1 << 30
+
 
 class Record(BaseModel):
     """A file, or a part of one. A field that was never set is not written."""
 
-    model_config = ConfigDict(extra="allow", defer_build=True)
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False, defer_build=True)
     kind: ClassVar[str]  # Of a whole file: its name in the table of migrations.
 
     @classmethod
@@ -37,7 +41,7 @@ class Record(BaseModel):
             return cls.model_validate(upgraded(cls.kind, version, content, path))
         except ValidationError as failure:
             first = failure.errors()[0]
-            place = ".".join(map(str, first["loc"]))
+            place = ".".join(map(str, first["loc"])) or "as a whole"
             raise InputError(
                 f"{path} is damaged ({place}: {first['msg']}): restore it from a copy"
             ) from None
@@ -53,8 +57,8 @@ class DataRecord(Record):
     location: str | None = None  # Absolute, if the data was read from a path.
     sha256: str
     classes: list[str]
-    input_shape: list[int]
-    train: int
+    input_shape: list[PositiveInt] = Field(min_length=1)
+    train: PositiveInt
     validation: int
     test: int
     holdout: int = 0
@@ -89,6 +93,17 @@ class RunRecord(Record):
     callbacks: list[str] = []  # The classes of the user's own.
     adapted_from: str | None = None  # The weights' digest, of the run that was certified.
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        moments, shape = self.standardization, self.data.input_shape
+        if not (len(moments.mean) == len(moments.std) == shape[0] and min(moments.std) > 0):
+            raise ValueError("its standardization does not fit its inputs")
+        if math.prod(shape) > _MOST_VALUES:
+            raise ValueError(f"an input has over {_MOST_VALUES:,} values")
+        if lacking := {"boldsam", "torch", "cpu"} - self.environment.keys():
+            raise ValueError(f"its environment lacks {min(lacking)}")
+        return self
+
 
 class Metrics(Record):
     kind = "metrics"
@@ -98,3 +113,10 @@ class Metrics(Record):
     validation: Figures | None = None
     search: list[Figures] = []
     kept_epoch: int | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        needed = ("examples", *task_named().epoch_scores)
+        if self.test is not None and None in map(self.test.get, needed):
+            raise ValueError(f"a test result has {', '.join(needed)}")
+        return self

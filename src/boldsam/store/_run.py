@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from boldsam._core.user_code import within
+from boldsam._core.user_code import reported_as, within
 from boldsam.data import Data
 from boldsam.data.internal import DataSource, digest_of, loaded
 from boldsam.errors import InputError
@@ -59,7 +59,8 @@ class StoredRun:
     def weights(self) -> dict[str, Any]:
         if not self.has_weights:
             raise InputError(f"{self.path} has not finished an epoch: continue it with --resume")
-        return read_state(self.path / CHECKPOINT)["model"]
+        with reported_as(f"{self.path / CHECKPOINT} is damaged"):
+            return {str(name): v for name, v in read_state(self.path / CHECKPOINT)["model"].items()}
 
     def digest(self) -> str:
         return digest_of_state(self.weights())

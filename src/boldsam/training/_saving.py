@@ -9,7 +9,7 @@ from typing import Any
 from boldsam._core.user_code import reported_as
 from boldsam.bayes.internal import can_stop, distribution_of, load_stored
 from boldsam.nn.internal import restore_weights, stored_weights
-from boldsam.store import RunFolder
+from boldsam.store import RESUME, Metrics, RunFolder
 from boldsam.training._callback import Callback, State
 from boldsam.training._loop import Trainer
 
@@ -26,8 +26,11 @@ class Checkpoints(Callback):
             self._callbacks[f"{name} {seen[name]}"] = callback
 
     def restore(self, state: State) -> None:
-        if (stored := self._world.on_first(self._folder.resumable)) is None:
-            return
+        if (stored := self._world.on_first(self._folder.resumable)) is not None:
+            with reported_as(f"cannot continue from {self._folder.path / RESUME}"):
+                self._load(state, stored)
+
+    def _load(self, state: State, stored: dict[str, Any]) -> None:
         if self._posterior:
             load_stored(self._posterior, stored)
         else:
@@ -36,7 +39,8 @@ class Checkpoints(Callback):
         for name, own in stored.get("callbacks", {}).items():
             if name in self._callbacks:
                 self._callbacks[name].load_state_dict(own)
-        state.history, state._is_stopped = stored["history"], stored.get("stopped", False)
+        state.history = Metrics(epochs=stored["history"], test=None).epochs
+        state._is_stopped = stored.get("stopped", False)
         state.epoch, state.metrics = len(state.history), state.history[-1]
         state.step = state.epoch * state.steps_per_epoch
 
