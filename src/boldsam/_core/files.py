@@ -13,6 +13,10 @@ from boldsam.errors import TrainingError
 PARTIAL = ".partial"
 
 
+class FileInUse(TrainingError):
+    """On Windows, a file that another program has open cannot be replaced."""
+
+
 def cache_folder() -> Path:
     return Path(os.getenv("BOLDSAM_CACHE") or platformdirs.user_cache_dir("boldsam")).expanduser()
 
@@ -24,7 +28,13 @@ def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:
             file.writelines([content] if isinstance(content, bytes) else content)
             file.flush()
             os.fsync(file.fileno())
-        temporary.replace(path)
+        try:
+            temporary.replace(path)
+        except PermissionError as error:
+            raise FileInUse(
+                f"cannot replace {path}: close any program that has it open. What was stored "
+                "before is intact"
+            ) from error
     except OSError as error:
         raise TrainingError(
             f"cannot write {path}: {error.strerror}. What was stored before is intact"

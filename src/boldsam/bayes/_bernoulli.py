@@ -25,13 +25,13 @@ def _natural_prior(prior: float | Mapping[str, Any], weights: Mapping[str, Tenso
     natural = {}
     for name, given in chances.items():
         check_name("trainable Boolean weight", name, weights)
-        chance = torch.as_tensor(given, dtype=torch.float64).detach()
+        chance = torch.as_tensor(given, dtype=torch.float64, device="cpu").detach()
         if chance.shape not in ((), weights[name].shape) or not chance.logit().isfinite().all():
             raise InputError(
                 f"the prior of {name!r} must be one chance between 0 and 1, or one for each bit"
             )
         if (chance != 0.5).any():
-            natural[name] = (chance.logit() / 2).to(weights[name].device, torch.float32)
+            natural[name] = (chance.logit() / 2).float().to(weights[name].device)
     return natural
 
 

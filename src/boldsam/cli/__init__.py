@@ -1,5 +1,7 @@
 """The `boldsam` command. Commands import torch only when they run, so `--help` is quick."""
 
+import io
+import os
 import sys
 import warnings
 from typing import Any, NoReturn
@@ -47,17 +49,27 @@ def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
 
 def main(arguments: list[str] | None = None) -> NoReturn:
     """Run the command line, and exit with its status."""
+    if isinstance(
+        sys.stdout, io.TextIOWrapper
+    ):  # A pipe's code page may lack ρ, or a class's name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     command = typer.main.get_command(_app)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             given = sys.argv[1:] if arguments is None else list(arguments)
-            with command.make_context("boldsam", given) as context:
-                command.invoke(context)
+            try:
+                with command.make_context("boldsam", given) as context:
+                    command.invoke(context)
+            finally:
+                sys.stdout.flush()
     except typer.Exit as done:
         sys.exit(done.exit_code)
     except typer.TyperException as error:
         _fail(f"{error.format_message()} See --help", 2)
+    except BrokenPipeError:  # As after `| head`. Python would flush once more at its exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     except (BoldsamError, OSError) as error:
         _fail(error)
     except ModuleNotFoundError as error:

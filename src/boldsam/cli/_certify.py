@@ -35,7 +35,13 @@ def certify(
 ) -> None:
     """Train on half of the training data, and bound the model's true error with the other half."""
     from boldsam.runs.internal import train_and_certify
+    from boldsam.training.internal import is_launched
 
+    if is_launched():
+        raise InputError(
+            "certify runs in one process: train under torchrun with --set holdout=0.5, and then "
+            "run `boldsam certify --prior RUN` by itself"
+        )
     rates = numbers_in("--fault-rate", fault_rate or [])
     given = {"delta": delta, "fault_rates": rates or None, "draws": draws}
     options: dict[str, Any] = {key: value for key, value in given.items() if value is not None}

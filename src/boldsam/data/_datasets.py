@@ -62,7 +62,7 @@ def dataset_pool(train: Any, test: Any, classes: Sequence[str] | None, reading: 
             ends.append(len(labels))
 
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)  # So that a run on random transforms can be resumed.
+        torch.default_generator.manual_seed(0)  # So that a run on random transforms can resume.
         _warn_if_random(train)
         first = next(stream := inputs())
         if isinstance(first, Image.Image) or _holds_pixels(first):

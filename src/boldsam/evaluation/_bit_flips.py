@@ -14,6 +14,7 @@ from boldsam.errors import InputError
 from boldsam.evaluation._sharpness import loss_of, training_batches
 from boldsam.landscape.internal import attack, draw_faults
 from boldsam.nn import flipped
+from boldsam.nn.internal import full_precision
 from boldsam.store import StoredRun
 
 RATES = (0.001, 0.003, 0.01, 0.03, 0.05, 0.1, 0.2)
@@ -28,6 +29,7 @@ def require_bits(run: StoredRun) -> None:
         raise InputError(f"{run.path} has no binary weights to flip: measure a Boolean or STE run")
 
 
+@full_precision()
 def measure_bit_flips(
     run: StoredRun, network: nn.Module, test: Examples, data: Data | None, examples: int | None
 ) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from boldsam.data.internal import DataSource, parts_of
 from boldsam.errors import InputError
 from boldsam.landscape.internal import LossFn, Surface, radius_in_bits, undisturbed
 from boldsam.nn import flipped
+from boldsam.nn.internal import full_precision
 from boldsam.optim import EuclideanBall, HammingBall
 from boldsam.store import OwnModel, StoredRun, load_model
 
@@ -72,6 +73,7 @@ def mean_sharpness(
     return {"value": value, "k" if has_bits else "rho": radius}
 
 
+@full_precision()
 def measure_sharpness(
     run: StoredRun,
     radii: Iterable[int | float] | None,

@@ -108,7 +108,7 @@ def _can_go_together(model: nn.Module, x: Tensor, n: int) -> bool:
     """Not if the model mixes examples, reorders its batch, or reads a layer's weight itself."""
     faults = [draw_faults(n, max(_TRIAL_RATE, min(0.5, 8 / n)), [at]) for at in range(len(x))]
     try:
-        slow = _one_by_one(model, x, faults).double()
+        slow = _one_by_one(model, x, faults).cpu().double()
     except InputError:
         raise
     except (ValueError, RuntimeError) as error:
@@ -121,7 +121,7 @@ def _can_go_together(model: nn.Module, x: Tensor, n: int) -> bool:
     if fast.shape != slow.shape:
         return False
     typical = float(slow.abs().nan_to_num().median())  # Not the largest: a logit may be masked.
-    misses = ~fast.double().isclose(slow, 1e-4, 1e-3 * typical).reshape(len(x), -1).all(1)
+    misses = ~fast.cpu().double().isclose(slow, 1e-4, 1e-3 * typical).reshape(len(x), -1).all(1)
     return int(misses.sum()) <= len(x) // 4  # Rounding can tip a sign.
 
 

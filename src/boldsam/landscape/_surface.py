@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from boldsam.errors import InputError
 from boldsam.nn import binary_weights, flipped
-from boldsam.nn.internal import hard_sign
+from boldsam.nn.internal import full_precision, hard_sign
 from boldsam.optim import Probe
 from boldsam.optim.internal import (
     BoundProbe,
@@ -51,8 +51,8 @@ def refuse_above(limit: int, what: str, log_size: float, mend: str) -> None:
 
 @contextmanager
 def undisturbed(model: nn.Module) -> Iterator[None]:
-    """Eval mode, with the modes, buffers and random state put back on any exit."""
-    with ExitStack() as stack:
+    """Eval mode and full precision. The modes, buffers and random state come back on any exit."""
+    with ExitStack() as stack, full_precision():
         stack.callback(save_random_state(next(model.parameters()).device))
         stack.callback(SavedBuffers(model.modules()).restore)
         for module in model.modules():

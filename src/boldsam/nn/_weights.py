@@ -97,7 +97,9 @@ def flipped(model: nn.Module, bits: Tensor | Sequence[int] | Mapping[str, Any]) 
     else:
         weights = [weight.detach() for weight in named.values()]
         parts = split_by_layer(checked_positions(bits, sum(w.numel() for w in weights)), weights)
-    visits = [(w, part, w.take(part)) for w, part in zip(weights, parts, strict=True) if len(part)]
+    visits = [
+        (w, part, w.flatten()[part]) for w, part in zip(weights, parts, strict=True) if len(part)
+    ]
     try:
         for weight, part, original in visits:
             tiny = torch.finfo(weight.dtype).tiny  # A latent 0 counts as +1, and so would −0.0.

@@ -5,7 +5,7 @@ from boldsam.nn._checkpoint import fitting_state, restore_weights, stored_weight
 from boldsam.nn._count_norm import CountNorm
 from boldsam.nn._integrity import require_bits
 from boldsam.nn._layers import BooleanLayer, LatentLayer, as_latent
-from boldsam.nn._outputs import BATCH, outputs_of
+from boldsam.nn._outputs import BATCH, full_precision, outputs_of
 from boldsam.nn._per_channel import along
 from boldsam.nn._prelu import PReLU
 from boldsam.nn._sign import hard_sign

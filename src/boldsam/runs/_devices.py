@@ -39,6 +39,8 @@ def usable_device(name: str, autocast: bool = False, world: World = ALONE) -> to
         raise InputError(
             f"the device {name!r} is not available here: use {' or '.join(here)}"
         ) from error
+    if device.type not in ("cpu", "cuda"):
+        warnings.warn(f"boldsam is untested on {device.type}: if it fails, use cpu", stacklevel=3)
     if autocast and device.type == "cpu" and not any("bf16" in name for name in cpu_features()):
         warnings.warn("this CPU has no bfloat16, so autocast will slow training down", stacklevel=3)
     return device

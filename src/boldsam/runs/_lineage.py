@@ -169,11 +169,13 @@ def teacher_from(
         torch.tensor(v, dtype=torch.float64).view(-1, *[1] * (len(data.input_shape) - 1))
         for v in (student.mean, student.std, own.mean, own.std)
     )
-    scale, shift = std / own_std, (mean - own_mean) / own_std
+    like = next(model.parameters())
+    scale, shift = (
+        v.to(like.dtype).to(device) for v in (std / own_std, (mean - own_mean) / own_std)
+    )
 
     @torch.no_grad()
     def logits(x: Tensor) -> Tensor:
-        x = x.to(next(model.parameters()))
-        return model(x * scale.to(x) + shift.to(x))[:, order]
+        return model(x.to(like) * scale + shift)[:, order]
 
     return logits

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.backends import cudnn
 from torch.optim import Optimizer
 
 from boldsam import store
@@ -200,6 +201,10 @@ def isolated(recipe: Recipe, device: torch.device, model: nn.Module | None) -> I
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         for weight in binary_weights(model or nn.Module()).values():
             stack.callback(weight.requires_grad_, weight.requires_grad)
+        # Otherwise cuDNN may pick its algorithms by timing, and add in any order.
+        for switch, value in [("deterministic", True), ("benchmark", False)]:
+            stack.callback(setattr, cudnn, switch, getattr(cudnn, switch))
+            setattr(cudnn, switch, value)
         torch.set_num_threads(recipe.threads or torch.get_num_threads())
         seed_generators(device, recipe.seed)
         yield

@@ -3,7 +3,7 @@
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from torch import nn
 
-from boldsam._core.files import PARTIAL, write_atomically
+from boldsam._core.files import PARTIAL, FileInUse, write_atomically
 from boldsam.bayes import Posterior
 from boldsam.bayes.internal import distribution_of
 from boldsam.errors import InputError, TrainingError
@@ -119,7 +119,8 @@ class RunFolder:
 
     def save_epoch(self, state: dict[str, Any]) -> None:
         write_state(self.path / RESUME, state)
-        self._publish(state["model"], Metrics(epochs=state["history"], test=None))
+        with suppress(FileInUse):  # The next epoch brings them up to date.
+            self._publish(state["model"], Metrics(epochs=state["history"], test=None))
 
     def finish(self, model: nn.Module, posterior: Posterior | None, metrics: Metrics) -> None:
         weights = stored_weights(model)

@@ -3,6 +3,7 @@
 import torch
 from torch import nn
 
+from boldsam._core.user_code import reported_as
 from boldsam.bayes import Posterior
 from boldsam.bayes.internal import build_posterior, load_stored
 from boldsam.data.internal import DataSource, parts_of, refresh_batches
@@ -23,6 +24,15 @@ def load_model(run: StoredRun, model: OwnModel | None) -> nn.Module:
             # For what a model draws and does not store.
             torch.default_generator.manual_seed(run.recipe.seed)
             model = _built(run, model)
+    elif weights_of(model) == "float" != run.record.model.weights:
+        raise InputError(
+            f"{run.path} has {run.record.model.weights} weights, and this model has float ones: "
+            + (
+                f"pass its factory as model={run.recipe.model!r}, or "
+                * is_factory(run.recipe.model)
+            )
+            + "pass it through boldsam.convert first, with the options that the run's had"
+        )
     restore_weights(model, run.weights())
     return model.eval()
 
@@ -32,7 +42,8 @@ def _built(run: StoredRun, factory: str | None) -> nn.Module:
     if not is_own(name):
         if factory not in (None, name):
             raise InputError(f"{run.path} trained the built-in {name}: leave out --model")
-        return create_model(name, classes, run.input_shape, weights, run.recipe.width)
+        with reported_as(f"cannot build the model that {run.path} describes"):
+            return create_model(name, classes, run.input_shape, weights, run.recipe.width)
     if factory is None or not is_factory(factory):
         spec = name if is_factory(name) else "package.module:factory"
         raise InputError(
@@ -53,8 +64,9 @@ def load_posterior(run: StoredRun, data: DataSource | None, model: OwnModel | No
         is_boolean = run.record.model.weights == "boolean"
         optimizer = BOLD(model) if is_boolean else torch.optim.AdamW(model.parameters())
     posterior = build_posterior(run.recipe, model, run.record.data.train, optimizer)
-    state = read_state(run.path / (POSTERIOR if run.is_finished else RESUME))
-    load_stored(posterior, {key: state[key] for key in ("model", "posterior")})
+    state = read_state(path := run.path / (POSTERIOR if run.is_finished else RESUME))
+    with reported_as(f"{path} is damaged"):
+        load_stored(posterior, {key: state[key] for key in ("model", "posterior")})
     if run.recipe.refresh:
         train, _ = parts_of(run.data(data), run.recipe)
         posterior.refresh = refresh_batches(train, run.recipe, run.preprocess)

@@ -1,8 +1,9 @@
 """A run's metrics as a picture."""
 
 import time
+import warnings
 
-from boldsam._core.files import write_atomically
+from boldsam._core.files import FileInUse, write_atomically
 from boldsam._core.pictures import encoded
 from boldsam.store import PLOT, History, RunFolder
 from boldsam.tasks import Scores
@@ -47,5 +48,11 @@ class Plot:
 
     def write(self, history: History, test: Scores | None) -> None:
         if test is not None or time.monotonic() - self._drawn > _SECONDS_BETWEEN_PLOTS:
-            write_atomically(self._path, draw_history(history))
+            try:
+                write_atomically(self._path, draw_history(history))
+            except FileInUse:
+                if test is not None:
+                    warnings.warn(
+                        f"{self._path} is open elsewhere, so it is out of date", stacklevel=2
+                    )
             self._drawn = time.monotonic()

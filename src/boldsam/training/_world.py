@@ -78,9 +78,17 @@ class World:
     def wrapped(self, model: nn.Module, may_skip_parameters: bool) -> nn.Module:
         if self.size == 1:
             return model
-        return DistributedDataParallel(
-            model, broadcast_buffers=False, find_unused_parameters=may_skip_parameters
+        shapes = [parameter.shape for parameter in model.parameters()]
+        self.require_same({"their models' shapes": shapes}, "give each the same model")
+        first = self.on_first(lambda: [p.detach().cpu() for p in model.parameters()])
+        for parameter, values in zip(model.parameters(), first, strict=True):
+            parameter.detach().copy_(values)
+        # Its own start would copy the buffers too, and some of those cannot be written.
+        wrapper = DistributedDataParallel(
+            model, init_sync=False, find_unused_parameters=may_skip_parameters
         )
+        wrapper.broadcast_buffers = False  # The argument's name differs between torch's releases.
+        return wrapper
 
     def share_buffers(self, model: nn.Module) -> None:
         """Running statistics become the ranks' mean, and any other buffer rank 0's."""

@@ -7,4 +7,4 @@ from boldsam.training._objective import Loss, Objective, Teacher, criterion_for
 from boldsam.training._step import take_step
 from boldsam.training._stopping import epoch_words
 from boldsam.training._tensorboard import require_tensorboard
-from boldsam.training._world import ALONE, World, world_of
+from boldsam.training._world import ALONE, World, is_launched, world_of
