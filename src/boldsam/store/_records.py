@@ -13,7 +13,7 @@ from boldsam._core.files import write_json
 from boldsam._core.formats import upgraded, version_of
 from boldsam.errors import InputError
 from boldsam.inputs.standardization import Preprocessing
-from boldsam.tasks import task_named
+from boldsam.tasks import task_for
 
 if TYPE_CHECKING:
     Figures = dict[str, Any]
@@ -116,7 +116,7 @@ class Metrics(Record):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        needed = ("examples", *task_named().epoch_scores)
+        needed = ("examples", *task_for({}).epoch_scores)
         if self.test is not None and None in map(self.test.get, needed):
             raise ValueError(f"a test result has {', '.join(needed)}")
         return self
