@@ -25,13 +25,12 @@ def load_model(run: StoredRun, model: OwnModel | None) -> nn.Module:
             torch.default_generator.manual_seed(run.recipe.seed)
             model = _built(run, model)
     elif weights_of(model) == "float" != run.record.model.weights:
+        named = f"pass its factory as model={run.recipe.model!r}, or " * is_factory(
+            run.recipe.model
+        )
         raise InputError(
-            f"{run.path} has {run.record.model.weights} weights, and this model has float ones: "
-            + (
-                f"pass its factory as model={run.recipe.model!r}, or "
-                * is_factory(run.recipe.model)
-            )
-            + "pass it through boldsam.convert first, with the options that the run's had"
+            f"a float model does not fit those weights, which are {run.record.model.weights}: "
+            f"{named}pass it through boldsam.convert first, with the same options as for {run.path}"
         )
     restore_weights(model, run.weights())
     return model.eval()
