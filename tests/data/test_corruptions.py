@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from scipy import ndimage
 from support import random_images, write_release
 
 from boldsam.data import CORRUPTIONS, corrupt
@@ -74,10 +75,17 @@ def test_defocus_spreads_a_point_over_its_disk():
     np.testing.assert_array_equal(corrupt(point, "defocus_blur", 5)[0, ..., 0], expected)
 
 
-def test_zoom_blur_flattens_a_ramp_by_the_mean_of_its_zooms():
-    ramp = np.broadcast_to(8 * np.arange(32, dtype=np.uint8)[:, None], (1, 32, 32, 1))
-    slope = np.mean([1, *(100 / np.arange(100, 126))])
-    assert_within_rounding(corrupt(ramp, "zoom_blur", 5), 124 + slope * (ramp - 124.0))
+@pytest.mark.parametrize(("severity", "zooms"), [(1, 7), (2, 12), (3, 16), (4, 21), (5, 26)])
+def test_zoom_blur_averages_zooms_of_whole_pixels(severity, zooms):
+    image = np.random.default_rng(0).integers(256, size=(32, 32)).astype(float)
+    layers = [image]
+    for factor in 1 + np.arange(zooms) * 0.010000001:
+        side = int(np.ceil(32 / factor))
+        middle = slice((32 - side) // 2, (32 + side) // 2)
+        large = ndimage.zoom(image[middle, middle], factor, order=1, mode="nearest")
+        layers.append(large[(len(large) - 32) // 2 :, (len(large) - 32) // 2 :][:32, :32])
+    found = corrupt(image.astype(np.uint8)[None, ..., None], "zoom_blur", severity)
+    assert_within_rounding(found[0, ..., 0], np.mean(layers, axis=0))
 
 
 @pytest.mark.parametrize("name", [n for n in CORRUPTIONS if "blur" in n or "elastic" in n])

@@ -1,5 +1,7 @@
 """Corruptions that move or mix pixels. Lengths are in pixels of a 32×32 image."""
 
+import math
+
 import numpy as np
 from PIL import Image
 from scipy import ndimage
@@ -83,9 +85,21 @@ def motion_blur(x: np.ndarray, draws: Draws, radius: float, std: float) -> np.nd
     return streaked(x, radius, std, draws.uniform(-45, 45))
 
 
-def zoom_blur(x: np.ndarray, draws: Draws, below: float) -> np.ndarray:
-    percents = range(100, round(100 * below))
-    return sum((zoomed(x, percent / 100) for percent in percents), x) / (len(percents) + 1)
+def zoom_blur(x: np.ndarray, draws: Draws, most: float) -> np.ndarray:
+    """As in the release, each zoom takes whole pixels. That is off centre, and blurs the more."""
+
+    def interpolation(size: int, factor: float) -> np.ndarray:
+        taken = math.ceil(size / factor)
+        stretched, pixels = int(taken * factor + 0.5), np.arange(size)
+        steps = pixels + (stretched - size) // 2
+        sources = (size - taken) // 2 + steps * (taken - 1) / max(1, stretched - 1)
+        return np.maximum(0, 1 - abs(sources[:, None] - pixels))
+
+    factors = np.arange(100, round(100 * most) + 1) / 100
+    zooms = (
+        _mixed(x, *(interpolation(size, f) for size in x.shape[1:3])) for f in factors.tolist()
+    )
+    return sum(zooms, x) / (len(factors) + 1)
 
 
 def elastic_transform(

@@ -17,7 +17,7 @@ from boldsam.data._rows import remove_cached, write_npy
 from boldsam.errors import BoldsamError, InputError
 
 # Raise this when a corruption changes, so that no stale set is read.
-_VERSION = 1
+_VERSION = 2
 
 
 def generated(images: np.ndarray, name: str, seed: int = 0) -> np.ndarray:

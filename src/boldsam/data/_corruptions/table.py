@@ -18,7 +18,7 @@ _LEVELS: dict[Callable[..., np.ndarray], list[Any]] = {
     geometry.defocus_blur: [(0.3, 0.4), (0.4, 0.5), (0.5, 0.6), (1, 0.2), (1.5, 0.1)],
     geometry.glass_blur: [(0.05, 1, 1), (0.25, 1, 1), (0.4, 1, 1), (0.25, 1, 2), (0.4, 1, 2)],
     geometry.motion_blur: [(6, 1), (6, 1.5), (6, 2), (8, 2), (9, 2.5)],
-    geometry.zoom_blur: [1.06, 1.11, 1.16, 1.21, 1.26],
+    geometry.zoom_blur: [1.06, 1.11, 1.15, 1.2, 1.25],
     weather.snow: [
         (0.1, 0.2, 1, 0.6, 8, 3, 0.95),
         (0.1, 0.2, 1, 0.5, 10, 4, 0.9),
