@@ -18,6 +18,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("BOLDSAM_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("BOLDSAM_MIRROR", raising=False)
+    monkeypatch.setattr("boldsam._core.progress._SECONDS_BEFORE", 1e9)  # However slow the machine.
     monkeypatch.setenv("OMP_NUM_THREADS", "1")  # For subprocesses, as tests run side by side.
     threads = torch.get_num_threads()
     torch.set_num_threads(1)

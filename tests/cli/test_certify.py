@@ -40,7 +40,7 @@ def test_nothing_in_s1_reaches_the_prior():
     digits, recipe = boldsam.data.load(), boldsam.Recipe(holdout=0.5, seed=3, epochs=2, width=16)
     held = holdout_of(digits, recipe)
     inputs, labels = digits.train.inputs.copy(), digits.train.labels.copy()
-    inputs[held], labels[held] = 255, 0
+    inputs[held], labels[held] = 255 - inputs[held], 0
     spoilt = Data(Examples(inputs, labels), digits.test, digits.classes)
     assert np.array_equal(holdout_of(spoilt, recipe), held)
     runs = [boldsam.train(recipe, data=data, quiet=True) for data in (digits, spoilt)]

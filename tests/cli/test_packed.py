@@ -63,7 +63,10 @@ def test_an_unreadable_image_is_reported_and_the_rest_are_answered(cli):
         "a.png",
         "z.png",
     ]
-    assert err.count("error: ") == err.count("\n") == 3 and "no image at absent.png" in err
+    assert (
+        err.count("error: ") == 3 == err.count("\n") - err.count("warning: ")
+        and "no image at absent.png" in err
+    )
     errors = json.loads(cli(f"{line} --json").out)["errors"]
     assert [error["input"] for error in errors] == ["cut.png", "absent.png", "empty"]
 

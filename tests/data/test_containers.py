@@ -153,3 +153,17 @@ def test_each_datasets_labels_follow_its_own_class_names():
 def test_a_dataset_whose_inputs_are_empty_is_refused():
     with pytest.raises(InputError, match=r"not float32 of shape \[10, 0\]"):
         from_dataset([(np.zeros(0), at % 2) for at in range(10)])
+
+
+@pytest.mark.parametrize("absent", [-1, None, "column"])
+def test_a_parquet_test_split_with_no_labels_is_left_out(absent):
+    write_shard("train", range(15))
+    write_shard("test", range(5), np.full(20, -1 if absent else None))
+    if absent == "column":
+        path = "set/data/test.parquet"
+        parquet.write_table(parquet.read_table(path, columns=["img"]), path)
+    with pytest.warns(UserWarning, match=r"test\.parquet: it has no labels"):
+        assert (len(load("set").train), len(load("set").test)) == (12, 3)
+    write_shard("validation", range(15, 20))
+    with pytest.warns(UserWarning, match="it has no labels"):
+        assert_holds_them(load("set"))

@@ -6,6 +6,8 @@ import pytest
 from boldsam.data import load, split
 from boldsam.data._examples import digest_of
 from boldsam.errors import InputError
+from boldsam.inputs.kinds import FLOATS
+from boldsam.inputs.standardization import Scaling
 
 CLEAN = "a,größe,kind\n" + "".join(f"{n}.5,{-n},{'xy'[n % 2]}\n" for n in range(20))
 
@@ -34,6 +36,11 @@ def test_every_row_arrives_with_its_label():
         CLEAN.replace(",", ";"),
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", "\t").replace(".", ","),
+        CLEAN.replace(",", "|"),
+        CLEAN.replace("-", "−"),
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        '\ufeff"sep=,"\r\n' + CLEAN,
         CLEAN.replace(",", " , "),
         CLEAN.replace("\n", ",,\n") + ",,,,\n\n",
         "\n" + CLEAN.replace("\n", "\n\n"),
@@ -117,3 +124,124 @@ def test_the_only_group_with_a_class_stays_in_training():
         rows = "".join(f"{n},{n // 20},{int(n // 20 == home and n % 20 < 8)}\n" for n in range(200))
         data = table("a,site,kind\n" + rows, f"{home}.csv", group="site")
         assert split(data, 0.3)[0].labels.sum() == 8
+
+
+def column(*cells, separator=";", beside="7"):
+    rows = [separator.join([cell, beside, "xy"[at % 2]]) for at, cell in enumerate(cells)]
+    return "\n".join([separator.join(["a", "b", "kind"]), *rows])
+
+
+def values_of(data):
+    return sorted(np.concatenate([data.train.inputs, data.test.inputs])[:, 0].tolist())
+
+
+def predicted(content):
+    Path("new.csv").write_text(content, "utf-8")
+    rows = FLOATS.examples("new.csv", (1,), Scaling([0], [1], ["a"]))
+    return [row.item() for row in rows]
+
+
+WHOLES = [str(900 + n % 100) for n in range(150)]
+
+
+def test_a_point_that_may_mark_thousands_is_refused_wherever_it_stands():
+    for read in (table, predicted):
+        with pytest.raises(InputError, match=r"row 152: '1\.019' in column 'a' is ambiguous"):
+            read(column(*WHOLES, "1.019"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        column(*WHOLES, "1.125", beside="0.5"),
+        column(*WHOLES, "1,125"),
+        column(*WHOLES, "1.125", separator="\t"),
+        column(*(f"{n}.125" for n in range(1, 30))),
+    ],
+)
+def test_a_lesser_doubt_is_named_each_time(content):
+    Path("t.csv").write_text(content)
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="'1.125' in column 'a' is ambiguous"):
+            assert values_of(load("t.csv", label="kind"))[0] == 1.125
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("cells", "separator", "expected"),
+    [
+        (["1.125", "0.5"], ";", [0.5, 1.125]),
+        (["1.125"], ",", [1.125]),
+        (["1,5"], ";", [1.5]),
+        (["1,125", "2,5E-1"], ";", [0.25, 1.125]),
+        (["-1.234,5", "-1\xa0235,5"], ";", [-1235.5, -1234.5]),
+    ],
+)
+def test_a_mark_that_first_shows_far_down_is_understood(cells, separator, expected):
+    content = column(*WHOLES, *cells, separator=separator)
+    assert values_of(table(content))[: len(cells)] == expected
+    assert sorted(predicted(content))[: len(cells)] == expected
+
+
+@pytest.mark.parametrize(
+    "title", ["Readings\n", "Kind\n\n", "Readings, March; all\nin mm,,\n", "Readings,,\n,,\n"]
+)
+@pytest.mark.parametrize("separator", ",;")
+def test_a_title_above_the_header_is_left_out_with_a_word(title, separator):
+    content = title + CLEAN.replace(",", separator)
+    with pytest.warns(UserWarning, match="above the header"):
+        assert digest_of(table(content, "other.csv")) == digest_of(table(CLEAN))
+    with pytest.warns(UserWarning, match="above the header"):
+        assert predicted(content) == [n + 0.5 for n in range(20)]
+    with pytest.raises(InputError, match="with --label: its header row names a, größe, kind"):
+        table(content, label=None)
+
+
+GRADES = "a,kind\n" + "".join(f"{n},{['good', 'broken'][n % 2]}\n" for n in range(60))
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        ("61,good.\n", r"'good\.' \(t\.csv, row 62\) .* looks like 'good'"),
+        ("61,good.\n62,good.\n63,good.\n64,good.", "looks like 'good'"),
+        ("1770,Total\n", r"'Total' \(t\.csv, row 62\) .* has one example"),
+        ("61,br", "'br' .* has one example"),
+        ("61,brokn\n62,brokn\n", "has 2 examples, and looks like 'broken'"),
+    ],
+)
+def test_a_stray_label_is_named(last, message):
+    with pytest.warns(UserWarning, match=message):
+        table(GRADES + last)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_rare_class_is_no_stray():
+    assert table(GRADES + "61,rusty\n62,rusty\n").classes == ("broken", "good", "rusty")
+
+
+def test_two_spellings_of_a_group_are_named():
+    rows = "".join(f"{n},S{n // 4:02},{n % 2}\n" for n in range(80))
+    with pytest.warns(UserWarning, match="the groups 's1' and 'S01'"):
+        table("a,site,kind\n" + rows + "99,s1,0\n", group="site")
+
+
+def test_a_row_of_totals_is_named_in_predictions():
+    with pytest.warns(UserWarning, match="is the sum of the others"):
+        assert predicted("time,a\n1,1\n2,2\n3,4\nTotal,7\n") == [1, 2, 4, 7]
+
+
+def test_a_column_that_float32_flattens_is_named():
+    with pytest.warns(UserWarning, match="column 'a' .* from 1700000000 to 1700000019"):
+        table(column(*(str(1_700_000_000 + n) for n in range(20))))
+
+
+def test_test_files_that_cannot_score_are_named():
+    Path("set").mkdir()
+    Path("set/train.csv").write_text(GRADES)
+    Path("set/test.csv").write_text("a\n1\n")
+    with pytest.warns(UserWarning, match=r"test\.csv: it has no column 'kind'"):
+        assert len(load("set", label="kind").test) == 12
+    Path("set/test.csv").write_text("a,kind\n1,rusty\n2,rusty\n")
+    with pytest.warns(UserWarning, match=r"'rusty' is in \S*test\.csv alone"):
+        load("set", label="kind")

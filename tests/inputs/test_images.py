@@ -20,7 +20,7 @@ def test_an_image_is_turned_as_pillow_turns_it(orientation, suffix):
     exif[274] = orientation
     Image.fromarray(random_images(1, 4, 6, 3)[0]).save(path := Path(f"a.{suffix}"), exif=exif)
     with Image.open(path) as image:
-        assert np.array_equal(read_image(path), ImageOps.exif_transpose(image))
+        assert np.array_equal(read_image(path, set()), ImageOps.exif_transpose(image))
 
 
 def test_a_mistyped_exif_tag_does_no_harm():
@@ -36,22 +36,22 @@ def test_a_mistyped_exif_tag_does_no_harm():
         + struct.pack("<3I", 0, 1, 2)
     )
     Image.new("RGB", (6, 4)).save("a.jpg", exif=b"Exif\0\0" + tags)
-    assert read_image(Path("a.jpg")).shape == (6, 4, 3)
+    assert read_image(Path("a.jpg"), set()).shape == (6, 4, 3)
 
 
 @pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
 def test_a_black_drawing_on_a_transparent_ground_shows(mode):
     drawing = Image.fromarray(np.array([[[0, 0, 0, 255], [0, 0, 0, 0]]], np.uint8))
     drawing.convert(mode).save("a.png")
-    assert read_image(Path("a.png"))[0, :, 0].tolist() == [0, 255]
+    assert read_image(Path("a.png"), set())[0, :, 0].tolist() == [0, 255]
 
 
-def test_sixteen_bits_are_scaled():
+def test_sixteen_bits_are_read_whole():
     levels = np.array([[0, 0x8000, 0xFFFF]], np.uint16)
     Image.fromarray(levels).save("a.png")
     Path("a.pgm").write_bytes(b"P5 3 1 65535\n" + levels.astype(">u2").tobytes())
     for name in ("a.png", "a.pgm"):
-        assert read_image(Path(name)).ravel().tolist() == [0, 128, 255]
+        assert read_image(Path(name), set()).ravel().tolist() == [0, 0x8000, 0xFFFF]
 
 
 def test_a_link_in_a_circle_finds_each_image_once():
@@ -74,7 +74,7 @@ def test_no_file_leaves_a_data_set_in_silence():
 
 def test_images_that_all_decode_alike_are_refused():
     write_image_folders(Path("faint"))
-    for level, path in enumerate(Path("faint").rglob("*.png")):
-        Image.fromarray(np.full((4, 4), level, np.uint16)).save(path)
+    for alpha, path in enumerate(Path("faint").rglob("*.png")):
+        Image.new("LA", (4, 4), (255, alpha)).save(path)
     with pytest.raises(InputError, match="the same pixels"):
         boldsam.data.load("faint")

@@ -7,16 +7,22 @@ from boldsam.errors import InputError
 
 Content = dict[str, Any]
 
+
+def _only_gained_keys(content: Content) -> Content:
+    """Version 2 may hold `copies` and `pixel_range`, and without them means what version 1 did."""
+    return content
+
+
 # A format's first function takes its version 1 to version 2, and so on. Adding one raises the
 # version that is written, and every reader then gets older files brought up to date.
 MIGRATIONS: dict[str, list[Callable[[Content], Content]]] = {
-    "run": [],
+    "run": [_only_gained_keys],
     "metrics": [],
     "checkpoint": [],  # Any file of tensors. Certificates hold the digest of its "model", as read.
     "optimizer": [],
     "posterior": [],
     "certificate": [],
-    "packed": [],
+    "packed": [_only_gained_keys],
     "comparison": [],
 }
 

@@ -1,6 +1,7 @@
 """Counting a model's errors on held-out examples, as a certificate's plan lays down."""
 
 import math
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from boldsam.certify._certificate import Certificate, Plan
+from boldsam.data.internal import originals
 from boldsam.errors import InputError
 from boldsam.landscape.internal import (
     Preprocess,
@@ -135,10 +137,25 @@ def bound_error(
         preprocess: Turns some of `inputs` into the model's batch, treating each by itself.
     """
     held_out = HeldOut(model, inputs, labels, preprocess)
+    _warn_of_copies(inputs)
     draws = max(_LEAST_DRAWS, 2 * len(inputs)) if draws is None else draws
     plan = Plan(delta, fault_rates, bit_count(model), len(inputs), draws, seed)  # type: ignore[arg-type]
     with undisturbed(model):
         return held_out.certificate(plan, held_out.best_flips(plan))
+
+
+def _warn_of_copies(inputs: Any) -> None:
+    """Only the caller knows whether equal inputs are copies, or draws that agree by chance."""
+    if isinstance(inputs, Tensor):
+        inputs = (inputs.float() if inputs.dtype == torch.bfloat16 else inputs).numpy(force=True)
+    if not isinstance(inputs, np.ndarray) or inputs.dtype.kind not in "biuf":
+        return
+    if (distinct := len(np.unique(originals(inputs)))) < len(inputs):
+        warnings.warn(
+            f"only {distinct:,} of the {len(inputs):,} inputs differ. If the rest are copies, and "
+            "not equal by chance, the bound is void: pass each once",
+            stacklevel=3,
+        )
 
 
 def recheck(

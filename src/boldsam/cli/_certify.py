@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import boldsam
+from boldsam._core.text import printable
 from boldsam.cli._flags import RecipeFlags, with_recipe_flags
 from boldsam.cli._options import (
     JsonFlag,
@@ -91,6 +92,8 @@ def _print(path: Path, record: dict[str, Any]) -> None:
     titles = ["Fault rate", "Certified error", "Test error", "Clopper–Pearson", "PAC-Bayes"]
     print_table([*titles, "Model"], rows)
     print(f"\n{record['statement']}")
+    if "copies" in record:
+        print(printable(str(record["copies"])))
     if distance := len(record["flips"]):
         print(
             f"The PAC-Bayes bounds are for {path / 'adapted'}, which has {distance} bits flipped."

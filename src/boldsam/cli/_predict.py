@@ -9,11 +9,13 @@ from typing import Annotated, Any
 
 import typer
 
+from boldsam._core.progress import counted, quietly
 from boldsam._core.text import printable
 from boldsam.cli._options import JsonFlag
 from boldsam.cli._output import print_json, say
 from boldsam.errors import InputError
 
+_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _FIELDS = ("input", "class", "confidence")
 _UNCERTAINTY = ("entropy", "aleatoric", "epistemic")
 
@@ -29,6 +31,7 @@ def predict(
     threads: Annotated[
         int | None, typer.Option(metavar="N", help="CPU threads; every core by default.")
     ] = None,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Print no progress.")] = False,
 ) -> None:
     """Classify images or rows with a packed model. The exit status is 1 if any is unreadable."""
     from boldsam import engine
@@ -42,22 +45,17 @@ def predict(
     read: list[str] = []
     errors: list[dict[str, str]] = []
 
-    def report(name: str, problem: InputError) -> None:
-        errors.append({"input": name, "error": str(problem)})
-        say("error", str(problem))
+    def examples() -> Iterator[Any]:
+        for name, one in kind_for(preprocessing).read_all(inputs, model.input_shape, preprocessing):
+            if isinstance(one, InputError):
+                errors.append({"input": name, "error": str(one)})
+                say("error", one)
+            else:
+                read.append(name)
+                yield one
 
-    def examples(path: Path) -> Iterator[Any]:
-        try:
-            for name, one in kind_for(preprocessing).read(path, model.input_shape, model.columns):
-                if isinstance(one, InputError):
-                    report(name, one)
-                else:
-                    read.append(name)
-                    yield one
-        except InputError as error:
-            report(str(path), error)
-
-    found = model.uncertainty(one for path in inputs for one in examples(path.expanduser()))
+    with quietly(quiet):
+        found = model.uncertainty(counted(examples(), "Predicting", "inputs"))
     parts = _UNCERTAINTY if model.draws > 1 else ()
     columns = (getattr(found, part).tolist() for part in parts)
     fields = (*_FIELDS, *parts)
@@ -76,8 +74,9 @@ def predict(
 
 
 def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
+    """A spreadsheet would run a cell that starts like a formula, and a terminal obey its codes."""
     cell = cell.encode(errors="backslashreplace").decode().replace("\r", "\\r")
+    cell = printable(cell) if sys.stdout.isatty() else cell
     is_formula = re.match(r"\s*[=+\-@]", cell) and not re.fullmatch(r"-[0-9]+(\.[0-9]+)?", cell)
     return f"'{cell}" if is_formula else cell
 
@@ -86,6 +85,8 @@ def _print_csv(fields: tuple[str, ...], rows: list[Any]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(fields)
     for path, name, *numbers in rows:
+        # A pipe may end at a terminal too. A path stays exact there, so that a program can open it.
+        name = _CODES.sub(lambda match: printable(match[0]), name)
         writer.writerow([_as_text(path), _as_text(name), *(f"{n:.6g}" for n in numbers)])
 
 

@@ -23,33 +23,49 @@ from boldsam.data._rows import remove_cached, write_npy
 from boldsam.errors import BoldsamError
 from boldsam.inputs.standardization import chunks
 
-_VERSION = 4  # Raise this when a reader changes, so that nothing stale is read.
+_VERSION = 5  # Raise this when a reader changes, so that nothing stale is read.
 
 
 def decoded(source: Path, files: list[Path], reading: Reading, decode: Callable[[], Pool]) -> Pool:
+    """What `decode` warned of is said again each time."""
+    pool, said = _pool_and_warnings(source, files, reading, decode)
+    for text in said:
+        warnings.warn(text, stacklevel=2)
+    return pool
+
+
+def _pool_and_warnings(
+    source: Path, files: list[Path], reading: Reading, decode: Callable[[], Pool]
+) -> tuple[Pool, list[str]]:
     stamp = _hash([(str(f), (s := f.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for f in files])
-    path = cache_folder() / "decoded" / f"{_hash([_VERSION, str(source), reading])}.npy"
-    with suppress(Exception):  # NumPy can raise anything at a damaged header.
-        return _opened(path, stamp)
+    # What was decoded for training serves the trained model too, if it has the same range.
+    for key in (reading._replace(pixel_range="open"), reading):
+        path = cache_folder() / "decoded" / f"{_hash([_VERSION, str(source), key])}.npy"
+        with suppress(Exception):  # NumPy can raise anything at a damaged header.
+            pool, said = _opened(path, stamp)
+            if key == reading or pool.pixel_range in (None, list(reading.pixel_range or ())):
+                return pool, said
     remove_cached("decoded/*.rows")
-    pool = resized(decode(), reading)
+    with warnings.catch_warnings(record=True, action="ignore") as caught:
+        warnings.simplefilter("always", UserWarning)
+        pool = resized(decode(), reading)
+    said = list(dict.fromkeys(str(warning.message) for warning in caught or ()))
     try:
-        _store(path, pool, stamp)
+        _store(path, pool, said, stamp)
         return _opened(path, stamp)
     except (OSError, ValueError, BoldsamError) as error:
-        warnings.warn(f"the decoded data was not cached: {error}", stacklevel=2)
-    return pool
+        return pool, [*said, f"the decoded data was not cached: {error}"]
 
 
 def decoded_arrays(
     source: Path, files: list[Path], reading: Reading, decode: Callable[[], Pool]
 ) -> Pool:
-    """For formats whose only option is the image size."""
+    """For formats that have no columns, and no image files."""
     reading.refuse_columns(source)
-    return decoded(source, files, Reading(reading.image_size), decode)
+    return decoded(source, files, Reading(reading.image_size, copies=reading.copies), decode)
 
 
-def _store(path: Path, pool: Pool, stamp: str) -> None:
+def _store(path: Path, pool: Pool, said: list[str], stamp: str) -> None:
     inputs, groups = pool.examples.inputs, pool.examples.groups
     rest = {
         "labels": pool.examples.labels.tolist(),
@@ -58,17 +74,20 @@ def _store(path: Path, pool: Pool, stamp: str) -> None:
         "classes": pool.classes,
         "is_split_here": pool.is_split_here,
         "columns": pool.columns,
+        "pixel_range": pool.pixel_range,
+        "warnings": said,
     }
     write_npy(path, inputs.dtype, inputs.shape, chunks(inputs))
     content = {"stamp": stamp, "checksum": _checksum(inputs, rest), **rest}
     write_atomically(path.with_suffix(".json"), json.dumps(content).encode())
 
 
-def _opened(path: Path, stamp: str) -> Pool:
+def _opened(path: Path, stamp: str) -> tuple[Pool, list[str]]:
     rest, inputs = json.loads(path.with_suffix(".json").read_bytes()), np.load(path, "r")
     if rest.pop("stamp") != stamp or rest.pop("checksum") != _checksum(inputs, rest):
         raise ValueError("it is damaged, or its files have changed")
-    return Pool(Examples(inputs, rest.pop("labels"), rest.pop("groups")), **rest)
+    said = rest.pop("warnings")
+    return Pool(Examples(inputs, rest.pop("labels"), rest.pop("groups")), **rest), said
 
 
 def _checksum(inputs: Any, rest: dict[str, Any]) -> int:

@@ -7,6 +7,7 @@ import zlib
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from boldsam._core.progress import counted
 from boldsam.data._cache import decoded_arrays
 from boldsam.data._examples import Examples
 from boldsam.data._pool import Pool, Reading
@@ -60,7 +61,7 @@ def _unpacked(path: Path) -> dict[str, bytes]:
     contents = {}
     try:
         with tarfile.open(path) as archive:
-            for member in archive:
+            for member in counted(archive, "Unpacking", "files"):
                 name = PurePosixPath(member.name).name
                 if name in _MEMBERS and member.isfile() and (file := archive.extractfile(member)):
                     contents[name] = file.read()

@@ -4,6 +4,7 @@ import warnings
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -12,14 +13,16 @@ import torch
 from PIL import Image
 from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset
 
-from boldsam.data._examples import Data, Examples, numbered
+from boldsam._core.progress import counted
+from boldsam.data._examples import Data, Examples, numbered, warn_if_rounded
 from boldsam.data._labels import encoded
 from boldsam.data._pictures import resized, stacked
-from boldsam.data._pool import Pool, Reading, pooled, reading_of
+from boldsam.data._pool import Pool, Reading, pooled, reading_of, remembered
 from boldsam.data._rows import Spool
 from boldsam.errors import InputError
 from boldsam.inputs.images import pixels_of
 from boldsam.inputs.kinds import IMAGES
+from boldsam.inputs.losses import Loss
 
 _INPUT_KEYS = ("pixel_values", "image", "img", "input", "x")
 _LABEL_KEYS = ("label", "labels", "target", "y")
@@ -41,7 +44,11 @@ def from_dataset(
         classes: By default the data set's own `classes`, or else its labels.
         image_size: As in `load`.
     """
-    data = dataset_pool(train, test, classes, reading_of(image_size)).data()
+    return remembered(partial(dataset_data, train, test, classes), reading_of(image_size))
+
+
+def dataset_data(train: Any, test: Any, classes: Sequence[str] | None, reading: Reading) -> Data:
+    data = dataset_pool(train, test, classes, reading).data()
     return replace(data, standardize=IMAGES.holds(data.train.inputs))
 
 
@@ -53,10 +60,10 @@ def dataset_pool(train: Any, test: Any, classes: Sequence[str] | None, reading: 
     def inputs() -> Iterator[Any]:
         for dataset in (train,) if test is None else (train, test):
             for at, item in enumerate(_items(dataset)):
-                x, label = _pair(item, f"item {at} of the {type(dataset).__name__}")
+                x, label = _pair(item, place := f"item {at} of the {type(dataset).__name__}")
                 labels.append(label)
                 origins.append(_origin(dataset, at))
-                yield x
+                yield place, x
             if len(labels) == max(ends, default=0):
                 raise InputError(f"the {type(dataset).__name__} is empty")
             ends.append(len(labels))
@@ -65,13 +72,15 @@ def dataset_pool(train: Any, test: Any, classes: Sequence[str] | None, reading: 
         torch.default_generator.manual_seed(0)  # So that a run on random transforms can resume.
         _warn_if_random(train)
         first = next(stream := inputs())
-        if isinstance(first, Image.Image) or _holds_pixels(first):
-            stored = stacked(chain([first], stream), _pixels, reading)
+        stream = chain([first], stream)
+        if isinstance(first[1], Image.Image) or _holds_pixels(first[1]):
+            stored, pixel_range = stacked(stream, _pixels, reading)
         else:
-            stored = _floats(first, stream)
+            stored, pixel_range = _floats((x for _, x in stream), first[1]), None
     shared, own = _renumbered(labels, origins, _names_in(train))
     numbers, names = _classes(shared, (own or None) if classes is None else classes)
-    return resized(pooled(Examples(stored, numbers), names, ends[0]), reading)
+    whole = Pool(Examples(stored, numbers), names, ends[0], pixel_range=pixel_range)
+    return resized(pooled(whole, reading), reading)
 
 
 def _items(dataset: Any) -> Iterator[Any]:
@@ -118,24 +127,30 @@ def _holds_pixels(x: np.ndarray) -> bool:
     return x.dtype == np.uint8 and x.ndim in (2, 3)
 
 
-def _pixels(x: Any) -> np.ndarray:
-    if isinstance(x, Image.Image):
-        return pixels_of(x)
+def _pixels(item: tuple[str, Any], lost: set[Loss]) -> np.ndarray:
+    if isinstance(x := item[1], Image.Image):
+        return pixels_of(x, lost)
     if not _holds_pixels(x):
         raise InputError(f"the Dataset mixes images with {x.dtype} of shape {list(x.shape)}")
     channels_first = x.ndim == 3 and x.shape[0] <= 4 < x.shape[2]
     return np.atleast_3d(x.transpose(1, 2, 0) if channels_first else x)
 
 
-def _floats(first: np.ndarray, rest: Iterator[Any]) -> np.ndarray:
-    spool = Spool(np.float32, first.shape)
-    for at, x in enumerate(map(np.asarray, chain([first], rest))):
+def _floats(inputs: Iterator[Any], first: np.ndarray) -> np.ndarray:
+    spool = Spool(np.result_type(first.dtype, np.float32), first.shape)
+    for at, x in enumerate(map(np.asarray, counted(inputs, "Reading the Dataset", "items"))):
         if x.shape != first.shape:
             raise InputError(
                 f"input {at} has shape {list(x.shape)}, and the first has {list(first.shape)}"
             )
         spool.extend(x[None])
-    return spool.finish()
+    values = spool.finish()
+    warn_if_rounded(values, "the Dataset")
+    return (
+        values
+        if values.dtype == np.float32
+        else Spool(np.float32, first.shape).extend(values).finish()
+    )
 
 
 def _names_in(dataset: Any) -> list[str]:

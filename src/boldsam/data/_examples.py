@@ -1,6 +1,7 @@
 """Labelled examples: images, or floats such as a table's rows."""
 
 import hashlib
+import warnings
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, cast
@@ -10,7 +11,9 @@ import numpy as np
 from boldsam.data._rows import Rows
 from boldsam.errors import InputError
 from boldsam.inputs.kinds import IMAGES, kind_of
-from boldsam.inputs.standardization import chunks
+from boldsam.inputs.standardization import Range, chunks
+
+_FLOAT32_STEP = 2.0**-24
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +69,7 @@ def _checked(given: Any) -> np.ndarray:
             "inputs must be uint8 images of shape [n, height, width, channels], or floats of "
             f"shape [n, ...], not {inputs.dtype} of shape {list(inputs.shape)}"
         )
+    warn_if_rounded(inputs, "the inputs")
     return np.ascontiguousarray(inputs, None if is_image else np.float32)
 
 
@@ -77,6 +81,24 @@ def require_finite(inputs: Any, source: object) -> None:
                 f"{source}, example {start + finite.argmin()} (from 0): a value is not finite"
             )
         start += len(chunk)
+
+
+def warn_if_rounded(inputs: np.ndarray, source: object, names: Sequence[str] | None = None) -> None:
+    """Of a column or channel that varies too little beside its size, as a timestamp does."""
+    if inputs.dtype.itemsize < 4 or inputs.dtype == np.float32 or not inputs.size:
+        return
+    others = (0, *range(2, inputs.ndim))
+    least, most = inputs.min(others).astype(float), inputs.max(others).astype(float)
+    is_narrow = (least < most) & (most - least < 256 * _FLOAT32_STEP * abs(most))
+    for at in np.flatnonzero(is_narrow).tolist():
+        if (inputs[:, at].astype(np.float32) != inputs[:, at]).any():
+            warnings.warn(
+                f"column {names[at] if names else at!r} of {source} runs from "
+                f"{least[at]:.15g} to {most[at]:.15g}, and is held to 7 digits, which hides much "
+                "of that: subtract what its values share",
+                stacklevel=3,
+            )
+            return
 
 
 def shape_of(inputs: Any) -> tuple[int, ...]:
@@ -94,6 +116,7 @@ class Data:
         classes: The name of each class.
         columns: For a table, the name of each input.
         standardize: False if the inputs are floats that a model should get just as they are.
+        pixel_range: If the images had over 8 bits, the values that became level 0 and level 256.
     """
 
     train: Examples
@@ -102,6 +125,7 @@ class Data:
     _: KW_ONLY
     columns: Sequence[str] | None = None
     standardize: bool = True
+    pixel_range: Range = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "classes", tuple(map(str, self.classes)))
@@ -118,6 +142,11 @@ class Data:
             object.__setattr__(self, "columns", tuple(map(str, self.columns)))
             if self.input_shape != (len(self.columns),) or len({*self.columns}) < len(self.columns):
                 raise InputError(f"columns must name each of the inputs, {kinds[0]}, once")
+        if self.pixel_range is not None:
+            ends = tuple(map(float, self.pixel_range))
+            if len(ends) != 2 or not -np.inf < ends[0] < ends[1] < np.inf:
+                raise InputError("pixel_range must be two finite numbers, the lower one first")
+            object.__setattr__(self, "pixel_range", ends)
         if not self.standardize and IMAGES.holds(self.train.inputs):
             raise InputError("uint8 images are always standardised: pass floats instead")
 

@@ -125,11 +125,13 @@ def _decode(root: Path, folders: list[ClassFolder], files: list[Path], reading: 
     sizes = [len(folder.images) for folder in folders]
     labels = np.repeat([classes.index(folder.name) for folder in folders], sizes)
     train_size = sum(len(folder.images) for folder in folders if not folder.is_test)
-    inputs = stacked(files, read_image, reading)
+    named = [(path, path) for path in files]
+    inputs, pixel_range = stacked(named, lambda item, lost: read_image(item[1], lost), reading)
     if len(inputs) > 1 and all((chunk == inputs[0]).all() for chunk in chunks(inputs)):
         raise InputError(
             f"every image in {root} decodes to the same pixels: check for white drawings on a "
-            "transparent ground, or 16-bit images that use only the low 8 bits"
+            "transparent ground, or for differences at the edges or in later frames alone"
         )
     keys = (tidy(f"{folder.name}/{path.stem}") for folder in folders for path in folder.images)
-    return pooled(Examples(inputs, labels), classes, train_size, keys)
+    whole = Pool(Examples(inputs, labels), classes, train_size, pixel_range=pixel_range)
+    return pooled(whole, reading, keys)

@@ -8,12 +8,14 @@ import numpy as np
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from boldsam.data._datasets import from_dataset
+from boldsam.data._copies import inseparable, originals
+from boldsam.data._datasets import dataset_data
 from boldsam.data._examples import Data, Examples, unread
 from boldsam.data._load import read_pool
-from boldsam.data._pool import READING_KEYS, Reading, reading_of
+from boldsam.data._pool import READING_KEYS, Reading, reading_of, reread
 from boldsam.data._split import split_unread
 from boldsam.errors import InputError
+from boldsam.inputs.standardization import Preprocessing, pixel_range_of
 from boldsam.recipe import Recipe
 
 DataSource = Data | str | os.PathLike[str] | Dataset[Any] | tuple[Dataset[Any], Dataset[Any]]
@@ -25,8 +27,10 @@ def is_named(source: object) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
-def reading_in(recipe: Recipe) -> Reading:
-    return reading_of(**{key: getattr(recipe, key) for key in READING_KEYS})
+def reading_in(recipe: Recipe, fitted: Preprocessing | None = None) -> Reading:
+    """With `fitted`, for a model that has been trained."""
+    reading = reading_of(**{key: getattr(recipe, key) for key in READING_KEYS})
+    return reading if fitted is None else reading._replace(pixel_range=pixel_range_of(fitted))
 
 
 def datasets_in(source: Any) -> tuple[Any, Any]:
@@ -39,28 +43,34 @@ def datasets_in(source: Any) -> tuple[Any, Any]:
     return parts
 
 
-def loaded(source: Any, recipe: Recipe) -> Data:
+def loaded(source: Any, recipe: Recipe, fitted: Preprocessing | None = None) -> Data:
     if is_named(source):
-        return read_pool(source, reading_in(recipe)).data()
-    allowed = () if isinstance(source, Data) else ("image_size",)
+        return read_pool(source, reading_in(recipe, fitted)).data()
+    allowed = ("copies",) if isinstance(source, Data) else ("copies", "image_size")
     if unused := [key for key in READING_KEYS if key in recipe and key not in allowed]:
         raise InputError(f"{unused[0]} is for data that is read from files: leave it out")
     if isinstance(source, Data):
-        return source
-    return from_dataset(*datasets_in(source), image_size=recipe.image_size)
+        return reread(source, reading_in(recipe, fitted))
+    return dataset_data(*datasets_in(source), None, reading_in(recipe, fitted))
 
 
 def holdout_of(data: Data, recipe: Recipe) -> np.ndarray:
     """The positions of S₁, which training never reads: ascending, and blind to the labels.
 
-    Stored runs repeat this draw, so it takes uniform numbers alone, which NumPy keeps stable.
+    The draw is among the distinct inputs, and each brings its copies. Stored runs repeat it, so it
+    takes uniform numbers alone, which NumPy keeps stable.
     """
-    count, share = len(data.train), recipe.holdout
-    size = round(share * count)
-    if share and not 0 < size < count:
-        raise InputError(f"holdout = {share} of {count} examples leaves one of the two parts empty")
+    if not (share := recipe.holdout):
+        return np.arange(0)
+    are_together = recipe.copies == "together"
+    firsts = originals(data.train.inputs) if are_together else np.arange(len(data.train))
+    count = len(distinct := np.unique(firsts))
+    if not 0 < (size := round(share * count)) < count:
+        raise InputError(
+            f"holdout = {share} of {count} different examples leaves one of the two parts empty"
+        )
     order = np.random.Generator(np.random.PCG64([recipe.seed, 0, _HOLDOUT_STREAM])).random(count)
-    return np.sort(order.argsort(kind="stable")[:size])
+    return np.flatnonzero(np.isin(firsts, distinct[order.argsort(kind="stable")[:size]]))
 
 
 def parts_of(data: Data, recipe: Recipe) -> tuple[Examples, Examples]:
@@ -69,7 +79,8 @@ def parts_of(data: Data, recipe: Recipe) -> tuple[Examples, Examples]:
     if len(held := holdout_of(data, recipe)):
         train = unread(train, np.delete(np.arange(len(train)), held))
     shares = recipe.validation, recipe.train_size, recipe.label_noise
-    return split_unread(train, len(data.classes), *shares, recipe.seed)
+    groups = inseparable(train) if recipe.copies == "together" else train.groups
+    return split_unread(train, groups, len(data.classes), *shares, recipe.seed)
 
 
 def refresh_batches(

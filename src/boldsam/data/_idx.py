@@ -17,6 +17,7 @@ from boldsam.errors import InputError
 _NAME = re.compile(r"(train|t10k|test)-(images|labels)[-.]idx\d-ubyte(\.gz)?", re.IGNORECASE)
 _ROLES = ("train-images", "train-labels", "t10k-images", "t10k-labels")
 _UNSIGNED_BYTES = b"\0\0\x08"
+_MOST_VALUES, _BLOCK = 1 << 33, 1 << 20
 
 
 def read_idx(path: Path, reading: Reading) -> Pool | None:
@@ -55,18 +56,25 @@ def _read_pair(images_file: Path, labels_file: Path) -> Examples:
 
 def _read_array(path: Path, dimensions: int) -> np.ndarray:
     try:
-        content = path.read_bytes()
-        if path.suffix.lower() == ".gz":
-            content = gzip.decompress(content)
-        shape = struct.unpack_from(f">{dimensions}I", content, 4)
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+            magic, *shape = struct.unpack(f">4s{dimensions}I", file.read(4 + 4 * dimensions))
+            if magic != _UNSIGNED_BYTES + bytes([dimensions]):
+                raise InputError(f"{path} is not a {dimensions}-dimensional IDX file of bytes")
+            if math.prod(filter(None, shape)) > _MOST_VALUES:
+                raise InputError(
+                    f"{path} promises over {_MOST_VALUES:,} values, which is the limit: get it "
+                    "again, or save that much data as NPZ"
+                )
+            # In blocks, so that neither a false promise nor endless content takes the memory.
+            content, size = bytearray(), math.prod(shape)
+            while len(content) <= size and (block := file.read(_BLOCK)):
+                content += block
     except (OSError, EOFError, zlib.error, struct.error) as error:
         raise InputError(f"{path} is cut short or damaged ({error}): get it again") from error
-    if content[:4] != _UNSIGNED_BYTES + bytes([dimensions]):
-        raise InputError(f"{path} is not a {dimensions}-dimensional IDX file of bytes")
-    values = np.frombuffer(content, np.uint8, offset=4 + 4 * dimensions)
-    if len(values) != math.prod(shape):
+    if len(content) != size:
+        held = "more" if len(content) > size else len(content)
         raise InputError(
-            f"{path} is cut short or damaged: it promises {math.prod(shape)} values and holds "
-            f"{len(values)}. Get it again"
+            f"{path} is cut short or damaged: it promises {size} values and holds {held}. Get it "
+            "again"
         )
-    return values.reshape(shape)
+    return np.frombuffer(content, np.uint8).reshape(shape)

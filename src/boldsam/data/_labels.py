@@ -2,8 +2,10 @@
 
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ import numpy as np
 from boldsam.errors import InputError
 from boldsam.inputs.tables import tidy
 
-_MOST_LONE_CLASSES = 20
+_MOST_LONE_CLASSES, _MOST_COMPARED, _STRAYS_NAMED = 20, 200, 3
 _NUMBER = re.compile(r"[+-]?\d{1,18}(\.\d*)?([eE][+-]?\d\d?)?")
 _MISSING = ("na", "n/a", "#n/a", "nan", "null", "?")
 
@@ -33,10 +35,49 @@ def require_one_spelling(names: Iterable[str], source: object) -> None:
             raise InputError(f"{source} has both {other!r} and {name!r} as classes: keep one")
 
 
+def look_alikes(names: Iterable[str]) -> list[tuple[str, str]]:
+    """Pairs that differ only in case, spaces, leading zeros or punctuation at their ends."""
+    seen: dict[str, str] = {}
+    pairs = []
+    for name in sorted(names):
+        key = re.sub(r"[\s_\u200b\ufeff]+|(?<![\d.])0+(?=\d)", "", name).strip(".,;:!'\"")
+        if (
+            other := seen.setdefault(key.casefold() if len(key) > 1 else key, name)
+        ) != name and key:
+            pairs.append((name, other))
+    return pairs
+
+
+def _warn_of_strays(counts: Counter[str], source: object, places: Mapping[str, str]) -> None:
+    """A slip of the hand, a row of totals or a file cut short each make a class of their own."""
+    doubts = {}
+    for pair in look_alikes(counts):
+        rare, common = sorted(pair, key=counts.__getitem__)
+        doubts[rare] = f"looks like {common!r}"
+    most = max(counts.values())
+    for name, count in counts.items():
+        if count == 1 and most > 2:
+            doubts.setdefault(name, "has one example")
+        elif 10 * count <= most and len(counts) <= _MOST_COMPARED and not _NUMBER.fullmatch(name):
+            common_names = [other for other in counts if counts[other] >= 10 * count]
+            for close in get_close_matches(name, common_names, 1, 0.75):
+                doubts.setdefault(name, f"has {count} examples, and looks like {close!r}")
+    for name, doubt in list(doubts.items())[:_STRAYS_NAMED]:
+        place = f" ({places[name]})" if name in places else ""
+        warnings.warn(
+            f"{name!r}{place} in {source} counts as a class of its own, but {doubt}: if it is a "
+            "slip, a total or cut short, mend or remove it",
+            stacklevel=3,
+        )
+
+
 def encoded(
-    values: Sequence[Any], source: object, is_scoring: bool = False
+    values: Sequence[Any],
+    source: object,
+    is_scoring: bool = False,
+    places: Mapping[Any, str] | None = None,
 ) -> tuple[np.ndarray, list[str]]:
-    """Class numbers, and the sorted names."""
+    """Class numbers, and the sorted names. `places` says where each value first stands."""
     spelt = {value: name_of(value) for value in set(values)}
     names = sorted(set(spelt.values()))
     missing = [name for name in names if name.lower() in _MISSING]
@@ -52,5 +93,8 @@ def encoded(
             "must be classes, not measurements or identifiers"
         )
     require_one_spelling(names, source)
+    if not is_scoring:
+        named = {spelt[value]: place for value, place in (places or {}).items()}
+        _warn_of_strays(Counter(map(spelt.__getitem__, values)), source, named)
     numbers = {name: at for at, name in enumerate(names)}
     return np.array([numbers[spelt[value]] for value in values], np.int64), names

@@ -20,7 +20,7 @@ from boldsam.data._idx import read_idx
 from boldsam.data._npz import read_npz
 from boldsam.data._parquet import parquet_files, read_parquet
 from boldsam.data._pictures import resized
-from boldsam.data._pool import Pool, Reading, reading_of
+from boldsam.data._pool import Pool, Reading, reading_of, remembered
 from boldsam.data._tables import read_tables
 from boldsam.errors import InputError
 
@@ -71,7 +71,9 @@ def load(
         group: A CSV column. Rows that share its value stay on one side of every split.
         ignore: CSV columns that are not inputs.
     """
-    return read_pool(source, reading_of(image_size, label, group, ignore)).data()
+    return remembered(
+        lambda r: read_pool(source, r).data(), reading_of(image_size, label, group, ignore)
+    )
 
 
 def read_pool(source: str | os.PathLike[str], reading: Reading) -> Pool:

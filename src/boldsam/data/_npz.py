@@ -8,13 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
+from boldsam._core.progress import counted
 from boldsam.data._cache import decoded_arrays
-from boldsam.data._examples import Examples, numbered, require_finite
+from boldsam.data._examples import Examples, numbered, require_finite, warn_if_rounded
 from boldsam.data._labels import encoded, name_of
 from boldsam.data._pool import Pool, Reading, pooled
 from boldsam.data._rows import Spool, scratch_folder
 from boldsam.data._source_parts import PARTS, pick_parts, warn_unread
 from boldsam.errors import InputError
+from boldsam.inputs.standardization import chunks
 from boldsam.inputs.tables import listed
 
 _ROLES = {
@@ -26,16 +28,16 @@ _ROLES = {
 def read_npz(path: Path, reading: Reading) -> Pool | None:
     if path.suffix.lower() != ".npz" or path.is_dir():
         return None
-    return decoded_arrays(path, [path], reading, lambda: _decode(path))
+    return decoded_arrays(path, [path], reading, lambda: _decode(path, reading))
 
 
-def _decode(path: Path) -> Pool:
+def _decode(path: Path, reading: Reading) -> Pool:
     try:
         with (
             zipfile.ZipFile(path) as archive,
             tempfile.TemporaryDirectory(dir=scratch_folder(), ignore_cleanup_errors=True) as folder,
         ):
-            return _read(path, archive, folder)
+            return pooled(_read(path, archive, folder), reading)
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise InputError(f"{path} is cut short, damaged or no NPZ file ({error})") from error
 
@@ -59,7 +61,9 @@ def _read(path: Path, archive: zipfile.ZipFile, scratch: str) -> Pool:
         if view.shape[1:] != spool.shape:
             raise InputError(f"{source} has another shape than the training inputs")
         require_finite(view, source)
-        spool.extend(view)
+        warn_if_rounded(view, source)
+        for chunk in counted(chunks(view), "Reading arrays", "blocks"):
+            spool.extend(chunk)
         labels += _labels(y, len(view), source)
     if "classes" in members:
         classes = [_text(name) for name in array("classes").ravel().tolist()]
@@ -72,7 +76,7 @@ def _read(path: Path, archive: zipfile.ZipFile, scratch: str) -> Pool:
         numbers = np.array([places[label] for label in labels])
     else:
         numbers, classes = encoded(labels, path)
-    return pooled(Examples(spool.finish(), numbers), classes, len(views[0]))
+    return Pool(Examples(spool.finish(), numbers), classes, len(views[0]))
 
 
 def _pairs(path: Path, keys: list[str]) -> list[tuple[str, str]]:

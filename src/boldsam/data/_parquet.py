@@ -2,7 +2,8 @@
 
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from boldsam.data._pool import Pool, Reading, pooled
 from boldsam.data._source_parts import part_in, pick_parts, warn_unread
 from boldsam.errors import InputError
 from boldsam.inputs.images import entries_of, read_image
+from boldsam.inputs.losses import Loss
 from boldsam.inputs.tables import listed
 
 _SUFFIX = ".parquet"
@@ -25,61 +27,89 @@ _BUFFER_BYTES = 1 << 20
 
 def read_parquet(path: Path, reading: Reading, needs_parts: bool = False) -> Pool | None:
     """With `needs_parts`, only files that are named as training or test data count."""
-    files = parquet_files(path)
-    if not files or (needs_parts and not any(part_in(str(f.relative_to(path))) for f in files)):
+    parts = parquet_files(path)
+    if not parts or (needs_parts and not any(part_in(str(f.relative_to(path))) for f in parts)):
         return None
     reading.refuse_columns(path, "label")
-    return decoded(path, list(files), reading, lambda: _decode(files, reading))
+    return decoded(
+        path, list(parts), reading, lambda: _decode(_picked(path, parts, reading), reading)
+    )
 
 
-def parquet_files(root: Path) -> dict[Path, bool]:
-    """That file, or those in `root` or in one folder below it, and whether each is test data."""
+def parquet_files(root: Path) -> dict[Path, str | None]:
+    """That file, or those in `root` or in one folder below it, and the part that each is of."""
     if not root.is_dir():
-        return {root: False} if root.suffix.lower() == _SUFFIX else {}
+        return {root: "train"} if root.suffix.lower() == _SUFFIX else {}
     below = [root, *(path for path in entries_of(root) if path.is_dir())]
     files = [p for folder in below for p in entries_of(folder) if p.suffix.lower() == _SUFFIX]
     parts = {path: part_in(str(path.relative_to(root))) for path in files}
-    if not any(parts.values()):
-        parts = dict.fromkeys(files, "train")
+    return parts if any(parts.values()) else dict.fromkeys(files, "train")
+
+
+def _picked(root: Path, parts: dict[Path, str | None], reading: Reading) -> dict[Path, bool]:
+    """The files to read, and whether each is test data."""
     warn_unread([path for path, part in parts.items() if not part], "it is not train or test")
+    train, test = ([path for path in parts if parts[path] == part] for part in ("train", "test"))
+    if len(homes := {path.parent for path in train}) > 1:
+        raise InputError(f"{root} holds several data sets: name one, such as {min(homes)}")
+    if train and test:
+        # The hub fills a competition's test labels with −1, or leaves them out.
+        with _opened(train[0]) as file:
+            label = _columns(train[0], file.schema_arrow, reading.label)[1]
+        if _labels_in(test, label) <= {None, "", -1} - _labels_in(train, label):
+            warn_unread(test, "it has no labels")
+            parts = {path: part for path, part in parts.items() if part != "test"}
     picked = pick_parts({part: path for path, part in parts.items() if part})
     wanted = {parts[path]: use == "test" for use, path in picked.items()}
-    if len(homes := {path.parent for path in files if parts[path] == "train"}) > 1:
-        raise InputError(f"{root} holds several data sets: name one, such as {min(homes)}")
     return {path: wanted[part] for path, part in parts.items() if part in wanted}
 
 
-def _decode(files: dict[Path, bool], reading: Reading) -> Pool:
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
     try:
         import pyarrow
         from pyarrow import parquet
     except ImportError as error:
         raise InputError("Parquet files need one more package: pip install pyarrow") from error
+    try:
+        with parquet.ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file:
+            yield file
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InputError(f"{path} is cut short, damaged or not Parquet ({error})") from error
 
+
+def _labels_in(files: list[Path], label: str) -> set[Any]:
+    found: set[Any] = set()
+    for path in files:
+        with _opened(path) as file:
+            values = file.read([label]).to_pydict().get(label, ())
+        found.update(value if isinstance(value, Hashable) else str(value) for value in values)
+    return found
+
+
+def _decode(files: dict[Path, bool], reading: Reading) -> Pool:
     labels: list[Any] = []
     is_test: list[bool] = []
     names: dict[Path, list[str] | None] = {}
 
     def images() -> Iterator[tuple[str, bytes]]:
         for path in sorted(files, key=files.__getitem__):
-            try:
-                file = parquet.ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+            with _opened(path) as file:
                 image, label, names[path] = _columns(path, file.schema_arrow, reading.label)
                 batches = file.iter_batches(_ROWS_AT_ONCE, columns=[image, label])
                 for at, row in enumerate(row for batch in batches for row in batch.to_pylist()):
-                    place = f"in {path}, row {at} (from 0)"
+                    place = f"{path}, row {at} (from 0)"
                     labels.append(_checked_label(row[label], names[path], place))
                     is_test.append(files[path])
                     content = row[image]["bytes"] if isinstance(row[image], dict) else row[image]
                     yield place, content or b""
-            except (pyarrow.ArrowException, OSError) as error:
-                raise InputError(
-                    f"{path} is cut short, damaged or not Parquet ({error})"
-                ) from error
         if not labels:
             raise InputError(f"{next(iter(files))} has no rows")
 
-    inputs = stacked(images(), lambda item: read_image(io.BytesIO(item[1]), item[0]), reading)
+    def decode(item: tuple[str, bytes], lost: set[Loss]) -> np.ndarray:
+        return read_image(io.BytesIO(item[1]), lost, f"in {item[0]}")
+
+    inputs, pixel_range = stacked(images(), decode, reading)
     classes, *others = names.values()
     if any(other != classes for other in others):
         raise InputError(f"the Parquet files beside {next(iter(files))} name different classes")
@@ -87,7 +117,8 @@ def _decode(files: dict[Path, bool], reading: Reading) -> Pool:
         numbers = np.array(labels, int)
     else:
         numbers, classes = encoded(labels, min(files), reading.is_scoring)
-    return pooled(Examples(inputs, numbers), classes, is_test.count(False))
+    whole = Pool(Examples(inputs, numbers), classes, is_test.count(False), pixel_range=pixel_range)
+    return pooled(whole, reading)
 
 
 def _columns(path: Path, schema: Any, label: str | None) -> tuple[str, str, list[str] | None]:
@@ -117,6 +148,6 @@ def _columns(path: Path, schema: Any, label: str | None) -> tuple[str, str, list
 def _checked_label(label: Any, names: list[str] | None, place: str) -> Any:
     if not isinstance(label, int | str | float) or (names and label not in range(len(names))):
         raise InputError(
-            f"the label {place} is {label!r:.40}, which is no class: leave out unlabelled files"
+            f"the label in {place} is {label!r:.40}, which is no class: leave out unlabelled files"
         )
     return label

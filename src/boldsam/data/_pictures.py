@@ -1,22 +1,26 @@
 """Bringing images of any sizes and colours to one shape, without holding them in memory."""
 
+import math
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
 from statistics import median_low
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from boldsam._core.cpu import usable_cores
+from boldsam._core.progress import counted
 from boldsam._core.threads import run_in_parts
 from boldsam.data._pool import Pool, Reading
 from boldsam.data._rows import Spool
 from boldsam.errors import InputError
-from boldsam.inputs.images import fitted
+from boldsam.inputs.images import fitted, for_model
 from boldsam.inputs.kinds import IMAGES
+from boldsam.inputs.losses import Loss, Losses, is_widened, range_for, to_levels
+from boldsam.inputs.standardization import Range
 
 _SAMPLE = 64
 _LARGEST_KEPT, _USUAL_SIDE = 224, 64
@@ -30,37 +34,101 @@ def _common_size(sizes: list[tuple[int, ...]]) -> tuple[int, ...]:
     return (min(_USUAL_SIDE, median_low(map(min, sizes))),) * 2
 
 
-def stacked(items: Any, decode: Callable[[Any], np.ndarray], reading: Reading) -> np.ndarray:
+class _Picture(NamedTuple):
+    name: object
+    pixels: np.ndarray
+    lost: set[Loss]
+    deep: np.ndarray | None  # The least and the greatest value, if it has over 8 bits.
+    is_widened: bool
+
+
+def stacked(
+    items: Any, decode: Callable[[Any, set[Loss]], np.ndarray], reading: Reading
+) -> tuple[np.ndarray, Range]:
     """Memory-mapped, and grey unless some pixel has a colour, whatever the files' modes.
 
-    A sample decides the size if `reading` does not: the first items, if they can be read only once.
+    An item is a name, and what `decode` takes. A sample decides the size if `reading` does not:
+    the first items, if they can be read only once. The range is `Pool.pixel_range`.
     """
     if isinstance(items, Iterator):
         items = chain(sample := list(islice(items, _SAMPLE)), items)
     else:
         sample = items[:: -(-len(items) // _SAMPLE)]
     size = reading.image_size or (reading.like and reading.like[1:])
-    sizes = [decode(item).shape[:2] for item in (sample[:2] if size else sample)]
-    size = size or _common_size(sizes)
+    sizes = [decode(item, set()).shape[:2] for item in (sample[:2] if size else sample)]
+    size, given = size or _common_size(sizes), reading.pixel_range
 
-    def fit(item: Any) -> np.ndarray:
-        pixels = decode(item)
-        if reading.like:
-            return fitted(pixels, (reading.like[0], *size))
-        pixels = fitted(pixels, (1 if pixels.shape[2] < 3 else 3, *size))
-        return pixels[..., :1] if (pixels == pixels[..., :1]).all() else pixels
+    def fit(item: Any) -> _Picture:
+        pixels = whole = decode(item, lost := set[Loss]())
+        shape = (reading.like[0] if reading.like else 1 if pixels.shape[2] < 3 else 3, *size)
+        deep = None if whole.dtype == np.uint8 else np.array([whole.min(), whole.max()])
+        if isinstance(given, str):
+            pixels = fitted(pixels, shape, lost)
+        else:
+            pixels = for_model(pixels, shape, given, lost)
+        if not reading.like and (pixels == pixels[..., :1]).all():
+            pixels = pixels[..., :1]
+        return _Picture(item[0], pixels, lost, deep, is_widened(whole))
 
     are_large = any(height * width >= _LEAST_FOR_THREADS for height, width in sizes)
     threads = min(_MOST_THREADS, usable_cores()) if are_large else 1
-    items = iter(tqdm(items, "Decoding images", leave=False, disable=None))
-    spool = Spool(np.uint8, (*size, 1))
+    items = iter(counted(items, "Reading images", "images"))
+    spool, losses, waiting = Spool(np.uint8, (*size, 1)), Losses(), _Waiting(size)
     while batch := list(islice(items, 4 * threads)):
         parts = run_in_parts(lambda a, b: list(map(fit, batch[a:b])), len(batch), 1, threads)
-        for pixels in chain(*parts):
+        for picture in chain(*parts):
+            losses.add(picture.name, picture.lost)
+            pixels = waiting.stand_in(picture)
             if pixels.shape[2] > spool.shape[2]:
                 spool = Spool(np.uint8, pixels.shape).extend(spool.finish())
             spool.extend(pixels[None])
-    return spool.finish()
+    losses.warn(size)
+    if isinstance(given, str):
+        return waiting.filled_in(spool.finish())
+    return spool.finish(), (given or (0, 65536)) if waiting.extremes else None
+
+
+class _Waiting:
+    """Images of over 8 bits, until the last one has shown the range of them all."""
+
+    def __init__(self, size: tuple[int, ...]) -> None:
+        self.extremes: list[np.ndarray] = []
+        self._are_widened = True
+        self._spool, self._is_deep = Spool(np.float32, (*size, 1)), list[bool]()
+
+    def stand_in(self, picture: _Picture) -> np.ndarray:
+        self._is_deep.append(picture.pixels.dtype != np.uint8)
+        if picture.deep is not None:
+            self.extremes.append(picture.deep)
+            self._are_widened &= picture.is_widened
+        if not self._is_deep[-1]:
+            return picture.pixels
+        self._spool.extend(picture.pixels[None])
+        return np.zeros(self._spool.shape, np.uint8)
+
+    def filled_in(self, images: np.ndarray) -> tuple[np.ndarray, Range]:
+        if not self.extremes:
+            return images, None
+        values = np.concatenate(self.extremes)
+        if self._are_widened:
+            values = np.array([0, 65535])
+        least, most, are_whole = float(values.min()), float(values.max()), values.dtype.kind != "f"
+        # Beside 8-bit images, black must stay black.
+        low, high = found = range_for(
+            least if all(self._is_deep) else min(0, least), most, are_whole
+        )
+        if (step := (high - low) / 256) > are_whole and not self._are_widened:
+            bits = f"{math.ceil(math.log2(most - least + 1))} bits of" if are_whole else "32-bit"
+            warnings.warn(
+                f"the images hold {bits} values, from {least:g} to {most:g}, and are read in 8 "
+                f"bits, with one level for every {step:g}. If finer detail matters, use floats in "
+                "NPZ",
+                stacklevel=3,
+            )
+        deep, spool = iter(self._spool.finish()), Spool(np.uint8, images.shape[1:])
+        for image, is_deep in zip(images, self._is_deep, strict=True):
+            spool.extend((to_levels(next(deep), found, set()) if is_deep else image)[None])
+        return spool.finish(), found
 
 
 def resized(pool: Pool, reading: Reading) -> Pool:
@@ -73,5 +141,6 @@ def resized(pool: Pool, reading: Reading) -> Pool:
     if inputs.shape[1:3] == reading.image_size:
         return pool
     shape = (inputs.shape[3], *reading.image_size)
-    inputs = stacked(inputs, np.asarray, Reading(like=shape))
+    named = [(f"image {at}", image) for at, image in enumerate(inputs)]
+    inputs, _ = stacked(named, lambda item, lost: item[1], Reading(like=shape))
     return replace(pool, examples=replace(pool.examples, inputs=inputs))

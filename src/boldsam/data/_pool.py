@@ -1,20 +1,23 @@
 """What a reader is asked for, and what it returns."""
 
-import hashlib
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Literal, NamedTuple, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from boldsam._core.spelling import size_of
+from boldsam.data._copies import hashes, inseparable
 from boldsam.data._examples import Data, Examples, unread
 from boldsam.data._rows import Spool
 from boldsam.data._split import whole_groups
 from boldsam.errors import InputError
 from boldsam.inputs.kinds import IMAGES
+from boldsam.inputs.standardization import Range
 
-READING_KEYS = ("image_size", "label", "group", "ignore")
+READING_KEYS = ("image_size", "label", "group", "ignore", "copies")
 
 _TEST_SHARE = 0.2
 
@@ -24,6 +27,9 @@ class Reading(NamedTuple):
     label: str | None = None
     group: str | None = None
     ignore: tuple[str, ...] = ()
+    copies: str = "together"
+    # A trained model has settled the range of images of over 8 bits, if only as None.
+    pixel_range: Range | Literal["open"] = "open"
     # A trained model's input shape, which image files are fitted to, and its columns.
     like: tuple[int, ...] | None = None
     columns: tuple[str, ...] | None = None
@@ -31,6 +37,10 @@ class Reading(NamedTuple):
     @property
     def is_scoring(self) -> bool:
         return bool(self.like or self.columns)
+
+    @property
+    def is_for_new_model(self) -> bool:
+        return self.pixel_range == "open"
 
     def refuse_columns(self, source: object, allowed: str = "") -> None:
         for key in ("label", "group", "ignore"):
@@ -45,10 +55,33 @@ def reading_of(
     label: str | None = None,
     group: str | None = None,
     ignore: str | Iterable[str] = (),
+    copies: str = "together",
 ) -> Reading:
     """From the options as people type them."""
     size = None if image_size is None else size_of(image_size)
-    return Reading(size, label, group, (ignore,) if isinstance(ignore, str) else tuple(ignore))
+    ignored = (ignore,) if isinstance(ignore, str) else tuple(ignore)
+    return Reading(size, label, group, ignored, copies)
+
+
+_HOW_READ: WeakKeyDictionary[Data, tuple[Callable[[Reading], Data], Reading]] = WeakKeyDictionary()
+
+
+def remembered(read: Callable[[Reading], Data], reading: Reading) -> Data:
+    """What `read` gives, such that `reread` can repeat it."""
+    _HOW_READ[data := read(reading)] = read, reading
+    return data
+
+
+def reread(data: Data, wanted: Reading) -> Data:
+    """What `load` or `from_dataset` gave, with the copies and the pixel range that a run has."""
+    if data not in _HOW_READ:
+        return data
+    read, own = _HOW_READ[data]
+    is_split_alike = wanted.copies == own.copies or IMAGES.holds(data.train.inputs)
+    has_range = not data.pixel_range or wanted.pixel_range in ("open", list(data.pixel_range))
+    if is_split_alike and has_range:
+        return data
+    return read(own._replace(copies=wanted.copies, pixel_range=wanted.pixel_range))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +93,7 @@ class Pool:
     train_size: int
     is_split_here: bool = False
     columns: Sequence[str] | None = None
+    pixel_range: Range = None  # None if no image had over 8 bits.
 
     @classmethod
     def of(cls, parts: Sequence[Examples], classes: Sequence[str]) -> Self:
@@ -76,35 +110,30 @@ class Pool:
             unit = "examples" if whole.groups is None else "groups"
             raise InputError(f"there are too few {unit} in each class to set a fifth aside as test")
         train, test = whole.take(np.s_[:count]), whole.take(np.s_[count:])
-        return Data(train, test, self.classes, columns=self.columns)
+        return Data(train, test, self.classes, columns=self.columns, pixel_range=self.pixel_range)
 
 
-def pooled(
-    examples: Examples,
-    classes: Sequence[str],
-    train_size: int,
-    keys: Iterable[object] | None = None,
-    columns: Sequence[str] | None = None,
-) -> Pool:
+def pooled(whole: Pool, reading: Reading, keys: Iterable[object] | None = None) -> Pool:
     """With no test part, a fifth of each class becomes one, by a hash of each example's key.
 
-    So no seed or image size moves it, and adding a few examples hardly does. Copies of one
-    image stay together.
+    So no seed or image size moves it, and adding a few examples hardly does.
     """
-    if 0 < train_size < len(examples):
-        return Pool(examples, classes, train_size, False, columns)
-    keys = range(len(examples)) if keys is None else keys
-    priority = _hashes(str(key).encode(errors="replace") for key in keys)
-    groups = examples.groups
-    if groups is None:
-        is_image = IMAGES.holds(examples.inputs)
-        groups = _hashes(x.data for x in examples.inputs) if is_image else np.arange(len(examples))
-    is_test = whole_groups(examples.labels, groups, priority, _TEST_SHARE)
+    examples, rows = whole.examples, np.arange(len(whole.examples))
+    if 0 < whole.train_size < len(examples):
+        return whole
+    priority = hashes(str(key).encode(errors="replace") for key in (rows if keys is None else keys))
+
+    def test_part(groups: np.ndarray | None) -> np.ndarray:
+        return whole_groups(
+            examples.labels, rows if groups is None else groups, priority, _TEST_SHARE
+        )
+
+    is_image = IMAGES.holds(examples.inputs)
+    groups = inseparable(examples) if is_image or reading.copies == "together" else examples.groups
+    is_test = test_part(groups)
+    if not (is_test.any() or is_image) and (is_test := test_part(examples.groups)).any():
+        warnings.warn("so few examples differ that the test data must hold copies", stacklevel=2)
     ordered = unread(examples, np.argsort(is_test, kind="stable"))
     inputs = Spool(examples.inputs.dtype, examples.inputs.shape[1:]).extend(ordered.inputs).finish()
-    return Pool(replace(ordered, inputs=inputs), classes, int((~is_test).sum()), True, columns)
-
-
-def _hashes(contents: Iterable[Any]) -> np.ndarray:
-    digests = (hashlib.sha256(content).digest()[:7] for content in contents)
-    return np.fromiter(map(int.from_bytes, digests), np.int64)
+    ordered, count = replace(ordered, inputs=inputs), int((~is_test).sum())
+    return replace(whole, examples=ordered, train_size=count, is_split_here=True)

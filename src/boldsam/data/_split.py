@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from boldsam.data._copies import inseparable
 from boldsam.data._examples import Data, Examples, unread
 from boldsam.errors import InputError
 
@@ -17,20 +18,22 @@ def split(
     """Divide the training data into (training, validation) examples, each stratified by class.
 
     Args:
-        data: Only its training part is read. If that has `groups`, none is divided.
+        data: Only its training part is read. Copies of an input stay together, as do `groups`.
         validation: The share held out. These labels get no noise.
         train_size: How many of the rest to keep. A smaller subset lies within a larger one.
         label_noise: The share of the kept labels that are drawn again, uniformly from all the
             classes, so one in `len(data.classes)` of them comes out unchanged.
         seed: Fixes all three choices.
     """
-    parts = split_unread(data.train, len(data.classes), validation, train_size, label_noise, seed)
+    shares = validation, train_size, label_noise
+    parts = split_unread(data.train, inseparable(data.train), len(data.classes), *shares, seed)
     train, held = (part.take(np.arange(len(part))) for part in parts)
     return train, held
 
 
 def split_unread(
     examples: Examples,
+    groups: np.ndarray | None,
     classes: int,
     validation: float,
     train_size: int | None,
@@ -45,10 +48,10 @@ def split_unread(
     generator = np.random.default_rng(seed)
     labels = examples.labels
     order = stratified_rows(labels, generator)
-    if examples.groups is None:
+    if groups is None:
         held, rest = np.split(order, [round(validation * len(labels))])
     else:
-        is_held = whole_groups(labels, examples.groups, generator.random(len(labels)), validation)
+        is_held = whole_groups(labels, groups, generator.random(len(labels)), validation)
         held, rest = order[is_held[order]], order[~is_held[order]]
     if train_size is not None and not 1 <= train_size <= len(rest):
         raise InputError(

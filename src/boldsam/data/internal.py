@@ -1,6 +1,7 @@
 """What the other packages may use beside the public names. It can change in any release."""
 
 from boldsam.data._augment import augmenter
+from boldsam.data._copies import originals, warn_of_copies
 from boldsam.data._corruptions.sets import Release, generated
 from boldsam.data._corruptions.table import CORRUPTIONS, SEVERITIES
 from boldsam.data._datasets import dataset_pool
@@ -17,6 +18,6 @@ from boldsam.data._from_recipe import (
     refresh_batches,
 )
 from boldsam.data._load import read_pool
-from boldsam.data._pool import READING_KEYS, Reading
+from boldsam.data._pool import READING_KEYS, Reading, reread
 from boldsam.data._rows import Rows
 from boldsam.data._split import balanced, stratified_rows

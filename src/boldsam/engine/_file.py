@@ -22,7 +22,8 @@ FORMAT = "boldsam-packed"
 _STORED_TYPES = {"U8", "F32", "I32"}
 _GRAPH: dict[str, Any] = {"input_shape": list, "output_shape": list, "classes": list | None}
 _GRAPH |= {"preprocessing": dict | None, "data": dict | None, "nodes": list}
-_READING = {"image_size": int | str, "label": str, "group": str}
+_FURTHER = {"columns": list | None, "pixel_range": list}
+_READING = {"image_size": int | str, "label": str, "group": str, "copies": str}
 
 
 def checksum(text: str, arrays: dict[str, np.ndarray]) -> str:
@@ -127,7 +128,8 @@ def _decode(document: dict[str, Any], arrays: dict[str, np.ndarray]) -> Graph:
     nodes = _decode_nodes(listed, "", arrays)
     draws = tuple(_decode_nodes(own, f"{draw}/", arrays) for draw, own in enumerate(further, 1))
     if preprocessing is not None:
-        more = {"columns": list | None} if "columns" in preprocessing else {}
+        more = {key: kind for key, kind in _FURTHER.items() if key in preprocessing}
+        require(len(more) < 2, "preprocessing is for images or for floats, not both")
         _fields(preprocessing, "preprocessing", mean=list, std=list, **more)
         preprocessing = preprocessing_from(preprocessing)
     if data is not None:

@@ -93,7 +93,7 @@ class PackedModel:
         """`probabilities`, with their entropy and the part of it on which the draws disagree."""
         preprocessing = facts_of(self).preprocessing
         parts = [average([np.empty((0, *self.output_shape))])]
-        examples = kind_for(preprocessing).examples(inputs, self.input_shape, self.columns)
+        examples = kind_for(preprocessing).examples(inputs, self.input_shape, preprocessing)
         while batch := list(islice(examples, _AT_ONCE)):
             x = preprocessing(np.stack(batch))
             parts.append(average(self._softmax(run(x, self.threads)) for run in self._programs))

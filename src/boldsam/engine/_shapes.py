@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boldsam.engine._graph import Graph, Node, Shape, as_three
-from boldsam.inputs.standardization import Scaling
+from boldsam.inputs.standardization import Scaling, pixel_range_of
 
 MAX_DRAWS = 256
 MAX_NODES = 10_000
@@ -224,6 +224,11 @@ def check_labels(graph: Graph) -> None:
         )
     if graph.preprocessing is not None:
         mean, std = graph.preprocessing.mean, graph.preprocessing.std
+        if (ends := pixel_range_of(graph.preprocessing)) is not None:
+            require(
+                len(ends) == 2 and all(map(is_float32, ends)) and ends[1] - ends[0] > 1e-31,
+                "pixel_range must be two finite numbers, the lower one first",
+            )
         if not isinstance(graph.preprocessing, Scaling):
             require(
                 len(graph.input_shape) == 3,

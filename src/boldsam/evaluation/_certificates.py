@@ -1,11 +1,13 @@
 """Certifying a run on the examples that it held out, and checking that again."""
 
 import shutil
+import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from boldsam import certify
@@ -13,7 +15,7 @@ from boldsam._core.files import write_json
 from boldsam._core.formats import version_of
 from boldsam.certify.internal import HeldOut, require_same_count
 from boldsam.data import Data, Examples
-from boldsam.data.internal import DataSource, holdout_of
+from boldsam.data.internal import DataSource, holdout_of, originals
 from boldsam.errors import InputError
 from boldsam.landscape.internal import undisturbed
 from boldsam.nn import flipped
@@ -88,7 +90,7 @@ def require_prior(run: StoredRun, fresh_start: bool) -> None:
 
 
 def _held_out(run: StoredRun, data: Data) -> tuple[Examples, dict[str, Any]]:
-    """S₁, and what ties a certificate to it and to the run."""
+    """S₁ with each input once, and what ties a certificate to it and to the run."""
     if data.train.groups is not None:
         raise InputError(_GROUPED)
     indices = holdout_of(data, run.recipe)
@@ -105,8 +107,35 @@ def _held_out(run: StoredRun, data: Data) -> tuple[Examples, dict[str, Any]]:
             f"{run.path} did not hold out the examples that its recipe names, so it may have seen "
             "them: train it again"
         )
+    firsts = originals(data.train.inputs)
+    if seen := np.isin(firsts[indices], np.delete(firsts, indices)).sum():
+        raise InputError(
+            f"{seen:,} of the {len(indices):,} examples that {run.path} held out have a copy among "
+            "those it trained on, so no certificate of it holds: train it again with `boldsam "
+            "certify`, and copies = together"
+        )
+    distinct = np.unique(firsts[indices])
     model = {"sha256": run.digest(), "standardization": asdict(run.preprocessing)}
-    return data.train.take(indices), {"split": split, "model": model}
+    return data.train.take(distinct), {"split": split, "model": model}
+
+
+def _about_copies(run: StoredRun, model: nn.Module, data: Data, bound: float) -> str | None:
+    """What a certificate assumes of any copies. It warns if they would have made it higher."""
+    if not (count := len(data.train) - len(np.unique(originals(data.train.inputs)))):
+        return None
+    everything = HeldOut(model, data.train.inputs, data.train.labels, run.preprocess)
+    with undisturbed(model):
+        error = everything.once_each((), 0, run.recipe.seed) / len(data.train)
+    if error > bound:
+        warnings.warn(
+            f"with every copy counted, the model gets {error:.1%} of the training data wrong, "
+            "which is above the bound: that does not hold for data in which they recur as often",
+            stacklevel=4,
+        )
+    return (
+        f"{count:,} examples repeat another's input. They are taken for copies and not for draws "
+        "of their own, so the bound is about data in which each counts once."
+    )
 
 
 def certify_run(
@@ -138,6 +167,9 @@ def certify_run(
         record["environment"] = describe_environment()
         if _has_own_code(run.recipe, run.record.callbacks):
             record["assumes"] = "The user vouches that the starting weights never saw this data."
+        clean = min(claim.bound for claim in certificate.claims if not claim.fault_rate)
+        if copies := _about_copies(run, model, data, clean):
+            record["copies"] = copies
         for claim, stored in zip(certificate.claims, record["claims"], strict=True):
             stored["test_error"] = _test_errors(run, model, data, claim) / len(data.test)
             stored["run"] = _home(claim)
@@ -180,6 +212,11 @@ def check_run(run: StoredRun, data: DataSource | None, model: OwnModel | None) -
     examples, ties = _held_out(run, data := run.data(data))
     if changed := next((key for key in ties if record.get(key) != ties[key]), None):
         raise InputError(f"the certificate is for another {changed} than that of {run.path}")
+    if record["examples"] == ties["split"]["s1"] > len(examples):
+        raise InputError(
+            f"the certificate does not hold: it counts {record['examples']:,} held-out examples, "
+            f"and all but {len(examples):,} are copies. Replace it with --prior RUN --overwrite"
+        )
     model = load_model(run, model)
     again = certify.recheck(
         stored, model, examples.inputs, examples.labels, preprocess=run.preprocess

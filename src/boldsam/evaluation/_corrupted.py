@@ -70,7 +70,7 @@ def measure_corruptions(
             images, labels = release.images(name)[:, rows], release.labels[:, rows]
         images = images.reshape(-1, *images.shape[2:])
         if shape_of(images) != shape:
-            images = np.stack([fitted(image, shape) for image in images])
+            images = np.stack([fitted(image, shape, set()) for image in images])
         guesses = predict(images).probabilities.argmax(axis=1).reshape(labels.shape)
         errors[name] = (guesses != labels).mean(axis=1).tolist()
     by_severity = [fmean(column) for column in zip(*errors.values(), strict=True)]

@@ -7,7 +7,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from boldsam.data import Data, Examples
-from boldsam.data.internal import Reading, dataset_pool, datasets_in, digest_of, is_named, read_pool
+from boldsam.data.internal import (
+    Reading,
+    dataset_pool,
+    datasets_in,
+    digest_of,
+    is_named,
+    read_pool,
+    reread,
+)
 from boldsam.errors import InputError
 
 
@@ -29,10 +37,17 @@ class Scored(NamedTuple):
 def examples_for(source: Any, origin: Origin) -> Scored:
     """Other data with no test part is all test data."""
     if isinstance(source, Data):
+        source = reread(source, origin.reading)
         is_own = digest_of(source) == origin.sha256
         columns = origin.fitting.columns
         if columns and source.columns and tuple(source.columns) != columns:
             raise InputError("the data has other columns than the model, or has them reordered")
+        ours = origin.reading.pixel_range or [0, 65536]
+        if source.pixel_range and list(source.pixel_range) != ours:
+            raise InputError(
+                "the data's images were read with another range of values than the model's: pass "
+                "their path or Dataset instead"
+            )
         return Scored(source.test, list(source.classes), source if is_own else None)
     is_home = is_named(source) and origin.source is not None and _same(source, origin.source)
     reading = origin.reading if is_home else origin.fitting

@@ -17,11 +17,12 @@ from boldsam.data.internal import DataSource, reading_in
 from boldsam.engine.internal import facts_of
 from boldsam.errors import InputError
 from boldsam.evaluation._sources import Origin, Scored, examples_for
-from boldsam.inputs.kinds import FLOATS, InputKind, kind_for
+from boldsam.inputs.kinds import FLOATS, kind_for
+from boldsam.inputs.standardization import Preprocessing
 from boldsam.inputs.tables import is_table, listed
 from boldsam.nn.internal import outputs_of
 from boldsam.recipe import Recipe
-from boldsam.recipe.internal import CUSTOM
+from boldsam.recipe.internal import CUSTOM, stored_recipe
 from boldsam.store import StoredRun, load_posterior
 from boldsam.tasks import Task, task_for
 
@@ -29,7 +30,7 @@ from boldsam.tasks import Task, task_for
 class Subject(NamedTuple):
     predict: Callable[[np.ndarray], Any]
     task: Task
-    kind: InputKind
+    preprocessing: Preprocessing
     input_shape: tuple[int, ...]
     classes: list[str]
     origin: Origin
@@ -44,9 +45,9 @@ def _origin(
     sha256: str,
     recipe: Recipe,
     shape: tuple[int, ...],
-    preprocessing: Any,
+    preprocessing: Preprocessing,
 ) -> Origin:
-    reading = reading_in(recipe)
+    reading = reading_in(recipe, preprocessing)
     if kind_for(preprocessing) is FLOATS:
         reading = reading._replace(columns=tuple(preprocessing.columns or ()) or None)
         return Origin(source, sha256, reading, reading)
@@ -65,7 +66,7 @@ def stored_subject(
     data, recipe = run.record.data, run.recipe | {"label": label or run.recipe.label}
     origin = _origin(data.location, data.sha256, recipe, run.input_shape, run.preprocessing)
     scored = examples_for(run.source if source is None else source, origin)
-    test, kind = _in_classes(run.classes, scored, run.path), kind_for(run.preprocessing)
+    test = _in_classes(run.classes, scored, run.path)
     posterior = load_posterior(run, scored.own, model) if recipe.posterior else None
 
     def predict(inputs: np.ndarray) -> Any:
@@ -74,7 +75,7 @@ def stored_subject(
         count = recipe.draws if draws is None else draws
         return posterior.predict(inputs, count, preprocess=run.preprocess)
 
-    known = run.task, kind, run.input_shape, run.classes
+    known = run.task, run.preprocessing, run.input_shape, run.classes
     return Subject(predict, *known, origin, recipe.data, test, scored.own, posterior)
 
 
@@ -88,13 +89,13 @@ def packed_subject(path: Path, given: DataSource | None, label: str | None) -> S
     # A file that is handed round keeps the path as it was typed, and not the trainer's folders.
     if given is None and not (dataset_name(source) or Path(source).expanduser().exists()):
         raise InputError(f"{path} was trained on {source}, which is not here: pass --data")
-    recipe = Recipe(**facts | {"label": label or facts.get("label")})
+    recipe = stored_recipe(facts | {"label": label or facts.get("label")})
     origin, kind = _origin(source, sha256, recipe, shape, preprocessing), kind_for(preprocessing)
     scored = examples_for(source if given is None else given, origin)
     kind.checked(scored.examples.inputs, shape, path)
     if packed.classes is None and len(classes) == len(scored.classes):
         classes = scored.classes
-    known = task_for(facts), kind, shape, classes
+    known = task_for(facts), preprocessing, shape, classes
     test = _in_classes(classes, scored, path)
     return Subject(packed.uncertainty, *known, origin, source, test, scored.own)
 
@@ -114,15 +115,19 @@ def _in_classes(classes: list[str], scored: Scored, owner: Path) -> Examples:
 
 
 def foreign_inputs(source: DataSource, subject: Subject) -> np.ndarray:
-    shape, columns = subject.input_shape, subject.origin.fitting.columns
-    if columns and isinstance(source, str | os.PathLike) and is_table(Path(source)):
-        return np.stack(list(subject.kind.examples(source, shape, columns)))  # With no labels.
+    shape, fitted, kind = (
+        subject.input_shape,
+        subject.preprocessing,
+        kind_for(subject.preprocessing),
+    )
+    if fitted.columns and isinstance(source, str | os.PathLike) and is_table(Path(source)):
+        return np.stack(list(kind.examples(source, shape, fitted)))  # With no labels.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the data has no test part")
         inputs = examples_for(source, subject.origin._replace(source=None)).examples.inputs
-    if not subject.kind.holds(inputs):
+    if not kind.holds(inputs):
         return inputs  # The model says what is wrong with these.
-    return np.stack(list(subject.kind.examples(inputs, shape, None)))
+    return np.stack(list(kind.examples(inputs, shape, fitted)))
 
 
 def auroc_against(familiar: metrics.Prediction, foreign: metrics.Prediction) -> dict[str, float]:

@@ -135,7 +135,9 @@ def _standardization(given: Any, channels: int) -> Preprocessing | None:
     try:
         parts = dict(given)
         for key, value in parts.items():
-            if key != "columns":
+            if key == "pixel_range":
+                parts[key] = list(map(float, value))
+            elif key != "columns":
                 parts[key] = np.broadcast_to(np.ravel(value), channels).astype(float).tolist()
             elif value is not None:
                 parts[key] = list(map(str, value))

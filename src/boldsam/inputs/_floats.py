@@ -1,6 +1,7 @@
 """Floats, stored as a model takes them: a table's rows, or arrays of [n, channels, ...]."""
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Number
 from pathlib import Path
@@ -10,35 +11,40 @@ import numpy as np
 
 from boldsam.errors import InputError
 from boldsam.inputs._kind import Columns, InputKind, Named, Shape
-from boldsam.inputs.standardization import Scaling, shape_mismatch
+from boldsam.inputs.losses import Losses
+from boldsam.inputs.standardization import Preprocessing, Range, Scaling, shape_mismatch
 from boldsam.inputs.tables import Table, is_table, listed, tidy
+
+_FEWEST_SUMMED = 3
 
 
 class Floats(InputKind):
     name, types, preprocessing = "floats", (np.floating, np.signedinteger), Scaling
 
-    def fit(self, inputs: Any, columns: Columns, standardize: bool) -> Scaling:
+    def fit(
+        self, inputs: Any, columns: Columns, standardize: bool, pixel_range: Range = None
+    ) -> Scaling:
         if standardize:
             return Scaling.fit(inputs, columns)
         channels = inputs.shape[1]
         return Scaling([0.0] * channels, [1.0] * channels, list(columns) if columns else None)
 
-    def examples(self, given: Any, shape: Shape, columns: Columns) -> Iterator[np.ndarray]:
+    def examples(self, given: Any, shape: Shape, fitted: Preprocessing) -> Iterator[np.ndarray]:
         is_one_row = isinstance(given, list | tuple) and given and isinstance(given[0], Number)
         if isinstance(given, str | os.PathLike):
-            for _, row in self.read(Path(given).expanduser(), shape, columns):
+            for _, row in self.read_all([Path(given)], shape, fitted):
                 if isinstance(row, InputError):
                     raise row
                 yield row
         elif hasattr(given, "keys") or hasattr(given, "columns"):
-            yield from _rows(_by_name(given, columns), shape)
+            yield from _rows(_by_name(given, fitted.columns), shape)
         elif hasattr(given, "shape") or not isinstance(given, Iterable) or is_one_row:
             yield from _rows(given, shape)
         else:
             for item in given:
-                yield from self.examples(item, shape, columns)
+                yield from self.examples(item, shape, fitted)
 
-    def read(self, path: Path, shape: Shape, columns: Columns) -> Named:
+    def read(self, path: Path, shape: Shape, fitted: Preprocessing, losses: Losses) -> Named:
         if path.suffix.lower() == ".npy":
             try:
                 array = np.load(path, "r")
@@ -47,16 +53,23 @@ class Floats(InputKind):
             for at, values in enumerate(_rows(array, shape, f"{path}: ")):
                 yield f"{path}:{at}", values
             return
-        if columns is None or not is_table(path):
+        if (columns := fitted.columns) is None or not is_table(path):
             kind = f"a .npy file of shape {['n', *shape]}" if columns is None else "a .csv file"
             raise InputError(f"this model takes {kind}".replace("'", "") + f", which {path} is not")
-        table = Table(path)
-        positions = list(map(table.position, columns))
+        table = Table(path, columns)
+        numbers, count = table.reader_of(columns), 0
+        last, above = np.zeros((2, len(columns)))
         for row, cells in table.rows():
             try:
-                yield f"{path}:{row}", table.numbers(row, cells, positions)
+                last, above, count = np.array(numbers(row, cells)), above + last, count + 1
+                yield f"{path}:{row}", last.astype(np.float32)
             except InputError as error:
                 yield f"{path}:{row}", error
+        if count > _FEWEST_SUMMED and last.any() and np.allclose(last, above, 1e-4, 0):
+            warnings.warn(
+                f"the last row of {path} is the sum of the others: if it is no example, remove it",
+                stacklevel=2,
+            )
 
 
 def _by_name(given: Any, columns: Columns) -> Any:

@@ -1,14 +1,15 @@
 """What differs from one kind of input to another."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from boldsam.errors import InputError
-from boldsam.inputs.standardization import Preprocessing, shape_mismatch
+from boldsam.inputs.losses import Losses
+from boldsam.inputs.standardization import Preprocessing, Range, shape_mismatch
 
 Shape = tuple[int, ...]
 Columns = Sequence[str] | None
@@ -25,16 +26,28 @@ class InputKind(ABC):
     preprocessing: type[Preprocessing]
 
     @abstractmethod
-    def fit(self, inputs: Any, columns: Columns, standardize: bool) -> Preprocessing:
+    def fit(
+        self, inputs: Any, columns: Columns, standardize: bool, pixel_range: Range = None
+    ) -> Preprocessing:
         """Learn the preprocessing from the training examples."""
 
     @abstractmethod
-    def examples(self, given: Any, shape: Shape, columns: Columns) -> Iterator[np.ndarray]:
+    def examples(self, given: Any, shape: Shape, fitted: Preprocessing) -> Iterator[np.ndarray]:
         """Whatever users pass to `predict`, as stored examples."""
 
     @abstractmethod
-    def read(self, path: Path, shape: Shape, columns: Columns) -> Named:
+    def read(self, path: Path, shape: Shape, fitted: Preprocessing, losses: Losses) -> Named:
         """Each example at a path, or what is wrong with it. Raises if there is none to name."""
+
+    def read_all(self, paths: Iterable[Path], shape: Shape, fitted: Preprocessing) -> Named:
+        """As `read`, but it goes on after any mistake, and at the end warns of what was lost."""
+        losses = Losses()
+        for path in paths:
+            try:
+                yield from self.read(path.expanduser(), shape, fitted, losses)
+            except InputError as error:
+                yield str(path.expanduser()), error
+        losses.warn(shape)
 
     def holds(self, inputs: Any) -> bool:
         return issubclass(inputs.dtype.type, self.types)

@@ -1,6 +1,7 @@
 """Images as a kind of input: from files to uint8 arrays of [height, width, channels]."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -10,7 +11,14 @@ from PIL import ExifTags, Image, ImageOps
 
 from boldsam.errors import InputError
 from boldsam.inputs._kind import Columns, InputKind, Named, Shape
-from boldsam.inputs.standardization import Standardization
+from boldsam.inputs.losses import Loss, Losses, is_widened, to_levels
+from boldsam.inputs.standardization import (
+    DeepStandardization,
+    Preprocessing,
+    Range,
+    Standardization,
+    pixel_range_of,
+)
 
 # Spelt out, since asking Pillow loads every one of its readers. It cannot read a few of these, and
 # then says so, where skipping them would lose images in silence.
@@ -23,6 +31,7 @@ _LITTER = ("thumbs.db", "desktop.ini")
 # Just below the size at which Pillow warns.
 MOST_PIXELS = 80_000_000
 _TOO_LARGE = f"over {MOST_PIXELS // 10**6} million pixels, which is the limit: scale it down"
+_LEAST_SHARE_KEPT = 0.97  # A crop that keeps this much needs no word.
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -62,31 +71,61 @@ def images_below(folder: Path) -> list[Path]:
     return list(filter(is_image, files_below(folder)))
 
 
-def pixels_of(image: Image.Image) -> np.ndarray:
-    """[height, width, 1 or 3], upright, and laid on white where it is transparent."""
+def pixels_of(image: Image.Image, lost: set[Loss]) -> np.ndarray:
+    """[height, width, 1 or 3], upright, and laid on white where it is transparent.
+
+    Grey of over 8 bits stays as it is. What had to go is added to `lost`.
+    """
     if image.width * image.height > MOST_PIXELS:
         raise TooLarge(f"an image has {_TOO_LARGE}")
-    is_deep = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
+    is_16 = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
+    is_deep = is_16 or image.mode in ("I", "F")
+    lost |= _dropped_by_pillow(image, is_deep)
     image.load()  # This turns a TIFF upright, and drops its tag.
     # `exif_transpose` writes the EXIF data again, and fails on a camera's sloppy tags.
     if (turn := _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
         image = image.transpose(turn)
-    if is_deep:  # `convert` would clip these, not scale them.
-        return (np.asarray(image) >> 8).astype(np.uint8)[..., None]
-    if image.mode in ("I", "F"):
-        raise InputError("32-bit pixels have no fixed range")
+    if is_deep:
+        if not np.isfinite(values := np.asarray(image, np.uint16 if is_16 else None)).all():
+            raise InputError("an image has a pixel that is not finite")
+        # With fewer levels that may be chance, which only the other images can tell.
+        is_8 = is_widened(values) and len(np.unique(values)) > 3
+        return (values >> 8).astype(np.uint8)[..., None] if is_8 else values[..., None]
     grey = Image.getmodebase(image.mode) == "L"
     if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
+        image = image.convert("RGBA")
+        if np.asarray(image.getchannel("A")).min() < 255:
+            lost.add(Loss.ALPHA)
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
     return np.atleast_3d(np.asarray(image.convert("L" if grey else "RGB")))
 
 
-def read_image(source: Path | IO[bytes], place: str | None = None) -> np.ndarray:
+def _dropped_by_pillow(image: Image.Image, is_deep: bool) -> set[Loss]:
+    """Only the header shows these, so ask before the image is loaded."""
+    tiles, tags = getattr(image, "tile", None) or [], getattr(image, "tag_v2", {})
+    has_wide_colours = any(
+        re.search(r";16[BLN]", str(options)) or (codec.startswith("ppm") and _peak(options) > 255)
+        for codec, _, _, options in tiles
+    )
+    found = {
+        Loss.DEEP_COLOUR: has_wide_colours and not is_deep,
+        Loss.CHANNELS: tags.get(ExifTags.Base.SamplesPerPixel, 0)
+        > len({*image.getbands()} - {"X"}),
+        # A phone's JPEG holds previews as further frames.
+        Loss.FRAMES: image.format != "MPO" and getattr(image, "is_animated", False),
+    }
+    return {loss for loss, applies in found.items() if applies}
+
+
+def _peak(options: Any) -> int:
+    return options[-1] if isinstance(options[-1], int) else 0
+
+
+def read_image(source: Path | IO[bytes], lost: set[Loss], place: str | None = None) -> np.ndarray:
     path = place or source
     try:
         with Image.open(source) as image:
-            return pixels_of(image)
+            return pixels_of(image, lost)
     except (Image.DecompressionBombError, TooLarge) as error:
         raise InputError(f"the image {path} has {_TOO_LARGE}") from error
     except FileNotFoundError as error:
@@ -96,8 +135,11 @@ def read_image(source: Path | IO[bytes], place: str | None = None) -> np.ndarray
         raise InputError(f"cannot read the image {path} ({cause}): replace or remove it") from error
 
 
-def fitted(pixels: np.ndarray, shape: Shape) -> np.ndarray:
-    """To suit (channels, height, width): grey or colour, scaled, and cropped to the centre."""
+def fitted(pixels: np.ndarray, shape: Shape, lost: set[Loss]) -> np.ndarray:
+    """To suit (channels, height, width): grey or colour, scaled, and cropped to the centre.
+
+    Grey of over 8 bits stays grey, as floats.
+    """
     channels, height, width = shape
     if pixels.shape == (height, width, channels):
         return pixels
@@ -107,18 +149,38 @@ def fitted(pixels: np.ndarray, shape: Shape) -> np.ndarray:
             f"and one of shape {list(pixels.shape)} cannot be converted"
         )
     if pixels.shape[2] in (2, 4):
-        pixels = pixels_of(Image.fromarray(pixels))
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    image = image.convert("L" if channels == 1 else "RGB")
+        pixels = pixels_of(Image.fromarray(pixels), lost)
+    if channels < pixels.shape[2] and (pixels != pixels[..., :1]).any():
+        lost.add(Loss.COLOUR)
+    ratio = pixels.shape[0] * width / (pixels.shape[1] * height)
+    if min(ratio, 1 / ratio) < _LEAST_SHARE_KEPT:
+        lost.add(Loss.EDGES)
+    if pixels.dtype != np.uint8:
+        image = Image.fromarray(pixels[..., 0].astype(np.float32))
+    else:
+        image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+        image = image.convert("L" if channels == 1 else "RGB")
     image = ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)
     return np.atleast_3d(np.asarray(image))
+
+
+def for_model(pixels: np.ndarray, shape: Shape, pixel_range: Range, lost: set[Loss]) -> np.ndarray:
+    """`fitted`, in 8 bits. With no range those are the top 8 of 16, and are scaled as such."""
+    if pixel_range is not None:
+        pixels = fitted(pixels, shape, lost)
+    return fitted(to_levels(pixels, pixel_range, lost), shape, lost)
 
 
 class Images(InputKind):
     name, types, preprocessing = "uint8 images", (np.uint8,), Standardization
 
-    def fit(self, inputs: Any, columns: Columns, standardize: bool) -> Standardization:
-        return Standardization.fit(inputs)
+    def fit(
+        self, inputs: Any, columns: Columns, standardize: bool, pixel_range: Range = None
+    ) -> Standardization:
+        found = Standardization.fit(inputs)
+        if pixel_range is None:
+            return found
+        return DeepStandardization(found.mean, found.std, list(pixel_range))
 
     def shape_of(self, inputs: Any) -> Shape:
         return inputs.shape[3], *inputs.shape[1:3]
@@ -126,15 +188,19 @@ class Images(InputKind):
     def stored_shape(self, shape: Shape) -> Shape:
         return *shape[1:], shape[0]
 
-    def examples(self, given: Any, shape: Shape, columns: Columns) -> Iterator[np.ndarray]:
+    def examples(self, given: Any, shape: Shape, fitted: Preprocessing) -> Iterator[np.ndarray]:
         if isinstance(given, np.ndarray) and given.dtype.kind not in "UO":
             is_grey_stack = given.ndim == 3 and given.shape[2] > 4 and shape[0] == 1
             is_lone = given.ndim != 4 and not is_grey_stack
         else:
             is_lone = isinstance(given, str | bytes) or not isinstance(given, Iterable)
-        return (fitted(_pixels(image), shape) for image in ([given] if is_lone else given))
+        losses = Losses()
+        for at, image in enumerate([given] if is_lone else given):
+            yield _example(image, shape, pixel_range_of(fitted), lost := set[Loss]())
+            losses.add(image if isinstance(image, str | os.PathLike) else f"image {at}", lost)
+        losses.warn(shape)
 
-    def read(self, path: Path, shape: Shape, columns: Columns) -> Named:
+    def read(self, path: Path, shape: Shape, fitted: Preprocessing, losses: Losses) -> Named:
         try:
             files = images_below(path) if path.is_dir() else [path]
         except OSError as error:
@@ -143,21 +209,24 @@ class Images(InputKind):
             raise InputError(f"{path} holds no images")
         for file in files:
             try:
-                yield str(file), fitted(_pixels(file), shape)
+                yield str(file), _example(file, shape, pixel_range_of(fitted), lost := set[Loss]())
+                losses.add(file, lost)
             except InputError as error:
                 yield str(file), error
 
 
-def _pixels(image: Any) -> np.ndarray:
+def _example(image: Any, shape: Shape, pixel_range: Range, lost: set[Loss]) -> np.ndarray:
     if isinstance(image, str | os.PathLike):
-        image = read_image(Path(image).expanduser())
+        image = read_image(Path(image).expanduser(), lost)
     elif isinstance(image, Image.Image):
-        image = pixels_of(image)
+        image = pixels_of(image, lost)
     elif not isinstance(image, np.ndarray):
         raise InputError(f"an image is a path, a PIL image or an array, not {type(image)}")
-    if image.dtype != np.uint8 or image.ndim not in (2, 3) or not image.size:
-        raise InputError(
-            "an image must be uint8 of shape [height, width, channels], "
-            f"not {image.dtype} of shape {list(image.shape)}"
-        )
-    return np.atleast_3d(image)
+    else:
+        is_deep = pixel_range and image.dtype == np.uint16 and image.shape[2:] in ((), (1,))
+        if not (is_deep or image.dtype == np.uint8) or image.ndim not in (2, 3) or not image.size:
+            raise InputError(
+                "an image must be uint8 of shape [height, width, channels], "
+                f"not {image.dtype} of shape {list(image.shape)}"
+            )
+    return for_model(np.atleast_3d(image), shape, pixel_range, lost)

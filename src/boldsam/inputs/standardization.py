@@ -7,6 +7,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+# The values of an image of over 8 bits that become level 0 and, just above the last, level 256.
+Range = Sequence[float] | None
+
 _CHUNK_VALUES = 1 << 21
 
 
@@ -55,6 +58,13 @@ class Standardization:
 
 
 @dataclass(frozen=True)
+class DeepStandardization(Standardization):
+    """For a model of images of over 8 bits, whose values in `pixel_range` become the 256 levels."""
+
+    pixel_range: list[float]
+
+
+@dataclass(frozen=True)
 class Scaling:
     """(x − mean)/std for floats, along axis 1: a table's columns, or a signal's channels."""
 
@@ -80,8 +90,14 @@ class Scaling:
         return ((np.asarray(inputs) - mean) / std).astype(np.float32)
 
 
-Preprocessing = Standardization | Scaling
+Preprocessing = Standardization | DeepStandardization | Scaling
 
 
 def preprocessing_from(stored: Mapping[str, Any]) -> Preprocessing:
-    return Scaling(**stored) if "columns" in stored else Standardization(**stored)
+    if "columns" in stored:
+        return Scaling(**stored)
+    return (DeepStandardization if "pixel_range" in stored else Standardization)(**stored)
+
+
+def pixel_range_of(preprocessing: Preprocessing) -> Range:
+    return getattr(preprocessing, "pixel_range", None)

@@ -1,20 +1,25 @@
 """CSV files with a header, read row by row."""
 
 import csv
+import io
 import re
 import unicodedata
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
+import warnings
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
-
+from boldsam._core.progress import counted
+from boldsam._core.text import printable
 from boldsam.errors import InputError
+from boldsam.inputs._decimals import number, survey
 
-_LARGEST = float(np.finfo(np.float32).max)
-_NAMES_SHOWN = 12
+_NAMES_SHOWN, _LONGEST_NAME = 12, 60
 _SAMPLE = 100
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN = 30  # Rows.
+_LONGEST_LINE = 1 << 24
 
 
 def is_table(path: Path) -> bool:
@@ -26,17 +31,30 @@ def tidy(text: str) -> str:
 
 
 def listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:_NAMES_SHOWN]) + ", …" * (len(names) > _NAMES_SHOWN)
+    shown = (printable(name[:_LONGEST_NAME]) for name in names[:_NAMES_SHOWN])
+    return ", ".join(shown) + ", …" * (len(names) > _NAMES_SHOWN)
 
 
 class Table:
-    """Rows are numbered as a spreadsheet shows them, with the header as row 1."""
+    """Rows are numbered as a spreadsheet shows them.
 
-    def __init__(self, path: Path) -> None:
+    The header is the first row that names the `wanted` columns. What stands above it is a title.
+    """
+
+    def __init__(self, path: Path, wanted: Sequence[str]) -> None:
         self.path = path
-        self._mark = ","
-        with closing(self._lines()) as lines:
-            header, *sample = [cells for _, cells in islice(lines, 1 + _SAMPLE)] or [[]]
+        with self._text() as lines:
+            head = list(islice(lines, _HEADER_WITHIN))
+        stated = re.fullmatch(r'"?sep=([,;\t|])"?[,;\t|]*\s*', head[0], re.I) if head else None
+        self._stated = int(bool(stated))  # A spreadsheet obeys that line, and does not show it.
+        text = "".join(head[self._stated :])
+        self._header_row, self._mark = _header_in(
+            text, stated[1] if stated else _SEPARATORS, wanted
+        )
+        with closing(self._lines()) as rows:
+            first = list(islice(rows, _HEADER_WITHIN + _SAMPLE))
+        self._titles = [cells for row, cells in first if row < self._header_row]
+        header, *sample = [cells for _, cells in first[len(self._titles) :]][: 1 + _SAMPLE] or [[]]
         if not header:
             raise InputError(f"{path} is empty: it needs a header row, and then the examples")
         # pandas gives that name to a column that had none.
@@ -50,9 +68,6 @@ class Table:
         # Empty cells beyond the header are fine if every row has them. In one, a comma is astray.
         self._widest = max(len(header), min(map(len, sample), default=0))
         self._narrowest = max((at + 1 for at, name in enumerate(self.names) if name), default=0)
-        self._has_decimal_commas = self._mark == ";" and any(
-            re.fullmatch(r"[+-]?\d+,\d+", cell.strip()) for row in sample for cell in row
-        )
 
     def has(self, name: str) -> bool:
         return bool(name) and tidy(name).casefold() in self._folded
@@ -63,8 +78,8 @@ class Table:
         found = [at for at in found if self.names[at] == tidy(name)] or found
         if not found:
             raise InputError(
-                f"{self.path} has no column {name!r}: the header, which is its first "
-                f"row, names {listed(self.names)}"
+                f"{self.path} has no column {name!r}: its header, taken to be row "
+                f"{self._header_row}, names {listed(self.names)}"
             )
         if len(found) > 1:
             raise InputError(f"{self.path} has the column {name!r} twice in its header: rename one")
@@ -73,26 +88,52 @@ class Table:
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         if not self._has_rows:
             raise InputError(f"{self.path} has no rows below its header")
-        return islice(self._lines(), 1, None)
+        return islice(self._lines(), len(self._titles) + 1, None)
 
-    def numbers(self, row: int, cells: list[str], positions: list[int]) -> np.ndarray:
-        named = len(self.names)
-        if not self._narrowest <= len(cells) <= self._widest or "".join(cells[named:]).strip():
-            raise InputError(
-                f"{self.path}, row {row}: it has {len(cells)} cells, and the header has {named}"
+    def reader_of(
+        self, columns: Sequence[str], refuses_doubt: bool = True
+    ) -> Callable[[int, list[str]], list[float]]:
+        """What takes a row's number and cells, and gives its values in these columns."""
+        positions, named = list(map(self.position, columns)), len(self.names)
+        if self._titles:
+            warnings.warn(
+                f"left out what stands above the header in {self.path}, row {self._header_row}: "
+                f"{' '.join(self._titles[0]).strip()!r:.40}",
+                stacklevel=2,
             )
-        texts = [cells[at] for at in positions]
-        if self._has_decimal_commas:  # A point may then mark thousands, so it is refused.
-            texts = [text.replace(".", "_").replace(",", ".") for text in texts]
-        if None in (values := list(map(_number, texts))):
-            at = positions[values.index(None)]
-            cell = self.text(row, cells, at)
-            example = "1234,5" if self._has_decimal_commas else "1234.5"
-            raise InputError(
-                f"{self.path}, row {row}: {cell[:40]!r} in column {self.names[at]!r} is not a "
-                f"finite number: write it like {example}"
+        mark = "." if self._mark == "," else self._decimal_mark(positions, refuses_doubt)
+
+        def numbers(row: int, cells: list[str]) -> list[float]:
+            if not self._narrowest <= len(cells) <= self._widest or "".join(cells[named:]).strip():
+                raise InputError(
+                    f"{self.path}, row {row}: it has {len(cells)} cells, and the header has {named}"
+                )
+            values = [value for at in positions if (value := number(cells[at], mark)) is not None]
+            if len(values) < len(positions):
+                at = next(at for at in positions if number(cells[at], mark) is None)
+                raise InputError(
+                    f"{self.path}, row {row}: {self.text(row, cells, at)[:40]!r} in column "
+                    f"{self.names[at]!r} is not a finite number: write it like 1234{mark}5"
+                )
+            return values
+
+        return numbers
+
+    def _decimal_mark(self, positions: list[int], refuses_doubt: bool) -> str:
+        rows = counted(self.rows(), "Checking numbers", "rows")
+        mark, doubt = survey(rows, positions, self._mark)
+        if doubt:
+            whole = doubt.cell.replace(mark, "")
+            problem = (
+                f"{self.path}, row {doubt.row}: {doubt.cell!r} in column "
+                f"{self.names[doubt.position]!r} is ambiguous, as {mark!r} may mark thousands or "
+                f"decimals: write {whole} or {doubt.cell}0"
             )
-        return np.array(values, np.float32)
+            is_likely = (self._mark, mark) == (";", ".") and doubt.is_among_wholes
+            if is_likely and refuses_doubt and not doubt.is_settled:
+                raise InputError(problem)
+            warnings.warn(f"{problem}. It is read as the second", stacklevel=3)
+        return mark
 
     def text(self, row: int, cells: list[str], at: int) -> str:
         if not (cell := tidy(cells[at])):
@@ -102,39 +143,59 @@ class Table:
             )
         return cell
 
-    def _lines(self) -> Generator[tuple[int, list[str]], None, None]:
-        row = 0
+    @contextmanager
+    def _text(self) -> Iterator[Iterator[str]]:
+        def checked(line: str) -> str:
+            if len(line) > _LONGEST_LINE:
+                raise InputError(
+                    f"{self.path} has a line of over {_LONGEST_LINE:,} characters, which is the "
+                    "limit: save such data as NPZ"
+                )
+            return line
+
         try:
             with self.path.open(encoding="utf-8-sig", newline="") as file:
-                header = next((line for line in file if line.strip()), "")
-                # Spreadsheets write semicolons wherever the comma marks decimals.
-                mark = max(",;\t", key=lambda c: len(next(csv.reader([header], delimiter=c), [])))
-                file.seek(0)
-                lines = csv.reader(file, delimiter=mark, skipinitialspace=True)
-                self._mark, last_line = mark, 0
+                yield map(checked, iter(lambda: file.readline(_LONGEST_LINE + 1), ""))
+        except OSError as error:
+            raise InputError(f"cannot read {self.path}: {error.strerror}") from error
+        except UnicodeDecodeError as error:
+            raise InputError(f"{self.path} is not UTF-8 text: save it as CSV in UTF-8") from error
+
+    def _lines(self) -> Generator[tuple[int, list[str]], None, None]:
+        row, last_line, mark = 0, 0, self._mark
+        with self._text() as text:
+            lines = csv.reader(
+                islice(text, self._stated, None), delimiter=mark, skipinitialspace=True
+            )
+            try:
                 for row, cells in enumerate(lines, 1):
                     if lines.line_num > last_line + 1 and _swallows_rows(cells, mark):
                         raise InputError(f"{self.path}, row {row}: a quote is left open: remove it")
                     last_line = lines.line_num
                     if "".join(cells).strip():
                         yield row, cells
-        except OSError as error:
-            raise InputError(f"cannot read {self.path}: {error.strerror}") from error
-        except UnicodeDecodeError as error:
-            raise InputError(f"{self.path} is not UTF-8 text: save it as CSV in UTF-8") from error
-        except csv.Error as error:
-            raise InputError(f"{self.path}, row {row + 1}: {error}. Check its quotes") from error
+            except csv.Error as error:
+                raise InputError(
+                    f"{self.path}, row {row + 1}: {error}. Check its quotes"
+                ) from error
+
+
+def _header_in(text: str, separators: str, wanted: Sequence[str]) -> tuple[int, str]:
+    """Its row and separator. If no row names a wanted column, the likeliest has the most words."""
+    folded, ranked = {tidy(name).casefold() for name in wanted}, []
+    for mark in separators:
+        rows = csv.reader(io.StringIO(text, newline=""), delimiter=mark, skipinitialspace=True)
+        with suppress(csv.Error):
+            for row, cells in enumerate(rows, 1):
+                names = [tidy(cell).casefold() for cell in cells if cell.strip()]
+                found = len(folded.intersection(names))
+                words = 0 if found else sum(any(map(str.isalpha, name)) for name in names)
+                rank = found, min(len(names), 2), words, -row, len(cells)
+                ranked.append((rank, (row, mark)))
+    return max(ranked, key=lambda pair: pair[0])[1] if ranked else (1, separators[0])
 
 
 def _swallows_rows(cells: list[str], mark: str) -> bool:
     """Whether a cell's further lines have as many separators as a row."""
     further = (line for cell in cells for line in cell.splitlines()[1:])
     return any(line.count(mark) >= max(1, len(cells) - 1) for line in further)
-
-
-def _number(cell: str) -> float | None:
-    try:
-        value = float(cell)
-    except ValueError:
-        return {"true": 1.0, "false": 0.0}.get(cell.strip().lower())
-    return value if abs(value) <= _LARGEST and "_" not in cell else None

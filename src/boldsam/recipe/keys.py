@@ -39,6 +39,10 @@ class Keys:
     ignore: Annotated[list[str], _Column(
         "Columns that are no inputs.", read=read.names, form="a name, or a list of them"
     )] = []
+    copies: Annotated[Literal["together", "apart"], Key(
+        "Whether examples with equal inputs stay in one split. Use apart if they are equal by "
+        "chance.", formerly="apart", yields=True,
+    )] = "together"
     holdout: Annotated[float, Key("The share that is set aside for a certificate.", _SHARE)] = 0.0
     validation: Annotated[float, _Stored("The share that is set aside to validate.", _SHARE)] = 0.1
     validate_every: Annotated[int, Key("Epochs between validations.", _POSITIVE_COUNT)] = 1

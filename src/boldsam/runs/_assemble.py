@@ -13,7 +13,7 @@ from boldsam._core.user_code import reported_as
 from boldsam.bayes import Posterior
 from boldsam.bayes.internal import build_posterior
 from boldsam.data import Data, Examples
-from boldsam.data.internal import parts_of, refresh_batches
+from boldsam.data.internal import parts_of, refresh_batches, warn_of_copies
 from boldsam.errors import InputError
 from boldsam.inputs.kinds import kind_of
 from boldsam.landscape.internal import undisturbed
@@ -55,7 +55,9 @@ def assemble(
     if recipe.tensorboard:
         training.require_tensorboard()
     task, (train, validation) = task_for(recipe.to_dict()), _checked_parts(data, recipe)
-    preprocessing = kind_of(train.inputs).fit(train.inputs, data.columns, data.standardize)
+    preprocessing = kind_of(train.inputs).fit(
+        train.inputs, data.columns, data.standardize, data.pixel_range
+    )
     example = torch.from_numpy(preprocessing(train.inputs[:_CALIBRATION_EXAMPLES]))
 
     model = _model(recipe, task, data, own.model, earlier.get("init"), example, quiet).to(device)
@@ -91,6 +93,8 @@ def _checked_parts(data: Data, recipe: Recipe) -> tuple[Examples, Examples]:
     train, validation = parts_of(data, recipe)
     if len(train) < 2 or len(data.classes) < 2:
         raise InputError("training needs at least two examples and two classes")
+    if recipe.copies == "together":
+        warn_of_copies(data)
     scored = {"test": data.test, **({"validation": validation} if recipe.validation else {})}
     for name, part in scored.items() if train.groups is not None else ():
         if len(absent := np.setdiff1d(data.train.labels, part.labels)):

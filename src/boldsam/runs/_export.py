@@ -46,6 +46,8 @@ def export_run(
     example, preprocessing = torch.zeros(1, *run.input_shape), asdict(run.preprocessing)
     source = {"source": run.recipe.data, "sha256": run.record.data.sha256}
     source |= {
-        k: getattr(run.recipe, k) for k in ("image_size", "label", "group") if k in run.recipe
+        k: getattr(run.recipe, k)
+        for k in ("image_size", "label", "group", "copies")
+        if k in run.recipe
     }
     return save_with_data(models, path, example, run.classes, preprocessing, format, source)

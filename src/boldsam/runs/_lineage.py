@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from boldsam.data import Data
 from boldsam.data.internal import READING_KEYS
 from boldsam.errors import InputError
-from boldsam.inputs.standardization import Preprocessing
+from boldsam.inputs.standardization import Preprocessing, pixel_range_of
 from boldsam.inputs.tables import listed
 from boldsam.nn import binary_weights, boolean_weights
 from boldsam.nn.internal import Bits, as_latent, hard_sign
@@ -153,6 +153,11 @@ def teacher_from(
     _require_same_columns(run, data)
     if not run.is_finished:
         raise InputError(f"the teacher {run.path} has not finished: continue it with --resume")
+    if pixel_range_of(run.preprocessing) != pixel_range_of(student):
+        raise InputError(
+            f"the teacher {run.path} read its images with another range of values: train both on "
+            "one kind"
+        )
     if run.input_shape != data.input_shape or type(run.preprocessing) is not type(student):
         raise InputError(
             f"the teacher {run.path} takes inputs of shape {list(run.input_shape)}, and this "

@@ -15,6 +15,7 @@ from torch.backends import cudnn
 from torch.optim import Optimizer
 
 from boldsam import store
+from boldsam._core.progress import quietly
 from boldsam._core.spelling import dataset_name
 from boldsam.data import Data
 from boldsam.data.internal import DataSource, digest_of, holdout_of, is_named, loaded
@@ -101,7 +102,8 @@ def _train(
     if resumed:
         out, recipe = resumed.path, _continued(resumed, given, callbacks, world)
         source = given.data if source is None and "data" in given else source
-        data = world.after_first_on_machine(partial(resumed.data, source))
+        with quietly(quiet):
+            data = world.after_first_on_machine(partial(resumed.data, source))
         if resumed.is_finished:
             if own.model is not None:
                 restore_weights(own.model.eval(), world.on_first(resumed.weights))
@@ -109,7 +111,8 @@ def _train(
     else:
         given = with_inherited(given)
         source = source if in_memory else given.data
-        data = world.after_first_on_machine(partial(loaded, source, given))
+        with quietly(quiet):
+            data = world.after_first_on_machine(partial(loaded, source, given))
         recipe = full_recipe(given, data, own.model)
 
     earlier = earlier_runs(given, resumed)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from boldsam._core.user_code import reported_as, within
 from boldsam.data import Data
-from boldsam.data.internal import DataSource, digest_of, loaded
+from boldsam.data.internal import DataSource, digest_of, loaded, reading_in, reread
 from boldsam.errors import InputError
 from boldsam.inputs.kinds import kind_for
 from boldsam.nn.internal import digest_of_state, read_state
@@ -79,7 +79,10 @@ class StoredRun:
     def data(self, given: DataSource | None) -> Data:
         """The data that the run was trained on, wherever it now is."""
         source = self.source if given is None else given
-        data = source if isinstance(source, Data) else loaded(source, self.recipe)
+        if isinstance(source, Data):
+            data = reread(source, reading_in(self.recipe, self.preprocessing))
+        else:
+            data = loaded(source, self.recipe, self.preprocessing)
         if digest_of(data) != self.record.data.sha256:
             raise InputError(
                 f"the data is not what {self.path} was trained on ({self.recipe.data}, as it was "

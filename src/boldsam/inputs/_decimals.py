@@ -1,0 +1,68 @@
+"""Numbers as tables spell them: with a decimal point, or with a decimal comma."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+_LARGEST = float(np.finfo(np.float32).max)
+_WHOLE = re.compile(r"[+-]?\d{1,3}")
+_FRACTION = re.compile(r"[+-]?\d*([.,])\d+(?:[eE][+-]?\d+)?")
+_EITHER = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})+,\d+")
+# Some languages write a true minus sign, and a space that does not break between thousands.
+_PLAIN = str.maketrans({"−": "-", "\xa0": None, "\u202f": None})
+
+
+class Doubt(NamedTuple):
+    """A cell such as 1.019, in a column where nothing shows that the mark is a decimal one."""
+
+    row: int
+    position: int
+    cell: str
+    is_among_wholes: bool  # As 1.019 would be among 900 and 950, if it meant 1019.
+    is_settled: bool  # By another column.
+
+
+def number(cell: str, mark: str) -> float | None:
+    """None unless it is finite. Beside decimal commas, 1.234 is refused and 1.234,5 is not."""
+    cell = cell if cell.isascii() else cell.translate(_PLAIN)
+    if mark == ",":
+        point = "" if _GROUPED.fullmatch(cell.strip()) else "_"
+        cell = cell.replace(".", point).replace(",", ".")
+    try:
+        value = float(cell)
+    except ValueError:
+        return {"true": 1.0, "false": 0.0}.get(cell.strip().lower())
+    return value if abs(value) <= _LARGEST and "_" not in cell else None
+
+
+def survey(
+    rows: Iterable[tuple[int, list[str]]], positions: Sequence[int], separator: str
+) -> tuple[str, Doubt | None]:
+    """The decimal mark of these columns, and the gravest doubt about it."""
+    proven: dict[str, set[int]] = {".": set(), ",": set()}
+    unsure: dict[str, dict[int, tuple[int, str]]] = {".": {}, ",": {}}
+    wholes = set()
+    for row, cells in rows:
+        for at in positions:
+            cell = cells[at].translate(_PLAIN).strip() if at < len(cells) else ""
+            if _WHOLE.fullmatch(cell):
+                wholes.add(at)
+            elif match := _EITHER.fullmatch(cell):
+                unsure[match[1]].setdefault(at, (row, cell))
+            elif match := _FRACTION.fullmatch(cell):
+                proven[match[1]].add(at)
+            elif _GROUPED.fullmatch(cell):
+                proven[","].add(at)
+    mark = "," if proven[","] or (unsure[","] and separator == ";") else "."
+    doubts = [
+        Doubt(row, at, cell, at in wholes, bool(proven[mark]))
+        for at, (row, cell) in unsure[mark].items()
+        if at not in proven[mark]
+    ]
+    # Semicolons come from where the comma marks decimals, so only a point is odd there by itself.
+    is_odd = (separator, mark) == (";", ".") and not proven[mark]
+    doubts = [doubt for doubt in doubts if doubt.is_among_wholes or is_odd]
+    return mark, max(doubts, key=lambda doubt: doubt.is_among_wholes, default=None)
