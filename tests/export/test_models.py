@@ -102,7 +102,7 @@ def test_info_counts_a_hand_worked_model():
 def test_export_leaves_the_model_as_it_was_and_names_no_path(format):
     model = boldsam.create_model("mlp", 3, (5,), "latent", 8)
     before = {key: value.clone() for key, value in model.state_dict().items()}
-    content = save(model, FILE, torch.randn(4, 5), format=format).read_bytes()
+    content = save(model, "model", torch.randn(4, 5), format=format).read_bytes()
     assert_same(dict(model.state_dict()), before)
     assert model.training and all(parameter.requires_grad for parameter in model.parameters())
     assert b".py" not in content and b"pkg.torch" not in content

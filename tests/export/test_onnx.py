@@ -1,12 +1,14 @@
 """The files run in their real runtimes."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 import torch
+import torch.nn.functional as F
 from qonnx.core.modelwrapper import ModelWrapper
 from qonnx.core.onnx_exec import execute_onnx
 from qonnx.transformation.infer_datatypes import InferDataTypes
@@ -15,7 +17,9 @@ from support import assert_computes, settled
 from torch import nn
 
 import boldsam
-from boldsam.export import save
+from boldsam.errors import InputError
+from boldsam.export import _onnx, save
+from boldsam.export.internal import format_of
 from boldsam.nn import BoolLinear, Sign, boolean_weights, latent_weights
 
 pytestmark = pytest.mark.usefixtures("two_block_vit")
@@ -72,3 +76,88 @@ def test_both_zeros_are_positive_in_both_formats():
     assert np.array_equal(
         in_qonnx(ModelWrapper(str(save(model, "b", x, format="qonnx"))), x), [[1]]
     )
+
+
+class Pools(nn.Module):
+    def forward(self, x):
+        return (
+            F.avg_pool2d(x, 3, 3, 1, ceil_mode=True),
+            F.avg_pool2d(x, (3, 2), 2, (1, 0), True, count_include_pad=False),
+            F.avg_pool2d(x, 4, 3, 1, ceil_mode=True),
+            F.avg_pool2d(x, 2, divisor_override=3),
+            F.avg_pool1d(x[:, 0], 3, 2, ceil_mode=True),
+            F.avg_pool3d(x[:, None], 2, ceil_mode=True),
+            F.max_pool2d(x, 2, 2, 1, ceil_mode=True),
+            F.max_pool2d(x, 2, 3, dilation=3, ceil_mode=True),
+            torch.max_pool1d(x[:, 0], 3, 3, 1, 1, True),
+        )
+
+
+def test_pools_with_ceil_mode_or_a_divisor_are_torchs(capfd):
+    x = torch.randn(3, 3, 5, 8)
+    session = onnxruntime.InferenceSession(save(Pools(), "pools.onnx", x))
+    for found, expected in zip(session.run(None, {"input": x.numpy()}), Pools()(x), strict=True):
+        torch.testing.assert_close(torch.tensor(found), expected)
+    onnx.checker.check_model("pools.onnx", full_check=True)
+    assert capfd.readouterr().err == ""
+
+
+class Tagger(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.head = nn.Embedding(9, 4), BoolLinear(4, 3)
+
+    def forward(self, words, weights, scale=1.0):
+        features = (self.embed(words) * weights[..., None]).sum(1)
+        return {"logits": self.head(features) * scale, "features": features}
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_onnx_holds_several_inputs_and_outputs_at_any_batch_size(by_name):
+    model, words, weights = Tagger(), torch.randint(9, (5, 6)), torch.rand(5, 6)
+    example = {"words": words[:1], "weights": weights[:1].numpy(), "scale": 2.0}
+    path = save(model, "model.onnx", example if by_name else tuple(example.values()))
+    given = {"input": words.numpy(), "input_1": weights.numpy()}
+    found = onnxruntime.InferenceSession(path).run(["output", "output_1"], given)
+    for one, expected in zip(found, model(words, weights, 2.0).values(), strict=True):
+        torch.testing.assert_close(torch.tensor(one), expected)
+    with pytest.raises(InputError, match="for several inputs, export to ONNX"):
+        save(model, "model.safetensors", example)
+
+
+class Branches(nn.Module):
+    def forward(self, x):
+        return x if x.sum() > 0 else -x
+
+
+def test_a_model_that_cannot_be_traced_gets_one_line_and_nothing_more(capfd):
+    with pytest.raises(InputError, match=r"^torch.export cannot trace the model \(.*\)$"):
+        save(Branches(), "model.onnx", torch.ones(2, 3))
+    assert capfd.readouterr() == ("", "")
+
+
+def test_an_old_package_is_named_and_the_model_is_not_blamed(monkeypatch):
+    monkeypatch.setattr(_onnx, "version", {"onnx": "1.99.0", "onnxscript": "0.5.7"}.get)
+    with pytest.raises(InputError, match=r"^onnxscript 0.5.7 is too old.*pip install --upgrade"):
+        save(nn.Linear(2, 2), "model.onnx", torch.ones(1, 2))
+
+
+@pytest.mark.parametrize(
+    ("name", "format"),
+    [
+        *[(name, None) for name in ("m.tflite", "m.PT", "m.c", "m.h5", "m.pb")],
+        ("m.tflite", "onnx"),
+    ],
+)
+def test_a_suffix_that_promises_another_format_is_refused(name, format):
+    with pytest.raises(InputError, match=f"{name} promises another format.*name it m"):
+        save(nn.Linear(2, 2), name, torch.ones(1, 2), format=format)
+    assert not Path(name).exists()
+
+
+def test_other_names_keep_their_formats():
+    names = ("m", "m.bin", "m.v1.2", "m.packed", "m.safetensors", "m.ONNX", "m.qonnx")
+    assert [format_of(Path(name), None) for name in names] == [*["packed"] * 5, "onnx", "qonnx"]
+    assert {format_of(Path(name), "qonnx") for name in ("m.pb", "m.bin", "m.onnx")} == {"qonnx"}
+    with pytest.warns(UserWarning, match="m.onnx will hold packed"):
+        save(nn.Linear(2, 2), "m.onnx", torch.ones(1, 2), format="packed")

@@ -178,3 +178,21 @@ def test_what_the_engine_cannot_run_is_named_with_its_place(layer, message):
     with pytest.raises(InputError, match=message) as caught:
         packed(nn.Sequential(nn.ReLU(), nn.Sequential(layer)), torch.zeros(1, *IMAGE))
     assert "\n" not in str(caught.value)
+
+
+def test_a_nan_passes_through_maxima_and_clamps():
+    def of_each(x):
+        results = [F.max_pool2d(x, 2), x.amax(1), x.relu(), x.clamp(-1, 1), x.clamp(max=0)]
+        return torch.cat([result.flatten(1) for result in results], 1)
+
+    x = torch.randn(20, 3, 4, 4)
+    x[torch.rand_like(x) < 0.15] = torch.nan
+    np.testing.assert_array_equal(packed(Own(of_each), x)(x), of_each(x))
+
+
+def test_the_operations_of_recent_transformers():
+    def block(x, norm):
+        return torch.addcmul(x, norm(x), x.tanh().type_as(x), value=2)
+
+    model, x = settled(Own(block, nn.RMSNorm(8, 0.1)), *TOKENS), torch.randn(4, *TOKENS) + 1
+    np.testing.assert_allclose(packed(model, x)(x), model(x).detach(), atol=1e-5)

@@ -31,7 +31,7 @@ def view(operation: Callable[..., Any], x: Traced, *arguments: Any, **options: A
     return tree_map(lambda part: replace(x, index=part.long()), moved)
 
 
-def _cat(tensors: Sequence[Any], dim: int = 0) -> Traced:
+def cat(tensors: Sequence[Any], dim: int = 0) -> Traced:
     first = next(part for part in tensors if isinstance(part, Traced))
     builder, rank = first.builder, len(first.shape)
     dim %= rank
@@ -59,7 +59,7 @@ def _cat(tensors: Sequence[Any], dim: int = 0) -> Traced:
 
 
 def _stack(tensors: Sequence[Any], dim: int = 0) -> Traced:
-    return _cat(
+    return cat(
         [x.moved("unsqueeze", dim) if isinstance(x, Traced) else x.unsqueeze(dim) for x in tensors],
         dim,
     )
@@ -100,13 +100,13 @@ def _pad_with_zeros(x: Traced, widths: Sequence[int]) -> Traced:
             before, after = (
                 torch.zeros(*x.shape[:dim], max(side, 0), *x.shape[dim + 1 :]) for side in sides
             )
-            x = _cat([before, x, after], dim)
+            x = cat([before, x, after], dim)
     return x
 
 
 MOVEMENT: dict[str, Callable[..., Any]] = {
-    "cat": _cat,
-    "concat": _cat,
+    "cat": cat,
+    "concat": cat,
     "constant_pad_nd": lambda x, widths, value=0: pad(x, widths, "constant", value),
     "pad": pad,
     "stack": _stack,

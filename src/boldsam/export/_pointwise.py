@@ -141,6 +141,7 @@ POINTWISE: dict[str, Callable[..., Any]] = {
     "_to_copy": lambda x, **options: x,
     "abs": lambda x: _prelu(x, -1),
     "add": add,
+    "addcmul": lambda x, a, b, value=1: add(x, mul(a, b), value),
     "batch_norm": _batch_norm,
     "clamp": _clamp,
     "clamp_max": lambda x, max: _clamp(x, None, max),
@@ -163,5 +164,6 @@ POINTWISE: dict[str, Callable[..., Any]] = {
     "square": lambda x: mul(x, x),
     "sub": _sub,
     "to": lambda x, *arguments, **options: x,
+    "type_as": lambda x, other: x,
     "where": _where,
 }

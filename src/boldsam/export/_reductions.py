@@ -4,10 +4,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import torch
+
 from boldsam.engine.internal import require
 from boldsam.export._builder import Groups, Traced, as_image, constant, image_value
-from boldsam.export._movement import pad
-from boldsam.export._pointwise import scaled
+from boldsam.export._movement import cat, pad
+from boldsam.export._pointwise import mul, scaled
 
 Sizes = Sequence[int]
 _Windows = list[list[int]]
@@ -100,6 +102,16 @@ def _layer_norm(x: Traced, shape: Sizes, weight: Any, bias: Any, eps: float, *_:
     return scaled(rows.moved("reshape", x.shape), weight, bias)
 
 
+def _rms_norm(x: Traced, shape: Sizes, weight: Any, eps: float | None) -> Traced:
+    """Beside its negative a row has mean 0, so that its layer norm is this."""
+    rows = x.moved("flatten", -len(shape))
+    eps = torch.finfo(torch.float32).eps if eps is None else eps
+    both = _layer_norm(cat([rows, mul(rows, -1)], -1), [2 * rows.shape[-1]], None, None, eps)
+    return scaled(
+        both.moved("narrow", -1, 0, rows.shape[-1]).moved("reshape", x.shape), weight, None
+    )
+
+
 def _group_norm(x: Traced, groups: int, weight: Any, bias: Any, eps: float, *_: bool) -> Traced:
     rows = x.moved("reshape", x.shape[0], groups, -1).in_rows().then("layer_norm", eps=eps)
     along = [-1] + [1] * (len(x.shape) - 2)
@@ -124,6 +136,7 @@ REDUCTIONS: dict[str, Callable[..., Any]] = {
     "max_pool1d": partial(in_one_row, _max_pool2d),
     "max_pool2d": _max_pool2d,
     "mean": partial(_reduce, "mean"),
+    "rms_norm": _rms_norm,
     "softmax": softmax,
     "sum": partial(_reduce, "sum"),
 }

@@ -1,6 +1,7 @@
 """Checking what `save` is given, and writing the file."""
 
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from boldsam._core.checks import check_name
 from boldsam._core.files import write_atomically
@@ -25,17 +27,26 @@ from boldsam.engine.internal import (
 from boldsam.errors import InputError
 from boldsam.export._builder import EXAMPLES
 from boldsam.export._simplify import simplified
-from boldsam.export._trace import frozen_copy, lower, require_any_batch_size
+from boldsam.export._trace import Example, frozen_copy, lower, require_any_batch_size
 from boldsam.inputs.standardization import Preprocessing, preprocessing_from
 
 FORMATS = ("packed", "onnx", "qonnx")
 """The formats that a model can be saved in."""
 
+_OWN_SUFFIXES = {".onnx": "onnx", ".qonnx": "qonnx"}
+_FOREIGN_SUFFIXES = (
+    *(".tflite", ".lite", ".h5", ".hdf5", ".keras", ".pb", ".pbtxt", ".ckpt", ".pt", ".pth"),
+    *(".pt2", ".pte", ".ptl", ".torchscript", ".pkl", ".pickle", ".joblib", ".npy", ".npz"),
+    *(".c", ".h", ".cc", ".cpp", ".hpp", ".py", ".js", ".wasm", ".so", ".dll", ".v", ".vhd"),
+    *(".mlmodel", ".mlpackage", ".engine", ".trt", ".plan", ".ort", ".gguf", ".rknn", ".hef"),
+    *(".xml", ".json", ".toml", ".yaml", ".yml", ".csv", ".txt", ".zip", ".tar", ".gz"),
+)
+
 
 def save(
     model: nn.Module | Iterable[nn.Module],
     path: str | os.PathLike[str],
-    example: Tensor | np.ndarray,
+    example: Tensor | np.ndarray | tuple[Any, ...] | Mapping[str, Any],
     classes: Sequence[str] | None = None,
     preprocessing: Mapping[str, Any] | None = None,
     *,
@@ -45,21 +56,33 @@ def save(
 
     Args:
         model: Takes one float tensor and returns one, with the batch first. It is not changed.
+            For ONNX and QONNX it may take and return several tensors.
             Several classifiers, such as `posterior.models(8)`, make a file that averages them.
         path: The file. One that exists is replaced, once the new one is whole.
-        example: A batch of inputs. Only its shape matters.
+        example: A batch of inputs. Only its shape matters. Several inputs come as a tuple of
+            arguments, or a mapping of them.
         classes: The name of each output.
         preprocessing: `{"mean": ..., "std": ...}`, one value or one a channel, if the model takes
             images as (pixel/255 − mean)/std. `predict` needs it. Add `"columns"` if it takes
             floats as (x − mean)/std: a table's names for them, or None.
-        format: One of `FORMATS`. By default `"onnx"` if `path` ends in .onnx, else `"packed"`.
+        format: One of `FORMATS`. By default `"onnx"` if `path` ends in .onnx, `"qonnx"` for
+            .qonnx, else `"packed"`.
+            A suffix that promises another format, such as .tflite or .pt, is refused.
     """
     return save_with_data(model, path, example, classes, preprocessing, format, None)
 
 
 def format_of(path: Path, format: str | None) -> str:
-    format = format or ("onnx" if path.suffix.lower() == ".onnx" else "packed")
+    suffix = path.suffix.lower()
+    format = format or _OWN_SUFFIXES.get(suffix, "packed")
     check_name("format", format, FORMATS)
+    is_protobuf = suffix == ".pb" and format != "packed"
+    if suffix in _FOREIGN_SUFFIXES and not is_protobuf:
+        fitting = path.with_suffix(".safetensors" if format == "packed" else ".onnx").name
+        raise InputError(
+            f"{path.name} promises another format than {format}: name it {fitting}. The formats "
+            f"are {', '.join(FORMATS)}"
+        )
     return format
 
 
@@ -78,26 +101,32 @@ def save_with_data(
         raise InputError(f"{path} is a folder: name a file, such as {path / 'model.safetensors'}")
     if isinstance(classes, str):
         raise InputError(f"classes must be a list of names, not the one text {classes!r}")
-    batch, *shape = _shape_of(example)
-    x = torch.zeros(batch if format == "qonnx" else EXAMPLES, *shape)
+    inputs = _inputs(example, format)
+    shape = inputs.tensors()[0].shape[1:]
     several = isinstance(model, Iterable) and not isinstance(model, nn.Module | str)
-    models = (frozen_copy(one, x) for one in (model if several else [model]))
+    models = (frozen_copy(one, inputs) for one in (model if several else [model]))
     labels: dict[str, Any] = {
         "classes": None if classes is None else tuple(map(str, classes)),
-        "preprocessing": _standardization(preprocessing, shape[0]),
+        "preprocessing": _standardization(preprocessing, (*shape, 1)[0]),
     }
+    if path.suffix.lower() in (_OWN_SUFFIXES if format == "packed" else [".safetensors"]):
+        warnings.warn(
+            f"{path.name} will hold {format}, though its name says otherwise", stacklevel=3
+        )
     try:
         if format == "packed":
-            content = encode(_graph_of(models, x, labels | {"data": data}))
+            content = encode(_graph_of(models, inputs.arguments[0], labels | {"data": data}))
         elif several:
             raise InputError(f"{format} holds one model: export several as a packed file")
         else:
             from boldsam.export._onnx import to_onnx
 
-            model = next(models)
-            check_labels(graph := Graph(tuple(shape), [], tuple(model(x).shape[1:]), **labels))
+            model, outputs = next(models)
+            if not (results := [x for x in tree_leaves(outputs) if isinstance(x, Tensor)]):
+                raise InputError(f"the model must return tensors, not a {type(outputs).__name__}")
+            check_labels(graph := Graph(tuple(shape), [], tuple(results[0].shape[1:]), **labels))
             labels = {key: graph.interface()[key] for key in labels}
-            content = to_onnx(model, x, labels, quantised=format == "qonnx")
+            content = to_onnx(model, inputs, len(results), labels, quantised=format == "qonnx")
     except GraphError as error:
         raise InputError(f"cannot export the model: {error}") from error
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -105,10 +134,15 @@ def save_with_data(
     return path
 
 
-def _graph_of(models: Iterable[nn.Module], x: Tensor, labels: dict[str, Any]) -> Graph:
+def _graph_of(models: Iterable[tuple[nn.Module, Any]], x: Tensor, labels: dict[str, Any]) -> Graph:
     shape, outputs = tuple(x.shape[1:]), set()
     draws: list[list[Node]] = []
-    for model in models:
+    for model, result in models:
+        if not isinstance(result, Tensor):
+            raise InputError(
+                f"the model must return one tensor, not a {type(result).__name__}: wrap it in a "
+                "module that picks one, or export to ONNX"
+            )
         require(len(draws) < MAX_DRAWS, f"a file holds at most {MAX_DRAWS} draws")
         nodes, output, output_shape = lower(model, x)
         require_any_batch_size(model, list(shape))
@@ -118,6 +152,34 @@ def _graph_of(models: Iterable[nn.Module], x: Tensor, labels: dict[str, Any]) ->
     graph = Graph(shape, draws[0], outputs.pop(), **labels, further_draws=tuple(draws[1:]))
     check_draws(graph)
     return graph
+
+
+def _inputs(example: Any, format: str) -> Example:
+    """On the CPU, in float32, and with the batch size that the format is traced at."""
+    given = Example(example if isinstance(example, tuple) else (example,), {})
+    given = Example((), dict(example)) if isinstance(example, Mapping) else given
+    is_one = len(given.arguments) == 1 and (
+        format == "packed" or not isinstance(given.arguments[0], tuple | list | dict)
+    )
+    is_indices = format != "packed" and "int" in str(getattr(example, "dtype", ""))
+    if is_one and not is_indices:
+        batch, *shape = _shape_of(given.arguments[0])
+        return Example((torch.zeros(batch if format == "qonnx" else EXAMPLES, *shape),), {})
+    given = tree_map_only(np.ndarray, torch.tensor, given)
+    if not (tensors := given.tensors()) or not tensors[0].dim() or not tensors[0].numel():
+        _shape_of(example)
+    if format == "packed":
+        raise InputError(
+            "a packed file takes one batch of floats as its example: for several inputs, export "
+            "to ONNX"
+        )
+
+    def traced(x: Tensor) -> Tensor:
+        x = x.detach().to("cpu", torch.float32 if x.is_floating_point() else None, copy=True)
+        is_single = format == "onnx" and len(tensors[0]) == 1 and x.shape[:1] == (1,)
+        return torch.cat([x, x]) if is_single else x  # The tracer takes a size of 1 as fixed.
+
+    return tree_map_only(Tensor, traced, given)
 
 
 def _shape_of(example: Any) -> tuple[int, ...]:

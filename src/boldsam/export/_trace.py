@@ -1,14 +1,16 @@
 """Capturing a model with `torch.export`, and lowering what it captured to the engine's nodes."""
 
+import io
+import logging
 import operator
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx, nn
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from boldsam._core.user_code import reported_as
 from boldsam.engine.internal import GraphError, Node, require
@@ -26,22 +28,29 @@ _LOWERINGS = POINTWISE | PRODUCTS | REDUCTIONS | MOVEMENT
 _SHAPED_LIKE = ("full_like", "ones_like", "zeros_like", "new_full", "new_ones", "new_zeros")
 
 
-def frozen_copy(model: nn.Module, example: Tensor) -> nn.Module:
-    """In eval mode and float32 on the CPU, with the user's own left as it is."""
+class Example(NamedTuple):
+    arguments: tuple[Any, ...]
+    options: dict[str, Any]
+
+    def tensors(self) -> list[Tensor]:
+        return [leaf for leaf in tree_leaves(self) if isinstance(leaf, Tensor)]
+
+
+def _on_copies(model: nn.Module, arguments: Any, options: Any) -> Any:
+    """The tracer fails on a model that changes its input in place."""
+    return tree_map_only(Tensor, Tensor.clone, (arguments, options))
+
+
+def frozen_copy(model: nn.Module, example: Example) -> tuple[nn.Module, Any]:
+    """In eval mode and float32 on the CPU, with the user's own left as it is, and its outputs."""
     require_bits(boolean_weights(model))
     while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         model = model.module
     model = copy_of(model).to("cpu", torch.float32).eval().requires_grad_(False)
-    # The tracer fails on a model that changes its input in place.
-    model.register_forward_pre_hook(lambda _, inputs: inputs[0].clone(), prepend=True)
-    with failing_clearly(f"the model cannot take an input of shape {list(example.shape)}"):
-        output = model(example)
-    if not isinstance(output, Tensor):
-        raise InputError(
-            f"the model must return one tensor, not a {type(output).__name__}: wrap it in a module "
-            "that picks one"
-        )
-    return model
+    model.register_forward_pre_hook(_on_copies, prepend=True, with_kwargs=True)
+    shapes = " and ".join(str(list(x.shape)) for x in example.tensors())
+    with failing_clearly(f"the model cannot take an input of shape {shapes}"):
+        return model, model(*example.arguments, **example.options)
 
 
 @torch.no_grad()
@@ -62,16 +71,24 @@ def require_any_batch_size(model: nn.Module, shape: list[int]) -> None:
 @contextmanager
 def failing_clearly(problem: str) -> Iterator[None]:
     """Runs the user's code, or torch's tracer, either of which may raise anything at length."""
-    with torch.no_grad(), torch.autocast("cpu", enabled=False), warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # Torch's own, about its own code.
-        with reported_as(problem, root_cause=True):
+    with torch.no_grad(), torch.autocast("cpu", enabled=False), ExitStack() as stack:
+        # Torch and onnxscript log tracebacks, print graphs and warn of their own code.
+        stack.callback(logging.disable, logging.root.manager.disable)
+        logging.disable()
+        stack.enter_context(redirect_stderr(io.StringIO()))
+        with warnings.catch_warnings(action="ignore"), reported_as(problem):
             yield
 
 
-def capture(model: nn.Module, example: Tensor, any_batch: bool = False) -> Any:
-    shapes = ({0: torch.export.Dim.DYNAMIC},) if any_batch else None
+def capture(model: nn.Module, example: Example, any_batch: bool = False) -> Any:
+    """With `any_batch`, the first input has a free size, and so has any other that follows it."""
+    sizes = torch.export.ShapesCollection()
+    for at, x in enumerate(example.tensors() if any_batch else ()):
+        if x.shape[:1] == example.tensors()[0].shape[:1]:
+            sizes[x] = {0: torch.export.Dim.AUTO if at else torch.export.Dim.DYNAMIC}
     with failing_clearly("torch.export cannot trace the model"):
-        return torch.export.export(model, (example,), dynamic_shapes=shapes, strict=False)
+        shapes: Any = sizes if any_batch else None
+        return torch.export.export(model, *example, dynamic_shapes=shapes, strict=False)
 
 
 def _name_of(node: fx.Node) -> str:
@@ -131,7 +148,7 @@ class _Lowering(fx.Interpreter):
 
 def lower(model: nn.Module, example: Tensor) -> tuple[list[Node], int, tuple[int, ...]]:
     """The nodes, the value that is the output, and one example's output shape."""
-    captured = capture(model, example)
+    captured = capture(model, Example((example,), {}))
     names = {_name_of(node) for node in captured.graph.nodes if node.op == "call_function"}
     with failing_clearly("torch.export cannot trace the model"):
         if names - {*_LOWERINGS, *VIEWS, "getitem", "_assert_tensor_metadata"}:

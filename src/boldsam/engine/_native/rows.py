@@ -92,7 +92,10 @@ class Pool(_RowSource):
             with code.loop(top, bottom) as y, code.loop(left, right) as column:
                 place = (y * self.width + column) * self.channels + channel
                 found = (example + place).load(lanes)
-                total.value = total.value.at_least(found) if is_max else total.value + found
+                if is_max:  # A NaN is not equal to itself, and wins.
+                    total.value = found.equals(found).choose(total.value.at_least(found), found)
+                else:
+                    total.value += found
             area = ((bottom - top) * (right - left)).cast("sitofp", F32)
             return total.value / area if self.kind == "mean" else total.value
 
