@@ -1,24 +1,53 @@
 """Dropout that stays on in prediction."""
 
+import inspect
+import re
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import nn
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from boldsam._core.checks import below_one
+from boldsam._core.user_code import one_line
 from boldsam.bayes._fitting import Fitting
 from boldsam.bayes._posterior import Posterior
+from boldsam.bayes._randomness import StoredStatistics, to_switch_on
 from boldsam.bayes._setup import trainable, users_optimizer
 from boldsam.errors import InputError
+from boldsam.landscape.internal import undisturbed
+from boldsam.nn.internal import heads_of
 from boldsam.optim import Probe
 from boldsam.optim.internal import StepHooks
 
 _LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 # In eval mode these may take a fused path that calls none of their layers.
 _FUSED = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder)
+
+
+def _is_stock(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] in ("torch", "boldsam", "builtins")
+
+
+def _stock_rate(module: nn.Module) -> float:
+    """Of a Dropout layer, or of the dropout within attention or between an RNN's layers."""
+    if isinstance(module, nn.modules.dropout._DropoutNd):
+        return module.p
+    rate = getattr(module, "dropout", 0)
+    return rate if _is_stock(type(module)) and isinstance(rate, int | float) else 0
+
+
+def _may_drop(module: nn.Module) -> bool:
+    """Whether it does is known only once it has run."""
+    try:
+        source = "".join(inspect.getsource(k) for k in type(module).__mro__ if not _is_stock(k))
+    except (OSError, TypeError):
+        return True
+    return bool(_stock_rate(module) or re.search("training|drop|rand", source, re.IGNORECASE))
 
 
 class _Masks(StepHooks):
@@ -28,9 +57,8 @@ class _Masks(StepHooks):
         # A sign would read a dropped 0 as +1.
         real = [layer for layer in layers[1:] if not getattr(layer, "binarize_input", False)]
         self.layers = [] if rate is None else real
-        self.own = [m for m in model.modules() if isinstance(m, nn.modules.dropout._DropoutNd)]
         below_one("the dropout rate", rate or 0)
-        if rate is None and not any(module.p for module in self.own):
+        if rate is None and not any(map(_may_drop, model.modules())):
             raise InputError("the model has no Dropout layer: pass a rate, such as rate=0.2")
         if rate is not None and not real:
             raise InputError("rate= needs a second Linear or Conv layer, with real input, to drop")
@@ -53,14 +81,20 @@ class MCDropout(Posterior):
 
     Each example and each call gets its own masks, so a draw is no one set of weights.
 
+    The first call of the model in a draw shows which of your own modules are random in training,
+    as by `F.dropout` or stochastic depth. Those are then in training mode in every draw.
+
     Args:
         model: Any.
         optimizer: Any, and AdamW by default. Its weight decay stands for the prior.
         probe: An `EuclideanBall` makes the posterior flat. Both passes see the same masks.
         rate: Also drop this share of the inputs of each Linear and Conv layer but the first, in
             steps and in draws. Layers that take their input's sign are left out. With None, the
-            model's own Dropout layers are all there is.
+            model's own dropout is all there is.
     """
+
+    _switched: set[nn.Module] | None = None
+    _output_shape: torch.Size | None = None  # In eval mode, if that gives one tensor.
 
     def __init__(
         self,
@@ -76,11 +110,50 @@ class MCDropout(Posterior):
 
     @contextmanager
     def _sampled(self, index: int) -> Iterator[None]:
-        for module in self.model.modules():
-            if isinstance(module, _FUSED) or module in self._masks.own:
-                module.training = True
-        with self._masks.around_passes():
+        with self._masks.around_passes(), ExitStack() as stack:
+            for module in self.model.modules():
+                module.training = isinstance(module, _FUSED) or bool(_stock_rate(module))
+            if not all(_is_stock(type(module)) for module in self.model.modules()):
+                model = self.model
+                stack.enter_context(StoredStatistics(model))
+                stack.enter_context(model.register_forward_pre_hook(self._survey, with_kwargs=True))
+                stack.enter_context(model.register_forward_hook(self._main_output))
+                self._switch_on()
             yield
+
+    def _switch_on(self) -> None:
+        for module in self._switched or ():
+            module.training = True
+
+    def _survey(self, model: nn.Module, arguments: Any, options: Any) -> None:
+        def call() -> Any:  # On copies, since a model may change its input in place.
+            given, named = tree_map_only(Tensor, Tensor.clone, (arguments, options))
+            return model(*given, **named)
+
+        if self._switched is not None:
+            return
+        self._switched = set()
+        try:
+            with undisturbed(model), torch.no_grad():
+                shape = getattr(call(), "shape", None)
+        except BaseException:
+            self._switched = None
+            raise
+        try:
+            self._switched = to_switch_on(model, call)
+        except Exception as error:
+            problem = f"the model cannot run in training mode on this input ({one_line(error)})"
+            warnings.warn(f"{problem}, so only its Dropout layers are on in draws", stacklevel=2)
+        else:
+            if not self._switched:
+                warnings.warn("the model drops nothing, so all draws are alike", stacklevel=2)
+        self._output_shape = shape
+        self._switch_on()
+
+    def _main_output(self, model: nn.Module, arguments: Any, outputs: Any) -> Any:
+        """In training mode a model may give auxiliary outputs too."""
+        shape = self._output_shape
+        return outputs if shape is None else heads_of(outputs, shape[1:])[0]
 
     def models(self, draws: int | None = None, *, seed: int = 0) -> Iterator[nn.Module]:
         """Raises `InputError`."""

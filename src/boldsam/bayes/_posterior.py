@@ -1,6 +1,5 @@
 """What every posterior does: step, draw, predict, save and load."""
 
-import copy
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -19,6 +18,8 @@ from boldsam.data.internal import Rows
 from boldsam.errors import InputError, TrainingError
 from boldsam.landscape.internal import LossFn, Preprocess, Surface, as_batch, undisturbed
 from boldsam.nn.internal import (
+    are_probabilities,
+    copy_of,
     fitting_state,
     read_state,
     refresh_statistics,
@@ -159,7 +160,7 @@ class Posterior:
 
         def copied(index: int) -> nn.Module:
             with self.draw(index, seed=seed) as model:
-                return copy.deepcopy(model)
+                return copy_of(model)
 
         return map(copied, self._indices(draws))
 
@@ -283,7 +284,7 @@ def _probabilities(logits: Any) -> np.ndarray:
         )
     if not logits.amax(dim=1).isfinite().all():
         raise TrainingError("a draw's outputs are not finite: check the inputs, or lower the lr")
-    outputs, rounding = logits.cpu().double(), 8 * torch.finfo(logits.dtype).eps
-    if outputs.min() >= 0 and (outputs.sum(dim=1) - 1).abs().max() < max(rounding, 1e-5):
-        return (outputs / outputs.sum(dim=1, keepdim=True)).numpy()  # It ends in a softmax.
+    outputs = logits.cpu().double()
+    if are_probabilities(logits):
+        return (outputs / outputs.sum(dim=1, keepdim=True)).numpy()
     return outputs.softmax(dim=1).numpy()

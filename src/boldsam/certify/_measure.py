@@ -24,6 +24,7 @@ from boldsam.landscape.internal import (
     undisturbed,
 )
 from boldsam.nn import flipped
+from boldsam.nn.internal import as_logits
 from boldsam.optim.internal import largest
 
 _BATCH = 256
@@ -102,7 +103,7 @@ class HeldOut:
 
         def loss_fn(rows: Tensor) -> Tensor:
             logits = self.model(as_batch(self.model, self.inputs[rows.numpy()], self.preprocess))
-            return F.cross_entropy(logits, self.labels[rows].to(logits.device))
+            return F.cross_entropy(as_logits(logits), self.labels[rows].to(logits.device))
 
         batches = torch.arange(min(plan.examples, _GRADIENT_EXAMPLES)).split(_BATCH)
         gains = -Surface(self.model, loss_fn, batches).gains()

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from boldsam.errors import InputError
 from boldsam.inputs.kinds import kind_for
 from boldsam.inputs.standardization import Preprocessing, shape_mismatch
 from boldsam.metrics import Prediction, average
+from boldsam.tasks import softmax
 
 _Input = str | os.PathLike[str] | Image.Image | np.ndarray | Mapping[str, float] | Sequence[float]
 
@@ -47,7 +49,6 @@ class PackedModel:
         self.threads = usable_cores() if _threads is None else whole("threads", _threads, 1)
         self._standardize, self._data = _graph.preprocessing, _graph.data
         self.columns: list[str] | None = getattr(self._standardize, "columns", None)
-        self._gives_probabilities = _graph.gives_probabilities
         self._programs: list[Program] = []
         for draw in _graph.draws():
             self._programs.append(Program(draw, target, self._programs))
@@ -101,14 +102,20 @@ class PackedModel:
         columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
         return Prediction(**columns, draws=self.draws)
 
+    @cached_property
+    def _gives_probabilities(self) -> bool:
+        """A softmax need not be the last node: a model may average two, say."""
+        x = np.random.default_rng(0).normal(size=(2, *self.input_shape))
+        return self._arguments[0].gives_probabilities or bool(
+            ((outputs := self._programs[0](x, 1)) >= 0).all()
+            and (abs(outputs.sum(axis=1) - 1) < 1e-5).all()
+        )
+
     def _softmax(self, outputs: np.ndarray) -> np.ndarray:
         outputs = outputs.astype(float)
-        if not np.isfinite(peaks := outputs.max(axis=1, keepdims=True)).all():
+        if not np.isfinite(outputs.max(axis=1)).all():
             raise InputError("the model's outputs are not finite: export it again")
-        if self._gives_probabilities:
-            return outputs
-        powers = np.exp(outputs - peaks)
-        return powers / powers.sum(axis=1, keepdims=True)
+        return outputs if self._gives_probabilities else softmax(outputs)
 
     def predict(self, inputs: Iterable[_Input] | _Input) -> list[str]:
         """The likeliest class of each image or row, as in `probabilities`."""

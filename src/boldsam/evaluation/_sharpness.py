@@ -17,7 +17,7 @@ from boldsam.data.internal import DataSource, parts_of
 from boldsam.errors import InputError
 from boldsam.landscape.internal import LossFn, Surface, radius_in_bits, undisturbed
 from boldsam.nn import flipped
-from boldsam.nn.internal import full_precision
+from boldsam.nn.internal import as_logits, full_precision
 from boldsam.optim import EuclideanBall, HammingBall
 from boldsam.store import OwnModel, StoredRun, load_model
 
@@ -53,7 +53,7 @@ def training_batches(
 
 def loss_of(run: StoredRun, network: nn.Module) -> LossFn:
     """The task's plain loss of one of those batches, whatever the run was trained with."""
-    return lambda batch: run.task.loss(F, network(batch[0]), batch[1], 0.0, None)
+    return lambda batch: run.task.loss(F, as_logits(network(batch[0])), batch[1], 0.0, None)
 
 
 def mean_sharpness(

@@ -14,9 +14,13 @@ _Moments = tuple[Tensor, Tensor]
 
 # A channel that varies less than this, beside its mean, is constant up to rounding.
 _LEAST_SPREAD = 1e-5
+# A mean of counts is often a count. A threshold lies this far below, so rounding tips no sign.
+_CLEARANCE = 2**-17
 
 
-def calibrate(model: nn.Module, targets: dict[nn.Module, _Moments], example: Any) -> None:
+def calibrate(
+    model: nn.Module, targets: dict[nn.Module, _Moments], example: Any, break_ties: bool
+) -> None:
     """In one pass, so that each layer is fitted to the converted layers before it."""
     waiting = dict(targets)
     least: dict[Any, Tensor] = {}
@@ -27,7 +31,8 @@ def calibrate(model: nn.Module, targets: dict[nn.Module, _Moments], example: Any
             raise InputError("the example, or what the model makes of it, is not finite")
         if (threshold := layer.threshold) is not None and x.numel():
             if layer in waiting:
-                threshold.level.copy_(moments(x, threshold.dim)[1])
+                std, mean = moments(x, threshold.dim)
+                threshold.level.copy_(mean - break_ties * _CLEARANCE * (mean.abs() + std))
             # A channel is free to go below 0 only if it is negative somewhere at every call.
             own = x.movedim(threshold.dim, -1).reshape(-1, len(threshold.level)).amin(0)
             least[layer] = torch.maximum(own, least.get(layer, own))

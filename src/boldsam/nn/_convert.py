@@ -18,6 +18,7 @@ from boldsam.errors import InputError
 from boldsam.nn._attention import can_split
 from boldsam.nn._calibrate import calibrate
 from boldsam.nn._report import ConversionReport
+from boldsam.nn._subclasses import has_own_forward, plain_form
 from boldsam.nn._survey import Survey, copy_of, read_in_code
 from boldsam.nn._twins import (
     BINARY,
@@ -63,6 +64,20 @@ def convert(
             threshold then starts at its channel's mean, and each output keeps its mean and spread.
         quiet: Do not print the report on stderr.
     """
+    return converted(model, keep, weights, weights_only, keep_ends, example, quiet)
+
+
+def converted(
+    model: nn.Module,
+    keep: str | Iterable[str],
+    weights: str,
+    weights_only: bool,
+    keep_ends: bool,
+    example: Any,
+    quiet: bool,
+    first_rules: bool = False,
+) -> nn.Module:
+    """The first release's rules keep any layer with its own forward, and leave ties unbroken."""
     if not isinstance(model, nn.Module):
         raise InputError(f"convert takes an nn.Module, not a {type(model).__name__}")
     check_name("kind of weights", weights, ("boolean", "latent"))
@@ -82,7 +97,7 @@ def convert(
     if keep_ends and found.order and not is_binary:
         chosen = {found.order[-1]: "the last layer", found.order[0]: "the first layer"}
     chosen |= dict.fromkeys(_matching(model, patterns), "named in keep")
-    reasons = {m: chosen.get(m) or _reason_to_keep(m, found, is_binary) for m in paths}
+    reasons = {m: chosen.get(m) or _reason_to_keep(m, found, is_binary, first_rules) for m in paths}
     kept = {layer: reason for layer, reason in reasons.items() if reason}
     kept |= _tied_to_the_rest(model, paths, kept)
     if len(kept) == len(paths):
@@ -98,10 +113,11 @@ def convert(
         _warn_of_positive_inputs(model, binarize)
         for kind in found.unreadable:
             problem = f"{kind} has no source to show whether it reads a layer's weight"
-            warnings.warn(f"{problem}: pass example=, or name that layer in keep", stacklevel=2)
+            warnings.warn(f"{problem}: pass example=, or name that layer in keep", stacklevel=3)
     model = replaced(model, twins := twins_of(binarize, weights))
     if found.outputs:
-        calibrate(model, {twins[m]: own for m, own in found.outputs.items() if m in twins}, example)
+        targets = {twins[m]: own for m, own in found.outputs.items() if m in twins}
+        calibrate(model, targets, example, break_ties=not first_rules)
     report = _report(model, paths, twins, kept)
     setattr(model, "conversion_report", report)  # noqa: B010
     if not quiet:
@@ -154,7 +170,7 @@ def _warn_of_positive_inputs(model: nn.Module, binarize: dict[nn.Module, bool]) 
             warnings.warn(
                 f"{name} follows pooling or a sigmoid, so all of its input's signs may be +1: pass "
                 "example=, which sets its thresholds",
-                stacklevel=3,
+                stacklevel=4,
             )
             return
         if re.search("Pool|Sigmoid|Softplus", type(module).__name__, re.IGNORECASE):
@@ -163,7 +179,9 @@ def _warn_of_positive_inputs(model: nn.Module, binarize: dict[nn.Module, bool]) 
             is_positive = False
 
 
-def _reason_to_keep(layer: nn.Module, found: Survey, is_binary: bool) -> str | None:
+def _reason_to_keep(
+    layer: nn.Module, found: Survey, is_binary: bool, first_rules: bool
+) -> str | None:
     kind = stock_kind(layer)
     if is_binary:
         if not isinstance(layer, BINARY):
@@ -177,13 +195,14 @@ def _reason_to_keep(layer: nn.Module, found: Survey, is_binary: bool) -> str | N
         return "a layer whose weight another module reads directly"
     if parametrize.is_parametrized(layer) or layer._forward_hooks or layer._forward_pre_hooks:
         return "a layer with a hook or a parametrisation"
-    if layer.state_dict().keys() - {"weight", "bias"}:
+    is_subclass = has_own_forward(layer, kind)
+    plain = plain_form(layer) if is_subclass and not first_rules else None
+    if layer.state_dict().keys() - {"weight", "bias"} and not (plain and plain.is_standardised):
         return "a layer with further parameters or buffers"
-    methods = ("forward", "_conv_forward")
-    if "forward" in vars(layer) or any(
-        getattr(type(layer), name, None) is not getattr(kind, name, None) for name in methods
-    ):
+    if is_subclass and not plain:
         return f"a subclass with its own forward ({type(layer).__name__})"
+    if plain and plain.is_standardised and not plain.weight.any():
+        return "a layer whose gain is 0, which no learned scale could leave"
     return None
 
 

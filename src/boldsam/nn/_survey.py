@@ -31,12 +31,19 @@ def channel_dim(layer: Any) -> int:
     return 1 - layer.weight.dim()
 
 
+class _Detaching(TorchFunctionMode):
+    """`deepcopy` refuses a computed tensor, such as a pruned weight or the last features."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.__deepcopy__ and not args[0].is_leaf:
+            return args[0].detach().clone()
+        return func(*args, **(kwargs or {}))
+
+
 def copy_of(model: nn.Module) -> nn.Module:
     """Without `torch.compile`'s wrapper."""
-    # Pruning and the older weight norm keep a computed weight, which `deepcopy` refuses.
-    held = (value for module in model.modules() for value in vars(module).values())
-    computed = {id(x): x.detach().clone() for x in held if isinstance(x, Tensor) and not x.is_leaf}
-    return copy.deepcopy(getattr(model, "_orig_mod", model), computed)
+    with _Detaching():
+        return copy.deepcopy(getattr(model, "_orig_mod", model))
 
 
 def run_example(model: nn.Module, example: Any) -> None:

@@ -12,6 +12,7 @@ from boldsam.nn._attention import SplitAttention
 from boldsam.nn._layers import BooleanLayer, LatentLayer, as_latent
 from boldsam.nn._per_channel import Gain, Threshold
 from boldsam.nn._sign import hard_sign
+from boldsam.nn._subclasses import has_own_forward, pad_same, plain_form
 from boldsam.nn._survey import channel_dim
 from boldsam.nn._tensors import Bits
 
@@ -76,6 +77,9 @@ def twins_of(binarize: Mapping[nn.Module, bool], kind: str) -> dict[nn.Module, n
 
 def _twin(layer: Any, kind: str, binarize: bool, shared: dict[Any, nn.Parameter]) -> nn.Module:
     build, weight = TWINS[stock_kind(layer)][kind], layer.weight.detach()
+    is_subclass = not isinstance(layer, BINARY) and has_own_forward(layer, stock_kind(layer))
+    if plain := is_subclass and plain_form(layer):
+        weight = plain.weight
     if not weight.isfinite().all():
         raise InputError(f"the weights of {layer} are not finite")
     if kind == "boolean":
@@ -92,6 +96,8 @@ def _twin(layer: Any, kind: str, binarize: bool, shared: dict[Any, nn.Parameter]
     else:
         shape = (getattr(layer, name) for name in _CONVOLUTION)
         twin = build(*shape, layer.groups, padding_mode=layer.padding_mode, device="meta")
+    if plain and plain.pads_same:
+        twin.register_forward_pre_hook(pad_same)
     twin.weight, twin.bias, twin.binarize_input = parameter, layer.bias, binarize
     if binarize:
         channels = weight.shape[1] * getattr(layer, "groups", 1)

@@ -2,10 +2,18 @@
 
 from boldsam.nn._backend import in_memory_order, is_queued
 from boldsam.nn._checkpoint import fitting_state, restore_weights, stored_weights
+from boldsam.nn._convert import converted
 from boldsam.nn._count_norm import CountNorm
 from boldsam.nn._integrity import require_bits
 from boldsam.nn._layers import BooleanLayer, LatentLayer, as_latent
-from boldsam.nn._outputs import BATCH, full_precision, outputs_of
+from boldsam.nn._outputs import (
+    BATCH,
+    are_probabilities,
+    as_logits,
+    full_precision,
+    heads_of,
+    outputs_of,
+)
 from boldsam.nn._per_channel import along
 from boldsam.nn._prelu import PReLU
 from boldsam.nn._sign import hard_sign

@@ -19,8 +19,8 @@ from boldsam.inputs.kinds import kind_of
 from boldsam.landscape.internal import undisturbed
 from boldsam.models import create_model
 from boldsam.models.internal import own_model
-from boldsam.nn import Sign, binary_weights, convert
-from boldsam.nn.internal import is_queued, weights_of
+from boldsam.nn import Sign, binary_weights
+from boldsam.nn.internal import are_probabilities, as_logits, converted, is_queued, weights_of
 from boldsam.optim.internal import build_optimizer
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import is_factory, is_own
@@ -51,7 +51,9 @@ def assemble(
     device: torch.device,
     quiet: bool,
     world: training.World = training.ALONE,
+    first_rules: bool = False,
 ) -> training.Trainer:
+    """A run that began under the first release's rules for a user's model goes on under them."""
     if recipe.tensorboard:
         training.require_tensorboard()
     task, (train, validation) = task_for(recipe.to_dict()), _checked_parts(data, recipe)
@@ -60,7 +62,8 @@ def assemble(
     )
     example = torch.from_numpy(preprocessing(train.inputs[:_CALIBRATION_EXAMPLES]))
 
-    model = _model(recipe, task, data, own.model, earlier.get("init"), example, quiet).to(device)
+    init = earlier.get("init")
+    model = _model(recipe, task, data, own.model, init, example, quiet, first_rules).to(device)
     # A model of the user's may call `view` on a layout that it expects.
     if is_queued(like := next(model.parameters())) and not is_own(recipe.model):
         model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -74,13 +77,20 @@ def assemble(
     optimizer, posterior = _optimizer(recipe, model, own.method, len(train))
 
     outputs = _trial_outputs(model, example[:2], task, data)
-    loss = training.criterion_for(recipe, task, own.loss, train.labels, data.classes, outputs)
+    read = as_logits if is_own(recipe.model) and not first_rules else nn.Identity()
+    if first_rules and are_probabilities(outputs):
+        warnings.warn(
+            "the model ends in a softmax, and this run began by taking its probabilities for "
+            "logits. It goes on that way: train anew for the right loss and scores",
+            stacklevel=4,
+        )
+    loss = training.criterion_for(recipe, task, own.loss, train.labels, data.classes, outputs, read)
     with undisturbed(model), torch.enable_grad():
         loss(outputs.requires_grad_(), torch.tensor(train.labels[:2], device=device))
     teacher = None
     if "teacher" in earlier:
-        teacher = teacher_from(earlier["teacher"], recipe, data, preprocessing, device)
-    objective = training.Objective(recipe, task, loss, teacher)
+        teacher = teacher_from(earlier["teacher"], recipe, data, preprocessing, device, first_rules)
+    objective = training.Objective(recipe, task, loss, teacher, read, outputs.shape[1:])
 
     learner = model, wrapped, optimizer, posterior, objective
     trainer = training.Trainer(recipe, task, *learner, batches, validation, preprocessing, world)
@@ -155,6 +165,7 @@ def _model(
     init: StoredRun | None,
     example: Tensor,
     quiet: bool,
+    first_rules: bool,
 ) -> nn.Module:
     name, wanted, classes = recipe.model, _wanted_weights(recipe), len(data.classes)
     is_binary_init = init is not None and init.record.model.weights != "float"
@@ -165,7 +176,7 @@ def _model(
             init = None
         if wanted and wanted != weights_of(model):
             _trial_outputs(model, example[:2], task, data)
-            model = _converted(model, wanted, recipe, example, quiet)
+            model = _converted(model, wanted, recipe, example, quiet, first_rules)
     elif model is None:
         model = create_model(name, classes, data.input_shape, wanted or "boolean", recipe.width)
     if init is not None:
@@ -176,7 +187,7 @@ def _model(
 
 
 def _converted(
-    model: nn.Module, weights: str, recipe: Recipe, example: Tensor, quiet: bool
+    model: nn.Module, weights: str, recipe: Recipe, example: Tensor, quiet: bool, first_rules: bool
 ) -> nn.Module:
     if weights == "float":
         raise InputError(f"{recipe.method} trains float weights, but this model has binary ones")
@@ -184,9 +195,7 @@ def _converted(
     keep = [n for n in named if "keep" in recipe and n not in training.epoch_words(recipe, model)]
     example, only = example.to(next(model.parameters())), recipe.weights_only
     try:
-        return convert(
-            model, keep=keep, weights=weights, weights_only=only, example=example, quiet=quiet
-        )
+        return converted(model, keep, weights, only, True, example, quiet, first_rules)
     except InputError as error:
         raise InputError(f"{recipe.method} needs {weights} weights, and {error}") from error
 

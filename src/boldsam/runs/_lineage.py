@@ -14,7 +14,7 @@ from boldsam.errors import InputError
 from boldsam.inputs.standardization import Preprocessing, pixel_range_of
 from boldsam.inputs.tables import listed
 from boldsam.nn import binary_weights, boolean_weights
-from boldsam.nn.internal import Bits, as_latent, hard_sign
+from boldsam.nn.internal import Bits, as_latent, as_logits, hard_sign
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import CUSTOM, EPOCH_WORDS, is_factory, is_own, pass_again
 from boldsam.store import RESUME, EarlierRun, StoredRun, load_model
@@ -147,7 +147,12 @@ def _by_class(theirs: Tensor, names: list[str], ours: Tensor, classes: Sequence[
 
 
 def teacher_from(
-    run: StoredRun, recipe: Recipe, data: Data, student: Preprocessing, device: torch.device
+    run: StoredRun,
+    recipe: Recipe,
+    data: Data,
+    student: Preprocessing,
+    device: torch.device,
+    first_rules: bool = False,
 ) -> Teacher:
     """From a batch as the student gets it, to the teacher's logits in the student's class order."""
     _require_same_columns(run, data)
@@ -181,6 +186,7 @@ def teacher_from(
 
     @torch.no_grad()
     def logits(x: Tensor) -> Tensor:
-        return model(x.to(like) * scale + shift)[:, order]
+        outputs = model(x.to(like) * scale + shift)
+        return (outputs if first_rules else as_logits(outputs))[:, order]
 
     return logits

@@ -26,7 +26,7 @@ from boldsam.nn.internal import restore_weights, weights_of
 from boldsam.optim import Probe
 from boldsam.optim.internal import save_random_state, seed_generators
 from boldsam.recipe import Recipe
-from boldsam.recipe.internal import code_in, completed, continued, gather
+from boldsam.recipe.internal import code_in, completed, continued, gather, is_own
 from boldsam.runs._assemble import OwnOptimizer, OwnParts, assemble
 from boldsam.runs._devices import machine_defaults, resolved, usable_device
 from boldsam.runs._lineage import describe_earlier, earlier_runs, warn_of_leaks, with_inherited
@@ -121,7 +121,8 @@ def _train(
         shared = recipe.to_dict() | _NO_PATHS | {"data": digest_of(data), "device": device.type}
         world.require_same(shared, "give each the same recipe and data")
     with isolated(recipe, device, own.model), ExitStack() as lock:
-        trainer = assemble(recipe, data, own, earlier, device, quiet, world)
+        first_rules = resumed is not None and resumed.record.own_model_rules == 1
+        trainer = assemble(recipe, data, own, earlier, device, quiet, world, first_rules)
 
         def open_folder() -> store.RunFolder:
             folder = lock.enter_context(store.locked(out or store.unused_folder(recipe)))
@@ -226,6 +227,7 @@ def _record(
     reals = sum(parameter.numel() for parameter in model.parameters()) - bits
     environment = store.describe_environment(next(model.parameters()).device)
     more |= {"callbacks": _names(own)} if own else {}
+    more |= {"own_model_rules": 2} if is_own(recipe.model) or "teacher" in recipe else {}
     return store.RunRecord(
         recipe=recipe.to_dict(),
         data=store.DataRecord(

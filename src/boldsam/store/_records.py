@@ -91,6 +91,7 @@ class RunRecord(Record):
     init: EarlierRun | None = None
     teacher: EarlierRun | None = None
     callbacks: list[str] = []  # The classes of the user's own.
+    own_model_rules: int = 1  # Under 1, a softmax's outputs pass for logits, and less converts.
     adapted_from: str | None = None  # The weights' digest, of the run that was certified.
 
     @model_validator(mode="after")

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from boldsam.tasks._classification import Classification
+from boldsam.tasks._classification import Classification, softmax
 from boldsam.tasks._task import Scores, Task
 
-__all__ = ["Scores", "Task", "task_for"]
+__all__ = ["Scores", "Task", "softmax", "task_for"]
 
 _TASKS: dict[str, Task] = {"classification": Classification()}
 

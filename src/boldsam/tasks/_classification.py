@@ -11,6 +11,11 @@ from boldsam.errors import InputError, TrainingError
 from boldsam.tasks._task import Scores, Task
 
 
+def softmax(logits: np.ndarray) -> np.ndarray:
+    powers = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return powers / powers.sum(axis=1, keepdims=True)
+
+
 class Classification(Task):
     epoch_scores = ("accuracy", "nll", "ece")
     step_score = "accuracy"
@@ -39,8 +44,7 @@ class Classification(Task):
             raise TrainingError(
                 "the model's outputs are not finite: train with a lower lr or real_lr"
             )
-        powers = np.exp(outputs - outputs.max(axis=1, keepdims=True))
-        return metrics.average([powers / powers.sum(axis=1, keepdims=True)])
+        return metrics.average([softmax(outputs)])
 
     def scores(self, prediction: metrics.Prediction, labels: np.ndarray) -> Scores:
         p = prediction.probabilities

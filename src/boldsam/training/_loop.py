@@ -111,7 +111,8 @@ class Trainer:
         batches, world = -(-len(examples) // BATCH), self.world
         first, end = (batches * rank // world.size * BATCH for rank in (world.rank, world.rank + 1))
         inputs = examples.inputs[first:end]
-        own = [outputs_of(self.model, inputs, self.preprocess)] if len(inputs) else []
+        read = self.objective.read
+        own = [outputs_of(self.model, inputs, self.preprocess, read)] if len(inputs) else []
         self.model.eval()  # On a rank that had no batch, too.
         prediction = self.task.read(np.concatenate(world.joined(own)))
         return self.task.scores(prediction, examples.labels)

@@ -1,7 +1,6 @@
 """A batch's loss: the task's or the user's, with mixup and distillation round it."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,18 +15,23 @@ from boldsam.tasks import Task
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 Teacher = Callable[[Tensor], Tensor]
+Read = Callable[[Tensor], Tensor]
+
+_AUXILIARY_WEIGHT = 0.3  # As in GoogLeNet.
 
 
 class Objective(NamedTuple):
     recipe: Recipe
     task: Task
     criterion: Loss
-    teacher: Teacher | None = None
+    teacher: Teacher | None
+    read: Read  # From the model's outputs to the task's.
+    output_shape: Sequence[int]  # Of one example, in eval mode.
 
     def prepared(
         self, x: Tensor, y: Tensor, mixer: np.random.Generator
-    ) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        """The inputs, and the loss of their outputs. A step's passes share one teacher's pass."""
+    ) -> tuple[Tensor, Callable[[list[Tensor]], Tensor]]:
+        """The inputs, and the loss of their heads. A step's passes share one teacher's pass."""
         share = 1.0
         if alpha := self.recipe.mixup:
             share = float(mixer.beta(alpha, alpha))
@@ -35,14 +39,21 @@ class Objective(NamedTuple):
             x = x.lerp(x.roll(1, 0), 1 - share)
         taught = None if self.teacher is None else self.teacher(x)
 
-        def loss_of(outputs: Tensor) -> Tensor:
+        def against_labels(outputs: Tensor) -> Tensor:
             loss = self.criterion(outputs, y)
             if share < 1:
                 loss = share * loss + (1 - share) * self.criterion(outputs, y.roll(1))
+            return loss
+
+        def loss_of(heads: list[Tensor]) -> Tensor:
+            outputs, *others = heads
+            loss = against_labels(outputs)
+            for auxiliary in others:
+                loss = loss + _AUXILIARY_WEIGHT * against_labels(auxiliary)
             if taught is None:
                 return loss
             weight, heat = self.recipe.distill, self.recipe.distill_temperature
-            gap = self.task.imitation(F, outputs, taught, heat)
+            gap = self.task.imitation(F, self.read(outputs), taught, heat)
             return (1 - weight) * loss + weight * heat**2 * gap
 
         return x, loss_of
@@ -55,6 +66,7 @@ def criterion_for(
     labels: np.ndarray,
     classes: Sequence[str],
     like: Tensor,
+    read: Read,
 ) -> Loss:
     """`labels` are those of the training examples, and `like` is an output of the model."""
     if recipe.loss is None:
@@ -62,7 +74,7 @@ def criterion_for(
         if recipe.class_weights is not None:
             spare = [1.0] * (like.shape[1] - len(classes))
             weights = like.new_tensor(_class_weights(recipe.class_weights, labels, classes) + spare)
-        return partial(task.loss, F, smoothing=recipe.label_smoothing, weights=weights)
+        return lambda outputs, y: task.loss(F, read(outputs), y, recipe.label_smoothing, weights)
     function = imported(recipe.loss) if own is None else own
     if isinstance(function, type):
         with blaming(recipe.loss, "make a loss from"):

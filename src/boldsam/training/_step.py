@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from boldsam.errors import TrainingError
+from boldsam.nn.internal import heads_of
 from boldsam.optim import passes
 from boldsam.recipe.internal import blaming
 from boldsam.training._objective import Objective
@@ -33,11 +34,11 @@ class _Part:
 
     def run_pass(self, share: float = 1) -> Tensor:
         with torch.autocast(self._x.device.type, torch.bfloat16, self._objective.recipe.autocast):
-            outputs = self._model(self._x)
-            loss = self._loss_of(outputs)
+            heads = heads_of(self._model(self._x), self._objective.output_shape)
+            loss = self._loss_of(heads)
         (loss if share == 1 else loss * share).backward()
         if not self.losses:
-            self.score = self._objective.task.score_batch(outputs, self._y)
+            self.score = self._objective.task.score_batch(heads[0], self._y)
         self.losses.append(loss.detach())
         return loss
 
