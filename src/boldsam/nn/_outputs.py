@@ -17,8 +17,9 @@ BATCH = 256
 @contextmanager
 def full_precision() -> Iterator[None]:
     """No TF32 or bfloat16 inside float32 products: either would carry values across a sign."""
-    cudnn, mkldnn = torch.backends.cudnn, torch.backends.mkldnn
-    products: Any = cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul, mkldnn.matmul, mkldnn.conv
+    backends: Any = torch.backends
+    cudnn, mkldnn = backends.cudnn, backends.mkldnn
+    products = cudnn.conv, cudnn.rnn, backends.cuda.matmul, mkldnn.matmul, mkldnn.conv
     with ExitStack() as stack:
         for product in products:
             stack.callback(setattr, product, "fp32_precision", product.fp32_precision)

@@ -212,7 +212,12 @@ class ProbingOptimizer(torch.optim.Optimizer):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # What the pickles of earlier releases lack. `load_state_dict` calls this too.
-        absent = {"_mark": None, "_have_state": frozenset(), "_latent": (), "_own_probe": None}
+        absent: dict[str, Any] = {
+            "_mark": None,
+            "_have_state": frozenset(),
+            "_latent": (),
+            "_own_probe": None,
+        }
         renamed = {_RENAMED_SINCE_PICKLED.get(name, name): value for name, value in state.items()}
         super().__setstate__(absent | vars(self) | renamed)
 
