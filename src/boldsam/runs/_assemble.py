@@ -77,7 +77,7 @@ def assemble(
     optimizer, posterior = _optimizer(recipe, model, own.method, len(train))
 
     outputs = _trial_outputs(model, example[:2], task, data)
-    read = as_logits if is_own(recipe.model) and not first_rules else nn.Identity()
+    read = as_logits if is_own(recipe.model) and not first_rules else lambda outputs: outputs
     if first_rules and are_probabilities(outputs):
         warnings.warn(
             "the model ends in a softmax, and this run began by taking its probabilities for "
