@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
@@ -130,6 +131,26 @@ def test_a_common_input_that_the_model_gets_wrong_is_not_hidden_by_the_bound():
     run = boldsam.train(data=data, holdout=0.5, epochs=10, width=16, quiet=True)
     with pytest.warns(UserWarning, match="with every copy counted"):
         run.certify(data=data)
+    assert "with every copy counted" in run.check_certificate(data=data)["copies"]
+
+
+@pytest.mark.filterwarnings("ignore:with every copy counted")
+def test_copies_that_disagree_are_not_judged_by_the_first_class():
+    rows = np.tile(np.random.default_rng(0).normal(size=(200, 1)), (4, 1))
+    labels = np.arange(800) // 600  # A quarter of each input's copies say b, so 25% is the best.
+    data = Data(Examples(rows, labels), Examples(rows[:9] + 9, labels[:9]), ["a", "b"])
+    run = boldsam.train(data=data, holdout=0.5, epochs=5, width=8, quiet=True)
+    assert run.certify(data=data)["bound"] > 0.25
+    assert run.check_certificate(data=data)["examples"] == 100
+
+
+def test_files_that_share_a_name_are_split_as_in_format_1():
+    for at, image in enumerate(images := random_images(40, 4, 4, 1)):
+        Path(f"set/{at // 20}/{at:02}").mkdir(parents=True)
+        Image.fromarray(image[..., 0]).save(f"set/{at // 20}/{at:02}/scan.png")
+    contents = [image.tobytes() for image in images]
+    ranked = (sorted(contents[at : at + 20], key=lambda x: sha256(x).digest()) for at in (0, 20))
+    assert distinct(load("set").test) == {x for own in ranked for x in own[:4]}
 
 
 def test_bound_error_names_copies():

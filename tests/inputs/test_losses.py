@@ -15,6 +15,7 @@ from support import FIXTURES, random_images
 import boldsam
 from boldsam import engine
 from boldsam.data import from_dataset, load
+from boldsam.data.internal import loaded
 from boldsam.errors import InputError
 from boldsam.inputs.kinds import IMAGES
 from boldsam.inputs.losses import range_for
@@ -167,6 +168,20 @@ def test_what_is_dropped_is_said_once_in_training_and_in_predictions(name, save,
         ) as said:
             read()
         assert len(said) == 1
+
+
+def test_a_gif_that_was_loaded_and_closed_is_read():
+    Image.new("L", (6, 6), 9).save("a.gif")
+    with Image.open("a.gif") as image:
+        image.load()
+    assert np.array_equal(list(IMAGES.examples(image, (1, 6, 6), PLAIN)), np.full((1, 6, 6, 1), 9))
+
+
+@pytest.mark.filterwarnings("ignore:in 20 of 20 images")
+def test_a_run_with_no_range_gets_none_when_it_reads_its_data_again():
+    write((256 * LEVELS + 1).astype(np.uint16))
+    data = loaded("set", boldsam.Recipe(), PLAIN)
+    assert data.pixel_range is None and np.array_equal(in_order(data), LEVELS)
 
 
 def test_a_grey_model_says_that_it_drops_colours():

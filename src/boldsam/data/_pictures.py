@@ -85,7 +85,7 @@ def stacked(
     losses.warn(size)
     if isinstance(given, str):
         return waiting.filled_in(spool.finish())
-    return spool.finish(), (given or (0, 65536)) if waiting.extremes else None
+    return spool.finish(), given if waiting.extremes else None
 
 
 class _Waiting:

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from boldsam._core.spelling import size_of
-from boldsam.data._copies import hashes, inseparable
+from boldsam.data._copies import fingerprints, hashes, inseparable
 from boldsam.data._examples import Data, Examples, unread
 from boldsam.data._rows import Spool
 from boldsam.data._split import whole_groups
@@ -128,8 +128,12 @@ def pooled(whole: Pool, reading: Reading, keys: Iterable[object] | None = None) 
             examples.labels, rows if groups is None else groups, priority, _TEST_SHARE
         )
 
-    is_image = IMAGES.holds(examples.inputs)
-    groups = inseparable(examples) if is_image or reading.copies == "together" else examples.groups
+    groups: np.ndarray | None
+    if is_image := IMAGES.holds(examples.inputs):
+        # Even with no copies: these order the files that share a name, as stored runs have them.
+        groups = fingerprints(examples.inputs)
+    else:
+        groups = inseparable(examples) if reading.copies == "together" else examples.groups
     is_test = test_part(groups)
     if not (is_test.any() or is_image) and (is_test := test_part(examples.groups)).any():
         warnings.warn("so few examples differ that the test data must hold copies", stacklevel=2)

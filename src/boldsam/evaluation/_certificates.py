@@ -38,6 +38,7 @@ from boldsam.store import (
 )
 
 _GROUPED = "a certificate needs independent examples, and those of one group are not"
+_WHICH_COPY = (0, 5)  # A stream of the seed that neither training nor `certify` uses.
 
 
 class _CertificateFile(Record):
@@ -114,7 +115,10 @@ def _held_out(run: StoredRun, data: Data) -> tuple[Examples, dict[str, Any]]:
             "those it trained on, so no certificate of it holds: train it again with `boldsam "
             "certify`, and copies = together"
         )
-    distinct = np.unique(firsts[indices])
+    # The first of some copies has no better label than the rest: folders are read class by class.
+    uniform = np.random.Generator(np.random.PCG64([run.recipe.seed, *_WHICH_COPY]))
+    shuffled = indices[uniform.random(len(indices)).argsort(kind="stable")]
+    distinct = shuffled[np.unique(firsts[shuffled], return_index=True)[1]]
     model = {"sha256": run.digest(), "standardization": asdict(run.preprocessing)}
     return data.train.take(distinct), {"split": split, "model": model}
 
@@ -126,16 +130,18 @@ def _about_copies(run: StoredRun, model: nn.Module, data: Data, bound: float) ->
     everything = HeldOut(model, data.train.inputs, data.train.labels, run.preprocess)
     with undisturbed(model):
         error = everything.once_each((), 0, run.recipe.seed) / len(data.train)
-    if error > bound:
-        warnings.warn(
-            f"with every copy counted, the model gets {error:.1%} of the training data wrong, "
-            "which is above the bound: that does not hold for data in which they recur as often",
-            stacklevel=4,
-        )
-    return (
+    note = (
         f"{count:,} examples repeat another's input. They are taken for copies and not for draws "
         "of their own, so the bound is about data in which each counts once."
     )
+    if error <= bound:
+        return note
+    doubt = (
+        f"with every copy counted, the model gets {error:.1%} of the training data wrong, which "
+        "is above the bound: that does not hold for data in which they recur as often"
+    )
+    warnings.warn(doubt, stacklevel=4)
+    return f"{note} But {doubt}."
 
 
 def certify_run(

@@ -111,10 +111,16 @@ def _dropped_by_pillow(image: Image.Image, is_deep: bool) -> set[Loss]:
         Loss.DEEP_COLOUR: has_wide_colours and not is_deep,
         Loss.CHANNELS: tags.get(ExifTags.Base.SamplesPerPixel, 0)
         > len({*image.getbands()} - {"X"}),
-        # A phone's JPEG holds previews as further frames.
-        Loss.FRAMES: image.format != "MPO" and getattr(image, "is_animated", False),
+        Loss.FRAMES: _has_frames(image),
     }
     return {loss for loss, applies in found.items() if applies}
+
+
+def _has_frames(image: Image.Image) -> bool:
+    try:  # A phone's JPEG holds previews as further frames.
+        return image.format != "MPO" and getattr(image, "is_animated", False)
+    except ValueError:  # A GIF that was loaded and then closed cannot look ahead.
+        return False
 
 
 def _peak(options: Any) -> int:
