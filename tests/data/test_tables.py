@@ -208,6 +208,8 @@ GRADES = "a,kind\n" + "".join(f"{n},{['good', 'broken'][n % 2]}\n" for n in rang
         ("1770,Total\n", r"'Total' \(t\.csv, row 62\) .* has one example"),
         ("61,br", "'br' .* has one example"),
         ("61,brokn\n62,brokn\n", "has 2 examples, and looks like 'broken'"),
+        ("61,borken\n62,borken\n", "has 2 examples, and looks like 'broken'"),
+        ("61,brok\n62,brok\n", "has 2 examples, and looks like 'broken'"),
     ],
 )
 def test_a_stray_label_is_named(last, message):
@@ -216,8 +218,33 @@ def test_a_stray_label_is_named(last, message):
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_rare_class_is_no_stray():
-    assert table(GRADES + "61,rusty\n62,rusty\n").classes == ("broken", "good", "rusty")
+@pytest.mark.parametrize(
+    ("common", "rare"),
+    [
+        ("broken", "rusty"),
+        ("normal", "abnormal"),
+        ("typical", "atypical"),
+        ("fault1", "fault2"),
+        ("type a", "type b"),
+        ("gradeA", "gradeB"),
+    ],
+)
+def test_a_rare_class_is_no_stray(common, rare):
+    content = GRADES.replace("broken", common) + f"61,{rare}\n62,{rare}\n"
+    assert set(table(content).classes) == {common, "good", rare}
+
+
+@pytest.mark.filterwarnings("error")
+def test_groups_of_two_numbers_are_not_taken_for_each_other():
+    rows = "".join(f"{n},{n % 12}_{n // 12 % 12},{n // 144}\n" for n in range(288))
+    table("a,site,kind\n" + rows, group="site")
+
+
+@pytest.mark.parametrize("separator", ";\t")
+@pytest.mark.parametrize(("usual", "odd"), [("0.5", "7,5"), ("0,5", "7.5")])
+def test_the_later_decimal_mark_is_the_one_that_is_named(separator, usual, odd):
+    with pytest.raises(InputError, match=f"row 152: '{odd}' in column 'a'"):
+        table(column(*[usual] * 150, odd, separator=separator))
 
 
 def test_two_spellings_of_a_group_are_named():

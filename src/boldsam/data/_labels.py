@@ -5,7 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
-from difflib import get_close_matches
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -40,12 +40,30 @@ def look_alikes(names: Iterable[str]) -> list[tuple[str, str]]:
     seen: dict[str, str] = {}
     pairs = []
     for name in sorted(names):
-        key = re.sub(r"[\s_\u200b\ufeff]+|(?<![\d.])0+(?=\d)", "", name).strip(".,;:!'\"")
+        key = re.sub(r"(?<=\d)[\s_]+(?=\d)", "/", name)  # 1_11 is not 11_1.
+        key = re.sub(r"[\s_\u200b\ufeff]+|(?<![\d.])0+(?=\d)", "", key).strip(".,;:!'\"")
         if (
             other := seen.setdefault(key.casefold() if len(key) > 1 else key, name)
         ) != name and key:
             pairs.append((name, other))
     return pairs
+
+
+def _shared_start(one: str, other: str) -> int:
+    return sum(takewhile(bool, map(str.__eq__, one, other)))
+
+
+def _is_slip(name: str, word: str) -> bool:
+    """Whether a letter is missing, added, changed or swapped, or the end is cut off.
+
+    Classes are often named alike on purpose: abnormal and normal, fault2 and fault1, or type B.
+    """
+    start = _shared_start(name, word)
+    end = _shared_start(name[start:][::-1], word[start:][::-1])
+    own, right = (text[start : len(text) - end] for text in (name, word))
+    is_letter = max(len(own), len(right)) == 1 or (len(own) == 2 and own == right[::-1])
+    is_in_word = word[:start][-1:].isalpha() and (own + right).isalpha() and (own + right).islower()
+    return min(len(name), len(word)) > 3 and is_in_word and (is_letter or start == len(name))
 
 
 def _warn_of_strays(counts: Counter[str], source: object, places: Mapping[str, str]) -> None:
@@ -59,9 +77,9 @@ def _warn_of_strays(counts: Counter[str], source: object, places: Mapping[str, s
         if count == 1 and most > 2:
             doubts.setdefault(name, "has one example")
         elif 10 * count <= most and len(counts) <= _MOST_COMPARED and not _NUMBER.fullmatch(name):
-            common_names = [other for other in counts if counts[other] >= 10 * count]
-            for close in get_close_matches(name, common_names, 1, 0.75):
-                doubts.setdefault(name, f"has {count} examples, and looks like {close!r}")
+            for other in counts:
+                if counts[other] >= 10 * count and _is_slip(name, other):
+                    doubts.setdefault(name, f"has {count} examples, and looks like {other!r}")
     for name, doubt in list(doubts.items())[:_STRAYS_NAMED]:
         place = f" ({places[name]})" if name in places else ""
         warnings.warn(

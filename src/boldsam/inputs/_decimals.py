@@ -44,19 +44,23 @@ def survey(
     """The decimal mark of these columns, and the gravest doubt about it."""
     proven: dict[str, set[int]] = {".": set(), ",": set()}
     unsure: dict[str, dict[int, tuple[int, str]]] = {".": {}, ",": {}}
-    wholes = set()
+    wholes, first = set(), ""
     for row, cells in rows:
         for at in positions:
-            cell = cells[at].translate(_PLAIN).strip() if at < len(cells) else ""
+            cell = cells[at] if at < len(cells) else ""
+            cell = (cell if cell.isascii() else cell.translate(_PLAIN)).strip()
             if _WHOLE.fullmatch(cell):
                 wholes.add(at)
             elif match := _EITHER.fullmatch(cell):
                 unsure[match[1]].setdefault(at, (row, cell))
             elif match := _FRACTION.fullmatch(cell):
                 proven[match[1]].add(at)
+                first = first or match[1]
             elif _GROUPED.fullmatch(cell):
                 proven[","].add(at)
-    mark = "," if proven[","] or (unsure[","] and separator == ";") else "."
+                first = first or ","
+    # If both show, the later is taken for the slip, so that one cell far down spoils no other row.
+    mark = first or ("," if unsure[","] and separator == ";" else ".")
     doubts = [
         Doubt(row, at, cell, at in wholes, bool(proven[mark]))
         for at, (row, cell) in unsure[mark].items()
