@@ -9,11 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import FIXTURES
 
+from boldsam._core.jit import optimised, target_machine, this_machine
 from boldsam.engine import kernel_names
 from boldsam.engine._file import read
 from boldsam.engine._graph import Graph, Node, as_three
-from boldsam.engine._native.library import optimised_module, target_machine
-from boldsam.engine._native.targets import TARGETS, machine_of, target_named
+from boldsam.engine._native.library import emit_stages
+from boldsam.engine._native.targets import TARGETS, target_named
 from boldsam.engine._plan import Plan
 from boldsam.engine._program import Program
 from boldsam.engine._shapes import FUNCTIONS, result_shape
@@ -186,7 +187,7 @@ def test_a_function_is_accurate_over_its_whole_range(kernel, function):
 def assembly(target, machine):
     plan = Plan(read(FIXTURES / "packed-v1.safetensors"), target)
     stages = [planned.stage for planned in plan.stages]
-    return machine.emit_assembly(optimised_module(stages, machine))
+    return machine.emit_assembly(optimised(lambda module: emit_stages(stages, module), machine))
 
 
 @pytest.mark.parametrize(
@@ -202,7 +203,7 @@ def test_forcing_a_kernel_keeps_out_newer_instructions(kernel, present, absent):
     if kernel not in kernel_names():
         pytest.skip(f"this CPU cannot run {kernel}")
     target = target_named(kernel)
-    text = assembly(target, target_machine(*machine_of(target)))
+    text = assembly(target, target_machine(*this_machine(target.shuns)))
     assert [word for word in present + absent if word in text] == present
 
 

@@ -172,7 +172,7 @@ def test_compiled_code_is_reused_unless_it_is_damaged(monkeypatch, own_machine_c
     whole = cached.read_bytes()
     cached.write_bytes(whole[:-100])
     assert np.array_equal(engine.load(V1).probabilities(images), expected)
-    monkeypatch.delattr(library, "optimised_module")
+    monkeypatch.delattr(library, "emit_driver")
     assert np.array_equal(engine.load(V1).probabilities(images), expected)
 
 

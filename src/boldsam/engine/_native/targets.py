@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 
-import llvmlite.binding as llvm
-
 from boldsam._core.checks import check_name
-from boldsam._core.cpu import cpu_features, cpu_name, known_features
+from boldsam._core.cpu import cpu_features
 from boldsam.errors import InputError
 
 
@@ -42,13 +40,3 @@ def target_named(name: str | None) -> Target:
     if name not in kernel_names():
         raise InputError(f"this CPU cannot run {name}: choose from {', '.join(kernel_names())}")
     return next(target for target in TARGETS if target.name == name)
-
-
-def machine_of(target: Target) -> tuple[str, str, str]:
-    """LLVM's triple, CPU and features."""
-    features = [
-        f"{'+' if present and not name.startswith(target.shuns) else '-'}{name}"
-        for name, present in known_features().items()
-    ]
-    # LLVM applies these in order, and switching one on switches on all that it builds on.
-    return llvm.get_process_triple(), cpu_name(), ",".join(sorted(features))
