@@ -101,7 +101,7 @@ def certificates():
 
 
 def training_speed():
-    timed = read("benchmarks/training")
+    timed = read("benchmarks/training-skylake-avx512")
     for part in ("step", "selection", "saved_for_backward"):
         yield from timed[part]["ratios"].values()
     for kind in ("as in the command", "with glibc's defaults"):

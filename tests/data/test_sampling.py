@@ -68,3 +68,13 @@ def test_cutout_zeroes_one_square_in_a_copy():
     rows, columns = holes.any(3, keepdim=True), holes.any(2, keepdim=True)
     assert_same(holes, rows & columns)
     assert set(holes.sum((2, 3)).flatten().tolist()) == {4, 6, 9} and images.all()
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_the_kernel_moves_pixels_as_other_devices_do(layout):
+    images = torch.randn(9, 3, 6, 7).contiguous(memory_format=layout)
+    found, expected = (
+        augment(x, crop=2, flip=True, generator=torch.Generator().manual_seed(0))
+        for x in (images, images.double())
+    )
+    assert_same(found.double(), expected)

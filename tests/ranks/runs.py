@@ -26,6 +26,8 @@ def check_every_kind():
     kinds = [{"method": method} for method in METHODS]
     kinds += [{"posterior": name} for name in POSTERIORS]
     kinds += [{"k": "search"}, {"k": "auto"}, {"probe": "previous"}, {"batch_parts": 2}]
+    rounded = {"model": "resnet-tiny", "gradients": "rounded"}
+    kinds += [rounded, rounded | {"rule": "single", "epochs": 1}]
     for number, settings in enumerate(kinds):
         run = train(f"kind{number}", **SMALL | settings)
         assert run.result["examples"] == 355

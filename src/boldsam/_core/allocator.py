@@ -1,7 +1,9 @@
-"""Keeping freed memory for the next step. It is process-wide, so only the command does it."""
+"""Memory that suits training. These settings are process-wide, so only the command makes them."""
 
 import ctypes
+import os
 import platform
+from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
@@ -12,3 +14,9 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+def ask_for_huge_pages() -> None:
+    """Large tensors then miss the TLB less. torch reads this before it first allocates."""
+    if Path("/sys/kernel/mm/transparent_hugepage").exists():
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")

@@ -212,7 +212,7 @@ class Code:
         self.builder.position_at_end(end)
 
     @contextmanager
-    def loop(self, start: Value | int, stop: Value | int, step: int = 1) -> Iterator[Value]:
+    def loop(self, start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
         index = Variable(start if isinstance(start, Value) else self.constant(start))
         with self.repeat(lambda: index.value < stop):
             yield index.value

@@ -10,15 +10,25 @@ from functools import cache
 from typing import Any
 
 _PARTS_PER_THREAD = 4
+_SPINS = 1000
 
 
 @cache
-def _pool() -> ThreadPoolExecutor:
+def pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="boldsam")
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=pool.cache_clear)
+
+
+def shorten_spinning() -> None:
+    """An idle thread of torch's spins for milliseconds, on a core that its partner may need.
+
+    OpenMP reads this as torch is imported. It is process-wide, so only the command does it.
+    """
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", str(_SPINS))
 
 
 def run_in_parts(work: Callable[[int, int], Any], size: int, grain: int, threads: int) -> list[Any]:
@@ -36,7 +46,7 @@ def run_in_parts(work: Callable[[int, int], Any], size: int, grain: int, threads
         for part in parts:
             results[part] = work(size * part // count, size * (part + 1) // count)
 
-    helpers = [_pool().submit(claim) for _ in range(min(threads, count) - 1)]
+    helpers = [pool().submit(claim) for _ in range(min(threads, count) - 1)]
     try:
         claim()
     finally:

@@ -10,7 +10,8 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from boldsam._core.allocator import keep_freed_memory
+from boldsam._core.allocator import ask_for_huge_pages, keep_freed_memory
+from boldsam._core.threads import shorten_spinning
 from boldsam.errors import InputError
 from boldsam.recipe.keys import KEYS, proper_key
 
@@ -88,6 +89,8 @@ def with_recipe_flags(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def run(**given: Any) -> None:
         keep_freed_memory()
+        ask_for_huge_pages()
+        shorten_spinning()
         flags, more = ({p.name: given.pop(p.name) for p in part} for part in (keys, shared))
         command(_read(flags, **more), **given)
 

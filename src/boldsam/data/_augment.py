@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from boldsam.errors import InputError
+from boldsam.kernels.pixels import pick_pixels
 
 
 def check_sizes(height: int, width: int, crop: int, cutout: int) -> None:
@@ -46,7 +47,7 @@ def augment(
         cutout: Zero a square of this side, which may hang over the edge.
         generator: A CPU generator, or None for torch's own.
     """
-    count, channels, height, width = images.shape
+    count, _, height, width = images.shape
     check_sizes(height, width, crop, cutout)
 
     def draw(low: int, high: int) -> Tensor:
@@ -59,16 +60,25 @@ def augment(
         source_columns = _reflected(columns + draw(-crop, crop + 1), width)
         if flip:
             source_columns = torch.where(draw(0, 2) == 1, source_columns.flip(1), source_columns)
-        sources = (source_rows[:, :, None] * width + source_columns[:, None, :]).view(count, -1, 1)
-        pixels = images.permute(0, 2, 3, 1).reshape(count, height * width, channels)
-        pixels = pixels.gather(1, sources.expand(-1, -1, channels))
-        images = pixels.view(count, height, width, channels).permute(0, 3, 1, 2)
+        pixels = images.permute(0, 2, 3, 1).contiguous()
+        images = _picked(pixels, source_rows, source_columns).permute(0, 3, 1, 2)
     if cutout:
         top, left = draw(0, height) - cutout // 2, draw(0, width) - cutout // 2
         in_rows = (rows >= top) & (rows < top + cutout)
         in_columns = (columns >= left) & (columns < left + cutout)
         images = images.masked_fill(in_rows[:, None, :, None] & in_columns[:, None, None, :], 0)
     return images
+
+
+def _picked(pixels: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """Of [n, height, width, channels]: each image's own rows and columns."""
+    count, _, width, channels = pixels.shape
+    if pixels.is_cpu and pixels.dtype == torch.float32 and not pixels.requires_grad:
+        out = torch.empty_like(pixels)
+        pick_pixels(pixels.numpy(), rows.numpy(), columns.numpy(), out.numpy())
+        return out
+    sources = (rows[:, :, None] * width + columns[:, None, :]).view(count, -1, 1)
+    return pixels.flatten(1, 2).gather(1, sources.expand(-1, -1, channels)).view(pixels.shape)
 
 
 def _reflected(indices: Tensor, size: int) -> Tensor:

@@ -21,7 +21,8 @@ def _digest(content: Any) -> str:
 def differing_key(one: Settings, other: Settings) -> str | None:
     """Of two full recipes, apart from the seed and what follows the machine."""
     one, other = (stored_recipe(recipe).to_dict() for recipe in (one, other))
-    keys = (one.keys() & other.keys()) - {"seed", "data", "device", "threads", "autocast"}
+    free = {"seed", "data", "device", "threads", "autocast", "gradients"}
+    keys = (one.keys() & other.keys()) - free
     return min((key for key in keys if one[key] != other[key]), default=None)
 
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from boldsam.kernels.fused.stage import LANES
 from boldsam.models._parts import ChannelsLast, Parts, stem_conv
-from boldsam.nn.internal import CountNorm, PReLU
+from boldsam.nn.internal import CountNorm, PReLU, fused_residual, fused_stem, is_rounding
 
 
 class Residual(nn.Module):
@@ -31,7 +32,26 @@ class Residual(nn.Module):
         self.activation = PReLU(outputs) if parts.binary else nn.ReLU()
 
     def forward(self, x: Tensor) -> Tensor:
+        parts = self.threshold, self.conv, self.norm, self.shortcut, self.activation
+        if is_rounding() and (y := fused_residual(x, *parts)) is not None:
+            return y
         return self.activation(self.norm(self.conv(self.threshold(x))) + self.shortcut(x))
+
+
+class Stem(nn.Sequential):
+    """The real convolution and its norm."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if is_rounding() and len(self) == 3 and (y := fused_stem(input, *self)) is not None:
+            return y
+        return super().forward(input)
+
+
+def is_all_fused(model: nn.Module) -> bool:
+    """Whether `rounded_gradients` leaves torch only the head: so in a binary ResNet on the CPU."""
+    if not isinstance(stem := getattr(model, "stem", None), Stem):
+        return False
+    return all(p.is_cpu and len(p) % LANES == 0 for p in stem.parameters())
 
 
 def resnet(
@@ -46,7 +66,7 @@ def resnet(
 ) -> nn.Module:
     """`depths` counts each stage's convolutions. Later stages halve the image, twice as wide."""
     layers: OrderedDict[str, nn.Module] = OrderedDict(layout=ChannelsLast())
-    layers["stem"] = nn.Sequential(
+    layers["stem"] = (Stem if parts.binary else nn.Sequential)(
         stem_conv(shape, width, stem_stride),
         nn.BatchNorm2d(width),
         parts.activation(),

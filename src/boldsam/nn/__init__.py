@@ -1,6 +1,6 @@
 """Layers whose weights are bits, their latent twins, and ways to look at the bits."""
 
-from boldsam.nn._backend import plain_torch
+from boldsam.nn._backend import plain_torch, rounded_gradients
 from boldsam.nn._convert import convert
 from boldsam.nn._layers import (
     BoolConv1d,
@@ -34,4 +34,5 @@ __all__ = [
     "latent_weights",
     "plain_torch",
     "real_activations",
+    "rounded_gradients",
 ]

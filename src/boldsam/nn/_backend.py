@@ -7,7 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from boldsam._core.checks import whole
+from boldsam.kernels.fused.stage import Runner
+from boldsam.kernels.fused.targets import Target, usable_targets
+
 _plain = False
+_rounding: Target | None = None
+_threads: int | None = None
 # These run ahead of the host, which stalls them whenever it reads one of their values.
 _QUEUED_DEVICES = ("cuda",)
 
@@ -25,6 +31,54 @@ def plain_torch(enabled: bool = True) -> Iterator[None]:
         yield
     finally:
         _plain = before
+
+
+@contextmanager
+def rounded_gradients(enabled: bool = True, *, threads: int | None = None) -> Iterator[None]:
+    """Inside this block, binary layers on the CPU take their backward pass in 8-bit integers.
+
+    The gradient that comes into a layer is rounded up or down by chance, without bias, and torch's
+    seed decides how. The built-in ResNets also run each block as one fused step, and BOLD-SAM's
+    probe leaves out the gradients that it does not need. It holds for forward passes
+    in every thread, and for their backward passes.
+
+    Gradients stay exact in a layer with groups, or whose channels are no multiple of 16, and under
+    `torch.compile` or `plain_torch`. A rounded gradient has no second derivative.
+
+    Args:
+        enabled: False gives exact gradients, which are the default.
+        threads: Give the compiled kernels this many, and torch's own operations one, so that the
+            two do not compete. That is fastest for the built-in ResNets, which leave torch little
+            to do. By default both use `torch.get_num_threads()`.
+    """
+    global _rounding, _threads
+    before, torch_threads = (_rounding, _threads), torch.get_num_threads()
+    if threads is not None:
+        _threads = whole("threads", threads, 1)
+        torch.set_num_threads(1)
+    _rounding = usable_targets()[0] if enabled else None
+    try:
+        yield
+    finally:
+        _rounding, _threads = before
+        if threads is not None:
+            torch.set_num_threads(torch_threads)
+
+
+def kernel_threads() -> int:
+    return _threads or torch.get_num_threads()
+
+
+def is_rounding() -> bool:
+    """Tracers see the exact layers, whose kernels are torch operators."""
+    if _rounding is None or _plain:
+        return False
+    return not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+
+
+def stage_runner() -> Runner:
+    assert _rounding is not None
+    return Runner(_rounding, kernel_threads())
 
 
 def use_kernels(*tensors: Tensor) -> bool:

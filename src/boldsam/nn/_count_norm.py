@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from boldsam.kernels.count_norm import narrow, norm_gradients
-from boldsam.nn._backend import use_eager_kernels
+from boldsam.nn._backend import kernel_threads, use_eager_kernels
 
 
 class _Anchor(torch.autograd.Function):
@@ -51,7 +51,7 @@ class _CountNorm(torch.autograd.Function):
         to_input = torch.empty_like(grad)
         grads, values, out = (t.view(-1, len(scale)).numpy() for t in (grad, counts, to_input))
         found = norm_gradients(
-            grads, values, scale.detach().numpy(), ctx.eps, out, torch.get_num_threads()
+            grads, values, scale.detach().numpy(), ctx.eps, out, kernel_threads()
         )
         return to_input.movedim(-1, 1), None, *map(torch.tensor, found), None, None
 
@@ -63,7 +63,7 @@ class CountNorm(nn.BatchNorm2d):
             return stock(input)
         values = input.detach().movedim(1, -1).contiguous()
         counts = torch.empty_like(values, dtype=torch.int16)
-        if not narrow(values.view(-1).numpy(), counts.view(-1).numpy(), torch.get_num_threads()):
+        if not narrow(values.view(-1).numpy(), counts.view(-1).numpy(), kernel_threads()):
             return stock(input)
         anchor = _Anchor.apply(input)
         return _CountNorm.apply(

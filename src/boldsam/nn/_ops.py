@@ -14,6 +14,7 @@ from torch import Tensor
 from boldsam.kernels import gradients
 from boldsam.kernels.convolution import Window, xnor_convolve
 from boldsam.kernels.packing import expand_bits, keep_where, pack_filters, pack_rows, words_for
+from boldsam.nn._backend import kernel_threads
 
 _INTEGER_OF_SIZE = {2: torch.int16, 4: torch.int32}
 
@@ -49,7 +50,7 @@ def xnor_product(
 
     Weights are packed on every call: a write through `.data` or NumPy leaves no trace to detect.
     """
-    threads = torch.get_num_threads()
+    threads = kernel_threads()
     filters, channels = weight.shape[:2]
     window = _window(weight, stride, padding, dilation)
     counts = _empty_counts(x, weight, window)
@@ -105,7 +106,7 @@ def input_gradient(
     out = grad.new_empty(shape)
     window = _window(weight, stride, padding, dilation)
     filters = packed.numpy().view(np.uint32)
-    threads = torch.get_num_threads()
+    threads = kernel_threads()
     gradients.input_gradient(_as_images(grad), filters, window, _as_images(out), threads)
     return out
 
@@ -131,7 +132,7 @@ def weight_gradient(
         _as_images(bits.squeeze(-2)).view(np.uint32),
         _window(weight, stride, padding, dilation),
         out.numpy().reshape(*weight.shape[:2], -1),
-        torch.get_num_threads(),
+        kernel_threads(),
     )
     return out
 
@@ -151,7 +152,7 @@ def unpack_signs(bits: Tensor, channels: int, dtype: torch.dtype) -> Tensor:
     signs = _empty_signs(bits, channels, dtype)
     plus, minus = _patterns(torch.tensor([1, -1], dtype=dtype)).tolist()
     out = _patterns(signs).reshape(-1, channels)
-    expand_bits(_rows_of_words(bits), plus, minus, out, torch.get_num_threads())
+    expand_bits(_rows_of_words(bits), plus, minus, out, kernel_threads())
     return signs
 
 
@@ -163,6 +164,6 @@ def keep_where_(values: Tensor, bits: Tensor) -> None:
     """Zero the values whose bit is clear."""
     words = _rows_of_words(bits)
     dense = values.contiguous()
-    keep_where(words, _patterns(dense).reshape(len(words), -1), torch.get_num_threads())
+    keep_where(words, _patterns(dense).reshape(len(words), -1), kernel_threads())
     if dense is not values:
         values.copy_(dense)

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from boldsam.kernels.prelu import prelu_gradients
-from boldsam.nn._backend import use_eager_kernels
+from boldsam.nn._backend import kernel_threads, use_eager_kernels
 
 
 class _PReLU(torch.autograd.Function):
@@ -26,9 +26,7 @@ class _PReLU(torch.autograd.Function):
             to_input = torch.empty_like(x)
             rows = (t.detach().view(-1, len(slopes)).numpy() for t in (grad, x, slopes, to_input))
             grads, values, (factors,), out = rows
-            sums = torch.from_numpy(
-                prelu_gradients(grads, values, factors, out, torch.get_num_threads())
-            )
+            sums = torch.from_numpy(prelu_gradients(grads, values, factors, out, kernel_threads()))
         return to_input.movedim(-1, 1), sums.flatten(0, -2).sum(0)
 
 

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from boldsam._core.cpu import cpu_features
 from boldsam.nn import _ops
-from boldsam.nn._backend import is_exporting, use_kernels
+from boldsam.nn._backend import is_exporting, is_rounding, use_kernels
+from boldsam.nn._rounded import rounded_product
 from boldsam.nn._sign import window_sign
 
 # Below this many weights a tap in each group, most of every vector would be padding.
@@ -154,7 +155,10 @@ def sign_product(x: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
         x = x.float()
     groups = geometry.groups
     fills_vectors = groups == 1 or weight.shape[1] * weight.shape[0] // groups >= _LEAST_GROUP
-    if use_kernels(x, weight) and fills_vectors and x.numel() > 0:
+    may_round = is_rounding() and groups == 1 and use_kernels(x, weight)
+    if may_round and (rounded := rounded_product(x, weight, *geometry[:3])) is not None:
+        counts = rounded
+    elif use_kernels(x, weight) and fills_vectors and x.numel() > 0:
         counts = _PackedProduct.apply(x, weight, geometry, dtype)
     else:
         signs = window_sign(x).to(torch.float32 if autocast else weight.dtype)

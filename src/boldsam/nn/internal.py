@@ -1,9 +1,10 @@
 """What the other packages may use beside the public names. It can change in any release."""
 
-from boldsam.nn._backend import in_memory_order, is_queued
+from boldsam.nn._backend import in_memory_order, is_queued, is_rounding, kernel_threads, use_kernels
 from boldsam.nn._checkpoint import fitting_state, restore_weights, stored_weights
 from boldsam.nn._convert import converted
 from boldsam.nn._count_norm import CountNorm
+from boldsam.nn._fused import fused_residual, fused_stem
 from boldsam.nn._integrity import require_bits
 from boldsam.nn._layers import BooleanLayer, LatentLayer, as_latent
 from boldsam.nn._outputs import (

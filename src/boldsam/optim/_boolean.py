@@ -10,7 +10,14 @@ from torch.optim.adam import adam
 from boldsam._core.checks import check_name, check_non_negative
 from boldsam.errors import InputError, TrainingError
 from boldsam.nn import boolean_weights, latent_weights
-from boldsam.nn.internal import is_queued, masks_by_layer, require_bits, split_by_layer
+from boldsam.nn.internal import (
+    is_queued,
+    is_rounding,
+    masks_by_layer,
+    require_bits,
+    split_by_layer,
+    use_kernels,
+)
 from boldsam.optim._balls import SPLITS, EuclideanBall, HammingBall, Probe, check_probe
 from boldsam.optim._probes import gradient, gradients
 from boldsam.optim._probing import ProbingOptimizer
@@ -195,6 +202,7 @@ class BOLDSAM(ProbingOptimizer):
             [state["exp_avg_sq"] for state in states],
             [],
             [state["step"] for state in states],
+            fused=(is_rounding() and _are_dense_floats(grads, states)) or None,
             capturable=any(map(is_queued, parameters)),
             decoupled_weight_decay=True,
             amsgrad=False,
@@ -288,6 +296,12 @@ class Bop(BOLD):
             raise InputError(f"Bop's lr is the weight γ of a running mean, so at most 1, not {lr}")
         adam: dict[str, Any] = {"betas": betas, "eps": eps, "weight_decay": weight_decay}
         super().__init__(model, lr, real_lr, rule=Momentum(threshold), **adam)
+
+
+def _are_dense_floats(grads: dict[Tensor, Tensor], states: list[dict[str, Any]]) -> bool:
+    """For torch's fused Adam. It is far quicker, but would move the bits of the exact path."""
+    tensors = [*grads, *grads.values(), *(value for state in states for value in state.values())]
+    return use_kernels(*tensors) and all(not t.is_sparse and t.is_contiguous() for t in tensors)
 
 
 def _claim_bits(model: nn.Module, optimizer: str) -> dict[str, nn.Parameter]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from boldsam.errors import TrainingError
-from boldsam.nn.internal import is_queued
+from boldsam.nn.internal import is_queued, is_rounding
 from boldsam.optim._hooks import StepHooks
 from boldsam.optim._probes import gradients
 from boldsam.optim._ranks import Ranks
@@ -63,7 +63,12 @@ class Passes:
         """A pass at the true weights, which aims the probe, and one where that leads."""
         device, target = self.parameters[0].device, None
         rewind_random_state = save_random_state(device)
-        with nullcontext() if reduces_both else self.ranks.unreduced():
+        with ExitStack() as stack:
+            if not reduces_both:
+                stack.enter_context(self.ranks.unreduced())
+            for parameter in self._unranked(reduces_both):
+                stack.callback(parameter.requires_grad_)
+                parameter.requires_grad_(False)
             yield 0
         require_gradients(self.parameters)
         is_finite = are_finite(self.parameters)
@@ -80,6 +85,15 @@ class Passes:
             self._drop_gradients()
             rewind_random_state()
             yield from self.one(target, 1)
+
+    def _unranked(self, reduces_both: bool) -> list[Tensor]:
+        """With rounded gradients, the real parameters take no part in a pass that ranks bits."""
+        # A reduction would wait for their gradients, and a posterior may read them.
+        is_reduced = reduces_both or not self.ranks.can_skip_reduction
+        is_alone = not (is_reduced and (self.ranks.are_many or self.ranks.wrapper))
+        is_bare = type(self.hooks) is StepHooks and self.probe.moves_bits_alone
+        reals = self.probe.reals if is_rounding() and is_alone and is_bare else ()
+        return [parameter for parameter in reals if parameter.requires_grad]
 
     def _nan_unless(self, is_finite: Tensor) -> torch.utils.hooks.RemovableHandle:
         """Make the second gradient NaN if the first was not finite, before any reduction."""

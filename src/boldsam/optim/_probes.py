@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from boldsam.kernels.selection import MAX_POSITION, Layer, top_variation
-from boldsam.nn.internal import in_memory_order
+from boldsam.nn.internal import in_memory_order, kernel_threads
 from boldsam.optim._snapshots import holding
 
 
@@ -32,7 +32,7 @@ def worst_bits(weights: Sequence[Tensor], k: int) -> Tensor:
         return torch.zeros(0, dtype=torch.int64)
     layers = [layer for item in live if (layer := _kernel_layer(*item))]
     if len(layers) == len(live) and offset <= MAX_POSITION:
-        return torch.from_numpy(top_variation(layers, k, torch.get_num_threads()))
+        return torch.from_numpy(top_variation(layers, k, kernel_threads()))
     return largest(torch.cat(list(map(_variation, weights))), k)
 
 

@@ -25,11 +25,13 @@ class Ranks:
     def are_many(self) -> bool:
         return dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
 
-    def unreduced(self) -> AbstractContextManager[None]:
+    @property
+    def can_skip_reduction(self) -> bool:
         # A static graph fails if its first backward pass is not reduced.
-        if self.wrapper is None or self.wrapper.static_graph:
-            return nullcontext()
-        return self.wrapper.no_sync()
+        return self.wrapper is not None and not self.wrapper.static_graph
+
+    def unreduced(self) -> AbstractContextManager[None]:
+        return self.wrapper.no_sync() if self.wrapper and self.can_skip_reduction else nullcontext()
 
     def average(self, tensors: Sequence[Tensor]) -> None:
         if self.wrapper is None or not tensors:

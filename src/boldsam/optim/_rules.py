@@ -9,7 +9,7 @@ from torch import Tensor
 
 from boldsam.errors import InputError
 from boldsam.kernels.accumulation import accumulate_and_flip
-from boldsam.nn.internal import in_memory_order, is_queued, masks_by_layer
+from boldsam.nn.internal import in_memory_order, is_queued, kernel_threads, masks_by_layer
 
 _MEMORY = 0.99
 
@@ -123,7 +123,7 @@ class Accumulate(FlipRule):
             float(state["beta"]),
             float(gain),
             positions,
-            torch.get_num_threads(),
+            kernel_threads(),
         )
         torch.autograd.graph.increment_version((weight, state["accumulator"]))
         state["beta"].fill_(1 - flips / weight.numel())

@@ -35,6 +35,10 @@ class BoundProbe(NamedTuple):
         """Ours give valid answers, take non-finite gradients, and draw no random number."""
         return type(self.probe) in (EuclideanBall, HammingBall)
 
+    @property
+    def moves_bits_alone(self) -> bool:
+        return type(self.probe) is HammingBall and not self.probe.rho
+
     def aim(self, scales: Sequence[Tensor] | None = None) -> Target:
         bits, offsets = self.probe.bits(self.weights), self.probe.offsets(self.reals, scales)
         if not self.is_ours:

@@ -1,5 +1,6 @@
 """Completing a recipe. Defaults follow the model, method and inputs, never the data's name."""
 
+import math
 import warnings
 from collections.abc import Collection, Mapping
 from itertools import product
@@ -31,6 +32,8 @@ POSTERIOR_KEYS = {key for kind in POSTERIORS.values() for key in kind.defaults} 
 # A run that has no use for one of these drops it, with a warning.
 OPTIONAL_KEYS = METHOD_KEYS | POSTERIOR_KEYS | _with_companions({"width", "weights", "keep"})
 OPTIONAL_KEYS |= _with_companions({"teacher"}) - {"teacher"}
+# Below this many multiply-adds a batch, threads take longer to meet than to work.
+_WORTH_THREADS = 2**24
 
 
 def total_epochs(recipe: Recipe) -> int:
@@ -60,6 +63,10 @@ def completed(
         values |= {"epochs": max(preset.epochs, 40), "batch_size": 64}
     if not is_own(model):
         values["width"] = preset.width
+    if model == "mlp" and _multiply_adds(values | given.to_dict(), shape) < _WORTH_THREADS:
+        values["threads"] = 1
+    if not _gains_by_rounding(given, model, method):
+        values.pop("gradients", None)
     values |= _optimizer_defaults(given, model, method, size)
     used = {*values, *["keep"] * is_factory(model), *["teacher"] * ("teacher" in given)}
     used |= {"weights"} if is_own(method) and own_weights is None else set()
@@ -69,6 +76,18 @@ def completed(
     recipe = Recipe(**stored | values | _used_part(given, unused, model, method))
     _check_together(recipe, given)
     return recipe
+
+
+def _multiply_adds(values: Mapping[str, Any], shape: tuple[int, ...]) -> int:
+    """Of one batch through an mlp."""
+    batch, width = values.get("batch_size", KEYS["batch_size"].default), values["width"]
+    return batch * width * (math.prod(shape) + width)
+
+
+def _gains_by_rounding(given: Recipe, model: str, method: str) -> bool:
+    """A user's own code may take a second derivative, which a rounded gradient lacks."""
+    is_ours = model in MODELS and method in METHODS and not given.loss
+    return is_ours and given.kernels and model != "mlp" and METHODS[method].weights != "float"
 
 
 def _method(given: Recipe, own_weights: str | None) -> str:

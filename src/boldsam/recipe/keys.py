@@ -184,12 +184,17 @@ class Keys:
     autocast: Annotated[bool, _Stored(
         "Use bfloat16, as a GPU does by default. Counts stay exact.", flag=""
     )] = False
+    gradients: Annotated[Literal["exact", "rounded"], Key(
+        "rounded takes the backward pass in 8-bit integers. On a CPU with AVX2, that is the "
+        "default for the built-in binary models other than mlp.",
+        flag="exact|rounded", formerly="exact", yields=True,
+    )] = "exact"
     kernels: Annotated[bool, _Stored("False trains in plain torch, with no kernel of ours.")] = True
     device: Annotated[str, _Stored(
         "cpu, cuda, cuda:1 and so on; cuda if there is one.", flag="NAME"
     )] = "auto"
     threads: Annotated[int | None, Key(
-        "CPU threads; torch's own by default.", (1, 1024), flag="N"
+        "CPU threads; torch's own by default, and one for a small mlp.", (1, 1024), flag="N"
     )] = None
     tensorboard: Annotated[bool, Key("Also log to RUN/tensorboard.", flag="")] = False
     out: Annotated[str | None, Key(

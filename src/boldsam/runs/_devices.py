@@ -9,6 +9,7 @@ import torch
 
 from boldsam._core.cpu import cpu_features
 from boldsam.errors import InputError
+from boldsam.kernels.fused.targets import usable_targets
 from boldsam.training.internal import ALONE, World
 
 AUTO = "auto"
@@ -24,7 +25,9 @@ def machine_defaults(name: str) -> dict[str, Any]:
     """A CPU's bfloat16 is left for the user to ask for: its exact gradients are about as fast."""
     is_cuda = name.startswith("cuda") and torch.cuda.is_available()
     autocast = is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
-    return {"autocast": autocast, "threads": torch.get_num_threads()}
+    is_tuned = name.startswith("cpu") and usable_targets()[0].name != "portable"
+    gradients = "rounded" if is_tuned else "exact"
+    return {"autocast": autocast, "gradients": gradients, "threads": torch.get_num_threads()}
 
 
 def usable_device(name: str, autocast: bool = False, world: World = ALONE) -> torch.device:

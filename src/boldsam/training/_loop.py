@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -16,7 +16,8 @@ from boldsam.bayes import Posterior
 from boldsam.data import Examples
 from boldsam.errors import TrainingError
 from boldsam.inputs.standardization import Preprocessing
-from boldsam.nn import real_activations
+from boldsam.models.internal import is_all_fused
+from boldsam.nn import real_activations, rounded_gradients
 from boldsam.nn.internal import BATCH, is_queued, outputs_of
 from boldsam.optim import distribute
 from boldsam.optim.internal import seed_generators
@@ -61,11 +62,18 @@ class Trainer:
             _call(callbacks, "on_start", state)
             while len(state.history) < state.epochs and not (state.history and state._is_stopped):
                 is_real = len(state.history) % self.recipe.epochs < self.recipe.real_epochs
-                with real_activations(self.model, is_real):
+                with real_activations(self.model, is_real), self._arithmetic(is_real):
                     self._epoch(state, callbacks)
                 state.history.append(state.metrics)
                 _call(callbacks, "on_epoch_end", state)
             _call(callbacks, "on_end", state)
+
+    def _arithmetic(self, is_real: bool) -> AbstractContextManager[None]:
+        """A fused model leaves torch so little to do that its threads would only get in the way."""
+        is_rounded = self.recipe.gradients == "rounded"
+        is_fused = is_rounded and self.recipe.kernels and not (is_real or self.recipe.teacher)
+        threads = torch.get_num_threads() if is_fused and is_all_fused(self.model) else None
+        return rounded_gradients(is_rounded, threads=threads)
 
     def _epoch(self, state: State, callbacks: Sequence[Callback]) -> None:
         started, started_on_cpu = time.monotonic(), time.process_time()

@@ -1,0 +1,1 @@
+"""The kernels behind rounded gradients: whole layers, forward and backward, as LLVM stages."""

@@ -1,0 +1,136 @@
+"""The real convolutions of a Boolean ResNet: its stem, and the 1×1 behind a shortcut's pooling.
+
+Both are dense products of patches, which are gathered for a few rows at a time and never stored.
+`reads` is [output pixel, tap]: the input pixel, or −1. A patch is its taps laid end to end, or
+their mean if `pooled`.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from boldsam._core.llvm import F32, Code, Pointer, Value, Variable
+from boldsam.kernels.fused.norm import Normed
+from boldsam.kernels.fused.stage import LANES, Count, Floats, Words, clear, is_given
+from boldsam.kernels.fused.targets import Target
+from boldsam.kernels.fused.tile import ROWS, Operands, add_products, block_of, floats
+
+CHUNK = 32
+
+
+class Patches(NamedTuple):
+    channels: int
+    taps: int
+    pooled: bool
+
+    @property
+    def size(self) -> int:
+        return self.channels * (1 if self.pooled else self.taps)
+
+    @property
+    def stride(self) -> int:
+        """The size, padded to whole tiles."""
+        return -(-self.size // ROWS) * ROWS
+
+
+class _Window:
+    """What each row, an output pixel of an example, reads."""
+
+    def __init__(self, reads: Pointer, pixels: Value, inputs: Value, patches: Patches) -> None:
+        self._reads, self._pixels, self._inputs, self._patches = reads, pixels, inputs, patches
+
+    @contextmanager
+    def each_tap(self, row: Value) -> Iterator[tuple[Value, Value, Value]]:
+        """A tap that is inside the image, where its pixel starts, and its weight in a mean."""
+        code, (channels, taps, pooled) = row.code, self._patches
+        reads, image = self._reads + row % self._pixels * taps, row // self._pixels * self._inputs
+        inside = Variable(code.constant(0 if pooled else 1, F32))
+        for tap in range(taps if pooled else 0):
+            inside.value += (reads[tap] >= 0).cast("uitofp", F32)
+        share = 1 / inside.value
+        with code.loop(0, taps) as index, code.when(reads[index] >= 0):
+            yield index, (image + reads[index]) * channels, share
+
+    def gather(self, x: Pointer, top: Value, stop: Value) -> Pointer:
+        """[CHUNK, stride]: the patches of these rows, and zeros after them."""
+        code, (channels, _, pooled), stride = x.code, self._patches, self._patches.stride
+        gathered = code.scratch(F32, CHUNK * stride)
+        clear(gathered, CHUNK * stride)
+        with code.loop(top, stop) as row, self.each_tap(row) as (tap, at, share):
+            patch = gathered + (row - top) * stride + (0 if pooled else tap * channels)
+
+            def take(channel: Value, lanes: int) -> None:
+                value = (x + at + channel).load(lanes)
+                if pooled:
+                    value = value.times_plus(share, (patch + channel).load(lanes))
+                (patch + channel).store(value)
+
+            code.sweep(channels, LANES, take)
+        return gathered
+
+
+def _multiply(
+    target: Target, totals: Pointer, rows: int, lanes: int, depth: int, operands: Operands
+) -> None:
+    """`totals` is [rows, lanes]."""
+    code, block = totals.code, block_of(lanes)
+    with code.loop(0, lanes, block) as left, code.loop(0, rows, ROWS) as top:
+        own = operands._replace(
+            rows=operands.rows + top * operands.row_stride, lanes=operands.lanes + left
+        )
+        tile = totals + top * lanes + left
+        add_products(code, floats, target, tile, lanes, block, depth, lambda _: own)
+
+
+def convolve(
+    code: Code, chunk: Value, x: Floats, weights: Floats, reads: Words, out: Floats, rows: Count,
+    pixels: Count, inputs: Count, *, patches: Patches, filters: int, target: Target,
+) -> None:  # fmt: skip
+    """`weights` is [patch size, filters], and `out` is [rows, filters]."""
+    top, stop = chunk * CHUNK, (chunk * CHUNK + CHUNK).at_most(rows)
+    gathered = _Window(reads, pixels, inputs, patches).gather(x, top, stop)
+    totals = code.scratch(F32, CHUNK * filters)
+    clear(totals, CHUNK * filters)
+    operands = Operands(gathered, patches.stride, 1, weights, filters)
+    _multiply(target, totals, CHUNK, filters, patches.size, operands)
+    with code.loop(0, (stop - top) * filters, LANES) as at:
+        (out + top * filters + at).store((totals + at).load(LANES))
+
+
+def propagate(
+    code: Code, part: Value, grad: Floats, values: Floats, terms: Floats, x: Floats,
+    weights: Floats, reads: Words, to_weights: Floats, to_input: Floats, parts: Count, rows: Count,
+    pixels: Count, inputs: Count, *, patches: Patches, filters: int, target: Target,
+) -> None:  # fmt: skip
+    """From the gradient behind the norm to `to_weights`, [parts, patch stride, filters].
+
+    If `pooled`, also to `to_input`, by `weights` of [filters, channels]. Either may be absent.
+    """
+    window, normed = _Window(reads, pixels, inputs, patches), Normed(values, terms, filters, False)
+    channels, stride, end = patches.channels, patches.stride, rows * (part + 1) // parts
+    own, to_values = to_weights + part * (stride * filters), code.scratch(F32, CHUNK * filters)
+    with code.when(is_given(to_weights)):
+        clear(own, stride * filters)
+    with code.loop(rows * part // parts, end, CHUNK) as top:
+        stop = (top + CHUNK).at_most(end)
+        with code.when(stop - top < CHUNK):
+            clear(to_values, CHUNK * filters)
+        with code.loop(top, stop) as row, code.loop(0, filters, LANES) as channel:
+            found = normed.gradient(grad, row * filters + channel, channel)
+            (to_values + (row - top) * filters + channel).store(found)
+        with code.when(is_given(to_weights)):
+            operands = Operands(window.gather(x, top, stop), 1, stride, to_values, filters)
+            _multiply(target, own, stride, filters, CHUNK, operands)
+        if patches.pooled:
+            with code.when(is_given(to_input)):
+                totals = code.scratch(F32, CHUNK * channels)
+                clear(totals, CHUNK * channels)
+                operands = Operands(to_values, filters, 1, weights, channels)
+                _multiply(target, totals, CHUNK, channels, filters, operands)
+                with (
+                    code.loop(top, stop) as row,
+                    window.each_tap(row) as (_, at, share),
+                    code.loop(0, channels, LANES) as channel,
+                ):
+                    total = (totals + (row - top) * channels + channel).load(LANES)
+                    (to_input + at + channel).store(total * share)

@@ -1,0 +1,262 @@
+"""A convolution of signs, and its two backward products with a gradient that is rounded to bytes.
+
+An octet is eight examples, and a band is up to `BAND` pixels. The input's bits are
+[octet, pixel, word, 8 examples], and the weights' are [block, tap, word, the block's filters].
+
+Each product loops over a table of pairs, which leaves out the taps that fall on padding.
+"""
+
+from collections.abc import Callable
+from functools import reduce
+from operator import or_
+from typing import NamedTuple
+
+import numpy as np
+
+from boldsam._core.llvm import F32, I1, I8, I16, I32, Code, Pointer, Value, Variable
+from boldsam.kernels.fused.stage import LANES, Bytes, Count, Floats, Words, add_to, clear, is_given
+from boldsam.kernels.fused.targets import Target
+from boldsam.kernels.fused.tile import (
+    ROWS,
+    Operands,
+    add_products,
+    block_of,
+    bytes_by_signs,
+    mismatches,
+)
+
+BAND = 64
+WORD = 32
+ZERO_BYTE = 128
+
+
+class Sizes(NamedTuple):
+    channels: int
+    filters: int
+    taps: int
+
+    @property
+    def words(self) -> int:
+        return -(-self.channels // WORD)
+
+
+def pair_tables(reads: np.ndarray, inputs: int) -> list[np.ndarray]:
+    """For `count`, `to_input` and `to_weights`, from [output pixel, tap]: the input pixel, or −1.
+
+    A table starts with where each key's pairs start, in units of pairs. They follow, key by key.
+    """
+    outputs, taps = np.nonzero(reads >= 0)
+    pixels, bands = reads[outputs, taps], -(-len(reads) // BAND)
+
+    def table(keys: np.ndarray, count: int, *pair: np.ndarray) -> np.ndarray:
+        order, head = np.argsort(keys, kind="stable"), count // 2 + 1
+        starts = head + np.searchsorted(keys[order], np.arange(2 * head))
+        return np.concatenate([starts, np.stack(pair, 1)[order].ravel()]).astype(np.int32)
+
+    return [
+        table(outputs, len(reads), pixels, taps),
+        table(pixels, inputs, outputs, taps),
+        table(outputs // BAND * reads.shape[1] + taps, bands * reads.shape[1], outputs, pixels),
+    ]
+
+
+def band_of(item: Value, pixels: Value) -> tuple[Value, Value, Value]:
+    """An item's octet, and where its band starts and stops."""
+    bands = (pixels + (BAND - 1)) // BAND
+    first = item % bands * BAND
+    return item // bands, first, (first + BAND).at_most(pixels)
+
+
+def _pack_row(
+    values: Callable[[Value, int], Value],
+    channels: int,
+    outputs: dict[Callable[..., Value], Pointer],
+    stride: int,
+) -> None:
+    """For each test: its bits over the channels, in words that lie `stride` apart."""
+
+    def pack(channel: Value, lanes: int) -> None:
+        found = values(channel, lanes)
+        for test, words in outputs.items():
+            bits = test(found).viewed_as(I32 if lanes == WORD else I16)
+            (words + channel // WORD * stride).store(bits.cast("zext", I32))
+
+    next(iter(outputs.values())).code.sweep(channels, WORD, pack)
+
+
+def _is_plus(values: Value) -> Value:
+    return values >= 0
+
+
+def pack_input(
+    code: Code, item: Value, x: Floats, thresholds: Floats, signs: Words, passes: Words,
+    examples: Count, pixels: Count, *, channels: int, shifted: bool,
+) -> None:  # fmt: skip
+    """The bits of x ≥ 0 and of |x| ≤ 1, after adding the `thresholds` if `shifted`."""
+    octet, first, stop = band_of(item, pixels)
+    with code.loop(0, ROWS) as member, code.loop(first, stop) as pixel:
+        row = x + ((octet * ROWS + member).at_most(examples - 1) * pixels + pixel) * channels
+        at = (octet * pixels + pixel) * (-(-channels // WORD) * ROWS) + member
+
+        def values(channel: Value, lanes: int) -> Value:
+            found = (row + channel).load(lanes)
+            return found + (thresholds + channel).load(lanes) if shifted else found
+
+        outputs = {_is_plus: signs + at, lambda v: v.intrinsic("fabs") <= 1: passes + at}
+        _pack_row(values, channels, outputs, ROWS)
+
+
+def pack_weights(code: Code, block: Value, weights: Floats, bits: Words, *, sizes: Sizes) -> None:
+    """`weights` is [filters, channels, taps]."""
+    (channels, filters, taps), words = sizes, sizes.words
+    lanes = block_of(filters)
+    with code.loop(0, lanes) as lane:
+        row = weights + (block * lanes + lane) * (channels * taps)
+        own = bits + block * (taps * words * lanes) + lane
+        if taps == 1:
+            _pack_row(lambda at, count: (row + at).load(count), channels, {_is_plus: own}, lanes)
+            return
+
+        def pack(first: Value, count: int) -> None:
+            packed = code.constant(0, I32, taps)
+            for bit in range(count):
+                is_plus = _is_plus((row + (first + bit) * taps).load(taps))
+                packed = is_plus.choose(packed | (1 << bit), packed)
+            for tap in range(taps):
+                (own + (first // WORD + tap * words) * lanes).store(packed.picked([tap]))
+
+        code.sweep(channels, WORD, pack)
+
+
+def count(
+    code: Code, item: Value, signs: Words, weights: Words, pairs: Words, out: Bytes,
+    examples: Count, pixels: Count, inputs: Count, *, sizes: Sizes, narrow: bool, target: Target,
+) -> None:  # fmt: skip
+    """An item is an octet, a band and a block. `out` is float, or int16 if `narrow`."""
+    (channels, filters, taps), words, lanes = sizes, sizes.words, block_of(sizes.filters)
+    block = item % (filters // lanes)
+    octet, first, stop = band_of(item // (filters // lanes), pixels)
+    totals, out = code.scratch(I32, ROWS * lanes), out.to(I16 if narrow else F32) + block * lanes
+
+    def operands(pair: Value) -> Operands:
+        rows = signs + (octet * inputs + pairs[2 * pair]) * (words * ROWS)
+        columns = weights + (block * taps + pairs[2 * pair + 1]) * (words * lanes)
+        return Operands(rows, 1, ROWS, columns, lanes)
+
+    with code.loop(first, stop) as pixel:
+        terms = pairs[pixel], pairs[pixel + 1]
+        clear(totals, ROWS * lanes)
+        add_products(code, mismatches, target, totals, lanes, lanes, words, operands, terms)
+        perfect = ((terms[1] - terms[0]) * channels).cast("trunc", I32)
+        with code.loop(0, (examples - octet * ROWS).at_most(ROWS)) as member:
+            counts = perfect - (totals + member * lanes).load(lanes) * 2
+            counts = counts.cast("trunc", I16) if narrow else counts.cast("sitofp", F32)
+            (out + ((octet * ROWS + member) * pixels + pixel) * filters).store(counts)
+
+
+def expand(
+    code: Code, place: Value, bits: Words, signs: Words, sums: Words, places: Count, quads: Count,
+    *, channels: int, group: int,
+) -> None:  # fmt: skip
+    """From the bits of the input (a group of 8) or of the weights, to bytes of ±1.
+
+    A place is a pixel or a tap, and a quad is four examples or filters. `signs` is
+    [block, place, quad, the block's channels, 4], and `sums` is [block, place, its channels].
+    """
+    words, lanes = -(-channels // WORD), block_of(channels)
+    with code.loop(0, channels, LANES) as channel:
+        row, lane = channel // lanes * places + place, channel % lanes
+        total = Variable(code.constant(0, I32, LANES))
+        with code.loop(0, quads) as quad:
+            at = ((quad * 4 // group * places + place) * words + channel // WORD) * group
+            four, shift = bits + at + quad * 4 % group, (channel % WORD).cast("trunc", I32)
+            masks = [((four + i).load() >> shift).cast("trunc", I16) for i in range(4)]
+            ones = [
+                mask.viewed_as(I1, LANES).choose(code.constant(1 << 8 * i, I32, LANES), 0)
+                for i, mask in enumerate(masks)
+            ]
+            plus = reduce(or_, ones)
+            doubled = (plus * 2).viewed_as(I8, 4 * LANES)
+            (signs + (row * quads + quad) * lanes + lane).store(doubled - 1)
+            total.value += ((plus * 0x01010101) >> 24) * 2 - 4
+        (sums + row * lanes + lane).store(total.value)
+
+
+def _offset(sums: Pointer, pairs: Pointer, terms: tuple[Value, Value], lanes: int) -> Value:
+    """What bytes that all stood for 0 would add up to. int32 wraps round, which this undoes."""
+    total = Variable(sums.code.constant(0, I32, lanes))
+    with sums.code.loop(*terms) as pair:
+        total.value += (sums + pairs[2 * pair + 1] * lanes).load(lanes)
+    return total.value * ZERO_BYTE
+
+
+def to_input(
+    code: Code, item: Value, by_example: Words, steps: Floats, signs: Words, sums: Words,
+    passes: Words, pairs: Words, out: Floats, to_thresholds: Floats, examples: Count, pixels: Count,
+    inputs: Count, *, sizes: Sizes, adds: bool, target: Target,
+) -> None:  # fmt: skip
+    """An item is an octet, a band and a block. The gradient is added to `out` if `adds`.
+
+    `to_thresholds`, if given, gets its sum over each octet and band.
+    """
+    (channels, filters, taps), lanes, quads = sizes, block_of(sizes.channels), sizes.filters // 4
+    part, block = item // (channels // lanes), item % (channels // lanes)
+    (octet, first, stop), left = band_of(part, inputs), block * lanes
+    totals, total = code.scratch(I32, ROWS * lanes), Variable(code.constant(0, F32, lanes))
+
+    def operands(pair: Value) -> Operands:
+        rows = by_example + (octet * pixels + pairs[2 * pair]) * (ROWS * quads)
+        columns = signs + (block * taps + pairs[2 * pair + 1]) * (quads * lanes)
+        return Operands(rows, quads, 1, columns, lanes)
+
+    with code.loop(first, stop) as pixel:
+        terms = pairs[pixel], pairs[pixel + 1]
+        clear(totals, ROWS * lanes)
+        add_products(code, bytes_by_signs, target, totals, lanes, lanes, quads, operands, terms)
+        offset = _offset(sums + block * (taps * lanes), pairs, terms, lanes)
+        words = passes + ((octet * inputs + pixel) * sizes.words + left // WORD) * ROWS
+        with code.loop(0, (examples - octet * ROWS).at_most(ROWS)) as member:
+            example = octet * ROWS + member
+            mask = (words + member).load() >> (left % WORD).cast("trunc", I32)
+            mask = mask.cast("trunc", I32 if lanes == WORD else I16).viewed_as(I1, lanes)
+            whole = ((totals + member * lanes).load(lanes) - offset).cast("sitofp", F32)
+            value = mask.choose(whole * (steps + filters + example).load(), 0)
+            total.value += value
+            place = out + (example * inputs + pixel) * channels + left
+            place.store(place.load(lanes) + value if adds else value)
+    with code.when(is_given(to_thresholds)):
+        (to_thresholds + part * channels + left).store(total.value)
+
+
+def to_weights(
+    code: Code, item: Value, by_filter: Words, steps: Floats, signs: Words, sums: Words,
+    pairs: Words, out: Floats, quads: Count, pixels: Count, inputs: Count,
+    *, sizes: Sizes, target: Target,
+) -> None:  # fmt: skip
+    """An item is a block and eight filters. `out` is [filters, channels, taps]."""
+    (channels, filters, taps), lanes = sizes, block_of(sizes.channels)
+    block, eight = item // (filters // ROWS), item % (filters // ROWS)
+    totals = code.scratch(I32, taps * ROWS * lanes)
+    clear(totals, taps * ROWS * lanes)
+
+    def operands(pair: Value) -> Operands:
+        rows = by_filter + (eight * pixels + pairs[2 * pair]) * quads * ROWS
+        columns = signs + (block * inputs + pairs[2 * pair + 1]) * quads * lanes
+        return Operands(rows, 1, ROWS, columns, lanes)
+
+    # Band by band, so that all the taps find a pixel in the cache.
+    with code.loop(0, (pixels + (BAND - 1)) // BAND * taps) as key:
+        tile, terms = totals + key % taps * (ROWS * lanes), (pairs[key], pairs[key + 1])
+        add_products(code, bytes_by_signs, target, tile, lanes, lanes, quads, operands, terms)
+        offset = _offset(sums + block * inputs * lanes, pairs, terms, lanes)
+        with code.loop(0, ROWS * lanes, lanes) as row:
+            add_to(tile + row, 0 - offset)
+    with code.loop(0, ROWS) as row:
+        step, own = (steps + eight * ROWS + row).load(), totals + row * lanes
+        place = out + ((eight * ROWS + row) * channels + block * lanes) * taps
+        with code.loop(0, taps) as tap:
+            values = (own + tap * (ROWS * lanes)).load(lanes).cast("sitofp", F32) * step
+            (place if taps == 1 else own + tap * (ROWS * lanes)).store(values)
+        with code.loop(0, lanes * (taps > 1)) as lane:
+            for index in range(taps):
+                (place + lane * taps + index).store((own + lane + index * ROWS * lanes).load())
