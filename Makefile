@@ -9,7 +9,7 @@ TORCH := torch==2.13.0
 TORCH_INDEX ?=
 WITH_TORCH := $(TORCH) $(if $(TORCH_INDEX),--extra-index-url $(TORCH_INDEX))
 
-.PHONY: demo test test-slow test-inference test-install test-lowest docs api keys lint compatibility benchmark
+.PHONY: demo test test-slow test-gpu test-inference test-install test-lowest docs api keys lint compatibility benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/boldsam train
@@ -19,6 +19,9 @@ test: $(VENV)/.installed-dev
 
 test-slow: $(VENV)/.installed-dev
 	$(PYTEST) -m 'slow and not download'
+
+test-gpu: $(VENV)/.installed-dev $(VENV)/.installed-benchmarks
+	$(BIN)/python benchmarks/gpu_check.py --out benchmarks/gpu.json
 
 test-inference:
 	rm -rf build
@@ -52,7 +55,8 @@ compatibility: $(VENV)/.installed-dev
 	$(BIN)/pytest --quiet tests/test_compatibility.py
 
 benchmark: $(VENV)/.installed-benchmarks
-	$(BIN)/python benchmarks/training.py --out benchmarks/training.json
+	$(BIN)/python benchmarks/training.py --out 'benchmarks/training-{cpu}.json'
+	$(BIN)/python benchmarks/training_epochs.py --out 'benchmarks/training-epochs-{cpu}.json'
 	$(BIN)/python benchmarks/inference.py --out benchmarks/inference.json
 	$(BIN)/python benchmarks/inference_profile.py --out benchmarks/inference-profile.json
 	$(BIN)/python benchmarks/loading.py --out benchmarks/loading.json

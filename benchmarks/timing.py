@@ -45,9 +45,12 @@ def ratios(values: Mapping[str, float], *pairs: tuple[str, str]) -> dict[str, fl
     return {f"{top} / {bottom}": round(values[top] / values[bottom], 3) for top, bottom in pairs}
 
 
-def report(figures: dict[str, Any], out: Path | None) -> None:
-    header = {"command": shlex.join(["python", *sys.argv]), "environment": describe_environment()}
+def report(figures: dict[str, Any], out: Path | None, device: Any = None) -> None:
+    """`{cpu}` in the file's name stands for the kind of CPU, so that each kind keeps its file."""
+    environment = describe_environment(device)
+    header = {"command": shlex.join(["python", *sys.argv]), "environment": environment}
     text = json.dumps(header | figures, indent=2)
     print(text)
     if out:
+        out = out.with_name(out.name.replace("{cpu}", environment["cpu_family"]))
         out.write_text(text + "\n")

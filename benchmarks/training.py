@@ -2,9 +2,11 @@
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
@@ -14,7 +16,8 @@ from torch import Tensor, nn
 
 import boldsam
 from boldsam._core.allocator import keep_freed_memory
-from boldsam.nn import boolean_weights
+from boldsam.kernels.fused.targets import Target, usable_targets
+from boldsam.nn import boolean_weights, rounded_gradients
 from boldsam.optim import BOLD, BOLDSAM
 from boldsam.optim._probes import worst_bits
 
@@ -39,6 +42,16 @@ def stepper(
     return lambda: optimizer.step(closure)
 
 
+def rounded(step: Callable[[], object], is_fused: bool = True) -> Callable[[], object]:
+    """As the command runs it."""
+
+    def rounded_step() -> object:
+        with rounded_gradients(threads=torch.get_num_threads() if is_fused else None):
+            return step()
+
+    return rounded_step
+
+
 def adam(model: nn.Module) -> torch.optim.Optimizer:
     return torch.optim.Adam(model.parameters(), fused=True)
 
@@ -54,10 +67,47 @@ def steps(name: str, batch: int, rounds: int) -> dict[str, Any]:
         "brevitas": (peers.brevitas(name), adam),
         "float": (create(name, weights="float").to(memory_format=torch.channels_last), adam),
     }
-    ms = median_ms({key: stepper(*rival, batch) for key, rival in rivals.items()}, rounds)
+    steppers = {key: stepper(*rival, batch) for key, rival in rivals.items()}
+    for key in ("bold", "bold-sam"):
+        steppers[f"rounded {key}"] = rounded(
+            stepper(create(name), rivals[key][1], batch), name.startswith("resnet")
+        )
+    ms = median_ms(steppers, rounds)
     pairs = [("bold", other) for other in ("plain ste", "brevitas", "float", "our ste")]
     pairs += [(other, "bold") for other in ("bold-sam", "bold-sam previous")]
+    pairs += [
+        ("bold-sam", "brevitas"),
+        ("rounded bold", "brevitas"),
+        ("rounded bold-sam", "brevitas"),
+    ]
+    pairs += [
+        ("rounded bold", "plain ste"),
+        ("rounded bold", "float"),
+        ("rounded bold-sam", "rounded bold"),
+    ]
     return {"ms": ms, "ratios": ratios(ms, *pairs)}
+
+
+def rounding_by_model(batch: int, rounds: int) -> dict[str, Any]:
+    """A BOLD-SAM step with rounded gradients, against one with exact ones."""
+    ms = {}
+    for name in ("mlp", "resnet-tiny", "resnet20", "vgg-small", "vit"):
+        step = stepper(boldsam.create_model(name), lambda model: BOLDSAM(model, K), batch)
+        both = {f"exact {name}": step, name: rounded(step, name.startswith("resnet"))}
+        ms |= median_ms(both, rounds)
+    return {"ms": ms, "ratios": ratios(ms, *((n, f"exact {n}") for n in ms if "exact" not in n))}
+
+
+def rounding_by_target(batch: int, rounds: int) -> dict[str, Any]:
+    """The same for resnet-tiny. The exact step keeps all of this CPU's instructions."""
+    step = stepper(boldsam.create_model("resnet-tiny"), lambda model: BOLDSAM(model, K), batch)
+
+    def on(target: Target) -> None:
+        with patch("boldsam.nn._backend.usable_targets", lambda: [target]):
+            rounded(step)()
+
+    ms = median_ms({"exact": step} | {t.name: partial(on, t) for t in usable_targets()}, rounds)
+    return {"ms": ms, "ratios": ratios(ms, *((name, "exact") for name in ms if name != "exact"))}
 
 
 def selection(name: str) -> dict[str, Any]:
@@ -91,7 +141,10 @@ def memory(name: str, batch: int) -> dict[str, Any]:
         "plain ste": saved_bytes(peers.plain_ste(name), batch),
         "float": saved_bytes(boldsam.create_model(name, weights="float"), batch),
     }
-    return {"bytes": sizes, "ratios": ratios(sizes, ("bold", "plain ste"), ("bold", "float"))}
+    with rounded_gradients():
+        sizes["rounded bold"] = saved_bytes(boldsam.create_model(name), batch)
+    pairs = ("bold", "plain ste"), ("bold", "float"), ("rounded bold", "bold")
+    return {"bytes": sizes, "ratios": ratios(sizes, *pairs)}
 
 
 def scaling(name: str, batch: int) -> dict[str, Any]:
@@ -118,6 +171,8 @@ def main() -> None:
         "threads": options.threads,
         "precision": "float32",
         "step": steps(name, batch, options.rounds),
+        "rounding_by_model": rounding_by_model(batch, options.rounds),
+        "rounding_by_target": rounding_by_target(batch, options.rounds),
         "selection": selection(name),
         "saved_for_backward": memory(name, batch),
         "step_by_batch_size, with glibc's defaults": scaling(name, batch),

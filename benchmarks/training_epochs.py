@@ -1,0 +1,132 @@
+"""Whole epochs by the command: against an earlier commit, on two cores, and with one core busy.
+
+Run it from the repository, on a quiet Linux machine. It keeps to two of the machine's cores.
+"""
+
+import argparse
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
+
+import numpy as np
+from timing import ratios, report
+
+_SOURCE = Path(__file__).parent.parent / "src"
+
+
+class Rival(NamedTuple):
+    flags: str
+    is_earlier: bool = False
+    is_crowded: bool = False  # Another program spins on one core meanwhile.
+    copies: int = 1
+
+
+def train(flags: str, source: Path) -> tuple[float, float]:
+    """The median seconds of an epoch, with its validation, and the peak memory in MiB."""
+    environment = {k: v for k, v in os.environ.items() if k != "OMP_NUM_THREADS"}
+    environment |= {"PYTHONPATH": str(source)}
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = [*shlex.split(flags), "--quiet", "--out", f"{folder}/run"]
+        command = [sys.executable, "-m", "boldsam", "train", *arguments]
+        process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            sys.exit(f"This failed: {shlex.join(command)}")
+        history = json.loads(Path(folder, "run", "metrics.json").read_text())["epochs"]
+    return median(epoch["seconds"] for epoch in history), usage.ru_maxrss / 1024
+
+
+@contextmanager
+def busy_core() -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+def measure(rival: Rival, earlier: Path) -> tuple[float, float]:
+    sources = [earlier if rival.is_earlier else _SOURCE] * rival.copies
+    with busy_core() if rival.is_crowded else nullcontext(), ThreadPoolExecutor(2) as pool:
+        seconds, memory = max(pool.map(lambda source: train(rival.flags, source), sources))
+    return seconds / rival.copies, memory
+
+
+def noise(folder: str, count: int) -> str:
+    """The flags for random images, where CIFAR-10 would take too long."""
+    images = np.random.default_rng(0).integers(256, size=(count, 32, 32, 3), dtype=np.uint8)
+    np.savez(path := Path(folder, f"{count}.npz"), x=images, y=np.arange(count) % 10)
+    return f"--data {shlex.quote(str(path))}"
+
+
+def contest(data: str, folder: str) -> tuple[dict[str, Rival], list[tuple[str, str]]]:
+    """The rivals, and the pairs of them to compare."""
+    tiny, demo = f"--data {shlex.quote(data)} --epochs 1", "--epochs 15"
+    rivals = {
+        "earlier": Rival(tiny, is_earlier=True),
+        "earlier, one thread": Rival(f"{tiny} --threads 1", is_earlier=True),
+        "earlier demo": Rival(demo, is_earlier=True),
+        "two processes apart": Rival(f"{tiny} --threads 1", copies=2),
+    }
+    pairs = [
+        ("resnet-tiny", "earlier"),
+        ("resnet-tiny, one thread", "earlier, one thread"),
+        ("demo", "earlier demo"),
+        ("resnet-tiny, one thread", "two processes apart"),
+    ]
+    for name, flags in {
+        "resnet-tiny": tiny,
+        "resnet18": f"{noise(folder, 400)} --model resnet18 --epochs 3",
+        "float resnet-tiny": f"{noise(folder, 2000)} --method fp --batch-size 128 --epochs 3",
+        "demo": demo,
+    }.items():
+        one, busy = f"{name}, one thread", f"{name}, busy"
+        rivals[name], rivals[one] = Rival(flags), Rival(f"{flags} --threads 1")
+        rivals[busy] = Rival(flags, is_crowded=True)
+        pairs += [(one, name), (busy, one)]
+    return rivals, pairs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", default="cifar10")
+    parser.add_argument("--against", default="dc7b85b", metavar="COMMIT")
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--out", type=Path)
+    options = parser.parse_args()
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", options.against, "src"])
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        earlier, (rivals, pairs) = Path(folder, "src"), contest(options.data, folder)
+        warm_up = f"{rivals['earlier'].flags} --threads 1 --train-size 512 --batch-size 128"
+        with ThreadPoolExecutor(2) as pool:  # It fills the caches of data and of machine code.
+            list(pool.map(partial(train, warm_up), (earlier, _SOURCE)))
+        found: dict[str, Any] = {name: [] for name in rivals}
+        for _ in range(options.rounds):
+            for name, rival in rivals.items():
+                found[name].append(measure(rival, earlier))
+                print(name, *found[name][-1], file=sys.stderr)
+    seconds, memory = ({n: median(r[i] for r in runs) for n, runs in found.items()} for i in (0, 1))
+    figures = {
+        "against": options.against,
+        "seconds an epoch": {name: [round(s, 3) for s, _ in runs] for name, runs in found.items()},
+        "ratios": ratios(seconds, *pairs),
+        "peak MiB": {name: round(size) for name, size in memory.items()},
+        "ratios of peak memory": ratios(memory, *pairs[:2]),
+    }
+    report(figures, options.out)
+
+
+if __name__ == "__main__":
+    main()
