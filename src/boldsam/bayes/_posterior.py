@@ -47,13 +47,13 @@ class Posterior:
         self,
         model: nn.Module,
         optimizer: ProbingOptimizer,
-        hooks: StepHooks,
+        rider: StepHooks,  # The name is released.
         refresh: Iterable[Any] | None = None,
     ) -> None:
         self.model, self.optimizer = model, optimizer
         self.refresh = refresh
-        hooks.norms = running_norms(model)
-        optimizer._hooks = self._hooks = hooks
+        rider.norms = running_norms(model)
+        optimizer._hooks = self._hooks = rider
 
     @property
     def refresh(self) -> list[Any] | None:

@@ -25,7 +25,8 @@ def _shared_with_base(name: str) -> Any:
 class Probed(ProbingOptimizer):
     """Steps `base` by the gradient at the probed point, and shares its groups and state."""
 
-    param_groups, state = _shared_with_base("param_groups"), _shared_with_base("state")
+    param_groups = _shared_with_base("param_groups")
+    state = _shared_with_base("state")
 
     def __init__(self, model: nn.Module, base: torch.optim.Optimizer, ball: Probe | None) -> None:
         self.base = base

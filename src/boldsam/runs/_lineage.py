@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from boldsam.data import Data
 from boldsam.data.internal import READING_KEYS
 from boldsam.errors import InputError
+from boldsam.inputs.kinds import kind_for
 from boldsam.inputs.standardization import Preprocessing, pixel_range_of
 from boldsam.inputs.tables import listed
 from boldsam.nn import binary_weights, boolean_weights
@@ -158,12 +159,14 @@ def teacher_from(
     _require_same_columns(run, data)
     if not run.is_finished:
         raise InputError(f"the teacher {run.path} has not finished: continue it with --resume")
-    if pixel_range_of(run.preprocessing) != pixel_range_of(student):
+    # With no range stored, deep images were read over all of their 16 bits.
+    theirs, ours = (pixel_range_of(p) or (0, 2**16) for p in (run.preprocessing, student))
+    if tuple(theirs) != tuple(ours):
         raise InputError(
             f"the teacher {run.path} read its images with another range of values: train both on "
             "one kind"
         )
-    if run.input_shape != data.input_shape or type(run.preprocessing) is not type(student):
+    if run.input_shape != data.input_shape or kind_for(run.preprocessing) is not kind_for(student):
         raise InputError(
             f"the teacher {run.path} takes inputs of shape {list(run.input_shape)}, and this "
             f"data's are {list(data.input_shape)}: train both on one kind and size"

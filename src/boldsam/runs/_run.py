@@ -33,8 +33,8 @@ class Run:
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        stored = StoredRun(path)
-        self.path, self._stored = stored.path, stored
+        self._stored = stored = StoredRun(path)
+        self.path = stored.path
         self.recipe: dict[str, Any] = stored.record.recipe
         self.classes: list[str] = stored.classes
         self.input_shape: tuple[int, ...] = stored.input_shape
