@@ -15,7 +15,7 @@ from timing import ratios, report
 
 import boldsam
 
-_TORCHRUN = (
+TORCHRUN = (
     "-m torch.distributed.run --nproc-per-node 2 --local-addr 127.0.0.1 "
     "--rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
 )
@@ -52,9 +52,9 @@ def main() -> None:
     parser.add_argument("--out", type=Path)
     options, generator = parser.parse_args(), np.random.default_rng(0)
     rivals = {
-        "two ranks": partial(epoch_seconds, batch=128, launcher=_TORCHRUN),
+        "two ranks": partial(epoch_seconds, batch=128, launcher=TORCHRUN),
         _ALONE: partial(epoch_seconds, batch=128),
-        "two ranks, twice the batch": partial(epoch_seconds, batch=256, launcher=_TORCHRUN),
+        "two ranks, twice the batch": partial(epoch_seconds, batch=256, launcher=TORCHRUN),
         "two processes apart": partial(seconds_apart, batch=128),
     }
     times: dict[str, list[float]] = {name: [] for name in rivals}

@@ -19,6 +19,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
+from ranks import TORCHRUN
 from timing import ratios, report
 
 _SOURCE = Path(__file__).parent.parent / "src"
@@ -29,15 +30,16 @@ class Rival(NamedTuple):
     is_earlier: bool = False
     is_crowded: bool = False  # Another program spins on one core meanwhile.
     copies: int = 1
+    launcher: str = ""
 
 
-def train(flags: str, source: Path) -> tuple[float, float]:
+def train(flags: str, source: Path, launcher: str = "") -> tuple[float, float]:
     """The median seconds of an epoch, with its validation, and the peak memory in MiB."""
     environment = {k: v for k, v in os.environ.items() if k != "OMP_NUM_THREADS"}
     environment |= {"PYTHONPATH": str(source)}
     with tempfile.TemporaryDirectory() as folder:
         arguments = [*shlex.split(flags), "--quiet", "--out", f"{folder}/run"]
-        command = [sys.executable, "-m", "boldsam", "train", *arguments]
+        command = [sys.executable, *launcher.split(), "-m", "boldsam", "train", *arguments]
         process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
         if status:
@@ -58,7 +60,8 @@ def busy_core() -> Iterator[None]:
 def measure(rival: Rival, earlier: Path) -> tuple[float, float]:
     sources = [earlier if rival.is_earlier else _SOURCE] * rival.copies
     with busy_core() if rival.is_crowded else nullcontext(), ThreadPoolExecutor(2) as pool:
-        seconds, memory = max(pool.map(lambda source: train(rival.flags, source), sources))
+        runs = pool.map(lambda source: train(rival.flags, source, rival.launcher), sources)
+        seconds, memory = max(runs)
     return seconds / rival.copies, memory
 
 
@@ -72,22 +75,27 @@ def noise(folder: str, count: int) -> str:
 def contest(data: str, folder: str) -> tuple[dict[str, Rival], list[tuple[str, str]]]:
     """The rivals, and the pairs of them to compare."""
     tiny, demo = f"--data {shlex.quote(data)} --epochs 1", "--epochs 15"
+    floats = f"{noise(folder, 2000)} --method fp --batch-size 128 --epochs 3"
     rivals = {
         "earlier": Rival(tiny, is_earlier=True),
         "earlier, one thread": Rival(f"{tiny} --threads 1", is_earlier=True),
         "earlier demo": Rival(demo, is_earlier=True),
         "two processes apart": Rival(f"{tiny} --threads 1", copies=2),
+        "two ranks": Rival(f"{tiny} --threads 1", launcher=TORCHRUN),
+        "earlier float": Rival(floats, is_earlier=True),
     }
     pairs = [
         ("resnet-tiny", "earlier"),
         ("resnet-tiny, one thread", "earlier, one thread"),
         ("demo", "earlier demo"),
+        ("float resnet-tiny", "earlier float"),
         ("resnet-tiny, one thread", "two processes apart"),
+        ("resnet-tiny, one thread", "two ranks"),
     ]
     for name, flags in {
         "resnet-tiny": tiny,
         "resnet18": f"{noise(folder, 400)} --model resnet18 --epochs 3",
-        "float resnet-tiny": f"{noise(folder, 2000)} --method fp --batch-size 128 --epochs 3",
+        "float resnet-tiny": floats,
         "demo": demo,
     }.items():
         one, busy = f"{name}, one thread", f"{name}, busy"

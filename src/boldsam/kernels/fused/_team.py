@@ -27,7 +27,7 @@ _FUNCTION, _OPERANDS, _ITEMS, _FRONT, _BACK, _FIRST, _END, _SLOT = *range(7), 8
 _SLOTS = 16
 _PARTS_A_THREAD = 16
 # A helper that finds no work after offering its core this often, some milliseconds, goes to sleep.
-_IDLE_TURNS = 4000
+_IDLE_TURNS = 10_000
 
 
 def _read(word: Pointer) -> Value:
