@@ -1,5 +1,7 @@
 """Every dropout that is on in training is on in a draw, and nothing else of training is."""
 
+import random
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -75,6 +77,34 @@ def test_a_module_that_only_holds_a_dropout_stays_in_eval_mode():
     inner = nn.Sequential(nn.Linear(8, 8), nn.Dropout())
     model, x = Own(lambda on, x, layer: layer(x) + (0 if on else 99), inner), torch.randn(9, 8)
     assert drawn(MCDropout(model), x).min() > 90
+
+
+def test_dropout_is_found_in_a_block_that_the_first_call_skipped():
+    def forward(on, x, block, layer):
+        return x if on and torch.rand(()) < chance else block(x)
+
+    chance, x = 1, torch.ones(9, 8)
+    posterior = MCDropout(Own(forward, KINDS["functional"](), nn.Linear(8, 8)))
+    assert torch.equal(drawn(posterior, x), x)
+    chance = 0
+    assert drawn(posterior, x).unique().tolist() == [0, 2]
+
+
+def test_a_draw_has_the_softmax_of_eval_mode():
+    def forward(on, x, layer):
+        logits = layer(F.dropout(x, 0.5, on))
+        return logits if on else logits.softmax(1)
+
+    model, x = Own(forward, nn.Linear(8, 3)), torch.randn(9, 8)
+    found = drawn(MCDropout(model), x)
+    torch.manual_seed(1)
+    assert torch.equal(found, model.train()(x).softmax(1))
+
+
+def test_a_module_that_draws_from_another_generator_is_named():
+    depth = Own(lambda on, x: x * (not on or random.random() < 0.5))
+    with pytest.warns(UserWarning, match="^Own takes random numbers from Python or NumPy"):
+        drawn(MCDropout(nn.Sequential(nn.Linear(8, 8), nn.Dropout(), depth)), torch.ones(2, 8))
 
 
 def test_a_model_that_turns_out_to_drop_nothing_gets_a_warning():

@@ -90,6 +90,7 @@ class Pools(nn.Module):
             F.max_pool2d(x, 2, 2, 1, ceil_mode=True),
             F.max_pool2d(x, 2, 3, dilation=3, ceil_mode=True),
             torch.max_pool1d(x[:, 0], 3, 3, 1, 1, True),
+            *F.max_pool2d(x, 2, 2, 1, ceil_mode=True, return_indices=True),
         )
 
 
@@ -123,6 +124,31 @@ def test_onnx_holds_several_inputs_and_outputs_at_any_batch_size(by_name):
         torch.testing.assert_close(torch.tensor(one), expected)
     with pytest.raises(InputError, match="for several inputs, export to ONNX"):
         save(model, "model.safetensors", example)
+
+
+def test_indices_may_come_alone_in_a_tuple():
+    model, words = nn.Embedding(9, 4), torch.randint(9, (5, 6))
+    found = in_onnxruntime(save(model, "model.onnx", (words,)), words)
+    assert np.array_equal(found, model(words).detach())
+
+
+def test_qonnx_takes_group_norm():
+    model, x = (
+        settled(nn.Sequential(nn.Conv2d(3, 4, 1), nn.GroupNorm(2, 4)), *SHAPE),
+        torch.randn(2, *SHAPE),
+    )
+    found = in_qonnx(ModelWrapper(str(save(model, "model.qonnx", x))), x)
+    torch.testing.assert_close(torch.tensor(found), model(x), atol=1e-4, rtol=0)
+
+
+class Eigenvalues(nn.Module):
+    def forward(self, x):
+        return torch.linalg.eigvalsh(x)
+
+
+def test_an_operation_that_onnx_lacks_is_named():
+    with pytest.raises(InputError, match=r"no ONNX form.*linalg_eig"):
+        save(Eigenvalues(), "model.onnx", torch.ones(2, 3, 3))
 
 
 class Branches(nn.Module):

@@ -67,6 +67,12 @@ def test_a_subclass_that_is_one_product_converts_and_exports(build):
         lambda self, x: F.linear(x.clamp(-99, 99), self.weight, self.bias),
         lambda self, x: F.linear(x, self.weight.tril(), self.bias),
         lambda self, x: F.linear(x, self.weight),
+        lambda self, x: F.linear(x.relu_(), self.weight, self.bias),
+        lambda self, x: F.linear(x, self.weight, self.bias).clamp_(-99, 99),
+        lambda self, x: F.linear(x, self.weight.clamp_(-9, 9), self.bias),
+        lambda self, x: F.linear(x.flatten(1), self.weight, self.bias),
+        lambda self, x: F.linear(x.mean((2, 3)) if x.dim() == 4 else x, self.weight, self.bias),
+        lambda self, x, weight=None: F.linear(x, weight or self.weight, self.bias),
         lambda self, x: F.linear(F.dropout(x, 0.5, self.training), self.weight, self.bias),
     ],
 )
@@ -74,6 +80,13 @@ def test_a_subclass_that_does_more_is_kept(forward):
     layer = type("More", (nn.Linear,), {"forward": forward})(8, 8)
     report = convert(between_ends(layer).eval(), keep_ends=False, quiet=True).conversion_report
     assert report.kept == {"1": "a subclass with its own forward (More)"}
+
+
+def test_a_converted_subclass_keeps_its_attributes():
+    model = between_ends(Dense(8, 8))
+    model[1].temperature = 3
+    binary = convert(model, quiet=True)
+    assert list(binary.conversion_report.converted) == ["1"] and binary[1].temperature == 3
 
 
 def test_a_computed_tensor_may_be_held_anywhere():

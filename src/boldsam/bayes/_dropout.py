@@ -20,7 +20,7 @@ from boldsam.bayes._randomness import StoredStatistics, to_switch_on
 from boldsam.bayes._setup import trainable, users_optimizer
 from boldsam.errors import InputError
 from boldsam.landscape.internal import undisturbed
-from boldsam.nn.internal import heads_of
+from boldsam.nn.internal import are_probabilities, heads_of
 from boldsam.optim import Probe
 from boldsam.optim.internal import StepHooks
 
@@ -95,6 +95,7 @@ class MCDropout(Posterior):
 
     _switched: set[nn.Module] | None = None
     _output_shape: torch.Size | None = None  # In eval mode, if that gives one tensor.
+    _gives_probabilities = False  # In eval mode.
 
     def __init__(
         self,
@@ -135,7 +136,7 @@ class MCDropout(Posterior):
         self._switched = set()
         try:
             with undisturbed(model), torch.no_grad():
-                shape = getattr(call(), "shape", None)
+                outputs = call()
         except BaseException:
             self._switched = None
             raise
@@ -147,13 +148,19 @@ class MCDropout(Posterior):
         else:
             if not self._switched:
                 warnings.warn("the model drops nothing, so all draws are alike", stacklevel=2)
-        self._output_shape = shape
+        if isinstance(outputs, Tensor):
+            self._output_shape = outputs.shape
+            is_scores = outputs.dim() == 2 and outputs.shape[1] > 1 and outputs.is_floating_point()
+            self._gives_probabilities = is_scores and bool(are_probabilities(outputs))
         self._switch_on()
 
     def _main_output(self, model: nn.Module, arguments: Any, outputs: Any) -> Any:
-        """In training mode a model may give auxiliary outputs too."""
-        shape = self._output_shape
-        return outputs if shape is None else heads_of(outputs, shape[1:])[0]
+        """In training mode a model may give auxiliary outputs too, or leave out its softmax."""
+        if self._output_shape is None:
+            return outputs
+        main = heads_of(outputs, self._output_shape[1:])[0]
+        lacks_softmax = self._gives_probabilities and not are_probabilities(main)
+        return main.softmax(1) if lacks_softmax else main
 
     def models(self, draws: int | None = None, *, seed: int = 0) -> Iterator[nn.Module]:
         """Raises `InputError`."""

@@ -1,12 +1,16 @@
 """Finding the modules whose own `forward` is random in training, by running the model."""
 
+import pickle
+import random
+import warnings
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.modules.batchnorm import _NormBase
 from torch.overrides import TorchFunctionMode
 
@@ -32,29 +36,48 @@ def to_switch_on(model: nn.Module, call: Callable[[], Any]) -> set[nn.Module]:
     The others stay in eval mode, since their training may differ in other ways.
     """
     modules = [module for module in model.modules() if not isinstance(module, _NormBase)]
-    random = _random_ones(model, modules, call)
+    first = _random_ones(model, modules, call, _torchs_state)
+    found = set(first)
+    # Stochastic depth may have skipped some. They run when their callers are in eval mode.
+    with suppress(Exception):
+        while more := _random_ones(model, {*modules} - found, call, _torchs_state) - found:
+            found |= more
+    if unseeded := _random_ones(model, modules, call, _other_states) - found:
+        warnings.warn(
+            f"{min(type(module).__name__ for module in unseeded)} takes random numbers from Python "
+            "or NumPy in training, which draws do not follow: take them from torch",
+            stacklevel=2,
+        )
     with suppress(Exception):  # One may now give its caller what only training expects.
-        if _random_ones(model, random, call) >= random:
-            return random
+        if _random_ones(model, found, call, _torchs_state) >= first:
+            return found
     # A caller switches one of them on.
-    return {module for module in modules if not random.isdisjoint(module.modules())}
+    return {module for module in modules if not found.isdisjoint(module.modules())}
+
+
+def _torchs_state(device: torch.device) -> bytes:
+    others = [] if device.type == "cpu" else [torch.get_device_module(device)]
+    states = torch.get_rng_state(), *(own.get_rng_state(device) for own in others)
+    return torch.cat(states).numpy().tobytes()
+
+
+def _other_states(device: torch.device) -> bytes:
+    return pickle.dumps((random.getstate(), np.random.get_state()))
 
 
 def _random_ones(
-    model: nn.Module, training: Collection[nn.Module], call: Callable[[], Any]
+    model: nn.Module,
+    training: Collection[nn.Module],
+    call: Callable[[], Any],
+    state: Callable[[torch.device], bytes],
 ) -> set[nn.Module]:
     device = next(model.parameters()).device
-
-    def state() -> Tensor:
-        others = [] if device.type == "cpu" else [torch.get_device_module(device)]
-        return torch.cat([torch.get_rng_state(), *(own.get_rng_state(device) for own in others)])
-
     found: set[nn.Module] = set()
-    running, states = [model], [state()]
+    running, states = [model], [state(device)]
 
     def look() -> None:
-        states.append(state())
-        if not torch.equal(states.pop(0), states[0]):
+        states.append(state(device))
+        if states.pop(0) != states[0]:
             found.add(running[-1])
 
     def enter(module: nn.Module, arguments: Any) -> None:

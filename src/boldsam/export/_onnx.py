@@ -62,9 +62,10 @@ def to_onnx(
         assert program is not None
         converted, passes = program.model, ir.passes.common
         optimizer.inline(converted)
-        passes.ShapeInferencePass()(converted)  # QONNX needs the shape of every value.
+        passes.ShapeInferencePass()(converted)
         optimizer.fold_constants(converted, should_fold=lambda _: True, **_NO_LIMITS)
         if quantised:
+            passes.ShapeInferencePass()(converted)  # Some shapes follow only from what was folded.
             to_qonnx(converted)
         optimizer.remove_unused_nodes(converted)
         passes.LiftConstantsToInitializersPass(True, size_limit=0)(converted)

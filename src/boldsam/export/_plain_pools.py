@@ -21,7 +21,8 @@ class PlainPools(TorchFunctionMode):
     """While a model is traced."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if found := re.fullmatch("(avg|max)_pool([123])d", getattr(func, "__name__", "")):
+        name = getattr(func, "__name__", "").removesuffix("_with_indices")
+        if found := re.fullmatch("(avg|max)_pool([123])d", name):
             names = ("input", "kernel_size", "stride", "padding", *_ARGUMENTS[found[1]])
             given = dict(zip(names, args, strict=False)) | (kwargs or {})
             if given.get("ceil_mode") or given.get("divisor_override"):
@@ -29,7 +30,7 @@ class PlainPools(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def _pooled(pool: Any, kind: str, rank: int, given: dict[str, Any]) -> Tensor:
+def _pooled(pool: Any, kind: str, rank: int, given: dict[str, Any]) -> Any:
     x, lengths = given["input"], np.array(given["input"].shape[-rank:], int)
     size = np.broadcast_to(given["kernel_size"], rank)
     stride = np.broadcast_to(given.get("stride") or size, rank)
@@ -43,7 +44,12 @@ def _pooled(pool: Any, kind: str, rank: int, given: dict[str, Any]) -> Tensor:
     if any(widths := np.stack([side, ends], 1)[::-1].ravel().tolist()):
         x = F.pad(x, widths, value=-math.inf if kind == "max" else 0)
     if kind == "max":
-        return pool(x, size.tolist(), stride.tolist(), 0, dilation.tolist())
+        found = pool(x, size.tolist(), stride.tolist(), 0, dilation.tolist())
+        if isinstance(found, Tensor):
+            return found
+        # Each place in the padded input, as one in the input itself.
+        places = np.pad(np.arange(lengths.prod()).reshape(lengths), np.stack([side, ends], 1))
+        return found[0], torch.tensor(places.ravel().tolist())[found[1]]
     counted = side * given.get("count_include_pad", True)
     counts = (
         (own + k).clip(max=length + more) - own.clip(min=-more)

@@ -14,7 +14,7 @@ _ON_ELEMENTS = (*_ARITHMETIC, "Identity", "Relu", "LeakyRelu", "Clip", "Sigmoid"
 
 
 def to_qonnx(model: Any) -> None:
-    """Needs the shape of every value."""
+    """An operation that needs a shape to be rewritten stays as it is where that is unknown."""
     graph = model.graph
     graph.opset_imports[_DOMAIN] = 1
     for rewrite in (_idle, _signs, _dense, _slopes, _pools, _constants, _borders, _weights, _forks):
@@ -32,6 +32,10 @@ def _array(value: Any) -> Any:
     """None, unless it is a constant."""
     tensor = value and ir.convenience.get_const_tensor(value)
     return None if tensor is None else tensor.numpy()
+
+
+def _rank(value: Any) -> int | None:
+    return None if value is None or value.shape is None else len(value.shape)
 
 
 def _settings(node: Any) -> dict[str, Any]:
@@ -64,7 +68,8 @@ def _bipolar(node: Any, x: Any) -> Any:
 def _idle(node: Any) -> Any:
     if node.op_type not in ("Reshape", "Identity") or node.outputs[0].is_graph_output():
         return None
-    return node.inputs[0] if node.inputs[0].shape == node.outputs[0].shape else None
+    x = node.inputs[0]
+    return x if _rank(x) and x.shape == node.outputs[0].shape else None
 
 
 def _signs(node: Any) -> Any:
@@ -75,7 +80,7 @@ def _signs(node: Any) -> Any:
     constants = [np.array(_array(value)).tolist() for value in (test.inputs[1], *node.inputs[1:])]
     if constants != [0, 1, -1]:
         return None
-    if len((x := test.inputs[0]).shape) == 2 and _has_falling_scale(x.producer()):
+    if _rank(x := test.inputs[0]) == 2 and _has_falling_scale(x.producer()):
         # Without this, hls4ml would make a threshold of it, as if every scale were positive.
         x = _before(node, "Reshape", x, np.array([-1, x.shape[1]]))
     return _bipolar(node, x)
@@ -114,7 +119,7 @@ def _slopes(node: Any) -> Any:
 def _pools(node: Any) -> Any:
     """With the channels last, qonnx has only MaxPool. An average is a depthwise convolution."""
     kinds = ("AveragePool", "ReduceMean", "ReduceMax")
-    if node.op_type not in kinds or len((x := node.inputs[0]).shape) != 4:
+    if node.op_type not in kinds or _rank(x := node.inputs[0]) != 4:
         return None
     settings = _settings(node)
     batch, channels, *size = x.shape
@@ -137,7 +142,7 @@ def _pools(node: Any) -> Any:
 def _borders(node: Any) -> Any:
     """A bit cannot hold the 0 of padding. So the padding is +1, and what that adds is taken off."""
     sign = node.inputs[0].producer() if node.op_type == "Conv" else None
-    if sign is None or sign.op_type != "BipolarQuant" or len(node.inputs[0].shape) != 4:
+    if sign is None or sign.op_type != "BipolarQuant" or _rank(node.inputs[0]) != 4:
         return None
     settings, weight = _settings(node), _array(node.inputs[1])
     if weight is None or not any(settings["pads"]):
@@ -185,11 +190,11 @@ def _norm(node: Any, x: Any, scale: Any = 1, bias: Any = 0) -> Any:
 
 def _constants(node: Any) -> Any:
     """Beside an image, qonnx mislays a constant of fewer dimensions, and hls4ml one of as many."""
-    if node.op_type not in _ARITHMETIC or (rank := len(node.outputs[0].shape)) not in (3, 4):
+    if node.op_type not in _ARITHMETIC or _rank(node.outputs[0]) not in (3, 4):
         return None
     for at, array in enumerate(map(_array, node.inputs)):
         if array is not None and array.ndim and array.dtype == np.float32:
-            x, array = node.inputs[1 - at], np.array(array, ndmin=rank)
+            x, array = node.inputs[1 - at], np.array(array, ndmin=len(node.outputs[0].shape))
             by_channel = array.size == array.shape[1] and x.shape == node.outputs[0].shape
             if by_channel and node.op_type == "Mul":
                 return _norm(node, x, scale=array.ravel())
@@ -205,6 +210,6 @@ def _forks(node: Any) -> None:
     A batch norm that changes nothing stands in its way, and is fused away later.
     """
     for at, x in enumerate(node.inputs if node.op_type in _ON_ELEMENTS else ()):
-        is_image = x.producer() and _array(x) is None and len(x.shape) in (3, 4)
+        is_image = _rank(x) in (3, 4) and x.producer() and _array(x) is None
         if is_image and len(x.uses()) > 1 and x.dtype == ir.DataType.FLOAT:
             node.replace_input_with(at, _norm(node, x))

@@ -161,8 +161,8 @@ def _inputs(example: Any, format: str) -> Example:
     is_one = len(given.arguments) == 1 and (
         format == "packed" or not isinstance(given.arguments[0], tuple | list | dict)
     )
-    is_indices = format != "packed" and "int" in str(getattr(example, "dtype", ""))
-    if is_one and not is_indices:
+    is_indices = is_one and "int" in str(getattr(given.arguments[0], "dtype", ""))
+    if is_one and not (is_indices and format != "packed"):
         batch, *shape = _shape_of(given.arguments[0])
         return Example((torch.zeros(batch if format == "qonnx" else EXAMPLES, *shape),), {})
     given = tree_map_only(np.ndarray, torch.tensor, given)

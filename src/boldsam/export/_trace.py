@@ -76,7 +76,7 @@ def failing_clearly(problem: str) -> Iterator[None]:
         stack.callback(logging.disable, logging.root.manager.disable)
         logging.disable()
         stack.enter_context(redirect_stderr(io.StringIO()))
-        with warnings.catch_warnings(action="ignore"), reported_as(problem):
+        with warnings.catch_warnings(action="ignore"), reported_as(problem, root_cause=True):
             yield
 
 

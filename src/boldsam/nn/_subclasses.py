@@ -1,5 +1,6 @@
 """Subclasses of a linear layer or convolution whose own `forward` is still that one product."""
 
+import inspect
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -11,6 +12,11 @@ from torch.overrides import TorchFunctionMode
 from boldsam.nn._survey import copy_of
 
 _PRODUCTS = (F.linear, F.conv1d, F.conv2d)
+# Any other may leave a trial's values as they are and change later ones, as a clamp does.
+_OPERATIONS = (
+    *("linear", "conv1d", "conv2d", "pad", "batch_norm", "mul", "contiguous"),
+    *("view", "view_as", "reshape", "reshape_as"),
+)
 
 
 class PlainForm(NamedTuple):
@@ -43,6 +49,13 @@ class _Calls(TorchFunctionMode):
     def of(self, *functions: Any) -> list[tuple[Any, Any]]:
         return [(args, result) for func, args, result in self.seen if func in functions]
 
+    def do_more(self) -> bool:
+        return any(
+            func.__name__ not in _OPERATIONS
+            for func, _, result in self.seen
+            if isinstance(result, Tensor) or func.__name__.startswith("__set")
+        )
+
 
 def has_own_forward(layer: nn.Module, stock: type) -> bool:
     methods = ("forward", "_conv_forward")
@@ -52,10 +65,12 @@ def has_own_forward(layer: nn.Module, stock: type) -> bool:
 
 
 def plain_form(layer: Any) -> PlainForm | None:
-    """Found by watching it run, in both modes and on sizes that a stride splits differently."""
+    """Found by watching it run, in both modes, on several ranks or sizes of input."""
+    if len(inspect.signature(layer.forward).parameters) != 1:
+        return None
     for pads_same in (False, True):
         with suppress(Exception), torch.no_grad(), torch.random.fork_rng(devices=[]):
-            trials = [(training, extra) for training in (True, False) for extra in (1, 2)]
+            trials = [(training, extra) for training in (True, False) for extra in (1, 2, 3)]
             forms = [_tried(copy_of(layer).train(mode), more, pads_same) for mode, more in trials]
             if forms[0] and all(f and torch.equal(f.weight, forms[0].weight) for f in forms):
                 return forms[0]
@@ -66,13 +81,14 @@ def _tried(layer: Any, extra: int, pads_same: bool) -> PlainForm | None:
     own, is_dense = layer.weight, isinstance(layer, nn.Linear)
     spans = [] if is_dense else zip(layer.dilation, layer.kernel_size, strict=True)
     channels = own.shape[1] * getattr(layer, "groups", 1)
-    x = torch.randn(2, channels, *(d * size + extra for d, size in spans)).to(own)
+    batch = [2] * (extra if is_dense else 1)
+    x = torch.randn(*batch, channels, *(d * size + extra for d, size in spans)).to(own)
     with _Calls() as calls:
         output = layer(x)
     ((arguments, product),) = calls.of(*_PRODUCTS)
     given, weight = arguments[:2]
     inputs = [x, *(padded for args, padded in calls.of(F.pad) if args[0] is x)]
-    if output is not product or not any(given is one for one in inputs):
+    if calls.do_more() or output is not product or not any(given is one for one in inputs):
         return None
     standardised = [result for args, result in calls.of(F.batch_norm) if _same(args[0], own)]
     if weight is not own and not any(_same(weight, one) for one in standardised):

@@ -96,6 +96,8 @@ def _twin(layer: Any, kind: str, binarize: bool, shared: dict[Any, nn.Parameter]
     else:
         shape = (getattr(layer, name) for name in _CONVOLUTION)
         twin = build(*shape, layer.groups, padding_mode=layer.padding_mode, device="meta")
+    if plain:  # The module that holds it may read these.
+        vars(twin).update({k: v for k, v in vars(layer).items() if not hasattr(twin, k)})
     if plain and plain.pads_same:
         twin.register_forward_pre_hook(pad_same)
     twin.weight, twin.bias, twin.binarize_input = parameter, layer.bias, binarize
