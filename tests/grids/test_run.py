@@ -19,6 +19,8 @@ from boldsam.errors import InputError
 from boldsam.grids import _worker as worker
 from boldsam.grids._cells import Store
 from boldsam.grids._measure import Site, Sources
+from boldsam.recipe._key import Key
+from boldsam.recipe.keys import KEYS
 
 TITLE, NAME = "</title><script>alert(1)</script>", '<img src=x onerror="f()"> | *$_$*'
 GRID = f"""
@@ -63,7 +65,7 @@ def no_history_plots_in_workers(monkeypatch):
 @pytest.fixture
 def whole(monkeypatch):
     """A folder with the grid, and in `out` the cells and the report of an unbroken run."""
-    sources = Sources(Site("cpu", {}))
+    sources = Sources(Site("cpu", {}, {}))
     (folder := Path("whole")).mkdir()
     (folder / "grid.toml").write_text(GRID)
 
@@ -200,6 +202,22 @@ def test_cells_of_format_1_are_found_and_reported(monkeypatch):
         FIXTURES / "comparison-v1/cells"
     )
     assert before["groups"][0]["methods"][0].items() <= found["groups"][0]["methods"][0].items()
+
+
+def test_a_grid_of_format_1_goes_on_with_its_own_defaults(monkeypatch):
+    shutil.copytree(FIXTURES / "comparison-v1", "out")
+    field = KEYS["label_smoothing"]
+    changed = field._replace(default=0.3, key=Key("", field.key.span, formerly=0.0))
+    monkeypatch.setitem(KEYS, field.name, changed)
+    sites = []
+    monkeypatch.setattr(
+        "boldsam.grids._compare.run_plan", lambda _, given, say: sites.extend(given)
+    )
+    skip_pictures(monkeypatch)
+    for out in ("out", "new"):
+        boldsam.compare("out/grid.toml", out, seeds=[0, 1], jobs=1)
+    assert [site.former.get(field.name) for site in sites] == [0, None]
+    assert sites[0].former["gradients"] == "exact"
 
 
 def test_a_damaged_cell_is_named():

@@ -11,13 +11,15 @@ import torch
 import torch.nn.functional as F
 from support import Guarded, assert_same, settled, signs
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import boldsam
 from boldsam.errors import InputError, TrainingError
 from boldsam.kernels.convolution import Window
 from boldsam.kernels.fused import rounding
 from boldsam.kernels.fused import signs as stages
-from boldsam.kernels.fused.stage import Runner
+from boldsam.kernels.fused._team import _loaded
+from boldsam.kernels.fused.stage import Runner, _compiled
 from boldsam.kernels.fused.targets import usable_targets
 from boldsam.nn import (
     BoolConv1d,
@@ -31,7 +33,7 @@ from boldsam.nn import (
     real_activations,
     rounded_gradients,
 )
-from boldsam.optim import BOLD, BOLDSAM, passes
+from boldsam.optim import BOLD, BOLDSAM, _boolean, passes
 
 
 @pytest.fixture(params=usable_targets(), ids=lambda target: target.name)
@@ -241,6 +243,8 @@ def test_the_seed_fixes_the_rounding_and_threads_change_nothing():
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_the_team_serves_several_callers_and_a_forked_child():
+    for cached in (_compiled, _loaded):  # The callers then compile at the same time.
+        cached.cache_clear()
     layer, x, grad = BoolLinear(16, 16), torch.randn(64, 16), whole_steps((64, 16))
     expected = pass_through(layer, x, grad)
 
@@ -358,7 +362,27 @@ def test_the_probe_takes_real_gradients_only_if_it_moves_the_reals(rho):
     assert all(p.requires_grad for p in reals) and not model.head.bias.requires_grad
 
 
-def test_fused_adam_takes_adams_step():
+class Checkpointed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.bits = nn.Linear(4, 16), BoolLinear(16, 16)
+
+    def forward(self, x):
+        return checkpoint(self.bits, self.first(x), use_reentrant=True)
+
+
+def test_the_probe_ranks_the_bits_of_a_checkpointed_part():
+    optimizer = BOLDSAM(model := Checkpointed(), 20)
+    with rounded_gradients():
+        for _ in passes(optimizer):
+            model(torch.randn(8, 4)).square().sum().backward()
+        optimizer.step()
+    assert optimizer.last_step.probe_flips == 20
+
+
+def test_fused_adam_takes_adams_step(monkeypatch):
+    fused, adam = [], _boolean.adam
+    monkeypatch.setattr(_boolean, "adam", lambda *a, **k: fused.append(k["fused"]) or adam(*a, **k))
     models = [copy.deepcopy(model) for model in [small_resnet()] * 2]
     for model, is_rounded in zip(models, (False, True), strict=True):
         optimizer = BOLD(model, weight_decay=0.1)
@@ -369,3 +393,4 @@ def test_fused_adam_takes_adams_step():
             with rounded_gradients(is_rounded):
                 optimizer.step()
     torch.testing.assert_close(*(model.state_dict() for model in models))
+    assert fused == [None] * 3 + [True] * 3

@@ -60,7 +60,13 @@ def test_a_small_mlp_takes_one_thread_unless_told():
 
 
 class Watch(Callback):
-    def on_step_start(self, state):
+    def on_start(self, state):
+        state.optimizer.register_step_pre_hook(self.look)
+
+    def on_step_end(self, state):
+        assert not _backend.is_rounding()
+
+    def look(self, *_):
         self.seen = _backend.is_rounding(), torch.get_num_threads(), _backend.kernel_threads()
 
 

@@ -125,7 +125,7 @@ def _scored(cell: Cell, trainer: Trainer, test: int) -> float:
 def _paces(trainer: Trainer) -> dict[str, float]:
     recipe, mixer = trainer.recipe, np.random.default_rng(0)
     times: list[float] = []
-    with isolated(recipe, next(trainer.model.parameters()).device, None):
+    with isolated(recipe, next(trainer.model.parameters()).device, None), trainer.arithmetic():
         x, y = next(trainer.batches.epoch(torch.Generator()))
         trainer.model.train()
         # The first step compiles kernels and makes the optimizer's state.

@@ -12,7 +12,7 @@ from boldsam._core.checks import check_name, whole
 from boldsam._core.cpu import usable_cores
 from boldsam._core.text import printable
 from boldsam.errors import InputError
-from boldsam.grids._cells import Store, entries_of
+from boldsam.grids._cells import Entry, Store, entries_of
 from boldsam.grids._check import check_plan, estimate
 from boldsam.grids._grid import Grid, read_grid
 from boldsam.grids._measure import Site, Sources
@@ -20,6 +20,7 @@ from boldsam.grids._report import refuse_foreign, write_report
 from boldsam.grids._schedule import Plan, run_plan
 from boldsam.grids._summary import summarise
 from boldsam.recipe import Recipe
+from boldsam.recipe.internal import former_defaults
 from boldsam.runs.internal import AUTO, resolved, usable_device
 
 
@@ -67,7 +68,7 @@ def compare(
     count = whole("the number of shards", shard[1], 1)
     plan = Plan(entries, store, (whole("the shard", shard[0], 1, count), count))
     if not report_only:
-        sites = _sites(read, jobs, resolved(device or AUTO), data or {})
+        sites = _sites(read, jobs, resolved(device or AUTO), data or {}, _former(entries, store))
         check_plan(plan, sources := Sources(sites[0]), may_download=not dry_run)
         if dry_run:
             rows = estimate(plan, sources)
@@ -88,7 +89,16 @@ def compare(
     return summary
 
 
-def _sites(grid: Grid, jobs: int | None, device: str, data: Mapping[str, Any]) -> list[Site]:
+def _former(entries: list[Entry], store: Store) -> dict[str, Any]:
+    """New cells train as the finished ones did, though a default has changed since."""
+    cells = (cell for entry in entries for cell in (*entry.trials, *store.finals(entry)))
+    recipes = [result.recipe for cell in cells if (result := store.result(cell))]
+    return {k: value for k, value in former_defaults().items() if any(k not in r for r in recipes)}
+
+
+def _sites(
+    grid: Grid, jobs: int | None, device: str, data: Mapping[str, Any], former: dict[str, Any]
+) -> list[Site]:
     for name in data:
         check_name("data set of this grid", name, dict.fromkeys(g.data for g in grid.groups))
     usable_device(device)
@@ -99,4 +109,4 @@ def _sites(grid: Grid, jobs: int | None, device: str, data: Mapping[str, Any]) -
     most = max(1, usable_cores() // threads) if device == "cpu" else len(devices)
     locations = {name: Recipe(data=place).data for name, place in data.items()}
     count = most if jobs is None else whole("jobs", jobs, 1, 1024)
-    return [Site(devices[job % len(devices)], locations) for job in range(count)]
+    return [Site(devices[job % len(devices)], locations, former) for job in range(count)]

@@ -24,6 +24,7 @@ class Site(NamedTuple):
 
     device: str
     locations: dict[str, str]  # Where a data set of the grid is here, by its name.
+    former: dict[str, Any]  # An earlier release's defaults, if that began the grid.
 
 
 class Sources:
@@ -38,7 +39,9 @@ class Sources:
         """The settings to train with. They take one thread, so that bits do not depend on jobs."""
         source = self.site.locations.get(cell.data, cell.settings["data"])
         local = {"data": source, "device": self.site.device}
-        given = with_inherited(gather({"threads": 1} | cell.settings | local, {}))
+        given = with_inherited(
+            gather({"threads": 1, **self.site.former} | cell.settings | local, {})
+        )
         key = repr([source, *(getattr(given, key) for key in READING_KEYS)])
         if key not in self._data:
             self._data[key] = loaded(source, given)

@@ -39,8 +39,8 @@ def rounded_gradients(enabled: bool = True, *, threads: int | None = None) -> It
 
     The gradient that comes into a layer is rounded up or down by chance, without bias, and torch's
     seed decides how. The built-in ResNets also run each block as one fused step, and BOLD-SAM's
-    probe leaves out the gradients that it does not need. It holds for forward passes
-    in every thread, and for their backward passes.
+    probe leaves out the gradients that it does not need. It holds in every thread, so open one
+    block for the whole process, round both the forward and the backward pass.
 
     Gradients stay exact in a layer with groups, or whose channels are no multiple of 16, and under
     `torch.compile` or `plain_torch`. A rounded gradient has no second derivative.

@@ -88,11 +88,17 @@ class Passes:
 
     def _unranked(self, reduces_both: bool) -> list[Tensor]:
         """With rounded gradients, the real parameters take no part in a pass that ranks bits."""
-        # A reduction would wait for their gradients, and a posterior may read them.
-        is_reduced = reduces_both or not self.ranks.can_skip_reduction
-        is_alone = not (is_reduced and (self.ranks.are_many or self.ranks.wrapper))
+        if not is_rounding():
+            return []
+        # A reduction would wait for their gradients, a posterior may read them, and a user's
+        # forward may checkpoint a part, which then gets no gradient if its input needs none.
+        is_reduced = self.ranks.may_be_wrapped and (
+            reduces_both or not self.ranks.can_skip_reduction
+        )
         is_bare = type(self.hooks) is StepHooks and self.probe.moves_bits_alone
-        reals = self.probe.reals if is_rounding() and is_alone and is_bare else ()
+        homes = {type(module).__module__ for module in self.model.modules()}
+        is_stock = all(home.startswith(("boldsam.", "torch.nn.")) for home in homes)
+        reals = self.probe.reals if is_bare and is_stock and not is_reduced else ()
         return [parameter for parameter in reals if parameter.requires_grad]
 
     def _nan_unless(self, is_finite: Tensor) -> torch.utils.hooks.RemovableHandle:

@@ -22,8 +22,12 @@ class Ranks:
         self.wrapper = wrapper
 
     @property
+    def may_be_wrapped(self) -> bool:
+        return dist.is_available() and dist.is_initialized()
+
+    @property
     def are_many(self) -> bool:
-        return dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
+        return self.may_be_wrapped and dist.get_world_size() > 1
 
     @property
     def can_skip_reduction(self) -> bool:

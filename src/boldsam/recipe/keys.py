@@ -189,7 +189,7 @@ class Keys:
         "default for the built-in binary models other than mlp.",
         flag="exact|rounded", formerly="exact", yields=True,
     )] = "exact"
-    kernels: Annotated[bool, _Stored("False trains in plain torch, with no kernel of ours.")] = True
+    kernels: Annotated[bool, _Stored("False runs layers and optimizers in plain torch.")] = True
     device: Annotated[str, _Stored(
         "cpu, cuda, cuda:1 and so on; cuda if there is one.", flag="NAME"
     )] = "auto"

@@ -62,13 +62,13 @@ class Trainer:
             _call(callbacks, "on_start", state)
             while len(state.history) < state.epochs and not (state.history and state._is_stopped):
                 is_real = len(state.history) % self.recipe.epochs < self.recipe.real_epochs
-                with real_activations(self.model, is_real), self._arithmetic(is_real):
+                with real_activations(self.model, is_real), self.arithmetic(is_real):
                     self._epoch(state, callbacks)
                 state.history.append(state.metrics)
                 _call(callbacks, "on_epoch_end", state)
             _call(callbacks, "on_end", state)
 
-    def _arithmetic(self, is_real: bool) -> AbstractContextManager[None]:
+    def arithmetic(self, is_real: bool = False) -> AbstractContextManager[None]:
         """A fused model leaves torch so little to do that its threads would only get in the way."""
         is_rounded = self.recipe.gradients == "rounded"
         is_fused = is_rounded and self.recipe.kernels and not (is_real or self.recipe.teacher)
@@ -127,8 +127,9 @@ class Trainer:
 
 
 def _call(callbacks: Sequence[Callback], hook: str, state: State) -> None:
-    for callback in callbacks:
-        getattr(callback, hook)(state)
+    with rounded_gradients(False):  # For any gradient that a callback takes by itself.
+        for callback in callbacks:
+            getattr(callback, hook)(state)
 
 
 def _require_finite(loss: float, state: State) -> None:

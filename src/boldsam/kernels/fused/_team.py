@@ -110,8 +110,11 @@ class Team:
     def __init__(self) -> None:
         word, address = ctypes.c_int64, ctypes.c_void_p
         post = ctypes.PYFUNCTYPE(None, address, word, word, ctypes.c_char_p, word)
-        self._post = post(_loaded()("post"))
-        self._work = ctypes.CFUNCTYPE(None, address, word)(_loaded()("work"))
+        self._code = (
+            _loaded()
+        )  # Kept, since threads that miss the cache together each get their own.
+        self._post = post(self._code("post"))
+        self._work = ctypes.CFUNCTYPE(None, address, word)(self._code("work"))
         self._board = (word * (_HEAD + _SLOTS * _SLOT))()
         self._helpers: dict[int, Future[None]] = {}
         self._in_use: list[object] = []

@@ -118,6 +118,7 @@ class Runner:
             ]
         )
         if self._team:
-            self._team.post(compiled.address, operands, items, arguments)
+            # With its code, which the cache drops if another thread compiled the stage too.
+            self._team.post(compiled.address, operands, items, (compiled, arguments))
         else:
             compiled.call(operands, 0, items)
