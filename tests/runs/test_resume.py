@@ -41,7 +41,7 @@ def interrupted_in_epoch_two():
         *({"method": method} for method in METHODS),
         {"probe": "previous", "k": 40, "k_decay": 0.1, "rho": 0.1},
         {"label_noise": 0.2},
-        slow({"model": "resnet-tiny", "width": 32, "gradients": "exact"}),
+        slow({"model": "resnet-tiny", "width": 32, "label_noise": 0.2, "gradients": "exact"}),
     ],
     ids=str,
 )
