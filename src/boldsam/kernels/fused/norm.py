@@ -16,6 +16,7 @@ from boldsam.kernels.fused.stage import (
     Real,
     add_to,
     clear,
+    in_order,
     is_given,
     larger_size,
 )
@@ -34,7 +35,7 @@ class Normed:
         self._channels, self._narrow = channels, narrow
 
     def value(self, at: Value) -> Value:
-        found = (self._values + at).load(LANES)
+        found = in_order(self._values + at).load(LANES)
         return found.cast("sitofp", F32) if self._narrow else found
 
     def term(self, row: int, channel: Value) -> Value:
@@ -50,7 +51,7 @@ class Normed:
         """The values' gradient, from that of the norm's output."""
         along, level = self.term(_ALONG, channel), self.term(_LEVEL, channel)
         rest = self.centred(at, channel).times_plus(along, level)
-        return (grad + at).load(LANES).times_plus(self.term(_GAIN, channel), rest)
+        return in_order(grad + at).load(LANES).times_plus(self.term(_GAIN, channel), rest)
 
 
 @contextmanager
@@ -118,9 +119,9 @@ def normalise(
     with each_vector(code, example, pixels, channels) as (at, channel):
         y = normed.normalised(normed.centred(at, channel), channel)
         if residual:
-            y += (shortcut + at).load(LANES)
+            y += in_order(shortcut + at).load(LANES)
             y = (y > 0).choose(y, y * (slopes + channel).load(LANES))
-        (out + at).store(y)
+        in_order(out + at).store(y)
 
 
 def sum_gradient(
@@ -132,12 +133,12 @@ def sum_gradient(
     normed, own = Normed(values, terms, channels, narrow), sums + example * (SUMS * channels)
     clear(own, SUMS * channels)
     with each_vector(code, example, pixels, channels) as (at, channel):
-        g, centred = (grad + at).load(LANES), normed.centred(at, channel)
+        g, centred = in_order(grad + at).load(LANES), normed.centred(at, channel)
         if residual:
-            y = normed.normalised(centred, channel) + (shortcut + at).load(LANES)
+            y = normed.normalised(centred, channel) + in_order(shortcut + at).load(LANES)
             add_to(own + _TO_SLOPE * channels + channel, g * y.at_most(0))
             g = (y > 0).choose(g, g * (slopes + channel).load(LANES))
-            (to_shortcut + at).store(g)
+            in_order(to_shortcut + at).store(g)
             for row, value in [(_PEAK_G, g), (_PEAK_V, centred)]:
                 peak = own + row * channels + channel
                 peak.store(larger_size(peak.load(LANES), value))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from boldsam._core.llvm import F32, Code, Pointer, Value, Variable
 from boldsam.kernels.fused.norm import Normed
-from boldsam.kernels.fused.stage import LANES, Count, Floats, Words, clear, is_given
+from boldsam.kernels.fused.stage import LANES, Count, Floats, Words, clear, in_order, is_given
 from boldsam.kernels.fused.targets import Target
 from boldsam.kernels.fused.tile import ROWS, Operands, add_products, block_of, floats
 
@@ -60,7 +60,7 @@ class _Window:
             patch = gathered + (row - top) * stride + (0 if pooled else tap * channels)
 
             def take(channel: Value, lanes: int) -> None:
-                value = (x + at + channel).load(lanes)
+                value = in_order(x + at + channel).load(lanes)
                 if pooled:
                     value = value.times_plus(share, (patch + channel).load(lanes))
                 (patch + channel).store(value)
@@ -94,7 +94,7 @@ def convolve(
     operands = Operands(gathered, patches.stride, 1, weights, filters)
     _multiply(target, totals, CHUNK, filters, patches.size, operands)
     with code.loop(0, (stop - top) * filters, LANES) as at:
-        (out + top * filters + at).store((totals + at).load(LANES))
+        in_order(out + top * filters + at).store((totals + at).load(LANES))
 
 
 def propagate(
@@ -133,4 +133,4 @@ def propagate(
                     code.loop(0, channels, LANES) as channel,
                 ):
                     total = (totals + (row - top) * channels + channel).load(LANES)
-                    (to_input + at + channel).store(total * share)
+                    in_order(to_input + at + channel).store(total * share)

@@ -11,7 +11,16 @@ from operator import or_
 from boldsam._core.llvm import F32, I8, I32, Code, Value, Variable
 from boldsam.kernels.fused.norm import Normed, each_vector
 from boldsam.kernels.fused.signs import ZERO_BYTE, band_of
-from boldsam.kernels.fused.stage import LANES, Bytes, Count, Floats, Words, clear, larger_size
+from boldsam.kernels.fused.stage import (
+    LANES,
+    Bytes,
+    Count,
+    Floats,
+    Words,
+    clear,
+    in_order,
+    larger_size,
+)
 from boldsam.kernels.fused.tile import ROWS
 
 LEVELS = 127
@@ -93,10 +102,12 @@ def round_gradient(
                 value = norm.gradient(grad, at, channel) if normed else (grad + at).load(LANES)
                 noise = _noise(at, seed)
                 own = _rounded(value, own_inverses[i], noise & 0xFFFF)
-                (row + i * filters).store(own.cast("trunc", I8))
+                in_order(row + i * filters).store(own.cast("trunc", I8))
                 shared = _rounded(value, inverse, noise >> 16)
                 rounded.append((quad * 4 + i < examples).choose(shared, ZERO_BYTE) << (8 * i))
             words = reduce(or_, rounded)
             for half in (0, 1):
                 at = (((channel // ROWS + half) * pixels + pixel) * quads + quad) * ROWS
-                (by_filter + at).store(words.picked(range(half * ROWS, half * ROWS + ROWS)))
+                in_order(by_filter + at, ahead=2 * quads * ROWS).store(
+                    words.picked(range(half * ROWS, half * ROWS + ROWS))
+                )

@@ -14,7 +14,17 @@ from typing import NamedTuple
 import numpy as np
 
 from boldsam._core.llvm import F32, I1, I8, I16, I32, Code, Pointer, Value, Variable
-from boldsam.kernels.fused.stage import LANES, Bytes, Count, Floats, Words, add_to, clear, is_given
+from boldsam.kernels.fused.stage import (
+    LANES,
+    Bytes,
+    Count,
+    Floats,
+    Words,
+    add_to,
+    clear,
+    in_order,
+    is_given,
+)
 from boldsam.kernels.fused.targets import Target
 from boldsam.kernels.fused.tile import (
     ROWS,
@@ -99,7 +109,7 @@ def pack_input(
         at = (octet * pixels + pixel) * (-(-channels // WORD) * ROWS) + member
 
         def values(channel: Value, lanes: int) -> Value:
-            found = (row + channel).load(lanes)
+            found = in_order(row + channel, lanes).load(lanes)
             return found + (thresholds + channel).load(lanes) if shifted else found
 
         outputs = {_is_plus: signs + at, lambda v: v.intrinsic("fabs") <= 1: passes + at}
@@ -151,7 +161,8 @@ def count(
         with code.loop(0, (examples - octet * ROWS).at_most(ROWS)) as member:
             counts = perfect - (totals + member * lanes).load(lanes) * 2
             counts = counts.cast("trunc", I16) if narrow else counts.cast("sitofp", F32)
-            (out + ((octet * ROWS + member) * pixels + pixel) * filters).store(counts)
+            place = out + ((octet * ROWS + member) * pixels + pixel) * filters
+            in_order(place, lanes, ahead=4 * filters).store(counts)
 
 
 def expand(
@@ -223,6 +234,7 @@ def to_input(
             value = mask.choose(whole * (steps + filters + example).load(), 0)
             total.value += value
             place = out + (example * inputs + pixel) * channels + left
+            in_order(place, lanes, ahead=2 * channels)
             place.store(place.load(lanes) + value if adds else value)
     with code.when(is_given(to_thresholds)):
         (to_thresholds + part * channels + left).store(total.value)

@@ -17,11 +17,12 @@ from typing import Annotated, Any, Self
 
 from boldsam._core.code_cache import source_digest
 from boldsam._core.jit import load_functions, this_machine
-from boldsam._core.llvm import ADDRESS, F32, I8, I32, I64, Code, Pointer, Value
+from boldsam._core.llvm import ADDRESS, F32, I8, I32, I64, VOID, Code, Pointer, Value
 from boldsam.kernels.fused._team import team
 from boldsam.kernels.fused.targets import Target
 
 LANES = 16
+_CACHE_LINE, _BYTES_AHEAD = 64, 3072
 
 # A stage's arguments. An array is contiguous, and has a `data_ptr()`, or is None for absent.
 Floats = Annotated[Pointer, ADDRESS, F32]
@@ -43,6 +44,15 @@ def clear(array: Pointer, count: int) -> None:
     """Zero so many elements, a multiple of `LANES`."""
     with array.code.loop(0, count, LANES) as at:
         (array + at).store(array.code.constant(0, array.element, LANES))
+
+
+def in_order(array: Pointer, lanes: int = LANES, ahead: Value | int | None = None) -> Pointer:
+    """Has the CPU fetch the elements that lie `ahead`. Its own look-ahead ends at each page."""
+    size = 4 if array.element == F32 else array.element.width // 8
+    soon = array + (_BYTES_AHEAD // size if ahead is None else ahead)
+    for line in range(0, lanes, _CACHE_LINE // size):
+        array.code.call("llvm.prefetch.p0", VOID, (soon + line).raw, I32(0), I32(2), I32(1))
+    return array
 
 
 def add_to(array: Pointer, value: Value) -> None:
