@@ -24,7 +24,11 @@ LATENT = ("epoch", "probe_flips", "confident_share", "expected_flips", "equivale
 
 def run_of(command: str, folder: str) -> boldsam.Run:
     arguments = shlex.split(command)[1:]
-    out = ["--overwrite"] if "--out" in arguments else ["--out", folder]
+    out = (
+        ["--overwrite"] * ("--resume" not in arguments)
+        if "--out" in arguments
+        else ["--out", folder]
+    )
     with redirect_stdout(StringIO()) as printed:
         try:
             main([*arguments, *out, "--quiet", "--json"])

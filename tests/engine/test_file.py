@@ -3,6 +3,7 @@
 import copy
 import json
 import random
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from boldsam.engine._shapes import _RULES
 from boldsam.errors import InputError
 
 V1 = FIXTURES / "packed-v1.safetensors"
+V2 = FIXTURES / "packed-narrow-v2.safetensors"
 FILE = Path("model.safetensors")
 
 
@@ -32,6 +34,18 @@ def write(header, graph, arrays):
     """With a checksum that fits, so that the graph's own checks are what refuses it."""
     text = json.dumps(graph)
     save_file(arrays, FILE, header | {"graph": text, "sha256": checksum(text, arrays)})
+
+
+def parts_of_2():
+    arrays = load_file(V2)
+    return zlib.decompress(arrays["graph"].tobytes()), arrays["values"].tobytes()
+
+
+def write_2(text, values):
+    parts = {"graph": zlib.compress(text), "values": values}
+    arrays = {name: np.frombuffer(content, np.uint8) for name, content in parts.items()}
+    header = {"format": "boldsam-packed", "version": "2", "sha256": checksum("", arrays)}
+    save_file(arrays, FILE, header)
 
 
 def refusal():
@@ -49,19 +63,46 @@ def test_format_1_gives_what_torch_gave_when_it_was_written(kernel):
     assert model.classes == ["ant", "bee", "crème"] and model.kernel == kernel
 
 
+def test_format_2_gives_what_the_file_that_it_was_narrowed_from_gave():
+    stored = json.loads(V1.with_suffix(".json").read_text())
+    found = engine.load(V2).probabilities(np.array(stored["images"], np.uint8))
+    np.testing.assert_allclose(found, stored["probabilities"], atol=0.01)
+    assert describe(V2)["format"] == 2 and V2.stat().st_size < V1.stat().st_size / 2
+
+
+def test_format_1_is_written_again_with_every_value_as_it_was():
+    FILE.write_bytes(encode(old := read(V1)))
+    assert (new := read(FILE)).interface() == old.interface()
+    for one, other in zip(old.nodes, new.nodes, strict=True):
+        np.testing.assert_equal(vars(one), vars(other))
+        assert [t.dtype for t in one.tensors.values()] == [t.dtype for t in other.tensors.values()]
+
+
+def test_values_that_are_too_few_or_too_many_are_refused():
+    text, values = parts_of_2()
+    write_2(text, values[:-1])
+    assert "is missing" in refusal()
+    write_2(text, values + b"\0")
+    assert "no node uses" in refusal()
+    write_2(text.replace(b'"int8"', b'"int7"'), values)
+    assert "unknown form" in refusal()
+
+
 def test_the_fixture_holds_every_operation():
     assert {node.op for node in read(V1).nodes} == set(_RULES)
 
 
-def test_a_file_cut_anywhere_is_refused():
-    content = V1.read_bytes()
+@pytest.mark.parametrize("path", [V1, V2], ids=["1", "2"])
+def test_a_file_cut_anywhere_is_refused(path):
+    content = path.read_bytes()
     for length in [*range(12), *range(12, len(content), 97), len(content) - 1]:
         FILE.write_bytes(content[:length])
         assert "cut short" in refusal()
 
 
-def test_a_file_with_any_bit_changed_is_refused():
-    content, rng = V1.read_bytes(), random.Random(0)
+@pytest.mark.parametrize("path", [V1, V2], ids=["1", "2"])
+def test_a_file_with_any_bit_changed_is_refused(path):
+    content, rng = path.read_bytes(), random.Random(0)
     for place in rng.sample(range(len(content)), 400):
         altered = bytearray(content)
         altered[place] ^= 1 << rng.randrange(8)
@@ -69,12 +110,16 @@ def test_a_file_with_any_bit_changed_is_refused():
         refusal()
 
 
-@pytest.mark.parametrize("part", ["file", "graph"])
+@pytest.mark.parametrize("part", ["file", "graph", "file 2", "graph 2"])
 def test_a_damaged_file_gives_a_result_or_one_line(part):
     """The graph is damaged under a checksum that fits."""
     (header, _, arrays), refused = parts(), 0
-    for content in mutations(V1.read_bytes() if part == "file" else header["graph"].encode(), 60):
+    whole = {"file": V1.read_bytes(), "graph": header["graph"].encode()}
+    whole |= {"file 2": V2.read_bytes(), "graph 2": parts_of_2()[0]}
+    for content in mutations(whole[part], 60):
         FILE.write_bytes(content)
+        if part == "graph 2":
+            write_2(content, parts_of_2()[1])
         if part == "graph":
             text = content.decode(errors="replace")
             save_file(arrays, FILE, header | {"graph": text, "sha256": checksum(text, arrays)})
@@ -112,8 +157,7 @@ def test_a_migration_reaches_older_files_alone(monkeypatch):
     monkeypatch.setitem(MIGRATIONS, "packed", [migrate])
     assert describe(FILE)["format"] == 1
     FILE.write_bytes(encode(read(FILE)))
-    with safe_open(FILE, "np") as file:
-        assert file.metadata() == header | {"version": "2"}
+    assert describe(FILE)["format"] == 2
     assert engine.load(FILE).classes == graph["names"]
 
 

@@ -31,7 +31,7 @@ def test_a_student_learns_from_its_teacher_alone_with_classes_matched_by_name():
 
 def test_a_teacher_gets_inputs_in_its_own_standardisation():
     from boldsam.inputs.standardization import Standardization
-    from boldsam.runs._lineage import teacher_from
+    from boldsam.teachers._earlier import teacher_from
 
     run, data, other = train(method="fp"), boldsam.data.load(), Standardization([0.9], [3.0])
     teacher, images = (

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 import boldsam
 from boldsam.nn.internal import as_logits
 from boldsam.tasks import task_for
-from boldsam.training.internal import Objective, criterion_for
+from boldsam.training.internal import Batch, Objective, criterion_for
 
 
 def test_the_loss_is_the_formula():
@@ -15,7 +15,7 @@ def test_the_loss_is_the_formula():
     recipe = boldsam.Recipe(mixup=1, label_smoothing=0.3, distill=0.25, distill_temperature=2)
     criterion = criterion_for(recipe, task_for({}), None, y.numpy(), "abc", logits, as_logits)
     objective = Objective(recipe, task_for({}), criterion, lambda x: x[:, :3], as_logits, [3])
-    mixed, loss_of = objective.prepared(x, y, np.random.default_rng(1))
+    mixed, loss_of = objective.prepared(Batch(x, y), np.random.default_rng(1))
     share = max(drawn := np.random.default_rng(1).beta(1, 1), 1 - drawn)
     torch.testing.assert_close(mixed, share * x + (1 - share) * x.roll(1, 0))
     target = 0.7 * (share * F.one_hot(y) + (1 - share) * F.one_hot(y.roll(1))) + 0.1

@@ -9,7 +9,10 @@ Content = dict[str, Any]
 
 
 def _only_gained_keys(content: Content) -> Content:
-    """Version 2 may hold `copies` and `pixel_range`, and without them means what version 1 did."""
+    """Version 2 may hold `copies` and `pixel_range`, and without them means what version 1 did.
+
+    A packed file's bytes are laid out anew too, which its reader knows by the version.
+    """
     return content
 
 

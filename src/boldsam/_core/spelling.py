@@ -1,7 +1,8 @@
-"""Names of data sets, and sizes of images, as people type them."""
+"""Names of data sets, and sizes of images and models, as people type them."""
 
 import os
 import re
+from collections.abc import Sequence
 
 from boldsam.errors import InputError
 
@@ -9,6 +10,7 @@ DATASETS = ("digits", "mnist", "fashion-mnist", "cifar10", "cifar100")
 """The data sets that `load` knows by name."""
 
 _LARGEST_SIDE = 2048
+_MOST_STAGES, _MOST_CHANNELS, _MOST_BLOCKS = 8, 65536, 64
 
 
 def dataset_name(source: str | os.PathLike[str]) -> str | None:
@@ -29,3 +31,21 @@ def size_of(given: object) -> tuple[int, int]:
             f"such as 96x64, not {given!r}"
         )
     return height, width
+
+
+def stages_of(given: object) -> list[tuple[int, int]]:
+    """Each stage's channels and blocks, from text such as 64x1,96x2."""
+    parts = re.sub(r"\s", "", str(given).lower()).split(",")
+    matches = [re.fullmatch(r"(\d{1,9})[x×](\d{1,9})", part) for part in parts]
+    stages = [(int(match[1]), int(match[2])) if match else (0, 0) for match in matches]
+    are_sound = all(1 <= c <= _MOST_CHANNELS and 1 <= n <= _MOST_BLOCKS for c, n in stages)
+    if not are_sound or len(stages) > _MOST_STAGES:
+        raise InputError(
+            f"stages must give CHANNELSxBLOCKS for 1 to {_MOST_STAGES} stages, each of at most "
+            f"{_MOST_BLOCKS} blocks, such as 64x1,112x2,128x2, not {given!r}"
+        )
+    return stages
+
+
+def spelt_stages(stages: Sequence[tuple[int, int]]) -> str:
+    return ",".join(f"{channels}x{blocks}" for channels, blocks in stages)

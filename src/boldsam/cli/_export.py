@@ -3,20 +3,19 @@
 from pathlib import Path
 
 import boldsam
-from boldsam.cli._options import (
-    MODEL,
-    JsonFlag,
-    RunArgument,
-    flag,
-)
+from boldsam.cli._options import MODEL, JsonFlag, RunOrFileArgument, flag
 from boldsam.cli._output import print_json
+from boldsam.errors import InputError
 
 
 def export(
-    run: RunArgument,
+    run: RunOrFileArgument,
     out: Path = flag("FILE", "The file to write, or to replace.", ...),
     format: str | None = flag(
         "NAME", "packed (the default), onnx (the default for FILE.onnx) or qonnx."
+    ),
+    reals: str | None = flag(
+        "TYPE", "int8, float16 or float32. By default int8 for a run with a budget, else exact."
     ),
     draws: int | None = flag(
         "N", "From a posterior: 8 by default, or an ensemble's members. 0 is its one model."
@@ -25,10 +24,17 @@ def export(
     model: str | None = MODEL,
     as_json: JsonFlag = False,
 ) -> None:
-    """Write a run's model as one file, with its class names and preprocessing."""
-    path = boldsam.Run(run).export(
-        out, format=format and format.lower(), model=model, draws=draws, data=data
-    )
+    """Write a run's model, or a packed one, as one file with its class names and preprocessing."""
+    from boldsam.engine.internal import export_file, is_meant_as_packed
+
+    format, reals = (name and name.strip().lower() for name in (format, reals))
+    if not is_meant_as_packed(source := run.expanduser()):
+        stored = boldsam.Run(source)
+        path = stored.export(out, format=format, reals=reals, model=model, draws=draws, data=data)
+    elif (draws, data, model) != (None, None, None):
+        raise InputError("--draws, --data and --model are for a run: leave them out")
+    else:
+        path = export_file(source, out.expanduser(), format, reals)
     if as_json:
         print_json({"file": str(path), "bytes": path.stat().st_size})
     else:

@@ -33,7 +33,7 @@ def _parameter(name: str) -> inspect.Parameter:
         flag += "/--no-autocast" * (name == "autocast")
     elif kind == list[str] and field.key.flag == "COLUMN":  # A column's name may hold a comma.
         text += " Repeatable."
-    elif not field.key.span:
+    elif field.key.read or not field.key.span:
         kind = str
     annotation = Annotated[kind | None, option(field.key.flag or "", text, flag)]  # type: ignore[valid-type]
     return inspect.Parameter(

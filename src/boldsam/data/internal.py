@@ -19,5 +19,6 @@ from boldsam.data._from_recipe import (
 )
 from boldsam.data._load import read_pool
 from boldsam.data._pool import READING_KEYS, Reading, reread
-from boldsam.data._rows import Rows
+from boldsam.data._rows import Rows, Spool, write_npy
 from boldsam.data._split import balanced, stratified_rows
+from boldsam.data._unlabelled import digest_of_inputs, read_unlabelled, without_copies

@@ -1,9 +1,12 @@
-"""The packed file: safetensors, with the graph as JSON in its metadata."""
+"""The packed file: safetensors, which holds the graph as compressed JSON, and the tensors."""
 
 import hashlib
 import json
 import math
+import zlib
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +17,16 @@ from safetensors.numpy import save
 from boldsam._core.formats import checked_version, upgraded, version_of
 from boldsam.engine._graph import Graph, Node
 from boldsam.engine._shapes import TYPE_NAMES, GraphError, check_draws, require, wholes
+from boldsam.engine._storage import Stream, stored
 from boldsam.errors import InputError
 from boldsam.inputs.standardization import preprocessing_from
 
 FORMAT = "boldsam-packed"
 
+# From a draw's number, a tensor's key, its description and the first draw's tensor of that key.
+_Source = Callable[[int, str, Any, np.ndarray | None], np.ndarray]
+
+_MOST_TEXT = 100_000_000
 _STORED_TYPES = {"U8", "F32", "I32"}
 _GRAPH: dict[str, Any] = {"input_shape": list, "output_shape": list, "classes": list | None}
 _GRAPH |= {"preprocessing": dict | None, "data": dict | None, "nodes": list}
@@ -33,32 +41,37 @@ def checksum(text: str, arrays: dict[str, np.ndarray]) -> str:
     return digest.hexdigest()
 
 
-def _encode_nodes(listed: list[Node], prefix: str, arrays: dict[str, np.ndarray]) -> list[Any]:
+def compressed(document: Any) -> bytes:
+    return zlib.compress(json.dumps(document, separators=(",", ":"), allow_nan=False).encode(), 9)
+
+
+def _encode_nodes(listed: list[Node], first: list[Node], values: bytearray) -> list[Any]:
     nodes = []
     for index, node in enumerate(listed):
         described = {}
         for role, tensor in node.tensors.items():
-            stored = np.packbits(tensor, bitorder="little") if tensor.dtype == bool else tensor
-            first = arrays.get(f"{index}.{role}")
-            if first is None or first.dtype != stored.dtype or not np.array_equal(first, stored):
-                arrays[f"{prefix}{index}.{role}"] = np.ascontiguousarray(stored)
             described[role] = {"type": TYPE_NAMES[tensor.dtype], "shape": tensor.shape}
-        fields = {"op": node.op, "name": node.name, "inputs": node.inputs}
+            same = first[index].tensors.get(role) if index < len(first) else None
+            if same is None or same.dtype != tensor.dtype or not np.array_equal(same, tensor):
+                form, content = stored(tensor)
+                described[role] |= form
+                values += content
+        back = [index + 1 - value for value in node.inputs]  # Distances repeat, so they compress.
+        fields = {"op": node.op, "name": node.name, "inputs": back}
         nodes.append(fields | {"settings": node.settings, "tensors": described})
     return nodes
 
 
 def encode(graph: Graph) -> bytes:
-    arrays: dict[str, np.ndarray] = {}
-    document = graph.interface() | {"nodes": _encode_nodes(graph.nodes, "", arrays)}
+    values = bytearray()
+    document = graph.interface() | {"nodes": _encode_nodes(graph.nodes, [], values)}
     if graph.further_draws:
-        document["further_draws"] = [
-            _encode_nodes(nodes, f"{draw}/", arrays)
-            for draw, nodes in enumerate(graph.further_draws, 1)
-        ]
-    text = json.dumps(document, separators=(",", ":"), allow_nan=False)
-    header = {"format": FORMAT, "version": str(version_of("packed")), "graph": text}
-    return save(arrays, header | {"sha256": checksum(text, arrays)})
+        further = [_encode_nodes(nodes, graph.nodes, values) for nodes in graph.further_draws]
+        document["further_draws"] = further
+    parts = {"graph": compressed(document), "values": bytes(values)}
+    arrays = {name: np.frombuffer(content, np.uint8) for name, content in parts.items()}
+    header = {"format": FORMAT, "version": str(version_of("packed"))}
+    return save(arrays, header | {"sha256": checksum("", arrays)})
 
 
 def is_meant_as_packed(path: Path) -> bool:
@@ -89,8 +102,14 @@ def read(path: Path) -> Graph:
             arrays = {name: file.get_tensor(name) for name in names}
         text = header.get("graph", "")
         require(header.get("sha256") == checksum(text, arrays), "its checksum does not match")
-        content = upgraded("packed", version, {"graph": _parsed(text), "tensors": arrays}, path)
-        graph = _decode(content["graph"], content["tensors"])
+        document = _parsed(text if version == 1 else _inflated(arrays))
+        content = upgraded("packed", version, {"graph": document, "tensors": arrays}, path)
+        if version == 1:
+            graph = _decode(content["graph"], partial(_named, content["tensors"]), relative=False)
+        else:
+            stream = Stream(content["tensors"]["values"])
+            graph = _decode(content["graph"], partial(_next, stream), relative=True)
+            require(not len(stream.rest), "it holds values that no node uses")
         check_draws(graph)
     except SafetensorError as error:
         raise InputError(
@@ -113,20 +132,32 @@ def _fields(document: Any, what: str, **kinds: Any) -> list[Any]:
     return [document[key] for key in kinds]
 
 
-def _parsed(text: str) -> dict[str, Any]:
+def _inflated(arrays: dict[str, np.ndarray]) -> bytes:
+    are_bytes = all(array.dtype == np.uint8 and array.ndim == 1 for array in arrays.values())
+    require(are_bytes and sorted(arrays) == ["graph", "values"], "it must hold graph and values")
+    try:
+        return zlib.decompressobj().decompress(arrays["graph"].tobytes(), _MOST_TEXT)
+    except zlib.error as error:
+        raise GraphError("its graph does not decompress") from error
+
+
+def _parsed(text: str | bytes) -> dict[str, Any]:
     with suppress(ValueError, RecursionError):
         if isinstance(document := json.loads(text), dict):
             return document
     raise GraphError("its graph is no JSON object")
 
 
-def _decode(document: dict[str, Any], arrays: dict[str, np.ndarray]) -> Graph:
+def _decode(document: dict[str, Any], source: _Source, relative: bool) -> Graph:
     further = document.pop("further_draws", [])
     are_lists = isinstance(further, list) and all(isinstance(draw, list) for draw in further)
     require(are_lists, "further_draws must hold lists of nodes")
     *shapes, classes, preprocessing, data, listed = _fields(document, "the graph", **_GRAPH)
-    nodes = _decode_nodes(listed, "", arrays)
-    draws = tuple(_decode_nodes(own, f"{draw}/", arrays) for draw, own in enumerate(further, 1))
+    nodes = _decode_nodes(listed, partial(source, 0), [], relative)
+    draws = tuple(
+        _decode_nodes(own, partial(source, draw), nodes, relative)
+        for draw, own in enumerate(further, 1)
+    )
     if preprocessing is not None:
         more = {key: kind for key, kind in _FURTHER.items() if key in preprocessing}
         require(len(more) < 2, "preprocessing is for images or for floats, not both")
@@ -139,28 +170,53 @@ def _decode(document: dict[str, Any], arrays: dict[str, np.ndarray]) -> Graph:
     return Graph(tuple(shapes[0]), nodes, tuple(shapes[1]), classes, preprocessing, data, draws)
 
 
-def _decode_nodes(listed: list[Any], prefix: str, arrays: dict[str, np.ndarray]) -> list[Node]:
+def _decode_nodes(
+    listed: list[Any], source: Callable[..., np.ndarray], first: list[Node], relative: bool
+) -> list[Node]:
     nodes = []
     for index, item in enumerate(listed):
         op, name, inputs, settings, described = _fields(
             item, f"node {index}", op=str, name=str, inputs=list, settings=dict, tensors=dict
         )
+        if relative:
+            inputs = [index + 1 - back for back in wholes(inputs, f"the inputs of node {index}")]
+        shared = first[index].tensors if index < len(first) else {}
         tensors = {
-            role: _tensor(prefix, f"{index}.{role}", own, arrays) for role, own in described.items()
+            role: source(f"{index}.{role}", own, shared.get(role))
+            for role, own in described.items()
         }
         nodes.append(Node(op, tuple(inputs), settings, tensors, name))
     return nodes
 
 
-def _tensor(prefix: str, key: str, described: Any, arrays: dict[str, np.ndarray]) -> np.ndarray:
-    key = prefix + key if prefix + key in arrays else key  # Or it is the same as the first draw's.
+def _described(key: str, described: Any, **more: type) -> list[Any]:
+    """Its name for a message, its type, its shape, and whichever of `more` it has."""
     what = f"the tensor {key!r:.40}"
-    kind, shape = _fields(described, what, type=str, shape=list)
-    require(key in arrays, f"{what} is missing")
+    more = {name: more[name] for name in more if isinstance(described, dict) and name in described}
+    kind, shape, *_ = _fields(described, what, type=str, shape=list, **more)
     require(len(wholes(shape, f"the shape of {what}")) <= 4, f"{what} has over 4 dimensions")
-    stored, size = arrays[key], math.prod(shape)
+    return [what, kind, shape]
+
+
+def _next(
+    stream: Stream, draw: int, key: str, described: Any, shared: np.ndarray | None
+) -> np.ndarray:
+    what, kind, shape = _described(key, described, form=str, exponent=int)
+    if "form" in described:
+        return stream.take(what, kind, shape, described["form"], described.get("exponent", 0))
+    if shared is None or (TYPE_NAMES[shared.dtype], list(shared.shape)) != (kind, shape):
+        raise GraphError(f"{what} is missing")
+    return shared
+
+
+def _named(
+    arrays: dict[str, np.ndarray], draw: int, key: str, described: Any, shared: np.ndarray | None
+) -> np.ndarray:
+    """Version 1 stored each tensor under a name of its own."""
+    key = f"{draw}/{key}" if f"{draw}/{key}" in arrays else key
+    what, kind, shape = _described(key, described)
+    require(key in arrays, f"{what} is missing")
+    array, size = arrays[key], math.prod(shape)
     expected = ("uint8", (-(-size // 8),)) if kind == "bits" else (kind, tuple(shape))
-    require((stored.dtype.name, stored.shape) == expected, f"{what} is not what the graph says")
-    if kind != "bits":
-        return stored
-    return np.unpackbits(stored, count=size, bitorder="little").view(bool).reshape(shape)
+    require((array.dtype.name, array.shape) == expected, f"{what} is not what the graph says")
+    return Stream(array).take(what, kind, shape, kind, 0) if kind == "bits" else array

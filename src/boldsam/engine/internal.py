@@ -1,9 +1,18 @@
 """What the other packages may use beside the public names. It can change in any release."""
 
 from boldsam.engine._describe import describe
-from boldsam.engine._file import encode, is_meant_as_packed
+from boldsam.engine._export import (
+    FORMATS,
+    ONNX_FORMATS,
+    export_file,
+    format_of,
+    write,
+    write_graph,
+)
+from boldsam.engine._file import compressed, is_meant_as_packed
 from boldsam.engine._graph import Graph, Node, Shape, as_three, is_binary, sign_values
 from boldsam.engine._model import facts_of
+from boldsam.engine._narrow import as_int8, sign_divisors
 from boldsam.engine._shapes import (
     MAX_DRAWS,
     GraphError,
@@ -12,3 +21,5 @@ from boldsam.engine._shapes import (
     require,
     result_shape,
 )
+from boldsam.engine._simplify import simplified
+from boldsam.engine._storage import as_float16

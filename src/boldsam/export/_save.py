@@ -1,7 +1,6 @@
 """Checking what `save` is given, and writing the file."""
 
 import os
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,8 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from boldsam._core.checks import check_name
-from boldsam._core.files import write_atomically
+from boldsam.engine import internal as engine
 from boldsam.engine.internal import (
     MAX_DRAWS,
     Graph,
@@ -21,26 +19,16 @@ from boldsam.engine.internal import (
     as_three,
     check_draws,
     check_labels,
-    encode,
     require,
+    simplified,
 )
 from boldsam.errors import InputError
 from boldsam.export._builder import EXAMPLES
-from boldsam.export._simplify import simplified
 from boldsam.export._trace import Example, frozen_copy, lower, require_any_batch_size
 from boldsam.inputs.standardization import Preprocessing, preprocessing_from
 
-FORMATS = ("packed", "onnx", "qonnx")
+FORMATS = engine.FORMATS
 """The formats that a model can be saved in."""
-
-_OWN_SUFFIXES = {".onnx": "onnx", ".qonnx": "qonnx"}
-_FOREIGN_SUFFIXES = (
-    *(".tflite", ".lite", ".h5", ".hdf5", ".keras", ".pb", ".pbtxt", ".ckpt", ".pt", ".pth"),
-    *(".pt2", ".pte", ".ptl", ".torchscript", ".pkl", ".pickle", ".joblib", ".npy", ".npz"),
-    *(".c", ".h", ".cc", ".cpp", ".hpp", ".py", ".js", ".wasm", ".so", ".dll", ".v", ".vhd"),
-    *(".mlmodel", ".mlpackage", ".engine", ".trt", ".plan", ".ort", ".gguf", ".rknn", ".hef"),
-    *(".xml", ".json", ".toml", ".yaml", ".yml", ".csv", ".txt", ".zip", ".tar", ".gz"),
-)
 
 
 def save(
@@ -51,6 +39,7 @@ def save(
     preprocessing: Mapping[str, Any] | None = None,
     *,
     format: str | None = None,
+    reals: str | None = None,
 ) -> Path:
     """Write what `model` computes in eval mode to one file, and return its path.
 
@@ -68,22 +57,11 @@ def save(
         format: One of `FORMATS`. By default `"onnx"` if `path` ends in .onnx, `"qonnx"` for
             .qonnx, else `"packed"`.
             A suffix that promises another format, such as .tflite or .pt, is refused.
+        reals: How a packed file stores what is not a bit. `"float32"`, the default, is exact.
+            `"float16"` halves it. `"int8"` gives each weight a byte, with a scale for each
+            filter, and stores the other values as float16.
     """
-    return save_with_data(model, path, example, classes, preprocessing, format, None)
-
-
-def format_of(path: Path, format: str | None) -> str:
-    suffix = path.suffix.lower()
-    format = format or _OWN_SUFFIXES.get(suffix, "packed")
-    check_name("format", format, FORMATS)
-    is_protobuf = suffix == ".pb" and format != "packed"
-    if suffix in _FOREIGN_SUFFIXES and not is_protobuf:
-        fitting = path.with_suffix(".safetensors" if format == "packed" else ".onnx").name
-        raise InputError(
-            f"{path.name} promises another format than {format}: name it {fitting}. The formats "
-            f"are {', '.join(FORMATS)}"
-        )
-    return format
+    return save_with_data(model, path, example, classes, preprocessing, format, reals, None)
 
 
 def save_with_data(
@@ -93,12 +71,11 @@ def save_with_data(
     classes: Sequence[str] | None,
     preprocessing: Mapping[str, Any] | None,
     format: str | None,
+    reals: str | None,
     data: dict[str, Any] | None,
 ) -> Path:
     path = Path(path).expanduser()
-    format = format_of(path, format)
-    if path.is_dir():
-        raise InputError(f"{path} is a folder: name a file, such as {path / 'model.safetensors'}")
+    format = engine.format_of(path, format, reals)
     if isinstance(classes, str):
         raise InputError(f"classes must be a list of names, not the one text {classes!r}")
     inputs = _inputs(example, format)
@@ -109,29 +86,28 @@ def save_with_data(
         "classes": None if classes is None else tuple(map(str, classes)),
         "preprocessing": _standardization(preprocessing, (*shape, 1)[0]),
     }
-    if path.suffix.lower() in (_OWN_SUFFIXES if format == "packed" else [".safetensors"]):
-        warnings.warn(
-            f"{path.name} will hold {format}, though its name says otherwise", stacklevel=3
-        )
     try:
-        if format == "packed":
-            content = encode(_graph_of(models, inputs.arguments[0], labels | {"data": data}))
-        elif several:
+        if format not in engine.ONNX_FORMATS:
+            graph = _graph_of(models, inputs.arguments[0], labels | {"data": data})
+            return engine.write_graph(graph, path, format, reals)
+        if several:
             raise InputError(f"{format} holds one model: export several as a packed file")
-        else:
-            from boldsam.export._onnx import to_onnx
-
-            model, outputs = next(models)
-            if not (results := [x for x in tree_leaves(outputs) if isinstance(x, Tensor)]):
-                raise InputError(f"the model must return tensors, not a {type(outputs).__name__}")
-            check_labels(graph := Graph(tuple(shape), [], tuple(results[0].shape[1:]), **labels))
-            labels = {key: graph.interface()[key] for key in labels}
-            content = to_onnx(model, inputs, len(results), labels, quantised=format == "qonnx")
+        return engine.write(path, format, _onnx_of(*next(models), inputs, labels, format))
     except GraphError as error:
         raise InputError(f"cannot export the model: {error}") from error
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, content)
-    return path
+
+
+def _onnx_of(
+    model: nn.Module, outputs: Any, inputs: Example, labels: dict[str, Any], format: str
+) -> bytes:
+    from boldsam.export._onnx import to_onnx
+
+    if not (results := [x for x in tree_leaves(outputs) if isinstance(x, Tensor)]):
+        raise InputError(f"the model must return tensors, not a {type(outputs).__name__}")
+    shape = tuple(inputs.tensors()[0].shape[1:])
+    check_labels(graph := Graph(shape, [], tuple(results[0].shape[1:]), **labels))
+    labels = {key: graph.interface()[key] for key in labels}
+    return to_onnx(model, inputs, len(results), labels, quantised=format == "qonnx")
 
 
 def _graph_of(models: Iterable[tuple[nn.Module, Any]], x: Tensor, labels: dict[str, Any]) -> Graph:
@@ -158,17 +134,18 @@ def _inputs(example: Any, format: str) -> Example:
     """On the CPU, in float32, and with the batch size that the format is traced at."""
     given = Example(example if isinstance(example, tuple) else (example,), {})
     given = Example((), dict(example)) if isinstance(example, Mapping) else given
+    is_onnx = format in engine.ONNX_FORMATS
     is_one = len(given.arguments) == 1 and (
-        format == "packed" or not isinstance(given.arguments[0], tuple | list | dict)
+        not is_onnx or not isinstance(given.arguments[0], tuple | list | dict)
     )
     is_indices = is_one and "int" in str(getattr(given.arguments[0], "dtype", ""))
-    if is_one and not (is_indices and format != "packed"):
+    if is_one and not (is_indices and is_onnx):
         batch, *shape = _shape_of(given.arguments[0])
         return Example((torch.zeros(batch if format == "qonnx" else EXAMPLES, *shape),), {})
     given = tree_map_only(np.ndarray, torch.tensor, given)
     if not (tensors := given.tensors()) or not tensors[0].dim() or not tensors[0].numel():
         _shape_of(example)
-    if format == "packed":
+    if not is_onnx:
         raise InputError(
             "a packed file takes one batch of floats as its example: for several inputs, export "
             "to ONNX"

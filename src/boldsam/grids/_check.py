@@ -15,7 +15,7 @@ from boldsam.grids._measure import Sources, corruptions_of
 from boldsam.grids._schedule import Plan
 from boldsam.nn.internal import outputs_of
 from boldsam.recipe import Recipe
-from boldsam.recipe.internal import stored_recipe, total_epochs
+from boldsam.recipe.internal import names_a_run, stored_recipe, total_epochs
 from boldsam.runs.internal import (
     OwnParts,
     assemble,
@@ -34,6 +34,8 @@ _ROUNDS, _ROUND_EXAMPLES = 40, 2000
 
 def _trainer(cell: Cell, sources: Sources) -> Trainer:
     given, data = sources.prepared(cell)
+    if given.unlabelled or (given.teacher and not names_a_run(given.teacher)):
+        raise InputError("a grid's teacher must be a run, and it takes no unlabelled examples")
     recipe = full_recipe(given, data)
     device = usable_device(recipe.device, recipe.autocast)
     with isolated(recipe, device, None):
@@ -126,18 +128,18 @@ def _paces(trainer: Trainer) -> dict[str, float]:
     recipe, mixer = trainer.recipe, np.random.default_rng(0)
     times: list[float] = []
     with isolated(recipe, next(trainer.model.parameters()).device, None), trainer.arithmetic():
-        x, y = next(trainer.batches.epoch(torch.Generator()))
+        batch = next(trainer.batches.epoch(torch.Generator()))
         trainer.model.train()
         # The first step compiles kernels and makes the optimizer's state.
         while len(times) <= _LEAST_STEPS or (
             len(times) <= _MOST_STEPS and sum(times[1:]) < _ENOUGH_SECONDS
         ):
             started = time.monotonic()
-            step = take_step(trainer.model, trainer.optimizer, trainer.objective, x, y, mixer)
+            step = take_step(trainer.model, trainer.optimizer, trainer.objective, batch, mixer)
             getattr(trainer.optimizer, "last_step", None)  # On a GPU, these wait for the step.
             float(step.losses[0])
             times.append(time.monotonic() - started)
         started = time.monotonic()
-        outputs_of(trainer.model, trainer.batches.train.inputs[: len(x)], trainer.preprocess)
-    example = (time.monotonic() - started) / len(x)
-    return {"batch": len(x), "step": min(times[1:]), "example": example}
+        outputs_of(trainer.model, trainer.batches.train.inputs[: len(batch.x)], trainer.preprocess)
+    example = (time.monotonic() - started) / len(batch.x)
+    return {"batch": len(batch.x), "step": min(times[1:]), "example": example}

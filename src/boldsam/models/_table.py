@@ -7,8 +7,10 @@ from numbers import Integral
 from torch import nn
 
 from boldsam._core.checks import check_name
+from boldsam._core.spelling import stages_of
 from boldsam.errors import InputError
 from boldsam.models._parts import KINDS, Parts
+from boldsam.recipe.presets import BUDGET_MODEL, stages_at
 from boldsam.recipe.presets import MODELS as TABLE
 
 MODELS = tuple(TABLE)
@@ -21,6 +23,8 @@ def create_model(
     input_shape: Sequence[int] = (3, 32, 32),
     weights: str = "boolean",
     width: int | None = None,
+    *,
+    stages: str | None = None,
 ) -> nn.Module:
     """Build one of `MODELS`. From one torch seed, every kind of weight starts with the same signs.
 
@@ -30,6 +34,8 @@ def create_model(
         input_shape: (channels, height, width) of one example. `mlp` takes any shape.
         weights: `"boolean"`, `"latent"` for STE, or `"float"`, which has ordinary activations too.
         width: The channels of the first stage, if not the model's default.
+        stages: For `resnet-budget`, in place of `width`: each stage's channels and blocks, such as
+            `"64x1,112x2,128x2"`.
     """
     check_name("model", name, MODELS)
     check_name("kind of weights", weights, KINDS)
@@ -42,6 +48,12 @@ def create_model(
         raise InputError(f"{name} needs an input_shape of (channels, height, width), not {shape}")
     family = TABLE[name].family
     build = getattr(import_module(f"boldsam.models._{family}"), family)
+    if name == BUDGET_MODEL:
+        return build(
+            Parts(weights), shape, num_classes, stages_of(stages) if stages else stages_at(width)
+        )
+    if stages:
+        raise InputError(f"only {BUDGET_MODEL} takes stages: give {name} a width")
     return build(Parts(weights), shape, num_classes, width, **TABLE[name].options)
 
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.modules import module as torch_module
 
 from boldsam.kernels.convolution import Window, pixels_read
-from boldsam.kernels.fused import norm, real
+from boldsam.kernels.fused import depthwise, norm, real
 from boldsam.kernels.fused.stage import LANES, Runner
 from boldsam.nn._backend import stage_runner
 from boldsam.nn._count_norm import CountNorm
@@ -28,12 +28,14 @@ from boldsam.nn._rounded import (
     sign_convolution,
     window_of,
 )
+from boldsam.nn._whitened import WhitenedConv2d
 
 # Partial sums of a real weight's gradient. It is fixed, so that threads change no result.
 _PARTS = 16
 _MOST_IN_INT16 = 2**15 - 1
 # A thread keeps a chunk of patches and of outputs on its stack.
 _MOST_ON_STACK = 4096
+_SAME_SIZE = Window((3, 3), padding=(1, 1))
 
 
 def _channels_last(x: Tensor) -> Tensor:
@@ -216,6 +218,37 @@ class _Residual(torch.autograd.Function):
         return None, to_input, sums.sum(0) if for_thresholds else None, to_weight, *to_real
 
 
+class _Depthwise(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, module: nn.Module, x: Tensor, *parameters: Tensor) -> Tensor:
+        weight, scale, bias, slopes = parameters
+        ctx.run, images = stage_runner(), _channels_last(x)
+        examples, height, width, channels = images.shape
+        ctx.reads = _reads(_SAME_SIZE, height, width, False)[0]
+        ctx.sizes = _PARTS, examples, height * width
+        values, taps = empty(*images.shape), weight.reshape(channels, -1).T.contiguous()
+        arrays = images, taps, ctx.reads, empty(_PARTS, height * width + 1, channels), values
+        with ctx.run as run:
+            run(depthwise.convolve, _PARTS, *arrays, *ctx.sizes, channels=channels)
+            ctx.norm = _Norm(run, module, values)
+            out, terms = ctx.norm.forward(values, scale, bias, images, slopes)
+            ctx.save_for_backward(x, taps, slopes, values, terms)
+            return _channels_first(out)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+        refuse_second_derivative()
+        x, taps, slopes, values, terms = ctx.saved_tensors
+        images, channels = _channels_last(x), len(slopes)
+        spare, sums = empty(_PARTS, ctx.sizes[2] + 1, channels), empty(_PARTS, *taps.shape)
+        with ctx.run as run:
+            found = ctx.norm.backward(_channels_last(grad), values, terms, images, slopes)
+            *to_real, _, to_input = found
+            arrays = to_input, values, terms, images, taps, ctx.reads, spare, sums
+            run(depthwise.propagate, _PARTS, *arrays, *ctx.sizes, channels=channels)
+        return None, _channels_first(to_input), sums.sum(0).T.reshape(channels, 1, 3, 3), *to_real
+
+
 def _is_bare(module: nn.Module, *kinds: type) -> bool:
     """Whether calling it would run its class's `forward`, and nothing else."""
     hooks = module._forward_hooks or module._forward_pre_hooks
@@ -257,10 +290,32 @@ def fused_stem(x: Tensor, conv: Any, module: Any, activation: nn.Module) -> Tens
     """`module(conv(x))`, for an x that needs no gradient."""
     if not (_takes(x) and not x.requires_grad and _is_bare(activation, nn.Identity)):
         return None
-    if not ((window := _window_of(conv, x, nn.Conv2d)) and _is_norm(module, conv.out_channels)):
+    if not (
+        (window := _window_of(conv, x, nn.Conv2d, WhitenedConv2d))
+        and _is_norm(module, conv.out_channels)
+    ):
         return None
     unit = _RealUnit(window, x, conv.out_channels, module, pooled=False)
-    return _Stem.apply(unit, x, conv.weight, module.weight, module.bias) if unit.fits() else None
+    weight = conv.filters() if type(conv) is WhitenedConv2d else conv.weight
+    return _Stem.apply(unit, x, weight, module.weight, module.bias) if unit.fits() else None
+
+
+def fused_depthwise(x: Tensor, conv: Any, module: Any, activation: Any) -> Tensor | None:
+    """`activation(module(conv(x)) + x)`, for a 3×3 filter on each channel."""
+    if not (_takes(x) and _is_bare(conv, nn.Conv2d) and _is_bare(activation, PReLU)):
+        return None
+    channels, form = x.shape[1], (conv.stride, conv.padding, conv.dilation, conv.padding_mode)
+    is_known = (
+        form == ((1, 1), (1, 1), (1, 1), "zeros")
+        and conv.groups == channels
+        and conv.bias is None
+        and _are_floats((channels, 1, 3, 3), conv.weight)
+        and _are_floats((channels,), activation.weight)
+        and _is_norm(module, channels)
+    )
+    if not is_known or channels % LANES or x.numel() == channels:
+        return None
+    return _Depthwise.apply(module, x, conv.weight, module.weight, module.bias, activation.weight)
 
 
 def _projection(x: Tensor, shortcut: Any) -> tuple[_RealUnit, list[Tensor]] | None:

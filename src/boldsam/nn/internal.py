@@ -4,7 +4,7 @@ from boldsam.nn._backend import in_memory_order, is_queued, is_rounding, kernel_
 from boldsam.nn._checkpoint import fitting_state, restore_weights, stored_weights
 from boldsam.nn._convert import converted
 from boldsam.nn._count_norm import CountNorm
-from boldsam.nn._fused import fused_residual, fused_stem
+from boldsam.nn._fused import fused_depthwise, fused_residual, fused_stem
 from boldsam.nn._integrity import require_bits
 from boldsam.nn._layers import BooleanLayer, LatentLayer, as_latent
 from boldsam.nn._outputs import (
@@ -29,3 +29,4 @@ from boldsam.nn._weights import (
     split_by_layer,
     weights_of,
 )
+from boldsam.nn._whitened import WhitenedConv2d

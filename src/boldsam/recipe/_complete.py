@@ -6,18 +6,23 @@ from collections.abc import Collection, Mapping
 from itertools import product
 from typing import Any
 
+from boldsam._core.spelling import spelt_stages, stages_of
 from boldsam.errors import InputError
 from boldsam.inputs.kinds import InputKind
 from boldsam.recipe._recipe import Recipe
-from boldsam.recipe._values import EPOCH_WORDS, is_factory, is_own
+from boldsam.recipe._values import EPOCH_WORDS, is_factory, is_own, is_pretrained
 from boldsam.recipe.keys import KEYS
 from boldsam.recipe.presets import (
+    BUDGET_MODEL,
     DEFAULT_METHODS,
     FEW_EXAMPLES,
     METHODS,
     MODELS,
+    MOST_EPOCHS,
     OWN_MODEL,
     POSTERIORS,
+    Model,
+    stages_at,
 )
 
 
@@ -30,8 +35,11 @@ METHOD_KEYS = _with_companions(
 )
 POSTERIOR_KEYS = {key for kind in POSTERIORS.values() for key in kind.defaults} - {"schedule"}
 # A run that has no use for one of these drops it, with a warning.
-OPTIONAL_KEYS = METHOD_KEYS | POSTERIOR_KEYS | _with_companions({"width", "weights", "keep"})
-OPTIONAL_KEYS |= _with_companions({"teacher"}) - {"teacher"}
+OPTIONAL_KEYS = (
+    METHOD_KEYS | POSTERIOR_KEYS | _with_companions({"width", "stages", "weights", "keep"})
+)
+_PRETRAINED_KEYS = {"teacher_size", "teacher_mean", "teacher_std"}
+OPTIONAL_KEYS |= _PRETRAINED_KEYS | _with_companions({"teacher"}) - {"teacher"}
 # Below this many multiply-adds a batch, threads take longer to meet than to work.
 _WORTH_THREADS = 2**24
 
@@ -55,13 +63,20 @@ def completed(
     that follow the hardware.
     """
     model = given.model if "model" in given else kind.default_model(shape)
-    method, size = _method(given, own_weights), given.train_size or examples
     preset = MODELS.get(model, OWN_MODEL)
+    method, size = _method(given, own_weights, preset), examples
     values = {"model": model, "method": method, "epochs": preset.epochs, **machine}
+    values["schedule"] = preset.schedule
     values |= kind.augmentation(shape, given.to_dict(), preset.crop)
     if size < FEW_EXAMPLES:
         values |= {"epochs": max(preset.epochs, 40), "batch_size": 64}
-    if not is_own(model):
+    values["epochs"] = max(values["epochs"], min(preset.examples_shown // size, MOST_EPOCHS))
+    if model == BUDGET_MODEL and not given.stages:
+        values["stages"] = spelt_stages(stages_at(width := given.width or preset.width))
+        values["width"] = width
+    elif model == BUDGET_MODEL:
+        values |= {"stages": given.stages, "width": stages_of(given.stages)[0][0]}
+    elif not is_own(model):
         values["width"] = preset.width
     if model == "mlp" and _multiply_adds(values | given.to_dict(), shape) < _WORTH_THREADS:
         values["threads"] = 1
@@ -69,6 +84,7 @@ def completed(
         values.pop("gradients", None)
     values |= _optimizer_defaults(given, model, method, size)
     used = {*values, *["keep"] * is_factory(model), *["teacher"] * ("teacher" in given)}
+    used |= _PRETRAINED_KEYS if is_pretrained(given.teacher) else set()
     used |= {"weights"} if is_own(method) and own_weights is None else set()
     used |= {"target_sharpness"} if "k" in used and given.k == "auto" else set()
     unused = OPTIONAL_KEYS - _with_companions(used)
@@ -90,8 +106,10 @@ def _gains_by_rounding(given: Recipe, model: str, method: str) -> bool:
     return is_ours and given.kernels and model != "mlp" and METHODS[method].weights != "float"
 
 
-def _method(given: Recipe, own_weights: str | None) -> str:
-    method = DEFAULT_METHODS[own_weights or "boolean"]
+def _method(given: Recipe, own_weights: str | None, preset: Model) -> str:
+    method = DEFAULT_METHODS[own_weights] if own_weights else preset.boolean_method
+    if method == "bold" and {"k", "probe", "rho"} & given.model_fields_set:
+        method = "bold-sam"
     if given.posterior and own_weights is None:
         method = POSTERIORS[given.posterior].methods[0]
     method = given.method if "method" in given else method
@@ -162,6 +180,9 @@ def _used_part(given: Recipe, unused: set[str], model: str, method: str) -> dict
 def _check_together(recipe: Recipe, given: Recipe) -> None:
     k, posterior, has_parts = recipe.k, recipe.posterior, recipe.batch_parts > 1
     clashes = {
+        f"stages = {given.stages} sets the width too: leave out width": (
+            recipe.stages and recipe.width != stages_of(recipe.stages)[0][0]
+        ),
         f"{posterior} does not go with k = {given.k}: give a count or a share": (
             (posterior and given.k == "search") or (posterior == "bernoulli" and given.k == "auto")
         ),

@@ -12,7 +12,7 @@ from boldsam.recipe._complete import METHOD_KEYS, POSTERIOR_KEYS
 from boldsam.recipe._factories import CODE_KEYS, owner_of, parameters_of, pass_again
 from boldsam.recipe._reading import Settings, parse_settings, read_toml
 from boldsam.recipe._recipe import ROLES, Recipe, former_defaults
-from boldsam.recipe._values import CUSTOM, is_factory
+from boldsam.recipe._values import CUSTOM, is_factory, is_pretrained
 from boldsam.recipe.keys import KEYS
 
 
@@ -32,6 +32,8 @@ def gather(
     settings = _addressed(given, names) | _addressed(overrides, names)
     if key := next((k for k in CODE_KEYS if settings.get(k) == CUSTOM and k not in own), None):
         raise InputError(f"the recipe's {key} is your own: {pass_again(key, CUSTOM)}")
+    if settings.get("teacher") == CUSTOM and "teacher" not in own and is_pretrained(CUSTOM):
+        raise InputError(f"the recipe's teacher is your own: {pass_again('teacher', CUSTOM)}")
     return Recipe(**settings | own)
 
 

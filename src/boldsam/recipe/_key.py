@@ -80,7 +80,7 @@ class Field(NamedTuple):
 
     @property
     def form(self) -> str:
-        if self.key.span:
+        if self.key.span and not self.key.form:
             least, most = self.key.span
             if self.type is int:
                 return f"a whole number from {least} to {most}"

@@ -7,10 +7,11 @@ from boldsam.errors import InputError
 from boldsam.recipe._complete import OPTIONAL_KEYS
 from boldsam.recipe._factories import CODE_KEYS, pass_again
 from boldsam.recipe._recipe import Recipe
-from boldsam.recipe._values import is_own
+from boldsam.recipe._values import CUSTOM, is_own, is_pretrained
 
 # Where a run goes on is the user's choice, but these two change the rounding.
 _HARDWARE = ("device", "threads")
+_MOVABLE = {"init", "teacher", "unlabelled"}
 
 
 def continued(path: Path, recipe: Recipe, again: Recipe, other_changes: list[str]) -> Recipe:
@@ -20,7 +21,7 @@ def continued(path: Path, recipe: Recipe, again: Recipe, other_changes: list[str
     """
     stored, given = recipe.to_dict(), again.to_dict()
     # What may have moved is compared by content. Unused keys were dropped at the start.
-    free = {"data", "tensorboard", *_HARDWARE, *(stored.keys() & {"init", "teacher"})}
+    free = {"data", "tensorboard", *_HARDWARE, *(stored.keys() & _MOVABLE)}
     free |= OPTIONAL_KEYS - stored.keys() - ({"keep"} if again.keep == "best" else set())
     changes = [
         f"{key} is {stored.get(key, 'unset')}, not {value}"
@@ -34,6 +35,8 @@ def continued(path: Path, recipe: Recipe, again: Recipe, other_changes: list[str
         )
     if key := next((k for k in CODE_KEYS if is_own(stored.get(k)) and k not in given), None):
         raise InputError(f"{path} used code of your own: {pass_again(key, stored[key])}")
+    if stored.get("teacher") == CUSTOM and "teacher" not in given and is_pretrained(CUSTOM):
+        raise InputError(f"{path} had a teacher of your own: {pass_again('teacher', CUSTOM)}")
     moved = {key: given[key] for key in _HARDWARE if given.get(key, stored[key]) != stored[key]}
     if others := [*moved, *other_changes]:
         warnings.warn(

@@ -8,11 +8,13 @@ from numbers import Integral, Real
 from typing import Any
 
 from boldsam._core.checks import check_name
-from boldsam._core.spelling import dataset_name, size_of
+from boldsam._core.spelling import dataset_name, size_of, spelt_stages, stages_of
 from boldsam.errors import InputError
 
 # Stands in a recipe for a model, data, optimizer or loss that was passed as an object.
 CUSTOM = "custom"
+# As a teacher, beside that and a run's folder: a float run that comes first, or a model of timm's.
+SELF, TIMM = "self", "timm:"
 # As values of `keep`, these name an epoch and not a layer.
 EPOCH_WORDS = ("best", "last")
 
@@ -23,6 +25,16 @@ def is_factory(name: object) -> bool:
 
 def is_own(name: object) -> bool:
     return name == CUSTOM or is_factory(name)
+
+
+def names_a_run(teacher: str) -> bool:
+    """A run's folder wins over the words, since the first release knew only folders."""
+    is_word = teacher in (CUSTOM, SELF) or teacher.startswith(TIMM)
+    return not is_word or os.path.exists(os.path.join(teacher, "run.json"))
+
+
+def is_pretrained(teacher: str | None) -> bool:
+    return teacher is not None and teacher != SELF and not names_a_run(teacher)
 
 
 def number(value: Any) -> int | float:
@@ -74,6 +86,41 @@ def code(key: str, built_in: Collection[str], value: Any) -> str:
 def image_size(value: Any) -> int | str:
     height, width = size_of(value)
     return width if width == height else f"{width}x{height}"
+
+
+def numbers(least: float, value: Any) -> list[float]:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    parts = value.split(",") if isinstance(value, str) else value
+    found = [float(number(v)) for v in (parts if isinstance(parts, list | tuple) else [parts])]
+    if not found or not all(least <= one <= 1e12 for one in found):
+        raise ValueError
+    return found
+
+
+def byte_size(value: Any) -> int:
+    from pydantic import ByteSize, TypeAdapter
+
+    if isinstance(value, str):
+        value = value.strip()
+        if match := re.fullmatch(r"([\d.]+) ?([kKM]|KB|kb|Kb)", value):
+            count, unit = match.groups()
+            proper = "M" if unit == "M" else "k"
+            raise InputError(
+                f"{value} may count in 1,024s or in 1,000s: write {count}{proper.upper()}iB or "
+                f"{count}{proper}B"
+            )
+        if re.fullmatch(r"\d{1,3}(?:[,_ ]\d{3})+(?: ?(?:B|bytes))?|\d+ ?bytes", value):
+            value = re.sub(r"\D", "", value)
+        # pydantic reads a number from the front of any text, and takes bits too.
+        if not re.fullmatch(r"\d{1,13}(?: ?B)?|\d{1,9}(?:\.\d+)? ?[kmg]i?b", value, re.IGNORECASE):
+            raise ValueError
+    elif not float(value := number(value)).is_integer():
+        raise ValueError
+    return int(TypeAdapter(ByteSize).validate_python(value))
+
+
+def stages(value: Any) -> str:
+    return spelt_stages(stages_of(value))
 
 
 def augmentations(value: Any) -> list[str]:

@@ -72,6 +72,15 @@ class Keys:
         flag="NAME", read=partial(read.code, "model", MODELS), form="a name, or code",
     )] = "mlp"
     width: Annotated[int | None, Key("Channels of the first stage.", (1, 16384), flag="W")] = None
+    stages: Annotated[str | None, Key(
+        "resnet-budget's stages, each as its channels and blocks.",
+        read=read.stages, form="text such as 64x1,112x2,128x2", yields=True,
+    )] = None
+    budget: Annotated[int | None, Key(
+        "Pick a model whose exported file fits this size, such as 96KiB or 100kB.", (1, 2**40),
+        flag="SIZE", read=read.byte_size, yields=True,
+        form="a number of bytes, or a size such as 96KiB or 100kB",
+    )] = None
     keep: Annotated[Literal["best", "last"] | list[str], Key(
         "best ends the run on the weights of its best validation epoch. Other names are layers "
         "of your own model that stay real when it is converted.",
@@ -101,7 +110,27 @@ class Keys:
     real_epochs: Annotated[int, Key(
         "For this many epochs at the start, activations are clipped and not signed.", _COUNT
     )] = 0
-    teacher: Annotated[str | None, Key("Distil this run's predictions.", flag="RUN")] = None
+    teacher: Annotated[str | None, Key(
+        "Distil the predictions of a run, of a pretrained model, or of a float run that is "
+        "trained first.",
+        flag="RUN|timm:NAME|self",
+    )] = None
+    unlabelled: Annotated[str | None, Key(
+        "More examples to train on, which the teacher labels.", flag="PATH", yields=True
+    )] = None
+    teacher_size: Annotated[int | str | None, Key(
+        "Scale images to this size for a pretrained teacher; timm's own by default.",
+        read=read.image_size, form="a side, or WIDTHxHEIGHT", yields=True,
+    )] = None
+    teacher_mean: Annotated[list[float] | None, Key(
+        "A pretrained teacher gets (pixel/255 − mean)/std: timm's values by default, or else the "
+        "student's.",
+        read=partial(read.numbers, -1e12), form="a number, or one a channel", yields=True,
+    )] = None
+    teacher_std: Annotated[list[float] | None, Key(
+        "The std in that formula.",
+        read=partial(read.numbers, 1e-12), form="a number above 0, or one a channel", yields=True,
+    )] = None
     teacher_model: Annotated[str | None, Key(
         "The teacher's factory, if it trained a model of your own.",
         read=partial(read.code, "teacher_model", ()), form="code", goes_with="teacher",
@@ -130,8 +159,9 @@ class Keys:
     seed: Annotated[int, _Stored(
         "Fixes the first signs, the split and the batches.", (0, 2**63 - 1), flag="S"
     )] = 0
-    schedule: Annotated[Literal["cosine", "constant"], _Stored(
-        "How both rates change from step to step."
+    schedule: Annotated[Literal["cosine", "linear", "constant"], _Stored(
+        "How both rates change from step to step. linear rises over the first 5% of the steps, and "
+        "then falls in a line."
     )] = "cosine"
 
     lr: Annotated[float, _Stored("The rate of the binary weights, or of all floats.", _RATE)] = 0.2

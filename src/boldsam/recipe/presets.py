@@ -15,6 +15,9 @@ class Model(NamedTuple):
     # By "all", a family of methods ("bold" covers bold-sam), a method or a posterior. Last wins.
     tuned: Mapping[str, Values]
     on_few_examples: Mapping[str, Values] = {}
+    boolean_method: str = "bold-sam"
+    schedule: str = "cosine"
+    examples_shown: int = 0  # On little data, epochs rise toward this many examples in all.
 
 
 class Method(NamedTuple):
@@ -33,7 +36,8 @@ class Posterior(NamedTuple):
     options: Values = {}
 
 
-FEW_EXAMPLES = 5000
+FEW_EXAMPLES, MOST_EPOCHS = 5000, 200
+BUDGET_MODEL = "resnet-budget"
 
 _CONVOLUTIONAL: dict[str, Values] = {
     "bold": {"lr": 0.6},
@@ -62,6 +66,11 @@ _DENSE: dict[str, Values] = {
 _TINY = {"depths": (1, 2, 2), "stem_stride": 2, "max_pool": True}
 _VGG_SMALL = {"stages": ((1, 2), (2, 2), (4, 2))}
 _VGG16 = {"stages": ((1, 2), (2, 2), (4, 3), (8, 3), (8, 3))}
+_BUDGET: dict[str, Values] = _CONVOLUTIONAL | {
+    "all": {"real_lr": 0.02},
+    "bold": {"lr": 0.3},
+}
+_BUDGET_STAGES = ((64, 1), (112, 2), (128, 2))
 
 MODELS = {
     "mlp": Model("mlp", {}, 256, 15, 0, _DENSE),
@@ -71,6 +80,7 @@ MODELS = {
     "resnet20": Model("resnet", {"depths": (6, 6, 6)}, 32, 100, 1 / 8, _CONVOLUTIONAL),
     "resnet18": Model("resnet", {"depths": (4, 4, 4, 4)}, 64, 100, 1 / 8, _CONVOLUTIONAL),
     "vit": Model("vit", {}, 192, 100, 1 / 8, {"all": {"real_lr": 1e-3}, "bold-sam": {"k": 0.0001}}),
+    BUDGET_MODEL: Model("resnet_budget", {}, 64, 30, 1 / 16, _BUDGET, {}, "bold", "linear", 600_000),
 }
 OWN_MODEL = Model("", {}, 0, 20, 0, {})
 
@@ -111,3 +121,8 @@ POSTERIORS = {
         "bernoulli", ("bold-sam", "bold"), _BERNOULLI, {"k": 0.0001, "rho": 0.0}, True
     ),
 }
+
+
+def stages_at(width: int) -> list[tuple[int, int]]:
+    """Those of the budget's model, if no budget picks them."""
+    return [(channels * width // _BUDGET_STAGES[0][0], n) for channels, n in _BUDGET_STAGES]

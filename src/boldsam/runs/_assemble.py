@@ -2,32 +2,41 @@
 
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from boldsam._core.progress import quietly
 from boldsam._core.user_code import reported_as
 from boldsam.bayes import Posterior
 from boldsam.bayes.internal import build_posterior
 from boldsam.data import Data, Examples
-from boldsam.data.internal import parts_of, refresh_batches, warn_of_copies
+from boldsam.data.internal import (
+    Rows,
+    holdout_of,
+    parts_of,
+    refresh_batches,
+    warn_of_copies,
+    without_copies,
+)
 from boldsam.errors import InputError
 from boldsam.inputs.kinds import kind_of
 from boldsam.landscape.internal import undisturbed
 from boldsam.models import create_model
-from boldsam.models.internal import own_model
+from boldsam.models.internal import own_model, whiten_stem
 from boldsam.nn import Sign, binary_weights
 from boldsam.nn.internal import are_probabilities, as_logits, converted, is_queued, weights_of
 from boldsam.optim.internal import build_optimizer
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import is_factory, is_own
 from boldsam.recipe.presets import METHODS, POSTERIORS
-from boldsam.runs._lineage import start_from, teacher_from
+from boldsam.runs._lineage import start_from
 from boldsam.store import StoredRun
 from boldsam.tasks import Task, task_for
+from boldsam.teachers import Lessons, lessons_for, pretrained
 from boldsam.training import internal as training
 
 OwnOptimizer = Optimizer | Callable[[nn.Module], Optimizer]
@@ -41,6 +50,7 @@ class OwnParts(NamedTuple):
     model: nn.Module | None = None
     method: OwnOptimizer | None = None
     loss: training.Loss | None = None
+    teacher: nn.Module | None = None
 
 
 def assemble(
@@ -52,6 +62,7 @@ def assemble(
     quiet: bool,
     world: training.World = training.ALONE,
     first_rules: bool = False,
+    unlabelled: Any = None,
 ) -> training.Trainer:
     """A run that began under the first release's rules for a user's model goes on under them."""
     if recipe.tensorboard:
@@ -68,7 +79,24 @@ def assemble(
     if is_queued(like := next(model.parameters())) and not is_own(recipe.model):
         model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     _check_options(recipe, model, validation)
-    batches = training.Batches(train, preprocessing, recipe, like, world)
+    if unlabelled is not None:
+        scored = (
+            data.test.inputs,
+            validation.inputs,
+            Rows(data.train.inputs, holdout_of(data, recipe)),
+        )
+        unlabelled = without_copies(unlabelled, train.inputs, scored)
+
+    def take_lessons() -> Lessons:
+        teacher = earlier.get("teacher") or own.teacher
+        if teacher is None and recipe.teacher:
+            teacher = pretrained(recipe)
+        examples = data, train, unlabelled, preprocessing
+        return lessons_for(teacher, recipe, *examples, device, quiet, first_rules)
+
+    with quietly(quiet):
+        lessons = world.after_first_on_machine(take_lessons)
+    batches = training.Batches(lessons.train, preprocessing, recipe, like, world, lessons.logits)
     if recipe.freeze_bits:
         for weight in binary_weights(model).values():
             weight.requires_grad_(False)
@@ -87,15 +115,13 @@ def assemble(
     loss = training.criterion_for(recipe, task, own.loss, train.labels, data.classes, outputs, read)
     with undisturbed(model), torch.enable_grad():
         loss(outputs.requires_grad_(), torch.tensor(train.labels[:2], device=device))
-    teacher = None
-    if "teacher" in earlier:
-        teacher = teacher_from(earlier["teacher"], recipe, data, preprocessing, device, first_rules)
-    objective = training.Objective(recipe, task, loss, teacher, read, outputs.shape[1:])
+    objective = training.Objective(recipe, task, loss, lessons.live, read, outputs.shape[1:])
 
     learner = model, wrapped, optimizer, posterior, objective
     trainer = training.Trainer(recipe, task, *learner, batches, validation, preprocessing, world)
     if posterior and recipe.refresh:
         posterior.refresh = refresh_batches(train, recipe, trainer.preprocess)
+    trainer.teachers_digest = lessons.digest
     return trainer
 
 
@@ -178,7 +204,9 @@ def _model(
             _trial_outputs(model, example[:2], task, data)
             model = _converted(model, wanted, recipe, example, quiet, first_rules)
     elif model is None:
-        model = create_model(name, classes, data.input_shape, wanted or "boolean", recipe.width)
+        sizes: Any = {"width": recipe.width, "stages": recipe.stages}
+        model = create_model(name, classes, data.input_shape, wanted or "boolean", **sizes)
+        whiten_stem(model, example)
     if init is not None:
         if is_binary_init and weights_of(model) == "float":
             raise InputError(f"a float model cannot start from the binary weights of {init.path}")

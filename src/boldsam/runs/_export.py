@@ -2,30 +2,43 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from boldsam._core.checks import whole
 from boldsam.data.internal import DataSource
-from boldsam.engine.internal import MAX_DRAWS
+from boldsam.engine.internal import MAX_DRAWS, ONNX_FORMATS, format_of
 from boldsam.errors import InputError
-from boldsam.export.internal import format_of, save_with_data
+from boldsam.export.internal import save_with_data
+from boldsam.recipe import Recipe
 from boldsam.store import FILES, RECORD, OwnModel, StoredRun, load_model, load_posterior
 
 _DRAWS = 8
+
+
+def source_of(recipe: Recipe, sha256: str) -> dict[str, Any]:
+    """What `evaluate` needs to find a packed model's data again."""
+    keys = ("image_size", "label", "group", "copies")
+    return {"source": recipe.data, "sha256": sha256} | {k: v for k, v in recipe if k in keys}
+
+
+def _usual(run: StoredRun, format: str) -> str | None:
+    return "int8" if run.recipe.budget and format not in ONNX_FORMATS else None
 
 
 def export_run(
     run: StoredRun,
     path: Path,
     format: str | None,
+    reals: str | None,
     model: OwnModel | None,
     draws: int | None,
     data: DataSource | None,
 ) -> Path:
     if path.name in FILES and (path.parent / RECORD).exists():
         raise InputError(f"{path} is part of a run: export to another name")
-    kind, format = run.recipe.posterior, format_of(path, format)
+    kind, format = run.recipe.posterior, format_of(path, format, reals)
     if draws is None:
         draws = run.recipe.members if "members" in run.recipe else _DRAWS * bool(kind)
     whole("draws", draws, 0, MAX_DRAWS)
@@ -44,10 +57,5 @@ def export_run(
     else:
         models = load_posterior(run, data, model).models(draws)
     example, preprocessing = torch.zeros(1, *run.input_shape), asdict(run.preprocessing)
-    source = {"source": run.recipe.data, "sha256": run.record.data.sha256}
-    source |= {
-        k: getattr(run.recipe, k)
-        for k in ("image_size", "label", "group", "copies")
-        if k in run.recipe
-    }
-    return save_with_data(models, path, example, run.classes, preprocessing, format, source)
+    source, reals = source_of(run.recipe, run.record.data.sha256), reals or _usual(run, format)
+    return save_with_data(models, path, example, run.classes, preprocessing, format, reals, source)

@@ -1,25 +1,24 @@
-"""The earlier runs that a run learns from: its `init` and its `teacher`."""
+"""What a run learns from beside its data: earlier runs, and unlabelled examples."""
 
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from boldsam.data import Data
-from boldsam.data.internal import READING_KEYS
+from boldsam.data.internal import READING_KEYS, digest_of_inputs, read_unlabelled
 from boldsam.errors import InputError
-from boldsam.inputs.kinds import kind_for
-from boldsam.inputs.standardization import Preprocessing, pixel_range_of
 from boldsam.inputs.tables import listed
 from boldsam.nn import binary_weights, boolean_weights
-from boldsam.nn.internal import Bits, as_latent, as_logits, hard_sign
+from boldsam.nn.internal import Bits, as_latent, hard_sign
 from boldsam.recipe import Recipe
-from boldsam.recipe.internal import CUSTOM, EPOCH_WORDS, is_factory, is_own, pass_again
-from boldsam.store import RESUME, EarlierRun, StoredRun, load_model
-from boldsam.training.internal import Teacher
+from boldsam.recipe.internal import CUSTOM, EPOCH_WORDS, is_factory, is_own, names_a_run, pass_again
+from boldsam.store import RESUME, Origin, StoredRun
+from boldsam.teachers import require_same_columns
 
 _ROLES = ("init", "teacher")
 _SPLIT = ("seed", "validation", "holdout")
@@ -39,7 +38,7 @@ def with_inherited(given: Recipe) -> Recipe:
         raise InputError(f"{run.path} trained a model of your own: {pass_again('model', model)}")
     own = given.to_dict()
     if own.get("model", model) == model != CUSTOM:
-        keys += ["model", "width", "weights_only"]
+        keys += ["model", "width", "stages", "weights_only", *["budget"] * (not given.posterior)]
         keys += [key for key in stored if key.startswith("model.")]
         # Its layers that stayed real do so here too. Its choice of an epoch was its own.
         layers = [stored["keep"]] if isinstance(stored.get("keep"), str) else stored.get("keep", [])
@@ -54,20 +53,42 @@ def with_inherited(given: Recipe) -> Recipe:
 
 def earlier_runs(given: Recipe, resumed: StoredRun | None) -> dict[str, StoredRun]:
     if resumed is None:
-        return {role: StoredRun(getattr(given, role)) for role in _ROLES if role in given}
+        return {role: StoredRun(path) for role in _ROLES if (path := _path_of(role, given))}
     runs = {}
     for role in _ROLES:
         stored = getattr(resumed.record, role)
         if stored and not (role == "init" and (resumed.path / RESUME).exists()):
-            runs[role] = StoredRun(getattr(given, role) or stored.location)
+            runs[role] = StoredRun(_path_of(role, given) or stored.location)
             if runs[role].digest() != stored.sha256:
                 raise InputError(f"{runs[role].path} is not the {role} that {resumed.path} had")
     return runs
 
 
+def _path_of(role: str, given: Recipe) -> str | None:
+    path = getattr(given, role)
+    return path if path and (role == "init" or names_a_run(path)) else None
+
+
+def unlabelled_for(
+    given: Recipe, data: Data, resumed: StoredRun | None
+) -> tuple[np.ndarray, Origin] | tuple[None, None]:
+    stored = resumed.record.unlabelled if resumed else None
+    if not (place := given.unlabelled or (stored and stored.location)):
+        return None, None
+    if not (resumed or given.teacher):
+        raise InputError(
+            "unlabelled examples need a teacher to label them: add --teacher timm:NAME, self or RUN"
+        )
+    inputs = read_unlabelled(path := Path(place).expanduser(), data)
+    origin = Origin(location=str(path.absolute()), sha256=digest_of_inputs(inputs))
+    if resumed and stored and origin.sha256 != stored.sha256:
+        raise InputError(f"{path} does not hold the unlabelled examples that {resumed.path} had")
+    return inputs, origin
+
+
 def describe_earlier(runs: dict[str, StoredRun]) -> dict[str, Any]:
     return {
-        role: EarlierRun(location=str(run.path.absolute()), sha256=run.digest())
+        role: Origin(location=str(run.path.absolute()), sha256=run.digest())
         for role, run in runs.items()
     }
 
@@ -93,15 +114,10 @@ def warn_of_leaks(
             )
 
 
-def _require_same_columns(run: StoredRun, data: Data) -> None:
-    if data.columns and run.columns and list(data.columns) != run.columns:
-        raise InputError(f"{run.path} was trained on other columns, or on these in another order")
-
-
 @torch.no_grad()
 def start_from(run: StoredRun, model: nn.Module, data: Data) -> None:
     """Copies each tensor of the same name and shape. Of the weights, only the last may differ."""
-    _require_same_columns(run, data)
+    require_same_columns(run, data)
     stored, own = run.weights(), model.state_dict(keep_vars=True)
     values = {name: v.values if isinstance(v, Bits) else v for name, v in stored.items()}
     fitting = {
@@ -145,51 +161,3 @@ def _by_class(theirs: Tensor, names: list[str], ours: Tensor, classes: Sequence[
         for at, name in enumerate(classes):
             rows[at] = theirs[names.index(name)] if name in names else rows[at]
     return rows
-
-
-def teacher_from(
-    run: StoredRun,
-    recipe: Recipe,
-    data: Data,
-    student: Preprocessing,
-    device: torch.device,
-    first_rules: bool = False,
-) -> Teacher:
-    """From a batch as the student gets it, to the teacher's logits in the student's class order."""
-    _require_same_columns(run, data)
-    if not run.is_finished:
-        raise InputError(f"the teacher {run.path} has not finished: continue it with --resume")
-    # With no range stored, deep images were read over all of their 16 bits.
-    theirs, ours = (pixel_range_of(p) or (0, 2**16) for p in (run.preprocessing, student))
-    if tuple(theirs) != tuple(ours):
-        raise InputError(
-            f"the teacher {run.path} read its images with another range of values: train both on "
-            "one kind"
-        )
-    if run.input_shape != data.input_shape or kind_for(run.preprocessing) is not kind_for(student):
-        raise InputError(
-            f"the teacher {run.path} takes inputs of shape {list(run.input_shape)}, and this "
-            f"data's are {list(data.input_shape)}: train both on one kind and size"
-        )
-    if unknown := [name for name in data.classes if name not in run.classes]:
-        raise InputError(f"the teacher {run.path} knows no class {unknown[0]!r}")
-    if is_own(run.recipe.model) and not recipe.teacher_model:
-        spec = run.recipe.model if is_factory(run.recipe.model) else "package.module:factory"
-        raise InputError(f"the teacher is a model of your own: {pass_again('teacher_model', spec)}")
-    model, own = load_model(run, recipe.teacher_model).to(device), run.preprocessing
-    order = torch.tensor([run.classes.index(name) for name in data.classes], device=device)
-    mean, std, own_mean, own_std = (
-        torch.tensor(v, dtype=torch.float64).view(-1, *[1] * (len(data.input_shape) - 1))
-        for v in (student.mean, student.std, own.mean, own.std)
-    )
-    like = next(model.parameters())
-    scale, shift = (
-        v.to(like.dtype).to(device) for v in (std / own_std, (mean - own_mean) / own_std)
-    )
-
-    @torch.no_grad()
-    def logits(x: Tensor) -> Tensor:
-        outputs = model(x.to(like) * scale + shift)
-        return (outputs if first_rules else as_logits(outputs))[:, order]
-
-    return logits

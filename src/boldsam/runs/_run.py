@@ -27,7 +27,8 @@ class Run:
         columns: The name of each input, if the data was a table. Otherwise None.
         history: The metrics of each finished epoch.
         result: `accuracy`, `nll` and `ece` on the test data, or None until the run has finished.
-        validation: A finished posterior's scores on the validation data. Otherwise None.
+        validation: The final scores on the validation data, of a posterior or a run with a budget.
+            Otherwise None.
         search: After `k = "search"`, each radius with its validation figures. Otherwise empty.
         kept_epoch: After `keep = "best"`, the epoch whose weights the run holds. Otherwise None.
     """
@@ -65,6 +66,7 @@ class Run:
         path: str | os.PathLike[str],
         *,
         format: str | None = None,
+        reals: str | None = None,
         model: OwnModel | None = None,
         draws: int | None = None,
         data: DataSource | None = None,
@@ -72,9 +74,9 @@ class Run:
         """`boldsam.export.save` with the run's classes and preprocessing. See `load` on `model`.
 
         A posterior gives 8 `draws`, or all of an ensemble's members. With 0 it gives the model
-        that `load` does. `data` is as in `posterior`.
+        that `load` does. `data` is as in `posterior`. A run with a budget has int8 `reals`.
         """
-        return export_run(self._stored, Path(path).expanduser(), format, model, draws, data)
+        return export_run(self._stored, Path(path).expanduser(), format, reals, model, draws, data)
 
     def posterior(
         self, *, data: DataSource | None = None, model: OwnModel | None = None

@@ -1,6 +1,7 @@
 """`boldsam.train`: the steps of a run, in their order."""
 
 import os
+import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -26,18 +27,26 @@ from boldsam.nn.internal import restore_weights, weights_of
 from boldsam.optim import Probe
 from boldsam.optim.internal import save_random_state, seed_generators
 from boldsam.recipe import Recipe
-from boldsam.recipe.internal import code_in, completed, continued, gather, is_own
+from boldsam.recipe.internal import SELF, code_in, completed, continued, gather, is_own, names_a_run
 from boldsam.runs._assemble import OwnOptimizer, OwnParts, assemble
+from boldsam.runs._budget import what_was_picked, within_budget
 from boldsam.runs._devices import machine_defaults, resolved, usable_device
-from boldsam.runs._lineage import describe_earlier, earlier_runs, warn_of_leaks, with_inherited
+from boldsam.runs._lineage import (
+    describe_earlier,
+    earlier_runs,
+    unlabelled_for,
+    warn_of_leaks,
+    with_inherited,
+)
 from boldsam.runs._run import Run
+from boldsam.runs._self_taught import taught_by, teachers_folder, teachers_recipe
 from boldsam.training import Callback
 from boldsam.training.internal import Loss, Trainer, World, train_to_end, world_of
 
 # These say where a run goes, and are no part of what it stores.
 _NO_PLACE = dict.fromkeys(("out", "resume", "overwrite"))
 # Paths, which may differ from one machine to the next.
-_NO_PATHS = dict.fromkeys(("init", "teacher"))
+_NO_PATHS = dict.fromkeys(("init", "teacher", "unlabelled"))
 
 
 def train(
@@ -47,6 +56,7 @@ def train(
     optimizer: OwnOptimizer | None = None,
     *,
     loss: Loss | str | None = None,
+    teacher: nn.Module | str | os.PathLike[str] | None = None,
     callbacks: Iterable[Callback] = (),
     quiet: bool = False,
     distributed: bool = False,
@@ -64,6 +74,8 @@ def train(
         optimizer: One of your own in place of `method`, or a function that makes it from the model.
         loss: In place of cross-entropy: a function from a batch's outputs and labels to its mean
             loss, or such a function's name, as `"package.module:function"`.
+        teacher: A run, `"timm:NAME"`, `"self"` for a float run that is trained first, or any
+            trained module, which is not changed. A head for your classes is fitted to its features.
         callbacks: Each a `boldsam.training.Callback`.
         quiet: Print no progress.
         distributed: Under `torchrun`, or in a process group of your own, let all ranks train this
@@ -71,7 +83,8 @@ def train(
         settings: Override the recipe: `train(method="bold", epochs=3, out="runs/first")`.
     """
     own_model = model if isinstance(model, nn.Module) else None
-    own = OwnParts(own_model, optimizer, loss if callable(loss) else None)
+    own_teacher = teacher if isinstance(teacher, nn.Module) else None
+    own = OwnParts(own_model, optimizer, loss if callable(loss) else None, own_teacher)
     if isinstance(optimizer, Optimizer) and own_model is None:
         raise InputError(
             "an optimizer needs its model passed too, or pass a function that makes it"
@@ -84,7 +97,8 @@ def train(
             f"{wrong[0]!r:.60} is no callback: pass an instance of a boldsam.training.Callback"
         )
     objects = own._asdict() | {"data": None if is_named(data) else data}
-    passed = {"model": model, "data": data, "loss": loss}
+    passed: dict[str, Any] = {"model": model, "data": data, "loss": loss}
+    passed |= {} if teacher is None else {"teacher": teacher}
     names = {key: value for key, value in passed.items() if objects[key] is None}
     given = gather(recipe, names | settings, [key for key, v in objects.items() if v is not None])
     with world_of(distributed) as world, warnings.catch_warnings() if world.rank else nullcontext():
@@ -113,7 +127,21 @@ def _train(
         source = source if in_memory else given.data
         with quietly(quiet):
             data = world.after_first_on_machine(partial(loaded, source, given))
-        recipe = full_recipe(given, data, own.model)
+    with quietly(quiet):
+        unlabelled, origin = unlabelled_for(given, data, resumed)
+    if not resumed:
+        recipe = full_recipe(given, data, own.model, 0 if unlabelled is None else len(unlabelled))
+        if recipe.budget and not quiet:
+            print(what_was_picked(recipe, data), file=sys.stderr)
+        if recipe.teacher == SELF and not names_a_run(SELF):
+            out = out or world.on_first(partial(store.unused_folder, recipe))
+            place = _train_teacher(
+                recipe, out, given.overwrite, source if in_memory else None, quiet, world
+            )
+            recipe, given = (
+                taught_by(recipe, place),
+                taught_by(given | {"model": recipe.model}, place),
+            )
 
     earlier = earlier_runs(given, resumed)
     device = usable_device(recipe.device, recipe.autocast, world)
@@ -122,14 +150,19 @@ def _train(
         world.require_same(shared, "give each the same recipe and data")
     with isolated(recipe, device, own.model), ExitStack() as lock:
         first_rules = resumed is not None and resumed.record.own_model_rules == 1
-        trainer = assemble(recipe, data, own, earlier, device, quiet, world, first_rules)
+        trainer = assemble(
+            recipe, data, own, earlier, device, quiet, world, first_rules, unlabelled
+        )
+        if resumed and resumed.record.pretrained_sha256 != trainer.teachers_digest:
+            raise InputError(f"that is not the teacher that {out} had: its weights differ")
 
         def open_folder() -> store.RunFolder:
             folder = lock.enter_context(store.locked(out or store.unused_folder(recipe)))
             if not resumed:
                 if not given.overwrite:  # Another process may have been quicker.
                     store.refuse_existing(folder.path)
-                record = _record(trainer, data, in_memory, callbacks, describe_earlier(earlier))
+                origins = describe_earlier(earlier) | ({"unlabelled": origin} if origin else {})
+                record = _record(trainer, data, in_memory, callbacks, origins)
                 warn_of_leaks(earlier, recipe, record.data.sha256, record.data.location)
                 folder.start(record)
             elif new := [n for n in _names(callbacks) if n not in resumed.record.callbacks]:
@@ -149,6 +182,22 @@ def _train(
             )
             raise
     return folder.path
+
+
+def _train_teacher(
+    student: Recipe, out: Path, overwrite: bool, source: Any, quiet: bool, world: World
+) -> Path:
+    """One that an earlier try of this command left is continued."""
+    folder = teachers_folder(out)
+    resume = not overwrite and world.on_first((folder / store.RECORD).exists)
+    given = teachers_recipe(student) | {"out": folder, "resume": resume, "overwrite": overwrite}
+    try:
+        return _train(given, source, OwnParts(), [], quiet, world)
+    except KeyboardInterrupt as interrupt:
+        interrupt.__notes__ = [
+            f"To continue: repeat this with --out {quote(str(out))}, and without --overwrite"
+        ]
+        raise
 
 
 def _how_to_continue(recipe: Recipe, path: Path, has_objects: bool) -> str:
@@ -187,13 +236,20 @@ def _names(callbacks: list[Callback]) -> list[str]:
     return [type(callback).__name__ for callback in callbacks]
 
 
-def full_recipe(given: Recipe, data: Data, model: nn.Module | None = None) -> Recipe:
+def full_recipe(
+    given: Recipe, data: Data, model: nn.Module | None = None, unlabelled: int = 0
+) -> Recipe:
     device = resolved(given.device)
     if model is not None and "device" not in given:  # It is trained in place, so it stays there.
         device = str(next(model.parameters(), torch.empty(0)).device)
-    inputs = kind_of(data.train.inputs), data.input_shape, len(data.train)
+    inputs = (
+        kind_of(data.train.inputs),
+        data.input_shape,
+        (given.train_size or len(data.train)) + unlabelled,
+    )
     weights = None if model is None else weights_of(model)
     given = given | _NO_PLACE | {"device": device}
+    given = within_budget(given, data) if given.budget else given
     return completed(given, *inputs, weights, machine_defaults(device))
 
 
@@ -228,6 +284,7 @@ def _record(
     environment = store.describe_environment(next(model.parameters()).device)
     more |= {"callbacks": _names(own)} if own else {}
     more |= {"own_model_rules": 2} if is_own(recipe.model) or "teacher" in recipe else {}
+    more |= {"pretrained_sha256": trainer.teachers_digest} if trainer.teachers_digest else {}
     return store.RunRecord(
         recipe=recipe.to_dict(),
         data=store.DataRecord(

@@ -6,10 +6,10 @@ from boldsam.store._folder import RunFolder, locked, refuse_existing, unused_fol
 from boldsam.store._models import OwnModel, load_model, load_posterior
 from boldsam.store._records import (
     DataRecord,
-    EarlierRun,
     History,
     Metrics,
     ModelRecord,
+    Origin,
     Record,
     RunRecord,
     holdout_digest,

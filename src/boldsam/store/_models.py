@@ -42,7 +42,9 @@ def _built(run: StoredRun, factory: str | None) -> nn.Module:
         if factory not in (None, name):
             raise InputError(f"{run.path} trained the built-in {name}: leave out --model")
         with reported_as(f"cannot build the model that {run.path} describes"):
-            return create_model(name, classes, run.input_shape, weights, run.recipe.width)
+            return create_model(
+                name, classes, run.input_shape, weights, run.recipe.width, stages=run.recipe.stages
+            )
     if factory is None or not is_factory(factory):
         spec = name if is_factory(name) else "package.module:factory"
         raise InputError(

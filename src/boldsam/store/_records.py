@@ -75,9 +75,9 @@ class ModelRecord(Record):
     real_parameters: int
 
 
-class EarlierRun(Record):
+class Origin(Record):
     location: str
-    sha256: str  # Of its weights.
+    sha256: str  # Of a run's weights, or of examples.
 
 
 class RunRecord(Record):
@@ -88,8 +88,10 @@ class RunRecord(Record):
     model: ModelRecord
     standardization: Preprocessing
     environment: dict[str, str | int | list[str]]
-    init: EarlierRun | None = None
-    teacher: EarlierRun | None = None
+    init: Origin | None = None
+    teacher: Origin | None = None
+    unlabelled: Origin | None = None
+    pretrained_sha256: str | None = None  # Of the weights of a teacher that is no run.
     callbacks: list[str] = []  # The classes of the user's own.
     own_model_rules: int = 1  # Under 1, a softmax's outputs pass for logits, and less converts.
     adapted_from: str | None = None  # The weights' digest, of the run that was certified.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +23,16 @@ def _free_bytes(device: torch.device) -> float:
     return torch.cuda.mem_get_info(device)[0]
 
 
+class Batch(NamedTuple):
+    x: Tensor
+    y: Tensor
+    taught: Tensor | None = None  # A teacher's logits, if they were found beforehand.
+
+    def parts(self, count: int) -> list["Batch"]:
+        pieces: Any = ([None] * count if whole is None else whole.chunk(count) for whole in self)
+        return [Batch(*part) for part in zip(*pieces, strict=True)]
+
+
 class Batches:
     """`batch_size` counts the examples of all ranks, and each rank takes its share of a batch."""
 
@@ -32,9 +43,10 @@ class Batches:
         recipe: Recipe,
         like: Tensor,
         world: World,
+        taught: np.ndarray | None = None,
     ) -> None:
         self.train, self._preprocessing, self._balance = train, preprocessing, recipe.balance
-        self._like, self._world = like, world
+        self._like, self._world, self._taught = like, world, taught
         self._augment = augmenter(shape_of(train.inputs), recipe.to_dict())
         # Whole batches only: a last batch of one or two would wreck the running statistics.
         self.steps = max(1, len(train) // recipe.batch_size)
@@ -47,7 +59,7 @@ class Batches:
                 f"at least two: set batch_size to a multiple of {shares}"
             )
 
-    def epoch(self, generator: torch.Generator) -> Iterator[tuple[Tensor, Tensor]]:
+    def epoch(self, generator: torch.Generator) -> Iterator[Batch]:
         """Every rank passes a generator in the same state."""
         order = torch.randperm(len(self.train), generator=generator).numpy()
         if self._balance:
@@ -60,7 +72,8 @@ class Batches:
         for step in range(self.steps):
             rows = order[step * self.size : (step + 1) * self.size][rank::ranks]
             x = self._inputs(rows).to(self._like, non_blocking=True)
-            yield self._augment(x, generator), self._sent(self.train.labels[rows])
+            taught = None if self._taught is None else self._sent(self._taught[rows])
+            yield Batch(self._augment(x, generator), self._sent(self.train.labels[rows]), taught)
 
     def _sent(self, values: np.ndarray) -> Tensor:
         return torch.tensor(values).to(self._like.device, non_blocking=True)

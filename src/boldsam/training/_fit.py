@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from boldsam.data import Examples
+from boldsam.models.internal import narrow_reals
 from boldsam.recipe.internal import total_epochs
 from boldsam.store import History, Metrics, RunFolder
 from boldsam.tasks import Scores
@@ -57,7 +58,9 @@ def train_to_end(
             state = fit(trainer, folder, last=[logs, *[RadiusAdvice()] * is_advised])
         if state._kept_epoch:
             more["kept_epoch"] = state._kept_epoch
-        if trainer.posterior and len(trainer.validation):
+        if recipe.budget:
+            narrow_reals(trainer.model)
+        if (trainer.posterior or recipe.budget) and len(trainer.validation):
             more["validation"] = final_score(trainer, trainer.validation)
         metrics = Metrics(epochs=state.history, test=final_score(trainer, test), **more)
         logs.write(metrics.epochs, metrics.test)

@@ -50,6 +50,7 @@ class Trainer:
     validation: Examples
     preprocessing: Preprocessing
     world: World
+    teachers_digest: str | None = None  # For the run's record, if the teacher is no run.
 
     def __post_init__(self) -> None:
         self.model.zero_grad()  # One left by earlier training would pass for a lost micro-batch.
@@ -71,7 +72,7 @@ class Trainer:
     def arithmetic(self, is_real: bool = False) -> AbstractContextManager[None]:
         """A fused model leaves torch so little to do that its threads would only get in the way."""
         is_rounded = self.recipe.gradients == "rounded"
-        is_fused = is_rounded and self.recipe.kernels and not (is_real or self.recipe.teacher)
+        is_fused = is_rounded and self.recipe.kernels and not (is_real or self.objective.teacher)
         threads = torch.get_num_threads() if is_fused and is_all_fused(self.model) else None
         return rounded_gradients(is_rounded, threads=threads)
 
@@ -97,11 +98,11 @@ class Trainer:
 
     def _steps(self, state: State, callbacks: Sequence[Callback], mixer: Any) -> None:
         outcomes = []
-        for index, (x, y) in enumerate(self.batches.epoch(state._generator), 1):
+        for index, batch in enumerate(self.batches.epoch(state._generator), 1):
             _call(callbacks, "on_step_start", state)
-            outcome = take_step(self.wrapped, self.optimizer, self.objective, x, y, mixer)
+            outcome = take_step(self.wrapped, self.optimizer, self.objective, batch, mixer)
             outcomes.append(outcome)
-            if not is_queued(x) or index % _STEPS_BETWEEN_READS == 0:
+            if not is_queued(batch.x) or index % _STEPS_BETWEEN_READS == 0:
                 _require_finite(float(outcome.losses[0]), state)
             state.step, state._losses = state.step + 1, outcome.losses
             state.loss = outcome.losses[0]

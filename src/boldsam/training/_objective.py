@@ -12,6 +12,7 @@ from boldsam.inputs.tables import listed
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import blaming, imported
 from boldsam.tasks import Task
+from boldsam.training._batches import Batch
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 Teacher = Callable[[Tensor], Tensor]
@@ -29,15 +30,15 @@ class Objective(NamedTuple):
     output_shape: Sequence[int]  # Of one example, in eval mode.
 
     def prepared(
-        self, x: Tensor, y: Tensor, mixer: np.random.Generator
+        self, batch: Batch, mixer: np.random.Generator
     ) -> tuple[Tensor, Callable[[list[Tensor]], Tensor]]:
         """The inputs, and the loss of their heads. A step's passes share one teacher's pass."""
-        share = 1.0
+        (x, y, known), share = batch, 1.0
         if alpha := self.recipe.mixup:
             share = float(mixer.beta(alpha, alpha))
             share = max(share, 1 - share)  # So that `y` stays the main label, for the accuracy.
             x = x.lerp(x.roll(1, 0), 1 - share)
-        taught = None if self.teacher is None else self.teacher(x)
+        taught = known if self.teacher is None else self.teacher(x)
 
         def against_labels(outputs: Tensor) -> Tensor:
             loss = self.criterion(outputs, y)
@@ -54,6 +55,9 @@ class Objective(NamedTuple):
                 return loss
             weight, heat = self.recipe.distill, self.recipe.distill_temperature
             gap = self.task.imitation(F, self.read(outputs), taught, heat)
+            if known is not None and share < 1:  # Those logits are of the examples before mixing.
+                other = self.task.imitation(F, self.read(outputs), known.roll(1, 0), heat)
+                gap = share * gap + (1 - share) * other
             return (1 - weight) * loss + weight * heat**2 * gap
 
         return x, loss_of

@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from collections.abc import Callable
 from itertools import islice
 
 import torch
@@ -16,6 +17,7 @@ from boldsam.training._loop import Trainer
 from boldsam.training._world import World
 
 _BATCHES_AFTER_PROBES, _BATCHES_FOR_THE_MODE = 100, 10
+_WARM_UP = 0.05
 
 
 def _progress(state: State) -> tuple[int, int]:
@@ -24,11 +26,17 @@ def _progress(state: State) -> tuple[int, int]:
     return state.step % steps, steps
 
 
+_SCHEDULES: dict[str, Callable[[int, int], float]] = {
+    "cosine": lambda step, steps: (1 + math.cos(math.pi * (step / steps))) / 2,
+    "linear": lambda step, steps: (1 - step / steps) * min(1, (step + 1) / (_WARM_UP * steps)),
+    "constant": lambda step, steps: 1,
+}
+
+
 class Schedule(Callback):
     def on_step_start(self, state: State) -> None:
         step, steps = _progress(state)
-        is_cosine = state.recipe.schedule == "cosine"
-        factor = (1 + math.cos(math.pi * (step / steps))) / 2 if is_cosine else 1
+        factor = _SCHEDULES[state.recipe.schedule](step, steps)
         for group in state.optimizer.param_groups:
             group["lr"] = group.setdefault("initial_lr", group["lr"]) * factor
 
@@ -47,7 +55,7 @@ class RefreshStatistics(Callback):
         self._batches, self._count = batches, count
 
     def on_validation_start(self, state: State) -> None:
-        inputs = (x for x, _ in islice(self._batches.epoch(state._generator), self._count))
+        inputs = (batch.x for batch in islice(self._batches.epoch(state._generator), self._count))
         refresh_statistics(state.model, inputs, fixed_norms(running_norms(state.model)))
 
 

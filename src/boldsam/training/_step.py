@@ -12,6 +12,7 @@ from boldsam.errors import TrainingError
 from boldsam.nn.internal import heads_of
 from boldsam.optim import passes
 from boldsam.recipe.internal import blaming
+from boldsam.training._batches import Batch
 from boldsam.training._objective import Objective
 
 
@@ -25,11 +26,9 @@ class Outcome(NamedTuple):
 class _Part:
     """Some examples, and the loss of each pass over them."""
 
-    def __init__(
-        self, model: nn.Module, objective: Objective, x: Tensor, y: Tensor, mixer: Any
-    ) -> None:
-        self._model, self._y, self._objective = model, y, objective
-        self._x, self._loss_of = objective.prepared(x, y, mixer)
+    def __init__(self, model: nn.Module, objective: Objective, batch: Batch, mixer: Any) -> None:
+        self._model, self._y, self._objective = model, batch.y, objective
+        self._x, self._loss_of = objective.prepared(batch, mixer)
         self.losses: list[Tensor] = []
 
     def run_pass(self, share: float = 1) -> Tensor:
@@ -47,13 +46,11 @@ def take_step(
     model: nn.Module,
     optimizer: torch.optim.Optimizer,
     objective: Objective,
-    x: Tensor,
-    y: Tensor,
+    batch: Batch,
     mixer: np.random.Generator,
 ) -> Outcome:
     count = objective.recipe.batch_parts
-    pairs = zip(x.chunk(count), y.chunk(count), strict=True)
-    parts = [_Part(model, objective, *pair, mixer) for pair in pairs]
+    parts = [_Part(model, objective, part, mixer) for part in batch.parts(count)]
     with blaming(objective.recipe.method, "take a step with"):
         if count == 1:
             _step_whole(optimizer, parts[0])

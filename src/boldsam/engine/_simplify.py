@@ -7,18 +7,19 @@ from functools import partial
 
 import numpy as np
 
-from boldsam.engine.internal import Node, Shape, is_binary, result_shape, sign_values
+from boldsam.engine._graph import Node, Shape, is_binary, sign_values
+from boldsam.engine._shapes import result_shape
 
 # From a node, those before it and each value's readers: its replacement, or a value it repeats.
 _Rewrite = Callable[[Node, list[Node], Counter[int]], Node | int]
 
 
 def simplified(nodes: list[Node], output: int, input_shape: Shape) -> list[Node]:
-    nodes = _rewritten(_needed(nodes, output), "affine", _merge_affine)
-    nodes = _rewritten(nodes, "affine", _drop_identity)
-    nodes = _rewritten(nodes, "conv", partial(_fold_padding, input_shape))
-    nodes = _rewritten(nodes, "sign", _drop_second_sign)
-    return _rewritten(nodes, "sign", _fold_threshold)
+    nodes = rewritten(_needed(nodes, output), "affine", merge_affine)
+    nodes = rewritten(nodes, "affine", _drop_identity)
+    nodes = rewritten(nodes, "conv", partial(_fold_padding, input_shape))
+    nodes = rewritten(nodes, "sign", _drop_second_sign)
+    return rewritten(nodes, "sign", _fold_threshold)
 
 
 def _needed(nodes: list[Node], output: int) -> list[Node]:
@@ -34,7 +35,7 @@ def _needed(nodes: list[Node], output: int) -> list[Node]:
     return [replace(node, inputs=tuple(numbers[value] for value in node.inputs)) for node in kept]
 
 
-def _rewritten(nodes: list[Node], op: str, rewrite: _Rewrite) -> list[Node]:
+def rewritten(nodes: list[Node], op: str, rewrite: _Rewrite) -> list[Node]:
     readers = Counter(value for node in nodes for value in node.inputs)
     nodes, stand_ins = list(nodes), list(range(len(nodes) + 1))
     for index, node in enumerate(nodes):
@@ -47,21 +48,24 @@ def _rewritten(nodes: list[Node], op: str, rewrite: _Rewrite) -> list[Node]:
     return _needed(nodes, stand_ins[-1])
 
 
-def _line(node: Node) -> tuple[np.ndarray, np.ndarray]:
+def line_of(node: Node) -> tuple[np.ndarray, np.ndarray]:
     return node.tensors.get("scale", np.ones(1, "f")), node.tensors.get("bias", np.zeros(1, "f"))
 
 
-def _merge_affine(node: Node, nodes: list[Node], readers: Counter[int]) -> Node:
+def merge_affine(
+    node: Node, nodes: list[Node], readers: Counter[int], exactly: bool = True
+) -> Node:
     source = node.inputs[0]
     if not source or readers[source] > 1 or (first := nodes[source - 1]).op != "affine":
         return node
-    (scale, bias), (next_scale, next_bias) = _line(first), _line(node)
+    (scale, bias), (next_scale, next_bias) = line_of(first), line_of(node)
     # (x + b)·s is exactly 0 at x = −b, and x·s + b·s need not be, unless s is a power of two.
-    if bias.any() and not np.isin(np.frexp(next_scale)[0], (-0.5, 0.5)).all():
+    if exactly and bias.any() and not np.isin(np.frexp(next_scale)[0], (-0.5, 0.5)).all():
         return node
     merged = np.broadcast_arrays(scale * next_scale, bias * next_scale.astype(float) + next_bias)
     tensors = {role: part.astype("f") for role, part in zip(("scale", "bias"), merged, strict=True)}
-    return Node("affine", first.inputs, {}, tensors, first.name)
+    held = {role: tensors[role] for role in tensors if role in first.tensors | node.tensors}
+    return Node("affine", first.inputs, {}, held, first.name)
 
 
 def _drop_identity(node: Node, nodes: list[Node], readers: Counter[int]) -> Node | int:
@@ -119,7 +123,7 @@ def _fold_threshold(node: Node, nodes: list[Node], readers: Counter[int]) -> Nod
 
 def _computed(node: Node, x: np.ndarray) -> np.ndarray:
     if node.op == "affine":
-        scale, bias = _line(node)
+        scale, bias = line_of(node)
         return (x * scale.astype(float) + bias).astype("f")
     if node.op == "prelu":
         return np.where(x >= 0, x, x * node.tensors["slope"])

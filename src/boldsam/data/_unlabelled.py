@@ -1,0 +1,69 @@
+"""Examples without labels: reading them, and keeping out those that a score is taken on."""
+
+import hashlib
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from boldsam._core.progress import counted
+from boldsam.data._copies import fingerprints
+from boldsam.data._examples import Data, require_finite
+from boldsam.data._rows import Rows, Spool
+from boldsam.errors import InputError
+from boldsam.inputs.kinds import IMAGES, kind_of
+from boldsam.inputs.standardization import chunks
+
+# Two images are one photograph if their grey thumbnails correlate this well.
+_THUMBNAIL, _ALIKE = 16, 0.995
+_ROWS_AT_ONCE = 512
+
+
+def read_unlabelled(path: Path, data: Data) -> np.ndarray:
+    """As `predict` would read them for a model of this data."""
+    known = data.train.inputs
+    kind, spool = kind_of(known), Spool(known.dtype, known.shape[1:])
+    if not path.expanduser().exists():
+        raise InputError(f"there are no unlabelled examples at {path}: check the path")
+    fitted = kind.fit(known[:2], data.columns, data.standardize, data.pixel_range)
+    found = kind.read_all([path], data.input_shape, fitted)
+    for _, example in counted(found, "Reading unlabelled examples", "examples"):
+        if isinstance(example, InputError):
+            raise example
+        spool.extend(example[None])
+    require_finite(inputs := spool.finish(), path)
+    return inputs
+
+
+def digest_of_inputs(inputs: Any) -> str:
+    return hashlib.sha256(np.ascontiguousarray(inputs).data).hexdigest()
+
+
+def without_copies(inputs: np.ndarray, labelled: Any, scored: Sequence[Any]) -> Rows:
+    """Those that are not among the `labelled`, and no copy of a `scored` one, even a near one."""
+    marks, scored = fingerprints(inputs), [part for part in scored if len(part)]
+    leaks = np.isin(marks, np.concatenate([fingerprints(part) for part in scored]))
+    if IMAGES.holds(inputs):
+        theirs = torch.cat([_thumbnails(part) for part in scored])
+        nearest = [(own @ theirs.T).amax(1) for own in _thumbnails(inputs).split(_ROWS_AT_ONCE)]
+        leaks |= (torch.cat(nearest) >= _ALIKE).numpy()
+    if leaks.any():
+        warnings.warn(
+            f"{leaks.sum():,} of the {len(inputs):,} unlabelled examples are copies of test or "
+            "validation examples, and are left out",
+            stacklevel=6,
+        )
+    if not (is_new := ~(leaks | np.isin(marks, fingerprints(labelled)))).any():
+        raise InputError("every unlabelled example is in the data already: leave out unlabelled")
+    return Rows(inputs, np.flatnonzero(is_new))
+
+
+def _thumbnails(images: Any) -> torch.Tensor:
+    """Rows of mean 0 and length 1, so that a product of two is their correlation."""
+    greys = (torch.tensor(chunk).float().mean(3)[:, None] for chunk in chunks(images))
+    rows = torch.cat([F.adaptive_avg_pool2d(grey, _THUMBNAIL).flatten(1) for grey in greys])
+    return F.normalize(rows - rows.mean(1, keepdim=True), eps=1)

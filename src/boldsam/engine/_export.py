@@ -1,0 +1,67 @@
+"""Which format a file's name asks for, and writing a graph in those that need no torch."""
+
+import warnings
+from pathlib import Path
+
+from boldsam._core.checks import check_name
+from boldsam._core.files import write_atomically
+from boldsam.engine._file import encode, read
+from boldsam.engine._graph import Graph
+from boldsam.engine._narrow import REALS, narrowed
+from boldsam.errors import InputError
+
+FORMATS = ("packed", "onnx", "qonnx")
+ONNX_FORMATS = ("onnx", "qonnx")
+
+_OWN_SUFFIXES = {".onnx": "onnx", ".qonnx": "qonnx", ".safetensors": "packed"}
+_FOREIGN_SUFFIXES = (
+    *(".tflite", ".lite", ".h5", ".hdf5", ".keras", ".pb", ".pbtxt", ".ckpt", ".pt", ".pth"),
+    *(".pt2", ".pte", ".ptl", ".torchscript", ".pkl", ".pickle", ".joblib", ".npy", ".npz"),
+    *(".c", ".h", ".cc", ".cpp", ".hpp", ".py", ".js", ".wasm", ".so", ".dll", ".v", ".vhd"),
+    *(".mlmodel", ".mlpackage", ".engine", ".trt", ".plan", ".ort", ".gguf", ".rknn", ".hef"),
+    *(".xml", ".json", ".toml", ".yaml", ".yml", ".csv", ".txt", ".zip", ".tar", ".gz"),
+)
+
+
+def format_of(path: Path, format: str | None, reals: str | None = None) -> str:
+    """Raises if that file cannot be written so."""
+    suffix = path.suffix.lower()
+    format = format or _OWN_SUFFIXES.get(suffix, "packed")
+    check_name("format", format, FORMATS)
+    is_protobuf = suffix == ".pb" and format in ONNX_FORMATS
+    if suffix in _FOREIGN_SUFFIXES and not is_protobuf:
+        fitting = path.with_suffix(".safetensors" if format == "packed" else ".onnx").name
+        raise InputError(
+            f"{path.name} promises another format than {format}: name it {fitting}. The formats "
+            f"are {', '.join(FORMATS)}"
+        )
+    if path.is_dir():
+        raise InputError(f"{path} is a folder: name a file, such as {path / 'model.safetensors'}")
+    if reals is not None:
+        check_name("type of reals", reals, REALS)
+    if format in ONNX_FORMATS and reals not in (None, "float32"):
+        raise InputError(f"{format} keeps its real values in float32: leave out reals")
+    return format
+
+
+def write(path: Path, format: str, content: bytes) -> Path:
+    promised = _OWN_SUFFIXES.get(path.suffix.lower(), format)
+    if (promised in ONNX_FORMATS) != (format in ONNX_FORMATS):
+        warnings.warn(
+            f"{path.name} will hold {format}, though its name says otherwise", stacklevel=4
+        )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, content)
+    return path
+
+
+def write_graph(graph: Graph, path: Path, format: str, reals: str | None) -> Path:
+    return write(path, format, encode(narrowed(graph, reals or "float32")))
+
+
+def export_file(source: Path, path: Path, format: str | None, reals: str | None) -> Path:
+    if (format := format_of(path, format, reals)) in ONNX_FORMATS:
+        raise InputError(f"{format} is made from the torch model: export the run, not its file")
+    if path.exists() and source.exists() and path.samefile(source):
+        raise InputError(f"{path} is the file that is read: export to another name")
+    return write_graph(read(source), path, format, reals)

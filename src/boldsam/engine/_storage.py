@@ -1,0 +1,77 @@
+"""Tensors as bytes. Each takes the narrowest form that holds it exactly, so nothing is rounded."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from boldsam.engine._shapes import TYPE_NAMES, require
+
+_WIDTHS = {"bits": 1, "int8": 8, "int16": 16, "float16": 16, "int32": 32, "float32": 32}
+_WHOLE = ("int8", "int16")
+_FORMS = {
+    "bits": ("bits",),
+    "int32": (*_WHOLE, "int32"),
+    "float32": (*_WHOLE, "float16", "float32"),
+}
+_MOST_EXPONENT = 200
+
+
+def _exponent(values: np.ndarray) -> int:
+    """The power of two that brings the largest finite value just within float16."""
+    return int(np.frexp(np.abs(values[np.isfinite(values)]).max(initial=0))[1]) - 15
+
+
+def as_float16(values: np.ndarray) -> np.ndarray:
+    """The nearest float32 values that the form float16 holds."""
+    exponent = _exponent(values)
+    with np.errstate(over="ignore"):
+        return np.ldexp(np.ldexp(values, -exponent).astype(np.float16).astype("f"), exponent)
+
+
+def form_of(tensor: np.ndarray) -> str:
+    if tensor.dtype == bool:
+        return "bits"
+    if (tensor == tensor.round()).all():
+        for form in _WHOLE:
+            if -(end := 1 << _WIDTHS[form] - 1) <= tensor.min() and tensor.max() < end:
+                return form
+    is_half = tensor.dtype.kind == "f" and np.array_equal(as_float16(tensor), tensor)
+    return "float16" if is_half else TYPE_NAMES[tensor.dtype]
+
+
+def bytes_of(form: str, size: int) -> int:
+    return -(-size * _WIDTHS[form] // 8)
+
+
+def stored(tensor: np.ndarray) -> tuple[dict[str, Any], bytes]:
+    """What a reader must know beside the type and the shape, and the bytes."""
+    form, flat = form_of(tensor), tensor.ravel()
+    if form == "bits":
+        return {"form": form}, np.packbits(flat, bitorder="little").tobytes()
+    if form == "float16":
+        exponent = _exponent(flat)
+        return {"form": form, "exponent": exponent}, np.ldexp(flat, -exponent).astype(
+            "<f2"
+        ).tobytes()
+    return {"form": form}, flat.astype(np.dtype(form).newbyteorder("<")).tobytes()
+
+
+class Stream:
+    """Tensors that lie end to end, read in their order."""
+
+    def __init__(self, content: np.ndarray) -> None:
+        self.rest = content
+
+    def take(self, what: str, kind: str, shape: list[int], form: str, exponent: int) -> np.ndarray:
+        is_known = form in _FORMS.get(kind, ()) and abs(exponent) <= _MOST_EXPONENT
+        require(is_known, f"{what} has an unknown form")
+        size = math.prod(shape)
+        require((length := bytes_of(form, size)) <= len(self.rest), f"{what} is missing")
+        own, self.rest = self.rest[:length].copy(), self.rest[length:]
+        if form == "bits":
+            return np.unpackbits(own, count=size, bitorder="little").view(bool).reshape(shape)
+        values = own.view(np.dtype(form).newbyteorder("<"))
+        with np.errstate(all="ignore"):
+            values = np.ldexp(values.astype("f"), exponent) if form == "float16" else values
+        return values.astype(kind).reshape(shape)

@@ -1,0 +1,86 @@
+"""A real 3×3 filter for each channel, padded so that the image keeps its size.
+
+`reads` is [pixel, tap]: the pixel, or −1. Each part of the batch has a `spare` image of
+[1 + pixels, channels], whose first row is zeros and stands for pixel −1. `weights` is
+[taps, channels].
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from boldsam._core.llvm import F32, Code, Pointer, Value, Variable
+from boldsam.kernels.fused.norm import Normed, each_vector
+from boldsam.kernels.fused.stage import LANES, Count, Floats, Words, add_to, clear, in_order
+
+TAPS = 9
+
+
+@contextmanager
+def _each_example(
+    part: Value, parts: Value, examples: Value, spare: Pointer, pixels: Value, channels: int
+) -> Iterator[tuple[Value, Pointer]]:
+    """And where pixel 0 of this part's spare image is."""
+    clear(zeros := spare + part * (pixels + 1) * channels, channels)
+    with part.code.loop(examples * part // parts, examples * (part + 1) // parts) as example:
+        yield example, zeros + channels
+
+
+def _neighbours(image: Pointer, reads: Pointer, pixel: Value, channels: int) -> list[Value]:
+    return [(image + reads[pixel * TAPS + tap] * channels).load(LANES) for tap in range(TAPS)]
+
+
+def _filtered(values: list[Value], weights: list[Value]) -> Value:
+    """Row by row, so that three sums advance at once."""
+    rows = [values[tap] * weights[tap] for tap in range(3)]
+    for tap in range(3, TAPS):
+        rows[tap % 3] = values[tap].times_plus(weights[tap], rows[tap % 3])
+    return rows[0] + rows[1] + rows[2]
+
+
+def convolve(
+    code: Code, part: Value, x: Floats, weights: Floats, reads: Words, spare: Floats, out: Floats,
+    parts: Count, examples: Count, pixels: Count, *, channels: int,
+) -> None:  # fmt: skip
+    with _each_example(part, parts, examples, spare, pixels, channels) as (example, image):
+        start = example * pixels * channels
+        with each_vector(code, example, pixels, channels) as (at, _):
+            in_order(out + at, ahead=0)
+            (image + (at - start)).store(in_order(x + at).load(LANES))
+        with code.loop(0, channels, LANES) as channel:
+            own = [(weights + tap * channels + channel).load(LANES) for tap in range(TAPS)]
+            with code.loop(0, pixels) as pixel:
+                found = _filtered(_neighbours(image + channel, reads, pixel, channels), own)
+                (out + start + pixel * channels + channel).store(found)
+
+
+def propagate(
+    code: Code, part: Value, grad: Floats, values: Floats, terms: Floats, x: Floats,
+    weights: Floats, reads: Words, spare: Floats, to_weights: Floats, parts: Count, examples: Count,
+    pixels: Count, *, channels: int,
+) -> None:  # fmt: skip
+    """`grad` is the gradient behind the norm, and gains that of the input.
+
+    `to_weights` is [parts, taps, channels]. Seen from an input pixel, the taps are mirrored.
+    """
+    normed, sums = Normed(values, terms, channels, False), to_weights + part * (TAPS * channels)
+    clear(sums, TAPS * channels)
+    with _each_example(part, parts, examples, spare, pixels, channels) as (example, image):
+        start = example * pixels * channels
+        with each_vector(code, example, pixels, channels) as (at, channel):
+            in_order(x + at, ahead=0)
+            (image + (at - start)).store(normed.gradient(grad, at, channel))
+        with code.loop(0, channels, LANES) as channel:
+            places = [channel + tap * channels for tap in reversed(range(TAPS))]
+            own = [(weights + place).load(LANES) for place in places]
+            totals = [Variable(code.constant(0, F32, LANES)) for _ in places]
+            with code.loop(0, pixels) as pixel:
+                at = start + pixel * channels + channel
+                near, value = (
+                    _neighbours(image + channel, reads, pixel, channels),
+                    (x + at).load(LANES),
+                )
+                add_to(grad + at, _filtered(near, own))
+                for total, one in zip(totals, near, strict=True):
+                    total.value = one.times_plus(value, total.value)
+            for place, total in zip(places, totals, strict=True):
+                add_to(sums + place, total.value)

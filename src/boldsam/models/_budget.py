@@ -1,0 +1,120 @@
+"""What a model's file takes with int8 reals, and the model that makes the most of a budget."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from boldsam.kernels.fused.stage import LANES
+from boldsam.models._resnet_budget import Stages, stem_window
+
+# Bounds on the compressed text of a file's nodes: of any file, and for each thing that it adds.
+_MLP_TEXT, _RESNET_TEXT, _STAGE_TEXT, _BLOCK_TEXT, _WINDOW_TEXT = 620, 800, 90, 45, 5
+_WIDEST_MLP = 512
+_LEAST_BINARY_SHARE, _MOST_FIRST_BLOCKS, _MOST_LATER_BLOCKS = 0.9, 8, 4
+_WIDEST_STAGE, _LONGEST_LAST_SIDE = 512, 6
+# For an image of 32×32, from the smallest up. Past the last, every stage widens in proportion.
+_LADDER: list[Stages] = [
+    [(16, 1), (16, 2)],
+    [(16, 1), (32, 2)],
+    [(32, 1), (32, 2)],
+    [(32, 1), (48, 2)],
+    [(32, 1), (48, 2), (64, 2)],
+    [(32, 1), (64, 2), (80, 2)],
+    [(48, 1), (80, 2), (96, 2)],
+    [(64, 1), (96, 2), (128, 2)],
+    [(64, 1), (112, 3), (160, 2)],
+]
+
+
+class Cost(NamedTuple):
+    bytes: int  # All but the classes' names, the preprocessing and the source of the data.
+    binary: int  # Multiply-adds.
+    real: int
+
+
+def mlp_cost(shape: Sequence[int], classes: int, width: int) -> Cost:
+    layers = math.prod(shape) * width, width * width
+    reals = 2 * 4 * width + (width + 4) * classes
+    size = _MLP_TEXT + sum(-(-bits // 8) for bits in layers) + reals
+    return Cost(size, layers[1], layers[0] + width * classes)
+
+
+def resnet_cost(shape: Sequence[int], classes: int, stages: Stages) -> Cost:
+    """A norm takes four bytes a channel, and a threshold or a slope two."""
+    (side, stride), channels = stem_window(shape), stages[0][0]
+    image = [-(-length // stride) for length in shape[1:]]
+    weights = side * side * shape[0] * channels
+    size, binary, real = _RESNET_TEXT + weights + 4 * channels, 0, weights * math.prod(image)
+    for stage, (width, depth) in enumerate(stages):
+        if stage:
+            image = [-(-length // 2) for length in image]
+            filtered = (depth - 1) * width
+            size += _STAGE_TEXT + _WINDOW_TEXT * sum(image) + _BLOCK_TEXT * (depth - 1)
+            size += (channels + 2) * width + (9 + 6) * filtered
+            real += (channels * width + 9 * filtered) * math.prod(image)
+        for _ in range(depth):
+            size += _BLOCK_TEXT + -(-9 * channels * width // 8) + 2 * channels + 6 * width
+            binary += 9 * channels * width * math.prod(image)
+            channels = width
+    size += 4 * channels + (channels + 4) * classes
+    return Cost(size, binary, real + channels * classes)
+
+
+def best_stages(shape: Sequence[int], classes: int, room: int) -> Stages:
+    """The largest that takes `room` bytes at most, or else the smallest."""
+
+    def fits(stages: Stages) -> bool:
+        return resnet_cost(shape, classes, stages).bytes <= room
+
+    rungs = [_mostly_binary(shape, classes, _for_image(shape, rung)) for rung in _rungs()]
+    best = next(filter(fits, reversed(rungs)), rungs[0])
+    while grown := [s for s in _grown(best) if fits(s) and _is_binary(shape, classes, s)]:
+        best = grown[0]
+    return best
+
+
+def _rungs() -> Iterator[Stages]:
+    yield from _LADDER
+    last = _LADDER[-1]
+    for first in range(last[0][0] + LANES, _WIDEST_STAGE * last[0][0] // last[-1][0], LANES):
+        yield [(width * first // last[0][0] // LANES * LANES, depth) for width, depth in last]
+
+
+def _for_image(shape: Sequence[int], stages: Stages) -> Stages:
+    """A large image first passes through narrow stages, until it is as small as the ladder's."""
+    side = -(-min(shape[1:]) // stem_window(shape)[1])
+    while side > 4 * _LONGEST_LAST_SIDE:
+        stages, side = [(max(LANES, stages[0][0] // 2 // LANES * LANES), 1), *stages], side // 2
+    return stages
+
+
+def _mostly_binary(shape: Sequence[int], classes: int, stages: Stages) -> Stages:
+    """Blocks of the first stage add the most multiply-adds for their bytes."""
+    (width, depth), *later = stages
+    while depth < _MOST_FIRST_BLOCKS and not _is_binary(shape, classes, [(width, depth), *later]):
+        depth += 1
+    return [(width, depth), *later]
+
+
+def _is_binary(shape: Sequence[int], classes: int, stages: Stages) -> bool:
+    cost = resnet_cost(shape, classes, stages)
+    return cost.binary >= _LEAST_BINARY_SHARE * (cost.binary + cost.real)
+
+
+def _grown(stages: Stages) -> Iterator[Stages]:
+    """Wider, or else deeper, in the last two stages, whose bytes cost the fewest multiply-adds.
+
+    No stage gets wider than the next, or over twice as wide as the one before.
+    """
+    widths = [*(width for width, _ in stages), _WIDEST_STAGE]
+    last_two = range(max(1, len(stages) - 2), len(stages))
+    for at in last_two:
+        if widths[at] + LANES <= min(2 * widths[at - 1], widths[at + 1]):
+            yield [*stages[:at], (widths[at] + LANES, stages[at][1]), *stages[at + 1 :]]
+    for at in last_two:
+        if stages[at][1] < _MOST_LATER_BLOCKS:
+            yield [*stages[:at], (widths[at], stages[at][1] + 1), *stages[at + 1 :]]
+
+
+def mlp_widths() -> range:
+    return range(LANES, _WIDEST_MLP + 1, LANES)

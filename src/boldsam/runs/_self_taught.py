@@ -1,0 +1,35 @@
+"""`teacher = self`: the float run that comes first, in a folder beside its student's."""
+
+from pathlib import Path
+
+from boldsam.data.internal import READING_KEYS
+from boldsam.errors import InputError
+from boldsam.recipe import Recipe
+from boldsam.recipe.internal import CUSTOM, is_factory
+
+_SHARED = (
+    *("data", *READING_KEYS, "holdout", "validation", "train_size", "label_noise", "seed"),
+    *("balance", "class_weights", "crop", "flip", "cutout", "width", "stages"),
+    *("device", "threads", "autocast"),
+)
+
+
+def teachers_folder(student: Path) -> Path:
+    student = student.resolve() if student.name in ("", "..") else student
+    return student.with_name(f"{student.name}-teacher")
+
+
+def teachers_recipe(student: Recipe) -> Recipe:
+    """The student's model with float weights, for half the epochs, as it learns faster."""
+    if student.model == CUSTOM:
+        raise InputError(
+            "teacher = self builds the model a second time: name its factory, or train a float "
+            "run and pass that"
+        )
+    shared = {key: v for key, v in student if key in _SHARED or key.startswith("model.")}
+    return Recipe(**shared, model=student.model, method="fp", epochs=-(-student.epochs // 2))
+
+
+def taught_by(student: Recipe, folder: Path) -> Recipe:
+    factory = student.model if is_factory(student.model) else None
+    return student | {"teacher": str(folder), "teacher_model": factory}

@@ -1,0 +1,5 @@
+"""What a student learns from beside its labels. This package is internal."""
+
+from boldsam.teachers._earlier import require_same_columns
+from boldsam.teachers._lessons import Lessons, lessons_for
+from boldsam.teachers._pretrained import pretrained

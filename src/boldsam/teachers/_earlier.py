@@ -1,0 +1,68 @@
+"""An earlier run as a teacher. It sees each batch as the student does, augmentation included."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from boldsam.data import Data
+from boldsam.errors import InputError
+from boldsam.inputs.kinds import kind_for
+from boldsam.inputs.standardization import Preprocessing, pixel_range_of
+from boldsam.nn.internal import as_logits
+from boldsam.recipe import Recipe
+from boldsam.recipe.internal import is_factory, is_own, pass_again
+from boldsam.store import StoredRun, load_model
+
+
+def require_same_columns(run: StoredRun, data: Data) -> None:
+    if data.columns and run.columns and list(data.columns) != run.columns:
+        raise InputError(f"{run.path} was trained on other columns, or on these in another order")
+
+
+def teacher_from(
+    run: StoredRun,
+    recipe: Recipe,
+    data: Data,
+    student: Preprocessing,
+    device: torch.device,
+    first_rules: bool = False,
+) -> Callable[[Tensor], Tensor]:
+    """From a batch as the student gets it, to the teacher's logits in the student's class order."""
+    require_same_columns(run, data)
+    if not run.is_finished:
+        raise InputError(f"the teacher {run.path} has not finished: continue it with --resume")
+    # With no range stored, deep images were read over all of their 16 bits.
+    theirs, ours = (pixel_range_of(p) or (0, 2**16) for p in (run.preprocessing, student))
+    if tuple(theirs) != tuple(ours):
+        raise InputError(
+            f"the teacher {run.path} read its images with another range of values: train both on "
+            "one kind"
+        )
+    if run.input_shape != data.input_shape or kind_for(run.preprocessing) is not kind_for(student):
+        raise InputError(
+            f"the teacher {run.path} takes inputs of shape {list(run.input_shape)}, and this "
+            f"data's are {list(data.input_shape)}: train both on one kind and size"
+        )
+    if unknown := [name for name in data.classes if name not in run.classes]:
+        raise InputError(f"the teacher {run.path} knows no class {unknown[0]!r}")
+    if is_own(run.recipe.model) and not recipe.teacher_model:
+        spec = run.recipe.model if is_factory(run.recipe.model) else "package.module:factory"
+        raise InputError(f"the teacher is a model of your own: {pass_again('teacher_model', spec)}")
+    model, own = load_model(run, recipe.teacher_model).to(device), run.preprocessing
+    order = torch.tensor([run.classes.index(name) for name in data.classes], device=device)
+    mean, std, own_mean, own_std = (
+        torch.tensor(v, dtype=torch.float64).view(-1, *[1] * (len(data.input_shape) - 1))
+        for v in (student.mean, student.std, own.mean, own.std)
+    )
+    like = next(model.parameters())
+    scale, shift = (
+        v.to(like.dtype).to(device) for v in (std / own_std, (mean - own_mean) / own_std)
+    )
+
+    @torch.no_grad()
+    def logits(x: Tensor) -> Tensor:
+        outputs = model(x.to(like) * scale + shift)
+        return (outputs if first_rules else as_logits(outputs))[:, order]
+
+    return logits

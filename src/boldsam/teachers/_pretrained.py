@@ -1,0 +1,167 @@
+"""A model from elsewhere as a teacher: what it sees in each example, before its own head."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from boldsam._core.cpu import cpu_features
+from boldsam._core.files import cache_folder
+from boldsam._core.progress import counted
+from boldsam._core.spelling import size_of
+from boldsam._core.user_code import reported_as
+from boldsam.data.internal import Spool, write_npy
+from boldsam.errors import BoldsamError, InputError
+from boldsam.inputs.standardization import Preprocessing, Standardization, chunks
+from boldsam.landscape.internal import undisturbed
+from boldsam.nn.internal import as_logits
+from boldsam.recipe import Recipe
+from boldsam.recipe.internal import TIMM
+
+_BATCH = 32
+_VIEW_KEYS = ("teacher_size", "teacher_mean", "teacher_std")
+
+
+def pretrained(recipe: Recipe) -> nn.Module:
+    """The model of timm's that the recipe names."""
+    try:
+        import timm
+    except (ImportError, RuntimeError) as error:  # The second, if torchvision is another torch's.
+        raise InputError(
+            f"the teacher {recipe.teacher} needs timm, with a torchvision that fits this torch "
+            f"({error}): pip install '.[timm]' in boldsam's folder"
+        ) from error
+    name = str(recipe.teacher)[len(TIMM) :].strip().removeprefix("timm/")
+    with reported_as(f"cannot get the teacher {recipe.teacher}"), torch.random.fork_rng([]):
+        model = timm.create_model(name, pretrained=True)
+        if recipe.teacher_size and model.pretrained_cfg.get("fixed_input_size"):
+            model.set_input_size(img_size=size_of(recipe.teacher_size))
+    return model.to(memory_format=torch.channels_last)
+
+
+class Pretrained:
+    """`is_named` if timm built it: then its weights say all, and its features may be kept."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        is_named: bool,
+        recipe: Recipe,
+        student: Preprocessing,
+        device: torch.device,
+    ) -> None:
+        self._model = model.to(device) if is_named else model
+        self._is_named, self._student, self._name = is_named, student, recipe.teacher
+        if (like := next(model.parameters(), None)) is None:
+            raise InputError("the teacher has no parameters: pass a trained model")
+        self._like = like
+        own: dict[str, Any] = getattr(model, "pretrained_cfg", None) or {}
+        named = next((key for key in _VIEW_KEYS if key in recipe), None)
+        if (own or named) and not isinstance(student, Standardization):
+            raise InputError(f"{named or 'this teacher'} is for images, and this data holds none")
+        size = size_of(recipe.teacher_size) if recipe.teacher_size else None
+        self._size = size or tuple(own.get("input_size", ())[1:])
+        self._mean = recipe.teacher_mean or list(own.get("mean", student.mean))
+        self._std = recipe.teacher_std or list(own.get("std", student.std))
+        first = next((m for m in model.modules() if isinstance(m, nn.Conv2d)), None)
+        self._channels = first.in_channels if first else None
+
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for name, value in self._model.state_dict().items():
+            if isinstance(value, Tensor):
+                digest.update(name.encode())
+                digest.update(value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy())
+        return digest.hexdigest()
+
+    def features(self, inputs: Any, classes: int) -> tuple[np.ndarray, bool]:
+        """A row for each example, and whether it ends with the model's own `classes` outputs."""
+        with undisturbed(self._model), torch.no_grad():
+            has_head = self._seen(np.asarray(inputs[:2]))[1].shape[1] == classes
+            if not self._is_named:
+                return self._all(inputs, has_head), has_head
+            path = cache_folder() / "teachers" / f"{self._key(inputs, has_head)}.npy"
+            with suppress(Exception):  # NumPy can raise anything at a damaged header.
+                if len(found := np.load(path, "r")) == len(inputs):
+                    return found, has_head
+            found = self._all(inputs, has_head)
+        with suppress(OSError, BoldsamError):  # The next run then pays for them again.
+            write_npy(path, found.dtype, found.shape, chunks(found))
+        return found, has_head
+
+    def _key(self, inputs: Any, has_head: bool) -> str:
+        view = self._name, self.digest(), self._size, self._mean, self._std, inputs.shape, has_head
+        digest = hashlib.sha256(json.dumps(view).encode())
+        for chunk in chunks(inputs):
+            digest.update(chunk.tobytes())
+        return digest.hexdigest()[:32]
+
+    def _all(self, inputs: Any, has_head: bool) -> np.ndarray:
+        def rows() -> Iterator[np.ndarray]:
+            for at in counted(range(0, len(inputs), _BATCH), "Running the teacher", "batches"):
+                seen = self._seen(np.asarray(inputs[at : at + _BATCH]))
+                if not (row := torch.cat(seen[: 1 + has_head], 1)).isfinite().all():
+                    raise InputError("the teacher gives values that are not finite")
+                yield row.cpu().numpy()
+
+        first = next(parts := rows())
+        spool = Spool(np.float32, first.shape[1:]).extend(first)
+        for part in parts:
+            spool.extend(part)
+        return spool.finish()
+
+    def _seen(self, inputs: np.ndarray) -> tuple[Tensor, Tensor]:
+        """What its last linear layer reads, and its outputs. With no such head, these twice."""
+        x, calls = self._prepared(inputs), []
+        # Its features only feed a head that is fitted to them, so three digits are plenty.
+        is_half = self._is_named and x.is_cpu and "avx512bf16" in cpu_features()
+        failure = f"the teacher cannot take inputs of shape {list(x.shape)}"
+        with reported_as(failure), torch.autocast("cpu", enabled=is_half), ExitStack() as hooks:
+            for layer in (m for m in self._model.modules() if isinstance(m, nn.Linear)):
+                hooks.enter_context(layer.register_forward_hook(lambda *call: calls.append(call)))
+            outputs = self._model(x)
+        outputs = _one_tensor(outputs, len(x))
+        if calls and calls[-1][1] and calls[-1][2].shape == outputs.shape:
+            return _pooled(calls[-1][1][0]), as_logits(_pooled(outputs))
+        return _pooled(outputs), as_logits(_pooled(outputs))
+
+    def _prepared(self, inputs: np.ndarray) -> Tensor:
+        if not isinstance(self._student, Standardization):
+            return torch.from_numpy(self._student(inputs)).to(self._like)
+        x = torch.tensor(inputs, device=self._like.device).permute(0, 3, 1, 2) / 255
+        if self._channels and self._channels != x.shape[1]:
+            x = x.mean(1, keepdim=True).expand(-1, self._channels, -1, -1)
+        if self._size:
+            x = F.interpolate(x, self._size, mode="bicubic", antialias=True).clamp(0, 1)
+        for key, values in [("teacher_mean", self._mean), ("teacher_std", self._std)]:
+            if len(values) not in (1, x.shape[1]):
+                raise InputError(f"{key} needs one value, or one for each of {x.shape[1]} channels")
+        mean, std = (x.new_tensor(values)[:, None, None] for values in (self._mean, self._std))
+        x = ((x - mean) / std).to(self._like.dtype)
+        return x if self._is_named else x.contiguous()
+
+
+def _one_tensor(outputs: Any, examples: int) -> Tensor:
+    """Of several, the logits or the pooled features as transformers names them, or the first."""
+    named = [getattr(outputs, name, None) for name in ("logits", "pooler_output")]
+    parts = outputs.values() if isinstance(outputs, dict) else outputs
+    listed = [*parts] if isinstance(outputs, dict | list | tuple) else [outputs]
+    found = next((part for part in (*named, *listed) if isinstance(part, Tensor)), None)
+    if found is None or found.shape[:1] != (examples,):
+        raise InputError("the teacher must return a tensor with a row for each example")
+    return found
+
+
+def _pooled(x: Tensor) -> Tensor:
+    """The mean over an image's pixels, or over a sequence's tokens."""
+    return (
+        (x.mean((2, 3)) if x.dim() == 4 else x.mean(1) if x.dim() == 3 else x)
+        .float()
+        .reshape(len(x), -1)
+    )
