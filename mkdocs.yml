@@ -53,6 +53,8 @@ nav:
       - tutorial/own-images.md
   - Guides:
       - guides/training.md
+      - guides/budgets.md
+      - guides/teachers.md
       - guides/callbacks.md
       - guides/data.md
       - guides/own-models.md
@@ -76,6 +78,7 @@ nav:
       - reference/run-format.md
       - reference/packed-format.md
   - Results:
+      - results/budgets.md
       - results/accuracy.md
       - results/claims.md
       - results/robustness.md

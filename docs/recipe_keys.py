@@ -7,7 +7,15 @@ from fractions import Fraction
 from typing import Any
 
 from boldsam.recipe.keys import KEYS
-from boldsam.recipe.presets import FEW_EXAMPLES, METHODS, MODELS, OWN_MODEL, POSTERIORS
+from boldsam.recipe.presets import (
+    BUDGET_MODEL,
+    FEW_EXAMPLES,
+    METHODS,
+    MODELS,
+    MOST_EPOCHS,
+    OWN_MODEL,
+    POSTERIORS,
+)
 
 PAGE = """\
 # Recipe keys
@@ -31,7 +39,9 @@ run's `recipe.toml` shows what it got.
 
 Each row overrides the table above. `crop` is a share of the image's side, and colour images are
 flipped wherever it is above 0. Below {few:,} training examples, `batch_size` is 64 and `epochs` is
-at least 40. [Results](../results/accuracy.md#tuning) says which values were tuned.
+at least 40. `resnet-budget` trains with `bold` unless you name a method or a radius, on the `linear`
+schedule, and on little data for enough epochs to see {shown:,} examples, {most} at most.
+[Results](../results/accuracy.md#tuning) says which values were tuned.
 
 | Model | `width` | `epochs` | `crop` | For a method or posterior |
 |---|---|---|---|---|
@@ -69,6 +79,7 @@ def table(rows: Iterable[Iterable[object]]) -> str:
 
 def key_rows() -> Iterable[list[str]]:
     varied = {"model", "width", "epochs", "batch_size", "crop", "flip", "autocast", "threads"}
+    varied |= {"method", "schedule", "stages"}
     for model in MODELS.values():
         varied = varied.union(*model.tuned.values(), *model.on_few_examples.values())
     varied = varied.union(*(one.defaults for one in (*METHODS.values(), *POSTERIORS.values())))
@@ -99,4 +110,5 @@ def method_rows() -> Iterable[list[str]]:
 if __name__ == "__main__":
     parts = {"keys": key_rows(), "models": model_rows(), "methods": method_rows()}
     tables = {name: table(rows) for name, rows in parts.items()}
-    sys.stdout.buffer.write(PAGE.format(few=FEW_EXAMPLES, **tables).encode())
+    budget = {"shown": MODELS[BUDGET_MODEL].examples_shown, "most": MOST_EPOCHS}
+    sys.stdout.buffer.write(PAGE.format(few=FEW_EXAMPLES, **budget, **tables).encode())

@@ -7,6 +7,7 @@ from torch import nn
 import boldsam
 from boldsam.errors import InputError
 from boldsam.models import MODELS
+from boldsam.models.internal import whiten_stem
 from boldsam.nn import boolean_weights, latent_weights
 
 every_model = pytest.mark.parametrize("name", MODELS)
@@ -102,6 +103,7 @@ def test_a_model_compiles_and_trains_as_it_does_eagerly():
         ({"name": "resnet-18"}, "did you mean 'resnet18'"),
         ({"name": "mlp", "weights": "binary"}, "Choose from boolean, latent, float"),
         ({"name": "vit", "input_shape": (32, 32)}, "needs an input_shape"),
+        ({"name": "vit", "stages": "8x1"}, "only resnet-budget takes stages"),
         ({"name": "vit", "width": 0}, "width must be"),
     ],
 )
@@ -118,3 +120,12 @@ def test_the_stem_strides_on_large_images(name, side, after_stem):
         torch.randn(2, 3, side, side),
     )
     assert model[:2](x).shape[-1] == after_stem and model(x).shape == (2, 3)
+
+
+def test_the_whitened_stem_sees_patches_whose_pixels_are_unrelated():
+    model = boldsam.create_model("resnet-budget", 2, (1, 8, 8), stages="9x1")
+    images, stem = 3 * torch.randn(500, 1, 8, 8) + 2 * torch.randn(500, 1, 1, 1), model.stem[0]
+    whiten_stem(model, images)
+    stem.weight.data = torch.eye(9).view(9, 1, 3, 3)
+    patches = stem(images).movedim(1, -1).reshape(-1, 9)
+    torch.testing.assert_close(patches.T @ patches / len(patches), torch.eye(9), atol=0.02, rtol=0)

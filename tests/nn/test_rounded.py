@@ -209,6 +209,24 @@ def test_a_fused_part_does_what_its_modules_do(name, shape, training, guarded):
     check_fused(part, shape, guarded)
 
 
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize(
+    ("name", "shape"), [("stem", (5, 3, 17, 16)), ("stage2.2", (19, 32, 3, 5))]
+)
+def test_a_budget_models_real_parts_are_fused_and_round_nothing(name, shape, training, guarded):
+    model = boldsam.create_model("resnet-budget", 3, (3, 16, 16), stages="16x1,32x2")
+    model.stem[0].fit_basis(torch.randn(8, 3, 16, 16).cumsum(3))
+    part = settled(model, 3, 16, 16).get_submodule(name).train(training)
+    x, twin = torch.randn(shape, requires_grad=name != "stem"), copy.deepcopy(part)
+    grad = torch.randn_like(copy.deepcopy(part)(x))
+    with rounded_gradients():
+        found = pass_through(part, x, grad)
+    assert guarded
+    for one, other in zip(found, pass_through(twin, x, grad), strict=True):
+        assert (one - other).norm() <= 1e-4 * other.norm()
+    torch.testing.assert_close(part.state_dict(), twin.state_dict(), rtol=1e-4, atol=1e-5)
+
+
 @pytest.mark.slow
 def test_fused_parts_are_right_on_every_target(target, guarded):
     model = small_resnet(weights="latent").train()

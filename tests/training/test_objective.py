@@ -22,3 +22,14 @@ def test_the_loss_is_the_formula():
     hard = -(target * logits.log_softmax(1)).sum(1).mean()
     p, q = (mixed[:, :3] / 2).softmax(1), (logits / 2).softmax(1)
     torch.testing.assert_close(loss_of([logits]), 0.75 * hard + (p * (p / q).log()).sum(1).mean())
+
+
+def test_logits_that_were_found_beforehand_are_mixed_as_the_labels_are():
+    x, y, logits, known = torch.randn(6, 4), torch.arange(6) % 3, *torch.randn(2, 6, 3)
+    recipe, task = boldsam.Recipe(mixup=1, distill=1, distill_temperature=1), task_for({})
+    objective = Objective(recipe, task, F.cross_entropy, None, as_logits, [3])
+    loss = objective.prepared(Batch(x, y, known), np.random.default_rng(1))[1]
+    share = max(drawn := np.random.default_rng(1).beta(1, 1), 1 - drawn)
+    target = share * known.softmax(1) + (1 - share) * known.roll(1, 0).softmax(1)
+    (found,) = torch.autograd.grad(loss([logits.requires_grad_()]), logits)
+    torch.testing.assert_close(found, (logits.softmax(1) - target) / 6)

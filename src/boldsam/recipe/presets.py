@@ -80,7 +80,9 @@ MODELS = {
     "resnet20": Model("resnet", {"depths": (6, 6, 6)}, 32, 100, 1 / 8, _CONVOLUTIONAL),
     "resnet18": Model("resnet", {"depths": (4, 4, 4, 4)}, 64, 100, 1 / 8, _CONVOLUTIONAL),
     "vit": Model("vit", {}, 192, 100, 1 / 8, {"all": {"real_lr": 1e-3}, "bold-sam": {"k": 0.0001}}),
-    BUDGET_MODEL: Model("resnet_budget", {}, 64, 30, 1 / 16, _BUDGET, {}, "bold", "linear", 600_000),
+    BUDGET_MODEL: Model(
+        "resnet_budget", {}, 64, 30, 1 / 16, _BUDGET, {}, "bold", "linear", 600_000
+    ),
 }
 OWN_MODEL = Model("", {}, 0, 20, 0, {})
 

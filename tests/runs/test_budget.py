@@ -1,0 +1,145 @@
+"""A budget in bytes: the file fits, and it scores as its run did."""
+
+import re
+
+import numpy as np
+import pytest
+import torch
+from support import Interrupt, assert_computes, assert_same_run, random_images, slow
+
+import boldsam
+from boldsam import Recipe, engine
+from boldsam.data import Data, Examples
+from boldsam.engine.internal import describe
+from boldsam.errors import InputError
+from boldsam.models._budget import best_stages, resnet_cost
+from boldsam.runs.internal import full_recipe
+
+
+def data_of(shape, classes=3):
+    """Images if the shape has three sizes, and otherwise a table. The names do not compress."""
+    draw, count = np.random.default_rng(0), max(60, 3 * classes)
+    inputs = random_images(count, *shape) if len(shape) == 3 else draw.normal(size=(count, *shape))
+    names = [draw.bytes(6).hex() for _ in range(classes + shape[0])]
+    train, test = (Examples(inputs[at], np.arange(count)[at] % classes) for at in np.s_[20:, :20])
+    return Data(train, test, names[:classes], columns=names[classes:] if len(shape) == 1 else None)
+
+
+def train(data, budget, **settings):
+    return boldsam.train(data=data, budget=budget, quiet=True, **{"epochs": 1} | settings)
+
+
+@pytest.mark.parametrize(
+    ("shape", "classes", "budget", "method"),
+    [
+        ((12, 10, 3), 3, 30_000, "bold"),
+        ((40,), 3, 6000, "bold-sam"),
+        slow((20, 90, 1), 120, 40_000, "ste"),
+        slow((130, 100, 3), 2, 24_000, "bold"),
+        slow((32, 32, 3), 10, 98_496, "bold"),
+        slow((3, 3, 1), 2, 4000, "bold"),
+    ],
+)
+def test_the_file_fits_and_computes_what_the_run_does(shape, classes, budget, method):
+    run = train(data := data_of(shape, classes), budget, method=method)
+    about = describe(path := run.export("model.safetensors"))
+    assert 0.7 * budget < about["bytes"] <= budget
+    x = run.preprocess(data.train.inputs)
+    if np.prod(shape) < 1000:  # With more signs, every example has one near its threshold.
+        assert_computes(engine.load(path)(x), boldsam.load(run), x)
+        assert boldsam.evaluate(path, data)["nll"] == pytest.approx(run.result["nll"], abs=0.02)
+    assert run.validation["examples"] > 0
+
+
+def test_the_smallest_size_is_named_and_does():
+    data = data_of((12, 10, 3))
+    with pytest.raises(InputError, match="too small") as refusal:
+        train(data, 1000)
+    least = int(re.search(r"--budget (\d+)", str(refusal.value))[1])
+    with pytest.raises(InputError, match=f"--budget {least} "):
+        train(data, least - 1)
+    assert least - 300 < train(data, least).export("model.safetensors").stat().st_size <= least
+
+
+@pytest.mark.parametrize(
+    "shape", [(3, 32, 32), (1, 28, 28), (3, 64, 48), (3, 96, 96), (3, 224, 224)]
+)
+def test_nine_tenths_of_the_work_are_binary_and_most_of_the_room_is_used(shape):
+    for room in (16_000, 24_000, 32_000, 50_000, 96_000, 250_000, 1_000_000):
+        cost = resnet_cost(shape, 10, best_stages(shape, 10, room))
+        assert 0.8 * room < cost.bytes <= room and cost.binary >= 9 * cost.real
+
+
+def test_the_cost_counts_the_models_multiply_adds():
+    model, counted = (
+        boldsam.create_model("resnet-budget", 7, (2, 50, 61), stages="8x2,9x3,5x1"),
+        [0, 0],
+    )
+
+    def count(layer, _, out):
+        is_real = not isinstance(layer, boldsam.nn.BoolConv2d)
+        counted[is_real] += layer.weight[0].numel() * out[0].numel()
+
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear | boldsam.nn.BoolConv2d):
+            layer.register_forward_hook(count)
+    model(torch.randn(2, 2, 50, 61))
+    assert list(resnet_cost((2, 50, 61), 7, [(8, 2), (9, 3), (5, 1)])[1:]) == counted
+
+
+def test_it_says_what_it_picked_and_resumes_and_repeats_and_passes_that_on(capsys):
+    data, settings = data_of((8, 8, 3)), {"epochs": 2, "budget": "8KiB"}
+    whole = boldsam.train(data=data, **settings)
+    assert f"resnet-budget with stages {whole.recipe['stages']}." in capsys.readouterr().err
+    with pytest.raises(KeyboardInterrupt):
+        boldsam.train(data=data, out="broken", callbacks=[Interrupt(2)], **settings)
+    again = {"resume": True, "callbacks": [Interrupt()], "budget": "8 KiB"}
+    assert_same_run(boldsam.train(data=data, out="broken", **again), whole)
+    assert_same_run(boldsam.train(whole.path / "recipe.toml", data=data), whole)
+    heir = boldsam.train(data=data, init=whole.path, epochs=1)
+    assert (heir.recipe["stages"], heir.recipe["budget"]) == (whole.recipe["stages"], 8192)
+
+
+@pytest.mark.parametrize(
+    ("typed", "size"),
+    [
+        *[(text, 98_304) for text in ("96KiB", " 96 kib ", "98304", "98,304", "98304 bytes")],
+        *[(value, 100_000) for value in ("100kB", "0.1MB", 100_000, 1e5, "100_000")],
+    ],
+)
+def test_a_size_as_people_type_it(typed, size):
+    assert Recipe(budget=typed).budget == size
+
+
+@pytest.mark.parametrize("typed", ["96K", "96KB", "96kb"])
+def test_a_size_that_may_mean_two_things_names_both(typed):
+    with pytest.raises(InputError, match="write 96KiB or 96kB"):
+        Recipe(budget=typed)
+
+
+@pytest.mark.parametrize("typed", ["big", "-5", 0, "1,5KiB", "96 kbit", 1.5, "98.304", True, "inf"])
+def test_what_is_no_size_is_refused(typed):
+    with pytest.raises(InputError, match="budget must be a number of bytes"):
+        Recipe(budget=typed)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model": "vit"}, "export with --reals int8"),
+        ({"method": "fp"}, "trains floats"),
+        ({"posterior": "ensemble"}, "one model"),
+        ({"stages": "64x1,128x4"}, "that model takes"),
+        ({"model": "mlp", "width": 512}, "that model takes"),
+        ({"stages": "16x1,16x2", "width": 32}, "leave out width"),
+        ({"stages": "16,32"}, "CHANNELSxBLOCKS"),
+    ],
+)
+def test_what_a_budget_cannot_hold_is_refused(settings, message):
+    with pytest.raises(InputError, match=message):
+        full_recipe(Recipe(budget="16KiB", **settings), data_of((8, 8, 3)))
+
+
+def test_a_radius_brings_the_probe():
+    recipes = (full_recipe(Recipe(budget=9000, **k), data_of((8, 8, 3))) for k in ({}, {"k": 5}))
+    assert [recipe.method for recipe in recipes] == ["bold", "bold-sam"]
