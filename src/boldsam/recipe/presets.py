@@ -67,8 +67,9 @@ _TINY = {"depths": (1, 2, 2), "stem_stride": 2, "max_pool": True}
 _VGG_SMALL = {"stages": ((1, 2), (2, 2), (4, 2))}
 _VGG16 = {"stages": ((1, 2), (2, 2), (4, 3), (8, 3), (8, 3))}
 _BUDGET: dict[str, Values] = _CONVOLUTIONAL | {
-    "all": {"real_lr": 0.02},
-    "bold": {"lr": 0.3},
+    "all": {"real_lr": 0.02, "weight_decay": 0.02},
+    "bold": {"lr": 0.2},
+    "fp": {"lr": 1e-2, "weight_decay": 0.05},
 }
 _BUDGET_STAGES = ((64, 1), (112, 2), (128, 2))
 
