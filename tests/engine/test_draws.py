@@ -42,8 +42,9 @@ def test_the_engine_averages_a_posteriors_draws_in_one_workspace():
     assert len({id(space) for program in packed._programs for space in program._idle}) == 1
     assert pickle.loads(pickle.dumps(packed)).predict(images) == packed.predict(images)
     # The draws differ in their bits alone, so the real stem and head are stored once.
-    further = [tensor for name, tensor in load_file("draws.safetensors").items() if "/" in name]
-    assert [tensor.dtype for tensor in further] == [np.uint8] * 10
+    one = len(load_file(saved(posterior.models(1), "one.safetensors"))["values"])
+    bits = sum(weight.numel() for weight in boldsam.nn.boolean_weights(posterior.model).values())
+    assert len(load_file("draws.safetensors")["values"]) == one + 2 * bits // 8
 
 
 def test_members_may_differ_in_shape():

@@ -72,7 +72,8 @@ def test_format_2_gives_what_the_file_that_it_was_narrowed_from_gave():
 
 def test_format_1_is_written_again_with_every_value_as_it_was():
     FILE.write_bytes(encode(old := read(V1)))
-    assert (new := read(FILE)).interface() == old.interface()
+    new = read(FILE)
+    assert new.interface() == old.interface()
     for one, other in zip(old.nodes, new.nodes, strict=True):
         np.testing.assert_equal(vars(one), vars(other))
         assert [t.dtype for t in one.tensors.values()] == [t.dtype for t in other.tensors.values()]

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from safetensors.numpy import load_file
 from support import FIXTURES, settled
 from torch import nn
 
@@ -97,10 +98,11 @@ def test_each_type_of_reals_has_its_size_and_its_error():
 
 def test_a_file_narrows_as_its_run_does_and_only_once():
     run = boldsam.Run(FIXTURES / "run-v1")
-    direct = run.export("direct.safetensors", reals="int8").read_bytes()
-    assert export_file(run.export("exact.safetensors"), FILE, None, "int8").read_bytes() == direct
-    assert export_file(FILE, Path("again.safetensors"), None, "int8").read_bytes() == direct
-    assert len(direct) < Path("exact.safetensors").stat().st_size
+    direct = run.export("direct.safetensors", reals="int8")
+    export_file(exact := run.export("exact.safetensors"), FILE, None, "int8")
+    for path in (FILE, export_file(FILE, Path("again.safetensors"), None, "int8")):
+        np.testing.assert_equal(load_file(path), load_file(direct))
+    assert direct.stat().st_size < exact.stat().st_size
 
 
 def test_each_draw_is_narrowed():

@@ -13,13 +13,13 @@ from qonnx.core.modelwrapper import ModelWrapper
 from qonnx.core.onnx_exec import execute_onnx
 from qonnx.transformation.infer_datatypes import InferDataTypes
 from qonnx.util.cleanup import cleanup_model
-from support import assert_computes, settled
+from support import assert_computes, settled, slow
 from torch import nn
 
 import boldsam
+from boldsam.engine.internal import format_of
 from boldsam.errors import InputError
 from boldsam.export import _onnx, save
-from boldsam.export.internal import format_of
 from boldsam.nn import BoolLinear, Sign, boolean_weights, latent_weights
 
 pytestmark = pytest.mark.usefixtures("two_block_vit")
@@ -27,7 +27,13 @@ pytestmark = pytest.mark.usefixtures("two_block_vit")
 SHAPE = (3, 8, 8)
 every_kind = pytest.mark.parametrize(
     ("name", "weights"),
-    [("mlp", "latent"), ("resnet-tiny", "boolean"), ("vgg-small", "boolean"), ("vit", "boolean")],
+    [
+        ("mlp", "latent"),
+        ("resnet-tiny", "boolean"),
+        ("vgg-small", "boolean"),
+        ("vit", "boolean"),
+        slow("resnet-budget", "boolean"),
+    ],
 )
 
 

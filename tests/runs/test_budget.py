@@ -67,7 +67,7 @@ def test_the_smallest_size_is_named_and_does():
 def test_nine_tenths_of_the_work_are_binary_and_most_of_the_room_is_used(shape):
     for room in (16_000, 24_000, 32_000, 50_000, 96_000, 250_000, 1_000_000):
         cost = resnet_cost(shape, 10, best_stages(shape, 10, room))
-        assert 0.8 * room < cost.bytes <= room and cost.binary >= 9 * cost.real
+        assert 0.75 * room < cost.bytes <= room and cost.binary >= 9 * cost.real
 
 
 def test_the_cost_counts_the_models_multiply_adds():

@@ -37,7 +37,7 @@ def test_an_unfinished_run_of_format_1_continues():
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_each_architecture_still_means_what_format_1_stored(name):
+def test_each_architecture_still_means_what_was_stored(name):
     """A checkpoint holds weights and a model's name, so that name's function may never change."""
     model = boldsam.create_model(name, 3, (3, 12, 12), width=4).double().eval()
 
@@ -50,7 +50,8 @@ def test_each_architecture_still_means_what_format_1_stored(name):
         if key in bits:
             values = values.sign()
         value.copy_(values + 2 if key.endswith("running_var") else values)
-    expected = json.loads((FIXTURES / "architectures-v1.json").read_text())[name]
+    stored = [json.loads(path.read_text()) for path in FIXTURES.glob("architectures-v*.json")]
+    (expected,) = (outputs[name] for outputs in stored if name in outputs)
     logits = model(wave(torch.empty(2, 3, 12, 12), 1)).flatten().tolist()
     assert logits == pytest.approx(expected, rel=1e-6)
 

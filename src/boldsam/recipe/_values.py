@@ -83,8 +83,8 @@ def code(key: str, built_in: Collection[str], value: Any) -> str:
     return word(value)
 
 
-def image_size(value: Any) -> int | str:
-    height, width = size_of(value)
+def image_size(value: Any, key: str = "image_size") -> int | str:
+    height, width = size_of(value, key)
     return width if width == height else f"{width}x{height}"
 
 

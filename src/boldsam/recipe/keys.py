@@ -120,7 +120,8 @@ class Keys:
     )] = None
     teacher_size: Annotated[int | str | None, Key(
         "Scale images to this size for a pretrained teacher; timm's own by default.",
-        read=read.image_size, form="a side, or WIDTHxHEIGHT", yields=True,
+        read=partial(read.image_size, key="teacher_size"), form="a side, or WIDTHxHEIGHT",
+        yields=True,
     )] = None
     teacher_mean: Annotated[list[float] | None, Key(
         "A pretrained teacher gets (pixel/255 − mean)/std: timm's values by default, or else the "
