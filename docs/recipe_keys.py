@@ -39,8 +39,8 @@ run's `recipe.toml` shows what it got.
 
 Each row overrides the table above. `crop` is a share of the image's side, and colour images are
 flipped wherever it is above 0. Below {few:,} training examples, `batch_size` is 64 and `epochs` is
-at least 40. `resnet-budget` trains with `bold` unless you name a method or a radius, on the `linear`
-schedule, and on little data for enough epochs to see {shown:,} examples, {most} at most.
+at least 40. `resnet-budget` trains with `bold` unless you name a method or a radius, on the
+`linear` schedule, and on little data for enough epochs to see {shown:,} examples, {most} at most.
 [Results](../results/accuracy.md#tuning) says which values were tuned.
 
 | Model | `width` | `epochs` | `crop` | For a method or posterior |

@@ -51,14 +51,18 @@ def test_the_file_fits_and_computes_what_the_run_does(shape, classes, budget, me
     assert run.validation["examples"] > 0
 
 
-def test_the_smallest_size_is_named_and_does():
-    data = data_of((12, 10, 3))
+@pytest.mark.parametrize("shape", [(12, 10, 3), (1500,)])
+def test_the_smallest_size_is_named_and_does(shape):
+    data = data_of(shape)
     with pytest.raises(InputError, match="too small") as refusal:
         train(data, 1000)
     least = int(re.search(r"--budget (\d+)", str(refusal.value))[1])
     with pytest.raises(InputError, match=f"--budget {least} "):
         train(data, least - 1)
-    assert least - 300 < train(data, least).export("model.safetensors").stat().st_size <= least
+    run = train(data, least)
+    assert least - 300 < run.export("model.safetensors").stat().st_size <= least
+    with pytest.warns(UserWarning, match="over the run's budget"):
+        run.export("model.safetensors", reals="float32")
 
 
 @pytest.mark.parametrize(

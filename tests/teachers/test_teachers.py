@@ -47,7 +47,7 @@ RAW = {"teacher_mean": 0, "teacher_std": 1}
 def write_images(folder, images, suffix=".png"):
     Path(folder).mkdir(exist_ok=True)
     for number, image in enumerate(images):
-        Image.fromarray(image.squeeze()).save(Path(folder, f"{number:04}{suffix}"), quality=90)
+        Image.fromarray(image.squeeze()).save(Path(folder, f"{number:04}{suffix}"))
     return folder
 
 
@@ -107,15 +107,25 @@ def test_a_head_for_two_classes_of_three_and_one_example_each():
 
 
 def test_copies_of_scored_examples_are_left_out_even_as_jpegs_of_another_size():
-    smooth = [Image.fromarray(image).resize((32, 32)) for image in random_images(60, 6, 6, 3)]
+    smooth = [Image.fromarray(image).resize((32, 32)) for image in random_images(60, 10, 10, 3)]
     images, labels = np.stack(smooth), np.arange(60) % 2
     data = Data(Examples(images[:40], labels[:40]), Examples(images[40:50], labels[:10]), "ab")
     write_images("more", images)
-    write_images("more", [np.array(image.resize((64, 64))) for image in smooth[40:50]], ".jpg")
-    teacher = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU())
-    with pytest.warns(UserWarning, match="24 of the 70 unlabelled examples are copies"):
+    copies = [
+        np.array(image.resize((side, side))) for side in (24, 32, 64) for image in smooth[40:50]
+    ]
+    write_images("more", copies, ".jpg")
+    teacher = nn.Sequential(nn.Conv2d(1, 4, 3), nn.ReLU())
+    with pytest.warns(UserWarning, match="44 of the 90 unlabelled examples are copies"):
         run = train(data=data, model="mlp", teacher=teacher, unlabelled="more")
     assert run._stored.record.data.train == 36 + 10
+
+
+def test_a_fixed_cameras_images_are_alike_and_no_copies():
+    images = random_images(1, 32, 32, 3) // 2 + random_images(90, 32, 32, 3, seed=1) // 32
+    with pytest.warns(UserWarning, match="1 of the 31"):
+        kept = without_copies(images[59:] + 1, images[:30], [images[30:60]])
+    assert np.array_equal(kept, images[60:] + 1)
 
 
 def test_rows_of_a_table_are_copies_only_if_equal():
@@ -134,6 +144,7 @@ def test_a_taught_run_resumes_to_the_same_bits_and_only_with_what_it_had():
     again = {"data": FEW, "out": "broken", "resume": True, "callbacks": [Interrupt()]}
     for wrong, message in [
         ({}, "pass teacher= again"),
+        ({"teacher": "timm:other"}, "its teacher is custom"),
         ({"teacher": Oracle()}, "its weights differ"),
         ({"teacher": teacher, "unlabelled": "more/0000.png"}, "does not hold the unlabelled"),
     ]:
@@ -149,19 +160,22 @@ def test_self_trains_a_float_twin_first_and_goes_on_from_either_run():
     with pytest.raises(KeyboardInterrupt):
         train(out="student", callbacks=[Interrupt(2)], **settings)
     student = train(out="student", resume=True, callbacks=[Interrupt()], **settings)
-    twin = boldsam.Run("student-teacher")
+    twin = boldsam.Run("student/self-teacher")
     assert [twin.recipe[key] for key in ("method", "epochs", "width")] == ["fp", 2, 64]
     assert_same_run(student, train(**settings | {"teacher": twin}))
     written = (twin.path / "checkpoint.safetensors").stat().st_mtime_ns
-    Path("student").rename("earlier")
-    assert_same_run(student, train(out="student", **settings))
+    for file in Path("student").glob("*.*"):
+        file.unlink()
+    with pytest.raises(InputError, match="which --overwrite replaces"):
+        train(out="student", **settings | {"epochs": 9})
+    assert train(out="student", **settings).result == student.result
     assert (twin.path / "checkpoint.safetensors").stat().st_mtime_ns == written
 
 
 def test_a_run_that_is_called_self_still_teaches():
     train(method="fp", out="self")
     assert train(teacher="self", out="student").recipe["teacher"] == "self"
-    assert not Path("student-teacher").exists()
+    assert not Path("student/self-teacher").exists()
 
 
 @pytest.mark.parametrize(
@@ -170,6 +184,7 @@ def test_a_run_that_is_called_self_still_teaches():
         ({"unlabelled": "."}, "need a teacher"),
         ({"unlabelled": "absent", "teacher": "self"}, "no unlabelled examples at absent"),
         ({"unlabelled": ".", "teacher": "self"}, "holds no images"),
+        ({"teacher": "self", "batch_parts": 64}, "cannot give each of 64 parts"),
         ({"teacher": "timm:absent"}, "cannot get the teacher timm:absent"),
         ({"teacher": "timm:net.a1", "teacher_mean": "0,1"}, "one for each of 3 channels"),
         ({"teacher": "timm:net.a1", "teacher_std": 0}, "a number above 0"),

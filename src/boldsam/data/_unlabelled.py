@@ -18,8 +18,10 @@ from boldsam.errors import InputError
 from boldsam.inputs.kinds import IMAGES, kind_of
 from boldsam.inputs.standardization import chunks
 
-# Two images are one photograph if their grey thumbnails correlate this well.
-_THUMBNAIL, _ALIKE = 16, 0.995
+# An image is a copy if 1 − the correlation of the two grey thumbnails is below this gap. It must
+# also be far nearer than any labelled image is, since a fixed camera makes all images alike.
+_THUMBNAIL, _WIDEST_GAP, _TIMES_NEARER = 16, 0.02, 3
+_LUMA = [0.299, 0.587, 0.114]  # The grey that JPEG keeps best.
 _ROWS_AT_ONCE = 512
 
 
@@ -49,8 +51,10 @@ def without_copies(inputs: np.ndarray, labelled: Any, scored: Sequence[Any]) -> 
     leaks = np.isin(marks, np.concatenate([fingerprints(part) for part in scored]))
     if IMAGES.holds(inputs):
         theirs = torch.cat([_thumbnails(part) for part in scored])
-        nearest = [(own @ theirs.T).amax(1) for own in _thumbnails(inputs).split(_ROWS_AT_ONCE)]
-        leaks |= (torch.cat(nearest) >= _ALIKE).numpy()
+        gaps, nearest = _nearest(_thumbnails(inputs), theirs)
+        if (is_near := gaps < _WIDEST_GAP).any():
+            usual = _nearest(theirs[nearest[is_near]], _thumbnails(labelled))[0]
+            leaks[is_near] |= _TIMES_NEARER * gaps[is_near] < usual
     if leaks.any():
         warnings.warn(
             f"{leaks.sum():,} of the {len(inputs):,} unlabelled examples are copies of test or "
@@ -62,8 +66,17 @@ def without_copies(inputs: np.ndarray, labelled: Any, scored: Sequence[Any]) -> 
     return Rows(inputs, np.flatnonzero(is_new))
 
 
+def _nearest(rows: torch.Tensor, others: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, its gap to the nearest of the others, and which that is."""
+    found = [(part @ others.T).max(1) for part in rows.split(_ROWS_AT_ONCE)]
+    correlations, places = (torch.cat(parts).numpy() for parts in zip(*found, strict=True))
+    return 1 - correlations, places
+
+
 def _thumbnails(images: Any) -> torch.Tensor:
     """Rows of mean 0 and length 1, so that a product of two is their correlation."""
-    greys = (torch.tensor(chunk).float().mean(3)[:, None] for chunk in chunks(images))
+    channels = images.shape[3]
+    shares = torch.tensor(_LUMA if channels == 3 else [1 / channels] * channels)
+    greys = ((torch.tensor(chunk).float() @ shares)[:, None] for chunk in chunks(images))
     rows = torch.cat([F.adaptive_avg_pool2d(grey, _THUMBNAIL).flatten(1) for grey in greys])
     return F.normalize(rows - rows.mean(1, keepdim=True), eps=1)

@@ -41,8 +41,15 @@ def checksum(text: str, arrays: dict[str, np.ndarray]) -> str:
     return digest.hexdigest()
 
 
-def compressed(document: Any) -> bytes:
-    return zlib.compress(json.dumps(document, separators=(",", ":"), allow_nan=False).encode(), 9)
+def compressed(interface: dict[str, Any], nodes: dict[str, Any]) -> bytes:
+    """As one JSON object. Its two parts are packed apart, so that a budget can add their sizes."""
+    first, second = (
+        json.dumps(part, separators=(",", ":"), allow_nan=False).encode()
+        for part in (interface, nodes)
+    )
+    packer = zlib.compressobj(9)
+    start = packer.compress(first[:-1] + b",") + packer.flush(zlib.Z_FULL_FLUSH)
+    return start + packer.compress(second[1:]) + packer.flush()
 
 
 def _encode_nodes(listed: list[Node], first: list[Node], values: bytearray) -> list[Any]:
@@ -64,11 +71,11 @@ def _encode_nodes(listed: list[Node], first: list[Node], values: bytearray) -> l
 
 def encode(graph: Graph) -> bytes:
     values = bytearray()
-    document = graph.interface() | {"nodes": _encode_nodes(graph.nodes, [], values)}
+    document = {"nodes": _encode_nodes(graph.nodes, [], values)}
     if graph.further_draws:
         further = [_encode_nodes(nodes, graph.nodes, values) for nodes in graph.further_draws]
         document["further_draws"] = further
-    parts = {"graph": compressed(document), "values": bytes(values)}
+    parts = {"graph": compressed(graph.interface(), document), "values": bytes(values)}
     arrays = {name: np.frombuffer(content, np.uint8) for name, content in parts.items()}
     header = {"format": FORMAT, "version": str(version_of("packed"))}
     return save(arrays, header | {"sha256": checksum("", arrays)})

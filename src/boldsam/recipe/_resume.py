@@ -22,6 +22,8 @@ def continued(path: Path, recipe: Recipe, again: Recipe, other_changes: list[str
     stored, given = recipe.to_dict(), again.to_dict()
     # What may have moved is compared by content. Unused keys were dropped at the start.
     free = {"data", "tensorboard", *_HARDWARE, *(stored.keys() & _MOVABLE)}
+    if is_pretrained(again.teacher) or is_pretrained(recipe.teacher):
+        free -= {"teacher"}
     free |= OPTIONAL_KEYS - stored.keys() - ({"keep"} if again.keep == "best" else set())
     changes = [
         f"{key} is {stored.get(key, 'unset')}, not {value}"

@@ -29,7 +29,7 @@ def within_budget(given: Recipe, data: Data) -> Recipe:
     what = "that model" if given.stages or given.width else "the smallest model for this data"
     raise InputError(
         f"a budget of {given.budget:,} bytes is too small: {what} takes {min(sizes):,}. Pass "
-        f"--budget {min(sizes)} or more"
+        f"--budget {min(sizes)} or more" + ", since an init run's carries over" * bool(given.init)
     )
 
 
@@ -85,4 +85,4 @@ def _label_bytes(recipe: Recipe, data: Data) -> int:
     fitted = kind_of(inputs).fit(inputs, data.columns, data.standardize, data.pixel_range)
     source = source_of(recipe | {"copies": recipe.copies}, digest_of(data))
     graph = Graph(data.input_shape, [], (len(classes),), classes, fitted, source)
-    return len(compressed(graph.interface()))
+    return len(compressed(graph.interface(), {}))

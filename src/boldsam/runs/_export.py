@@ -1,5 +1,6 @@
 """Exporting a run: its one model, or draws from its posterior."""
 
+import warnings
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -58,4 +59,9 @@ def export_run(
         models = load_posterior(run, data, model).models(draws)
     example, preprocessing = torch.zeros(1, *run.input_shape), asdict(run.preprocessing)
     source, reals = source_of(run.recipe, run.record.data.sha256), reals or _usual(run, format)
-    return save_with_data(models, path, example, run.classes, preprocessing, format, reals, source)
+    save_with_data(models, path, example, run.classes, preprocessing, format, reals, source)
+    if format == "packed" and (budget := run.recipe.budget) and path.stat().st_size > budget:
+        warnings.warn(
+            f"with {reals} reals, {path} is over the run's budget of {budget:,} bytes", stacklevel=3
+        )
+    return path

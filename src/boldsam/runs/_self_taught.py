@@ -1,4 +1,4 @@
-"""`teacher = self`: the float run that comes first, in a folder beside its student's."""
+"""`teacher = self`: the float run that comes first, in a folder within its student's."""
 
 from pathlib import Path
 
@@ -7,16 +7,13 @@ from boldsam.errors import InputError
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import CUSTOM, is_factory
 
+SELF_TEACHER = "self-teacher"
+
 _SHARED = (
     *("data", *READING_KEYS, "holdout", "validation", "train_size", "label_noise", "seed"),
     *("balance", "class_weights", "crop", "flip", "cutout", "width", "stages"),
     *("device", "threads", "autocast"),
 )
-
-
-def teachers_folder(student: Path) -> Path:
-    student = student.resolve() if student.name in ("", "..") else student
-    return student.with_name(f"{student.name}-teacher")
 
 
 def teachers_recipe(student: Recipe) -> Recipe:

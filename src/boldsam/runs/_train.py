@@ -18,6 +18,7 @@ from torch.optim import Optimizer
 from boldsam import store
 from boldsam._core.progress import quietly
 from boldsam._core.spelling import dataset_name
+from boldsam._core.user_code import within
 from boldsam.data import Data
 from boldsam.data.internal import DataSource, digest_of, holdout_of, is_named, loaded
 from boldsam.errors import InputError
@@ -39,7 +40,7 @@ from boldsam.runs._lineage import (
     with_inherited,
 )
 from boldsam.runs._run import Run
-from boldsam.runs._self_taught import taught_by, teachers_folder, teachers_recipe
+from boldsam.runs._self_taught import SELF_TEACHER, taught_by, teachers_recipe
 from boldsam.training import Callback
 from boldsam.training.internal import Loss, Trainer, World, train_to_end, world_of
 
@@ -134,10 +135,10 @@ def _train(
         if recipe.budget and not quiet:
             print(what_was_picked(recipe, data), file=sys.stderr)
         if recipe.teacher == SELF and not names_a_run(SELF):
+            first = teachers_recipe(recipe) | {"overwrite": given.overwrite}
+            _try_without_teacher(recipe, data, own, unlabelled, world)
             out = out or world.on_first(partial(store.unused_folder, recipe))
-            place = _train_teacher(
-                recipe, out, given.overwrite, source if in_memory else None, quiet, world
-            )
+            place = _train_teacher(first, out, source if in_memory else None, quiet, world)
             recipe, given = (
                 taught_by(recipe, place),
                 taught_by(given | {"model": recipe.model}, place),
@@ -184,15 +185,26 @@ def _train(
     return folder.path
 
 
-def _train_teacher(
-    student: Recipe, out: Path, overwrite: bool, source: Any, quiet: bool, world: World
-) -> Path:
+def _try_without_teacher(
+    recipe: Recipe, data: Data, own: OwnParts, unlabelled: Any, world: World
+) -> None:
+    """So that a mistake shows before the teacher has been paid for."""
+    device = usable_device(recipe.device, recipe.autocast, world)
+    recipe |= {"teacher": None}
+    with isolated(recipe, device, None), warnings.catch_warnings(action="ignore"):
+        assemble(recipe, data, own, earlier_runs(recipe, None), device, True, unlabelled=unlabelled)
+
+
+def _train_teacher(given: Recipe, out: Path, source: Any, quiet: bool, world: World) -> Path:
     """One that an earlier try of this command left is continued."""
-    folder = teachers_folder(out)
-    resume = not overwrite and world.on_first((folder / store.RECORD).exists)
-    given = teachers_recipe(student) | {"out": folder, "resume": resume, "overwrite": overwrite}
+    folder = out / SELF_TEACHER
+    resume = not given.overwrite and world.on_first((folder / store.RECORD).exists)
+    left = within("an earlier try left a teacher, which --overwrite replaces")
     try:
-        return _train(given, source, OwnParts(), [], quiet, world)
+        with left if resume else nullcontext():
+            return _train(
+                given | {"out": folder, "resume": resume}, source, OwnParts(), [], quiet, world
+            )
     except KeyboardInterrupt as interrupt:
         interrupt.__notes__ = [
             f"To continue: repeat this with --out {quote(str(out))}, and without --overwrite"

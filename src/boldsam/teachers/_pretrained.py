@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -71,13 +72,18 @@ class Pretrained:
         self._std = recipe.teacher_std or list(own.get("std", student.std))
         first = next((m for m in model.modules() if isinstance(m, nn.Conv2d)), None)
         self._channels = first.in_channels if first else None
+        if not own and self._channels not in (None, len(student.mean)):  # It then gets grey.
+            self._mean = recipe.teacher_mean or [fmean(student.mean)]
+            self._std = recipe.teacher_std or [fmean(student.std)]
 
     def digest(self) -> str:
         digest = hashlib.sha256()
         for name, value in self._model.state_dict().items():
             if isinstance(value, Tensor):
                 digest.update(name.encode())
-                digest.update(value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy())
+                digest.update(
+                    value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data
+                )
         return digest.hexdigest()
 
     def features(self, inputs: Any, classes: int) -> tuple[np.ndarray, bool]:
