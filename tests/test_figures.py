@@ -6,11 +6,14 @@ Each function below yields a page's figures in reading order, so a new table mus
 import json
 import math
 import re
+import tomllib
 from itertools import islice
 from statistics import fmean, stdev
 
 import pytest
 from support import ROOT
+
+from boldsam.engine.internal import describe
 
 SCORES = ("accuracy", "nll", "ece")
 MODELS = ("resnet18", "resnet20", "resnet-tiny", "vgg-small", "vgg16", "vit", "mlp")
@@ -101,11 +104,62 @@ def certificates():
 
 
 def training_speed():
-    timed = read("benchmarks/training-skylake-avx512")
-    for part in ("step", "selection", "saved_for_backward"):
+    timed, epochs = (read(f"benchmarks/training{kind}-emeraldrapids") for kind in ("", "-epochs"))
+    step = timed["step"]["ratios"]
+    yield from (step[f"rounded bold / {peer}"] for peer in ("brevitas", "plain ste", "float"))
+    yield step["rounded bold-sam / brevitas"]
+    yield from (step[f"bold / {peer}"] for peer in ("brevitas", "our ste"))
+    yield from (step[f"{method} / bold"] for method in ("bold-sam", "bold-sam previous"))
+    yield from timed["selection"]["ratios"].values()
+    yield from islice(timed["saved_for_backward"]["ratios"].values(), 2)
+    for part in ("rounding_by_model", "rounding_by_target"):
         yield from timed[part]["ratios"].values()
+    seeds = runs("cifar10", method="bold-sam") + runs("rounded-gradients")
+    for found in (seeds[:3], seeds[3:]):
+        for part in ("validation", "test"):
+            yield from scores([{"test": run[part]} for run in found], ["accuracy"])
+    for pair, memory in epochs["ratios of peak memory"].items():
+        yield from (epochs["ratios"][pair], memory)
+    for name in ("resnet-tiny", "resnet18", "float resnet-tiny", "demo"):
+        yield epochs["ratios"][f"{name}, one thread / {name}"]
+        yield epochs["ratios"][f"{name}, busy / {name}, one thread"]
     for kind in ("as in the command", "with glibc's defaults"):
         yield from timed[f"step_by_batch_size, {kind}"]["ms an example"].values()
+
+
+def in_budget(path, *words):
+    lines = map(json.loads, (ROOT / f"{path}.jsonl").read_text("utf-8").splitlines())
+    (found,) = (
+        line["test"]
+        for line in lines
+        if "test" in line and all(word in line["command"] for word in words)
+    )
+    return 100 * found
+
+
+def ours(name):
+    return in_budget("results/budgets", f"--out runs/{name}")
+
+
+def against_int8(data, size):
+    peer = in_budget("benchmarks/int8-peer", data, f"--budget {size * 1024} ")
+    return ours(f"{data}-{size}"), peer
+
+
+MLPERF = 86.97
+
+
+def budgets():
+    yield from (ours("cifar10-best"), MLPERF)
+    for data in ("cifar10", "fashion"):
+        for own, peer in (against_int8(data, size) for size in (16, 32, 96)):
+            yield from (own, peer, own - peer)
+    yield from map(ours, ("cifar10-32", "ste-32", "five-alone", "five-resnet18", "flowers"))
+    yield ours("cifar10-taught")
+    for found in read("results/narrow-reals")["reals"].values():
+        yield from (100 * found["accuracy"], found["nll"])
+    for trial in read("results/tuning/budget-search"):
+        yield from (100 * trial["validation"]["accuracy"], trial["validation"]["nll"])
 
 
 def speedups(model, kernel, peer):
@@ -158,11 +212,11 @@ def robustness():
 
 
 def readme():
+    yield from (ours("cifar10-best"), MLPERF, *against_int8("cifar10", 16))
+    yield from (*against_int8("cifar10", 96), ours("five-resnet18"), ours("five-alone"))
     yield from (accuracy(runs("label-noise", method=m)) for m in ("bold-sam", "bold", "ste-sam"))
     yield accuracy(runs("fashion-mnist", k=0.0001))
     yield from (accuracy(runs("fashion-mnist", method=method)) for method in ("bold", "ste-sam"))
-    yield accuracy(runs("cifar10", method="bold-sam"))
-    yield accuracy(runs("distillation")[1:2])
     methods = {m["name"]: m for m in read("results/cpu/report")["groups"][0]["methods"]}
     for name in ("BOLD-SAM, the defaults", "BOLD-SAM", "BOLD", "BOLD, twice the epochs", "STE"):
         yield 100 * methods[name]["corrupted_error"]["mean"]
@@ -191,6 +245,7 @@ def assert_rounded(shown, measured):
 
 PAGES = {
     "accuracy": results,
+    "budgets": budgets,
     "posteriors": posterior_results,
     "flatness": flatness,
     "choosing-k": choosing_k,
@@ -208,6 +263,15 @@ def test_a_pages_tables_hold_the_measured_figures(page):
     cells = cells_in(f"docs/results/{page}.md")
     measured = " ".join(cell for cell in cells if re.match(r" [+−]?\d+(\.\d| ±)", cell))
     assert_rounded(re.findall(r"−?\d+\.\d+|\d+(?= ±)|(?<=± )\d+", measured), PAGES[page]())
+
+
+def test_the_committed_model_is_the_one_that_was_measured():
+    about = describe(ROOT / "results/models/cifar10.safetensors")
+    lines = map(json.loads, (ROOT / "results/budgets.jsonl").read_text("utf-8").splitlines())
+    (best,) = (line for line in lines if line["command"].endswith("runs/cifar10-best"))
+    assert about["bytes"] == best["bytes"] <= 98_496 and best["header_bytes"] <= 2000
+    recipe = tomllib.loads((ROOT / "results/models/cifar10.toml").read_text("utf-8"))
+    assert recipe == best["recipe"] | {"data": "cifar10"}
 
 
 def test_the_readmes_headlines_are_the_measured_figures():
