@@ -139,10 +139,7 @@ def _train(
             _try_without_teacher(recipe, data, own, unlabelled, world)
             out = out or world.on_first(partial(store.unused_folder, recipe))
             place = _train_teacher(first, out, source if in_memory else None, quiet, world)
-            recipe, given = (
-                taught_by(recipe, place),
-                taught_by(given | {"model": recipe.model}, place),
-            )
+            recipe, given = taught_by(recipe, place), given | {"teacher": place}
 
     earlier = earlier_runs(given, resumed)
     device = usable_device(recipe.device, recipe.autocast, world)
