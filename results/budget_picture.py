@@ -24,13 +24,14 @@ def draw(axes: Any, lines: list[dict[str, Any]], style: str, colour: str, label:
 
 
 figure = Figure((8, 3.4), layout="constrained")
-for axes, (name, title) in zip(figure.subplots(1, 2), PANELS.items(), strict=True):
+for axes, (name, title) in zip(figure.subplots(1, 2, sharey=True), PANELS.items(), strict=True):
     ours = [lines_of("results/budgets.jsonl", f"runs/{name}-{size}")[0] for size in (16, 32, 96)]
     draw(axes, ours, "o-", OURS, "boldsam, in minutes on one core")
     draw(axes, lines_of("benchmarks/int8-peer.jsonl", name), "s-", PEER, "int8, in the same time")
     axes.set(title=title, xscale="log", xlabel="KiB", ylabel="Test accuracy, %")
     axes.set_xticks([16, 32, 96], ["16", "32", "96"])
     axes.minorticks_off()
+    axes.label_outer()
     axes.spines[["top", "right"]].set_visible(False)
 first = figure.axes[0]
 draw(
@@ -47,6 +48,6 @@ draw(
     "black",
     "MLPerf Tiny's int8 model",
 )
-first.legend(frameon=False, fontsize="small", loc="lower right")
+figure.axes[1].legend(*first.get_legend_handles_labels(), frameon=False, loc="lower right")
 figure.suptitle("Accuracy for the bytes: one-bit models against int8 ones", weight="bold")
 figure.savefig(sys.argv[1], dpi=110)
