@@ -38,8 +38,8 @@ POSTERIOR_KEYS = {key for kind in POSTERIORS.values() for key in kind.defaults} 
 OPTIONAL_KEYS = (
     METHOD_KEYS | POSTERIOR_KEYS | _with_companions({"width", "stages", "weights", "keep"})
 )
-_PRETRAINED_KEYS = {"teacher_size", "teacher_mean", "teacher_std"}
-OPTIONAL_KEYS |= _PRETRAINED_KEYS | _with_companions({"teacher"}) - {"teacher"}
+PRETRAINED_KEYS = ("teacher_size", "teacher_mean", "teacher_std")
+OPTIONAL_KEYS |= {*PRETRAINED_KEYS} | _with_companions({"teacher"}) - {"teacher"}
 # Below this many multiply-adds a batch, threads take longer to meet than to work.
 _WORTH_THREADS = 2**24
 
@@ -64,13 +64,13 @@ def completed(
     """
     model = given.model if "model" in given else kind.default_model(shape)
     preset = MODELS.get(model, OWN_MODEL)
-    method, size = _method(given, own_weights, preset), examples
+    method = _method(given, own_weights, preset)
     values = {"model": model, "method": method, "epochs": preset.epochs, **machine}
     values["schedule"] = preset.schedule
     values |= kind.augmentation(shape, given.to_dict(), preset.crop)
-    if size < FEW_EXAMPLES:
+    if examples < FEW_EXAMPLES:
         values |= {"epochs": max(preset.epochs, 40), "batch_size": 64}
-    values["epochs"] = max(values["epochs"], min(preset.examples_shown // size, MOST_EPOCHS))
+    values["epochs"] = max(values["epochs"], min(preset.examples_shown // examples, MOST_EPOCHS))
     if model == BUDGET_MODEL and not given.stages:
         values["stages"] = spelt_stages(stages_at(width := given.width or preset.width))
         values["width"] = width
@@ -82,9 +82,9 @@ def completed(
         values["threads"] = 1
     if not _gains_by_rounding(given, model, method):
         values.pop("gradients", None)
-    values |= _optimizer_defaults(given, model, method, size)
+    values |= _optimizer_defaults(given, model, method, examples)
     used = {*values, *["keep"] * is_factory(model), *["teacher"] * ("teacher" in given)}
-    used |= _PRETRAINED_KEYS if is_pretrained(given.teacher) else set()
+    used |= {*PRETRAINED_KEYS} if is_pretrained(given.teacher) else set()
     used |= {"weights"} if is_own(method) and own_weights is None else set()
     used |= {"target_sharpness"} if "k" in used and given.k == "auto" else set()
     unused = OPTIONAL_KEYS - _with_companions(used)

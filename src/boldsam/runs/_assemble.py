@@ -204,8 +204,9 @@ def _model(
             _trial_outputs(model, example[:2], task, data)
             model = _converted(model, wanted, recipe, example, quiet, first_rules)
     elif model is None:
-        sizes: Any = {"width": recipe.width, "stages": recipe.stages}
-        model = create_model(name, classes, data.input_shape, wanted or "boolean", **sizes)
+        model = create_model(
+            name, classes, data.input_shape, wanted or "boolean", recipe.width, stages=recipe.stages
+        )
         whiten_stem(model, example)
     if init is not None:
         if is_binary_init and weights_of(model) == "float":

@@ -63,4 +63,4 @@ def lessons_for(
             file=sys.stderr,
         )
     labels = np.concatenate([train.labels, logits[count:].argmax(1)])
-    return Lessons(Examples(inputs, labels), logits=logits, digest=model.digest())
+    return Lessons(Examples(inputs, labels), logits=logits, digest=model.digest)

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from functools import cached_property
 from statistics import fmean
 from typing import Any
 
@@ -23,10 +24,9 @@ from boldsam.inputs.standardization import Preprocessing, Standardization, chunk
 from boldsam.landscape.internal import undisturbed
 from boldsam.nn.internal import as_logits
 from boldsam.recipe import Recipe
-from boldsam.recipe.internal import TIMM
+from boldsam.recipe.internal import PRETRAINED_KEYS, TIMM
 
 _BATCH = 32
-_VIEW_KEYS = ("teacher_size", "teacher_mean", "teacher_std")
 
 
 def pretrained(recipe: Recipe) -> nn.Module:
@@ -63,7 +63,7 @@ class Pretrained:
             raise InputError("the teacher has no parameters: pass a trained model")
         self._like = like
         own: dict[str, Any] = getattr(model, "pretrained_cfg", None) or {}
-        named = next((key for key in _VIEW_KEYS if key in recipe), None)
+        named = next((key for key in PRETRAINED_KEYS if key in recipe), None)
         if (own or named) and not isinstance(student, Standardization):
             raise InputError(f"{named or 'this teacher'} is for images, and this data holds none")
         size = size_of(recipe.teacher_size) if recipe.teacher_size else None
@@ -76,6 +76,7 @@ class Pretrained:
             self._mean = recipe.teacher_mean or [fmean(student.mean)]
             self._std = recipe.teacher_std or [fmean(student.std)]
 
+    @cached_property
     def digest(self) -> str:
         digest = hashlib.sha256()
         for name, value in self._model.state_dict().items():
@@ -102,7 +103,7 @@ class Pretrained:
         return found, has_head
 
     def _key(self, inputs: Any, has_head: bool) -> str:
-        view = self._name, self.digest(), self._size, self._mean, self._std, inputs.shape, has_head
+        view = self._name, self.digest, self._size, self._mean, self._std, inputs.shape, has_head
         digest = hashlib.sha256(json.dumps(view).encode())
         for chunk in chunks(inputs):
             digest.update(chunk.tobytes())
