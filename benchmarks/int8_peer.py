@@ -27,13 +27,15 @@ from torch import Tensor, nn
 import boldsam
 from boldsam._core.allocator import keep_freed_memory
 from boldsam.data import Examples, augment
-from boldsam.data.internal import parts_of
+from boldsam.data.internal import parts_of, stratified_rows
+from boldsam.evaluation._bit_flips import LEAST_DRAWS, RATES
 from boldsam.inputs.standardization import Standardization
 from boldsam.nn.internal import WhitenedConv2d
 from boldsam.store import describe_environment
 
 WARM_UP = 0.1
 CALIBRATION_EXAMPLES = 500
+FAULT_EXAMPLES = 5000
 
 
 def normed(conv: nn.Conv2d) -> nn.Module:
@@ -105,7 +107,7 @@ def train(model: nn.Module, x: Tensor, y: Tensor, options: argparse.Namespace) -
     return round(steps * size / len(x), 1)
 
 
-def accuracy(path: Path, examples: Examples, standardize: Standardization) -> float:
+def accuracy(path: Path | bytes, examples: Examples, standardize: Standardization) -> float:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(path, options)
@@ -114,12 +116,31 @@ def accuracy(path: Path, examples: Examples, standardize: Standardization) -> fl
     return float((np.concatenate(outputs).argmax(1) == examples.labels).mean())
 
 
+def under_faults(
+    path: Path, test: Examples, standardize: Standardization
+) -> list[dict[str, float]]:
+    """Only the bits of its int8 weights flip. Its scales and biases are spared."""
+    rows, points = np.array_split(stratified_rows(test.labels)[:FAULT_EXAMPLES], LEAST_DRAWS), []
+    for rate in (0.0, *RATES):
+        scores = []
+        for draw, part in enumerate(rows):
+            model, draws = onnx.load(path), np.random.default_rng(draw)
+            for tensor in (t for t in model.graph.initializer if len(t.dims) > 1):
+                weights = onnx.numpy_helper.to_array(tensor)
+                flips = np.packbits(draws.random(8 * weights.size) < rate).view(weights.dtype)
+                struck = weights ^ flips.reshape(weights.shape)
+                tensor.CopyFrom(onnx.numpy_helper.from_array(struck, tensor.name))
+            scores.append(accuracy(model.SerializeToString(), test.take(part), standardize))
+        points.append({"rate": rate, "accuracy": float(np.mean(scores))})
+    return points
+
+
 def measure(options: argparse.Namespace) -> dict[str, Any]:
     data = boldsam.data.load(options.data)
-    known, validation = parts_of(data, boldsam.Recipe())
+    known, validation = parts_of(data, boldsam.Recipe(seed=options.seed))
     standardize, sizes = Standardization.fit(known.inputs), (data.input_shape[0], len(data.classes))
     x, widths = torch.from_numpy(standardize(known.inputs)), widest(*sizes, options)
-    torch.manual_seed(0)
+    torch.manual_seed(options.seed)
     model = resnet8(*sizes, widths, options.stride).to(memory_format=torch.channels_last)
     model[0][0].fit_basis(x[:128])
     epochs = train(model, x, torch.tensor(known.labels), options)
@@ -130,7 +151,8 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
         assert onnx.TensorProto.FLOAT not in {tensor.data_type for tensor in stored}
         scores = {name: accuracy(path, part, standardize) for name, part in parts.items()}
         scores["float validation"] = accuracy(Path(folder, "float.onnx"), validation, standardize)
-    return {"widths": widths, "bytes": bytes_of(model), "epochs": epochs} | scores
+        more = {"faults": under_faults(path, data.test, standardize)} if options.bit_flips else {}
+    return {"widths": widths, "bytes": bytes_of(model), "epochs": epochs} | scores | more
 
 
 def main() -> None:
@@ -144,7 +166,8 @@ def main() -> None:
     parser.add_argument("--decay", type=float, default=0.05)
     parser.add_argument("--batch-size", type=int, default=128)
     parser.add_argument("--crop", type=int, default=1)
-    for switch in ("--flip", "--bfloat16", "--trial"):
+    parser.add_argument("--seed", type=int, default=0)
+    for switch in ("--flip", "--bfloat16", "--trial", "--bit-flips"):
         parser.add_argument(switch, action="store_true")
     parser.add_argument("--out", type=Path, default=Path(__file__).with_name("int8-peer.jsonl"))
     options = parser.parse_args()

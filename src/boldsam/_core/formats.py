@@ -9,9 +9,9 @@ Content = dict[str, Any]
 
 
 def _only_gained_keys(content: Content) -> Content:
-    """Version 2 may hold `copies` and `pixel_range`, and without them means what version 1 did.
+    """A newer version may hold more keys, and without them means what the older one did.
 
-    A packed file's bytes are laid out anew too, which its reader knows by the version.
+    From version 2, a packed file's bytes are laid out anew, which its reader knows by the version.
     """
     return content
 
@@ -19,13 +19,13 @@ def _only_gained_keys(content: Content) -> Content:
 # A format's first function takes its version 1 to version 2, and so on. Adding one raises the
 # version that is written, and every reader then gets older files brought up to date.
 MIGRATIONS: dict[str, list[Callable[[Content], Content]]] = {
-    "run": [_only_gained_keys],
+    "run": [_only_gained_keys, _only_gained_keys],
     "metrics": [],
     "checkpoint": [],  # Any file of tensors. Certificates hold the digest of its "model", as read.
     "optimizer": [],
     "posterior": [],
     "certificate": [],
-    "packed": [_only_gained_keys],
+    "packed": [_only_gained_keys, _only_gained_keys],
     "comparison": [],
 }
 

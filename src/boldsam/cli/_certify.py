@@ -24,7 +24,7 @@ def certify(
     fault_rate: list[str] | None = flag(
         "Q",
         "Also certify the error when each bit flips with this chance, such as 0.001 or 0.1%. "
-        "Repeatable; the first is the headline.",
+        "Repeatable; the first is the headline, and the one that is trained for.",
     ),
     draws: int | None = flag("N", "The sample behind each PAC-Bayes bound."),
     prior: Path | None = flag("RUN", "Train nothing: certify this run, which has a holdout."),

@@ -42,6 +42,7 @@ def evaluate(
         "downloads its release, and for other data they are generated.",
     ),
     bit_flips: bool = switch("--bit-flips", "Give the accuracy under random and chosen flips."),
+    restarts: int = flag("N", "Further and more thorough attacks, for --bit-flips.", 0),
     examples: int | None = flag("N", "Test examples for each corruption and count of flips."),
     device: str | None = DEVICE,
     as_json: JsonFlag = False,
@@ -59,6 +60,7 @@ def evaluate(
         reliability=reliability,
         corruptions=corruption_source or corruptions,
         bit_flips=bit_flips,
+        restarts=restarts,
         examples=examples,
         device=device,
     )
@@ -88,8 +90,15 @@ def _print_corruptions(found: dict[str, Any]) -> None:
 
 def _print_bit_flips(found: dict[str, Any]) -> None:
     print(f"\nAccuracy on {found['examples']:,} examples, as the {found['bits']:,} bits flip:")
-    random = [[f"{p['rate']:.1%}", f"{p['accuracy']:.1%}"] for p in found["random"]]
-    print_table(["At random", "Accuracy"], random)
+    titles = {"random": "Boolean weights", "random_with_reals": "Real values too"}
+    titles = {key: title for key, title in titles.items() if key in found}
+    random = [
+        [f"{points[0]['rate']:.1%}", *(f"{point['accuracy']:.1%}" for point in points)]
+        for points in zip(*map(found.__getitem__, titles), strict=True)
+    ]
+    print_table(["At random", *titles.values()], random)
+    if "chosen" not in found:
+        return
     chosen = [[f"{p['flips']:,}", f"{p['accuracy']:.1%}"] for p in found["chosen"]]
     print_table(["Chosen on training data", "Accuracy"], chosen)
     if found["flips_to_halve"] is not None:

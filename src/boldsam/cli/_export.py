@@ -15,7 +15,9 @@ def export(
         "NAME", "packed (the default), onnx (the default for FILE.onnx) or qonnx."
     ),
     reals: str | None = flag(
-        "TYPE", "int8, float16 or float32. By default int8 for a run with a budget, else exact."
+        "TYPE",
+        "int8, float16, float32 or protected. By default protected for a run with a fault rate, "
+        "int8 for one with a budget, and else exact.",
     ),
     draws: int | None = flag(
         "N", "From a posterior: 8 by default, or an ensemble's members. 0 is its one model."

@@ -82,8 +82,9 @@ def split_assignment(assignment: str) -> tuple[str, Any]:
 
 def with_recipe_flags(command: Callable[..., None]) -> Callable[..., None]:
     """To Typer, the command's first parameter becomes the keys' flags, and those of `_read`."""
-    keys = [_parameter(name) for name, field in KEYS.items() if field.key.flag is not None]
     shared, own = (list(inspect.signature(f).parameters.values())[1:] for f in (_read, command))
+    names = [name for name, field in KEYS.items() if field.key.flag is not None]
+    keys = [_parameter(name) for name in names if name not in {p.name for p in own}]
     parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*keys, *shared, *own)]
 
     @wraps(command)

@@ -9,7 +9,7 @@ from safetensors import safe_open
 from boldsam.engine._file import read
 from boldsam.engine._graph import Node, Shape, is_binary, sign_values
 from boldsam.engine._shapes import value_shapes
-from boldsam.engine._storage import bytes_of, form_of
+from boldsam.engine._storage import stored
 
 COLUMNS = ("bits", "real_parameters", "bytes", "binary_operations", "real_operations")
 
@@ -25,7 +25,7 @@ def describe(path: Path) -> dict[str, Any]:
     for node, shape in zip(graph.nodes, shapes[1:], strict=True):
         layer = layers.setdefault(node.name, {"name": node.name} | dict.fromkeys(COLUMNS, 0))
         for role, tensor in node.tensors.items():
-            layer["bytes"] += bytes_of(form_of(tensor), tensor.size)
+            layer["bytes"] += len(stored(tensor, node.protected.get(role))[1])
             if role == "weight" and tensor.dtype == bool:
                 layer["bits"] += tensor.size
             elif role not in ("direction", "positions"):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import warnings
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,7 +18,7 @@ from safetensors.numpy import save
 from boldsam._core.formats import checked_version, upgraded, version_of
 from boldsam.engine._graph import Graph, Node
 from boldsam.engine._shapes import TYPE_NAMES, GraphError, check_draws, require, wholes
-from boldsam.engine._storage import Stream, stored
+from boldsam.engine._storage import PROTECTED, Stream, stored
 from boldsam.errors import InputError
 from boldsam.inputs.standardization import preprocessing_from
 
@@ -59,8 +60,9 @@ def _encode_nodes(listed: list[Node], first: list[Node], values: bytearray) -> l
         for role, tensor in node.tensors.items():
             described[role] = {"type": TYPE_NAMES[tensor.dtype], "shape": tensor.shape}
             same = first[index].tensors.get(role) if index < len(first) else None
-            if same is None or same.dtype != tensor.dtype or not np.array_equal(same, tensor):
-                form, content = stored(tensor)
+            is_same = same is not None and same.dtype == tensor.dtype
+            if role in node.protected or not (is_same and np.array_equal(same, tensor)):
+                form, content = stored(tensor, node.protected.get(role))
                 described[role] |= form
                 values += content
         back = [index + 1 - value for value in node.inputs]  # Distances repeat, so they compress.
@@ -108,7 +110,8 @@ def read(path: Path) -> Graph:
             require(types <= _STORED_TYPES, "it holds a tensor of an unknown type")
             arrays = {name: file.get_tensor(name) for name in names}
         text = header.get("graph", "")
-        require(header.get("sha256") == checksum(text, arrays), "its checksum does not match")
+        is_whole = header.get("sha256") == checksum(text, arrays)
+        require(is_whole or _is_protected(arrays), "its checksum does not match")
         document = _parsed(text if version == 1 else _inflated(arrays))
         content = upgraded("packed", version, {"graph": document, "tensors": arrays}, path)
         if version == 1:
@@ -118,6 +121,12 @@ def read(path: Path) -> Graph:
             graph = _decode(content["graph"], partial(_next, stream), relative=True)
             require(not len(stream.rest), "it holds values that no node uses")
         check_draws(graph)
+        if not is_whole:
+            warnings.warn(
+                f"bits of {path} have flipped. It is used all the same: its real values are "
+                "mended as far as their check bits allow",
+                stacklevel=3,
+            )
     except SafetensorError as error:
         raise InputError(
             f"{path} is cut short, or is no packed model ({error}): export it again"
@@ -142,10 +151,18 @@ def _fields(document: Any, what: str, **kinds: Any) -> list[Any]:
 def _inflated(arrays: dict[str, np.ndarray]) -> bytes:
     are_bytes = all(array.dtype == np.uint8 and array.ndim == 1 for array in arrays.values())
     require(are_bytes and sorted(arrays) == ["graph", "values"], "it must hold graph and values")
-    try:
-        return zlib.decompressobj().decompress(arrays["graph"].tobytes(), _MOST_TEXT)
-    except zlib.error as error:
-        raise GraphError("its graph does not decompress") from error
+    with suppress(zlib.error):
+        text = (unpacker := zlib.decompressobj()).decompress(arrays["graph"].tobytes(), _MOST_TEXT)
+        if unpacker.eof:
+            return text
+    raise GraphError("its graph does not decompress")
+
+
+def _is_protected(arrays: dict[str, np.ndarray]) -> bool:
+    """Such a file is meant to outlive faults in its values. zlib has a checksum for its graph."""
+    with suppress(GraphError):
+        return f'"form":"{PROTECTED}"'.encode() in _inflated(arrays)
+    return False
 
 
 def _parsed(text: str | bytes) -> dict[str, Any]:
@@ -192,7 +209,8 @@ def _decode_nodes(
             role: source(f"{index}.{role}", own, shared.get(role))
             for role, own in described.items()
         }
-        nodes.append(Node(op, tuple(inputs), settings, tensors, name))
+        widths = {role: own["width"] for role, own in described.items() if "width" in own}
+        nodes.append(Node(op, tuple(inputs), settings, tensors, name, widths))
     return nodes
 
 
@@ -208,9 +226,11 @@ def _described(key: str, described: Any, **more: type) -> list[Any]:
 def _next(
     stream: Stream, draw: int, key: str, described: Any, shared: np.ndarray | None
 ) -> np.ndarray:
-    what, kind, shape = _described(key, described, form=str, exponent=int)
+    what, kind, shape = _described(key, described, form=str, exponent=int, width=int)
     if "form" in described:
-        return stream.take(what, kind, shape, described["form"], described.get("exponent", 0))
+        form = {key: value for key, value in described.items() if key not in ("type", "shape")}
+        return stream.take(what, kind, shape, **form)
+    require("width" not in described, f"{what} has a width and no form")
     if shared is None or (TYPE_NAMES[shared.dtype], list(shared.shape)) != (kind, shape):
         raise GraphError(f"{what} is missing")
     return shared
@@ -226,4 +246,4 @@ def _named(
     array, size = arrays[key], math.prod(shape)
     expected = ("uint8", (-(-size // 8),)) if kind == "bits" else (kind, tuple(shape))
     require((array.dtype.name, array.shape) == expected, f"{what} is not what the graph says")
-    return Stream(array).take(what, kind, shape, kind, 0) if kind == "bits" else array
+    return Stream(array).take(what, kind, shape, kind) if kind == "bits" else array

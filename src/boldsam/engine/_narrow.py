@@ -8,12 +8,16 @@ import numpy as np
 
 from boldsam.engine._graph import Graph, Node
 from boldsam.engine._simplify import line_of, merge_affine, rewritten
-from boldsam.engine._storage import as_float16
+from boldsam.engine._storage import MOST_PROTECTED_BITS, as_fixed_point, as_float16
+from boldsam.errors import InputError
 
-REALS = ("float32", "float16", "int8")
+REALS = ("float32", "float16", "int8", "protected")
+# The bits of a protected value: in an inner 1×1 layer, in any other layer, and a channel's own.
+INNER_BITS, WEIGHT_BITS, CHANNEL_BITS = 5, 8, 12
 
 # A threshold beyond this many steps of its scale is as good as never reached.
 _FARTHEST_THRESHOLD = 2.0**15
+_WIDEST_SPREAD = 64
 
 
 def narrowed(graph: Graph, reals: str) -> Graph:
@@ -23,10 +27,10 @@ def narrowed(graph: Graph, reals: str) -> Graph:
     return replace(graph, nodes=first, further_draws=tuple(others))
 
 
-def as_int8(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Whole numbers from −127 to 127, and the step of each filter."""
+def as_whole(weight: np.ndarray, bits: int = 8) -> tuple[np.ndarray, np.ndarray]:
+    """Whole numbers, such as those from −127 to 127, and the step of each filter."""
     peaks = np.abs(weight).reshape(len(weight), -1).max(axis=1)
-    steps = np.maximum(peaks / 127, np.finfo("f").tiny)
+    steps = np.maximum(peaks / ((1 << bits - 1) - 1), np.finfo("f").tiny)
     return (weight.T / steps).T.round(), steps
 
 
@@ -37,28 +41,33 @@ def sign_divisors(scale: np.ndarray, bias: np.ndarray) -> np.ndarray:
 
 
 def _narrowed(nodes: list[Node], reals: str) -> list[Node]:
-    nodes = _with_int8_weights(nodes) if reals == "int8" else nodes
+    nodes, protects = [replace(node, protected={}) for node in nodes], reals == "protected"
+    nodes = nodes if reals == "float16" else _with_whole_weights(nodes, protects)
     nodes = rewritten(nodes, "affine", partial(merge_affine, exactly=False))
     nodes, readers = list(nodes), Counter(value for node in nodes for value in node.inputs)
     for node in nodes:
         own = [v - 1 for v in node.inputs if v and readers[v] == 1 and nodes[v - 1].op == "affine"]
-        if node.op == "sign" and own:
+        if node.op == "sign" and own and not protects:
             nodes[own[0]] = _as_threshold(nodes[own[0]])
         elif node.op == "add" and len(own) == 2:
             nodes[own[0]], nodes[own[1]] = _with_one_bias(nodes[own[0]], nodes[own[1]])
+    if protects:
+        return list(map(_protected, nodes))
     return [
         replace(node, tensors={role: _rounded(role, t) for role, t in node.tensors.items()})
         for node in nodes
     ]
 
 
-def _with_int8_weights(nodes: list[Node]) -> list[Node]:
+def _with_whole_weights(nodes: list[Node], protects: bool) -> list[Node]:
     found: list[Node] = []
-    values = [0]
+    values, inner = [0], [node for node in nodes if node.op == "conv"][1:-1]
     for node in nodes:
         found.append(replace(node, inputs=tuple(values[value] for value in node.inputs)))
         if node.op == "conv" and node.tensors["weight"].dtype != bool:
-            whole, steps = as_int8(node.tensors["weight"])
+            weight = node.tensors["weight"]
+            is_coarse = protects and node in inner and weight.shape[1:3] == (1, 1)
+            whole, steps = as_whole(weight, INNER_BITS if is_coarse else WEIGHT_BITS)
             found[-1] = replace(found[-1], tensors={"weight": whole})
             if (steps != 1).any():
                 found.append(Node("affine", (len(found),), {}, {"scale": steps}, node.name))
@@ -79,9 +88,39 @@ def _with_one_bias(first: Node, second: Node) -> tuple[Node, Node]:
     return replace(first, tensors=both), replace(second, tensors={"scale": second.tensors["scale"]})
 
 
+def _protected(node: Node) -> Node:
+    tensors, widths = dict(node.tensors), {}
+    for role, tensor in node.tensors.items():
+        if role == "positions" or (role == "weight" and tensor.dtype == bool):
+            continue
+        if tensor.dtype == bool:
+            widths[role] = 1
+        elif role == "weight" or tensor.dtype.kind == "i":
+            widths[role] = int(np.abs(tensor).max()).bit_length() + 1
+        else:
+            widths[role] = channel_bits(tensor, node.name)
+            tensors[role] = as_fixed_point(tensor, widths[role])
+    return replace(node, tensors=tensors, protected=widths)
+
+
+def channel_bits(values: np.ndarray, name: str = "") -> int:
+    """More than the usual, if a few values dwarf the others."""
+    sizes = np.abs(values[values != 0])
+    spread = sizes.max() / np.quantile(sizes, 0.75, method="lower") if len(sizes) else 1
+    if not spread < _WIDEST_SPREAD * 2 ** (MOST_PROTECTED_BITS - CHANNEL_BITS):
+        raise InputError(
+            f"the values of {name or 'a layer'} span too wide a range to be protected: export "
+            "with other reals"
+        )
+    return CHANNEL_BITS if spread < _WIDEST_SPREAD and values.size > 1 else MOST_PROTECTED_BITS
+
+
 def _rounded(role: str, tensor: np.ndarray) -> np.ndarray:
-    """A tensor whose range float16 cannot span, such as a mask of −10³⁸ beside a bias, stays."""
-    if tensor.dtype.kind != "f":
+    """A tensor whose range float16 cannot span, such as a mask of −10³⁸ beside a bias, stays.
+
+    So does a lone value, which may be the offset of a measurement that is far from 0.
+    """
+    if tensor.dtype.kind != "f" or tensor.size == 1:
         return tensor
     rounded = as_float16(tensor)
     negligible = 2.0**-24 * min(1, np.abs(tensor).max())

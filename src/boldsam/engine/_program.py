@@ -4,6 +4,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -76,7 +77,7 @@ class _Workspace:
         starts = np.cumsum([_LINE, *(size + -size % _LINE + _LINE for size in sizes)]).tolist()
         self.memory = _aligned(starts[-1])
         self.slots = [self.memory[at : at + size] for at, size in zip(starts, sizes, strict=False)]
-        self._operands: dict[int, np.ndarray] = {}
+        self._operands: WeakKeyDictionary[Program, np.ndarray] = WeakKeyDictionary()
         self.counters = _aligned(8 * COUNTERS * len(program.schedule))
         self.input, self.output = (
             self.slots[slot].view(np.float32).reshape(program.chunk, *shape)
@@ -85,10 +86,10 @@ class _Workspace:
         self.counters_at = self.counters.ctypes.data
 
     def serve(self, program: "Program") -> None:
-        if id(program) not in self._operands:
+        if program not in self._operands:
             arrays = (self.slots[o] if isinstance(o, int) else o for o in program.operands)
-            self._operands[id(program)] = np.array([a.ctypes.data for a in arrays], np.uint64)
-        self.operands_at = self._operands[id(program)].ctypes.data
+            self._operands[program] = np.array([a.ctypes.data for a in arrays], np.uint64)
+        self.operands_at = self._operands[program].ctypes.data
 
 
 class Program:

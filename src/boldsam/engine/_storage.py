@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from boldsam.engine._golay import WORD_BITS, mended, with_checks
 from boldsam.engine._shapes import TYPE_NAMES, require
 
 _WIDTHS = {"bits": 1, "int8": 8, "int16": 16, "float16": 16, "int32": 32, "float32": 32}
@@ -15,6 +16,7 @@ _FORMS = {
     "float32": (*_WHOLE, "float16", "float32"),
 }
 _MOST_EXPONENT = 200
+PROTECTED, MOST_PROTECTED_BITS = "protected", 24
 
 
 def _exponent(values: np.ndarray) -> int:
@@ -40,13 +42,36 @@ def form_of(tensor: np.ndarray) -> str:
     return "float16" if is_half else TYPE_NAMES[tensor.dtype]
 
 
-def bytes_of(form: str, size: int) -> int:
+def _fixed_point(values: np.ndarray, bits: int) -> tuple[np.ndarray, int]:
+    """Whole numbers of so many bits, and the power of two that they count."""
+    if values.dtype.kind != "f":
+        return values.astype(np.int64), 0
+    exponent, most = _exponent(values) + 16 - bits, (1 << bits - 1) - 1
+    whole = np.ldexp(values.astype(float), -exponent).round().clip(-most, most)
+    return whole.astype(np.int64), exponent
+
+
+def as_fixed_point(values: np.ndarray, bits: int) -> np.ndarray:
+    """The nearest float32 values that the protected form holds."""
+    return np.ldexp(*_fixed_point(values, bits)).astype("f")
+
+
+def protected_bytes(size: int, bits: int) -> int:
+    return 3 * -(-size * bits // WORD_BITS)
+
+
+def _bytes_of(form: str, size: int) -> int:
     return -(-size * _WIDTHS[form] // 8)
 
 
-def stored(tensor: np.ndarray) -> tuple[dict[str, Any], bytes]:
+def stored(tensor: np.ndarray, protected: int | None = None) -> tuple[dict[str, Any], bytes]:
     """What a reader must know beside the type and the shape, and the bytes."""
     form, flat = form_of(tensor), tensor.ravel()
+    if protected:
+        whole, exponent = _fixed_point(flat, protected)
+        bits = (whole[:, None] >> np.arange(protected) & 1).astype(np.uint8).ravel()
+        content = np.packbits(with_checks(bits), bitorder="little").tobytes()
+        return {"form": PROTECTED, "exponent": exponent, "width": protected}, content
     if form == "bits":
         return {"form": form}, np.packbits(flat, bitorder="little").tobytes()
     if form == "float16":
@@ -63,12 +88,27 @@ class Stream:
     def __init__(self, content: np.ndarray) -> None:
         self.rest = content
 
-    def take(self, what: str, kind: str, shape: list[int], form: str, exponent: int) -> np.ndarray:
-        is_known = form in _FORMS.get(kind, ()) and abs(exponent) <= _MOST_EXPONENT
-        require(is_known, f"{what} has an unknown form")
-        size = math.prod(shape)
-        require((length := bytes_of(form, size)) <= len(self.rest), f"{what} is missing")
+    def _next(self, what: str, length: int) -> np.ndarray:
+        require(length <= len(self.rest), f"{what} is missing")
         own, self.rest = self.rest[:length].copy(), self.rest[length:]
+        return own
+
+    def take(
+        self, what: str, kind: str, shape: list[int], form: str, exponent: int = 0, width: int = 0
+    ) -> np.ndarray:
+        is_protected = form == PROTECTED and kind in _FORMS and 0 < width <= MOST_PROTECTED_BITS
+        is_known = is_protected or (form in _FORMS.get(kind, ()) and not width)
+        require(is_known and abs(exponent) <= _MOST_EXPONENT, f"{what} has an unknown form")
+        size = math.prod(shape)
+        if is_protected:
+            own = np.unpackbits(self._next(what, protected_bytes(size, width)), bitorder="little")
+            places = 1 << np.arange(width)
+            places[-1] *= -1
+            whole = mended(own)[: size * width].reshape(size, width) @ places
+            with np.errstate(all="ignore"):
+                values = np.ldexp(whole, exponent) if kind == "float32" else whole
+                return values.astype(bool if kind == "bits" else kind).reshape(shape)
+        own = self._next(what, _bytes_of(form, size))
         if form == "bits":
             return np.unpackbits(own, count=size, bitorder="little").view(bool).reshape(shape)
         values = own.view(np.dtype(form).newbyteorder("<"))

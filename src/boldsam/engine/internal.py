@@ -9,10 +9,19 @@ from boldsam.engine._export import (
     write,
     write_graph,
 )
-from boldsam.engine._file import compressed, is_meant_as_packed
+from boldsam.engine._faults import faulty_outputs, stored_bits
+from boldsam.engine._file import compressed, is_meant_as_packed, read
 from boldsam.engine._graph import Graph, Node, Shape, as_three, is_binary, sign_values
 from boldsam.engine._model import facts_of
-from boldsam.engine._narrow import as_int8, sign_divisors
+from boldsam.engine._narrow import (
+    CHANNEL_BITS,
+    INNER_BITS,
+    WEIGHT_BITS,
+    as_whole,
+    channel_bits,
+    narrowed,
+    sign_divisors,
+)
 from boldsam.engine._shapes import (
     MAX_DRAWS,
     GraphError,
@@ -22,4 +31,4 @@ from boldsam.engine._shapes import (
     result_shape,
 )
 from boldsam.engine._simplify import simplified
-from boldsam.engine._storage import as_float16
+from boldsam.engine._storage import as_fixed_point, as_float16, protected_bytes

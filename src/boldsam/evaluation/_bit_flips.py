@@ -12,7 +12,7 @@ from boldsam.data import Data, Examples
 from boldsam.data.internal import stratified_rows
 from boldsam.errors import InputError
 from boldsam.evaluation._sharpness import loss_of, training_batches
-from boldsam.landscape.internal import attack, draw_faults
+from boldsam.landscape.internal import LossFn, attack, draw_faults
 from boldsam.nn import flipped
 from boldsam.nn.internal import full_precision
 from boldsam.store import StoredRun
@@ -20,7 +20,7 @@ from boldsam.store import StoredRun
 RATES = (0.001, 0.003, 0.01, 0.03, 0.05, 0.1, 0.2)
 
 _ATTACK_EXAMPLES = 4000
-_LEAST_DRAWS, _LARGEST_BATCH = 20, 250
+LEAST_DRAWS, _LARGEST_BATCH = 20, 250
 _LARGEST_SHARE, _LEAST_BUDGET = 0.05, 100
 
 
@@ -31,7 +31,12 @@ def require_bits(run: StoredRun) -> None:
 
 @full_precision()
 def measure_bit_flips(
-    run: StoredRun, network: nn.Module, test: Examples, data: Data | None, examples: int | None
+    run: StoredRun,
+    network: nn.Module,
+    test: Examples,
+    data: Data | None,
+    examples: int | None,
+    restarts: int,
 ) -> dict[str, Any]:
     n, like = run.record.model.bits, next(network.parameters())
     rows = stratified_rows(test.labels)[:examples]
@@ -46,7 +51,7 @@ def measure_bit_flips(
             return sum(int((network(x).argmax(dim=1).cpu() == y).sum()) for x, y in parts)
 
     fewest = math.ceil(len(rows) / _LARGEST_BATCH)
-    small = batches(max(_LEAST_DRAWS, fewest))
+    small = batches(max(LEAST_DRAWS, fewest))
     random = [
         sum(hits(draw_faults(n, rate, [at]), [part]) for at, part in enumerate(small)) / len(rows)
         for rate in RATES
@@ -57,12 +62,26 @@ def measure_bit_flips(
     floor = min(clean / 2, max(clean / 4, 1.2 / len(run.classes)))
     is_guessing = clean <= 1.2 / len(run.classes)
     most = 0 if is_guessing else max(_LEAST_BUDGET, int(_LARGEST_SHARE * n))
-    chosen = [{"flips": 0, "accuracy": clean}]
     seen = training_batches(run, network, _ATTACK_EXAMPLES, data)
-    for bits in attack(network, loss_of(run, network), seen, most):
-        chosen.append({"flips": len(bits), "accuracy": hits(bits, whole) / len(rows)})
-        if chosen[-1]["accuracy"] <= floor:
-            break
+
+    def curve(loss: LossFn, start: int, most: int) -> list[dict[str, Any]]:
+        points = [{"flips": 0, "accuracy": clean}]
+        order = seen[start % len(seen) :] + seen[: start % len(seen)]
+        for bits in attack(network, loss, order, most, is_exact=start > 0):
+            points.append({"flips": len(bits), "accuracy": hits(bits, whole) / len(rows)})
+            if points[-1]["accuracy"] <= floor:
+                break
+        return points
+
+    chosen = curve(loss := loss_of(run, network), 0, most)
+    tried = [flips_to_halve(chosen)]
+    for restart in range(1, restarts + 1):
+        # A confident model's own loss can hide its gradient. That of a wrong class does not.
+        aimed = loss if restart == 1 else _toward((restart - 2) % len(run.classes), loss)
+        fewest_flips = flips_to_halve(chosen)
+        tried.append(flips_to_halve(points := curve(aimed, restart, fewest_flips or most)))
+        if tried[-1] and tried[-1] < (fewest_flips or math.inf):
+            chosen = points
     return {
         "bits": n,
         "examples": len(rows),
@@ -73,7 +92,11 @@ def measure_bit_flips(
         ],
         "chosen": chosen,
         "flips_to_halve": flips_to_halve(chosen),
-    }
+    } | ({"attacks": tried} if restarts else {})
+
+
+def _toward(label: int, loss: LossFn) -> LossFn:
+    return lambda batch: -loss((batch[0], torch.full_like(batch[1], label)))
 
 
 def flips_to_halve(points: list[dict[str, Any]]) -> int | None:

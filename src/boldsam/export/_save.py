@@ -59,7 +59,8 @@ def save(
             A suffix that promises another format, such as .tflite or .pt, is refused.
         reals: How a packed file stores what is not a bit. `"float32"`, the default, is exact.
             `"float16"` halves it. `"int8"` gives each weight a byte, with a scale for each
-            filter, and stores the other values as float16.
+            filter, and stores the other values as float16. `"protected"` is for memory that flips
+            bits: it stores them in fixed point, with check bits that mend them.
     """
     return save_with_data(model, path, example, classes, preprocessing, format, reals, None)
 
@@ -93,6 +94,20 @@ def save_with_data(
         if several:
             raise InputError(f"{format} holds one model: export several as a packed file")
         return engine.write(path, format, _onnx_of(*next(models), inputs, labels, format))
+    except GraphError as error:
+        raise InputError(f"cannot export the model: {error}") from error
+
+
+def graph_of(
+    model: nn.Module,
+    shape: Sequence[int],
+    classes: tuple[str, ...] | None = None,
+    preprocessing: Preprocessing | None = None,
+) -> Graph:
+    inputs = _inputs(torch.zeros(1, *shape), "packed")
+    labels = {"classes": classes, "preprocessing": preprocessing}
+    try:
+        return _graph_of([frozen_copy(model, inputs)], inputs.arguments[0], labels)
     except GraphError as error:
         raise InputError(f"cannot export the model: {error}") from error
 

@@ -12,18 +12,19 @@ from boldsam.landscape._surface import LossFn, Surface, bit_count, undisturbed
 from boldsam.optim.internal import largest
 
 _GROWTH = 0.2
-_LAYERS_TRIED = 2
+_LAYERS_TRIED, _MOST_LAYERS, _GROUPS = 2, 6, 12
 _FLIPS_A_FILTER = 32
 
 
 def attack(
-    model: nn.Module, loss_fn: LossFn, batches: Sequence[Any], most: int
+    model: nn.Module, loss_fn: LossFn, batches: Sequence[Any], most: int, is_exact: bool = False
 ) -> Iterator[Tensor]:
     """Ever longer lists of positions, up to `most`, each a fifth longer than the last.
 
     A round takes the next batch, and the gradient with the bits so far flipped. A first-order
     variation misleads where a sign follows, so the round tries several sets, and keeps the one
     whose real loss is highest: the best bits of the whole model, and of a layer's weakest filters.
+    If `is_exact`, it also tries every layer, and the best parts of all these sets by real loss.
     """
     most = min(most, bit_count(model))
     bits = torch.zeros(0, dtype=torch.int64, device=next(model.parameters()).device)
@@ -33,8 +34,9 @@ def attack(
         count = min(max(1, math.floor(_GROWTH * len(bits))), most - len(bits))
         with undisturbed(model):
             surface = Surface(model, loss_fn, [batch])
-            longer = [torch.cat([bits, more]) for more in _candidates(surface, bits, count)]
-            bits = max(longer, key=surface.score)
+            sets = _candidates(surface, bits, count)
+            sets = [*sets, _sifted(surface, bits, sets)] if is_exact else sets[: 1 + _LAYERS_TRIED]
+            bits = max((torch.cat([bits, more]) for more in sets), key=surface.score)
         yield bits
 
 
@@ -47,7 +49,14 @@ def _candidates(surface: Surface, taken: Tensor, count: int) -> list[Tensor]:
         if len(bits) == count:
             found.append((promise, bits + start))
     found.sort(key=lambda pair: -pair[0])
-    return [largest(gains, count), *(bits for _, bits in found[:_LAYERS_TRIED])]
+    return [largest(gains, count), *(bits for _, bits in found[:_MOST_LAYERS])]
+
+
+def _sifted(surface: Surface, taken: Tensor, sets: list[Tensor]) -> Tensor:
+    """As many bits as a set has. Few are flipped one by one, and many in a dozen groups."""
+    groups = (pool := torch.cat(sets).unique()).tensor_split(min(len(pool), _GROUPS))
+    ranked = sorted(groups, key=lambda group: -surface.score(torch.cat([taken, group])))
+    return torch.cat(ranked)[: len(sets[0])]
 
 
 def _in_weakest_filters(gains: Tensor, count: int) -> tuple[float, Tensor]:

@@ -4,11 +4,13 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from boldsam.engine.internal import CHANNEL_BITS, INNER_BITS, WEIGHT_BITS, protected_bytes
 from boldsam.kernels.fused.stage import LANES
 from boldsam.models._resnet_budget import Stages, stem_window
 
 # Bounds on the compressed text of a file's nodes: of any file, and for each thing that it adds.
 _MLP_TEXT, _RESNET_TEXT, _STAGE_TEXT, _BLOCK_TEXT, _WINDOW_TEXT = 620, 800, 90, 45, 5
+_PROTECTED_TEXT = 40
 _WIDEST_MLP = 512
 _LEAST_BINARY_SHARE, _MOST_FIRST_BLOCKS, _MOST_LATER_BLOCKS = 0.9, 8, 4
 _WIDEST_STAGE, _LONGEST_LAST_SIDE = 512, 6
@@ -32,39 +34,67 @@ class Cost(NamedTuple):
     real: int
 
 
-def mlp_cost(shape: Sequence[int], classes: int, width: int) -> Cost:
+class Storage(NamedTuple):
+    """The bytes of each kind of real tensor, from its size."""
+
+    is_protected: bool = False
+
+    def weights(self, size: int, is_inner: bool = False) -> int:
+        bits = INNER_BITS if is_inner else WEIGHT_BITS
+        return protected_bytes(size, bits) if self.is_protected else size
+
+    def channels(self, count: int, tensors: int = 1) -> int:
+        """A lone value is kept more exactly."""
+        count = max(2, count)
+        return tensors * (protected_bytes(count, CHANNEL_BITS) if self.is_protected else 2 * count)
+
+    def head(self, channels: int, classes: int) -> int:
+        return self.weights(channels * classes) + self.channels(classes, 2) + self.text
+
+    @property
+    def text(self) -> int:
+        return _PROTECTED_TEXT * self.is_protected
+
+
+INT8 = Storage()
+
+
+def mlp_cost(shape: Sequence[int], classes: int, width: int, reals: Storage = INT8) -> Cost:
     layers = math.prod(shape) * width, width * width
-    reals = 2 * 4 * width + (width + 4) * classes
-    size = _MLP_TEXT + sum(-(-bits // 8) for bits in layers) + reals
+    size = _MLP_TEXT + sum(-(-bits // 8) for bits in layers)
+    size += reals.channels(width, 4) + reals.head(width, classes)
     return Cost(size, layers[1], layers[0] + width * classes)
 
 
-def resnet_cost(shape: Sequence[int], classes: int, stages: Stages) -> Cost:
-    """A norm takes four bytes a channel, and a threshold or a slope two."""
+def resnet_cost(shape: Sequence[int], classes: int, stages: Stages, reals: Storage = INT8) -> Cost:
+    """A norm takes two values a channel, and a threshold or a slope one."""
     (side, stride), channels = stem_window(shape), stages[0][0]
     image = [-(-length // stride) for length in shape[1:]]
     weights = side * side * shape[0] * channels
-    size, binary, real = _RESNET_TEXT + weights + 4 * channels, 0, weights * math.prod(image)
+    size = _RESNET_TEXT + reals.weights(weights) + reals.channels(channels, 2)
+    binary, real = 0, weights * math.prod(image)
     for stage, (width, depth) in enumerate(stages):
         if stage:
             image = [-(-length // 2) for length in image]
-            filtered = (depth - 1) * width
-            size += _STAGE_TEXT + _WINDOW_TEXT * sum(image) + _BLOCK_TEXT * (depth - 1)
-            size += (channels + 2) * width + (9 + 6) * filtered
-            real += (channels * width + 9 * filtered) * math.prod(image)
+            size += _STAGE_TEXT + _WINDOW_TEXT * sum(image)
+            size += reals.weights(channels * width, is_inner=True) + reals.channels(width)
+            depthwise = _BLOCK_TEXT + reals.weights(9 * width) + reals.channels(width, 3)
+            size += (depth - 1) * depthwise
+            real += (channels + 9 * (depth - 1)) * width * math.prod(image)
         for _ in range(depth):
-            size += _BLOCK_TEXT + -(-9 * channels * width // 8) + 2 * channels + 6 * width
+            size += _BLOCK_TEXT + -(-9 * channels * width // 8)
+            size += reals.channels(channels) + reals.channels(width, 3)
             binary += 9 * channels * width * math.prod(image)
             channels = width
-    size += 4 * channels + (channels + 4) * classes
+    size += reals.channels(channels, 2) + reals.head(channels, classes)
     return Cost(size, binary, real + channels * classes)
 
 
-def best_stages(shape: Sequence[int], classes: int, room: int) -> Stages:
+def best_stages(shape: Sequence[int], classes: int, room: int, reals: Storage = INT8) -> Stages:
     """The largest that takes `room` bytes at most, or else the smallest."""
 
     def fits(stages: Stages) -> bool:
-        return resnet_cost(shape, classes, stages).bytes <= room
+        return resnet_cost(shape, classes, stages, reals).bytes <= room
 
     rungs = [_mostly_binary(shape, classes, _for_image(shape, rung)) for rung in _rungs()]
     best = next(filter(fits, reversed(rungs)), rungs[0])

@@ -3,6 +3,7 @@
 from boldsam.optim._balls import EuclideanBall, HammingBall, Probe
 from boldsam.optim._boolean import BOLD, BOLDSAM, Bop
 from boldsam.optim._radius import ExponentialDecay, TargetSharpness
+from boldsam.optim._random_flips import RandomFlips
 from boldsam.optim._report import StepReport
 from boldsam.optim._rules import FlipRule
 from boldsam.optim._sam import SAM
@@ -18,6 +19,7 @@ __all__ = [
     "FlipRule",
     "HammingBall",
     "Probe",
+    "RandomFlips",
     "StepReport",
     "TargetSharpness",
     "distribute",

@@ -27,6 +27,11 @@ class Probe:
         """If not, there is no second pass."""
         return True
 
+    @property
+    def needs_gradient(self) -> bool:
+        """If not, `BOLDSAM` asks the probe before any pass, and takes only the one that it aims."""
+        return True
+
     def bits(self, weights: Sequence[Tensor]) -> Tensor:
         """The positions to flip, in the ±1 `weights` laid end to end. Frozen bits stay."""
         return torch.zeros(0, dtype=torch.int64)

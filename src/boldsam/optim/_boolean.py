@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from boldsam._core.checks import check_name, check_non_negative
+from boldsam._core.checks import check_name, check_non_negative, real
 from boldsam.errors import InputError, TrainingError
 from boldsam.nn import boolean_weights, latent_weights
 from boldsam.nn.internal import (
@@ -57,6 +57,8 @@ class BOLDSAM(ProbingOptimizer):
         rho: Above 0, the probe also moves the real parameters this far up their gradient.
         split: `"global"` picks the k bits from all layers together. `"layers"` gives each layer a
             part of k in proportion to its size.
+        mix: The share of the update's gradient that comes from the probed pass. The rest comes
+            from the first one, at the true weights.
         betas: Adam's.
         eps: Adam's.
         weight_decay: Decoupled decay of the real parameters.
@@ -74,6 +76,7 @@ class BOLDSAM(ProbingOptimizer):
         probe: str | Probe = "fresh",
         rho: float = 0.0,
         split: str = "global",
+        mix: float = 1.0,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0.0,
@@ -92,19 +95,21 @@ class BOLDSAM(ProbingOptimizer):
             else:  # Loading a state writes to it, and a frozen ball may be shared.
                 self._own_probe = copy.copy(probe) if type(probe) is EuclideanBall else probe
         check_name("split", split, SPLITS)
+        if real("mix", mix, 1) < 1 and probe == "previous":
+            raise InputError('mix blends the gradients of two passes: use probe = "fresh"')
         check_non_negative(lr=lr, real_lr=real_lr, rho=rho, eps=eps, weight_decay=weight_decay)
         if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
             raise InputError(f"betas must be two numbers from 0 to below 1, not {betas}")
         if not isinstance(rule, FlipRule):
             check_name("rule", rule, ("accumulate", "single"))
             rule = Single() if rule == "single" else Accumulate(normalize)
-        real = [p for name, p in model.named_parameters() if name not in bits]
-        groups: list[dict[str, Any]] = [{"params": list(bits.values()), "lr": lr}, {"params": real}]
+        rest = [p for name, p in model.named_parameters() if name not in bits]
+        groups: list[dict[str, Any]] = [{"params": list(bits.values()), "lr": lr}, {"params": rest}]
         super().__init__(
             groups, {"lr": real_lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
         )
         self._attach(model, probe if isinstance(probe, str) else "fresh")
-        self._rule, self._rho, self._split = rule, rho, split
+        self._rule, self._rho, self._split, self._mix = rule, rho, split, float(mix)
         self._radius: Radius = 0
         if self._own_probe is None:
             self.k = k
@@ -141,7 +146,7 @@ class BOLDSAM(ProbingOptimizer):
     def _bound_probe(self) -> BoundProbe:
         if (probe := self._own_probe) is None:
             probe = HammingBall(self.k, rho=self._rho, split=self._split)
-        return BoundProbe(probe, self._bits(), self._parameters()[len(self._bits()) :])
+        return BoundProbe(probe, self._bits(), self._parameters()[len(self._bits()) :], self._mix)
 
     def _shares_target(self) -> bool:
         return isinstance(self._rule, Single)
@@ -216,7 +221,7 @@ class BOLDSAM(ProbingOptimizer):
 
     def _own_state(self) -> dict[str, Any]:
         own = super()._own_state() | {"k": to_plain_data(self._radius), "rho": self._rho}
-        own["split"] = self._split
+        own |= {"split": self._split, "mix": self._mix}
         for role, part in self._parts().items():
             if part is not None:
                 plain = {n: v for n, v in vars(part).items() if isinstance(v, int | float | str)}
@@ -233,7 +238,7 @@ class BOLDSAM(ProbingOptimizer):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Continue, bit for bit, from a `state_dict`."""
-        state, own = self._read(state_dict, "split", "own_probe", "own_probe_settings")
+        state, own = self._read(state_dict, "split", "mix", "own_probe", "own_probe_settings")
         for role, part in self._parts().items():
             theirs = own.get(role, "HammingBall")
             if theirs != (ours := "HammingBall" if part is None else type(part).__name__):
@@ -247,6 +252,7 @@ class BOLDSAM(ProbingOptimizer):
                 self.state[weight] = {n: _beside(weight, v) for n, v in saved.items()}
         self._load_own_state(own)
         self._radius, self._rho, self._split = radius, own["rho"], own.get("split", "global")
+        self._mix = own.get("mix", 1.0)
         for role, part in self._parts().items():
             if part is not None:
                 vars(part).update(own.get(f"{role}_settings", {}))

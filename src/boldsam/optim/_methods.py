@@ -16,7 +16,7 @@ from boldsam.optim._radius import ExponentialDecay, TargetSharpness
 from boldsam.optim._sam import SAM
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import imported, is_factory, options_for, parameters_of, running
-from boldsam.recipe.presets import K_GRID, METHODS
+from boldsam.recipe.presets import AS_NEEDED, K_GRID, METHODS
 
 
 def _values(recipe: Recipe, *keys: str) -> dict[str, Any]:
@@ -29,11 +29,13 @@ def _bold(model: nn.Module, recipe: Recipe) -> BOLD:
 
 def _bold_sam(model: nn.Module, recipe: Recipe) -> BOLDSAM:
     k: Any = K_GRID[0] if recipe.k == "search" else recipe.k
-    if k == "auto":
+    if k == AS_NEEDED:
+        k = 0
+    elif k == "auto":
         k = TargetSharpness(recipe.target_sharpness, relative=recipe.relative_target)
     elif recipe.k_decay:
         k = ExponentialDecay(k, recipe.k_decay)
-    settings = _values(recipe, "normalize", "rule", "probe", "rho")
+    settings = _values(recipe, "normalize", "rule", "probe", "rho", "mix")
     return BOLDSAM(model, k, split=recipe.k_split, **settings)
 
 

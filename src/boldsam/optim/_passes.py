@@ -82,6 +82,9 @@ class Passes:
             if not self.probe.is_ours:  # Or a random probe would draw the same in the next step.
                 stack.callback(save_random_state(device))
             stack.callback(SavedBuffers(self.model.modules()).restore)
+            if self.probe.mix < 1:
+                for parameter, first in gradients(self.parameters).items():
+                    stack.enter_context(_mixed_with(parameter, first.clone(), self.probe.mix))
             self._drop_gradients()
             rewind_random_state()
             yield from self.one(target, 1)
@@ -95,7 +98,7 @@ class Passes:
         is_reduced = self.ranks.may_be_wrapped and (
             reduces_both or not self.ranks.can_skip_reduction
         )
-        is_bare = type(self.hooks) is StepHooks and self.probe.moves_bits_alone
+        is_bare = type(self.hooks) is StepHooks and self.probe.reads_bits_alone
         homes = {type(module).__module__ for module in self.model.modules()}
         is_stock = all(home.startswith(("boldsam.", "torch.nn.")) for home in homes)
         reals = self.probe.reals if is_bare and is_stock and not is_reduced else ()
@@ -146,6 +149,16 @@ class Passes:
                 return [loss]
         self.buffers.restore()
         return []
+
+
+def _mixed_with(parameter: Tensor, first: Tensor, mix: float) -> torch.utils.hooks.RemovableHandle:
+    """A hook, since a closure clears `.grad`, and since ranks must reduce the mixture."""
+    rest = [first]
+
+    def mixed(grad: Tensor) -> Tensor:  # Called once for each micro-batch.
+        return grad * mix + rest.pop() * (1 - mix) if rest else grad * mix
+
+    return parameter.register_hook(mixed)
 
 
 def require_gradients(parameters: Sequence[Tensor]) -> None:

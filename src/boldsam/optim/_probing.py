@@ -108,7 +108,9 @@ class ProbingOptimizer(torch.optim.Optimizer):
         probe = self._bound_probe()
         loop = Passes(self._model, self._parameters(), probe, self._hooks, self._ranks)
         self._earlier = loop.earlier
-        if probe.has_radius and self._timing == "fresh":
+        if probe.has_radius and not probe.needs_first_pass:
+            passes = loop.one(probe.aim())
+        elif probe.has_radius and self._timing == "fresh":
             passes = loop.two(self._shares_target())
         else:
             passes = loop.one(self._next_target if probe.has_radius else None)
@@ -217,6 +219,7 @@ class ProbingOptimizer(torch.optim.Optimizer):
             "_have_state": frozenset(),
             "_latent": (),
             "_own_probe": None,
+            "_mix": 1.0,
         }
         renamed = {_RENAMED_SINCE_PICKLED.get(name, name): value for name, value in state.items()}
         super().__setstate__(absent | vars(self) | renamed)

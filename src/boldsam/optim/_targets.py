@@ -25,6 +25,7 @@ class BoundProbe(NamedTuple):
     probe: Probe
     weights: Sequence[Tensor]
     reals: Sequence[Tensor]
+    mix: float = 1.0  # The share of the update that comes from the probed pass.
 
     @property
     def has_radius(self) -> bool:
@@ -36,8 +37,13 @@ class BoundProbe(NamedTuple):
         return type(self.probe) in (EuclideanBall, HammingBall)
 
     @property
-    def moves_bits_alone(self) -> bool:
-        return type(self.probe) is HammingBall and not self.probe.rho
+    def needs_first_pass(self) -> bool:
+        return self.mix < 1 or self.probe.needs_gradient
+
+    @property
+    def reads_bits_alone(self) -> bool:
+        """Whether the first pass's gradients of the real parameters go unused."""
+        return type(self.probe) is HammingBall and not self.probe.rho and self.mix == 1
 
     def aim(self, scales: Sequence[Tensor] | None = None) -> Target:
         bits, offsets = self.probe.bits(self.weights), self.probe.offsets(self.reals, scales)

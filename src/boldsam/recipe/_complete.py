@@ -13,15 +13,18 @@ from boldsam.recipe._recipe import Recipe
 from boldsam.recipe._values import EPOCH_WORDS, is_factory, is_own, is_pretrained
 from boldsam.recipe.keys import KEYS
 from boldsam.recipe.presets import (
+    AS_NEEDED,
+    AS_NEEDED_PROBE,
     BUDGET_MODEL,
     DEFAULT_METHODS,
     FEW_EXAMPLES,
+    HARDENING_PROBE,
     METHODS,
     MODELS,
     MOST_EPOCHS,
     OWN_MODEL,
     POSTERIORS,
-    Model,
+    USUAL_SHARE,
     stages_at,
 )
 
@@ -33,6 +36,7 @@ def _with_companions(keys: Collection[str]) -> set[str]:
 METHOD_KEYS = _with_companions(
     {"target_sharpness"}.union(*((*method.keys, *method.defaults) for method in METHODS.values()))
 )
+_PROBE_KEYS = _with_companions({"method", "k", "probe", "rho"})
 POSTERIOR_KEYS = {key for kind in POSTERIORS.values() for key in kind.defaults} - {"schedule"}
 # A run that has no use for one of these drops it, with a warning.
 OPTIONAL_KEYS = (
@@ -47,6 +51,11 @@ _WORTH_THREADS = 2**24
 def total_epochs(recipe: Recipe) -> int:
     """An ensemble's members train one after another."""
     return recipe.epochs * recipe.members
+
+
+def reals_for(recipe: Recipe) -> str:
+    """How its packed file stores the real values, unless the export says otherwise."""
+    return "protected" if recipe.fault_rate else "int8" if recipe.budget else "float32"
 
 
 def completed(
@@ -64,13 +73,15 @@ def completed(
     """
     model = given.model if "model" in given else kind.default_model(shape)
     preset = MODELS.get(model, OWN_MODEL)
-    method = _method(given, own_weights, preset)
+    method = _method(given, own_weights)
     values = {"model": model, "method": method, "epochs": preset.epochs, **machine}
     values["schedule"] = preset.schedule
     values |= kind.augmentation(shape, given.to_dict(), preset.crop)
     if examples < FEW_EXAMPLES:
         values |= {"epochs": max(preset.epochs, 40), "batch_size": 64}
     values["epochs"] = max(values["epochs"], min(preset.examples_shown // examples, MOST_EPOCHS))
+    if given.fault_rate or given.harden:  # The toughening comes on top of the usual epochs.
+        values["epochs"] = math.ceil(values["epochs"] / USUAL_SHARE)
     if model == BUDGET_MODEL and not given.stages:
         values["stages"] = spelt_stages(stages_at(width := given.width or preset.width))
         values["width"] = width
@@ -106,10 +117,8 @@ def _gains_by_rounding(given: Recipe, model: str, method: str) -> bool:
     return is_ours and given.kernels and model != "mlp" and METHODS[method].weights != "float"
 
 
-def _method(given: Recipe, own_weights: str | None, preset: Model) -> str:
-    method = DEFAULT_METHODS[own_weights] if own_weights else preset.boolean_method
-    if method == "bold" and {"k", "probe", "rho"} & given.model_fields_set:
-        method = "bold-sam"
+def _method(given: Recipe, own_weights: str | None) -> str:
+    method = DEFAULT_METHODS[own_weights or "boolean"]
     if given.posterior and own_weights is None:
         method = POSTERIORS[given.posterior].methods[0]
     method = given.method if "method" in given else method
@@ -134,6 +143,13 @@ def _check_pair(posterior: str, method: str) -> None:
         )
 
 
+def _named_probe(given: Recipe) -> Mapping[str, Any]:
+    if given.harden:
+        return HARDENING_PROBE
+    is_open = not (given.posterior or _PROBE_KEYS & given.model_fields_set)
+    return AS_NEEDED_PROBE if is_open or given.k == AS_NEEDED else {}
+
+
 def _optimizer_defaults(given: Recipe, model: str, method: str, size: int) -> dict[str, Any]:
     """For each key of the method and the posterior."""
     preset, posterior = MODELS.get(model, OWN_MODEL), POSTERIORS.get(given.posterior or "")
@@ -149,8 +165,12 @@ def _optimizer_defaults(given: Recipe, model: str, method: str, size: int) -> di
             preset.tuned,
             *[preset.on_few_examples] * (size <= FEW_EXAMPLES and not posterior),
         ]
-        for tuned, scope in product(layers, ("all", method.removesuffix("-sam"), method)):
+        probe = _named_probe(given) if method == "bold-sam" else {}
+        # Those probes were tuned on top of the plain method's settings.
+        scopes = "all", method.removesuffix("-sam"), None if probe else method
+        for tuned, scope in product(layers, scopes):
             tune(tuned, scope)
+        values |= probe
     if posterior:
         values.update(posterior.defaults, **posterior.flat if method.endswith("-sam") else {})
         tune(preset.tuned, given.posterior)
@@ -184,7 +204,21 @@ def _check_together(recipe: Recipe, given: Recipe) -> None:
             recipe.stages and recipe.width != stages_of(recipe.stages)[0][0]
         ),
         f"{posterior} does not go with k = {given.k}: give a count or a share": (
-            (posterior and given.k == "search") or (posterior == "bernoulli" and given.k == "auto")
+            (posterior and given.k in ("search", AS_NEEDED))
+            or (posterior == "bernoulli" and given.k == "auto")
+        ),
+        "k = as-needed sets the whole probe: leave out k_warmup, k_decay, rho and probe": (
+            k == AS_NEEDED
+            and (recipe.k_warmup or recipe.k_decay or recipe.rho or recipe.probe != "fresh")
+        ),
+        f"harden works by the probe of bold-sam: leave out the method {recipe.method}": (
+            recipe.harden and recipe.method != "bold-sam"
+        ),
+        "fault_rate and harden train one model, and not a posterior: leave one out": (
+            posterior and (recipe.fault_rate or recipe.harden)
+        ),
+        "fault_rate and harden fix the norms, which probe = previous must refresh: keep one": (
+            (recipe.fault_rate or recipe.harden) and recipe.probe == "previous"
         ),
         "normalize = false needs its own lr, from about 10 to 1000: set one": (
             not recipe.normalize and "lr" not in given

@@ -133,11 +133,18 @@ def augmentations(value: Any) -> list[str]:
 
 
 def radius(value: Any) -> int | float | str:
-    if word(value) in ("auto", "search"):
-        return word(value)
+    if (spelt := re.sub("[ _]", "-", word(value))) in ("auto", "search", "as-needed"):
+        return spelt
     if not (0 <= (k := number(value)) < 1 or (isinstance(k, int) and k > 0)):
         raise ValueError
     return k
+
+
+def share(value: Any) -> float:
+    """5% is 0.05."""
+    if isinstance(value, str) and value.strip().endswith("%"):
+        return float(f"{value.strip()[:-1].strip()}e-2")
+    return float(number(value))
 
 
 def kept(value: Any) -> str | list[str]:

@@ -1,6 +1,6 @@
 """What the other packages may use beside the public names. It can change in any release."""
 
-from boldsam.recipe._complete import PRETRAINED_KEYS, completed, total_epochs
+from boldsam.recipe._complete import PRETRAINED_KEYS, completed, reals_for, total_epochs
 from boldsam.recipe._factories import blaming, code_in, imported, parameters_of, pass_again, running
 from boldsam.recipe._gather import gather
 from boldsam.recipe._reading import Settings, parse_settings, read_toml, to_toml

@@ -91,7 +91,7 @@ class Keys:
     )] = False
     init: Annotated[str | None, Key("Start from this run's weights.", flag="RUN")] = None
     method: Annotated[str, _Stored(
-        f"{', '.join(METHODS)}, or your own {_CODE}. By default bold-sam.",
+        f"{', '.join(METHODS)}, or your own {_CODE}. By default bold-sam, with k = as-needed.",
         flag="NAME", read=partial(read.code, "method", METHODS), form="a name, or code",
     )] = "bold-sam"
     weights: Annotated[Literal["boolean", "latent", "float"] | None, Key(
@@ -175,11 +175,12 @@ class Keys:
         "Flip each bit whose evidence has added up, or one bit a step."
     )] = "accumulate"
     threshold: Annotated[float, _Stored("Bop flips a bit whose mean passes this.", _RATE)] = 1e-6
-    k: Annotated[int | float | Literal["auto", "search"], _Stored(
-        "Bits that the probe flips: a count, a share below 1, auto (steered by the sharpness) or "
-        "search (a run for each of five radii).",
+    k: Annotated[int | float | Literal["auto", "search", "as-needed"], _Stored(
+        "Bits that the probe flips: a count, a share below 1, as-needed (none until the model "
+        "memorises), auto (steered by the sharpness) or search (a run for each of five radii).",
         flag="K", read=read.radius,
-        form="a count of bits such as 500, a share below 1 such as 0.001, auto or search",
+        form="a count of bits such as 500, a share below 1 such as 0.001, as-needed, auto or "
+        "search",
     )] = 0.001
     k_decay: Annotated[float, _Stored(
         "k shrinks by the factor e^(−k_decay) a step.", _RATE, goes_with="probe"
@@ -190,6 +191,10 @@ class Keys:
     k_split: Annotated[Literal["global", "layers"], Key(
         "Pick the k bits from all layers together, or a share from each.", goes_with="probe"
     )] = "global"
+    mix: Annotated[float, Key(
+        "The share of the update that comes from the probed pass.", _SHARE, goes_with="probe",
+        yields=True,
+    )] = 1.0
     target_sharpness: Annotated[float, _Stored("What k = auto steers toward.", _RATE)] = 0.15
     relative_target: Annotated[bool, _Stored(
         "Whether that target is a share of the loss.", goes_with="target_sharpness"
@@ -199,6 +204,13 @@ class Keys:
     )] = "fresh"
     rho: Annotated[float, _Stored("How far the probe moves the real weights.", _RATE)] = 0.0
     adaptive: Annotated[bool, _Stored("Scale SAM's probe by each weight's size.")] = False
+    fault_rate: Annotated[float, Key(
+        "Train for memory that flips this share of its bits, such as 0.05 or 5%.", (0, 0.5),
+        flag="P", read=read.share, yields=True,
+    )] = 0.0
+    harden: Annotated[bool, Key(
+        "Train against an attacker who chooses which bits to flip.", flag="", yields=True
+    )] = False
 
     temperature: Annotated[float, Key("A posterior's: 1 is Bayes's rule.", _POSITIVE)] = 1.0
     prior_std: Annotated[float, Key("The spread of a Gaussian prior.", _POSITIVE)] = 0.1

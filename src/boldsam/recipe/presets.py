@@ -15,7 +15,6 @@ class Model(NamedTuple):
     # By "all", a family of methods ("bold" covers bold-sam), a method or a posterior. Last wins.
     tuned: Mapping[str, Values]
     on_few_examples: Mapping[str, Values] = {}
-    boolean_method: str = "bold-sam"
     schedule: str = "cosine"
     examples_shown: int = 0  # On little data, epochs rise toward this many examples in all.
 
@@ -81,9 +80,7 @@ MODELS = {
     "resnet20": Model("resnet", {"depths": (6, 6, 6)}, 32, 100, 1 / 8, _CONVOLUTIONAL),
     "resnet18": Model("resnet", {"depths": (4, 4, 4, 4)}, 64, 100, 1 / 8, _CONVOLUTIONAL),
     "vit": Model("vit", {}, 192, 100, 1 / 8, {"all": {"real_lr": 1e-3}, "bold-sam": {"k": 0.0001}}),
-    BUDGET_MODEL: Model(
-        "resnet_budget", {}, 64, 30, 1 / 16, _BUDGET, {}, "bold", "linear", 600_000
-    ),
+    BUDGET_MODEL: Model("resnet_budget", {}, 64, 30, 1 / 16, _BUDGET, {}, "linear", 600_000),
 }
 OWN_MODEL = Model("", {}, 0, 20, 0, {})
 
@@ -103,6 +100,13 @@ DEFAULT_METHODS = {"boolean": "bold-sam", "latent": "ste-sam", "float": "fp-sam"
 
 # The shares that `k = "search"` tries. The paper's grid ends at 0.001.
 K_GRID = (1e-5, 1e-4, 1e-3, 3e-3, 1e-2)
+
+# The default, if no method and nothing of the probe is named: BOLD, until the model memorises.
+AS_NEEDED = "as-needed"
+AS_NEEDED_PROBE = {"k": AS_NEEDED, "k_split": "layers", "mix": 0.5}
+HARDENING_PROBE = {"k": 0.015, "mix": 0.3}
+# With `fault_rate` or `harden`, this share of the steps comes before the norms are fixed.
+USUAL_SHARE = 0.8
 
 _REAL = ("fp-sam", "fp")
 _GAUSSIAN = {"temperature": 0.1, "prior_std": 0.1}

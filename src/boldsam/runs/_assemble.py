@@ -154,6 +154,8 @@ def _check_options(recipe: Recipe, model: nn.Module, validation: Examples) -> No
                 f"{chooser} judges one model in each epoch, and a posterior is scored only at its "
                 "end: leave it out"
             )
+    if recipe.fault_rate and not binary_weights(model):
+        raise InputError("fault_rate flips binary weights, and this model has none: leave it out")
     if recipe.real_epochs and not any(
         isinstance(m, Sign) or getattr(m, "binarize_input", False) for m in model.modules()
     ):

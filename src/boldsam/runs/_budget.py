@@ -9,7 +9,7 @@ from boldsam.data.internal import digest_of, parts_of
 from boldsam.engine.internal import Graph, compressed
 from boldsam.errors import InputError
 from boldsam.inputs.kinds import kind_of
-from boldsam.models.internal import Cost, best_stages, mlp_cost, mlp_widths, resnet_cost
+from boldsam.models.internal import Cost, Storage, best_stages, mlp_cost, mlp_widths, resnet_cost
 from boldsam.recipe import Recipe
 from boldsam.recipe.presets import BUDGET_MODEL, METHODS, stages_at
 from boldsam.runs._export import source_of
@@ -63,9 +63,8 @@ def _choices(given: Recipe, data: Data, room: int) -> Iterator[dict[str, Any]]:
     if named == BUDGET_MODEL or (not named and (is_image or given.stages)):
         if len(shape) != 3:
             raise InputError(f"{BUDGET_MODEL} is for images, and this data holds none: use mlp")
-        stages = (
-            stages_at(given.width) if given.width else best_stages(shape, len(data.classes), room)
-        )
+        sizes = shape, len(data.classes), room, Storage(bool(given.fault_rate))
+        stages = stages_at(given.width) if given.width else best_stages(*sizes)
         yield {"model": BUDGET_MODEL, "stages": given.stages or spelt_stages(stages)}
         if named or given.stages or given.width:
             return
@@ -74,9 +73,10 @@ def _choices(given: Recipe, data: Data, room: int) -> Iterator[dict[str, Any]]:
 
 
 def _cost(recipe: Recipe, data: Data) -> Cost:
+    sizes, reals = (data.input_shape, len(data.classes)), Storage(bool(recipe.fault_rate))
     if recipe.model == "mlp":
-        return mlp_cost(data.input_shape, len(data.classes), recipe.width or 0)
-    return resnet_cost(data.input_shape, len(data.classes), stages_of(recipe.stages))
+        return mlp_cost(*sizes, recipe.width or 0, reals)
+    return resnet_cost(*sizes, stages_of(recipe.stages), reals)
 
 
 def _label_bytes(recipe: Recipe, data: Data) -> int:

@@ -12,6 +12,7 @@ from boldsam.runs._train import train
 from boldsam.store import StoredRun
 
 _HOLDOUT = 0.5
+_MOST_TRAINED_FOR = 0.2
 
 
 def train_and_certify(
@@ -28,5 +29,8 @@ def train_and_certify(
         given |= {"holdout": _HOLDOUT}
     elif not given.holdout:
         raise InputError("a certificate needs held-out examples: set holdout above 0, such as 0.5")
+    rate = next(iter(plan["fault_rates"]), 0)
+    if 0 < rate <= _MOST_TRAINED_FOR and not (given.resume or "fault_rate" in given):
+        given |= {"fault_rate": rate if given.probe == "fresh" else None}
     run, model = train(given, quiet=quiet), given.model if is_own(given.model) else None
     return run, run.certify(**options, model=model, fresh_start=fresh_start)

@@ -1,6 +1,7 @@
 """`boldsam.evaluate`: scoring a run or a packed file."""
 
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,12 @@ from torch import nn
 from boldsam import evaluation, metrics
 from boldsam._core.checks import whole
 from boldsam._core.pictures import picture_format, write_picture
+from boldsam.data import Examples
 from boldsam.data.internal import DataSource
-from boldsam.engine.internal import is_meant_as_packed
+from boldsam.engine.internal import is_meant_as_packed, read
 from boldsam.errors import InputError
 from boldsam.runs._devices import AUTO, usable_device
+from boldsam.runs._export import packed_graph
 from boldsam.runs._run import Run
 from boldsam.store import OwnModel, StoredRun, load_model
 
@@ -29,6 +32,7 @@ def evaluate(
     reliability: str | os.PathLike[str] | None = None,
     corruptions: bool | str | os.PathLike[str] = False,
     bit_flips: bool = False,
+    restarts: int = 0,
     examples: int | None = None,
     device: str | None = None,
 ) -> dict[str, Any]:
@@ -54,19 +58,24 @@ def evaluate(
             `"cifar100-c"` or the path of that release. True takes the release for CIFAR by name,
             and otherwise generates them.
         bit_flips: Adds `bit_flips`: the accuracy under random flips, and under an attack's.
+            A packed file has no gradients, so it is not attacked.
+        restarts: Further attacks, which are slower and try their candidates by flipping them. The
+            one that needs the fewest flips counts.
         examples: Use only this many test examples for each corruption and each count of flips.
         device: By default a GPU if there is one, or wherever `model` is.
     """
     examples = None if examples is None else whole("examples", examples, 1)
     if examples and not (corruptions or bit_flips):
         raise InputError("examples limits corruptions and bit_flips alone: ask for one of them")
+    if whole("restarts", restarts) and not bit_flips:
+        raise InputError("restarts repeats the attack of bit_flips: ask for that too")
     if reliability is not None:
         picture_format(plot := Path(reliability).expanduser())
-    if is_meant_as_packed(path := Path(run).expanduser()):
-        if model is not None or draws is not None or sharpness is not False or bit_flips:
+    if is_packed := is_meant_as_packed(path := Path(run).expanduser()):
+        if model is not None or draws is not None or sharpness is not False or restarts:
             raise InputError(
                 f"{path} is a packed file, which holds its model and draws, and has no gradients: "
-                "leave out model, draws, sharpness and bit_flips"
+                "leave out model, draws, sharpness and restarts"
             )
         if device not in (None, AUTO, "cpu"):
             raise InputError(f"{path} is a packed file, which runs on the CPU: leave out device")
@@ -95,12 +104,28 @@ def evaluate(
         result["auroc"] = evaluation.auroc_against(prediction, predict(foreign))
     if corruptions:
         result["corruptions"] = evaluation.measure_corruptions(predict, test, release, examples)
-    if bit_flips:
-        own = subject.own_data
-        result["bit_flips"] = evaluation.measure_bit_flips(stored, network, test, own, examples)
+    if bit_flips and is_packed:
+        result["bit_flips"] = evaluation.measure_file_faults(read(path), test, examples)
+    elif bit_flips:
+        limits = subject.own_data, examples, restarts
+        found = evaluation.measure_bit_flips(stored, network, test, *limits)
+        result["bit_flips"] = found | _with_reals(stored, network, test, examples)
     if reliability is not None:
         bins = metrics.reliability(prediction.probabilities, test.labels)
         write_picture(plot, evaluation.draw_reliability(bins, result["ece"]))
         rows = zip(*(column.tolist() for column in bins), strict=True)
         result["reliability"] = [dict(zip(bins._fields, r, strict=True)) for r in rows if r[0]]
     return result
+
+
+def _with_reals(
+    run: StoredRun, network: nn.Module, test: Examples, examples: int | None
+) -> dict[str, Any]:
+    """Faults in the real values too, as the run's packed file would store them."""
+    try:
+        graph = packed_graph(run, network)
+    except InputError as error:
+        warnings.warn(f"the real values were not flipped: {error}", stacklevel=3)
+        return {}
+    found = evaluation.measure_file_faults(graph, test, examples)
+    return {key: found[key] for key in ("real_bits", "random_with_reals")}

@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from boldsam._core.checks import whole
 from boldsam.data.internal import DataSource
-from boldsam.engine.internal import MAX_DRAWS, ONNX_FORMATS, format_of
+from boldsam.engine.internal import MAX_DRAWS, ONNX_FORMATS, Graph, format_of, narrowed
 from boldsam.errors import InputError
-from boldsam.export.internal import save_with_data
+from boldsam.export.internal import graph_of, save_with_data
 from boldsam.recipe import Recipe
+from boldsam.recipe.internal import reals_for
 from boldsam.store import FILES, RECORD, OwnModel, StoredRun, load_model, load_posterior
 
 _DRAWS = 8
@@ -25,7 +27,13 @@ def source_of(recipe: Recipe, sha256: str) -> dict[str, Any]:
 
 
 def _usual(run: StoredRun, format: str) -> str | None:
-    return "int8" if run.recipe.budget and format not in ONNX_FORMATS else None
+    return None if format in ONNX_FORMATS else reals_for(run.recipe)
+
+
+def packed_graph(run: StoredRun, model: nn.Module) -> Graph:
+    """What `export` would write of this one model."""
+    graph = graph_of(model, run.input_shape, tuple(run.classes), run.preprocessing)
+    return narrowed(graph, reals_for(run.recipe))
 
 
 def export_run(

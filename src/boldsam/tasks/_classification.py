@@ -71,6 +71,9 @@ class Classification(Task):
         }
         return {"recall": recall, "confusion": matrix[: len(recall), : len(recall)].tolist()}
 
+    def mean_loss(self, scores: Mapping[str, Any], prefix: str = "") -> float | None:
+        return scores[f"{prefix}nll"]
+
     def merit(self, scores: Mapping[str, Any], prefix: str = "") -> tuple[float, ...]:
         accuracy = scores[f"{prefix}accuracy"]
         return () if accuracy is None else (accuracy, -scores[f"{prefix}nll"])

@@ -41,5 +41,8 @@ class Task(Protocol):
     def details(self, prediction: Any, labels: np.ndarray, names: Sequence[str]) -> Scores:
         """What `evaluate` adds to those."""
 
+    def mean_loss(self, scores: Mapping[str, Any], prefix: str = "") -> float | None:
+        """The one of those scores that is on the scale of `loss`."""
+
     def merit(self, scores: Mapping[str, Any], prefix: str = "") -> tuple[float, ...]:
         """Greater for better scores, whose keys start with `prefix`. Empty if there are none."""

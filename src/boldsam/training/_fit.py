@@ -8,7 +8,8 @@ from typing import Any
 
 from boldsam.data import Examples
 from boldsam.models.internal import narrow_reals
-from boldsam.recipe.internal import total_epochs
+from boldsam.recipe.internal import reals_for, total_epochs
+from boldsam.recipe.presets import AS_NEEDED
 from boldsam.store import History, Metrics, RunFolder
 from boldsam.tasks import Scores
 from boldsam.training._band import RadiusAdvice
@@ -55,11 +56,12 @@ def train_to_end(
             state, more["search"] = search_radius(trainer, folder, own, fit)
         else:
             is_advised = recipe.method == "bold-sam" and recipe.posterior != "bernoulli"
+            is_advised &= recipe.mix == 1 and recipe.k != AS_NEEDED  # The band was found for those.
             state = fit(trainer, folder, last=[logs, *[RadiusAdvice()] * is_advised])
         if state._kept_epoch:
             more["kept_epoch"] = state._kept_epoch
         if recipe.budget:
-            narrow_reals(trainer.model)
+            narrow_reals(trainer.model, reals_for(recipe))
         if (trainer.posterior or recipe.budget) and len(trainer.validation):
             more["validation"] = final_score(trainer, trainer.validation)
         metrics = Metrics(epochs=state.history, test=final_score(trainer, test), **more)
@@ -90,6 +92,7 @@ def _fit(
 def _heading(trainer: Trainer, home: Path, is_trial: bool) -> str:
     recipe, device, ranks = trainer.recipe, next(trainer.model.parameters()).device, trainer.world
     how = f" at k = {recipe.k:,}" if is_trial else ""
+    how += " as needed" * (recipe.k == AS_NEEDED)
     how += f", as the posterior {recipe.posterior}," * bool(recipe.posterior)
     where = f", on {device.type}" * (device.type != "cpu")
     where += f", in {ranks.size} processes" * (ranks.size > 1)

@@ -100,7 +100,8 @@ class Trainer:
         outcomes = []
         for index, batch in enumerate(self.batches.epoch(state._generator), 1):
             _call(callbacks, "on_step_start", state)
-            outcome = take_step(self.wrapped, self.optimizer, self.objective, batch, mixer)
+            learner = self.wrapped, self.optimizer, self.objective
+            outcome = take_step(*learner, batch, mixer, state._faults)
             outcomes.append(outcome)
             if not is_queued(batch.x) or index % _STEPS_BETWEEN_READS == 0:
                 _require_finite(float(outcome.losses[0]), state)

@@ -35,6 +35,10 @@ class Reporter(Callback):
         self._bar.start()
         self._console.print(self._heading)
 
+    def on_epoch_start(self, state: State) -> None:
+        while state._news:
+            self._console.print(state._news.pop(0))
+
     def on_step_end(self, state: State) -> None:
         self._bar.advance(self._task)
 

@@ -9,15 +9,20 @@ import torch
 from torch import nn
 
 from boldsam.bayes import Ensemble
+from boldsam.nn import binary_weights
 from boldsam.nn.internal import fixed_norms, refresh_statistics, running_norms
 from boldsam.optim.internal import runs_only_probed
+from boldsam.recipe.presets import AS_NEEDED
+from boldsam.training._as_needed import ProbeAsNeeded
 from boldsam.training._batches import Batches
 from boldsam.training._callback import Callback, State
 from boldsam.training._loop import Trainer
+from boldsam.training._toughening import Toughening, usual_steps
 from boldsam.training._world import World
 
 _BATCHES_AFTER_PROBES, _BATCHES_FOR_THE_MODE = 100, 10
 _WARM_UP = 0.05
+_TOUGHENING_BITS, _TOUGHENING_REALS = 0.15, 0.2  # Shares of the rates.
 
 
 def _progress(state: State) -> tuple[int, int]:
@@ -34,10 +39,21 @@ _SCHEDULES: dict[str, Callable[[int, int], float]] = {
 
 
 class Schedule(Callback):
+    """The steps that toughen a model follow a whole schedule, as a short fall of their own."""
+
+    def on_start(self, state: State) -> None:
+        self._bits = {*map(id, binary_weights(state.model).values())}
+
     def on_step_start(self, state: State) -> None:
         step, steps = _progress(state)
-        factor = _SCHEDULES[state.recipe.schedule](step, steps)
+        usual = usual_steps(state)
         for group in state.optimizer.param_groups:
+            if step < usual:
+                factor = _SCHEDULES[state.recipe.schedule](step, usual)
+            else:
+                has_bits = any(id(parameter) in self._bits for parameter in group["params"])
+                factor = _SCHEDULES["cosine"](step - usual, steps - usual)
+                factor *= _TOUGHENING_BITS if has_bits else _TOUGHENING_REALS
             group["lr"] = group.setdefault("initial_lr", group["lr"]) * factor
 
 
@@ -106,6 +122,10 @@ def steering(trainer: Trainer) -> list[Callback]:
     callbacks: list[Callback] = [Schedule()]
     if recipe.k_warmup:
         callbacks.append(RadiusWarmup())
+    if recipe.k == AS_NEEDED:
+        callbacks.append(ProbeAsNeeded(trainer.task))
+    if recipe.fault_rate or recipe.harden:
+        callbacks.append(Toughening())
     if runs_only_probed(trainer.optimizer):
         callbacks.append(RefreshStatistics(trainer.batches, _BATCHES_AFTER_PROBES))
     elif recipe.posterior == "bernoulli" and recipe.refresh:  # Its steps run at draws.

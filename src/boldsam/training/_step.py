@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from boldsam.errors import TrainingError
+from boldsam.nn import flipped
 from boldsam.nn.internal import heads_of
 from boldsam.optim import passes
 from boldsam.recipe.internal import blaming
@@ -26,16 +27,25 @@ class Outcome(NamedTuple):
 class _Part:
     """Some examples, and the loss of each pass over them."""
 
-    def __init__(self, model: nn.Module, objective: Objective, batch: Batch, mixer: Any) -> None:
-        self._model, self._y, self._objective = model, batch.y, objective
+    def __init__(
+        self,
+        model: nn.Module,
+        objective: Objective,
+        batch: Batch,
+        mixer: Any,
+        faults: Tensor | None,
+    ) -> None:
+        self._model, self._y, self._objective, self._faults = model, batch.y, objective, faults
         self._x, self._loss_of = objective.prepared(batch, mixer)
         self.losses: list[Tensor] = []
 
     def run_pass(self, share: float = 1) -> Tensor:
-        with torch.autocast(self._x.device.type, torch.bfloat16, self._objective.recipe.autocast):
-            heads = heads_of(self._model(self._x), self._objective.output_shape)
-            loss = self._loss_of(heads)
-        (loss if share == 1 else loss * share).backward()
+        device, autocast = self._x.device.type, self._objective.recipe.autocast
+        with nullcontext() if self._faults is None else flipped(self._model, self._faults):
+            with torch.autocast(device, torch.bfloat16, autocast):
+                heads = heads_of(self._model(self._x), self._objective.output_shape)
+                loss = self._loss_of(heads)
+            (loss if share == 1 else loss * share).backward()
         if not self.losses:
             self.score = self._objective.task.score_batch(heads[0], self._y)
         self.losses.append(loss.detach())
@@ -48,9 +58,10 @@ def take_step(
     objective: Objective,
     batch: Batch,
     mixer: np.random.Generator,
+    faults: Tensor | None = None,
 ) -> Outcome:
     count = objective.recipe.batch_parts
-    parts = [_Part(model, objective, part, mixer) for part in batch.parts(count)]
+    parts = [_Part(model, objective, part, mixer, faults) for part in batch.parts(count)]
     with blaming(objective.recipe.method, "take a step with"):
         if count == 1:
             _step_whole(optimizer, parts[0])

@@ -10,6 +10,7 @@ from boldsam.recipe import Recipe
 from boldsam.recipe.internal import EPOCH_WORDS, is_factory
 from boldsam.tasks import Task
 from boldsam.training._callback import Callback, State
+from boldsam.training._toughening import usual_steps
 
 
 def epoch_words(recipe: Recipe, model: nn.Module) -> set[str]:
@@ -20,8 +21,10 @@ def epoch_words(recipe: Recipe, model: nn.Module) -> set[str]:
 
 
 def best_epoch(state: State, task: Task) -> int | None:
-    """The earliest of equals. An epoch with real activations was scored as another model."""
-    signed = state.history[state.recipe.real_epochs :]
+    """The earliest of equals. An epoch with real activations was scored as another model, and one
+    before the toughening has not had it."""
+    first = usual_steps(state) // state.steps_per_epoch % state.recipe.epochs
+    signed = state.history[max(first, state.recipe.real_epochs) :]
     merits = {m["epoch"]: merit for m in signed if (merit := task.merit(m, "validation_"))}
     return max(merits, key=merits.__getitem__, default=None)
 

@@ -1,0 +1,79 @@
+"""`k = "as-needed"`: no probe until the model memorises, and then a radius that validation steers.
+
+All of it follows from the run's history, so a resumed run needs no state of its own.
+"""
+
+import math
+from statistics import fmean
+from typing import NamedTuple
+
+from boldsam.store import History
+from boldsam.tasks import Task
+from boldsam.training._callback import Callback, State
+from boldsam.training._toughening import usual_steps
+
+# A model memorises if its training loss has fallen this far, and validation has gained nothing.
+_FALL = 0.1
+_WINDOWS = 10  # Losses are averaged over this part of the run, since one epoch's are noisy.
+_LATEST_START = 0.75  # A later probe has too few steps, at too low a rate, to undo anything.
+_FIRST_SHARE, _LEAST_SHARE, _MOST_SHARE, _FACTOR = 0.006, 0.0005, 0.02, 1.25
+
+
+class _Losses(NamedTuple):
+    epoch: int
+    train: float
+    validation: float
+
+
+def _smoothed(points: list[_Losses], width: int) -> list[_Losses]:
+    windows = (points[end - width : end] for end in range(width, len(points) + 1))
+    return [
+        _Losses(own[-1].epoch, fmean(p.train for p in own), fmean(p.validation for p in own))
+        for own in windows
+    ]
+
+
+def _onset(means: list[_Losses], last_epoch: float) -> _Losses | None:
+    for at, now in enumerate(means):
+        if now.epoch <= last_epoch and any(
+            then.train - now.train >= _FALL and then.validation <= now.validation
+            for then in means[:at]
+        ):
+            return now
+    return None
+
+
+def share_after(points: list[_Losses], epochs: int, every: int = 1) -> float:
+    """k rises while the two losses lie further apart than when it started, and falls otherwise."""
+    width = max(2, epochs // every // _WINDOWS)
+    if (onset := _onset(_smoothed(points, width), _LATEST_START * epochs)) is None:
+        return 0
+    share, gap = _FIRST_SHARE, onset.validation - onset.train
+    for point in (point for point in points if point.epoch > onset.epoch):
+        share *= _FACTOR if point.validation - point.train > gap else 1 / _FACTOR
+        share = min(max(share, _LEAST_SHARE), _MOST_SHARE)
+    return share
+
+
+class ProbeAsNeeded(Callback):
+    def __init__(self, task: Task) -> None:
+        self._task = task
+
+    def _points(self, history: History) -> list[_Losses]:
+        return [
+            _Losses(epoch["epoch"], epoch["train_loss"], loss)
+            for epoch in history
+            if (loss := self._task.mean_loss(epoch, "validation_")) is not None
+        ]
+
+    def on_epoch_start(self, state: State) -> None:
+        recipe = state.recipe
+        usual = math.ceil(usual_steps(state) / state.steps_per_epoch)
+        points = self._points(state.history[recipe.real_epochs : usual])
+        share = share_after(points, usual, recipe.validate_every)
+        state.optimizer.k = share  # type: ignore[attr-defined]
+        if share and not any(epoch["k"] for epoch in state.history):
+            state._news.append(
+                f"The training loss still falls, and the validation loss no longer does: the model "
+                f"has begun to memorise. The probe is on from epoch {state.epoch}."
+            )

@@ -1,0 +1,42 @@
+"""The last fifth of a run with a `fault_rate` or `harden`, in which the norms are fixed.
+
+A norm that follows its batch takes out the shift that flipped bits give a channel, so a model
+would never learn to bear it. In use the norms are fixed, and that shift does most of the harm.
+"""
+
+import torch
+
+from boldsam.nn import binary_weights
+from boldsam.nn.internal import running_norms
+from boldsam.optim import RandomFlips
+from boldsam.recipe.presets import USUAL_SHARE
+from boldsam.training._callback import Callback, State
+
+# Rates are drawn from 0 up, so that one model serves whole memory and faulty memory alike.
+_HIGHEST_RATE = 1.4
+# Against fixed norms, the same probe does far more harm.
+_SHARE_OF_K = 1 / 3
+
+
+def usual_steps(state: State) -> int:
+    """Those before the toughening, or all."""
+    steps, recipe = state.recipe.epochs * state.steps_per_epoch, state.recipe
+    return max(1, int(USUAL_SHARE * steps)) if recipe.fault_rate or recipe.harden else steps
+
+
+class Toughening(Callback):
+    def on_start(self, state: State) -> None:
+        self._norms = list(running_norms(state.model).values())
+        self._weights = list(binary_weights(state.model).values())
+
+    def on_step_start(self, state: State) -> None:
+        if state.step < usual_steps(state):
+            return
+        for norm in self._norms:
+            norm.eval()
+        if rate := state.recipe.fault_rate:
+            faults = RandomFlips(_HIGHEST_RATE * rate * float(torch.rand(())))
+            state._faults = faults.bits(self._weights)
+        if state.recipe.harden and not isinstance(k := state.recipe.k, str):
+            k = type(k)(k * _SHARE_OF_K)
+            state.optimizer.k = k  # type: ignore[attr-defined]
