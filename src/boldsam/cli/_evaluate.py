@@ -68,6 +68,8 @@ def evaluate(
         print_json({**score, "run": str(run)})
         return
     print(f"{run}: {score_line(score)}")
+    if "rmse" in score:
+        return
     _print_details(score)
     if reliability:
         print(f"Reliability diagram: {reliability}")

@@ -28,7 +28,12 @@ def _print_run(run: dict[str, Any]) -> None:
         "Model": f"{recipe['model']}, {run['weights']}: {run['bits']:,} bits and "
         f"{run['real_parameters']:,} real parameters",
         "Data": f"{recipe['data']}: {data['train']:,} training and {data['validation']:,} "
-        f"validation examples, {len(data['classes'])} classes",
+        "validation examples, "
+        + (
+            "regression"
+            if recipe.get("task") == "regression"
+            else f"{len(data['classes'])} classes"
+        ),
         "Epochs": f"{run['epochs_done']} of {run['epochs']}"
         + f", and the weights are those of epoch {run['kept_epoch']}" * bool(run["kept_epoch"]),
         "Result": score_line(run["test"]) if run["finished"] else "not finished: use --resume",
@@ -66,6 +71,10 @@ def _print_file(file: dict[str, Any]) -> None:
 def _inputs(preprocessing: dict[str, Any] | None) -> str:
     if preprocessing is None:
         return "floats, with no stored preprocessing"
+    if rate := preprocessing.get("rate"):
+        return f"sound: {preprocessing['samples']:,} samples at {rate:,} Hz"
+    if "hop" in preprocessing:
+        return f"windows of {', '.join(preprocessing['columns'] or ['a series'])}"
     if columns := preprocessing.get("columns"):
         return f"a table with the columns {', '.join(columns)}"
     return "floats" if "columns" in preprocessing else "images"

@@ -31,6 +31,12 @@ def print_table(titles: list[str], rows: list[list[str]]) -> None:
 
 
 def score_line(score: dict[str, Any]) -> str:
+    if "rmse" in score:
+        explained = "" if score["r2"] is None else f", R² {score['r2']:.3f}"
+        return (
+            f"test RMSE {score['rmse']:,.6g}, MAE {score['mae']:,.6g}{explained} on "
+            f"{score['examples']:,} examples"
+        )
     return (
         f"test accuracy {score['accuracy']:.2%}, NLL {score['nll']:.3f}, ECE {score['ece']:.3f} "
         f"on {score['examples']:,} examples"

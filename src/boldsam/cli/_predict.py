@@ -9,31 +9,36 @@ from typing import Annotated, Any
 
 import typer
 
+from boldsam._core.checks import positive, whole
 from boldsam._core.progress import counted, quietly
 from boldsam._core.text import printable
-from boldsam.cli._options import JsonFlag
+from boldsam.cli._options import JsonFlag, flag, switch
 from boldsam.cli._output import print_json, say
 from boldsam.errors import InputError
 
 _CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_FIELDS = ("input", "class", "confidence")
 _UNCERTAINTY = ("entropy", "aleatoric", "epistemic")
+_FORMS = {"confidence": "{:.1%}", "time": "{:.2f}", "value": "{:.7g}"}
+
+Row = dict[str, Any]
 
 
 def predict(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="What `boldsam export` wrote.")],
     inputs: Annotated[
         list[Path],
-        typer.Argument(metavar="INPUTS...", help="Image files or folders, or CSV files."),
+        typer.Argument(metavar="INPUTS...", help="Images, sounds, folders of them, or tables."),
     ],
+    top: int | None = flag("N", "Give the N likeliest classes."),
+    hop: float | None = flag(
+        "SECONDS", "Go through each recording in steps this long. For a series, it counts rows."
+    ),
     as_json: JsonFlag = False,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV on stdout.")] = False,
-    threads: Annotated[
-        int | None, typer.Option(metavar="N", help="CPU threads; every core by default.")
-    ] = None,
-    quiet: Annotated[bool, typer.Option("--quiet", help="Print no progress.")] = False,
+    as_csv: bool = switch("--csv", "Print CSV on stdout."),
+    threads: int | None = flag("N", "CPU threads; every core by default."),
+    quiet: bool = switch("--quiet", "Print no progress."),
 ) -> None:
-    """Classify images or rows with a packed model. The exit status is 1 if any is unreadable."""
+    """Answer with a packed model. The exit status is 1 if any input is unreadable."""
     from boldsam import engine
     from boldsam.engine.internal import facts_of
     from boldsam.inputs.kinds import kind_for
@@ -41,36 +46,57 @@ def predict(
     if as_json and as_csv:
         raise InputError("--json and --csv are two formats: keep one")
     model = engine.load(file, threads=threads)
-    names, preprocessing, _ = facts_of(model)
-    read: list[str] = []
-    errors: list[dict[str, str]] = []
+    facts = facts_of(model)
+    if top is not None and whole("--top", top, 1) and facts.is_regression:
+        raise InputError("--top ranks classes, and this model gives a measurement: leave it out")
+    kind, sizes = kind_for(facts.preprocessing), (model.input_shape, facts.preprocessing)
+    found: Iterator[tuple[Row, Any]]
+    if hop is None:
+        found = (({"input": name}, one) for name, one in kind.read_all(inputs, *sizes))
+    else:
+        found = kind.read_in_hops(inputs, *sizes, positive("--hop", hop))
+    rows: list[Row] = []
+    errors: list[Row] = []
 
     def examples() -> Iterator[Any]:
-        for name, one in kind_for(preprocessing).read_all(inputs, model.input_shape, preprocessing):
+        for place, one in found:
             if isinstance(one, InputError):
-                errors.append({"input": name, "error": str(one)})
+                errors.append(place | {"error": str(one)})
                 say("error", one)
             else:
-                read.append(name)
+                rows.append(place)
                 yield one
 
     with quietly(quiet):
-        found = model.uncertainty(counted(examples(), "Predicting", "inputs"))
-    parts = _UNCERTAINTY if model.draws > 1 else ()
-    columns = (getattr(found, part).tolist() for part in parts)
-    fields = (*_FIELDS, *parts)
-    rows = [
-        (path, names[own.argmax()], float(own.max()), *more)
-        for path, own, *more in zip(read, found.probabilities, *columns, strict=True)
-    ]
+        answers = _answers(model, facts, counted(examples(), "Predicting", "inputs"), top)
+    rows = [row | answer for row, answer in zip(rows, answers, strict=True)]
     if as_json:
-        predictions = [dict(zip(fields, row, strict=True)) for row in rows]
-        print_json({"predictions": predictions, "errors": errors})
+        print_json({"predictions": rows, "errors": errors})
     elif as_csv:
-        _print_csv(fields, rows)
+        usual = ["input", *["value"] * facts.is_regression]
+        usual += ["class", "confidence", *_UNCERTAINTY * (model.draws > 1)] * (len(usual) == 1)
+        _print_csv(list(map(_flat, rows)), usual)
     elif rows:
-        _print_table(fields, rows)
+        _print_table(list(map(_flat, rows)))
     raise typer.Exit(1 if errors else 0)
+
+
+def _answers(model: Any, facts: Any, examples: Any, top: int | None) -> list[Row]:
+    if facts.is_regression:
+        return [{"value": value} for value in model.predict(examples)]
+    found, answers = model.uncertainty(examples), []
+    for at, own in enumerate(found.probabilities):
+        order = (-own).argsort(kind="stable")[: top or 1]
+        ranked = [{"class": facts.classes[one], "confidence": float(own[one])} for one in order]
+        doubts = {name: float(getattr(found, name)[at]) for name in _UNCERTAINTY if model.draws > 1}
+        answers.append(ranked[0] | doubts | ({"top": ranked} if top else {}))
+    return answers
+
+
+def _flat(row: Row) -> Row:
+    for rank, other in enumerate(row.pop("top", [])[1:], 2):
+        row |= {f"{key}_{rank}": value for key, value in other.items()}
+    return row
 
 
 def _as_text(cell: str) -> str:
@@ -81,20 +107,26 @@ def _as_text(cell: str) -> str:
     return f"'{cell}" if is_formula else cell
 
 
-def _print_csv(fields: tuple[str, ...], rows: list[Any]) -> None:
+def _csv_cell(field: str, value: Any) -> str:
+    if not isinstance(value, str):
+        return f"{value:.{9 if field in ('time', 'value') else 6}g}"
+    # A pipe may end at a terminal too. A path stays exact there, so that a program can open it.
+    return _as_text(value if field == "input" else _CODES.sub(lambda m: printable(m[0]), value))
+
+
+def _print_csv(rows: list[Row], usual: list[str]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(fields)
-    for path, name, *numbers in rows:
-        # A pipe may end at a terminal too. A path stays exact there, so that a program can open it.
-        name = _CODES.sub(lambda match: printable(match[0]), name)
-        writer.writerow([_as_text(path), _as_text(name), *(f"{n:.6g}" for n in numbers)])
+    writer.writerow(rows[0] if rows else usual)
+    writer.writerows([_csv_cell(*pair) for pair in row.items()] for row in rows)
 
 
-def _print_table(fields: tuple[str, ...], rows: list[Any]) -> None:
-    cells = [
-        (printable(path), printable(name), f"{p:.1%}", *(f"{n:.3f}" for n in nats))
-        for path, name, p, *nats in rows
-    ]
-    paths, names, *widths = (max(map(len, column)) for column in zip(fields, *cells, strict=True))
-    for path, name, *numbers in [fields, *cells]:
-        print(f"{path:{paths}}", f"{name:{names}}", *map(str.rjust, numbers, widths), sep="  ")
+def _print_table(rows: list[Row]) -> None:
+    columns = []
+    for field, first in rows[0].items():
+        form = _FORMS.get(field.partition("_")[0], "{:.3f}").format
+        show, justify = (printable, str.ljust) if isinstance(first, str) else (form, str.rjust)
+        cells = [field, *(show(row[field]) for row in rows)]
+        width = max(map(len, cells))
+        columns.append([justify(cell, width) for cell in cells])
+    for line in zip(*columns, strict=True):
+        print(*line, sep="  ")

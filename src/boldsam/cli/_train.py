@@ -18,7 +18,13 @@ def train(flags: RecipeFlags, as_json: JsonFlag = False) -> None:
         more = {"search": run.search, "validation": run.validation, "kept_epoch": run.kept_epoch}
         print_json(run.result | details | {key: value for key, value in more.items() if value})
         return
-    if run.search:
+    if run.search and "rmse" in run.result:
+        rows = [
+            [f"{row['k']:,}", f"{row['validation_rmse']:.6g}", "chosen" * row["chosen"]]
+            for row in run.search
+        ]
+        print_table(["k", "Validation RMSE", ""], rows)
+    elif run.search:
         rows = [
             [
                 f"{row['k']:,}",

@@ -1,4 +1,4 @@
-"""Images and tables by name or by path, seeded splits, batched augmentation and corruptions."""
+"""Images, sound, series and tables; seeded splits, batched augmentation and corruptions."""
 
 from boldsam._core.spelling import DATASETS
 from boldsam.data._augment import augment

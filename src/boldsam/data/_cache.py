@@ -23,7 +23,7 @@ from boldsam.data._rows import remove_cached, write_npy
 from boldsam.errors import BoldsamError
 from boldsam.inputs.standardization import chunks
 
-_VERSION = 5  # Raise this when a reader changes, so that nothing stale is read.
+_VERSION = 6  # Raise this when a reader changes, so that nothing stale is read.
 
 
 def decoded(source: Path, files: list[Path], reading: Reading, decode: Callable[[], Pool]) -> Pool:
@@ -60,7 +60,7 @@ def _pool_and_warnings(
 def decoded_arrays(
     source: Path, files: list[Path], reading: Reading, decode: Callable[[], Pool]
 ) -> Pool:
-    """For formats that have no columns, and no image files."""
+    """For formats that have no columns, no groups and no image files."""
     reading.refuse_columns(source)
     return decoded(source, files, Reading(reading.image_size, copies=reading.copies), decode)
 
@@ -75,6 +75,8 @@ def _store(path: Path, pool: Pool, said: list[str], stamp: str) -> None:
         "is_split_here": pool.is_split_here,
         "columns": pool.columns,
         "pixel_range": pool.pixel_range,
+        "categories": pool.categories,
+        "sample_rate": pool.sample_rate,
         "warnings": said,
     }
     write_npy(path, inputs.dtype, inputs.shape, chunks(inputs))

@@ -1,6 +1,8 @@
-"""Image folders: `CLASS/`, or `train/CLASS/` and `test/CLASS/`."""
+"""Folders of images or of sounds: `CLASS/`, or `train/CLASS/` and `test/CLASS/`."""
 
+import re
 import warnings
+from contextlib import nullcontext, suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple
@@ -12,18 +14,24 @@ from boldsam.data._examples import Examples
 from boldsam.data._labels import require_one_spelling
 from boldsam.data._pictures import stacked
 from boldsam.data._pool import Pool, Reading, pooled
+from boldsam.data._sounds import stacked_clips
 from boldsam.data._source_parts import one_for_each_part, part_in, pick_parts, warn_unread
 from boldsam.errors import InputError
-from boldsam.inputs.images import entries_of, files_below, images_below, is_image, read_image
-from boldsam.inputs.standardization import chunks
-from boldsam.inputs.tables import is_table, tidy
+from boldsam.inputs.images import entries_of, files_below, is_image, read_image
+from boldsam.inputs.recordings import is_sound
+from boldsam.inputs.standardization import Range, chunks
+from boldsam.inputs.tables import is_table, name_of, tidy
 
 
 class ClassFolder(NamedTuple):
     path: Path
     is_test: bool
     name: str
-    images: list[Path]
+    files: list[Path]
+
+
+def _is_example(path: Path) -> bool:
+    return is_image(path) or is_sound(path)
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -42,10 +50,12 @@ def _parts_below(root: Path) -> dict[str, Path]:
         return {"train": root}
     nested = [f for f in folders if part_in(f.name) and any(map(Path.is_dir, entries_of(f)))]
     named = one_for_each_part(nested)
-    rest = [path for path in folders if path not in nested and images_below(path)]
+    rest = [
+        path for path in folders if path not in nested and any(map(_is_example, files_below(path)))
+    ]
     strangers = [path for path in rest if not part_in(path.name)]
     if not named and rest and not strangers and "train" in {part_in(path.name) for path in rest}:
-        raise InputError(f"the images in {rest[0]} have no class: move them into CLASS folders")
+        raise InputError(f"the files in {rest[0]} have no class: move them into CLASS folders")
     if not named or (strangers and "train" not in named):
         return {"train": root}
     if strangers and len(named) == 1:
@@ -57,37 +67,43 @@ def _parts_below(root: Path) -> dict[str, Path]:
     return pick_parts(named)
 
 
-def _class_folders(root: Path, is_scoring: bool) -> list[ClassFolder]:
-    """Empty if no folder below `root` holds an image."""
-    found, others, strays = [], [], []
+def _class_folders(root: Path, reading: Reading) -> list[ClassFolder]:
+    """Of images or of sounds, whichever there are more of. Empty if there are neither."""
+    found, loose = [], []
     for part, parent in _parts_below(root).items():
         for path in _entries(parent):
             if path.is_dir():
-                files = files_below(path)
-                others += [file for file in files if not is_image(file)]
-                images = list(filter(is_image, files))
-                found.append(ClassFolder(path, part == "test", tidy(path.name), images))
-            elif is_image(path):
-                strays.append(path)
-    if not (count := sum(len(folder.images) for folder in found)):
+                found.append(ClassFolder(path, part == "test", tidy(path.name), files_below(path)))
+            else:
+                loose.append(path)
+    files = [file for folder in found for file in folder.files]
+    are_more = sum(map(is_sound, files)) > sum(map(is_image, files)) and reading.reader > 1
+    are_sounds = bool(reading.sound) or (are_more and not reading.like)
+    is_wanted, noun = (is_sound, "a sound") if are_sounds else (is_image, "an image")
+    if not any(map(is_wanted, files)):
         return []
-    if strays:
+    if (strays := list(filter(is_wanted, loose))) and not are_sounds:
         raise InputError(f"{strays[0]} has no class: move it into {strays[0].parent / 'CLASS'}")
-    if others:
+    warn_unread(strays, "it lies in no class's folder")
+    if others := [file for file in files if not is_wanted(file)]:
         warnings.warn(
-            f"skipped {len(others):,} of {len(others) + count:,} files, whose names do not end "
-            f"like an image's, such as {others[0]}",
+            f"skipped {len(others):,} of {len(files):,} files, whose names do not end like "
+            f"{noun}'s, such as {others[0]}",
             stacklevel=2,
         )
-    if empty := next((f for f in found if not (f.images or f.is_test or is_scoring)), None):
-        raise InputError(f"the class folder {empty.path} is empty: add images to it, or remove it")
-    _check_missing_classes(found)
-    return [folder for folder in found if folder.images]
+    found = [folder._replace(files=list(filter(is_wanted, folder.files))) for folder in found]
+    things = noun.split()[1] + "s"
+    if empty := next((f for f in found if not (f.files or f.is_test or reading.is_scoring)), None):
+        raise InputError(
+            f"the class folder {empty.path} is empty: add {things} to it, or remove it"
+        )
+    _check_missing_classes(found, things)
+    return [folder for folder in found if folder.files]
 
 
-def _check_missing_classes(folders: list[ClassFolder]) -> None:
+def _check_missing_classes(folders: list[ClassFolder], things: str) -> None:
     train, test = (
-        {f.name: f.path for f in folders if f.is_test == is_test and f.images}
+        {f.name: f.path for f in folders if f.is_test == is_test and f.files}
         for is_test in (False, True)
     )
     if not (train and test):
@@ -97,12 +113,12 @@ def _check_missing_classes(folders: list[ClassFolder]) -> None:
     for path in untrained:
         if close := get_close_matches(path.name.casefold(), untested, 1, 0.85):
             raise InputError(
-                f"{path} is a class with no images for training, and {untested[close[0]]} has "
+                f"{path} is a class with no {things} for training, and {untested[close[0]]} has "
                 "none for testing: if they are one class, give them one name"
             )
     for paths, problem in [
-        (untrained, "no training images, so every image of it will count as an error"),
-        (list(untested.values()), "no test images"),
+        (untrained, f"no training {things}, so every {things[:-1]} of it will count as an error"),
+        (list(untested.values()), f"no test {things}"),
     ]:
         if paths:
             more = f" So do {len(paths) - 1} more." * (len(paths) > 1)
@@ -110,21 +126,62 @@ def _check_missing_classes(folders: list[ClassFolder]) -> None:
 
 
 def read_folders(root: Path, reading: Reading) -> Pool | None:
-    if not (root.is_dir() and (folders := _class_folders(root, reading.is_scoring))):
+    if not (root.is_dir() and (folders := _class_folders(root, reading))):
         return None
-    reading.refuse_columns(root)
+    files = [path for folder in folders for path in folder.files]
+    reading.refuse_columns(root, "group", *["window"] * is_sound(files[0]))
     tables = [file for file in entries_of(root) if is_table(file) and part_in(file.name)]
-    warn_unread(tables, "the image folders are read instead, unless you pass --label")
-    files = [path for folder in folders for path in folder.images]
+    warn_unread(tables, "the class folders are read instead, unless you pass --label")
     return decoded(root, files, reading, lambda: _decode(root, folders, files, reading))
+
+
+def _groups(files: list[Path], pattern: str) -> np.ndarray:
+    """What the pattern's first brackets match in each file's name, or else all of it."""
+    try:
+        search = re.compile(pattern).search
+    except re.error as error:
+        raise InputError(
+            f"for files, group is a regular expression: {pattern!r} has {error}"
+        ) from None
+    names = []
+    for file in files:
+        if not ((match := search(file.name)) and (name := match[min(1, match.re.groups)])):
+            raise InputError(
+                f"group {pattern!r} finds nothing in the name of {file}. It is a regular "
+                "expression, such as '^([^_]+)_' for all before the first underscore"
+            )
+        names.append(name_of(name))
+    return np.array(names)
 
 
 def _decode(root: Path, folders: list[ClassFolder], files: list[Path], reading: Reading) -> Pool:
     classes = sorted({folder.name for folder in folders})
     require_one_spelling(classes, root)
-    sizes = [len(folder.images) for folder in folders]
+    sizes = [len(folder.files) for folder in folders]
     labels = np.repeat([classes.index(folder.name) for folder in folders], sizes)
-    train_size = sum(len(folder.images) for folder in folders if not folder.is_test)
+    train_size = sum(len(folder.files) for folder in folders if not folder.is_test)
+    keys = np.array([tidy(f"{f.name}/{path.stem}") for f in folders for path in f.files], object)
+    groups = None
+    if reading.group:
+        with suppress(InputError) if reading.is_scoring else nullcontext():
+            keys = groups = _groups(files, reading.group)
+    if groups is not None and (shared := {*groups[:train_size]} & {*groups[train_size:]}):
+        raise InputError(
+            f"the group {str(min(shared))!r} is in both the training and the test part"
+        )
+    if not is_sound(files[0]):
+        inputs, pixel_range = _pictures(root, files, reading)
+        whole = Pool(Examples(inputs, labels, groups), classes, train_size, pixel_range=pixel_range)
+        return pooled(whole, reading, keys)
+    inputs, is_read, rate = stacked_clips(files, train_size, reading)
+    if len(lost := np.setdiff1d(labels, labels[is_read])):
+        raise InputError(f"none of the sounds of the class {classes[lost[0]]!r} can be used")
+    examples = Examples(inputs, labels[is_read], None if groups is None else groups[is_read])
+    whole = Pool(examples, classes, int(is_read[:train_size].sum()), sample_rate=rate)
+    return pooled(whole, reading, keys[is_read])
+
+
+def _pictures(root: Path, files: list[Path], reading: Reading) -> tuple[np.ndarray, Range]:
     named = [(path, path) for path in files]
     inputs, pixel_range = stacked(named, lambda item, lost: read_image(item[1], lost), reading)
     if len(inputs) > 1 and all((chunk == inputs[0]).all() for chunk in chunks(inputs)):
@@ -132,6 +189,4 @@ def _decode(root: Path, folders: list[ClassFolder], files: list[Path], reading: 
             f"every image in {root} decodes to the same pixels: check for white drawings on a "
             "transparent ground, or for differences at the edges or in later frames alone"
         )
-    keys = (tidy(f"{folder.name}/{path.stem}") for folder in folders for path in folder.images)
-    whole = Pool(Examples(inputs, labels), classes, train_size, pixel_range=pixel_range)
-    return pooled(whole, reading, keys)
+    return inputs, pixel_range

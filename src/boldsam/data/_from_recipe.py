@@ -11,11 +11,11 @@ from torch.utils.data import Dataset
 from boldsam.data._copies import inseparable, originals
 from boldsam.data._datasets import dataset_data
 from boldsam.data._examples import Data, Examples, unread
-from boldsam.data._load import read_pool
+from boldsam.data._load import frames_in, read_pool
 from boldsam.data._pool import READING_KEYS, Reading, reading_of, reread
 from boldsam.data._split import split_unread
 from boldsam.errors import InputError
-from boldsam.inputs.standardization import Preprocessing, pixel_range_of
+from boldsam.inputs.preprocessing import Preprocessing, pixel_range_of
 from boldsam.recipe import Recipe
 
 DataSource = Data | str | os.PathLike[str] | Dataset[Any] | tuple[Dataset[Any], Dataset[Any]]
@@ -37,20 +37,22 @@ def datasets_in(source: Any) -> tuple[Any, Any]:
     parts = source if isinstance(source, tuple) and len(source) == 2 else (source, None)
     if isinstance(parts[0], np.ndarray | Tensor | Mapping):
         raise InputError(
-            "data must be a name, a path, a torch Dataset, a pair of them or a boldsam.data.Data: "
-            "put arrays in Data(Examples(...), Examples(...), classes)"
+            "data must be a name, a path, a data frame or a torch Dataset, a pair of them or a "
+            "boldsam.data.Data: put arrays in Data(Examples(...), Examples(...), classes)"
         )
     return parts
 
 
 def loaded(source: Any, recipe: Recipe, fitted: Preprocessing | None = None) -> Data:
-    if is_named(source):
+    if is_named(source) or frames_in(source):
         return read_pool(source, reading_in(recipe, fitted)).data()
-    allowed = ("copies",) if isinstance(source, Data) else ("copies", "image_size")
+    allowed = ["copies", "reader", "task", *["image_size"] * (not isinstance(source, Data))]
     if unused := [key for key in READING_KEYS if key in recipe and key not in allowed]:
         raise InputError(f"{unused[0]} is for data that is read from files: leave it out")
     if isinstance(source, Data):
         return reread(source, reading_in(recipe, fitted))
+    if recipe.task == "regression":
+        raise InputError("for regression, put arrays in Data(Examples(...), Examples(...), [name])")
     return dataset_data(*datasets_in(source), None, reading_in(recipe, fitted))
 
 

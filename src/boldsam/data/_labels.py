@@ -4,26 +4,16 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from decimal import Decimal
 from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
 from boldsam.errors import InputError
-from boldsam.inputs.tables import tidy
+from boldsam.inputs.tables import NUMBER, name_of
 
 _MOST_LONE_CLASSES, _MOST_COMPARED, _STRAYS_NAMED = 20, 200, 3
-_NUMBER = re.compile(r"[+-]?\d{1,18}(\.\d*)?([eE][+-]?\d\d?)?")
 _MISSING = ("na", "n/a", "#n/a", "nan", "null", "?")
-
-
-def name_of(value: object) -> str:
-    """1.0, +1 and 1e0 are all 1. A code such as 007 stays as it is."""
-    text = tidy(str(value))
-    if _NUMBER.fullmatch(text) and not text.isdigit() and (n := Decimal(text)) == int(n):
-        return str(int(n))
-    return text
 
 
 def require_one_spelling(names: Iterable[str], source: object) -> None:
@@ -76,7 +66,7 @@ def _warn_of_strays(counts: Counter[str], source: object, places: Mapping[str, s
     for name, count in counts.items():
         if count == 1 and most > 2:
             doubts.setdefault(name, "has one example")
-        elif 10 * count <= most and len(counts) <= _MOST_COMPARED and not _NUMBER.fullmatch(name):
+        elif 10 * count <= most and len(counts) <= _MOST_COMPARED and not NUMBER.fullmatch(name):
             for other in counts:
                 if counts[other] >= 10 * count and _is_slip(name, other):
                     doubts.setdefault(name, f"has {count} examples, and looks like {other!r}")
@@ -89,6 +79,37 @@ def _warn_of_strays(counts: Counter[str], source: object, places: Mapping[str, s
         )
 
 
+def without_full_stops(labels: list[str], train_size: int, source: object) -> list[str]:
+    """For test labels that differ from the training ones in that alone."""
+    known = set(labels[:train_size])
+    stopped = {n for n in set(labels[train_size:]) - known if n[-1] == "." and n[:-1] in known}
+    if stopped:
+        warnings.warn(
+            f"the test label {min(stopped)!r} is read as {min(stopped)[:-1]!r}, as in {source}",
+            stacklevel=2,
+        )
+    return [label[:-1] if label in stopped else label for label in labels]
+
+
+def refuse_measurements(labels: Sequence[Any], source: object) -> None:
+    """Codes for classes are whole numbers, and each has several examples."""
+    counts = Counter(labels)
+    spelt = (str(label).replace(",", ".") for label in counts)
+    values = np.array([float(text) for text in spelt if NUMBER.fullmatch(text)])
+    if len(values) <= _MOST_LONE_CLASSES or len(values) < 0.9 * len(counts):
+        return
+    are_counted = not (values % 1).any() and values.min() <= 1 and values.max() <= len(values)
+    doubt = (
+        f"{source} has {len(counts):,} different numbers, so it looks like a measurement: pass "
+        "--task regression, or --task classification if they are classes"
+    )
+    are_rare = 10 * sum(count == 1 for count in counts.values()) >= len(counts)
+    if not are_counted and (are_rare or (values % 1).any()):
+        raise InputError(doubt)
+    if not are_counted:
+        warnings.warn(doubt, stacklevel=2)
+
+
 def encoded(
     values: Sequence[Any],
     source: object,
@@ -99,7 +120,7 @@ def encoded(
     spelt = {value: name_of(value) for value in set(values)}
     names = sorted(set(spelt.values()))
     missing = [name for name in names if name.lower() in _MISSING]
-    if all(_NUMBER.fullmatch(name) for name in names if name not in missing):
+    if all(NUMBER.fullmatch(name) for name in names if name not in missing):
         if missing:
             raise InputError(f"{source} has the label {missing[0]!r}: remove those examples")
         names.sort(key=float)
@@ -108,7 +129,8 @@ def encoded(
     if not is_scoring and len(names) > max(_MOST_LONE_CLASSES, len(values) / 2):
         raise InputError(
             f"{source} has {len(names):,} different labels for {len(values):,} examples: labels "
-            "must be classes, not measurements or identifiers"
+            "must be classes, not measurements or identifiers. For a measurement, pass --task "
+            "regression"
         )
     require_one_spelling(names, source)
     if not is_scoring:

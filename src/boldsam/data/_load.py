@@ -1,12 +1,12 @@
 """From a name or a path to the reader that fits."""
 
-import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -20,9 +20,11 @@ from boldsam.data._idx import read_idx
 from boldsam.data._npz import read_npz
 from boldsam.data._parquet import parquet_files, read_parquet
 from boldsam.data._pictures import resized
-from boldsam.data._pool import Pool, Reading, reading_of, remembered
-from boldsam.data._tables import read_tables
+from boldsam.data._pool import READING_KEYS, Pool, Reading, reading_of, remembered
+from boldsam.data._tables import frame_pool, read_tables
 from boldsam.errors import InputError
+from boldsam.inputs.frames import is_frame
+from boldsam.recipe import Recipe
 
 
 def _tables_by_label(path: Path, reading: Reading) -> Pool | None:
@@ -43,7 +45,7 @@ _READERS: tuple[Callable[[Path, Reading], Pool | None], ...] = (
     read_npz,
     read_cifar_archive,
 )
-_LAYOUTS = "images in a folder for each class, or CSV, NPZ, Parquet, IDX or CIFAR files"
+_LAYOUTS = "images or sounds in a folder for each class, or CSV, NPZ, Parquet, IDX or CIFAR files"
 # Where the official archives, and torchvision, put the files below the folder that users name.
 _NESTED = (
     *("cifar-10-batches-py", "cifar-10-python.tar.gz", "cifar-100-python"),
@@ -52,31 +54,45 @@ _NESTED = (
 
 
 def load(
-    source: str | os.PathLike[str] = "digits",
+    source: Any = "digits",
     *,
     image_size: int | str | None = None,
     label: str | None = None,
     group: str | None = None,
     ignore: str | Iterable[str] = (),
+    **reading: Any,
 ) -> Data:
-    """Read one of `DATASETS`, downloading it once, or the data at a path.
+    """Read one of `DATASETS`, downloading it once, the data at a path, or a data frame.
 
     Files are decoded once into a cache, from which the inputs are memory-mapped, read-only. A
     source with no test part gives a fixed fifth of each class as one.
 
     Args:
-        source: A name wins over a folder of that name: write `./mnist`.
+        source: A name wins over a folder of that name: write `./mnist`. Two data frames are the
+            training and the test rows.
         image_size: Scale and crop images to this side, or to `"WIDTHxHEIGHT"`.
-        label: The column of classes, in CSV or Parquet.
-        group: A CSV column. Rows that share its value stay on one side of every split.
-        ignore: CSV columns that are not inputs.
+        label: The column of classes, in a table or in Parquet.
+        group: A table's column, or a regular expression on the names of images or sounds. Examples
+            that share its value stay on one side of every split.
+        ignore: A table's columns that are not inputs.
+        reading: Any of the recipe's keys `task`, `window`, `hop`, `test_groups`, `categorical`
+            and `no_header`.
     """
-    return remembered(
-        lambda r: read_pool(source, r).data(), reading_of(image_size, label, group, ignore)
-    )
+    for key in reading:
+        check_name("option", key, READING_KEYS)
+    checked = reading_of(image_size, label, group, ignore, **Recipe(**reading).to_dict())
+    return remembered(lambda own: read_pool(source, own).data(), checked)
 
 
-def read_pool(source: str | os.PathLike[str], reading: Reading) -> Pool:
+def frames_in(source: Any) -> list[Any]:
+    """None, unless it is one data frame or a pair."""
+    parts = list(source) if isinstance(source, tuple) and len(source) == 2 else [source]
+    return parts if all(map(is_frame, parts)) else []
+
+
+def read_pool(source: Any, reading: Reading) -> Pool:
+    if frames := frames_in(source):
+        return resized(frame_pool(frames, reading), reading)
     if name := dataset_name(source):
         reading.refuse_columns(name)
         if name == "digits":

@@ -2,33 +2,38 @@
 
 import re
 import tempfile
+import warnings
 import zipfile
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from boldsam._core.progress import counted
-from boldsam.data._cache import decoded_arrays
-from boldsam.data._examples import Examples, numbered, require_finite, warn_if_rounded
-from boldsam.data._labels import encoded, name_of
+from boldsam.data._cache import decoded
+from boldsam.data._examples import Examples, numbered, require_finite, unread, warn_if_rounded
+from boldsam.data._labels import encoded, refuse_measurements
 from boldsam.data._pool import Pool, Reading, pooled
 from boldsam.data._rows import Spool, scratch_folder
 from boldsam.data._source_parts import PARTS, pick_parts, warn_unread
+from boldsam.data._windows import by_overlap
 from boldsam.errors import InputError
 from boldsam.inputs.standardization import chunks
-from boldsam.inputs.tables import listed
+from boldsam.inputs.tables import listed, name_of
 
 _ROLES = {
     **dict.fromkeys(("x", "images", "inputs", "features", "data"), "x"),
     **dict.fromkeys(("y", "labels", "label", "targets", "target"), "y"),
 }
+_GROUPS = {"groups": "groups", "group": "groups"}
 
 
 def read_npz(path: Path, reading: Reading) -> Pool | None:
     if path.suffix.lower() != ".npz" or path.is_dir():
         return None
-    return decoded_arrays(path, [path], reading, lambda: _decode(path, reading))
+    reading.refuse_columns(path, "task", "test_groups")
+    return decoded(path, [path], reading, lambda: _decode(path, reading))
 
 
 def _decode(path: Path, reading: Reading) -> Pool:
@@ -37,12 +42,40 @@ def _decode(path: Path, reading: Reading) -> Pool:
             zipfile.ZipFile(path) as archive,
             tempfile.TemporaryDirectory(dir=scratch_folder(), ignore_cleanup_errors=True) as folder,
         ):
-            return pooled(_read(path, archive, folder), reading)
+            whole = _read(path, archive, folder, reading)
+            groups = whole.examples.groups
+            if groups is None and whole.examples.inputs.ndim == 3 and reading.reader > 1:
+                return pooled(_in_stretches(whole, path, reading), reading)
+            return pooled(whole, reading, groups)
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise InputError(f"{path} is cut short, damaged or no NPZ file ({error})") from error
 
 
-def _read(path: Path, archive: zipfile.ZipFile, scratch: str) -> Pool:
+def _in_stretches(whole: Pool, path: Path, reading: Reading) -> Pool:
+    if reading.is_scoring or (stretches := by_overlap(whole.examples)) is None:
+        return whole
+    is_own_test = np.arange(len(stretches)) >= whole.train_size
+    if shared := np.isin(stretches[is_own_test], stretches[~is_own_test & (stretches >= 0)]).sum():
+        warnings.warn(
+            f"{shared:,} test windows in {path} are from the same stretch of time as training "
+            "ones, so the test scores may be too good",
+            stacklevel=2,
+        )
+    kept = unread(
+        replace(whole.examples, groups=stretches), np.flatnonzero((stretches >= 0) | is_own_test)
+    )
+    warnings.warn(
+        f"the windows in {path} overlap, so they are split by stretches of time, and the "
+        f"{len(stretches) - len(kept):,} that lie across two are left out. Add `groups` to say "
+        "which belong together",
+        stacklevel=2,
+    )
+    inputs = Spool(np.float32, kept.inputs.shape[1:]).extend(kept.inputs).finish()
+    size = len(kept) - int(is_own_test.sum())
+    return replace(whole, examples=replace(kept, inputs=inputs), train_size=size)
+
+
+def _read(path: Path, archive: zipfile.ZipFile, scratch: str, reading: Reading) -> Pool:
     members = {name.removesuffix(".npy"): name for name in archive.namelist()}
 
     def array(key: str) -> np.ndarray:
@@ -52,7 +85,8 @@ def _read(path: Path, archive: zipfile.ZipFile, scratch: str) -> Pool:
         except ValueError as error:
             raise InputError(f"{key} in {path} is no array of numbers or text ({error})") from error
 
-    parts = [(array(x), array(y), f"{x} in {path}") for x, y in _pairs(path, list(members))]
+    named = _arrays(path, list(members), reading)
+    parts = [(array(own["x"]), array(own["y"]), f"{own['x']} in {path}") for own in named]
     views = [_as_examples(x, source) for x, _, source in parts]
     is_image = all(map(_holds_pixels, views))
     views = [_laid_out(x, is_image) for x in (views if is_image else [x for x, _, _ in parts])]
@@ -65,7 +99,24 @@ def _read(path: Path, archive: zipfile.ZipFile, scratch: str) -> Pool:
         for chunk in counted(chunks(view), "Reading arrays", "blocks"):
             spool.extend(chunk)
         labels += _labels(y, len(view), source)
-    if "classes" in members:
+    groups = None
+    if all("groups" in own for own in named):
+        pairs = zip(named, views, strict=True)
+        each = [_groups(array(own["groups"]), len(view), path) for own, view in pairs]
+        if len(each) > 1 and (shared := set(each[0]) & set(each[1])):
+            warnings.warn(
+                f"the group {min(shared)!r} in {path} has both training and test examples",
+                stacklevel=2,
+            )
+        groups = np.concatenate(each)
+    elif "groups" in named[0]:
+        own = _groups(array(named[0]["groups"]), len(views[0]), path)
+        groups = np.array(own + [""] * (len(labels) - len(own)))
+    if reading.is_regression:
+        if any(isinstance(label, str) for label in labels):
+            raise InputError(f"for regression, the labels in {path} must be numbers")
+        numbers, classes = np.array(labels, float), [named[0]["y"]]
+    elif "classes" in members:
         classes = [_text(name) for name in array("classes").ravel().tolist()]
         spelt = {label: name_of(label) for label in set(labels)}
         # Labels that are all among the names are names, even if they are numbers.
@@ -75,21 +126,31 @@ def _read(path: Path, archive: zipfile.ZipFile, scratch: str) -> Pool:
         places = {label: known.index(name) for label, name in spelt.items()}
         numbers = np.array([places[label] for label in labels])
     else:
+        if reading.doubts_task:
+            refuse_measurements(labels, path)
         numbers, classes = encoded(labels, path)
-    return Pool(Examples(spool.finish(), numbers), classes, len(views[0]))
+    return Pool(Examples(spool.finish(), numbers, groups), classes, len(views[0]))
 
 
-def _pairs(path: Path, keys: list[str]) -> list[tuple[str, str]]:
+def _groups(values: np.ndarray, count: int, path: Path) -> list[str]:
+    if values.shape not in ((count,), (count, 1)):
+        raise InputError(f"{path} needs {count} groups, not an array of {list(values.shape)}")
+    return [name_of(_text(value)) for value in values.ravel().tolist()]
+
+
+def _arrays(path: Path, keys: list[str], reading: Reading) -> list[dict[str, str]]:
+    """For each part, the name of its x, its y and any groups."""
     found: dict[str, dict[str, str]] = {}
+    known = _ROLES | (_GROUPS if reading.reader > 1 else {})
     for key in keys:
         words = re.split("[-_ ]", key.lower())
-        roles = [_ROLES[word] for word in words if word in _ROLES]
+        roles = [known[word] for word in words if word in known]
         parts = [PARTS[word] for word in words if word in PARTS]
         if len(roles) == 1 and len(words) == 1 + len(parts):
             own = found.setdefault(parts[0] if parts else "train", {})
             if own.setdefault(roles[0], key) != key:
                 raise InputError(f"{path} holds both {own[roles[0]]} and {key}: keep one")
-    if not found or any(len(pair) < 2 for pair in found.values()):
+    if not found or any({"x", "y"} - own.keys() for own in found.values()):
         raise InputError(
             f"{path} needs the arrays x and y, or x_train, y_train, x_test and y_test, and it "
             f"holds {listed(keys) or 'none'}"
@@ -97,7 +158,7 @@ def _pairs(path: Path, keys: list[str]) -> list[tuple[str, str]]:
     used = {"classes", *(key for pair in found.values() for key in pair.values())}
     warn_unread([f"{key} in {path}" for key in keys if key not in used], "it is no x or y")
     picked = pick_parts({part: path / part for part in found}).values()
-    return [(found[part.name]["x"], found[part.name]["y"]) for part in picked]
+    return [found[part.name] for part in picked]
 
 
 def _as_examples(x: np.ndarray, source: str) -> np.ndarray:

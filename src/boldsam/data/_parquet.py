@@ -1,9 +1,8 @@
-"""Image sets in Parquet files, as the Hugging Face hub stores them."""
+"""Parquet files: tables, and image sets as the Hugging Face hub stores them."""
 
 import io
 import json
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +14,14 @@ from boldsam.data._labels import encoded
 from boldsam.data._pictures import stacked
 from boldsam.data._pool import Pool, Reading, pooled
 from boldsam.data._source_parts import part_in, pick_parts, warn_unread
+from boldsam.data._tables import decode_tables
 from boldsam.errors import InputError
+from boldsam.inputs.frames import PARQUET, opened_parquet
 from boldsam.inputs.images import entries_of, read_image
 from boldsam.inputs.losses import Loss
 from boldsam.inputs.tables import listed
 
-_SUFFIX = ".parquet"
 _ROWS_AT_ONCE = 64
-_BUFFER_BYTES = 1 << 20
 
 
 def read_parquet(path: Path, reading: Reading, needs_parts: bool = False) -> Pool | None:
@@ -30,31 +29,39 @@ def read_parquet(path: Path, reading: Reading, needs_parts: bool = False) -> Poo
     parts = parquet_files(path)
     if not parts or (needs_parts and not any(part_in(str(f.relative_to(path))) for f in parts)):
         return None
-    reading.refuse_columns(path, "label")
-    return decoded(
-        path, list(parts), reading, lambda: _decode(_picked(path, parts, reading), reading)
-    )
+    return decoded(path, list(parts), reading, lambda: _decode_any(path, parts, reading))
+
+
+def _decode_any(root: Path, parts: dict[Path, str | None], reading: Reading) -> Pool:
+    with opened_parquet(next(iter(parts))) as file:
+        has_images = any("binary" in str(field.type) for field in file.schema_arrow)
+    files = _picked(root, parts, reading if has_images else None)
+    if not has_images:
+        train, test = ([path for path in files if files[path] == part] for part in (False, True))
+        return decode_tables(train or test, test if train else [], reading)
+    reading.refuse_columns(root, "label")
+    return _decode(files, reading)
 
 
 def parquet_files(root: Path) -> dict[Path, str | None]:
     """That file, or those in `root` or in one folder below it, and the part that each is of."""
     if not root.is_dir():
-        return {root: "train"} if root.suffix.lower() == _SUFFIX else {}
+        return {root: "train"} if root.suffix.lower() == PARQUET else {}
     below = [root, *(path for path in entries_of(root) if path.is_dir())]
-    files = [p for folder in below for p in entries_of(folder) if p.suffix.lower() == _SUFFIX]
+    files = [p for folder in below for p in entries_of(folder) if p.suffix.lower() == PARQUET]
     parts = {path: part_in(str(path.relative_to(root))) for path in files}
     return parts if any(parts.values()) else dict.fromkeys(files, "train")
 
 
-def _picked(root: Path, parts: dict[Path, str | None], reading: Reading) -> dict[Path, bool]:
-    """The files to read, and whether each is test data."""
+def _picked(root: Path, parts: dict[Path, str | None], reading: Reading | None) -> dict[Path, bool]:
+    """The files to read, and whether each is test data. A table comes with no `reading`."""
     warn_unread([path for path, part in parts.items() if not part], "it is not train or test")
     train, test = ([path for path in parts if parts[path] == part] for part in ("train", "test"))
     if len(homes := {path.parent for path in train}) > 1:
         raise InputError(f"{root} holds several data sets: name one, such as {min(homes)}")
-    if train and test:
+    if train and test and reading:
         # The hub fills a competition's test labels with −1, or leaves them out.
-        with _opened(train[0]) as file:
+        with opened_parquet(train[0]) as file:
             label = _columns(train[0], file.schema_arrow, reading.label)[1]
         if _labels_in(test, label) <= {None, "", -1} - _labels_in(train, label):
             warn_unread(test, "it has no labels")
@@ -64,24 +71,10 @@ def _picked(root: Path, parts: dict[Path, str | None], reading: Reading) -> dict
     return {path: wanted[part] for path, part in parts.items() if part in wanted}
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    try:
-        import pyarrow
-        from pyarrow import parquet
-    except ImportError as error:
-        raise InputError("Parquet files need one more package: pip install pyarrow") from error
-    try:
-        with parquet.ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file:
-            yield file
-    except (pyarrow.ArrowException, OSError) as error:
-        raise InputError(f"{path} is cut short, damaged or not Parquet ({error})") from error
-
-
 def _labels_in(files: list[Path], label: str) -> set[Any]:
     found: set[Any] = set()
     for path in files:
-        with _opened(path) as file:
+        with opened_parquet(path) as file:
             values = file.read([label]).to_pydict().get(label, ())
         found.update(value if isinstance(value, Hashable) else str(value) for value in values)
     return found
@@ -94,7 +87,7 @@ def _decode(files: dict[Path, bool], reading: Reading) -> Pool:
 
     def images() -> Iterator[tuple[str, bytes]]:
         for path in sorted(files, key=files.__getitem__):
-            with _opened(path) as file:
+            with opened_parquet(path) as file:
                 image, label, names[path] = _columns(path, file.schema_arrow, reading.label)
                 batches = file.iter_batches(_ROWS_AT_ONCE, columns=[image, label])
                 for at, row in enumerate(row for batch in batches for row in batch.to_pylist()):
@@ -132,7 +125,7 @@ def _columns(path: Path, schema: Any, label: str | None) -> tuple[str, str, list
     }
     images = [field.name for field in schema if "binary" in str(field.type)]
     if not images:
-        raise InputError(f"{path} has no column of images: save a table of numbers as CSV")
+        raise InputError(f"{path} has no column of images")
     images = [name for name in images if name.lower() in ("image", "img")] or images
     if len(images) > 1:
         raise InputError(f"{path} has several columns of images, {listed(images)}: name one image")

@@ -137,7 +137,7 @@ def resized(pool: Pool, reading: Reading) -> Pool:
     if reading.image_size is None:
         return pool
     if not IMAGES.holds(inputs):
-        raise InputError("image_size is for images, and this data holds floats: leave it out")
+        raise InputError("image_size is for images, and this data holds none: leave it out")
     if inputs.shape[1:3] == reading.image_size:
         return pool
     shape = (inputs.shape[3], *reading.image_size)

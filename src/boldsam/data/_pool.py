@@ -1,9 +1,9 @@
 """What a reader is asked for, and what it returns."""
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -12,12 +12,22 @@ from boldsam._core.spelling import size_of
 from boldsam.data._copies import fingerprints, hashes, inseparable
 from boldsam.data._examples import Data, Examples, unread
 from boldsam.data._rows import Spool
-from boldsam.data._split import whole_groups
+from boldsam.data._split import strata, whole_groups
 from boldsam.errors import InputError
 from boldsam.inputs.kinds import IMAGES
 from boldsam.inputs.standardization import Range
+from boldsam.inputs.tables import listed, name_of
 
-READING_KEYS = ("image_size", "label", "group", "ignore", "copies")
+READING_KEYS: tuple[str, ...] = (
+    "image_size",
+    "label",
+    "group",
+    "ignore",
+    "copies",
+    "reader",
+    "task",
+)
+READING_KEYS += ("window", "hop", "test_groups", "categorical", "no_header")
 
 _TEST_SHARE = 0.2
 
@@ -28,11 +38,20 @@ class Reading(NamedTuple):
     group: str | None = None
     ignore: tuple[str, ...] = ()
     copies: str = "together"
+    reader: int = 2
+    task: str | None = None
+    window: float | None = None
+    hop: float | None = None
+    test_groups: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    no_header: bool = False
     # A trained model has settled the range of images of over 8 bits, if only as None.
     pixel_range: Range | Literal["open"] = "open"
     # A trained model's input shape, which image files are fitted to, and its columns.
     like: tuple[int, ...] | None = None
     columns: tuple[str, ...] | None = None
+    words: tuple[str, ...] | None = None  # Those columns that hold words, if it takes gaps too.
+    sound: tuple[int, int] | None = None  # Its rate and samples.
 
     @property
     def is_scoring(self) -> bool:
@@ -42,12 +61,26 @@ class Reading(NamedTuple):
     def is_for_new_model(self) -> bool:
         return self.pixel_range == "open"
 
-    def refuse_columns(self, source: object, allowed: str = "") -> None:
-        for key in ("label", "group", "ignore"):
-            if getattr(self, key) and key != allowed and not self.is_scoring:
-                raise InputError(
-                    f"{key} names a table's column, and {source} is no CSV: leave it out"
+    @property
+    def is_regression(self) -> bool:
+        return self.task == "regression"
+
+    @property
+    def doubts_task(self) -> bool:
+        return self.is_for_new_model and self.reader > 1 and not self.task
+
+    def refuse_columns(self, source: object, *allowed: str) -> None:
+        """Raises for a key that is not `allowed` for this source."""
+        for key in ("label", "group", "ignore", "categorical", "no_header", "window", "hop"):
+            if getattr(self, key) and key not in allowed and not self.is_scoring:
+                what = (
+                    "cuts a table's rows" if key in ("window", "hop") else "names a table's column"
                 )
+                raise InputError(f"{key} {what}, and {source} is no CSV: leave it out")
+        if self.is_regression and "task" not in allowed:
+            raise InputError(f"{source} holds classes: for regression give a table or an NPZ file")
+        if self.test_groups and not {"group", "test_groups"} & {*allowed}:
+            raise InputError(f"{source} has no groups: leave out test_groups")
 
 
 def reading_of(
@@ -56,11 +89,13 @@ def reading_of(
     group: str | None = None,
     ignore: str | Iterable[str] = (),
     copies: str = "together",
+    **more: Any,
 ) -> Reading:
     """From the options as people type them."""
     size = None if image_size is None else size_of(image_size)
     ignored = (ignore,) if isinstance(ignore, str) else tuple(ignore)
-    return Reading(size, label, group, ignored, copies)
+    more = {key: tuple(v) if isinstance(v, list) else v for key, v in more.items()}
+    return Reading(size, label, group, ignored, copies, **more)
 
 
 _HOW_READ: WeakKeyDictionary[Data, tuple[Callable[[Reading], Data], Reading]] = WeakKeyDictionary()
@@ -79,9 +114,11 @@ def reread(data: Data, wanted: Reading) -> Data:
     read, own = _HOW_READ[data]
     is_split_alike = wanted.copies == own.copies or IMAGES.holds(data.train.inputs)
     has_range = not data.pixel_range or wanted.pixel_range in ("open", list(data.pixel_range))
-    if is_split_alike and has_range:
+    if is_split_alike and has_range and (wanted.reader == own.reader or data.train.groups is None):
         return data
-    return read(own._replace(copies=wanted.copies, pixel_range=wanted.pixel_range))
+    return read(
+        own._replace(**{k: getattr(wanted, k) for k in ("copies", "pixel_range", "reader")})
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +131,8 @@ class Pool:
     is_split_here: bool = False
     columns: Sequence[str] | None = None
     pixel_range: Range = None  # None if no image had over 8 bits.
+    categories: Mapping[str, Sequence[str]] | None = None
+    sample_rate: int | None = None
 
     @classmethod
     def of(cls, parts: Sequence[Examples], classes: Sequence[str]) -> Self:
@@ -110,7 +149,8 @@ class Pool:
             unit = "examples" if whole.groups is None else "groups"
             raise InputError(f"there are too few {unit} in each class to set a fifth aside as test")
         train, test = whole.take(np.s_[:count]), whole.take(np.s_[count:])
-        return Data(train, test, self.classes, columns=self.columns, pixel_range=self.pixel_range)
+        facts = ("columns", "pixel_range", "categories", "sample_rate")
+        return Data(train, test, self.classes, **{name: getattr(self, name) for name in facts})
 
 
 def pooled(whole: Pool, reading: Reading, keys: Iterable[object] | None = None) -> Pool:
@@ -118,18 +158,26 @@ def pooled(whole: Pool, reading: Reading, keys: Iterable[object] | None = None) 
 
     So no seed or image size moves it, and adding a few examples hardly does.
     """
-    examples, rows = whole.examples, np.arange(len(whole.examples))
-    if 0 < whole.train_size < len(examples):
+    names, rows = whole.examples.groups, np.arange(len(whole.examples))
+    if names is not None:
+        numbers = np.unique(names, return_inverse=True)[1]
+        whole = replace(whole, examples=replace(whole.examples, groups=numbers))
+    examples, has_test_part = whole.examples, 0 < whole.train_size < len(rows)
+    if reading.test_groups:
+        if has_test_part:
+            raise InputError("the data has a test part of its own: leave out test_groups")
+        return _with_test_last(whole, _named_groups(names, reading))
+    if has_test_part:
         return whole
     priority = hashes(str(key).encode(errors="replace") for key in (rows if keys is None else keys))
 
     def test_part(groups: np.ndarray | None) -> np.ndarray:
         return whole_groups(
-            examples.labels, rows if groups is None else groups, priority, _TEST_SHARE
+            strata(examples.labels), rows if groups is None else groups, priority, _TEST_SHARE
         )
 
     groups: np.ndarray | None
-    if is_image := IMAGES.holds(examples.inputs):
+    if is_image := IMAGES.holds(examples.inputs) and names is None:
         # Even with no copies: these order the files that share a name, as stored runs have them.
         groups = fingerprints(examples.inputs)
     else:
@@ -137,6 +185,22 @@ def pooled(whole: Pool, reading: Reading, keys: Iterable[object] | None = None) 
     is_test = test_part(groups)
     if not (is_test.any() or is_image) and (is_test := test_part(examples.groups)).any():
         warnings.warn("so few examples differ that the test data must hold copies", stacklevel=2)
+    return _with_test_last(whole, is_test)
+
+
+def _named_groups(names: np.ndarray | None, reading: Reading) -> np.ndarray:
+    if names is None or names.dtype.kind != "U":
+        raise InputError("test_groups names groups: say where they stand, with --group")
+    known, wanted = np.unique(names).tolist(), list(map(name_of, reading.test_groups))
+    if unknown := [name for name in wanted if name not in known]:
+        raise InputError(f"there is no group {unknown[0]!r}: the groups are {listed(known)}")
+    if (is_test := np.isin(names, wanted)).all():
+        raise InputError("test_groups names every group: leave some to train on")
+    return is_test
+
+
+def _with_test_last(whole: Pool, is_test: np.ndarray) -> Pool:
+    examples = whole.examples
     ordered = unread(examples, np.argsort(is_test, kind="stable"))
     inputs = Spool(examples.inputs.dtype, examples.inputs.shape[1:]).extend(ordered.inputs).finish()
     ordered, count = replace(ordered, inputs=inputs), int((~is_test).sum())

@@ -43,10 +43,12 @@ def split_unread(
     """As `split`, with inputs that stay where they are until a batch is taken."""
     if not 0 <= validation < 1:
         raise InputError(f"validation must be a share from 0 to below 1, not {validation}")
+    if label_noise and examples.labels.dtype.kind == "f":
+        raise InputError("label_noise redraws classes, and regression has none: leave it out")
     if not 0 <= label_noise <= 1:
         raise InputError(f"label_noise must be a share from 0 to 1, not {label_noise}")
     generator = np.random.default_rng(seed)
-    labels = examples.labels
+    labels = strata(examples.labels)
     order = stratified_rows(labels, generator)
     if groups is None:
         held, rest = np.split(order, [round(validation * len(labels))])
@@ -62,6 +64,11 @@ def split_unread(
     noisy = generator.permutation(len(train))[: round(label_noise * len(train))]
     train.labels[noisy] = generator.integers(classes, size=len(noisy))
     return train, unread(examples, held)
+
+
+def strata(labels: np.ndarray) -> np.ndarray:
+    """Measurements are split as one class."""
+    return np.zeros(len(labels), np.int64) if labels.dtype.kind == "f" else labels
 
 
 def whole_groups(

@@ -13,10 +13,12 @@ import torch.nn.functional as F
 from boldsam._core.progress import counted
 from boldsam.data._copies import fingerprints
 from boldsam.data._examples import Data, require_finite
+from boldsam.data._fitting import fitted, is_table
 from boldsam.data._rows import Rows, Spool
 from boldsam.errors import InputError
-from boldsam.inputs.kinds import IMAGES, kind_of
+from boldsam.inputs.kinds import IMAGES, kind_for
 from boldsam.inputs.standardization import chunks
+from boldsam.recipe import Recipe
 
 # An image is a copy if 1 − the correlation of the two grey thumbnails is below this gap. It must
 # also be far nearer than any labelled image is, since a fixed camera makes all images alike.
@@ -25,19 +27,19 @@ _LUMA = [0.299, 0.587, 0.114]  # The grey that JPEG keeps best.
 _ROWS_AT_ONCE = 512
 
 
-def read_unlabelled(path: Path, data: Data) -> np.ndarray:
+def read_unlabelled(path: Path, data: Data, recipe: Recipe) -> np.ndarray:
     """As `predict` would read them for a model of this data."""
     known = data.train.inputs
-    kind, spool = kind_of(known), Spool(known.dtype, known.shape[1:])
+    spool = Spool(known.dtype, known.shape[1:])
     if not path.expanduser().exists():
         raise InputError(f"there are no unlabelled examples at {path}: check the path")
-    fitted = kind.fit(known[:2], data.columns, data.standardize, data.pixel_range)
-    found = kind.read_all([path], data.input_shape, fitted)
+    own = fitted(data, known if is_table(data) else known[:2], recipe)
+    found = kind_for(own).read_all([path], data.input_shape, own)
     for _, example in counted(found, "Reading unlabelled examples", "examples"):
         if isinstance(example, InputError):
             raise example
         spool.extend(example[None])
-    require_finite(inputs := spool.finish(), path)
+    require_finite(inputs := spool.finish(), path, has_gaps=is_table(data))
     return inputs
 
 

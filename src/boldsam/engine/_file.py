@@ -20,7 +20,7 @@ from boldsam.engine._graph import Graph, Node
 from boldsam.engine._shapes import TYPE_NAMES, GraphError, check_draws, require, wholes
 from boldsam.engine._storage import PROTECTED, Stream, stored
 from boldsam.errors import InputError
-from boldsam.inputs.standardization import preprocessing_from
+from boldsam.inputs.preprocessing import preprocessing_from
 
 FORMAT = "boldsam-packed"
 
@@ -31,8 +31,9 @@ _MOST_TEXT = 100_000_000
 _STORED_TYPES = {"U8", "F32", "I32"}
 _GRAPH: dict[str, Any] = {"input_shape": list, "output_shape": list, "classes": list | None}
 _GRAPH |= {"preprocessing": dict | None, "data": dict | None, "nodes": list}
-_FURTHER = {"columns": list | None, "pixel_range": list}
-_READING = {"image_size": int | str, "label": str, "group": str, "copies": str}
+_READING: dict[str, Any] = {"image_size": int | str, "label": str, "group": str, "copies": str}
+_READING |= {"reader": int, "task": str, "window": int | float, "hop": int | float}
+_READING |= {"no_header": bool, "test_groups": list, "categorical": list, "ignore": list}
 
 
 def checksum(text: str, arrays: dict[str, np.ndarray]) -> str:
@@ -60,8 +61,8 @@ def _encode_nodes(listed: list[Node], first: list[Node], values: bytearray) -> l
         for role, tensor in node.tensors.items():
             described[role] = {"type": TYPE_NAMES[tensor.dtype], "shape": tensor.shape}
             same = first[index].tensors.get(role) if index < len(first) else None
-            is_same = same is not None and same.dtype == tensor.dtype
-            if role in node.protected or not (is_same and np.array_equal(same, tensor)):
+            same = None if role in node.protected else same
+            if same is None or same.dtype != tensor.dtype or not np.array_equal(same, tensor):
                 form, content = stored(tensor, node.protected.get(role))
                 described[role] |= form
                 values += content
@@ -183,13 +184,17 @@ def _decode(document: dict[str, Any], source: _Source, relative: bool) -> Graph:
         for draw, own in enumerate(further, 1)
     )
     if preprocessing is not None:
-        more = {key: kind for key, kind in _FURTHER.items() if key in preprocessing}
-        require(len(more) < 2, "preprocessing is for images or for floats, not both")
-        _fields(preprocessing, "preprocessing", mean=list, std=list, **more)
-        preprocessing = preprocessing_from(preprocessing)
+        require(isinstance(preprocessing.get("pixel_range", []), list), "pixel_range is no list")
+        try:
+            preprocessing = preprocessing_from(preprocessing)
+        except TypeError as error:
+            raise GraphError("its preprocessing is of no known kind") from error
     if data is not None:
         reading = {key: kind for key, kind in _READING.items() if key in data}
         _fields(data, "data", source=str, sha256=str, **reading)
+        is_one_value = classes is not None and len(classes) == 1
+        tasks = ["classification", *["regression"] * is_one_value]
+        require(data.get("task", tasks[0]) in tasks, "its task does not fit its outputs")
     classes = None if classes is None else tuple(classes)
     return Graph(tuple(shapes[0]), nodes, tuple(shapes[1]), classes, preprocessing, data, draws)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from boldsam.inputs.standardization import Preprocessing
+from boldsam.inputs.preprocessing import Preprocessing
 
 # One example's value: (height, width, channels).
 Shape = tuple[int, int, int]

@@ -1,7 +1,7 @@
 """A packed model as its users see it: arrays or images in, outputs or classes out."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -19,11 +19,12 @@ from boldsam.engine._native.targets import target_named
 from boldsam.engine._program import Program
 from boldsam.errors import InputError
 from boldsam.inputs.kinds import kind_for
-from boldsam.inputs.standardization import Preprocessing, shape_mismatch
+from boldsam.inputs.preprocessing import Preprocessing
+from boldsam.inputs.standardization import shape_mismatch
 from boldsam.metrics import Prediction, average
 from boldsam.tasks import softmax
 
-_Input = str | os.PathLike[str] | Image.Image | np.ndarray | Mapping[str, float] | Sequence[float]
+_Input = str | os.PathLike[str] | Image.Image | np.ndarray | Mapping[str, Any] | Sequence[float]
 
 _AT_ONCE = 256
 
@@ -87,20 +88,29 @@ class PackedModel:
 
         A model of a table takes CSV paths, data frames or mappings, whose columns it finds by
         name. Any model of floats takes raw arrays, in its own order, and scales them.
+
+        A model of sound takes paths, or arrays of samples at its own rate. One of a series gives
+        an answer for each window of a table.
         """
         return self.uncertainty(inputs).probabilities
 
     def uncertainty(self, inputs: Iterable[_Input] | _Input) -> Prediction:
         """`probabilities`, with their entropy and the part of it on which the draws disagree."""
-        preprocessing = facts_of(self).preprocessing
+        if facts_of(self).is_regression:
+            raise InputError("this model gives a measurement, and no probabilities: use predict()")
         parts = [average([np.empty((0, *self.output_shape))])]
-        examples = kind_for(preprocessing).examples(inputs, self.input_shape, preprocessing)
-        while batch := list(islice(examples, _AT_ONCE)):
-            x = preprocessing(np.stack(batch))
-            parts.append(average(self._softmax(run(x, self.threads)) for run in self._programs))
+        parts += [average(map(self._softmax, draws)) for draws in self._outputs(inputs)]
         names = ("probabilities", "entropy", "aleatoric", "epistemic")
         columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
         return Prediction(**columns, draws=self.draws)
+
+    def _outputs(self, inputs: Any) -> Iterator[list[np.ndarray]]:
+        """Each draw's, for some raw inputs at a time."""
+        preprocessing = facts_of(self).preprocessing
+        examples = kind_for(preprocessing).examples(inputs, self.input_shape, preprocessing)
+        while batch := list(islice(examples, _AT_ONCE)):
+            x = preprocessing(np.stack(batch))
+            yield [run(x, self.threads) for run in self._programs]
 
     @cached_property
     def _gives_probabilities(self) -> bool:
@@ -117,8 +127,10 @@ class PackedModel:
             raise InputError("the model's outputs are not finite: export it again")
         return outputs if self._gives_probabilities else softmax(outputs)
 
-    def predict(self, inputs: Iterable[_Input] | _Input) -> list[str]:
-        """The likeliest class of each image or row, as in `probabilities`."""
+    def predict(self, inputs: Iterable[_Input] | _Input) -> list[Any]:
+        """The likeliest class of each input, as in `probabilities`. For regression, its value."""
+        if facts_of(self).is_regression:
+            return [value for draws in self._outputs(inputs) for value in draws[0][:, 0].tolist()]
         best, names = self.probabilities(inputs).argmax(axis=1), facts_of(self).classes
         return [names[index] for index in best]
 
@@ -128,6 +140,14 @@ class Facts(NamedTuple):
     preprocessing: Preprocessing
     data: dict[str, Any] | None  # What the file says of its training data.
 
+    @property
+    def is_regression(self) -> bool:
+        return _is_regression(self.data)
+
+
+def _is_regression(data: dict[str, Any] | None) -> bool:
+    return (data or {}).get("task") == "regression"
+
 
 def facts_of(packed: PackedModel) -> Facts:
     """Raises unless the model takes raw inputs, and has an output for each class."""
@@ -136,7 +156,7 @@ def facts_of(packed: PackedModel) -> Facts:
             "this model has no preprocessing for images or rows: export it with "
             "preprocessing=, or call it on floats"
         )
-    if len(packed.output_shape) != 1 or packed.output_shape[0] < 2:
+    if len(packed.output_shape) != 1 or packed.output_shape[0] < 2 - _is_regression(packed._data):
         raise InputError(
             f"this model's outputs, of shape {list(packed.output_shape)}, are not one for each "
             "class: call it on floats"

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boldsam.engine._graph import Graph, Node, Shape, as_three
-from boldsam.inputs.standardization import Scaling, pixel_range_of
+from boldsam.inputs.preprocessing import pixel_range_of
+from boldsam.inputs.standardization import Scaling, Standardization, are_moments, is_float32
 
 MAX_DRAWS = 256
 MAX_NODES = 10_000
@@ -38,10 +39,6 @@ def wholes(values: Any, what: str, count: int | None = None, least: int = 1) -> 
         f"{what} must be {count or 'some'} whole numbers from {least} to {MAX_VALUE}",
     )
     return list(values)
-
-
-def is_float32(value: Any) -> bool:
-    return type(value) in (int, float) and abs(value) <= float(np.finfo("float32").max)
 
 
 def _within_limit(shape: tuple[int, ...] | list[int], what: str) -> None:
@@ -222,27 +219,28 @@ def check_labels(graph: Graph) -> None:
             graph.output_shape == (len(graph.classes),),
             f"{len(graph.classes)} classes do not fit outputs of shape {list(graph.output_shape)}",
         )
-    if graph.preprocessing is not None:
-        mean, std = graph.preprocessing.mean, graph.preprocessing.std
-        if (ends := pixel_range_of(graph.preprocessing)) is not None:
-            require(
-                len(ends) == 2 and all(map(is_float32, ends)) and ends[1] - ends[0] > 1e-31,
-                "pixel_range must be two finite numbers, the lower one first",
-            )
-        if not isinstance(graph.preprocessing, Scaling):
-            require(
-                len(graph.input_shape) == 3,
-                "preprocessing needs inputs of [channels, height, width], or columns",
-            )
-        elif (columns := graph.preprocessing.columns) is not None:
-            require(
-                all(isinstance(name, str) for name in columns)
-                and graph.input_shape == (len(columns),) == (len(set(columns)),),
-                f"columns must name each input of shape {list(graph.input_shape)} once",
-            )
+    if isinstance(graph.preprocessing, Standardization | Scaling):
+        _check_moments(graph.preprocessing, graph.input_shape)
+    elif graph.preprocessing is not None:
+        fits = graph.preprocessing.fits(tuple(graph.input_shape))
+        require(fits, f"its preprocessing does not give inputs of shape {list(graph.input_shape)}")
+
+
+def _check_moments(own: Standardization | Scaling, shape: tuple[int, ...]) -> None:
+    if (ends := pixel_range_of(own)) is not None:
         require(
-            all(isinstance(v, list) and len(v) == graph.input_shape[0] for v in (mean, std))
-            and all(is_float32(value) and abs(value) < 1e30 for value in mean + std)
-            and min(std) > 1e-30,
-            f"preprocessing needs {graph.input_shape[0]} finite means and positive deviations",
+            len(ends) == 2 and all(map(is_float32, ends)) and ends[1] - ends[0] > 1e-31,
+            "pixel_range must be two finite numbers, the lower one first",
         )
+    require(
+        isinstance(own, Scaling) or len(shape) == 3,
+        "preprocessing needs inputs of [channels, height, width], or columns",
+    )
+    require(
+        are_moments(own.mean, own.std, shape[0]),
+        f"preprocessing needs {shape[0]} finite means and positive deviations",
+    )
+    require(
+        not isinstance(own, Scaling) or own.fits(shape),
+        f"columns must name each input of shape {list(shape)} once",
+    )

@@ -61,6 +61,8 @@ def _has_own_code(recipe: Recipe, callbacks: Sequence[str] = ()) -> bool:
 
 
 def require_certifiable(recipe: Recipe, fresh_start: bool, callbacks: Sequence[str] = ()) -> None:
+    if recipe.task == "regression":
+        raise InputError("a certificate bounds the share of wrong classes, and regression has none")
     if recipe.posterior:
         raise InputError("a certificate is about one model, not a posterior: train without one")
     if key := next((key for key in ("init", "teacher") if key in recipe), None):

@@ -36,7 +36,7 @@ def source_for(
 ) -> Release | None:
     """None to generate them."""
     if test.inputs.dtype != np.uint8:
-        raise InputError("corruptions are for images, and this data holds floats: leave them out")
+        raise InputError("corruptions are for images, and this data holds none: leave them out")
     if given is True:
         given = default_source(data)
     if given == GENERATED:

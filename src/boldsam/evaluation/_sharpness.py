@@ -53,6 +53,8 @@ def training_batches(
 
 def loss_of(run: StoredRun, network: nn.Module) -> LossFn:
     """The task's plain loss of one of those batches, whatever the run was trained with."""
+    if run.recipe.task == "regression":
+        raise InputError("sharpness is measured in a classifier's loss, and this run is regression")
     return lambda batch: run.task.loss(F, as_logits(network(batch[0])), batch[1], 0.0, None)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from boldsam.data.internal import (
     dataset_pool,
     datasets_in,
     digest_of,
+    frames_in,
     is_named,
     read_pool,
     reread,
@@ -32,6 +34,7 @@ class Scored(NamedTuple):
     examples: Examples
     classes: list[str]
     own: Data | None  # The whole, if it is what the model was trained on.
+    categories: Mapping[str, Sequence[str]] | None = None
 
 
 def examples_for(source: Any, origin: Origin) -> Scored:
@@ -42,30 +45,37 @@ def examples_for(source: Any, origin: Origin) -> Scored:
         columns = origin.fitting.columns
         if columns and source.columns and tuple(source.columns) != columns:
             raise InputError("the data has other columns than the model, or has them reordered")
+        if (sound := origin.fitting.sound) and source.sample_rate != sound[0]:
+            raise InputError(f"the model takes sound at {sound[0]:,} Hz: pass the data's path")
         ours = origin.reading.pixel_range or [0, 65536]
         if source.pixel_range and list(source.pixel_range) != ours:
             raise InputError(
                 "the data's images were read with another range of values than the model's: pass "
                 "their path or Dataset instead"
             )
-        return Scored(source.test, list(source.classes), source if is_own else None)
+        return Scored(
+            source.test, list(source.classes), source if is_own else None, source.categories
+        )
     is_home = is_named(source) and origin.source is not None and _same(source, origin.source)
     reading = origin.reading if is_home else origin.fitting
     pool = (
         read_pool(source, reading)
-        if is_named(source)
+        if is_named(source) or frames_in(source)
         else dataset_pool(*datasets_in(source), None, reading)
     )
     if pool.is_split_here and not is_home:
-        with suppress(InputError):  # It is too small to have been split.
-            if digest_of(data := pool.data()) == origin.sha256:
-                return Scored(data.test, list(data.classes), data)
+        with suppress(InputError), warnings.catch_warnings(action="ignore"):
+            # It may be too small to have been split, or be the model's own data in another place.
+            again = origin.reading.test_groups
+            data = (read_pool(source, origin.reading) if again else pool).data()
+            if digest_of(data) == origin.sha256:
+                return Scored(data.test, list(data.classes), data, data.categories)
         warnings.warn(
             f"the data has no test part, so all {len(pool.examples):,} examples are scored. Any "
             "that the model was trained on make the scores too good",
             stacklevel=4,
         )
-        return Scored(pool.examples, list(pool.classes), None)
+        return Scored(pool.examples, list(pool.classes), None, pool.categories)
     is_own = digest_of(data := pool.data()) == origin.sha256
     if pool.is_split_here and not is_own:
         warnings.warn(
@@ -73,7 +83,7 @@ def examples_for(source: Any, origin: Origin) -> Scored:
             "trained on",
             stacklevel=4,
         )
-    return Scored(data.test, list(data.classes), data if is_own else None)
+    return Scored(data.test, list(data.classes), data if is_own else None, data.categories)
 
 
 def _same(one: str | os.PathLike[str], other: str) -> bool:

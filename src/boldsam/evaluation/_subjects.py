@@ -17,9 +17,13 @@ from boldsam.data.internal import DataSource, reading_in
 from boldsam.engine.internal import facts_of
 from boldsam.errors import InputError
 from boldsam.evaluation._sources import Origin, Scored, examples_for
-from boldsam.inputs.kinds import FLOATS, kind_for
-from boldsam.inputs.standardization import Preprocessing
-from boldsam.inputs.tables import is_table, listed
+from boldsam.inputs.encoding import UNKNOWN, Encoding
+from boldsam.inputs.frames import holds_rows
+from boldsam.inputs.kinds import IMAGES, kind_for, warn_of_new_words
+from boldsam.inputs.log_mel import LogMel
+from boldsam.inputs.preprocessing import Preprocessing
+from boldsam.inputs.standardization import WindowScaling
+from boldsam.inputs.tables import listed
 from boldsam.nn.internal import outputs_of
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import CUSTOM, stored_recipe
@@ -48,10 +52,18 @@ def _origin(
     preprocessing: Preprocessing,
 ) -> Origin:
     reading = reading_in(recipe, preprocessing)
-    if kind_for(preprocessing) is FLOATS:
-        reading = reading._replace(columns=tuple(preprocessing.columns or ()) or None)
-        return Origin(source, sha256, reading, reading)
-    return Origin(source, sha256, reading, reading._replace(like=shape))
+    fitting = reading._replace(test_groups=())
+    if isinstance(preprocessing, LogMel):
+        sound = preprocessing.rate, preprocessing.samples
+        return Origin(source, sha256, reading, fitting._replace(like=shape, sound=sound))
+    if kind_for(preprocessing) is IMAGES:
+        return Origin(source, sha256, reading, fitting._replace(like=shape))
+    known: dict[str, Any] = {"columns": tuple(preprocessing.columns or ()) or None}
+    if isinstance(preprocessing, Encoding):
+        known["words"] = tuple(preprocessing.words)
+    if isinstance(preprocessing, WindowScaling) and preprocessing.columns:
+        known |= {"window": shape[0], "hop": preprocessing.hop}
+    return Origin(source, sha256, reading._replace(**known), fitting._replace(**known))
 
 
 def stored_subject(
@@ -66,7 +78,7 @@ def stored_subject(
     data, recipe = run.record.data, run.recipe | {"label": label or run.recipe.label}
     origin = _origin(data.location, data.sha256, recipe, run.input_shape, run.preprocessing)
     scored = examples_for(run.source if source is None else source, origin)
-    test = _in_classes(run.classes, scored, run.path)
+    test = _in_classes(run.classes, _recoded(scored, run.preprocessing), run.path)
     posterior = load_posterior(run, scored.own, model) if recipe.posterior else None
 
     def predict(inputs: np.ndarray) -> Any:
@@ -92,15 +104,38 @@ def packed_subject(path: Path, given: DataSource | None, label: str | None) -> S
     recipe = stored_recipe(facts | {"label": label or facts.get("label")})
     origin, kind = _origin(source, sha256, recipe, shape, preprocessing), kind_for(preprocessing)
     scored = examples_for(source if given is None else given, origin)
-    kind.checked(scored.examples.inputs, shape, path)
+    kind.checked(scored.examples.inputs, shape, path, preprocessing)
     if packed.classes is None and len(classes) == len(scored.classes):
         classes = scored.classes
     known = task_for(facts), preprocessing, shape, classes
-    test = _in_classes(classes, scored, path)
+    test = _in_classes(classes, _recoded(scored, preprocessing), path)
+    if facts.get("task") == "regression":
+        return Subject(
+            lambda x: np.array(packed.predict(x)), *known, origin, source, test, scored.own
+        )
     return Subject(packed.uncertainty, *known, origin, source, test, scored.own)
 
 
+def _recoded(scored: Scored, encoding: Preprocessing) -> Scored:
+    """Other data numbers its words in its own way."""
+    if scored.own is not None or not isinstance(encoding, Encoding):
+        return scored
+    if encoding.words.keys() != (categories := scored.categories or {}).keys():
+        raise InputError("the data has words in other columns than the model: pass its path")
+    rows = np.array(scored.examples.inputs)
+    for name, codes in encoding.words.items():
+        column, words = rows[:, encoding.columns.index(name)], categories[name]
+        theirs = column[is_word := ~np.isnan(column)].astype(int)
+        column[is_word] = np.array([codes.get(word, UNKNOWN) for word in words])[theirs]
+        warn_of_new_words(name, [words[at] for at in np.unique(theirs) if words[at] not in codes])
+    return scored._replace(examples=Examples(rows, scored.examples.labels))
+
+
 def _in_classes(classes: list[str], scored: Scored, owner: Path) -> Examples:
+    if (scored.examples.labels.dtype.kind == "f") != (len(classes) == 1):
+        raise InputError(f"{owner} and this data differ in their task: pass the data's path")
+    if len(classes) == 1:
+        return scored.examples
     outputs, test = {name: index for index, name in enumerate(classes)}, scored.examples
     unknown = [
         scored.classes[i] for i in np.unique(test.labels) if scored.classes[i] not in outputs
@@ -120,7 +155,7 @@ def foreign_inputs(source: DataSource, subject: Subject) -> np.ndarray:
         subject.preprocessing,
         kind_for(subject.preprocessing),
     )
-    if fitted.columns and isinstance(source, str | os.PathLike) and is_table(Path(source)):
+    if fitted.columns and isinstance(source, str | os.PathLike) and holds_rows(Path(source)):
         return np.stack(list(kind.examples(source, shape, fitted)))  # With no labels.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the data has no test part")

@@ -25,7 +25,7 @@ from boldsam.engine.internal import (
 from boldsam.errors import InputError
 from boldsam.export._builder import EXAMPLES
 from boldsam.export._trace import Example, frozen_copy, lower, require_any_batch_size
-from boldsam.inputs.standardization import Preprocessing, preprocessing_from
+from boldsam.inputs.preprocessing import Preprocessing, preprocessing_from
 
 FORMATS = engine.FORMATS
 """The formats that a model can be saved in."""
@@ -70,7 +70,7 @@ def save_with_data(
     path: str | os.PathLike[str],
     example: Any,
     classes: Sequence[str] | None,
-    preprocessing: Mapping[str, Any] | None,
+    preprocessing: Mapping[str, Any] | Preprocessing | None,
     format: str | None,
     reals: str | None,
     data: dict[str, Any] | None,
@@ -184,8 +184,8 @@ def _shape_of(example: Any) -> tuple[int, ...]:
 
 
 def _standardization(given: Any, channels: int) -> Preprocessing | None:
-    if given is None:
-        return None
+    if given is None or isinstance(given, Preprocessing):
+        return given
     try:
         parts = dict(given)
         for key, value in parts.items():

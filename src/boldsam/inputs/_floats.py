@@ -11,15 +11,18 @@ import numpy as np
 
 from boldsam.errors import InputError
 from boldsam.inputs._kind import Columns, InputKind, Named, Shape
+from boldsam.inputs.frames import holds_rows, table_at
 from boldsam.inputs.losses import Losses
-from boldsam.inputs.standardization import Preprocessing, Range, Scaling, shape_mismatch
-from boldsam.inputs.tables import Table, is_table, listed, tidy
+from boldsam.inputs.preprocessing import Preprocessing
+from boldsam.inputs.standardization import Range, Scaling, shape_mismatch
+from boldsam.inputs.tables import Table, listed, tidy
 
 _FEWEST_SUMMED = 3
 
 
 class Floats(InputKind):
-    name, types, preprocessing = "floats", (np.floating, np.signedinteger), Scaling
+    name, types = "floats", (np.floating, np.signedinteger)
+    preprocessing: type[Preprocessing] = Scaling
 
     def fit(
         self, inputs: Any, columns: Columns, standardize: bool, pixel_range: Range = None
@@ -30,16 +33,13 @@ class Floats(InputKind):
         return Scaling([0.0] * channels, [1.0] * channels, list(columns) if columns else None)
 
     def examples(self, given: Any, shape: Shape, fitted: Preprocessing) -> Iterator[np.ndarray]:
-        is_one_row = isinstance(given, list | tuple) and given and isinstance(given[0], Number)
+        is_one_row = isinstance(given, list | tuple) and any(isinstance(v, Number) for v in given)
         if isinstance(given, str | os.PathLike):
-            for _, row in self.read_all([Path(given)], shape, fitted):
-                if isinstance(row, InputError):
-                    raise row
-                yield row
+            yield from self._unless_wrong(self.read_all([Path(given)], shape, fitted))
         elif hasattr(given, "keys") or hasattr(given, "columns"):
-            yield from _rows(_by_name(given, fitted.columns), shape)
+            yield from self._of_frame(given, shape, fitted)
         elif hasattr(given, "shape") or not isinstance(given, Iterable) or is_one_row:
-            yield from _rows(given, shape)
+            yield from self._of_array(given, shape, fitted)
         else:
             for item in given:
                 yield from self.examples(item, shape, fitted)
@@ -50,13 +50,29 @@ class Floats(InputKind):
                 array = np.load(path, "r")
             except (OSError, ValueError, EOFError) as error:
                 raise InputError(f"cannot read the array {path} ({error})") from error
-            for at, values in enumerate(_rows(array, shape, f"{path}: ")):
+            for at, values in enumerate(self._of_array(array, shape, fitted, f"{path}: ")):
                 yield f"{path}:{at}", values
             return
-        if (columns := fitted.columns) is None or not is_table(path):
+        if (columns := fitted.columns) is None or not holds_rows(path):
             kind = f"a .npy file of shape {['n', *shape]}" if columns is None else "a .csv file"
             raise InputError(f"this model takes {kind}".replace("'", "") + f", which {path} is not")
-        table = Table(path, columns)
+        yield from self._of_table(table_at(path, columns), shape, fitted)
+
+    @staticmethod
+    def _unless_wrong(found: Named) -> Iterator[np.ndarray]:
+        for _, one in found:
+            if isinstance(one, InputError):
+                raise one
+            yield one
+
+    def _of_frame(self, given: Any, shape: Shape, fitted: Any) -> Iterator[np.ndarray]:
+        return _rows(_by_name(given, fitted.columns), shape)
+
+    def _of_array(self, given: Any, shape: Shape, fitted: Any, source: str = "") -> Any:
+        return _rows(given, shape, source)
+
+    def _of_table(self, table: Table, shape: Shape, fitted: Any) -> Named:
+        path, columns = table.path, fitted.columns
         numbers, count = table.reader_of(columns), 0
         last, above = np.zeros((2, len(columns)))
         for row, cells in table.rows():

@@ -9,7 +9,8 @@ import numpy as np
 
 from boldsam.errors import InputError
 from boldsam.inputs.losses import Losses
-from boldsam.inputs.standardization import Preprocessing, Range, shape_mismatch
+from boldsam.inputs.preprocessing import Preprocessing
+from boldsam.inputs.standardization import shape_mismatch
 
 Shape = tuple[int, ...]
 Columns = Sequence[str] | None
@@ -18,18 +19,22 @@ Named = Iterator[tuple[str, np.ndarray | InputError]]
 _LARGEST_DENSE_SIDE = 32
 
 
+def signal_augmentation(
+    given: Mapping[str, Any], kind: str, known: Sequence[str]
+) -> dict[str, Any]:
+    asked = [*given.get("augment", ()), *filter(given.get, ("crop", "flip", "cutout"))]
+    if other := [name for name in asked if name not in (*known, "none")]:
+        raise InputError(f"{kind} has no {other[0]}: augment with none, or {', '.join(known)}")
+    return {"augment": list(known)}
+
+
 class InputKind(ABC):
     """`inputs` are examples as `Examples` stores them, and `shape` is one as a model takes it."""
 
     name: str
     types: tuple[type, ...]  # Of an array's elements.
     preprocessing: type[Preprocessing]
-
-    @abstractmethod
-    def fit(
-        self, inputs: Any, columns: Columns, standardize: bool, pixel_range: Range = None
-    ) -> Preprocessing:
-        """Learn the preprocessing from the training examples."""
+    things = "images"  # What a warning counts.
 
     @abstractmethod
     def examples(self, given: Any, shape: Shape, fitted: Preprocessing) -> Iterator[np.ndarray]:
@@ -41,7 +46,7 @@ class InputKind(ABC):
 
     def read_all(self, paths: Iterable[Path], shape: Shape, fitted: Preprocessing) -> Named:
         """As `read`, but it goes on after any mistake, and at the end warns of what was lost."""
-        losses = Losses()
+        losses = Losses(self.things)
         for path in paths:
             try:
                 yield from self.read(path.expanduser(), shape, fitted, losses)
@@ -49,17 +54,23 @@ class InputKind(ABC):
                 yield str(path.expanduser()), error
         losses.warn(shape)
 
+    def read_in_hops(
+        self, paths: Iterable[Path], shape: Shape, fitted: Any, hop: float
+    ) -> Iterator[tuple[dict[str, Any], np.ndarray | InputError]]:
+        """As `read_all`, for windows that start every `hop`. Each comes with where it lies."""
+        raise InputError("--hop is for a model of sound, or of a table's series: leave it out")
+
     def holds(self, inputs: Any) -> bool:
         return issubclass(inputs.dtype.type, self.types)
 
     def shape_of(self, inputs: Any) -> Shape:
         return inputs.shape[1:]
 
-    def stored_shape(self, shape: Shape) -> Shape:
+    def stored_shape(self, shape: Shape, fitted: Any = None) -> Shape:
         return shape
 
-    def checked(self, inputs: Any, shape: Shape, owner: object) -> np.ndarray:
-        inputs, stored = np.asarray(inputs), self.stored_shape(shape)
+    def checked(self, inputs: Any, shape: Shape, owner: object, fitted: Any = None) -> np.ndarray:
+        inputs, stored = np.asarray(inputs), self.stored_shape(shape, fitted)
         if not self.holds(inputs) or inputs.shape[1:] != stored:
             raise InputError(f"{owner} takes {self.name} of {shape_mismatch(stored, inputs)}")
         return inputs
@@ -74,6 +85,8 @@ class InputKind(ABC):
     ) -> dict[str, Any]:
         """The recipe's defaults. With a `crop_share` of 0 there is no flip unless it is named."""
         (channels, *sides), names = shape, given.get("augment")
+        if other := sorted({*(names or ())} - {"none", "crop", "flip", "cutout"}):
+            raise InputError(f"the augmentation {other[0]} is for sound or series: leave it out")
         if len(sides) != 2:
             if {*(names or ())} - {"none"} or any(map(given.get, ("crop", "flip", "cutout"))):
                 raise InputError("this data holds no images to crop, flip or cut: leave that out")

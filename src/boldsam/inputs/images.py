@@ -12,13 +12,8 @@ from PIL import ExifTags, Image, ImageOps
 from boldsam.errors import InputError
 from boldsam.inputs._kind import Columns, InputKind, Named, Shape
 from boldsam.inputs.losses import Loss, Losses, is_widened, to_levels
-from boldsam.inputs.standardization import (
-    DeepStandardization,
-    Preprocessing,
-    Range,
-    Standardization,
-    pixel_range_of,
-)
+from boldsam.inputs.preprocessing import Preprocessing, pixel_range_of
+from boldsam.inputs.standardization import DeepStandardization, Range, Standardization
 
 # Spelt out, since asking Pillow loads every one of its readers. It cannot read a few of these, and
 # then says so, where skipping them would lose images in silence.
@@ -191,7 +186,7 @@ class Images(InputKind):
     def shape_of(self, inputs: Any) -> Shape:
         return inputs.shape[3], *inputs.shape[1:3]
 
-    def stored_shape(self, shape: Shape) -> Shape:
+    def stored_shape(self, shape: Shape, fitted: Any = None) -> Shape:
         return *shape[1:], shape[0]
 
     def examples(self, given: Any, shape: Shape, fitted: Preprocessing) -> Iterator[np.ndarray]:

@@ -4,10 +4,16 @@ from typing import Any
 
 from boldsam.inputs._floats import Floats
 from boldsam.inputs._kind import InputKind
+from boldsam.inputs._rows import EncodedRows
+from boldsam.inputs._rows import warn_of_new_words as warn_of_new_words
 from boldsam.inputs.images import Images
-from boldsam.inputs.standardization import Preprocessing
+from boldsam.inputs.preprocessing import Preprocessing
+from boldsam.inputs.series import Series
+from boldsam.inputs.sound import Sound
 
-_KINDS: tuple[InputKind, ...] = (IMAGES := Images(), FLOATS := Floats())
+IMAGES, SOUND, FLOATS, SERIES = Images(), Sound(), Floats(), Series()
+# The last two are floats too, which only their preprocessing tells apart.
+_KINDS: tuple[InputKind, ...] = (IMAGES, SOUND, FLOATS, SERIES, EncodedRows())
 
 
 def kind_of(inputs: Any) -> InputKind:

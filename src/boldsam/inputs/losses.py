@@ -1,4 +1,4 @@
-"""What an image loses on its way to a model's 8-bit input, and saying so."""
+"""What an image or a clip loses on its way to a model's input, and saying so."""
 
 import math
 import warnings
@@ -34,13 +34,17 @@ class Loss(Enum):
         "rest matter, train on them anew"
     )
     CLIPPED = "values beyond the range of the training images were clipped to it"
+    STRETCH = (
+        "only the loudest stretch was read, as the model's window is shorter. To hear all, train "
+        "with a longer --window, or predict with --hop"
+    )
 
 
 class Losses:
     """Counts each loss over many images, for one warning each."""
 
-    def __init__(self) -> None:
-        self._images = 0
+    def __init__(self, things: str = "images") -> None:
+        self._things, self._images = things, 0
         self._counts: Counter[Loss] = Counter()
         self._examples: dict[Loss, object] = {}
 
@@ -51,10 +55,9 @@ class Losses:
 
     def warn(self, shape: tuple[int, ...]) -> None:
         for loss in filter(self._counts.get, Loss):
-            which = f"{self._counts[loss]:,} of {self._images:,} images, such as " * (
-                self._images > 1
-            )
-            what = loss.value.format(height=shape[-2], width=shape[-1])
+            count = f"{self._counts[loss]:,} of {self._images:,} {self._things}"
+            which = f"{count}, such as " * (self._images > 1)
+            what = loss.value.format(height=(1, *shape)[-2], width=shape[-1])
             warnings.warn(f"in {which}{self._examples[loss]}, {what}", stacklevel=3)
 
 

@@ -1,7 +1,7 @@
 """From stored examples to what a model takes."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -23,6 +23,18 @@ def shape_mismatch(shape: tuple[int, ...], given: np.ndarray) -> str:
     """The end of a message about a batch whose examples should have this shape."""
     wanted = ", ".join(map(str, ("n", *shape)))
     return f"shape [{wanted}], not {given.dtype} of shape {list(given.shape)}"
+
+
+def is_float32(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) <= float(np.finfo("float32").max)
+
+
+def are_moments(mean: Any, std: Any, count: int) -> bool:
+    return (
+        all(isinstance(values, list) and len(values) == count for values in (mean, std))
+        and all(is_float32(value) and abs(value) < 1e30 for value in mean + std)
+        and min(std) > 1e-30
+    )
 
 
 @dataclass(frozen=True)
@@ -74,30 +86,63 @@ class Scaling:
 
     @classmethod
     def fit(cls, inputs: Any, columns: Sequence[str] | None) -> Self:
-        def mean_of(values: Iterator[np.ndarray]) -> np.ndarray:
-            total = sum(v.reshape(len(v), inputs.shape[1], -1).sum((0, 2), float) for v in values)
-            return np.asarray(total) * inputs.shape[1] / np.prod(inputs.shape)
+        return cls(*_moments(inputs, 1), None if columns is None else list(columns))
 
-        mean = mean_of(chunks(inputs))
-        centre = mean.reshape(-1, *[1] * (inputs.ndim - 2))
-        std = np.sqrt(mean_of((chunk - centre) ** 2 for chunk in chunks(inputs)))
-        varies = std > np.maximum(1e-9 * abs(mean), 1e-29)
-        names = None if columns is None else list(columns)
-        return cls(mean.tolist(), np.where(varies, std, 1).tolist(), names)
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        return are_moments(self.mean, self.std, shape[0]) and (
+            self.columns is None
+            or (
+                isinstance(self.columns, list)
+                and all(isinstance(name, str) for name in self.columns)
+                and shape == (len(self.columns),) == (len(set(self.columns)),)
+            )
+        )
 
     def __call__(self, inputs: Any) -> np.ndarray:
         mean, std = (np.reshape(v, (-1, *[1] * (inputs.ndim - 2))) for v in (self.mean, self.std))
         return ((np.asarray(inputs) - mean) / std).astype(np.float32)
 
 
-Preprocessing = Standardization | DeepStandardization | Scaling
+@dataclass(frozen=True)
+class WindowScaling:
+    """(x − mean)/std for each channel of [n, time, channels].
+
+    From a table, windows start every `hop` rows, and anew where the column `group` changes.
+    """
+
+    mean: list[float]
+    std: list[float]
+    columns: list[str] | None
+    hop: int
+    group: str | None
+
+    @classmethod
+    def fit(
+        cls, windows: Any, columns: Sequence[str] | None, scales: bool, hop: int, group: str | None
+    ) -> Self:
+        channels = windows.shape[2]
+        mean, std = _moments(windows, 2) if scales else ([0.0] * channels, [1.0] * channels)
+        return cls(mean, std, None if columns is None else list(columns), hop, group)
+
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        is_cut = type(self.hop) is int and self.hop > 0 and isinstance(self.group, str | None)
+        scaling = Scaling(self.mean, self.std, self.columns)
+        return is_cut and len(shape) == 2 and scaling.fits(shape[1:])
+
+    def __call__(self, windows: Any) -> np.ndarray:
+        return ((np.asarray(windows) - self.mean) / self.std).astype(np.float32)
 
 
-def preprocessing_from(stored: Mapping[str, Any]) -> Preprocessing:
-    if "columns" in stored:
-        return Scaling(**stored)
-    return (DeepStandardization if "pixel_range" in stored else Standardization)(**stored)
+def _moments(inputs: Any, axis: int) -> tuple[list[float], list[float]]:
+    """Of each channel. One that does not vary is not scaled."""
+    channels = inputs.shape[axis]
 
+    def mean_of(values: Iterator[np.ndarray]) -> np.ndarray:
+        total = sum(v.reshape(len(v), channels, -1).sum((0, 2), float) for v in values)
+        return np.asarray(total) * channels / np.prod(inputs.shape)
 
-def pixel_range_of(preprocessing: Preprocessing) -> Range:
-    return getattr(preprocessing, "pixel_range", None)
+    mean = mean_of(chunk.swapaxes(1, axis) for chunk in chunks(inputs))
+    centre = mean.reshape(-1, *[1] * (inputs.ndim - 2))
+    std = np.sqrt(mean_of((chunk.swapaxes(1, axis) - centre) ** 2 for chunk in chunks(inputs)))
+    varies = std > np.maximum(1e-9 * abs(mean), 1e-29)
+    return mean.tolist(), np.where(varies, std, 1).tolist()

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from boldsam.engine.internal import CHANNEL_BITS, INNER_BITS, WEIGHT_BITS, protected_bytes
 from boldsam.kernels.fused.stage import LANES
+from boldsam.models._resnet_1d import TAPS, series_stem
 from boldsam.models._resnet_budget import Stages, stem_window
 
 # Bounds on the compressed text of a file's nodes: of any file, and for each thing that it adds.
 _MLP_TEXT, _RESNET_TEXT, _STAGE_TEXT, _BLOCK_TEXT, _WINDOW_TEXT = 620, 800, 90, 45, 5
 _PROTECTED_TEXT = 40
-_WIDEST_MLP = 512
+_WIDEST_MLP, _WIDEST_SERIES = 512, 192
 _LEAST_BINARY_SHARE, _MOST_FIRST_BLOCKS, _MOST_LATER_BLOCKS = 0.9, 8, 4
 _WIDEST_STAGE, _LONGEST_LAST_SIDE = 512, 6
 # For an image of 32×32, from the smallest up. Past the last, every stage widens in proportion.
@@ -64,6 +65,41 @@ def mlp_cost(shape: Sequence[int], classes: int, width: int, reals: Storage = IN
     size = _MLP_TEXT + sum(-(-bits // 8) for bits in layers)
     size += reals.channels(width, 4) + reals.head(width, classes)
     return Cost(size, layers[1], layers[0] + width * classes)
+
+
+def mlp_binary_cost(shape: Sequence[int], classes: int, width: int, reals: Storage = INT8) -> Cost:
+    bits = math.prod(shape) * width
+    size = _MLP_TEXT + -(-bits // 8) + reals.channels(width, 2) + reals.head(width, classes)
+    return Cost(size, bits, width * classes)
+
+
+def series_cost(shape: Sequence[int], classes: int, stages: Stages, reals: Storage = INT8) -> Cost:
+    """`shape` is (time, channels)."""
+    (taps, stride), channels = series_stem(shape[0]), stages[0][0]
+    length, weights = -(-shape[0] // stride), taps * shape[1] * channels
+    size = _RESNET_TEXT + reals.weights(weights) + reals.channels(channels, 2)
+    binary, real = 0, weights * length
+    for stage, (width, depth) in enumerate(stages):
+        if stage:
+            length = -(-length // 2)
+            size += _STAGE_TEXT + _WINDOW_TEXT * length
+            size += reals.weights(channels * width, is_inner=True) + reals.channels(width)
+            real += channels * width * length
+        for _ in range(depth):
+            size += _BLOCK_TEXT + -(-TAPS * channels * width // 8)
+            size += reals.channels(channels) + reals.channels(width, 3)
+            binary += TAPS * channels * width * length
+            channels = width
+    size += reals.channels(channels, 2) + reals.head(channels, classes)
+    return Cost(size, binary, real + channels * classes)
+
+
+def series_stages() -> Iterator[Stages]:
+    """From the smallest up."""
+    yield from ([(16, 1), (16, 1)], [(16, 1), (16, 2), (16, 2)], [(16, 1), (16, 2), (32, 2)])
+    for width in range(2 * LANES, _WIDEST_SERIES, LANES):
+        first = max(LANES, width * 2 // 3 // LANES * LANES)
+        yield from ([(first, 1), (width, 2), (last, 2)] for last in (width, width + LANES))
 
 
 def resnet_cost(shape: Sequence[int], classes: int, stages: Stages, reals: Storage = INT8) -> Cost:

@@ -17,6 +17,7 @@ class Parts:
     """Builds hidden layers of one kind. Every kind draws the same random numbers."""
 
     kind: str
+    window: tuple[int, int] = (3, 3)
 
     @property
     def binary(self) -> bool:
@@ -24,7 +25,8 @@ class Parts:
 
     def conv(self, inputs: int, outputs: int, stride: int = 1) -> nn.Module:
         layer = {"boolean": BoolConv2d, "latent": LatentConv2d, "float": nn.Conv2d}[self.kind]
-        return layer(inputs, outputs, 3, stride, padding=1, bias=False)
+        padding = self.window[0] // 2, self.window[1] // 2
+        return layer(inputs, outputs, self.window, stride, padding=padding, bias=False)
 
     def linear(self, inputs: int, outputs: int, binarize_input: bool = True) -> nn.Module:
         if not self.binary:

@@ -54,6 +54,10 @@ def resnet_budget(parts: Parts, shape: tuple[int, ...], classes: int, stages: St
             blocks.append(Residual(parts, width, width, 1))
             blocks += [Depthwise(parts, width)] if stage else []
         layers[f"stage{stage + 1}"], channels = nn.Sequential(*blocks), width
+    return with_head(layers, channels, classes)
+
+
+def with_head(layers: OrderedDict[str, nn.Module], channels: int, classes: int) -> nn.Module:
     layers.update(pool=nn.AdaptiveAvgPool2d(1), flatten=nn.Flatten())
     layers.update(norm=nn.BatchNorm1d(channels), head=nn.Linear(channels, classes))
     model = nn.Sequential(layers)

@@ -6,12 +6,12 @@ from numbers import Integral
 
 from torch import nn
 
-from boldsam._core.checks import check_name
+from boldsam._core.checks import check_name, whole
 from boldsam._core.spelling import stages_of
 from boldsam.errors import InputError
 from boldsam.models._parts import KINDS, Parts
-from boldsam.recipe.presets import BUDGET_MODEL, stages_at
 from boldsam.recipe.presets import MODELS as TABLE
+from boldsam.recipe.presets import SERIES_MODEL, STAGES, TABLE_MODEL, stages_at
 
 MODELS = tuple(TABLE)
 """The names that `create_model` takes."""
@@ -25,17 +25,20 @@ def create_model(
     width: int | None = None,
     *,
     stages: str | None = None,
+    time_axis: int | None = None,
 ) -> nn.Module:
     """Build one of `MODELS`. From one torch seed, every kind of weight starts with the same signs.
 
     Args:
         name: The architecture.
         num_classes: The number of outputs.
-        input_shape: (channels, height, width) of one example. `mlp` takes any shape.
+        input_shape: (channels, height, width) of one example. `mlp` and `mlp-binary` take any
+            shape, and `resnet-1d` one with an axis of time and one of channels.
         weights: `"boolean"`, `"latent"` for STE, or `"float"`, which has ordinary activations too.
         width: The channels of the first stage, if not the model's default.
-        stages: For `resnet-budget`, in place of `width`: each stage's channels and blocks, such as
-            `"64x1,112x2,128x2"`.
+        stages: For `resnet-budget` and `resnet-1d`, in place of `width`: each stage's channels and
+            blocks, such as `"64x1,112x2,128x2"`.
+        time_axis: For `resnet-1d`: 1 for [n, time, channels], or 2. By default the longer.
     """
     check_name("model", name, MODELS)
     check_name("kind of weights", weights, KINDS)
@@ -44,17 +47,20 @@ def create_model(
     for label, value in [("width", width), ("num_classes", num_classes)]:
         if not _is_count(value):
             raise InputError(f"{label} must be a whole number of at least 1, not {value!r}")
-    if not shape or not all(map(_is_count, shape)) or (name != "mlp" and len(shape) != 3):
-        raise InputError(f"{name} needs an input_shape of (channels, height, width), not {shape}")
-    family = TABLE[name].family
+    axes = {"mlp": len(shape), TABLE_MODEL: len(shape), SERIES_MODEL: 2}.get(name, 3)
+    if not shape or not all(map(_is_count, shape)) or len(shape) != axes:
+        wanted = "(time, channels)" if name == SERIES_MODEL else "(channels, height, width)"
+        raise InputError(f"{name} needs an input_shape of {wanted}, not {shape}")
+    family, options = TABLE[name].family, dict(TABLE[name].options)
     build = getattr(import_module(f"boldsam.models._{family}"), family)
-    if name == BUDGET_MODEL:
-        return build(
-            Parts(weights), shape, num_classes, stages_of(stages) if stages else stages_at(width)
-        )
+    if name == SERIES_MODEL:
+        options["time_axis"] = whole("time_axis", time_axis or 1 + (shape[1] >= shape[0]), 1, 2)
+    if name in STAGES:
+        sizes = stages_of(stages) if stages else stages_at(width, name)
+        return build(Parts(weights), shape, num_classes, sizes, **options)
     if stages:
-        raise InputError(f"only {BUDGET_MODEL} takes stages: give {name} a width")
-    return build(Parts(weights), shape, num_classes, width, **TABLE[name].options)
+        raise InputError(f"only {' and '.join(STAGES)} take stages: give {name} a width")
+    return build(Parts(weights), shape, num_classes, width, **options)
 
 
 def _is_count(value: object) -> bool:

@@ -43,6 +43,8 @@ def are_probabilities(outputs: Tensor) -> Tensor:
 
 def as_logits(outputs: Tensor) -> Tensor:
     """The logarithm of probabilities. Logits, log-probabilities among them, stay as they are."""
+    if outputs.shape[1:] == (1,):  # A measurement, which may well be 1.
+        return outputs
     chosen = are_probabilities(outputs)
     positive = outputs.where(chosen, 1).clamp(min=torch.finfo(outputs.dtype).tiny)
     return positive.log().where(chosen, outputs)

@@ -8,14 +8,13 @@ from typing import Any
 
 from boldsam._core.spelling import spelt_stages, stages_of
 from boldsam.errors import InputError
-from boldsam.inputs.kinds import InputKind
+from boldsam.inputs.kinds import SOUND, InputKind
 from boldsam.recipe._recipe import Recipe
 from boldsam.recipe._values import EPOCH_WORDS, is_factory, is_own, is_pretrained
 from boldsam.recipe.keys import KEYS
 from boldsam.recipe.presets import (
     AS_NEEDED,
     AS_NEEDED_PROBE,
-    BUDGET_MODEL,
     DEFAULT_METHODS,
     FEW_EXAMPLES,
     HARDENING_PROBE,
@@ -24,6 +23,9 @@ from boldsam.recipe.presets import (
     MOST_EPOCHS,
     OWN_MODEL,
     POSTERIORS,
+    SOUNDS_SHOWN,
+    STAGES,
+    TABLE_MODEL,
     USUAL_SHARE,
     stages_at,
 )
@@ -46,6 +48,8 @@ PRETRAINED_KEYS = ("teacher_size", "teacher_mean", "teacher_std")
 OPTIONAL_KEYS |= {*PRETRAINED_KEYS} | _with_companions({"teacher"}) - {"teacher"}
 # Below this many multiply-adds a batch, threads take longer to meet than to work.
 _WORTH_THREADS = 2**24
+_DENSE = ("mlp", TABLE_MODEL)
+_FOR_CLASSES = ("balance", "class_weights", "label_smoothing", "posterior", "teacher", "holdout")
 
 
 def total_epochs(recipe: Recipe) -> int:
@@ -79,17 +83,18 @@ def completed(
     values |= kind.augmentation(shape, given.to_dict(), preset.crop)
     if examples < FEW_EXAMPLES:
         values |= {"epochs": max(preset.epochs, 40), "batch_size": 64}
-    values["epochs"] = max(values["epochs"], min(preset.examples_shown // examples, MOST_EPOCHS))
+    shown = min(preset.examples_shown, SOUNDS_SHOWN) if kind is SOUND else preset.examples_shown
+    values["epochs"] = max(values["epochs"], min(shown // examples, MOST_EPOCHS))
     if given.fault_rate or given.harden:  # The toughening comes on top of the usual epochs.
         values["epochs"] = math.ceil(values["epochs"] / USUAL_SHARE)
-    if model == BUDGET_MODEL and not given.stages:
-        values["stages"] = spelt_stages(stages_at(width := given.width or preset.width))
+    if model in STAGES and not given.stages:
+        values["stages"] = spelt_stages(stages_at(width := given.width or preset.width, model))
         values["width"] = width
-    elif model == BUDGET_MODEL:
+    elif model in STAGES:
         values |= {"stages": given.stages, "width": stages_of(given.stages)[0][0]}
     elif not is_own(model):
         values["width"] = preset.width
-    if model == "mlp" and _multiply_adds(values | given.to_dict(), shape) < _WORTH_THREADS:
+    if model in _DENSE and _multiply_adds(values | given.to_dict(), shape) < _WORTH_THREADS:
         values["threads"] = 1
     if not _gains_by_rounding(given, model, method):
         values.pop("gradients", None)
@@ -114,7 +119,7 @@ def _multiply_adds(values: Mapping[str, Any], shape: tuple[int, ...]) -> int:
 def _gains_by_rounding(given: Recipe, model: str, method: str) -> bool:
     """A user's own code may take a second derivative, which a rounded gradient lacks."""
     is_ours = model in MODELS and method in METHODS and not given.loss
-    return is_ours and given.kernels and model != "mlp" and METHODS[method].weights != "float"
+    return is_ours and given.kernels and model not in _DENSE and METHODS[method].weights != "float"
 
 
 def _method(given: Recipe, own_weights: str | None) -> str:
@@ -198,6 +203,8 @@ def _used_part(given: Recipe, unused: set[str], model: str, method: str) -> dict
 
 
 def _check_together(recipe: Recipe, given: Recipe) -> None:
+    if recipe.task == "regression" and (keys := [k for k in _FOR_CLASSES if getattr(recipe, k)]):
+        raise InputError(f"{keys[0]} is for classes, and regression has none: leave it out")
     k, posterior, has_parts = recipe.k, recipe.posterior, recipe.batch_parts > 1
     clashes = {
         f"stages = {given.stages} sets the width too: leave out width": (

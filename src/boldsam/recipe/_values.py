@@ -17,6 +17,7 @@ CUSTOM = "custom"
 SELF, TIMM = "self", "timm:"
 # As values of `keep`, these name an epoch and not a layer.
 EPOCH_WORDS = ("best", "last")
+_AUGMENTATIONS = ("crop", "flip", "cutout", "shift", "stretch", "gain", "noise", "masks")
 
 
 def is_factory(name: object) -> bool:
@@ -126,7 +127,7 @@ def stages(value: Any) -> str:
 def augmentations(value: Any) -> list[str]:
     found = sorted(set(map(word, names(value)))) or ["none"]
     for one in found:
-        check_name("augment", one, ("none", "crop", "flip", "cutout"))
+        check_name("augment", one, ("none", *_AUGMENTATIONS))
     if "none" in found and len(found) > 1:
         raise InputError("augment cannot be none and something else")
     return found

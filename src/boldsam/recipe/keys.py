@@ -28,14 +28,46 @@ _Stored = partial(Key, stored=True)
 # fmt: off
 class Keys:
     data: Annotated[str, _Stored(
-        f"{', '.join(DATASETS)}, or a path: image folders, CSV, NPZ or Parquet.", flag="NAME|PATH"
+        f"{', '.join(DATASETS)}, or a path: folders of images or sounds, CSV, NPZ or Parquet.",
+        flag="NAME|PATH"
     )] = "digits"
     image_size: Annotated[int | str | None, Key(
         "Scale and crop images to this size.",
         flag="N|WxH", read=read.image_size, form="a side, or WIDTHxHEIGHT",
     )] = None
-    label: Annotated[str | None, _Column("The column that holds the class.")] = None
-    group: Annotated[str | None, _Column("Rows with one value here stay in one split.")] = None
+    label: Annotated[str | None, _Column("The column that holds the class or measurement.")] = None
+    task: Annotated[Literal["classification", "regression"] | None, Key(
+        "regression predicts a measurement. By default the label is a class.",
+        flag="classification|regression", yields=True,
+    )] = None
+    group: Annotated[str | None, _Column(
+        "Examples with one value here stay in one split. For images and sounds, it is a regular "
+        "expression on the files' names.", flag="COLUMN|REGEX",
+    )] = None
+    test_groups: Annotated[list[str], Key(
+        "These groups are the test data.", flag="A,B", read=read.names,
+        form="a name, or a list of them", yields=True,
+    )] = []
+    window: Annotated[int | float | None, Key(
+        "Read a table as a series, in windows of this many rows. For sound, a clip's seconds.",
+        (1e-3, 2**20), flag="ROWS|SECONDS", read=read.number, form="a number above 0", yields=True,
+    )] = None
+    hop: Annotated[int | None, Key(
+        "The rows from one window's start to the next; half a window by default.",
+        _POSITIVE_COUNT, flag="ROWS", yields=True,
+    )] = None
+    time_axis: Annotated[int | None, Key(
+        "In an array of windows: 1 for [n, time, channels], or 2. By default the longer.", (1, 2),
+        yields=True,
+    )] = None
+    no_header: Annotated[bool, Key(
+        "The CSV has no header: columns go by their number, and the last is the label.",
+        flag="", yields=True,
+    )] = False
+    categorical: Annotated[list[str], _Column(
+        "Columns to read as words, whatever they look like.", read=read.names,
+        form="a name, or a list of them", yields=True,
+    )] = []
     ignore: Annotated[list[str], _Column(
         "Columns that are no inputs.", read=read.names, form="a name, or a list of them"
     )] = []
@@ -43,6 +75,10 @@ class Keys:
         "Whether examples with equal inputs stay in one split. Use apart if they are equal by "
         "chance.", formerly="apart", yields=True,
     )] = "together"
+    reader: Annotated[int, Key(
+        "1 reads files as runs of formats 1 and 2 did: an NPZ's groups and overlaps are not "
+        "heeded, and a table holds numbers alone.", (1, 2), formerly=1, yields=True,
+    )] = 2
     holdout: Annotated[float, Key("The share that is set aside for a certificate.", _SHARE)] = 0.0
     validation: Annotated[float, _Stored("The share that is set aside to validate.", _SHARE)] = 0.1
     validate_every: Annotated[int, Key("Epochs between validations.", _POSITIVE_COUNT)] = 1
@@ -59,7 +95,8 @@ class Keys:
         form="balanced, or numbers above 0 such as 1,3 or cat=1,dog=3",
     )] = None
     augment: Annotated[list[str] | None, Key(
-        "none, or any of crop, flip and cutout, such as crop,flip.",
+        "none, or for images any of crop, flip and cutout, such as crop,flip. Sound and series "
+        "have shift, stretch, gain and noise, and sound has masks too.",
         flag="LIST", read=read.augmentations, form="a list of names",
     )] = None
     crop: Annotated[int, _Stored("Move each image by up to this many pixels.", _COUNT)] = 0
@@ -67,13 +104,12 @@ class Keys:
     cutout: Annotated[int, _Stored("Blank a square of this side in each image.", _COUNT)] = 0
 
     model: Annotated[str, _Stored(
-        f"{', '.join(MODELS)}, or your own {_CODE}. By default mlp for tables and small grey "
-        "images, and resnet-tiny for others.",
+        f"{', '.join(MODELS)}, or your own {_CODE}. By default one that suits the data.",
         flag="NAME", read=partial(read.code, "model", MODELS), form="a name, or code",
     )] = "mlp"
     width: Annotated[int | None, Key("Channels of the first stage.", (1, 16384), flag="W")] = None
     stages: Annotated[str | None, Key(
-        "resnet-budget's stages, each as its channels and blocks.",
+        "The stages of resnet-budget or resnet-1d, each as its channels and blocks.",
         read=read.stages, form="text such as 64x1,112x2,128x2", yields=True,
     )] = None
     budget: Annotated[int | None, Key(

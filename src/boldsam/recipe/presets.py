@@ -36,7 +36,9 @@ class Posterior(NamedTuple):
 
 
 FEW_EXAMPLES, MOST_EPOCHS = 5000, 200
-BUDGET_MODEL = "resnet-budget"
+BUDGET_MODEL, SERIES_MODEL, TABLE_MODEL = "resnet-budget", "resnet-1d", "mlp-binary"
+# For sound, which needs a smaller model and fewer steps than photographs do.
+SOUND_STAGES, SOUNDS_SHOWN = "32x1,64x2,64x2", 150_000
 
 _CONVOLUTIONAL: dict[str, Values] = {
     "bold": {"lr": 0.6},
@@ -70,7 +72,9 @@ _BUDGET: dict[str, Values] = _CONVOLUTIONAL | {
     "bold": {"lr": 0.2},
     "fp": {"lr": 1e-2, "weight_decay": 0.05},
 }
-_BUDGET_STAGES = ((64, 1), (112, 2), (128, 2))
+_TABLE: dict[str, Values] = {"bold": {"lr": 0.1, "real_lr": 5e-3}, "bold-sam": {"k": 0.0001}}
+# Of the models that have stages, if no budget picks them.
+STAGES = {BUDGET_MODEL: ((64, 1), (112, 2), (128, 2)), SERIES_MODEL: ((32, 1), (48, 2), (48, 2))}
 
 MODELS = {
     "mlp": Model("mlp", {}, 256, 15, 0, _DENSE),
@@ -81,6 +85,8 @@ MODELS = {
     "resnet18": Model("resnet", {"depths": (4, 4, 4, 4)}, 64, 100, 1 / 8, _CONVOLUTIONAL),
     "vit": Model("vit", {}, 192, 100, 1 / 8, {"all": {"real_lr": 1e-3}, "bold-sam": {"k": 0.0001}}),
     BUDGET_MODEL: Model("resnet_budget", {}, 64, 30, 1 / 16, _BUDGET, {}, "linear", 600_000),
+    SERIES_MODEL: Model("resnet_1d", {}, 32, 20, 0, _BUDGET, {}, "linear", 100_000),
+    TABLE_MODEL: Model("mlp_binary", {}, 128, 15, 0, _TABLE, {}, "linear"),
 }
 OWN_MODEL = Model("", {}, 0, 20, 0, {})
 
@@ -130,6 +136,5 @@ POSTERIORS = {
 }
 
 
-def stages_at(width: int) -> list[tuple[int, int]]:
-    """Those of the budget's model, if no budget picks them."""
-    return [(channels * width // _BUDGET_STAGES[0][0], n) for channels, n in _BUDGET_STAGES]
+def stages_at(width: int, model: str = BUDGET_MODEL) -> list[tuple[int, int]]:
+    return [(channels * width // STAGES[model][0][0], n) for channels, n in STAGES[model]]

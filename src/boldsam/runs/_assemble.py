@@ -16,17 +16,17 @@ from boldsam.bayes.internal import build_posterior
 from boldsam.data import Data, Examples
 from boldsam.data.internal import (
     Rows,
+    fitted,
     holdout_of,
     parts_of,
     refresh_batches,
+    strata,
     warn_of_copies,
     without_copies,
 )
 from boldsam.errors import InputError
-from boldsam.inputs.kinds import kind_of
 from boldsam.landscape.internal import undisturbed
-from boldsam.models import create_model
-from boldsam.models.internal import own_model, whiten_stem
+from boldsam.models.internal import built_in, fit_units, own_model, whiten_stem
 from boldsam.nn import Sign, binary_weights
 from boldsam.nn.internal import are_probabilities, as_logits, converted, is_queued, weights_of
 from boldsam.optim.internal import build_optimizer
@@ -67,14 +67,15 @@ def assemble(
     """A run that began under the first release's rules for a user's model goes on under them."""
     if recipe.tensorboard:
         training.require_tensorboard()
-    task, (train, validation) = task_for(recipe.to_dict()), _checked_parts(data, recipe)
-    preprocessing = kind_of(train.inputs).fit(
-        train.inputs, data.columns, data.standardize, data.pixel_range
-    )
+    train, validation = _checked_parts(data, recipe)
+    task = task_for(recipe.to_dict()).fitted(train.labels)
+    preprocessing = fitted(data, train.inputs, recipe)
     example = torch.from_numpy(preprocessing(train.inputs[:_CALIBRATION_EXAMPLES]))
 
     init = earlier.get("init")
     model = _model(recipe, task, data, own.model, init, example, quiet, first_rules).to(device)
+    if not is_own(recipe.model) and init is None:
+        fit_units(model, train.labels)
     # A model of the user's may call `view` on a layout that it expects.
     if is_queued(like := next(model.parameters())) and not is_own(recipe.model):
         model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -127,13 +128,15 @@ def assemble(
 
 def _checked_parts(data: Data, recipe: Recipe) -> tuple[Examples, Examples]:
     train, validation = parts_of(data, recipe)
-    if len(train) < 2 or len(data.classes) < 2:
+    if recipe.task == "regression" and not np.ptp(train.labels):
+        raise InputError("regression needs training labels that differ")
+    if len(train) < 2 or (len(data.classes) < 2 and recipe.task != "regression"):
         raise InputError("training needs at least two examples and two classes")
     if recipe.copies == "together":
         warn_of_copies(data)
     scored = {"test": data.test, **({"validation": validation} if recipe.validation else {})}
     for name, part in scored.items() if train.groups is not None else ():
-        if len(absent := np.setdiff1d(data.train.labels, part.labels)):
+        if len(absent := np.setdiff1d(strata(data.train.labels), strata(part.labels))):
             lack = f"has no example of {data.classes[absent[0]]!r}" if len(part) else "is empty"
             warnings.warn(f"there are so few groups that the {name} data {lack}", stacklevel=5)
             break
@@ -198,7 +201,7 @@ def _model(
     name, wanted, classes = recipe.model, _wanted_weights(recipe), len(data.classes)
     is_binary_init = init is not None and init.record.model.weights != "float"
     if is_factory(name):
-        model = own_model(name, recipe, classes, data.input_shape)
+        model = own_model(name, recipe, classes, tuple(example.shape[1:]))
         if init is not None and not is_binary_init and weights_of(model) == "float":
             start_from(init, model, data)  # First, so that the scales come from its weights.
             init = None
@@ -206,9 +209,7 @@ def _model(
             _trial_outputs(model, example[:2], task, data)
             model = _converted(model, wanted, recipe, example, quiet, first_rules)
     elif model is None:
-        model = create_model(
-            name, classes, data.input_shape, wanted or "boolean", recipe.width, stages=recipe.stages
-        )
+        model = built_in(recipe, classes, tuple(example.shape[1:]), wanted or "boolean")
         whiten_stem(model, example)
     if init is not None:
         if is_binary_init and weights_of(model) == "float":

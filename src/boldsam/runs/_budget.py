@@ -1,29 +1,55 @@
 """From a budget in bytes to the model that a run trains."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from boldsam._core.spelling import spelt_stages, stages_of
 from boldsam.data import Data
-from boldsam.data.internal import digest_of, parts_of
+from boldsam.data.internal import digest_of, fitted, parts_of
 from boldsam.engine.internal import Graph, compressed
 from boldsam.errors import InputError
-from boldsam.inputs.kinds import kind_of
-from boldsam.models.internal import Cost, Storage, best_stages, mlp_cost, mlp_widths, resnet_cost
+from boldsam.inputs.preprocessing import Preprocessing
+from boldsam.models.internal import (
+    Cost,
+    Storage,
+    best_stages,
+    mlp_binary_cost,
+    mlp_cost,
+    mlp_widths,
+    resnet_cost,
+    series_cost,
+    series_stages,
+)
 from boldsam.recipe import Recipe
-from boldsam.recipe.presets import BUDGET_MODEL, METHODS, stages_at
+from boldsam.recipe.presets import (
+    BUDGET_MODEL,
+    METHODS,
+    SERIES_MODEL,
+    STAGES,
+    TABLE_MODEL,
+    stages_at,
+)
 from boldsam.runs._export import source_of
 
+Shape = tuple[int, ...]
+
 _SMALLEST_CONVOLVED_SIDE = 8
+_COSTS: dict[str, Callable[..., Cost]] = {
+    BUDGET_MODEL: resnet_cost,
+    SERIES_MODEL: series_cost,
+    "mlp": mlp_cost,
+    TABLE_MODEL: mlp_binary_cost,
+}
 
 
-def within_budget(given: Recipe, data: Data) -> Recipe:
+def within_budget(given: Recipe, data: Data, shape: Shape) -> Recipe:
     """With the model and its size filled in. What is given already is only checked."""
     _check_method(given)
     assert given.budget is not None
-    room, sizes = given.budget - (labels := _label_bytes(given, data)), []
-    for choice in _choices(given, data, room):
-        sizes.append(labels + _cost(given | choice, data).bytes)
+    preprocessing = fitted(data, parts_of(data, given)[0].inputs, given)
+    labels, classes, sizes = _label_bytes(given, data, shape, preprocessing), len(data.classes), []
+    for choice in _choices(given, shape, classes, given.budget - labels):
+        sizes.append(labels + _cost(given | choice, shape, classes).bytes)
         if sizes[-1] <= given.budget:
             return given | choice
     what = "that model" if given.stages or given.width else "the smallest model for this data"
@@ -33,21 +59,21 @@ def within_budget(given: Recipe, data: Data) -> Recipe:
     )
 
 
-def what_was_picked(recipe: Recipe, data: Data) -> str:
-    cost = _cost(recipe, data)
+def what_was_picked(recipe: Recipe, data: Data, shape: Shape, preprocessing: Preprocessing) -> str:
+    cost = _cost(recipe, shape, len(data.classes))
     size = f"stages {recipe.stages}" if recipe.stages else f"width {recipe.width}"
     return (
         f"For {recipe.budget:,} bytes: {recipe.model} with {size}. Its file takes at most "
-        f"{cost.bytes + _label_bytes(recipe, data):,} bytes, and an example {cost.binary:,} binary "
-        f"and {cost.real:,} real multiply-adds."
+        f"{cost.bytes + _label_bytes(recipe, data, shape, preprocessing):,} bytes, and an example "
+        f"{cost.binary:,} binary and {cost.real:,} real multiply-adds."
     )
 
 
 def _check_method(given: Recipe) -> None:
     weights = METHODS[given.method].weights if given.method in METHODS else given.weights
-    if "model" in given and given.model not in (BUDGET_MODEL, "mlp"):
+    if "model" in given and given.model not in _COSTS:
         raise InputError(
-            f"a budget picks the size of {BUDGET_MODEL} or mlp: leave out the model, or leave out "
+            f"a budget picks the size of {', '.join(_COSTS)}: leave out the model, or leave out "
             "the budget and export with --reals int8"
         )
     if weights == "float":
@@ -56,33 +82,37 @@ def _check_method(given: Recipe) -> None:
         raise InputError("a budget is for one model, and a posterior's file holds several draws")
 
 
-def _choices(given: Recipe, data: Data, room: int) -> Iterator[dict[str, Any]]:
+def _choices(given: Recipe, shape: Shape, classes: int, room: int) -> Iterator[dict[str, Any]]:
     """The best first."""
-    shape, named = data.input_shape, given.model if "model" in given else None
+    named = given.model if "model" in given else None
     is_image = len(shape) == 3 and min(shape[1:]) >= _SMALLEST_CONVOLVED_SIDE
+    if named == SERIES_MODEL:
+        if len(shape) != 2:
+            raise InputError(f"{SERIES_MODEL} is for series, and this data holds none")
+        ladder = [stages_at(given.width, named)] if given.width else list(series_stages())
+        yield from ({"stages": given.stages or spelt_stages(own)} for own in reversed(ladder))
+        return
     if named == BUDGET_MODEL or (not named and (is_image or given.stages)):
         if len(shape) != 3:
             raise InputError(f"{BUDGET_MODEL} is for images, and this data holds none: use mlp")
-        sizes = shape, len(data.classes), room, Storage(bool(given.fault_rate))
+        sizes = shape, classes, room, Storage(bool(given.fault_rate))
         stages = stages_at(given.width) if given.width else best_stages(*sizes)
         yield {"model": BUDGET_MODEL, "stages": given.stages or spelt_stages(stages)}
         if named or given.stages or given.width:
             return
     for width in [given.width] if given.width else reversed(mlp_widths()):
-        yield {"model": "mlp", "width": width}
+        yield {"model": named or "mlp", "width": width}
 
 
-def _cost(recipe: Recipe, data: Data) -> Cost:
-    sizes, reals = (data.input_shape, len(data.classes)), Storage(bool(recipe.fault_rate))
-    if recipe.model == "mlp":
-        return mlp_cost(*sizes, recipe.width or 0, reals)
-    return resnet_cost(*sizes, stages_of(recipe.stages), reals)
+def _cost(recipe: Recipe, shape: Shape, classes: int) -> Cost:
+    size = stages_of(recipe.stages) if recipe.model in STAGES else recipe.width
+    shape = shape[::-1] if recipe.time_axis == 2 else shape
+    return _COSTS[recipe.model](shape, classes, size, Storage(bool(recipe.fault_rate)))
 
 
-def _label_bytes(recipe: Recipe, data: Data) -> int:
+def _label_bytes(recipe: Recipe, data: Data, shape: Shape, preprocessing: Preprocessing) -> int:
     """What the file says beside its nodes."""
-    inputs, classes = parts_of(data, recipe)[0].inputs, tuple(data.classes)
-    fitted = kind_of(inputs).fit(inputs, data.columns, data.standardize, data.pixel_range)
-    source = source_of(recipe | {"copies": recipe.copies}, digest_of(data))
-    graph = Graph(data.input_shape, [], (len(classes),), classes, fitted, source)
+    stored = recipe | {"copies": recipe.copies, "reader": recipe.reader}
+    classes, source = tuple(data.classes), source_of(stored, digest_of(data))
+    graph = Graph(shape, [], (len(classes),), classes, preprocessing, source)
     return len(compressed(graph.interface(), {}))

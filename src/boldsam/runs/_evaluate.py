@@ -41,6 +41,7 @@ def evaluate(
     Also each class's `recall`, which is None if it has no examples, and the `confusion` matrix,
     whose rows are labels and whose columns are predictions, both in the order of `recall`.
     An average of several `draws` also gets its mean `entropy`, `aleatoric` and `epistemic`.
+    Regression has `rmse`, `mae`, `r2` and `examples`.
 
     Args:
         run: A run or a packed file.
@@ -89,6 +90,10 @@ def evaluate(
             network.to(usable_device(device or AUTO))
         subject = evaluation.stored_subject(stored, network, data, label, draws)
     task, test, predict = subject.task, subject.test, subject.predict
+    asked = {"ood": ood, "reliability": reliability, "corruptions": corruptions or None}
+    asked |= {"bit_flips": bit_flips or None}
+    if task.step_score == "rmse" and (keys := [key for key in asked if asked[key] is not None]):
+        raise InputError(f"{keys[0]} is for classes, and regression has none: leave it out")
     if corruptions:
         named = subject.named if data is None else data
         release = evaluation.source_for(corruptions, named, test, len(subject.classes))

@@ -1,7 +1,6 @@
 """Exporting a run: its one model, or draws from its posterior."""
 
 import warnings
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import torch
 from torch import nn
 
 from boldsam._core.checks import whole
-from boldsam.data.internal import DataSource
+from boldsam.data.internal import READING_KEYS, DataSource
 from boldsam.engine.internal import MAX_DRAWS, ONNX_FORMATS, Graph, format_of, narrowed
 from boldsam.errors import InputError
 from boldsam.export.internal import graph_of, save_with_data
@@ -22,8 +21,9 @@ _DRAWS = 8
 
 def source_of(recipe: Recipe, sha256: str) -> dict[str, Any]:
     """What `evaluate` needs to find a packed model's data again."""
-    keys = ("image_size", "label", "group", "copies")
-    return {"source": recipe.data, "sha256": sha256} | {k: v for k, v in recipe if k in keys}
+    return {"source": recipe.data, "sha256": sha256} | {
+        k: v for k, v in recipe if k in READING_KEYS
+    }
 
 
 def _usual(run: StoredRun, format: str) -> str | None:
@@ -65,7 +65,7 @@ def export_run(
         raise InputError(f"{why}: pass --draws 0 to export the run's one set of weights")
     else:
         models = load_posterior(run, data, model).models(draws)
-    example, preprocessing = torch.zeros(1, *run.input_shape), asdict(run.preprocessing)
+    example, preprocessing = torch.zeros(1, *run.input_shape), run.preprocessing
     source, reals = source_of(run.recipe, run.record.data.sha256), reals or _usual(run, format)
     save_with_data(models, path, example, run.classes, preprocessing, format, reals, source)
     if format == "packed" and (budget := run.recipe.budget) and path.stat().st_size > budget:

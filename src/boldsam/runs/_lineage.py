@@ -17,6 +17,7 @@ from boldsam.nn import binary_weights, boolean_weights
 from boldsam.nn.internal import Bits, as_latent, hard_sign
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import CUSTOM, EPOCH_WORDS, is_factory, is_own, names_a_run, pass_again
+from boldsam.runs._inputs import with_input_defaults
 from boldsam.store import RESUME, Origin, StoredRun
 from boldsam.teachers import require_same_columns
 
@@ -38,7 +39,14 @@ def with_inherited(given: Recipe) -> Recipe:
         raise InputError(f"{run.path} trained a model of your own: {pass_again('model', model)}")
     own = given.to_dict()
     if own.get("model", model) == model != CUSTOM:
-        keys += ["model", "width", "stages", "weights_only", *["budget"] * (not given.posterior)]
+        keys += [
+            "model",
+            "width",
+            "stages",
+            "time_axis",
+            "weights_only",
+            *["budget"] * (not given.posterior),
+        ]
         keys += [key for key in stored if key.startswith("model.")]
         # Its layers that stayed real do so here too. Its choice of an epoch was its own.
         layers = [stored["keep"]] if isinstance(stored.get("keep"), str) else stored.get("keep", [])
@@ -48,6 +56,7 @@ def with_inherited(given: Recipe) -> Recipe:
     if "data" not in given:
         keys += [*READING_KEYS, "train_size", "label_noise"]
         own["data"] = run.source
+    keys += ["task"]
     return Recipe(**{key: stored[key] for key in keys if key in stored} | own)
 
 
@@ -79,7 +88,8 @@ def unlabelled_for(
         raise InputError(
             "unlabelled examples need a teacher to label them: add --teacher timm:NAME, self or RUN"
         )
-    inputs = read_unlabelled(path := Path(place).expanduser(), data)
+    recipe = resumed.recipe if resumed else with_input_defaults(given, data)
+    inputs = read_unlabelled(path := Path(place).expanduser(), data, recipe)
     origin = Origin(location=str(path.absolute()), sha256=digest_of_inputs(inputs))
     if resumed and stored and origin.sha256 != stored.sha256:
         raise InputError(f"{path} does not hold the unlabelled examples that {resumed.path} had")

@@ -11,7 +11,17 @@ SELF_TEACHER = "self-teacher"
 
 _SHARED = (
     *("data", *READING_KEYS, "holdout", "validation", "train_size", "label_noise", "seed"),
-    *("balance", "class_weights", "crop", "flip", "cutout", "width", "stages"),
+    *(
+        "balance",
+        "class_weights",
+        "augment",
+        "time_axis",
+        "crop",
+        "flip",
+        "cutout",
+        "width",
+        "stages",
+    ),
     *("device", "threads", "autocast"),
 )
 

@@ -22,7 +22,6 @@ from boldsam._core.user_code import within
 from boldsam.data import Data
 from boldsam.data.internal import DataSource, digest_of, holdout_of, is_named, loaded
 from boldsam.errors import InputError
-from boldsam.inputs.kinds import kind_of
 from boldsam.nn import binary_weights, plain_torch
 from boldsam.nn.internal import restore_weights, weights_of
 from boldsam.optim import Probe
@@ -32,6 +31,7 @@ from boldsam.recipe.internal import SELF, code_in, completed, continued, gather,
 from boldsam.runs._assemble import OwnOptimizer, OwnParts, assemble
 from boldsam.runs._budget import what_was_picked, within_budget
 from boldsam.runs._devices import machine_defaults, resolved, usable_device
+from boldsam.runs._inputs import how_it_was_read, kind_and_shape, with_input_defaults
 from boldsam.runs._lineage import (
     describe_earlier,
     earlier_runs,
@@ -70,8 +70,8 @@ def train(
             out get defaults for the model and the method.
         model: A name, a factory as `"package.module:factory"`, or a model of your own, which is
             trained in place.
-        data: A name, a path, a `boldsam.data.Data`, a torch `Dataset`, or a pair of those for
-            training and testing.
+        data: A name, a path, a `boldsam.data.Data`, a data frame or a torch `Dataset`, or a
+            pair of those for training and testing.
         optimizer: One of your own in place of `method`, or a function that makes it from the model.
         loss: In place of cross-entropy: a function from a batch's outputs and labels to its mean
             loss, or such a function's name, as `"package.module:function"`.
@@ -132,8 +132,6 @@ def _train(
         unlabelled, origin = unlabelled_for(given, data, resumed)
     if not resumed:
         recipe = full_recipe(given, data, own.model, 0 if unlabelled is None else len(unlabelled))
-        if recipe.budget and not quiet:
-            print(what_was_picked(recipe, data), file=sys.stderr)
         if recipe.teacher == SELF and not names_a_run(SELF):
             first = teachers_recipe(recipe) | {"overwrite": given.overwrite}
             _try_without_teacher(recipe, data, own, unlabelled, world)
@@ -151,6 +149,8 @@ def _train(
         trainer = assemble(
             recipe, data, own, earlier, device, quiet, world, first_rules, unlabelled
         )
+        if not (resumed or quiet):
+            _tell_of_inputs(trainer, data)
         if resumed and resumed.record.pretrained_sha256 != trainer.teachers_digest:
             raise InputError(f"that is not the teacher that {out} had: its weights differ")
 
@@ -180,6 +180,15 @@ def _train(
             )
             raise
     return folder.path
+
+
+def _tell_of_inputs(trainer: Trainer, data: Data) -> None:
+    recipe, preprocessing = trainer.recipe, trainer.preprocessing
+    lines = how_it_was_read(recipe, data, preprocessing)
+    if recipe.budget:
+        lines.append(what_was_picked(recipe, data, trainer.input_shape, preprocessing))
+    for line in lines:
+        print(line, file=sys.stderr)
 
 
 def _try_without_teacher(
@@ -251,15 +260,13 @@ def full_recipe(
     device = resolved(given.device)
     if model is not None and "device" not in given:  # It is trained in place, so it stays there.
         device = str(next(model.parameters(), torch.empty(0)).device)
-    inputs = (
-        kind_of(data.train.inputs),
-        data.input_shape,
-        (given.train_size or len(data.train)) + unlabelled,
-    )
+    given = with_input_defaults(given, data)
+    kind, shape = kind_and_shape(given, data)
+    examples = (given.train_size or len(data.train)) + unlabelled
     weights = None if model is None else weights_of(model)
     given = given | _NO_PLACE | {"device": device}
-    given = within_budget(given, data) if given.budget else given
-    return completed(given, *inputs, weights, machine_defaults(device))
+    given = within_budget(given, data, shape) if given.budget else given
+    return completed(given, kind, shape, examples, weights, machine_defaults(device))
 
 
 @contextmanager
@@ -299,7 +306,7 @@ def _record(
         data=store.DataRecord(
             sha256=digest_of(data),
             classes=list(data.classes),
-            input_shape=list(data.input_shape),
+            input_shape=list(trainer.input_shape),
             train=len(trainer.batches.train),
             validation=len(trainer.validation),
             test=len(data.test),

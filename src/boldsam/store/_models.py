@@ -8,8 +8,7 @@ from boldsam.bayes import Posterior
 from boldsam.bayes.internal import build_posterior, load_stored
 from boldsam.data.internal import DataSource, parts_of, refresh_batches
 from boldsam.errors import InputError
-from boldsam.models import create_model
-from boldsam.models.internal import own_model
+from boldsam.models.internal import built_in, own_model
 from boldsam.nn.internal import converted_like, read_state, restore_weights, weights_of
 from boldsam.optim import BOLD
 from boldsam.recipe.internal import is_factory, is_own
@@ -42,9 +41,7 @@ def _built(run: StoredRun, factory: str | None) -> nn.Module:
         if factory not in (None, name):
             raise InputError(f"{run.path} trained the built-in {name}: leave out --model")
         with reported_as(f"cannot build the model that {run.path} describes"):
-            return create_model(
-                name, classes, run.input_shape, weights, run.recipe.width, stages=run.recipe.stages
-            )
+            return built_in(run.recipe, classes, run.input_shape, weights)
     if factory is None or not is_factory(factory):
         spec = name if is_factory(name) else "package.module:factory"
         raise InputError(

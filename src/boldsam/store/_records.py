@@ -12,7 +12,8 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError,
 from boldsam._core.files import write_json
 from boldsam._core.formats import upgraded, version_of
 from boldsam.errors import InputError
-from boldsam.inputs.standardization import Preprocessing
+from boldsam.inputs.preprocessing import Preprocessing
+from boldsam.inputs.standardization import Scaling, Standardization
 from boldsam.tasks import task_for
 
 if TYPE_CHECKING:
@@ -98,8 +99,12 @@ class RunRecord(Record):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        moments, shape = self.standardization, self.data.input_shape
-        if not (len(moments.mean) == len(moments.std) == shape[0] and min(moments.std) > 0):
+        own, shape = self.standardization, self.data.input_shape
+        if isinstance(own, Standardization | Scaling):
+            fits = len(own.mean) == len(own.std) == shape[0] and min(own.std) > 0
+        else:
+            fits = own.fits(tuple(shape))
+        if not fits:
             raise ValueError("its standardization does not fit its inputs")
         if math.prod(shape) > _MOST_VALUES:
             raise ValueError(f"an input has over {_MOST_VALUES:,} values")
@@ -119,7 +124,8 @@ class Metrics(Record):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        needed = ("examples", *task_for({}).epoch_scores)
+        is_regression = "rmse" in (self.test or {})
+        needed = ("examples", *(("rmse", "mae") if is_regression else task_for({}).epoch_scores))
         if self.test is not None and None in map(self.test.get, needed):
             raise ValueError(f"a test result has {', '.join(needed)}")
         return self

@@ -66,7 +66,9 @@ class StoredRun:
         return digest_of_state(self.weights())
 
     def preprocess(self, inputs: np.ndarray) -> Tensor:
-        inputs = kind_for(self.preprocessing).checked(inputs, self.input_shape, self.path)
+        inputs = kind_for(self.preprocessing).checked(
+            inputs, self.input_shape, self.path, self.preprocessing
+        )
         return torch.from_numpy(self.preprocessing(inputs))
 
     @property

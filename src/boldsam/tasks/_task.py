@@ -18,6 +18,10 @@ class Task(Protocol):
     epoch_scores: tuple[str, ...]  # Those of `scores` that each epoch's validation records.
     step_score: str  # What `score_batch` measures.
 
+    def fitted(self, labels: np.ndarray) -> "Task":
+        """For training on these labels."""
+        return self
+
     def check_outputs(self, shape: list[int], names: Sequence[str]) -> None:
         """Raises unless a model whose outputs have this shape can do the task."""
 

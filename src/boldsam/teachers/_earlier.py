@@ -7,8 +7,10 @@ from torch import Tensor
 
 from boldsam.data import Data
 from boldsam.errors import InputError
+from boldsam.inputs.encoding import Encoding
 from boldsam.inputs.kinds import kind_for
-from boldsam.inputs.standardization import Preprocessing, pixel_range_of
+from boldsam.inputs.preprocessing import Preprocessing, pixel_range_of
+from boldsam.inputs.standardization import WindowScaling
 from boldsam.nn.internal import as_logits
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import is_factory, is_own, pass_again
@@ -39,7 +41,15 @@ def teacher_from(
             f"the teacher {run.path} read its images with another range of values: train both on "
             "one kind"
         )
-    if run.input_shape != data.input_shape or kind_for(run.preprocessing) is not kind_for(student):
+    own, is_encoded = run.preprocessing, isinstance(student, Encoding)
+    rates = [getattr(one, "rate", None) for one in (own, student)]
+    if (is_encoded and own != student) or rates[0] != rates[1]:
+        raise InputError(
+            f"the teacher {run.path} encodes its inputs in another way: train both with one model, "
+            "data and seed"
+        )
+    is_alike = is_encoded or run.input_shape == data.input_shape
+    if not is_alike or kind_for(own) is not kind_for(student):
         raise InputError(
             f"the teacher {run.path} takes inputs of shape {list(run.input_shape)}, and this "
             f"data's are {list(data.input_shape)}: train both on one kind and size"
@@ -49,11 +59,13 @@ def teacher_from(
     if is_own(run.recipe.model) and not recipe.teacher_model:
         spec = run.recipe.model if is_factory(run.recipe.model) else "package.module:factory"
         raise InputError(f"the teacher is a model of your own: {pass_again('teacher_model', spec)}")
-    model, own = load_model(run, recipe.teacher_model).to(device), run.preprocessing
+    model = load_model(run, recipe.teacher_model).to(device)
     order = torch.tensor([run.classes.index(name) for name in data.classes], device=device)
+    later_axes = 0 if isinstance(own, WindowScaling) else len(data.input_shape) - 1
     mean, std, own_mean, own_std = (
-        torch.tensor(v, dtype=torch.float64).view(-1, *[1] * (len(data.input_shape) - 1))
-        for v in (student.mean, student.std, own.mean, own.std)
+        torch.tensor(getattr(one, name, [1]), dtype=torch.float64).view(-1, *[1] * later_axes)
+        for one in (student, own)
+        for name in ("mean", "std")
     )
     like = next(model.parameters())
     scale, shift = (

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from boldsam.data import Data, Examples
 from boldsam.data.internal import Spool
 from boldsam.errors import InputError
-from boldsam.inputs.standardization import Preprocessing
+from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.nn.internal import BATCH
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import CUSTOM

@@ -20,7 +20,8 @@ from boldsam._core.spelling import size_of
 from boldsam._core.user_code import reported_as
 from boldsam.data.internal import Spool, write_npy
 from boldsam.errors import BoldsamError, InputError
-from boldsam.inputs.standardization import Preprocessing, Standardization, chunks
+from boldsam.inputs.preprocessing import Preprocessing
+from boldsam.inputs.standardization import Standardization, chunks
 from boldsam.landscape.internal import undisturbed
 from boldsam.nn.internal import as_logits
 from boldsam.recipe import Recipe

@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 
 from boldsam.data import Examples
-from boldsam.data.internal import augmenter, balanced, shape_of
+from boldsam.data.internal import augmented_series, augmenter, balanced, shape_of, sound_batches
 from boldsam.errors import InputError
-from boldsam.inputs.standardization import Preprocessing, Standardization, chunks
+from boldsam.inputs.log_mel import LogMel
+from boldsam.inputs.preprocessing import Preprocessing
+from boldsam.inputs.standardization import Standardization, chunks
 from boldsam.nn.internal import is_queued
 from boldsam.recipe import Recipe
 from boldsam.training._world import World
@@ -47,7 +49,7 @@ class Batches:
     ) -> None:
         self.train, self._preprocessing, self._balance = train, preprocessing, recipe.balance
         self._like, self._world, self._taught = like, world, taught
-        self._augment = augmenter(shape_of(train.inputs), recipe.to_dict())
+        self._recipe, self._augment = recipe, augmenter(shape_of(train.inputs), recipe.to_dict())
         # Whole batches only: a last batch of one or two would wreck the running statistics.
         self.steps = max(1, len(train) // recipe.batch_size)
         shares = world.size * recipe.batch_parts
@@ -71,9 +73,24 @@ class Batches:
             generator = torch.Generator().manual_seed(seed + rank)
         for step in range(self.steps):
             rows = order[step * self.size : (step + 1) * self.size][rank::ranks]
-            x = self._inputs(rows).to(self._like, non_blocking=True)
             taught = None if self._taught is None else self._sent(self._taught[rows])
-            yield Batch(self._augment(x, generator), self._sent(self.train.labels[rows]), taught)
+            yield Batch(
+                self._augmented(rows, generator), self._sent(self.train.labels[rows]), taught
+            )
+
+    def _augmented(self, rows: np.ndarray, generator: torch.Generator) -> Tensor:
+        if isinstance(self._preprocessing, LogMel):
+            return self._sounds(rows, generator).to(self._like, non_blocking=True)
+        x = self._inputs(rows).to(self._like, non_blocking=True)
+        if axis := self._recipe.time_axis:
+            x = augmented_series(x.transpose(1, axis), self._recipe.augment or (), generator)
+            return x.transpose(1, axis)
+        return self._augment(x, generator)
+
+    @cached_property
+    def _sounds(self) -> Callable[[np.ndarray, torch.Generator], Tensor]:
+        assert isinstance(self._preprocessing, LogMel)
+        return sound_batches(self.train.inputs, self._preprocessing, self._recipe.augment or ())
 
     def _sent(self, values: np.ndarray) -> Tensor:
         return torch.tensor(values).to(self._like.device, non_blocking=True)

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from boldsam.bayes import Posterior
 from boldsam.data import Examples
 from boldsam.errors import TrainingError
-from boldsam.inputs.standardization import Preprocessing
+from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.models.internal import is_all_fused
 from boldsam.nn import real_activations, rounded_gradients
 from boldsam.nn.internal import BATCH, is_queued, outputs_of
@@ -112,6 +112,10 @@ class Trainer:
         loss, score = map(fmean, zip(*steps, strict=True))
         _require_finite(loss, state)
         state.metrics |= {"train_loss": loss, f"train_{self.task.step_score}": score}
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.preprocessing(self.batches.train.inputs[:1]).shape[1:]
 
     def preprocess(self, inputs: np.ndarray) -> Tensor:
         return torch.from_numpy(self.preprocessing(inputs))

@@ -11,6 +11,7 @@ from boldsam.training._callback import Callback, State
 _SHOWN = {
     "train_loss": "loss {:.3f}",
     "validation_accuracy": "validation {:.1%}",
+    "validation_rmse": "validation RMSE {:.4g}",
     "flips": "flips {:.1f}",
     "sharpness": "sharpness {:.3f}",
     "k": "k {:,}",

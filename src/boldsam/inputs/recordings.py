@@ -1,0 +1,137 @@
+"""Sound files, as one channel of int16 at a model's rate."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from boldsam.errors import InputError
+from boldsam.inputs.log_mel import FULL_SCALE
+from boldsam.inputs.losses import Loss
+
+LONGEST_CLIP = 120  # Seconds.
+LOWEST_RATE, HIGHEST_RATE, MOST_CHANNELS = 4000, 384_000, 64
+
+# libsndfile cannot read the last few, and then says so, where skipping them would lose clips.
+_SUFFIXES = frozenset(
+    ".wav .wave .flac .ogg .oga .opus .mp3 .aif .aiff .au .caf .m4a .aac .wma".split()  # noqa: SIM905
+)
+_BLOCK = 1 << 15
+_SILENT_RANGE = 4  # In steps of 16 bits, which leaves room for dither.
+# A recorder that cannot seek back writes a length of about 2 or 4 GB.
+_UNKNOWN_LENGTH = 0x7F000000
+_TOO_SHORT = re.compile(r"^\s*(?:data|SSND|Data Size)\s*: (\d+) \(should be (\d+)\)", re.M)
+_MP3_SLACK = 2304  # Two frames, since its length is only an estimate.
+
+
+def is_sound(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Any]:
+    import soundfile
+
+    try:
+        if not path.stat().st_size:
+            raise InputError(f"the sound {path} is empty: replace or remove it")
+        with path.open("rb") as content, soundfile.SoundFile(content) as file:
+            if not LOWEST_RATE <= file.samplerate <= HIGHEST_RATE or file.channels > MOST_CHANNELS:
+                raise InputError(
+                    f"the sound {path} has {file.channels} channels at {file.samplerate:,} Hz, and "
+                    f"the limits are {MOST_CHANNELS} channels and {LOWEST_RATE:,} to "
+                    f"{HIGHEST_RATE:,} Hz: convert it"
+                )
+            yield file
+    except OSError as error:
+        raise InputError(f"cannot read the sound {path}: {error.strerror}") from error
+    except soundfile.LibsndfileError as error:
+        raise InputError(
+            f"the sound {path} is cut short, damaged, or not WAV, FLAC, OGG or MP3 "
+            f"({error.error_string.strip(' .')}): replace or remove it"
+        ) from error
+
+
+def _is_cut(file: Any, frames: int) -> bool:
+    """libsndfile reads what there is, and only its log shows that the header promised more."""
+    lengths = [tuple(map(int, pair)) for pair in _TOO_SHORT.findall(file.extra_info)]
+    if any(found + 1 < promised < _UNKNOWN_LENGTH for promised, found in lengths):
+        return True
+    if file.format == "OGG":
+        return frames < file.frames or "end-of-stream" in file.extra_info.lower()
+    return frames + _MP3_SLACK * (file.format == "MP3") < file.frames
+
+
+def _blocks(path: Path, rate: int, longest: float) -> Iterator[np.ndarray]:
+    import soxr
+
+    with opened(path) as file:
+        resampler, frames = soxr.ResampleStream(file.samplerate, rate, 1), 0
+        while len(block := file.read(_BLOCK, "float32", always_2d=True)):
+            if (frames := frames + len(block)) > longest * file.samplerate:
+                raise InputError(
+                    f"the sound {path} lasts over {longest} seconds, the limit of a clip: cut it "
+                    "into clips, or go through it with `predict --hop`"
+                )
+            if not np.isfinite(block).all():
+                raise InputError(f"the sound {path} has a sample that is not finite: replace it")
+            yield resampler.resample_chunk(block.mean(axis=1))
+        if _is_cut(file, frames):
+            raise InputError(f"the sound {path} is cut short: replace or remove it")
+        if not frames:
+            raise InputError(f"the sound {path} is empty: replace or remove it")
+        yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+
+
+def as_samples(values: np.ndarray) -> np.ndarray:
+    """Floats may go beyond full scale. Loudness means nothing to the model, and clipping would."""
+    peak = max(1, float(np.abs(values).max(initial=0)))
+    return np.rint(values * ((FULL_SCALE - 1) / peak)).astype(np.int16)
+
+
+def read_sound(path: Path, rate: int) -> np.ndarray:
+    samples = as_samples(np.concatenate(list(_blocks(path, rate, LONGEST_CLIP))))
+    # Resampling makes a constant level ring at its two ends.
+    inner = samples[rate // 50 : -rate // 50] if len(samples) > rate // 10 else samples
+    if not len(inner) or int(inner.max()) - int(inner.min()) <= _SILENT_RANGE:
+        raise InputError(f"the sound {path} is silent: replace or remove it")
+    return samples
+
+
+def energy_so_far(samples: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.square(samples - samples.mean()).cumsum()])
+
+
+def in_window(samples: np.ndarray, length: int, lost: set[Loss]) -> np.ndarray:
+    """The loudest stretch of that length, with the middle of its energy in the middle."""
+    if len(samples) == length:
+        return samples
+    if len(samples) > length:
+        lost.add(Loss.STRETCH)
+    # Its own level fills up, since a step from a recorder's offset to 0 would be a click.
+    padded = np.pad(samples, length, constant_values=round(samples.mean()))
+    energy = energy_so_far(padded)
+    start = int((energy[length:] - energy[:-length]).argmax())
+    own = np.diff(energy[start : start + length + 1])
+    start += round(own @ np.arange(length) / own.sum() - length / 2) if own.any() else 0
+    if len(samples) < length:
+        start = min(max(start, len(samples)), length)  # All of a short clip stays.
+    start = min(max(start, 0), len(padded) - length)
+    return padded[start : start + length]
+
+
+def windows_of(path: Path, rate: int, length: int, hop: int) -> Iterator[tuple[int, np.ndarray]]:
+    """Each window's first sample, and its samples. Silence fills up the last."""
+    held, first, start, covered = np.zeros(0, np.float32), 0, 0, 0
+    for block in _blocks(path, rate, np.inf):
+        held = np.concatenate([held, block])
+        while start + length <= first + len(held):
+            yield start, as_samples(held[start - first :][:length])
+            covered, start = start + length, start + hop
+        passed = min(start - first, len(held))
+        held, first = held[passed:], first + passed
+    if len(held) and covered < first + len(held):
+        yield start, as_samples(np.pad(held, (0, length - len(held))))

@@ -1,0 +1,77 @@
+"""What a run's inputs settle in its recipe, and saying how they were read."""
+
+from typing import Any
+
+from boldsam._core.text import printable
+from boldsam.data import Data
+from boldsam.data.internal import fitted, has_words_or_gaps, is_encoded, is_table, parts_of
+from boldsam.errors import InputError
+from boldsam.inputs.encoding import Encoding
+from boldsam.inputs.kinds import SERIES, InputKind, kind_of
+from boldsam.inputs.log_mel import LogMel
+from boldsam.inputs.preprocessing import Preprocessing
+from boldsam.inputs.standardization import WindowScaling
+from boldsam.inputs.tables import listed
+from boldsam.recipe import Recipe
+from boldsam.recipe.presets import BUDGET_MODEL, SERIES_MODEL, SOUND_STAGES, TABLE_MODEL
+
+_SHORTEST_SERIES, _COLUMNS_SHOWN = 8, 60
+
+
+def with_input_defaults(given: Recipe, data: Data) -> Recipe:
+    is_regression, shape = data.train.labels.dtype.kind == "f", data.input_shape
+    if given.task and is_regression != (given.task == "regression"):
+        wanted = "whole numbers" if is_regression else "floats"
+        raise InputError(f"for {given.task}, the labels of the data must be {wanted}")
+    given |= {"task": "regression"} if is_regression else {}
+    is_series = len(shape) == 2 and (
+        data.columns or given.time_axis or max(shape) >= _SHORTEST_SERIES
+    )
+    if "model" not in given:
+        if data.sample_rate:
+            is_sized = given.budget or given.width or given.stages
+            given |= {"model": BUDGET_MODEL, **({} if is_sized else {"stages": SOUND_STAGES})}
+        elif is_series:
+            given |= {"model": SERIES_MODEL}
+        elif has_words_or_gaps(data) or (is_regression and is_table(data)):
+            given |= {"model": TABLE_MODEL}
+    if given.time_axis and (len(shape) != 2 or (data.columns and given.time_axis == 2)):
+        raise InputError("time_axis is for arrays of windows: leave it out")
+    if len(shape) == 2 and not given.time_axis and (data.columns or given.model == SERIES_MODEL):
+        given |= {"time_axis": 1 if data.columns or shape[0] > shape[1] else 2}
+    return given
+
+
+def kind_and_shape(recipe: Recipe, data: Data) -> tuple[InputKind, tuple[int, ...]]:
+    """The shape is that of the model's input."""
+    kind = SERIES if recipe.time_axis else kind_of(data.train.inputs)
+    if not is_encoded(data, recipe):
+        return kind, data.input_shape
+    encoding: Any = fitted(data, parts_of(data, recipe)[0].inputs, recipe)
+    return kind, (len(encoding.features),)
+
+
+def how_it_was_read(recipe: Recipe, data: Data, found: Preprocessing) -> list[str]:
+    if isinstance(found, LogMel):
+        return [
+            f"Each clip becomes {found.samples / found.rate:g} s at {found.rate:,} Hz, and then "
+            f"{found.shape[1]} frames of {found.bands} bands."
+        ]
+    if recipe.time_axis:
+        length, channels = data.input_shape[:: 1 if isinstance(found, WindowScaling) else -1]
+        named = f": {listed(data.columns)}" if data.columns else ""
+        return [f"Each window has {length:,} steps of {channels:,} channels{named}."]
+    if not isinstance(found, Encoding):
+        return [f"Every column is a number: {listed(data.columns)}."] if data.columns else []
+    names = [printable(name)[:30] for name in found.columns[:_COLUMNS_SHOWN]]
+    rules = zip(names, found.rules, strict=False)
+    lines = [f"  {name:{max(map(len, names))}}  {_in_words(rule)}" for name, rule in rules]
+    more = len(found.columns) - len(names)
+    return ["The columns are read as:", *lines, *[f"  and {more:,} more"] * (more > 0)]
+
+
+def _in_words(rule: dict[str, Any]) -> str:
+    if "words" in rule:
+        return f"words{' and gaps' * rule['gaps']}: {listed(list(rule['words']))}"
+    steps = f", in {len(rule['steps']) + 1} levels" if "steps" in rule else ""
+    return f"numbers{steps}" + f"; a gap is marked, and read as {rule['fill']:g}" * rule["gaps"]
