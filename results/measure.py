@@ -22,6 +22,8 @@ def measure(command: str, folder: str, options: argparse.Namespace) -> dict[str,
     run = run_of(command, folder)
     found = {"test": run.result, "seconds": round(sum(e["cpu_seconds"] for e in run.history), 1)}
     found["first_probed_epoch"] = next((e["epoch"] for e in run.history if e["k"]), None)
+    loss = "validation_nll" if "validation_nll" in run.history[0] else "validation_rmse"
+    found["losses"] = [[round(e[key] or 0, 3) for key in ("train_loss", loss)] for e in run.history]
     if certificate := run.certificate:
         keys = ("fault_rate", "bound", "test_error")
         found["claims"] = [{key: claim[key] for key in keys} for claim in certificate["claims"]]
@@ -39,7 +41,9 @@ def measure(command: str, folder: str, options: argparse.Namespace) -> dict[str,
         file = run.export(Path(folder, "model.safetensors"))
         asked = {"bit_flips": True, "examples": EXAMPLES["faults"]} if options.faults else {}
         found["bytes"] = file.stat().st_size
-        found["faults"] = boldsam.evaluate(file, **asked).get("bit_flips")
+        scores = boldsam.evaluate(file, **asked)
+        found["faults"] = scores.get("bit_flips")
+        found["packed"] = {key: scores[key] for key in ("accuracy", "r2") if key in scores}
     environment = json.loads((run.path / "run.json").read_text())["environment"]
     return found | {"recipe": run.recipe, "environment": environment}
 

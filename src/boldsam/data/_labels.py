@@ -134,7 +134,7 @@ def encoded(
         )
     require_one_spelling(names, source)
     if not is_scoring:
-        named = {spelt[value]: place for value, place in (places or {}).items()}
+        named = {spelt[value]: place for value, place in (places or {}).items() if value in spelt}
         _warn_of_strays(Counter(map(spelt.__getitem__, values)), source, named)
     numbers = {name: at for at, name in enumerate(names)}
     return np.array([numbers[spelt[value]] for value in values], np.int64), names

@@ -20,7 +20,7 @@ from boldsam.inputs.recordings import energy_so_far, in_window, opened, read_sou
 _SAMPLE, _FAILURES_NAMED = 200, 50
 _SHORTEST, _LONGEST_CHOSEN = 0.1, 5  # Seconds.
 # The window holds this share of the energy of this share of the clips, with some room to spare.
-_ENERGY, _CLIPS, _ROOM = 0.99, 0.95, 1.25
+_ENERGY, _CLIPS, _ROOM = 0.99, 0.95, 1.5
 
 
 def _rate_and_length(files: Sequence[Path], seconds: float | None) -> tuple[int, int]:

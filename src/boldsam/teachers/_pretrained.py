@@ -69,13 +69,14 @@ class Pretrained:
             raise InputError(f"{named or 'this teacher'} is for images, and this data holds none")
         size = size_of(recipe.teacher_size) if recipe.teacher_size else None
         self._size = size or tuple(own.get("input_size", ())[1:])
-        self._mean = recipe.teacher_mean or list(own.get("mean", student.mean))
-        self._std = recipe.teacher_std or list(own.get("std", student.std))
+        mean, std = (getattr(student, name, []) for name in ("mean", "std"))
+        self._mean = recipe.teacher_mean or list(own.get("mean", mean))
+        self._std = recipe.teacher_std or list(own.get("std", std))
         first = next((m for m in model.modules() if isinstance(m, nn.Conv2d)), None)
         self._channels = first.in_channels if first else None
-        if not own and self._channels not in (None, len(student.mean)):  # It then gets grey.
-            self._mean = recipe.teacher_mean or [fmean(student.mean)]
-            self._std = recipe.teacher_std or [fmean(student.std)]
+        if not own and self._channels not in (None, len(mean)):  # It then gets grey.
+            self._mean = recipe.teacher_mean or [fmean(mean)]
+            self._std = recipe.teacher_std or [fmean(std)]
 
     @cached_property
     def digest(self) -> str:

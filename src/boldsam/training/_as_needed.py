@@ -14,7 +14,8 @@ from boldsam.training._toughening import usual_steps
 
 # A model memorises if its training loss has fallen this far, and validation has gained nothing.
 _FALL = 0.1
-_WINDOWS = 10  # Losses are averaged over this part of the run, since one epoch's are noisy.
+# One epoch's loss is noisy, and a false alarm costs points. So stretches are compared.
+_STRETCHES, _LEAST_EPOCHS = 6, 3
 _LATEST_START = 0.75  # A later probe has too few steps, at too low a rate, to undo anything.
 _FIRST_SHARE, _LEAST_SHARE, _MOST_SHARE, _FACTOR = 0.006, 0.0005, 0.02, 1.25
 
@@ -33,11 +34,11 @@ def _smoothed(points: list[_Losses], width: int) -> list[_Losses]:
     ]
 
 
-def _onset(means: list[_Losses], last_epoch: float) -> _Losses | None:
+def _onset(means: list[_Losses], width: int, last_epoch: float) -> _Losses | None:
     for at, now in enumerate(means):
         if now.epoch <= last_epoch and any(
             then.train - now.train >= _FALL and then.validation <= now.validation
-            for then in means[:at]
+            for then in means[: max(0, at + 1 - width)]
         ):
             return now
     return None
@@ -45,8 +46,8 @@ def _onset(means: list[_Losses], last_epoch: float) -> _Losses | None:
 
 def share_after(points: list[_Losses], epochs: int, every: int = 1) -> float:
     """k rises while the two losses lie further apart than when it started, and falls otherwise."""
-    width = max(2, epochs // every // _WINDOWS)
-    if (onset := _onset(_smoothed(points, width), _LATEST_START * epochs)) is None:
+    width = max(_LEAST_EPOCHS, epochs // every // _STRETCHES)
+    if (onset := _onset(_smoothed(points, width), width, _LATEST_START * epochs)) is None:
         return 0
     share, gap = _FIRST_SHARE, onset.validation - onset.train
     for point in (point for point in points if point.epoch > onset.epoch):
