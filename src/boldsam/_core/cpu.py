@@ -8,6 +8,8 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
+_ARM = ("aarch64", "arm64")
+
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -36,4 +38,6 @@ def known_features() -> dict[str, bool]:
 
 @cache
 def cpu_features() -> frozenset[str]:
-    return frozenset(name for name, present in known_features().items() if present)
+    found = {name for name, present in known_features().items() if present}
+    # Every 64-bit Arm has it, though LLVM cannot always tell.
+    return frozenset(found | {"neon"} if platform.machine().lower() in _ARM else found)

@@ -81,6 +81,23 @@ class Value:
         name = {32: "llvm.x86.avx2.pshuf.b", 64: "llvm.x86.avx512.pshuf.b.512"}[self.lanes]
         return self.code.call(name, self.raw.type, self.raw, indices.raw)
 
+    def plus_dot(self, unsigned: "Value", signed: "Value") -> "Value":
+        """x86's VNNI. All three are 16 words, and each word's four bytes are multiplied."""
+        name = "llvm.x86.avx512.vpdpbusd.512"
+        return self.code.call(name, self.raw.type, self.raw, unsigned.raw, signed.raw)
+
+    def pair_products(self, signed: "Value") -> "Value":
+        """x86's `vpmaddubsw`, on the bytes of 8 or 16 words."""
+        name = {8: "llvm.x86.avx2.pmadd.ub.sw", 16: "llvm.x86.avx512.pmaddubs.w.512"}[self.lanes]
+        arguments = (value.viewed_as(I8, 4 * self.lanes).raw for value in (self, signed))
+        return self.code.call(name, vector_of(I16, 2 * self.lanes), *arguments)
+
+    def pair_sums(self) -> "Value":
+        """NEON's sums of neighbouring lanes, which are twice as wide."""
+        lanes, width = self.lanes // 2, 2 * self.element.width
+        name = f"llvm.aarch64.neon.uaddlp.v{lanes}i{width}.v{self.lanes}i{self.element.width}"
+        return self.code.call(name, vector_of(ir.IntType(width), lanes), self.raw)
+
     def viewed_as(self, element: Any, lanes: int | None = None) -> "Value":
         return Value(self.code, self.code.builder.bitcast(self.raw, vector_of(element, lanes)))
 

@@ -10,6 +10,7 @@ import typer
 
 from boldsam import __version__
 from boldsam.cli._certify import certify
+from boldsam.cli._check import check
 from boldsam.cli._compare import compare
 from boldsam.cli._evaluate import evaluate
 from boldsam.cli._export import export
@@ -24,7 +25,7 @@ from boldsam.errors import BoldsamError
 __all__ = ["main"]
 
 _app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for _command in (train, evaluate, compare, sharpness, certify, export, predict, info):
+for _command in (train, evaluate, compare, sharpness, certify, export, predict, check, info):
     _app.command()(_command)
 
 

@@ -12,7 +12,7 @@ def export(
     run: RunOrFileArgument,
     out: Path = flag("FILE", "The file to write, or to replace.", ...),
     format: str | None = flag(
-        "NAME", "packed (the default), onnx (the default for FILE.onnx) or qonnx."
+        "NAME", "packed, onnx, qonnx or c. By default that of the file's suffix, or packed."
     ),
     reals: str | None = flag(
         "TYPE",
@@ -39,5 +39,7 @@ def export(
         path = export_file(source, out.expanduser(), format, reals)
     if as_json:
         print_json({"file": str(path), "bytes": path.stat().st_size})
+    elif path.suffix.lower() == ".c":
+        print(f"{path} and {path.with_suffix('.h')}. `boldsam check` compiles and tries them.")
     else:
         print(f"{path}: {path.stat().st_size:,} bytes")

@@ -16,9 +16,9 @@ def info(source: RunOrFileArgument, as_json: JsonFlag = False) -> None:
     if engine.is_meant_as_packed(source := source.expanduser()):
         (print_json if as_json else _print_file)(engine.describe(source))
     else:
-        from boldsam.store import StoredRun, describe
+        from boldsam.runs.internal import describe_run
 
-        (print_json if as_json else _print_run)(describe(StoredRun(source)))
+        (print_json if as_json else _print_run)(describe_run(source))
 
 
 def _print_run(run: dict[str, Any]) -> None:
@@ -38,6 +38,7 @@ def _print_run(run: dict[str, Any]) -> None:
         + f", and the weights are those of epoch {run['kept_epoch']}" * bool(run["kept_epoch"]),
         "Result": score_line(run["test"]) if run["finished"] else "not finished: use --resume",
         "Checkpoint": f"{run['bytes']:,} bytes" if run["bytes"] else "none yet",
+        **_in_c(run),
         "Recipe": " ".join(f"{key}={value}" for key, value in recipe.items()),
         "Made with": f"boldsam {environment['boldsam']}, torch {environment['torch']}, "
         f"{environment.get('gpu', environment['cpu'])}",
@@ -56,6 +57,7 @@ def _print_file(file: dict[str, Any]) -> None:
         "Inputs": _inputs(file["preprocessing"]),
         "An example": f"{file['binary_operations']:,} binary and {file['real_operations']:,} real "
         "operations",
+        **_in_c(file),
     }
     _print(
         facts,
@@ -66,6 +68,15 @@ def _print_file(file: dict[str, Any]) -> None:
         binary_operations="Binary ops",
         real_operations="Real ops",
     )
+
+
+def _in_c(model: dict[str, Any]) -> dict[str, str]:
+    if model.get("ram_bytes") is None:
+        return {}
+    return {
+        "In C": f"{model['flash_bytes']:,} bytes of flash beside the code, and an arena of "
+        f"{model['ram_bytes']:,} bytes of RAM"
+    }
 
 
 def _inputs(preprocessing: dict[str, Any] | None) -> str:
@@ -89,9 +100,13 @@ def _print(facts: dict[str, str], layers: list[dict[str, Any]], **titles: str) -
     for title, fact in facts.items():
         summary.add_row(title, printable(fact))
     console.print(summary)
-    columns = (Column(title, justify="right", no_wrap=True) for title in titles.values())
+    has_shapes = any("output_shape" in layer for layer in layers)
+    headings = [*titles.values(), *["Output"] * has_shapes]
+    columns = (Column(title, justify="right", no_wrap=True) for title in headings)
     table = Table(Column("Layer", overflow="fold"), *columns, box=None, pad_edge=False)
     for layer in layers:
-        table.add_row(printable(layer["name"] or "(model)"), *(f"{layer[key]:,}" for key in titles))
+        cells = [f"{layer[key]:,}" for key in titles]
+        cells += ["×".join(map(str, layer.get("output_shape", ())))] * has_shapes
+        table.add_row(printable(layer["name"] or "(model)"), *cells)
     if layers:
         console.print("", table)

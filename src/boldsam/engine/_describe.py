@@ -6,10 +6,12 @@ from typing import Any
 
 from safetensors import safe_open
 
+from boldsam.engine._c.program import Program
 from boldsam.engine._file import read
-from boldsam.engine._graph import Node, Shape, is_binary, sign_values
+from boldsam.engine._graph import Graph, Node, Shape, is_binary, sign_values
 from boldsam.engine._shapes import value_shapes
 from boldsam.engine._storage import stored
+from boldsam.errors import InputError
 
 COLUMNS = ("bits", "real_parameters", "bytes", "binary_operations", "real_operations")
 
@@ -20,6 +22,11 @@ def describe(path: Path) -> dict[str, Any]:
     graph = read(path)
     with safe_open(path, "np") as file:
         version = int(file.metadata()["version"])
+    file_facts = {"file": str(path), "format": version}
+    return file_facts | describe_graph(graph) | {"bytes": path.stat().st_size}
+
+
+def describe_graph(graph: Graph) -> dict[str, Any]:
     shapes, signs = value_shapes(graph), sign_values(graph.nodes)
     layers: dict[str, dict[str, Any]] = {}
     for node, shape in zip(graph.nodes, shapes[1:], strict=True):
@@ -32,15 +39,24 @@ def describe(path: Path) -> dict[str, Any]:
                 layer["real_parameters"] += tensor.size
         kind = "binary_operations" if is_binary(node, signs) else "real_operations"
         layer[kind] += _operations(node, shape, shapes)
+        layer["output_shape"] = list(shape)
     totals = {key: sum(layer[key] for layer in layers.values()) for key in COLUMNS}
     return {
-        "file": str(path),
-        "format": version,
         "draws": len(graph.draws()),
         **graph.interface(),
-        **totals | {"bytes": path.stat().st_size},
+        **totals,
+        **on_a_device(graph),
         "layers": [layer for layer in layers.values() if any(layer[key] for key in COLUMNS)],
     }
+
+
+def on_a_device(graph: Graph) -> dict[str, int | None]:
+    """The constants and the arena of its export to C, or None if there can be none."""
+    try:
+        program = Program(graph)
+    except InputError:
+        return {"flash_bytes": None, "ram_bytes": None}
+    return {"flash_bytes": program.constant_bytes, "ram_bytes": program.arena_bytes}
 
 
 def _operations(node: Node, shape: Shape, shapes: list[Shape]) -> int:

@@ -5,19 +5,20 @@ from pathlib import Path
 
 from boldsam._core.checks import check_name
 from boldsam._core.files import write_atomically
+from boldsam.engine._c.files import prefix_of, write_c
 from boldsam.engine._file import encode, read
 from boldsam.engine._graph import Graph
 from boldsam.engine._narrow import REALS, narrowed
 from boldsam.errors import InputError
 
-FORMATS = ("packed", "onnx", "qonnx")
+FORMATS = ("packed", "onnx", "qonnx", "c")
 ONNX_FORMATS = ("onnx", "qonnx")
 
-_OWN_SUFFIXES = {".onnx": "onnx", ".qonnx": "qonnx", ".safetensors": "packed"}
+_OWN_SUFFIXES = {".onnx": "onnx", ".qonnx": "qonnx", ".safetensors": "packed", ".c": "c"}
 _FOREIGN_SUFFIXES = (
     *(".tflite", ".lite", ".h5", ".hdf5", ".keras", ".pb", ".pbtxt", ".ckpt", ".pt", ".pth"),
     *(".pt2", ".pte", ".ptl", ".torchscript", ".pkl", ".pickle", ".joblib", ".npy", ".npz"),
-    *(".c", ".h", ".cc", ".cpp", ".hpp", ".py", ".js", ".wasm", ".so", ".dll", ".v", ".vhd"),
+    *(".py", ".js", ".wasm", ".so", ".dll", ".v", ".vhd"),
     *(".mlmodel", ".mlpackage", ".engine", ".trt", ".plan", ".ort", ".gguf", ".rknn", ".hef"),
     *(".xml", ".json", ".toml", ".yaml", ".yml", ".csv", ".txt", ".zip", ".tar", ".gz"),
 )
@@ -29,14 +30,20 @@ def format_of(path: Path, format: str | None, reals: str | None = None) -> str:
     format = format or _OWN_SUFFIXES.get(suffix, "packed")
     check_name("format", format, FORMATS)
     is_protobuf = suffix == ".pb" and format in ONNX_FORMATS
-    if suffix in _FOREIGN_SUFFIXES and not is_protobuf:
-        fitting = path.with_suffix(".safetensors" if format == "packed" else ".onnx").name
+    if suffix in (".h", ".cc", ".cpp", ".hpp", ".ino"):
+        raise InputError(
+            f"name it {path.with_suffix('.c').name}: a header comes with that, and C++ takes both"
+        )
+    if (suffix in _FOREIGN_SUFFIXES and not is_protobuf) or (suffix == ".c") != (format == "c"):
+        fitting = path.with_suffix({"packed": ".safetensors", "c": ".c"}.get(format, ".onnx")).name
         raise InputError(
             f"{path.name} promises another format than {format}: name it {fitting}. The formats "
             f"are {', '.join(FORMATS)}"
         )
     if path.is_dir():
         raise InputError(f"{path} is a folder: name a file, such as {path / 'model.safetensors'}")
+    if format == "c":
+        prefix_of(path)
     if reals is not None:
         check_name("type of reals", reals, REALS)
     if format in ONNX_FORMATS and reals not in (None, "float32"):
@@ -56,7 +63,8 @@ def write(path: Path, format: str, content: bytes) -> Path:
 
 
 def write_graph(graph: Graph, path: Path, format: str, reals: str | None) -> Path:
-    return write(path, format, encode(narrowed(graph, reals or "float32")))
+    graph = narrowed(graph, reals or "float32")
+    return write_c(graph, path) if format == "c" else write(path, format, encode(graph))
 
 
 def export_file(source: Path, path: Path, format: str | None, reals: str | None) -> Path:

@@ -18,15 +18,19 @@ from boldsam.engine._graph import Graph
 from boldsam.engine._native.targets import target_named
 from boldsam.engine._program import Program
 from boldsam.errors import InputError
-from boldsam.inputs.kinds import kind_for
+from boldsam.inputs.kinds import IMAGES, kind_for
 from boldsam.inputs.preprocessing import Preprocessing
-from boldsam.inputs.standardization import shape_mismatch
+from boldsam.inputs.standardization import Standardization, shape_mismatch
 from boldsam.metrics import Prediction, average
 from boldsam.tasks import softmax
 
 _Input = str | os.PathLike[str] | Image.Image | np.ndarray | Mapping[str, Any] | Sequence[float]
 
 _AT_ONCE = 256
+_NO_PREPROCESSING = (
+    "this model has no preprocessing for images or rows: export it with preprocessing=, or call it "
+    "on floats"
+)
 
 
 class PackedModel:
@@ -50,10 +54,21 @@ class PackedModel:
         self.threads = usable_cores() if _threads is None else whole("threads", _threads, 1)
         self._standardize, self._data = _graph.preprocessing, _graph.data
         self.columns: list[str] | None = getattr(self._standardize, "columns", None)
-        self._programs: list[Program] = []
-        for draw in _graph.draws():
-            self._programs.append(Program(draw, target, self._programs))
-        self.draws, self._arguments = len(self._programs), (_graph, _kernel, _threads)
+        self.draws, self._arguments = len(_graph.draws()), (_graph, _kernel, _threads)
+
+    def _compiled(self, is_raw: bool) -> list[Program]:
+        programs: list[Program] = []
+        for draw in self._arguments[0].draws():
+            programs.append(Program(draw, target_named(self.kernel), programs, is_raw))
+        return programs
+
+    @cached_property
+    def _programs(self) -> list[Program]:
+        return self._compiled(is_raw=False)
+
+    @cached_property
+    def _pixel_programs(self) -> list[Program]:
+        return self._compiled(is_raw=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PackedModel, self._arguments  # Machine code does not travel: it is compiled again.
@@ -75,9 +90,24 @@ class PackedModel:
             hint = ". Raw images go to predict()" if x.dtype.kind in "uUO" else ""
             mismatch = shape_mismatch(self.input_shape, x)
             raise InputError(f"the model takes floats of {mismatch}{hint}")
-        if self.draws == 1:
-            return self._programs[0](x, self.threads)
-        mean = sum(self._softmax(program(x, self.threads)) for program in self._programs)
+        return self._averaged([program(x, self.threads) for program in self._programs])
+
+    def outputs(self, inputs: Iterable[_Input] | _Input) -> np.ndarray:
+        """As calling the model does, but for the raw inputs that `probabilities` takes.
+
+        For uint8 images of the model's own size, this is the fastest way in.
+        """
+        parts = list(map(self._averaged, self._outputs(inputs)))
+        return parts[0] if len(parts) == 1 else np.concatenate([self._nothing, *parts])
+
+    @property
+    def _nothing(self) -> np.ndarray:
+        return np.empty((0, *self.output_shape), np.float32)
+
+    def _averaged(self, draws: list[np.ndarray]) -> np.ndarray:
+        if len(draws) == 1:
+            return draws[0]
+        mean = sum(map(self._softmax, draws))
         mean = np.maximum(np.divide(mean, self.draws), np.finfo(float).tiny)
         return (mean if self._gives_probabilities else np.log(mean)).astype(np.float32)
 
@@ -106,20 +136,31 @@ class PackedModel:
 
     def _outputs(self, inputs: Any) -> Iterator[list[np.ndarray]]:
         """Each draw's, for some raw inputs at a time."""
-        preprocessing = facts_of(self).preprocessing
-        examples = kind_for(preprocessing).examples(inputs, self.input_shape, preprocessing)
+        if (preprocessing := self._standardize) is None:
+            raise InputError(_NO_PREPROCESSING)
+        kind, shape = kind_for(preprocessing), self.input_shape
+        is_stored = isinstance(inputs, np.ndarray) and inputs.dtype == np.uint8
+        if kind is IMAGES and is_stored and inputs.shape[1:] == kind.stored_shape(shape):
+            yield [run(inputs, self.threads) for run in self._pixel_programs]
+            return
+        examples = kind.examples(inputs, shape, preprocessing)
         while batch := list(islice(examples, _AT_ONCE)):
-            x = preprocessing(np.stack(batch))
-            yield [run(x, self.threads) for run in self._programs]
+            x = np.stack(batch) if kind is IMAGES else preprocessing(np.stack(batch))
+            programs = self._pixel_programs if kind is IMAGES else self._programs
+            yield [run(x, self.threads) for run in programs]
 
     @cached_property
     def _gives_probabilities(self) -> bool:
         """A softmax need not be the last node: a model may average two, say."""
-        x = np.random.default_rng(0).normal(size=(2, *self.input_shape))
-        return self._arguments[0].gives_probabilities or bool(
-            ((outputs := self._programs[0](x, 1)) >= 0).all()
-            and (abs(outputs.sum(axis=1) - 1) < 1e-5).all()
-        )
+        draws, shape = np.random.default_rng(0), self.input_shape
+        if self._arguments[0].gives_probabilities:
+            return True
+        if isinstance(self._standardize, Standardization):
+            pixels = draws.integers(256, size=(2, *IMAGES.stored_shape(shape)))
+            outputs = self._pixel_programs[0](pixels, 1)
+        else:
+            outputs = self._programs[0](draws.normal(size=(2, *shape)), 1)
+        return bool((outputs >= 0).all() and (abs(outputs.sum(axis=1) - 1) < 1e-5).all())
 
     def _softmax(self, outputs: np.ndarray) -> np.ndarray:
         outputs = outputs.astype(float)
@@ -130,7 +171,7 @@ class PackedModel:
     def predict(self, inputs: Iterable[_Input] | _Input) -> list[Any]:
         """The likeliest class of each input, as in `probabilities`. For regression, its value."""
         if facts_of(self).is_regression:
-            return [value for draws in self._outputs(inputs) for value in draws[0][:, 0].tolist()]
+            return self.outputs(inputs)[:, 0].tolist()
         best, names = self.probabilities(inputs).argmax(axis=1), facts_of(self).classes
         return [names[index] for index in best]
 
@@ -152,10 +193,7 @@ def _is_regression(data: dict[str, Any] | None) -> bool:
 def facts_of(packed: PackedModel) -> Facts:
     """Raises unless the model takes raw inputs, and has an output for each class."""
     if packed._standardize is None:
-        raise InputError(
-            "this model has no preprocessing for images or rows: export it with "
-            "preprocessing=, or call it on floats"
-        )
+        raise InputError(_NO_PREPROCESSING)
     if len(packed.output_shape) != 1 or packed.output_shape[0] < 2 - _is_regression(packed._data):
         raise InputError(
             f"this model's outputs, of shape {list(packed.output_shape)}, are not one for each "
@@ -168,7 +206,7 @@ def facts_of(packed: PackedModel) -> Facts:
 def load(
     path: str | os.PathLike[str], *, kernel: str | None = None, threads: int | None = None
 ) -> PackedModel:
-    """Check a packed file, and compile it for this CPU or fetch that code from the cache.
+    """Check a packed file. Its first call compiles it for this CPU, or finds that in the cache.
 
     Args:
         path: What `boldsam export` or `boldsam.export.save` wrote.

@@ -12,15 +12,16 @@ from boldsam._core.threads import run_in_parts
 from boldsam.engine._graph import Graph
 from boldsam.engine._native.driver import COUNTERS
 from boldsam.engine._native.library import Library
-from boldsam.engine._native.products import BinaryConvolution, RealConvolution
+from boldsam.engine._native.lowering import Lowering
+from boldsam.engine._native.operands import Memory, Operand
+from boldsam.engine._native.products import BinaryConvolution, Convolution
 from boldsam.engine._native.stage import Source
 from boldsam.engine._native.targets import Target
-from boldsam.engine._operands import Buffer, Operand
 from boldsam.engine._plan import Plan
 
 _LINE = 64
 # Examples go through in chunks whose buffers are about this large, so that they stay in cache.
-_CHUNK_BYTES = 1 << 21
+_CHUNK_BYTES = 1 << 19
 _LARGEST_CHUNK = 96
 # Vector operations that take about as long as waking a thread.
 _WORK_A_THREAD = 1 << 19
@@ -43,17 +44,17 @@ def _work(source: Source) -> int:
     vectors = source.pixels * source.channels // source.target.floats
     if isinstance(source, BinaryConvolution) and source.target.shuffle:
         return vectors * source.runs * source.run // 4
-    if isinstance(source, BinaryConvolution | RealConvolution):
+    if isinstance(source, Convolution):
         return vectors * source.runs * source.run
     return vectors * getattr(source, "depth", 4)
 
 
-def _assign_slots(plan: Plan) -> tuple[dict[Buffer, int], list[int]]:
+def _assign_slots(plan: Lowering) -> tuple[dict[Memory, int], list[int]]:
     """Each buffer's slot, and each slot's bytes an example. A dead buffer passes its slot on."""
     uses: list[list[Operand]] = [[plan.input], *(j.operands for j in plan.stages), [plan.output]]
-    buffers = [list(dict.fromkeys(b for b in used if isinstance(b, Buffer))) for used in uses]
+    buffers = [list(dict.fromkeys(b for b in used if isinstance(b, Memory))) for used in uses]
     last_use = {buffer: time for time, used in enumerate(buffers) for buffer in used}
-    slots: dict[Buffer, int] = {}
+    slots: dict[Memory, int] = {}
     sizes: list[int] = []
     free: dict[int, list[int]] = defaultdict(list)
     for time, used in enumerate(buffers):
@@ -80,8 +81,8 @@ class _Workspace:
         self._operands: WeakKeyDictionary[Program, np.ndarray] = WeakKeyDictionary()
         self.counters = _aligned(8 * COUNTERS * len(program.schedule))
         self.input, self.output = (
-            self.slots[slot].view(np.float32).reshape(program.chunk, *shape)
-            for slot, shape in program.ends
+            self.slots[slot].view(dtype).reshape(program.chunk, *shape)
+            for slot, shape, dtype in program.ends
         )
         self.counters_at = self.counters.ctypes.data
 
@@ -96,15 +97,23 @@ class Program:
     """A model ready to run. Calls share nothing that they write.
 
     If one of `siblings` differs from it in its weights alone, they share code and workspaces.
+    With `is_raw` it takes uint8 images, and standardises them itself.
     """
 
-    def __init__(self, graph: Graph, target: Target, siblings: Sequence["Program"] = ()) -> None:
-        plan = Plan(graph, target)
+    def __init__(
+        self, graph: Graph, target: Target, siblings: Sequence["Program"] = (), is_raw: bool = False
+    ) -> None:
+        planned = Plan(graph, is_raw, target.pixel_weights)
+        plan = Lowering(planned, target, graph.preprocessing)
         slots, self.slot_sizes = _assign_slots(plan)
-        self.ends = (slots[plan.input], graph.input_shape), (slots[plan.output], graph.output_shape)
+        taken = (planned.input.shape, np.uint8) if is_raw else (graph.input_shape, np.float32)
+        self.ends = (
+            (slots[plan.input], *taken),
+            (slots[plan.output], graph.output_shape, np.float32),
+        )
         self.chunk = min(_LARGEST_CHUNK, max(1, _CHUNK_BYTES // sum(self.slot_sizes)))
         self.stages = [(job.name, job.stage) for job in plan.stages]
-        used = [[slots[o] for o in s.operands if isinstance(o, Buffer)] for s in plan.stages]
+        used = [[slots[o] for o in s.operands if isinstance(o, Memory)] for s in plan.stages]
         self._layout: object = self.stages, self.slot_sizes, self.ends, used
         twin = next((other for other in siblings if other._layout == self._layout), None)
         stages = [stage for _, stage in self.stages]
@@ -115,10 +124,11 @@ class Program:
         self.operands: list[int | np.ndarray] = []
         schedule = []
         for job, address in zip(plan.stages, self._library.addresses, strict=True):
-            sizes = job.source.blocks, job.source.pixels, job.source.tile
+            source = job.stage.source
+            sizes = source.blocks, source.pixels, source.tile
             schedule.append((address, len(self.operands), *sizes))
             self.operands += [
-                slots[operand] if isinstance(operand, Buffer) else _aligned_copy(operand)
+                slots[operand] if isinstance(operand, Memory) else _aligned_copy(operand)
                 for operand in job.operands
             ]
         self.schedule = np.array(schedule, np.uint64)

@@ -1,6 +1,9 @@
 """What the other packages may use beside the public names. It can change in any release."""
 
-from boldsam.engine._describe import describe
+from boldsam.engine._c.check import compared
+from boldsam.engine._c.files import packed_in
+from boldsam.engine._c.toolchains import require_tools
+from boldsam.engine._describe import describe, describe_graph, on_a_device
 from boldsam.engine._export import (
     FORMATS,
     ONNX_FORMATS,

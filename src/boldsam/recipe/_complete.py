@@ -207,6 +207,9 @@ def _check_together(recipe: Recipe, given: Recipe) -> None:
         raise InputError(f"{keys[0]} is for classes, and regression has none: leave it out")
     k, posterior, has_parts = recipe.k, recipe.posterior, recipe.batch_parts > 1
     clashes = {
+        "ram limits the model that a budget picks: give --budget too": (
+            recipe.ram and not recipe.budget
+        ),
         f"stages = {given.stages} sets the width too: leave out width": (
             recipe.stages and recipe.width != stages_of(recipe.stages)[0][0]
         ),

@@ -117,6 +117,11 @@ class Keys:
         flag="SIZE", read=read.byte_size, yields=True,
         form="a number of bytes, or a size such as 96KiB or 100kB",
     )] = None
+    ram: Annotated[int | None, Key(
+        "With a budget: the most RAM that the arena of its export to C may take.", (1, 2**40),
+        flag="SIZE", read=read.byte_size, yields=True,
+        form="a number of bytes, or a size such as 48KiB or 50kB",
+    )] = None
     keep: Annotated[Literal["best", "last"] | list[str], Key(
         "best ends the run on the weights of its best validation epoch. Other names are layers "
         "of your own model that stay real when it is converted.",

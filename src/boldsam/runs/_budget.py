@@ -3,16 +3,20 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
+
 from boldsam._core.spelling import spelt_stages, stages_of
 from boldsam.data import Data
 from boldsam.data.internal import digest_of, fitted, parts_of
-from boldsam.engine.internal import Graph, compressed
+from boldsam.engine.internal import Graph, compressed, narrowed, on_a_device
 from boldsam.errors import InputError
+from boldsam.export.internal import graph_of
 from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.models.internal import (
     Cost,
     Storage,
     best_stages,
+    built_in,
     mlp_binary_cost,
     mlp_cost,
     mlp_widths,
@@ -21,6 +25,7 @@ from boldsam.models.internal import (
     series_stages,
 )
 from boldsam.recipe import Recipe
+from boldsam.recipe.internal import reals_for
 from boldsam.recipe.presets import (
     BUDGET_MODEL,
     METHODS,
@@ -34,6 +39,7 @@ from boldsam.runs._export import source_of
 Shape = tuple[int, ...]
 
 _SMALLEST_CONVOLVED_SIDE = 8
+_SHRINK, _LEAST_ROOM = 0.85, 1000
 _COSTS: dict[str, Callable[..., Cost]] = {
     BUDGET_MODEL: resnet_cost,
     SERIES_MODEL: series_cost,
@@ -48,15 +54,36 @@ def within_budget(given: Recipe, data: Data, shape: Shape) -> Recipe:
     assert given.budget is not None
     preprocessing = fitted(data, parts_of(data, given)[0].inputs, given)
     labels, classes, sizes = _label_bytes(given, data, shape, preprocessing), len(data.classes), []
+    arenas, ceiling = list[int](), given.budget
     for choice in _choices(given, shape, classes, given.budget - labels):
         sizes.append(labels + _cost(given | choice, shape, classes).bytes)
-        if sizes[-1] <= given.budget:
-            return given | choice
+        # Tracing takes a second, so a choice must be clearly smaller than the last that was traced.
+        if sizes[-1] <= ceiling:
+            if given.ram:
+                arenas.append(_arena_bytes(given | choice, shape, classes, preprocessing))
+            if not given.ram or arenas[-1] <= given.ram:
+                return given | choice
+            ceiling = round(_SHRINK * sizes[-1])
+    if arenas:
+        raise InputError(
+            f"no model for this data runs in {given.ram:,} bytes of RAM: pass --ram {min(arenas)} "
+            "or more, or use smaller inputs"
+        )
     what = "that model" if given.stages or given.width else "the smallest model for this data"
     raise InputError(
         f"a budget of {given.budget:,} bytes is too small: {what} takes {min(sizes):,}. Pass "
         f"--budget {min(sizes)} or more" + ", since an init run's carries over" * bool(given.init)
     )
+
+
+@torch.no_grad()
+def _arena_bytes(recipe: Recipe, shape: Shape, classes: int, preprocessing: Preprocessing) -> int:
+    with torch.random.fork_rng(devices=[]):
+        model = built_in(recipe, classes, shape, "boolean")
+        for values in (p for p in model.parameters() if p.dim() == 1):
+            values += 0.1 * torch.rand_like(values)  # An export leaves out what is still 0 or 1.
+    graph = narrowed(graph_of(model, shape, None, preprocessing), reals_for(recipe))
+    return on_a_device(graph)["ram_bytes"] or 0
 
 
 def what_was_picked(recipe: Recipe, data: Data, shape: Shape, preprocessing: Preprocessing) -> str:
@@ -98,7 +125,12 @@ def _choices(given: Recipe, shape: Shape, classes: int, room: int) -> Iterator[d
         sizes = shape, classes, room, Storage(bool(given.fault_rate))
         stages = stages_at(given.width) if given.width else best_stages(*sizes)
         yield {"model": BUDGET_MODEL, "stages": given.stages or spelt_stages(stages)}
-        if named or given.stages or given.width:
+        if given.stages or given.width:
+            return
+        while given.ram and (room := round(_SHRINK * room)) > _LEAST_ROOM:
+            stages = best_stages(shape, classes, room, Storage(bool(given.fault_rate)))
+            yield {"model": BUDGET_MODEL, "stages": spelt_stages(stages)}
+        if named:
             return
     for width in [given.width] if given.width else reversed(mlp_widths()):
         yield {"model": named or "mlp", "width": width}

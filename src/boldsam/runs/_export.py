@@ -9,14 +9,22 @@ from torch import nn
 
 from boldsam._core.checks import whole
 from boldsam.data.internal import READING_KEYS, DataSource
-from boldsam.engine.internal import MAX_DRAWS, ONNX_FORMATS, Graph, format_of, narrowed
+from boldsam.engine.internal import (
+    MAX_DRAWS,
+    ONNX_FORMATS,
+    Graph,
+    describe_graph,
+    format_of,
+    narrowed,
+)
 from boldsam.errors import InputError
 from boldsam.export.internal import graph_of, save_with_data
 from boldsam.recipe import Recipe
-from boldsam.recipe.internal import reals_for
-from boldsam.store import FILES, RECORD, OwnModel, StoredRun, load_model, load_posterior
+from boldsam.recipe.internal import is_own, reals_for
+from boldsam.store import FILES, RECORD, OwnModel, StoredRun, describe, load_model, load_posterior
 
 _DRAWS = 8
+_MOST_MENDED = 0.01
 
 
 def source_of(recipe: Recipe, sha256: str) -> dict[str, Any]:
@@ -34,6 +42,18 @@ def packed_graph(run: StoredRun, model: nn.Module) -> Graph:
     """What `export` would write of this one model."""
     graph = graph_of(model, run.input_shape, tuple(run.classes), run.preprocessing)
     return narrowed(graph, reals_for(run.recipe))
+
+
+def describe_run(path: Path) -> dict[str, Any]:
+    """With its layers' shapes and its size in C, if its model is built in."""
+    about = describe(run := StoredRun(path))
+    if is_own(run.recipe.model) or not run.is_finished:
+        return about
+    packed = describe_graph(packed_graph(run, load_model(run, None)))
+    shapes = {layer["name"]: layer["output_shape"] for layer in packed["layers"]}
+    for layer in (layer for layer in about["layers"] if layer["name"] in shapes):
+        layer["output_shape"] = shapes[layer["name"]]
+    return about | {key: packed[key] for key in ("flash_bytes", "ram_bytes")}
 
 
 def export_run(
@@ -68,6 +88,12 @@ def export_run(
     example, preprocessing = torch.zeros(1, *run.input_shape), run.preprocessing
     source, reals = source_of(run.recipe, run.record.data.sha256), reals or _usual(run, format)
     save_with_data(models, path, example, run.classes, preprocessing, format, reals, source)
+    if reals == "protected" and run.recipe.fault_rate > _MOST_MENDED:
+        warnings.warn(
+            f"the real values' check bits hold up to a fault rate of about {_MOST_MENDED:.0%}, and "
+            f"the run's is {run.recipe.fault_rate:.1%}: keep those values in better memory",
+            stacklevel=3,
+        )
     if format == "packed" and (budget := run.recipe.budget) and path.stat().st_size > budget:
         warnings.warn(
             f"with {reals} reals, {path} is over the run's budget of {budget:,} bytes", stacklevel=3

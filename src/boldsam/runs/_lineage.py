@@ -45,7 +45,7 @@ def with_inherited(given: Recipe) -> Recipe:
             "stages",
             "time_axis",
             "weights_only",
-            *["budget"] * (not given.posterior),
+            *["budget", "ram"] * (not given.posterior),
         ]
         keys += [key for key in stored if key.startswith("model.")]
         # Its layers that stayed real do so here too. Its choice of an epoch was its own.

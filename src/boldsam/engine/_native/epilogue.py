@@ -7,7 +7,7 @@ from boldsam.engine._native.functions import FUNCTIONS
 
 
 class Step(NamedTuple):
-    """`inputs` count the stage's own result as 0, and step i's as i + 1."""
+    """A step of the plan, with only the number of its operands."""
 
     op: str
     inputs: tuple[int, ...] = ()
@@ -24,11 +24,14 @@ def emit_steps(
     for step in steps:
         own = [next(unused) for _ in range(step.operands)]
         x, *others = [values[index] for index in step.inputs] or [first]
-        if step.op == "pack":  # Its second operand holds each pixel's place in the padded image.
-            example_bytes, nibbles = step.settings
-            packed = _packed(x, nibbles)
-            pixel = row // pixels * example_bytes + own[1].to(I32)[row % pixels]
-            (own[0].to(I8) + (pixel + (channel >> (2 if nibbles else 3)))).store(packed)
+        if step.op == "place":  # Its second operand holds each pixel's place in a padded image.
+            example_bytes, form = step.settings
+            pixel = own[0].to(I8) + (row // pixels * example_bytes + own[1].to(I32)[row % pixels])
+            if form == "floats":
+                (pixel.to(F32) + channel).store(x)
+            else:
+                nibbles = form == "nibbles"
+                (pixel + (channel >> (2 if nibbles else 3))).store(_packed(x, nibbles))
         elif step.op == "store":
             (own[0] + (row * channels + channel)).store(x)
         elif step.op == "load":

@@ -7,12 +7,15 @@ another the way from there to each stretch.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from boldsam._core.llvm import F32, I8, I16, I32, Pointer, Value, Variable, joined
 from boldsam.engine._native.stage import Finish, Source
 
 # A nibble adds at most 4 to a byte.
 LONGEST_LOOKUP_RUN = 63
+# A word adds at most 8 to each of its bytes.
+LONGEST_BYTE_RUN = 31
 # Each of the 16 tables of popcount(a xor b) takes this many bytes.
 TABLE_BYTES = 32
 
@@ -60,6 +63,15 @@ class _Product(Source):
         with block.code.when(block % (whole + 1) >= whole):
             emit(rest)
 
+    def _by_rows(self, first: Value, stop: Value, emit: Callable[[int], None]) -> None:
+        """`emit(rows)`. A linear layer's lone example does not pay for a whole tile."""
+        if self.pixels > 1:
+            return emit(self.tile)
+        with first.code.when(stop - first > 1):
+            emit(self.tile)
+        with first.code.when(stop - first <= 1):
+            emit(1)
+
     def _hand_over(
         self, sums: Sequence[Variable], block: Value, first: Value, stop: Value, finish: Finish
     ) -> None:
@@ -80,7 +92,7 @@ class _Product(Source):
 
 
 @dataclass(frozen=True)
-class _Convolution(_Product):
+class Convolution(_Product):
     example_size: int
     group_size: int
     runs: int
@@ -97,7 +109,7 @@ class _Convolution(_Product):
 
 
 @dataclass(frozen=True)
-class RealConvolution(_Convolution):
+class RealConvolution(Convolution):
     """If `depthwise`, each filter reads its own channel, so inputs are vectors too."""
 
     depthwise: bool
@@ -110,11 +122,11 @@ class RealConvolution(_Convolution):
         weights += block * (self.runs * self.run * self.lanes)
         sums = [Variable(code.constant(0, F32, self.lanes)) for _ in origins]
 
-        def multiply(width: int) -> None:
+        def multiply(width: int, rows: int = self.tile) -> None:
             with code.loop(0, self.runs) as run, code.loop(0, self.run) as step:
                 filters = (weights + (run * self.run + step) * self.lanes).load(self.lanes)
                 at = offsets.to(I32)[run] + step
-                for total, origin in zip(sums, origins, strict=True):
+                for total, origin in zip(sums[:rows], origins, strict=False):
                     if self.depthwise:
                         own = origin + (at + block * self.lanes)
                         value = own.load(width).repeated(self.lanes)
@@ -125,12 +137,12 @@ class RealConvolution(_Convolution):
         if self.depthwise:
             self._by_width(block, multiply)
         else:
-            multiply(self.lanes)
+            self._by_rows(first, stop, partial(multiply, self.lanes))
         self._hand_over(sums, block, first, stop, finish)
 
 
 @dataclass(frozen=True)
-class BinaryConvolution(_Convolution):
+class BinaryConvolution(Convolution):
     """A count is `perfect − 2·mismatches`, where `perfect` also undoes what the padding adds.
 
     With popcount, a unit is a word of 32 signs. With look-ups it is a byte for 4 signs, which
@@ -162,13 +174,21 @@ class BinaryConvolution(_Convolution):
         sums = [
             Variable(code.constant(0, I16 if fits_16_bits else I32, self.lanes)) for _ in origins
         ]
-        with code.loop(0, self.runs) as run:
-            inputs = [origin + offsets.to(I32)[run] for origin in origins]
-            filters = weights + run * (self.run * self.lanes)
-            if self.target.shuffle:
-                self._look_up(sums, inputs, filters, tables.to(I8))
-            else:
-                self._count(sums, inputs, filters)
+
+        def stretch(run: Value, rows: int) -> tuple[list[Pointer], Pointer]:
+            inputs = [origin + offsets.to(I32)[run] for origin in origins[:rows]]
+            return inputs, weights + run * (self.run * self.lanes)
+
+        def multiply(rows: int) -> None:
+            if self.target.counts_bytes:
+                return self._count_bytes(sums[:rows], partial(stretch, rows=rows))
+            with code.loop(0, self.runs) as run:
+                if self.target.shuffle:
+                    self._look_up(sums[:rows], *stretch(run, rows), tables.to(I8))
+                else:
+                    self._count(sums[:rows], *stretch(run, rows))
+
+        self._by_rows(first, stop, multiply)
 
         def as_counts(row: Value, channel: Value, mismatches: Value) -> None:
             own = perfect + (borders.to(I32)[row % self.pixels] * self.channels + channel)
@@ -182,6 +202,29 @@ class BinaryConvolution(_Convolution):
             words = (filters + step * self.lanes).load(self.lanes)
             for total, row in zip(sums, inputs, strict=True):
                 total.value += (words ^ (row + step).load()).intrinsic("ctpop")
+
+    def _count_bytes(
+        self, sums: list[Variable], stretch: Callable[[Value], tuple[list[Pointer], Pointer]]
+    ) -> None:
+        """NEON counts the bits of bytes, and widening those costs as much again. So it waits."""
+        code, width = sums[0].value.code, self.target.floats
+        most = LONGEST_BYTE_RUN // self.run
+        together = max(runs for runs in range(1, most + 1) if self.runs % runs == 0)
+        parts = range(0, self.lanes, width)
+        with code.loop(0, self.runs, together) as first:
+            counts = [[Variable(code.constant(0, I8, 4 * width)) for _ in parts] for _ in sums]
+            with code.loop(first, first + together) as run:
+                inputs, filters = stretch(run)
+                with code.loop(0, self.run) as step:
+                    words = [(filters + (step * self.lanes + part)).load(width) for part in parts]
+                    for own, row in zip(counts, inputs, strict=True):
+                        signs = (row + step).load()
+                        for count, word in zip(own, words, strict=True):
+                            count.value += (
+                                (word ^ signs).viewed_as(I8, 4 * width).intrinsic("ctpop")
+                            )
+            for total, own in zip(sums, counts, strict=True):
+                total.value += joined([count.value.pair_sums().pair_sums() for count in own])
 
     def _look_up(
         self, sums: list[Variable], inputs: list[Pointer], filters: Pointer, tables: Pointer

@@ -9,14 +9,14 @@ from boldsam.engine._native.functions import exp
 from boldsam.engine._native.stage import Finish, Source
 
 # Gives the values of one row, from a channel on, in so many lanes.
-_Read = Callable[[Value, int], Value]
+Read = Callable[[Value, int], Value]
 _Combine = Callable[[Value, Value], Value]
 
 _VALUES_AN_ITEM = 1024
 
 
 @dataclass(frozen=True)
-class _RowSource(Source):
+class RowSource(Source):
     @property
     def tile(self) -> int:
         return max(1, _VALUES_AN_ITEM // self.channels)
@@ -29,10 +29,10 @@ class _RowSource(Source):
             read = self._row(row, operands)
             code.sweep(self.channels, self.span, lambda at, n: finish(row, at, read(at, n)))
 
-    def _row(self, row: Value, operands: Sequence[Pointer]) -> _Read:
+    def _row(self, row: Value, operands: Sequence[Pointer]) -> Read:
         raise NotImplementedError
 
-    def _reduce(self, code: Code, read: _Read, combine: _Combine, neutral: float) -> Value:
+    def _reduce(self, code: Code, read: Read, combine: _Combine, neutral: float) -> Value:
         total = Variable(code.constant(neutral, F32, self.span))
 
         def visit(channel: Value, lanes: int) -> None:
@@ -48,14 +48,14 @@ class _RowSource(Source):
 
 
 @dataclass(frozen=True)
-class Gather(_RowSource):
+class Gather(RowSource):
     """Copies runs of `run` floats from the places in a table. −1 there stands for zeros."""
 
     example_size: int
     run: int
     has_zeros: bool
 
-    def _row(self, row: Value, operands: Sequence[Pointer]) -> _Read:
+    def _row(self, row: Value, operands: Sequence[Pointer]) -> Read:
         x, table, zeros = operands
         example = x + row // self.pixels * self.example_size
         places = table.to(I32) + row % self.pixels * (self.channels // self.run)
@@ -72,14 +72,14 @@ class Gather(_RowSource):
 
 
 @dataclass(frozen=True)
-class Pool(_RowSource):
+class Pool(RowSource):
     """A table holds each pixel's window: top, bottom, left and right."""
 
     height: int
     width: int
     kind: str
 
-    def _row(self, row: Value, operands: Sequence[Pointer]) -> _Read:
+    def _row(self, row: Value, operands: Sequence[Pointer]) -> Read:
         x, table = operands
         code, window = row.code, table.to(I32) + row % self.pixels * 4
         top, bottom, left, right = (window[side] for side in range(4))
@@ -103,10 +103,10 @@ class Pool(_RowSource):
 
 
 @dataclass(frozen=True)
-class LayerNorm(_RowSource):
+class LayerNorm(RowSource):
     eps: float
 
-    def _row(self, row: Value, operands: Sequence[Pointer]) -> _Read:
+    def _row(self, row: Value, operands: Sequence[Pointer]) -> Read:
         (x,) = operands
 
         def plain(channel: Value, lanes: int) -> Value:
@@ -123,12 +123,12 @@ class LayerNorm(_RowSource):
 
 
 @dataclass(frozen=True)
-class Softmax(_RowSource):
+class Softmax(RowSource):
     """It keeps the exponentials in a spare buffer as large as its result."""
 
     log: bool
 
-    def _row(self, row: Value, operands: Sequence[Pointer]) -> _Read:
+    def _row(self, row: Value, operands: Sequence[Pointer]) -> Read:
         x, spare = (operand + row * self.channels for operand in operands)
 
         def power(channel: Value, lanes: int) -> Value:

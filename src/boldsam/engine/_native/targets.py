@@ -15,6 +15,16 @@ class Target:
     floats: int  # Lanes of float32 in a register.
     registers: int
     shuffle: int  # Bytes in a table look-up, or 0 to count bits with popcount.
+    counts_bytes: bool = False  # Whether its popcount is of bytes alone.
+
+    @property
+    def has_vnni(self) -> bool:
+        return self.floats == 16 and "avx512vnni" in cpu_features()
+
+    @property
+    def pixel_weights(self) -> int:
+        """The largest whole weight that it can multiply raw pixels by."""
+        return 127 if self.has_vnni else int(self.floats >= 8)
 
 
 _AVX512 = ("avx512f", "avx512bw", "avx512dq", "avx512vl")
@@ -23,6 +33,7 @@ TARGETS = (
     Target("avx512-popcount", (*_AVX512, "avx512vpopcntdq"), (), 16, 32, 0),
     Target("avx512", _AVX512, ("avx512vpopcntdq", "avx512bitalg", "avx10"), 16, 32, 64),
     Target("avx2", ("avx2", "fma"), ("avx512", "avx10", "amx"), 8, 16, 32),
+    Target("neon", ("neon",), (), 4, 32, 0, counts_bytes=True),
     Target(
         "portable", (), ("avx", "amx", "fma", "f16c", "vaes", "vpclmul", "sm3", "sha512"), 4, 32, 0
     ),

@@ -1,0 +1,86 @@
+"""`boldsam check`."""
+
+import tempfile
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from boldsam._core.checks import whole
+from boldsam._core.user_code import within
+from boldsam.cli._options import JsonFlag, flag
+from boldsam.cli._output import print_json, print_table
+from boldsam.errors import InputError
+
+_EMULATED_EXAMPLES, _RANDOM_EXAMPLES = 200, 100
+# Rounding may tip a sign, and now and then a class. More than this is a fault.
+_LEAST_AGREEMENT = 0.99
+
+
+def check(
+    source: Annotated[Path, typer.Argument(metavar="MODEL.c", help="What `boldsam export` wrote.")],
+    data: str | None = flag(
+        "NAME|PATH",
+        "Its test part, or any inputs that `predict` takes. By default the model's own.",
+    ),
+    target: str = flag("NAME", "host, or cortex-m4, which runs in qemu.", "host"),
+    examples: int | None = flag("N", "The most to run: all on the host, and 200 in qemu."),
+    as_json: JsonFlag = False,
+) -> None:
+    """Compile a C export and compare its answers with the engine's. Exit with 1 if they differ."""
+    from boldsam.engine import internal as engine
+
+    source, target = source.expanduser(), target.strip().lower()
+    engine.require_tools(target)
+    most = whole("--examples", examples, 1) if examples is not None else None
+    most = most or (None if target == "host" else _EMULATED_EXAMPLES)
+    with tempfile.TemporaryDirectory() as folder:
+        (packed := Path(folder, source.name)).write_bytes(engine.packed_in(source))
+        with within(source):
+            inputs = _inputs(packed, graph := engine.read(packed), data, most)
+    found = engine.compared(source, graph, inputs, target)
+    (print_json if as_json else _print)(found)
+    raise typer.Exit(int(found["agreement"] < _LEAST_AGREEMENT))
+
+
+def _inputs(packed: Path, graph: Any, data: str | None, most: int | None) -> Any:
+    import numpy as np
+
+    from boldsam.inputs.kinds import FLOATS, kind_for
+    from boldsam.inputs.standardization import Scaling
+
+    own, shape = graph.preprocessing, graph.input_shape
+    if own is None and data is None:
+        return np.random.default_rng(0).normal(
+            size=(min(most or _RANDOM_EXAMPLES, _RANDOM_EXAMPLES), *shape)
+        )
+    path = Path(data or "").expanduser()
+    is_labelled = path.suffix.lower() in (".npz", ".gz") or any(p.is_dir() for p in path.glob("*"))
+    if own and (data is None or not path.exists() or is_labelled or any(path.glob("*test*.csv"))):
+        from boldsam.data.internal import strata, stratified_rows
+        from boldsam.evaluation import packed_subject
+
+        test = packed_subject(packed, data, None).test
+        return test.inputs[np.sort(stratified_rows(strata(test.labels))[:most])]
+    found = (kind_for(own) if own else FLOATS).read_all([path], shape, own or Scaling([], [], None))
+    inputs = [one for _, one in islice(found, most)]
+    if wrong := next((one for one in inputs if isinstance(one, InputError)), None):
+        raise wrong
+    return np.array(inputs)
+
+
+def _print(found: dict[str, Any]) -> None:
+    agreed = round(found["agreement"] * found["examples"])
+    print(
+        f"{found['file']} on {found['target']}: the engine's answer for {agreed:,} of "
+        f"{found['examples']:,} inputs"
+    )
+    if "instructions" in found:
+        print(
+            "{instructions:,} instructions an input, and {most_instructions:,} at most. These are "
+            "not cycles.\nFlash: {flash_bytes:,} bytes, of which {code_bytes:,} are code. RAM: "
+            "{ram_bytes:,} bytes, of which {arena_bytes:,} are the arena.\n".format(**found)
+        )
+        rows = [[f"{layer['instructions']:,}", layer["name"]] for layer in found["layers"]]
+        print_table(["Instructions", "Layer"], rows)

@@ -1,0 +1,81 @@
+/* A convolution of floats, for `pixels` of a row at once: 1, 4 or 8. With four filters at a time,
+ * or two for 8 pixels, the sums fill 16 registers. Weights are [group][those filters][tap][channel]
+ * [filter], and `sums` is [pixel][filter]. */
+
+/* The next values, in one instruction where there is one for that. */
+BS_INLINE const float *bs_load(const float *values, int pixels, float *own) {
+    int at;
+#if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FP)
+    register float a __asm__("s8"), b __asm__("s9"), c __asm__("s10"), d __asm__("s11");
+    register float e __asm__("s12"), f __asm__("s13"), g __asm__("s14"), h __asm__("s15");
+    if (pixels == 8) {
+        __asm__ volatile("vldmia %0!, {s8-s15}"
+                         : "+r"(values), "=t"(a), "=t"(b), "=t"(c), "=t"(d), "=t"(e), "=t"(f),
+                           "=t"(g), "=t"(h) : : "memory");
+        own[0] = a, own[1] = b, own[2] = c, own[3] = d, own[4] = e, own[5] = f, own[6] = g, own[7] = h;
+        return values;
+    }
+    if (pixels == 4) {
+        __asm__ volatile("vldmia %0!, {s8-s11}"
+                         : "+r"(values), "=t"(a), "=t"(b), "=t"(c), "=t"(d) : : "memory");
+        own[0] = a, own[1] = b, own[2] = c, own[3] = d;
+        return values;
+    }
+#endif
+    for (at = 0; at < pixels; at++) own[at] = values[at];
+    return values + pixels;
+}
+
+BS_INLINE void bs_patches(const bs_conv *conv, bs_rows in, int32_t y, int32_t x, int32_t group,
+                          int pixels, float *patches) {
+    int32_t channels = conv->channels / conv->groups, row, column, pixel, at;
+    for (row = 0; row < conv->rows; row++) {
+        int32_t in_row = bs_tap_row(conv, y, row);
+        for (column = 0; column < conv->columns; column++, patches += channels * pixels)
+            for (pixel = 0; pixel < pixels; pixel++) {
+                int32_t in_column = bs_tap_column(conv, x + pixel, column);
+                if (in_row < 0 || in_column < 0) {
+                    for (at = 0; at < channels; at++) patches[at * pixels + pixel] = 0;
+                } else {
+                    const float *own = (const float *)bs_row(in, in_row);
+                    own += in_column * conv->channels + group * channels;
+                    for (at = 0; at < channels; at++) patches[at * pixels + pixel] = own[at];
+                }
+            }
+    }
+}
+
+/* `sums` has room for 3 beyond each pixel's last filter. */
+BS_INLINE void bs_real(const bs_conv *conv, const void *weights, int form, int pixels, bs_rows in,
+                       int32_t y, int32_t x, float *sums, float *patches) {
+    int32_t depth = conv->rows * conv->columns * (conv->channels / conv->groups);
+    int32_t filters = conv->filters / conv->groups, weight = 0, group, first;
+    int width = pixels == 8 ? 2 : 4, pixel, filter;
+    for (group = 0; group < conv->groups; group++) {
+        bs_patches(conv, in, y, x, group, pixels, patches);
+        for (first = 0; first < filters; first += width) {
+            const float *next = patches, *end = patches + depth * pixels;
+            float own[4][8], values[8];
+            BS_UNROLL
+            for (pixel = 0; pixel < pixels; pixel++)
+                own[0][pixel] = own[1][pixel] = own[2][pixel] = own[3][pixel] = 0;
+            do {
+                next = bs_load(next, pixels, values);
+                BS_UNROLL
+                for (filter = 0; filter < width; filter++) {
+                    float factor = bs_weight(weights, form, weight + filter);
+                    BS_UNROLL
+                    for (pixel = 0; pixel < pixels; pixel++)
+                        own[filter][pixel] = BS_TIMES_PLUS(factor, values[pixel], own[filter][pixel]);
+                }
+                weight += width;
+            } while (next != end);
+            BS_UNROLL
+            for (pixel = 0; pixel < pixels; pixel++) {
+                float *out = sums + pixel * (conv->filters + 3) + group * filters + first;
+                BS_UNROLL
+                for (filter = 0; filter < width; filter++) out[filter] = own[filter][pixel];
+            }
+        }
+    }
+}

@@ -1,0 +1,10 @@
+/* Over one pixel's channels. */
+
+BS_KERNEL void bs_softmax(const float *x, int32_t channels, int is_log, float *out) {
+    float most = x[0], total = 0;
+    int32_t at;
+    for (at = 1; at < channels; at++) most = x[at] > most ? x[at] : most;
+    for (at = 0; at < channels; at++) total += out[at] = expf(x[at] - most);
+    if (is_log) total = logf(total);
+    for (at = 0; at < channels; at++) out[at] = is_log ? x[at] - most - total : out[at] / total;
+}

@@ -1,0 +1,104 @@
+"""The order in which the stages compute their rows, and where in the arena each row lies.
+
+A row is kept from when it is written until it is last read. Neighbouring stages may take turns,
+so that only a few rows of a large value exist at once.
+"""
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+ALIGNMENT = 8
+
+Call = tuple[int, int]  # A stage, and a row of its result.
+
+
+class Needs(NamedTuple):
+    """Of one stage. A block is any piece of the arena, such as a row."""
+
+    reads: list[list[Hashable]]  # For each row of its result.
+    writes: list[list[Hashable]]
+
+
+class Layout(NamedTuple):
+    calls: list[Call]
+    offsets: dict[Hashable, int]
+    size: int
+
+
+def _order(stages: Sequence[Needs], cuts: Iterable[int]) -> list[Call]:
+    """Between two cuts, the latest stage that has its inputs goes next."""
+    calls, written, first = [], set[Hashable](), 0
+    for end in sorted({*cuts, len(stages)}):
+        done, at = dict.fromkeys(range(first, end), 0), end - 1
+        while at >= first:
+            own, row = stages[at], done[at]
+            if row < len(own.reads) and written.issuperset(own.reads[row]):
+                calls.append((at, row))
+                written.update(own.writes[row])
+                done[at], at = row + 1, end - 1
+            else:
+                at -= 1
+        first = end
+    return calls
+
+
+def _lives(stages: Sequence[Needs], calls: list[Call]) -> dict[Hashable, list[int]]:
+    lives: dict[Hashable, list[int]] = {}
+    for time, (stage, row) in enumerate(calls):
+        for block in (*stages[stage].reads[row], *stages[stage].writes[row]):
+            lives.setdefault(block, [time, time])[1] = time
+    return lives
+
+
+def _peaks(stages: Sequence[Needs], sizes: dict[Hashable, int], cuts: set[int]) -> list[int]:
+    """The most that is in use during each stage, from the greatest down."""
+    calls, peaks = _order(stages, cuts), [0] * len(stages)
+    changes = [0] * (len(calls) + 1)
+    for block, (first, last) in _lives(stages, calls).items():
+        changes[first] += sizes[block]
+        changes[last + 1] -= sizes[block]
+    used = 0
+    for (stage, _), change in zip(calls, changes, strict=False):
+        used += change
+        peaks[stage] = max(peaks[stage], used)
+    return sorted(peaks, reverse=True)
+
+
+def _best_cuts(stages: Sequence[Needs], sizes: dict[Hashable, int], cuts: set[int]) -> set[int]:
+    best, has_gained = _peaks(stages, sizes, cuts), True
+    while has_gained:
+        has_gained = False
+        for cut in range(1, len(stages)):
+            if (peaks := _peaks(stages, sizes, cuts ^ {cut})) < best:
+                best, cuts, has_gained = peaks, cuts ^ {cut}, True
+    return cuts
+
+
+def _placed(
+    firsts: np.ndarray, lasts: np.ndarray, sizes: np.ndarray, order: np.ndarray
+) -> np.ndarray:
+    """Each block in turn takes the lowest place that is free for all of its life."""
+    offsets = np.full(len(sizes), -1)
+    for at in order:
+        others = np.flatnonzero((offsets >= 0) & (firsts <= lasts[at]) & (lasts >= firsts[at]))
+        others = others[offsets[others].argsort()]
+        free = np.concatenate([[0], np.maximum.accumulate(offsets[others] + sizes[others])])
+        fits = np.append(offsets[others] - free[:-1] >= sizes[at], True)
+        offsets[at] = free[fits.argmax()]
+    return offsets
+
+
+def laid_out(stages: Sequence[Needs], sizes: dict[Hashable, int]) -> Layout:
+    sizes = {block: size + -size % ALIGNMENT for block, size in sizes.items()}
+    found = []
+    for start in (set(range(1, len(stages))), set[int]()):
+        lives = _lives(stages, calls := _order(stages, _best_cuts(stages, sizes, start)))
+        firsts, lasts = np.array(list(lives.values()), int).reshape(-1, 2).T
+        own = np.array([sizes[block] for block in lives], int)
+        for keys in [(firsts, -own), (-lasts, -own), (firsts, (firsts - lasts - 1) * own)]:
+            offsets = _placed(firsts, lasts, own, np.lexsort(keys))
+            size = int((offsets + own).max(initial=ALIGNMENT))
+            found.append(Layout(calls, dict(zip(lives, offsets.tolist(), strict=True)), size))
+    return min(found, key=lambda layout: layout.size)

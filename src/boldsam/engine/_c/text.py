@@ -1,0 +1,46 @@
+"""Numbers, arrays and users' names as C spells them."""
+
+import re
+import textwrap
+
+import numpy as np
+
+_WIDTH = 100
+_PLAIN = re.compile(rb"[A-Za-z0-9 _.,:;<=>+()\[\]!#%&|~^-]")
+
+
+def number(value: float) -> str:
+    own = np.float32(value)
+    if not np.isfinite(own):
+        return "NAN" if np.isnan(own) else "-" * bool(own < 0) + "INFINITY"
+    return f"{own!s}f"
+
+
+def string(text: str) -> str:
+    """As UTF-8. Whatever could end the literal, a line or a comment is written in octal."""
+    octets = (bytes([octet]) for octet in text.encode(errors="backslashreplace"))
+    return '"' + "".join(o.decode() if _PLAIN.match(o) else f"\\{o[0]:03o}" for o in octets) + '"'
+
+
+def in_comment(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_. -]", "_", name)[:60]
+
+
+def type_of(values: np.ndarray) -> str:
+    return "float" if values.dtype.kind == "f" else f"{values.dtype.name}_t"
+
+
+def braced(items: list[str]) -> str:
+    lines, line = [], ""
+    for item in items:
+        if line and len(line) + len(item) > _WIDTH - 6:
+            lines.append(line)
+            line = ""
+        line += f"{item},"
+    return "{\n" + textwrap.indent("\n".join([*lines, line]), "    ") + "\n}"
+
+
+def array(name: str, values: np.ndarray, kind: str | None = None) -> str:
+    spell = number if values.dtype.kind == "f" else "{}u".format if values.dtype == "u4" else str
+    items = list(map(spell, values.ravel().tolist()))
+    return f"static const {kind or type_of(values)} {name}[{len(items)}] = {braced(items)};"
