@@ -129,7 +129,7 @@ def pixels(stage: Stage, preprocessing: Any) -> None:
     stage.kernels.append("pixels")
     stage.tile = _TILE if job.shape[1] > 1 else 1
     stage.room("sums", "float", 4 * stage.tile * filters)
-    stage.room("patches", "uint64_t", 2 * stage.tile * taps[0].size)
+    stage.room("patches", "bs_taps", 2 * stage.tile * taps[0].size)
     kind = f"{stage.array('weights', quads)}, {'BS_BITS' if is_bits else 'BS_INT8'}, {stage.tile}"
     stage.call = f"bs_pixels({conv}, {kind}, levels{stage.index}, input, y, x, sums, patches);"
     stage.value = f"sums[p * {filters} + c]"

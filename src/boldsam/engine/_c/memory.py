@@ -97,7 +97,8 @@ def laid_out(stages: Sequence[Needs], sizes: dict[Hashable, int]) -> Layout:
         lives = _lives(stages, calls := _order(stages, _best_cuts(stages, sizes, start)))
         firsts, lasts = np.array(list(lives.values()), int).reshape(-1, 2).T
         own = np.array([sizes[block] for block in lives], int)
-        for keys in [(firsts, -own), (-lasts, -own), (firsts, (firsts - lasts - 1) * own)]:
+        orders = [(firsts, -own), (-lasts, -own), (firsts, (firsts - lasts - 1) * own)]
+        for keys in [*orders, (-own, firsts), (-own, -lasts), (firsts - lasts, -own)]:
             offsets = _placed(firsts, lasts, own, np.lexsort(keys))
             size = int((offsets + own).max(initial=ALIGNMENT))
             found.append(Layout(calls, dict(zip(lives, offsets.tolist(), strict=True)), size))

@@ -15,14 +15,37 @@ typedef struct {
     const uint16_t *halves;
 } bs_signs;
 
-#define BS_ADD3(carry, sum, a, b)                \
-    do {                                         \
-        uint32_t first = (a), odd = first ^ (b); \
-        carry = first ^ ((first ^ sum) & odd);   \
-        sum ^= odd;                              \
-        BS_IN_ORDER(carry);                      \
-        BS_IN_ORDER(sum);                        \
-    } while (0)
+/* Two words of one digit travel as a pair: one of them, and where they differ. Two full adders in a
+ * row then take 8 operations, not 10. They add four words to `sum`, and give a pair of carries. */
+typedef struct {
+    uint32_t one, odd;
+} bs_pair;
+
+BS_INLINE uint32_t bs_add_first(bs_pair words, uint32_t *sum) {
+    uint32_t early = (words.one ^ *sum) | words.odd, own = *sum ^ words.odd;
+    BS_IN_ORDER(early);
+    BS_IN_ORDER(own);
+    *sum = own;
+    return early;
+}
+
+BS_INLINE bs_pair bs_add_second(uint32_t early, bs_pair words, uint32_t *sum) {
+    uint32_t one = early ^ *sum, odd = early ^ ((words.one ^ *sum) & ~words.odd);
+    uint32_t own = *sum ^ words.odd;
+    bs_pair carries;
+    BS_IN_ORDER(one);
+    BS_IN_ORDER(odd);
+    BS_IN_ORDER(own);
+    *sum = own, carries.one = one, carries.odd = odd;
+    return carries;
+}
+
+/* One full adder. */
+BS_INLINE uint32_t bs_add_pair(bs_pair words, uint32_t *sum) {
+    uint32_t carry = words.one ^ ((words.one ^ *sum) & words.odd);
+    *sum ^= words.odd;
+    return carry;
+}
 
 #define BS_ADD2(carry, sum)          \
     do {                             \
@@ -38,24 +61,27 @@ typedef struct {
         a ^= moved << shift;                        \
     } while (0)
 
-#define BS_LISTED_WORD(at) \
-    (is_half ? ((const uint16_t *)weights)[list[at]] : ((const uint32_t *)weights)[list[at]])
+BS_INLINE uint32_t bs_listed(const void *weights, int is_half, bs_index at) {
+    return is_half ? ((const uint16_t *)weights)[at] : ((const uint32_t *)weights)[at];
+}
 
-#define BS_ADD_FOUR(fours, at)                                             \
-    do {                                                                   \
-        uint32_t twos, more;                                               \
-        BS_ADD3(twos, d0, BS_LISTED_WORD(at), BS_LISTED_WORD(at + 1));     \
-        BS_ADD3(more, d0, BS_LISTED_WORD(at + 2), BS_LISTED_WORD(at + 3)); \
-        BS_ADD3(fours, d1, twos, more);                                    \
-    } while (0)
+BS_INLINE bs_pair bs_two(const void *weights, int is_half, const bs_index *list) {
+    bs_pair words;
+    words.one = bs_listed(weights, is_half, list[0]);
+    words.odd = words.one ^ bs_listed(weights, is_half, list[1]);
+    return words;
+}
 
-#define BS_ADD_EIGHT(eights, at)          \
-    do {                                  \
-        uint32_t fours, others;           \
-        BS_ADD_FOUR(fours, at);           \
-        BS_ADD_FOUR(others, at + 4);      \
-        BS_ADD3(eights, d2, fours, others); \
-    } while (0)
+BS_INLINE bs_pair bs_four(const void *weights, int is_half, const bs_index *list, uint32_t *d0) {
+    uint32_t early = bs_add_first(bs_two(weights, is_half, list), d0);
+    return bs_add_second(early, bs_two(weights, is_half, list + 2), d0);
+}
+
+BS_INLINE bs_pair bs_eight(const void *weights, int is_half, const bs_index *list, uint32_t *d0,
+                           uint32_t *d1) {
+    uint32_t early = bs_add_first(bs_four(weights, is_half, list, d0), d1);
+    return bs_add_second(early, bs_four(weights, is_half, list + 4, d0), d1);
+}
 
 /* Adds to each filter's count the listed weights that are +1. */
 BS_INLINE void bs_count(const void *weights, int is_half, const bs_index *list, int32_t listed,
@@ -64,10 +90,9 @@ BS_INLINE void bs_count(const void *weights, int is_half, const bs_index *list, 
     const bs_index *whole = list + (listed & ~15), *end = list + listed;
     int32_t at;
     for (; list != whole; list += 16) {
-        uint32_t eights, further;
-        BS_ADD_EIGHT(eights, 0);
-        BS_ADD_EIGHT(further, 8);
-        BS_ADD3(carry, d3, eights, further);
+        uint32_t early = bs_add_first(bs_eight(weights, is_half, list, &d0, &d1), &d2);
+        bs_pair fours = bs_eight(weights, is_half, list + 8, &d0, &d1);
+        carry = bs_add_pair(bs_add_second(early, fours, &d2), &d3);
         BS_ADD2(carry, d4);
         BS_ADD2(carry, d5);
         BS_ADD2(carry, d6);
@@ -75,11 +100,10 @@ BS_INLINE void bs_count(const void *weights, int is_half, const bs_index *list, 
     }
     while (list < end) {
         if (end - list >= 4) {
-            BS_ADD_FOUR(carry, 0);
+            carry = bs_add_pair(bs_four(weights, is_half, list, &d0), &d1);
             list += 4;
         } else {
-            carry = BS_LISTED_WORD(0);
-            list++;
+            carry = bs_listed(weights, is_half, *list++);
             BS_ADD2(carry, d0);
             BS_ADD2(carry, d1);
         }
@@ -138,24 +162,30 @@ BS_KERNEL void bs_count_group(const bs_conv *conv, bs_signs weights, int32_t gro
         bs_count_halves(weights.halves + group * depth, list, listed, counts + 32 * words);
 }
 
-/* Fills `totals`, [taps + 1][filters], with the sum of each tap's weights, and then of all. */
+/* `totals` is [taps + 1][filters]. This gives the sums of the weights of the first `rows` and
+ * `columns` of taps. */
+BS_INLINE bs_total *bs_corner(const bs_conv *conv, bs_total *totals, int32_t rows, int32_t columns) {
+    return rows && columns ? totals + ((rows - 1) * conv->columns + columns) * conv->filters : totals;
+}
+
 BS_KERNEL void bs_binary_totals(const bs_conv *conv, bs_signs weights, bs_total *totals,
                                 int32_t *counts, bs_index *list) {
-    int32_t taps = conv->rows * conv->columns, channels = conv->channels / conv->groups;
-    int32_t filters = conv->filters, tap, group, at, listed;
-    bs_total *all = totals + taps * filters;
-    memset(all, 0, (size_t)filters * sizeof *all);
-    for (tap = 0; tap < taps; tap++, totals += filters) {
+    int32_t channels = conv->channels / conv->groups, filters = conv->filters;
+    int32_t row, column, group, at, listed, first = 0;
+    memset(totals, 0, (size_t)filters * sizeof *totals);
+    for (row = 1; row <= conv->rows; row++) {
         memset(counts, 0, (size_t)(filters + 32) * sizeof *counts);
-        for (at = 0; at < channels;) {
-            for (listed = 0; listed < BS_LISTED && at < channels; listed++, at++)
-                list[listed] = (bs_index)(tap * channels + at);
-            for (group = 0; group < conv->groups; group++)
-                bs_count_group(conv, weights, group, list, listed, counts);
-        }
-        for (at = 0; at < filters; at++) {
-            totals[at] = (bs_total)(2 * counts[at] - channels);
-            all[at] = (bs_total)(all[at] + totals[at]);
+        for (column = 1; column <= conv->columns; column++) {
+            const bs_total *above = bs_corner(conv, totals, row - 1, column);
+            bs_total *own = bs_corner(conv, totals, row, column);
+            for (at = 0; at < channels; at += listed) {
+                for (listed = 0; listed < BS_LISTED && at + listed < channels; listed++)
+                    list[listed] = (bs_index)first++;
+                for (group = 0; group < conv->groups; group++)
+                    bs_count_group(conv, weights, group, list, listed, counts);
+            }
+            for (at = 0; at < filters; at++)
+                own[at] = (bs_total)(above[at] + 2 * counts[at] - column * channels);
         }
     }
 }
@@ -163,7 +193,13 @@ BS_KERNEL void bs_binary_totals(const bs_conv *conv, bs_signs weights, bs_total 
 /* Appends `first` plus the place of each set bit. It writes one entry beyond the last. */
 BS_INLINE bs_index *bs_list_bits(bs_index *end, uint32_t bits, int32_t first) {
 #if defined(__GNUC__) && defined(__ARM_FEATURE_CLZ)
-    for (; bits; bits &= bits - 1) *end++ = (bs_index)(first + __builtin_ctz(bits));
+    int32_t last = first + 31;
+    BS_IN_ORDER(last);
+    while (bits) {
+        int above = __builtin_clz(bits);
+        *end++ = (bs_index)(last - above);
+        bits ^= 0x80000000u >> above;
+    }
 #else
     for (; bits; bits >>= 1, first++) {
         *end = (bs_index)first;
@@ -174,39 +210,47 @@ BS_INLINE bs_index *bs_list_bits(bs_index *end, uint32_t bits, int32_t first) {
 }
 
 /* One pixel, into `sums`. `list` has room for BS_LISTED + 33 entries. */
-BS_KERNEL void bs_binary(const bs_conv *conv, bs_signs weights, const bs_total *totals, bs_rows in,
+BS_KERNEL void bs_binary(const bs_conv *conv, bs_signs weights, bs_total *totals, bs_rows in,
                          int32_t y, int32_t x, int32_t *sums, bs_index *list) {
     int32_t channels = conv->channels / conv->groups, words = (channels + 31) / 32;
     int32_t filters = conv->filters / conv->groups, group, row, column, word, at;
-    const bs_total *all = totals + conv->rows * conv->columns * conv->filters;
+    int32_t top = 0, bottom = conv->rows, left = 0, right = conv->columns;
+    int32_t skipped = (conv->column_dilation * conv->groups - 1) * words;
+    /* Padding adds nothing, so only the taps within these bounds count. */
+    while (top < bottom && bs_tap_row(conv, y, top) < 0) top++;
+    while (top < bottom && bs_tap_row(conv, y, bottom - 1) < 0) bottom--;
+    while (left < right && bs_tap_column(conv, x, left) < 0) left++;
+    while (left < right && bs_tap_column(conv, x, right - 1) < 0) right--;
     memset(sums, 0, (size_t)(conv->filters + 32) * sizeof *sums);
-    for (group = 0; group < conv->groups; group++) {
+    if (left == right) return;
+    for (group = 0; group < conv->groups; group++, totals += filters) {
         int32_t *own = sums + group * filters, ones = 0;
+        int32_t start = (bs_tap_column(conv, x, left) * conv->groups + group) * words;
+        const bs_total *all = bs_corner(conv, totals, bottom, right);
         bs_index *end = list;
-        for (row = 0; row < conv->rows; row++) {
-            int32_t in_row = bs_tap_row(conv, y, row);
-            for (column = 0; in_row >= 0 && column < conv->columns; column++) {
-                int32_t in_column = bs_tap_column(conv, x, column);
-                int32_t first = (row * conv->columns + column) * channels;
-                const uint32_t *bits = (const uint32_t *)bs_row(in, in_row);
-                if (in_column < 0) continue;
-                bits += (in_column * conv->groups + group) * words;
-                for (word = 0; word < words; word++, first += 32) {
-                    end = bs_list_bits(end, bits[word], first);
+        for (row = top; row < bottom; row++) {
+            const uint32_t *bits = (const uint32_t *)bs_row(in, bs_tap_row(conv, y, row));
+            int32_t next = start, first = (row * conv->columns + left) * channels;
+            for (column = left; column < right; column++, next += skipped, first += channels)
+                for (word = 0; word < words; word++) {
+                    end = bs_list_bits(end, bits[next++], first + 32 * word);
                     if (end - list < BS_LISTED) continue;
                     bs_count_group(conv, weights, group, list, BS_LISTED, sums);
                     ones += BS_LISTED;
                     end -= BS_LISTED;
                     memcpy(list, list + BS_LISTED, (size_t)(end - list) * sizeof *list);
                 }
-            }
         }
         bs_count_group(conv, weights, group, list, (int32_t)(end - list), sums);
         ones = 2 * (ones + (int32_t)(end - list));
-        for (at = 0; at < filters; at++) own[at] = 4 * own[at] - ones - all[group * filters + at];
+        if (top || left) {
+            const bs_total *above = bs_corner(conv, totals, top, right);
+            const bs_total *beside = bs_corner(conv, totals, bottom, left);
+            const bs_total *both = bs_corner(conv, totals, top, left);
+            for (at = 0; at < filters; at++)
+                own[at] = 4 * own[at] - ones - all[at] + above[at] + beside[at] - both[at];
+        } else {
+            for (at = 0; at < filters; at++) own[at] = 4 * own[at] - ones - all[at];
+        }
     }
-    for (row = 0; row < conv->rows; row++) /* Padding adds nothing. */
-        for (column = 0; column < conv->columns; column++, totals += conv->filters)
-            if (bs_tap_row(conv, y, row) < 0 || bs_tap_column(conv, x, column) < 0)
-                for (at = 0; at < conv->filters; at++) sums[at] += totals[at];
 }

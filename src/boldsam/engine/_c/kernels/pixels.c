@@ -3,9 +3,16 @@
  * A standardised pixel is pixel * scale - shift, with a scale and a shift for each channel. So each
  * channel has a sum of its own. Weights are [filter][channel][taps, filled up to fours]. */
 
-#if defined(__ARM_FEATURE_SIMD32) && defined(__GNUC__)
+#if defined(__ARM_FEATURE_SIMD32) && defined(__GNUC__) && !defined(__ARM_BIG_ENDIAN)
+#define BS_SIMD32
 #include <arm_acle.h>
 #endif
+
+/* The pixels of four taps: the first, the third, the second and the fourth. */
+typedef union {
+    uint16_t taps[4];
+    uint64_t all;
+} bs_taps;
 
 typedef struct {
     const float *scales;
@@ -25,22 +32,21 @@ BS_INLINE int32_t bs_byte(uint32_t quad, int32_t at) {
     return (int32_t)((quad >> 8 * at & 255) ^ 128) - 128;
 }
 
-/* `even` holds the first and the third of four pixels in its halves, and `odd` the others. */
-BS_INLINE int32_t bs_dot(uint32_t quad, uint32_t even, uint32_t odd, int has_odd, int32_t sum) {
-#if defined(__ARM_FEATURE_SIMD32) && defined(__GNUC__)
-    sum = __smlad(__sxtb16((int32_t)quad), (int32_t)even, sum);
-    return has_odd ? __smlad(__sxtb16((int32_t)(quad >> 8)), (int32_t)odd, sum) : sum;
+BS_INLINE int32_t bs_dot(uint32_t quad, const bs_taps *four, int has_odd, int32_t sum) {
+#ifdef BS_SIMD32
+    uint64_t all = has_odd ? *(const volatile uint64_t *)&four->all : four->all; /* One load. */
+    sum = __smlad(__sxtb16((int32_t)quad), (int32_t)(uint32_t)all, sum);
+    return has_odd ? __smlad(__sxtb16((int32_t)(quad >> 8)), (int32_t)(all >> 32), sum) : sum;
 #else
-    sum += bs_byte(quad, 0) * (int32_t)(even & 255) + bs_byte(quad, 2) * (int32_t)(even >> 16);
-    if (!has_odd) return sum;
-    return sum + bs_byte(quad, 1) * (int32_t)(odd & 255) + bs_byte(quad, 3) * (int32_t)(odd >> 16);
+    sum += bs_byte(quad, 0) * four->taps[0] + bs_byte(quad, 2) * four->taps[1];
+    return has_odd ? sum + bs_byte(quad, 1) * four->taps[2] + bs_byte(quad, 3) * four->taps[3] : sum;
 #endif
 }
 
-/* `sums` is [pixel][filter], and `patches` [channel][four taps][pixel]: even, and above it odd. */
+/* `sums` is [pixel][filter], and `patches` [channel][four taps][pixel]. */
 BS_INLINE void bs_pixels(const bs_conv *conv, const void *weights, int form, int pixels,
                          bs_levels levels, const uint8_t *image, int32_t y, int32_t x, float *sums,
-                         uint64_t *patches) {
+                         bs_taps *patches) {
     int32_t taps = conv->rows * conv->columns, quads = (taps + 3) / 4, channels = conv->channels;
     int32_t weight = 0, row, column, tap, channel, filter;
     int pixel, is_inside = 1;
@@ -48,7 +54,7 @@ BS_INLINE void bs_pixels(const bs_conv *conv, const void *weights, int form, int
     for (tap = row = 0; row < conv->rows; row++) {
         int32_t in_row = bs_tap_row(conv, y, row);
         for (column = 0; column < conv->columns; column++, tap++) {
-            uint64_t unit = (uint64_t)1 << ((tap & 2) * 8 + (tap & 1) * 32);
+            int32_t place = (tap >> 1 & 1) + (tap & 1) * 2;
             for (pixel = 0; pixel < pixels; pixel++) {
                 int32_t in_column = bs_tap_column(conv, x + pixel, column);
                 int32_t first = (in_row * conv->width + in_column) * channels;
@@ -56,12 +62,13 @@ BS_INLINE void bs_pixels(const bs_conv *conv, const void *weights, int form, int
                 if (in_row < 0 || in_column < 0) continue;
                 BS_UNROLL
                 for (channel = 0; channel < channels; channel++)
-                    patches[(channel * quads + tap / 4) * pixels + pixel] += unit * image[first + channel];
+                    patches[(channel * quads + tap / 4) * pixels + pixel].taps[place] =
+                        image[first + channel];
             }
         }
     }
     for (filter = 0; filter < conv->filters; filter++) {
-        const uint64_t *values = patches;
+        const bs_taps *values = patches;
         float own[4];
         BS_UNROLL
         for (pixel = 0; pixel < pixels; pixel++) own[pixel] = -levels.totals[filter];
@@ -72,9 +79,7 @@ BS_INLINE void bs_pixels(const bs_conv *conv, const void *weights, int form, int
                 uint32_t four = bs_quad(weights, form, weight++);
                 BS_UNROLL
                 for (pixel = 0; pixel < pixels; pixel++) {
-                    uint64_t both = values[pixel];
-                    whole[pixel] = bs_dot(four, (uint32_t)both, (uint32_t)(both >> 32),
-                                          4 * quad + 1 < taps, whole[pixel]);
+                    whole[pixel] = bs_dot(four, values + pixel, 4 * quad + 1 < taps, whole[pixel]);
                     BS_IN_ORDER(whole[pixel]);
                 }
             }
