@@ -1,34 +1,38 @@
-"""Each kernel that this CPU can run against torch. Whole numbers make every sum exact."""
+"""Each kernel that this CPU can run against NumPy. Whole numbers make every sum exact.
 
+`make test-arm` runs these on an emulated Arm, which has no torch.
+"""
+
+import math
+from functools import partial
+from pathlib import Path
+
+import convolution_cases as cases
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
-import torch
-import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import FIXTURES
 
 from boldsam._core.jit import optimised, target_machine, this_machine
 from boldsam.engine import kernel_names
 from boldsam.engine._file import read
-from boldsam.engine._graph import Graph, Node, as_three
+from boldsam.engine._graph import Node
 from boldsam.engine._native.library import emit_stages
+from boldsam.engine._native.lowering import Lowering
 from boldsam.engine._native.targets import TARGETS, target_named
 from boldsam.engine._plan import Plan
 from boldsam.engine._program import Program
-from boldsam.engine._shapes import FUNCTIONS, result_shape
+from boldsam.engine._shapes import FUNCTIONS
 
 every_kernel = pytest.mark.parametrize("kernel", kernel_names())
 FENCE = 0xFF  # As a float this is NaN, so reading it shows too.
+PACKED = Path(__file__).parent.parent / "fixtures" / "packed-v1.safetensors"
 
 
-def run_guarded(nodes, x, kernel):
+def run_graph(graph, x, kernel):
     """Fills everything between the buffers first, and checks that it stayed as it was."""
-    shapes = [as_three(x.shape[1:])]
-    for node in nodes:
-        shapes.append(result_shape(node, shapes))
-    program = Program(Graph(x.shape[1:], nodes, shapes[-1]), target_named(kernel))
+    program = Program(graph, target_named(kernel), is_raw=x.dtype == np.uint8)
     program.chunk = len(x)
     with program.workspace() as space:
         space.memory[:] = FENCE
@@ -37,122 +41,63 @@ def run_guarded(nodes, x, kernel):
         between = space.memory == FENCE
     out = program(x, threads=1)
     assert between.sum() >= 64 * len(space.slots) and (space.memory[between] == FENCE).all()
+    assert (program(x[-1:], threads=1) == out[-1:]).all()  # A lone example has code of its own.
     return out
 
 
-def conv_node(source, weight, stride=(1, 1), padding=(0,) * 4, dilation=(1, 1), groups=1):
-    geometry = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-    return Node("conv", (source,), geometry, {"weight": weight})
+def run_guarded(nodes, x, kernel):
+    return run_graph(cases.graph_of(nodes, x.shape[1:]), x, kernel)
 
 
-def torch_conv(x, node):
-    weight, geometry = node.tensors["weight"], dict(node.settings)
-    weight = np.where(weight, 1.0, -1.0) if weight.dtype == bool else weight
-    top, left, bottom, right = geometry.pop("padding")
-    x = F.pad(torch.tensor(x).double().movedim(-1, 1), (left, right, top, bottom))
-    counts = F.conv2d(x, torch.tensor(weight).double().movedim(-1, 1), **geometry)
-    return counts.movedim(1, -1).numpy()
-
-
-def signs_of(x):
-    return np.where(x >= 0, 1.0, -1.0)
-
-
-def pairs(least, most):
-    return st.tuples(st.integers(least, most), st.integers(least, most))
-
-
-convolutions = st.fixed_dictionaries(
-    {
-        "channels": st.sampled_from([1, 3, 7, 31, 32, 33, 64, 70, 129]),
-        "filters": st.sampled_from([1, 2, 5, 8, 17, 64, 67, 130, 260]),
-        "size": pairs(1, 4),
-        "slack": pairs(0, 6),
-        "batch": st.integers(1, 3),
-        "stride": pairs(1, 3),
-        "dilation": pairs(1, 3),
-        "padding": st.tuples(*[st.integers(0, 3)] * 4),
-        "groups": st.sampled_from([1, 1, 2, 3]),
-    }
-)
-
-
-def drawn(channels, filters, size, slack, batch, **geometry):
-    rng, groups, padding = np.random.default_rng(0), geometry["groups"], geometry["padding"]
-    reach = (geometry["dilation"][a] * (size[a] - 1) + 1 - sum(padding[a::2]) for a in (0, 1))
-    sides = [max(1, side) + extra for side, extra in zip(reach, slack, strict=True)]
-    x = rng.integers(-3, 4, (batch, *sides, channels * groups)).astype("f")
-    return x, rng.integers(-2, 2, (filters * groups, *size, channels)).astype("f"), geometry
-
-
-PLAIN = {"size": (3, 3), "slack": (2, 3), "batch": 2, "stride": (1, 1), "dilation": (1, 1)}
-PLAIN |= {"padding": (1, 1, 1, 1)}
-
-
-def assert_two_binary_convolutions_count_exactly(kernel, case):
-    """The second reads the signs that the first has packed."""
-    x, weight, geometry = drawn(**case)
-    first = conv_node(1, weight >= 0, **geometry)
-    mixing = np.random.default_rng(1).random((9, 2, 2, len(weight))) < 0.5
-    second = conv_node(3, mixing, padding=(1, 0, 0, 1))
-    counts = torch_conv(signs_of(x), first)
-    assert (run_guarded([Node("sign", (0,)), first], x, kernel) == counts).all()
-    nodes = [Node("sign", (0,)), first, Node("sign", (2,)), second]
-    assert (run_guarded(nodes, x, kernel) == torch_conv(signs_of(counts), second)).all()
-
-
-def assert_a_real_convolution_is_exact_on_whole_numbers(kernel, case):
-    x, weight, geometry = drawn(**case)
-    node = conv_node(0, weight, **geometry)
-    assert (run_guarded([node], x, kernel) == torch_conv(x, node)).all()
-
-
-UNEVEN = {"size": (2, 3), "stride": (2, 1), "dilation": (1, 2), "padding": (0, 3, 2, 1)}
+def assert_exact(kernel, case):
+    run = partial(run_guarded, kernel=kernel)
+    cases.assert_two_binary_convolutions_count_exactly(run, case)
+    cases.assert_a_real_convolution_is_exact_on_whole_numbers(run, case)
 
 
 @every_kernel
-@pytest.mark.parametrize(
-    "case",
-    [
-        {"channels": 32, "filters": 12, "groups": 3},
-        {"channels": 1, "filters": 1, "groups": 70},
-        {"channels": 70, "filters": 67, "groups": 1} | UNEVEN,
-    ],
-    ids=["grouped", "depthwise", "uneven"],
-)
+@pytest.mark.parametrize("case", cases.CASES)
 def test_convolutions_are_exact(kernel, case):
-    assert_two_binary_convolutions_count_exactly(kernel, PLAIN | case)
-    assert_a_real_convolution_is_exact_on_whole_numbers(kernel, PLAIN | case)
+    assert_exact(kernel, cases.CASES[case])
 
 
 @pytest.mark.slow  # Every shape is compiled anew.
 @every_kernel
-@settings(max_examples=20)
-@given(convolutions)
+@settings(max_examples=20, derandomize=True, deadline=None, database=None)
+@given(cases.convolutions)
 def test_convolutions_of_any_shape_are_exact(kernel, case):
-    assert_two_binary_convolutions_count_exactly(kernel, case)
-    assert_a_real_convolution_is_exact_on_whole_numbers(kernel, case)
+    assert_exact(kernel, case)
 
 
 @every_kernel
-@pytest.mark.parametrize("fan_in", [252, 256, 65_504, 65_536, 70_001])
+@pytest.mark.parametrize(("case", "is_binary"), [("stem", False), ("linear", True)])
+def test_a_first_layer_takes_raw_pixels(kernel, case, is_binary):
+    run = partial(run_graph, kernel=kernel)
+    cases.assert_raw_pixels_are_standardised_and_convolved(run, cases.PIXEL_CASES[case], is_binary)
+
+
+@pytest.mark.slow
+@every_kernel
+@settings(max_examples=12, derandomize=True, deadline=None, database=None)
+@given(cases.on_pixels, st.booleans())
+def test_a_first_layer_of_any_shape_takes_raw_pixels(kernel, case, is_binary):
+    run = partial(run_graph, kernel=kernel)
+    cases.assert_raw_pixels_are_standardised_and_convolved(run, case, is_binary)
+
+
+@every_kernel
+@pytest.mark.parametrize("fan_in", [252, 256, 992, 1024, 65_504, 65_536, 70_001])
 def test_a_count_overflows_no_narrow_sum(kernel, fan_in):
-    weight = np.array([True, False]).repeat(fan_in).reshape(2, 1, 1, fan_in)
-    x = np.array([1, -1], "f").repeat(fan_in).reshape(2, fan_in)
-    counts = run_guarded([Node("sign", (0,)), conv_node(1, weight)], x, kernel)
-    assert counts.ravel().tolist() == [fan_in, -fan_in, -fan_in, fan_in]
+    cases.assert_a_count_overflows_nothing(partial(run_guarded, kernel=kernel), fan_in)
 
 
 @every_kernel
 def test_both_zeros_are_positive(kernel):
-    x = np.array([[0.0, -0.0, 1e-45, -1e-45]], "f")
-    assert run_guarded([Node("sign", (0,))], x, kernel).ravel().tolist() == [1, 1, 1, -1]
-    nodes = [Node("sign", (0,)), conv_node(1, np.ones((1, 1, 1, 4), bool))]
-    assert run_guarded(nodes, x, kernel).item() == 2
+    cases.assert_both_zeros_are_positive(partial(run_guarded, kernel=kernel))
 
 
 @every_kernel
-@settings(max_examples=10)
+@settings(max_examples=10, derandomize=True, deadline=None, database=None)
 @given(st.integers(1, 3), st.integers(1, 11), st.integers(1, 40), st.integers(1, 90))
 def test_a_matrix_product_is_exact_on_whole_numbers(kernel, stack, height, depth, width):
     rng = np.random.default_rng(0)
@@ -164,29 +109,47 @@ def test_a_matrix_product_is_exact_on_whole_numbers(kernel, stack, height, depth
 
 @every_kernel
 @pytest.mark.parametrize("channels", [1, 5, 64, 101])
-def test_rows_are_normalised_as_torch_does(kernel, channels):
-    x = 20 * torch.randn(3, 1, 2, channels)
+def test_rows_are_normalised(kernel, channels):
+    x = np.random.default_rng(0).normal(0, 20, (3, 1, 2, channels)).astype("f").astype(float)
+    logs = x - np.logaddexp.reduce(x, -1, keepdims=True)
+    centred = x - x.mean(-1, keepdims=True)
     for node, expected in [
-        (Node("softmax", (0,), {"log": False}), x.softmax(-1)),
-        (Node("softmax", (0,), {"log": True}), x.log_softmax(-1)),
-        (Node("layer_norm", (0,), {"eps": 0.5}), F.layer_norm(x, [channels], eps=0.5)),
+        (Node("softmax", (0,), {"log": False}), np.exp(logs)),
+        (Node("softmax", (0,), {"log": True}), logs),
+        (Node("layer_norm", (0,), {"eps": 0.5}), centred / np.sqrt(x.var(-1)[..., None] + 0.5)),
     ]:
-        found = run_guarded([node], x.numpy(), kernel)
+        found = run_guarded([node], x.astype("f"), kernel)
         np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5)
+
+
+EXACT = {
+    "sigmoid": lambda x: (1 + np.tanh(x / 2)) / 2,
+    "silu": lambda x: x * (1 + np.tanh(x / 2)) / 2,
+    "tanh": np.tanh,
+    "gelu": lambda x: x * np.vectorize(math.erfc)(-x / 2**0.5) / 2,
+    "gelu_tanh": lambda x: x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2,
+}
 
 
 @every_kernel
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_a_function_is_accurate_over_its_whole_range(kernel, function):
-    x = torch.cat([torch.linspace(-12, 12, 1001), torch.tensor([-1e6, -90, 1e-9, 90, 1e6])])
-    exact = getattr(F, function, lambda x: F.gelu(x, approximate="tanh"))(x.double())
-    found = run_guarded([Node("apply", (0,), {"function": function})], x[None].numpy(), kernel)
+    x = np.array([[*np.linspace(-12, 12, 1001), -1e6, -90, 1e-9, 90, 1e6]], "f")
+    found = run_guarded([Node("apply", (0,), {"function": function})], x, kernel)
+    exact = EXACT[function](x[0].astype(float))
     np.testing.assert_allclose(found.ravel(), exact, rtol=2e-6, atol=2e-6)
 
 
+@every_kernel
+def test_a_stored_model_gives_the_portable_kernels_outputs(kernel):
+    graph = read(PACKED)
+    x = np.random.default_rng(0).normal(size=(9, *graph.input_shape)).astype("f")
+    own, plain = (Program(graph, target_named(name))(x, 1) for name in (kernel, "portable"))
+    assert np.isclose(own, plain, atol=1e-3).all(axis=1).sum() >= 8  # Rounding may tip a sign.
+
+
 def assembly(target, machine):
-    plan = Plan(read(FIXTURES / "packed-v1.safetensors"), target)
-    stages = [planned.stage for planned in plan.stages]
+    stages = [bound.stage for bound in Lowering(Plan(read(PACKED)), target).stages]
     return machine.emit_assembly(optimised(lambda module: emit_stages(stages, module), machine))
 
 
@@ -207,8 +170,10 @@ def test_forcing_a_kernel_keeps_out_newer_instructions(kernel, present, absent):
     assert [word for word in present + absent if word in text] == present
 
 
-def test_the_portable_kernel_compiles_to_vector_code_for_arm():
+@pytest.mark.parametrize("kernel", ["neon", "portable"])
+def test_a_kernel_compiles_to_vector_code_for_arm(kernel):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    text = assembly(TARGETS[-1], target_machine("aarch64-linux-gnu", "cortex-a72", "+neon"))
+    target = next(target for target in TARGETS if target.name == kernel)
+    text = assembly(target, target_machine("aarch64-linux-gnu", "cortex-a72", "+neon"))
     assert "cnt\tv" in text and "fmla\tv" in text

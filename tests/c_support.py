@@ -1,0 +1,32 @@
+"""Compiling and running exports, for the tests of the C back end."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from boldsam.engine._c.files import raw_input, write_c
+from boldsam.engine._c.program import Program
+from boldsam.engine._c.toolchains import run_c
+
+STRICT = ("-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror")
+SANITIZED = ("-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+_TOOLS = {"host": ["cc"], "cortex-m4": ["arm-none-eabi-gcc", "qemu-system-arm"]}
+
+
+def needs(target, *more):
+    absent = [tool for tool in (*_TOOLS[target], *more) if not shutil.which(tool)]
+    return pytest.mark.skipif(bool(absent), reason=f"needs {', '.join(absent)}")
+
+
+TARGETS = [pytest.param(target, marks=needs(target)) for target in _TOOLS]
+
+
+def run_graph(graph, x, target="host"):
+    """Any warning, and on the host any undefined behaviour, is an error."""
+    source, flags = write_c(graph, Path("model.c")), STRICT + SANITIZED * (target == "host")
+    x = np.ascontiguousarray(x, raw_input(graph).dtype)
+    ran = run_c(source, x, len(Program(graph).stages), target, flags)
+    assert (ran.best == ran.outputs.argmax(axis=1)).all()
+    return ran.outputs.reshape(len(x), *graph.output_shape)
