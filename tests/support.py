@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
 import torch
 from PIL import Image
 from torch.overrides import TorchFunctionMode
@@ -242,3 +243,20 @@ def assert_computes(outputs, model, x):
     clear, expected = clear_of_thresholds(model, x), model(x).detach().numpy()
     assert outputs.shape == expected.shape
     assert_close(outputs[clear], expected[clear])
+
+
+def chirp(rises, rate=8000, seconds=0.3, pitch=1.0):
+    """A whistle that rises or falls, from −1 to 1."""
+    time = np.arange(round(rate * seconds)) / rate
+    hertz = pitch * (500 + 2000 * (time if rises else seconds - time) / seconds)
+    return 0.5 * np.sin(2 * np.pi * hertz.cumsum() / rate) * np.hanning(len(time))
+
+
+def write_sound_folders(root, count=12):
+    """Each of four speakers has a pitch of their own."""
+    for name in ("down", "up"):
+        (root / name).mkdir(parents=True)
+        for take in range(count):
+            sound = chirp(name == "up", pitch=0.8 + 0.1 * (take % 4) + 0.002 * take)
+            soundfile.write(root / name / f"{'abcd'[take % 4]}_{take}.wav", sound, 8000)
+    return root

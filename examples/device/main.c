@@ -1,0 +1,15 @@
+/* Reads 16-bit samples at the model's rate from stdin, and prints a class for each window. */
+
+#include <stdio.h>
+
+#include "model.h"
+
+static model_input_t samples[MODEL_INPUT_SIZE];
+static uint64_t arena[MODEL_ARENA_BYTES / 8];
+
+int main(void) {
+    float outputs[MODEL_OUTPUT_SIZE];
+    while (fread(samples, sizeof samples, 1, stdin) == 1)
+        puts(model_classes[model_run(samples, outputs, arena)]);
+    return 0;
+}
