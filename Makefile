@@ -9,7 +9,7 @@ TORCH := torch==2.13.0
 TORCH_INDEX ?=
 WITH_TORCH := $(TORCH) $(if $(TORCH_INDEX),--extra-index-url $(TORCH_INDEX))
 
-.PHONY: demo test test-slow test-gpu test-inference test-install test-lowest docs api keys lint compatibility benchmark
+.PHONY: demo test test-slow test-gpu test-arm test-inference test-install test-lowest docs api keys lint compatibility benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/boldsam train
@@ -22,6 +22,10 @@ test-slow: $(VENV)/.installed-dev
 
 test-gpu: $(VENV)/.installed-dev $(VENV)/.installed-benchmarks
 	$(BIN)/python benchmarks/gpu_check.py --out benchmarks/gpu.json
+
+test-arm: $(VENV)/.installed
+	PIP=$(BIN)/pip .ci/aarch64 -m pytest --noconftest -p no:cacheprovider -m 'not slow' -k neon \
+		tests/engine/test_kernels.py
 
 test-inference:
 	rm -rf build
@@ -57,8 +61,10 @@ compatibility: $(VENV)/.installed-dev
 benchmark: $(VENV)/.installed-benchmarks
 	$(BIN)/python benchmarks/training.py --out 'benchmarks/training-{cpu}.json'
 	$(BIN)/python benchmarks/training_epochs.py --out 'benchmarks/training-epochs-{cpu}.json'
-	$(BIN)/python benchmarks/inference.py --out benchmarks/inference.json
-	$(BIN)/python benchmarks/inference_profile.py --out benchmarks/inference-profile.json
+	$(BIN)/python benchmarks/inference.py --out 'benchmarks/inference-{cpu}.json'
+	ONEDNN_MAX_CPU_ISA=AVX2 $(BIN)/python benchmarks/inference.py --threads 1 \
+		--models resnet18 resnet-budget mlp --out 'benchmarks/inference-avx2-{cpu}.json'
+	$(BIN)/python benchmarks/inference_profile.py --out 'benchmarks/inference-profile-{cpu}.json'
 	$(BIN)/python benchmarks/loading.py --out benchmarks/loading.json
 	$(BIN)/python benchmarks/posteriors.py --out benchmarks/posteriors.json
 	$(BIN)/python benchmarks/ranks.py --out benchmarks/ranks.json

@@ -1,6 +1,10 @@
-"""The engine against the same architecture in float32 and in int8. Run it on a quiet machine."""
+"""The engine against the same architecture in float32 and in int8. Run it on a quiet machine.
+
+With ONEDNN_MAX_CPU_ISA=AVX2, it races the avx2 kernel against the one peer that obeys that.
+"""
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -11,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import inference_peers as peers
+import numpy as np
 import torch
 from PIL import Image
 from timing import median_ms, ratios, report, steady_ms
@@ -18,15 +23,26 @@ from torch import nn
 
 import boldsam
 from boldsam import engine
-from boldsam.models import MODELS
+from boldsam.nn.internal import WhitenedConv2d
 
 SHAPE = (3, 32, 32)
+MODELS = (
+    "resnet18",
+    "resnet-budget",
+    "resnet20",
+    "resnet-tiny",
+    "vgg-small",
+    "vgg16",
+    "vit",
+    "mlp",
+)
+IS_AVX2_ALONE = os.getenv("ONEDNN_MAX_CPU_ISA") == "AVX2"
 PACKAGES = ("llvmlite", "onnxruntime", "openvino")
 
 
-def like_trained(name: str, weights: str) -> nn.Module:
+def like_trained(name: str, weights: str, stages: str | None = None) -> nn.Module:
     """No threshold or bias is still 0, which export would leave out."""
-    model = boldsam.create_model(name, weights=weights)
+    model = boldsam.create_model(name, weights=weights, stages=stages)
     for parameter in model.parameters():
         if parameter.dim() == 1:
             parameter += 0.1 * torch.randn_like(parameter)
@@ -34,19 +50,28 @@ def like_trained(name: str, weights: str) -> nn.Module:
     return model.eval()
 
 
+def packed_file(model: nn.Module, folder: Path, reals: str) -> Path:
+    x, preprocessing = torch.zeros(1, *SHAPE), {"mean": 0.5, "std": 0.25}
+    return boldsam.export.save(model, folder / "packed", x, None, preprocessing, reals=reals)
+
+
+def images(count: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(256, size=(count, *SHAPE[1:], 3), dtype=np.uint8)
+
+
 def race(
     file: Path, floats: nn.Module, int8: Path, batch: int, threads: int, rounds: int
 ) -> dict[str, Any]:
     torch.set_num_threads(threads)
-    x = torch.randn(batch, *SHAPE)
-    quantised = {
-        "onnxruntime int8": peers.in_onnxruntime(int8, x.numpy(), threads),
-        "openvino int8": peers.in_openvino(int8, x.numpy(), threads),
-        "torch int8": peers.in_torch(floats, torch.randn(8, *SHAPE), x),
-    }
-    kernels = engine.kernel_names()
+    x, pixels = torch.randn(batch, *SHAPE), images(batch)
+    planes, kernels = pixels.transpose(0, 3, 1, 2).copy(), ["avx2"]
+    quantised = {"openvino int8": peers.in_openvino(int8, planes, threads)}
+    if not IS_AVX2_ALONE:
+        quantised["onnxruntime int8"] = peers.in_onnxruntime(int8, planes, threads)
+        quantised["torch int8"] = peers.in_torch(floats, torch.randn(8, *SHAPE), x)
+        kernels = engine.kernel_names()
     rivals: dict[str, Callable[[], object]] = {
-        kernel: partial(engine.load(file, kernel=kernel, threads=threads), x.numpy())
+        kernel: partial(engine.load(file, kernel=kernel, threads=threads).outputs, pixels)
         for kernel in kernels
     }
     rivals["torch float32"] = partial(floats, x)
@@ -72,13 +97,11 @@ def start_up(file: Path) -> dict[str, Any]:
 
 
 def measure(name: str, folder: Path, rounds: int, cases: list[tuple[int, int]]) -> dict[str, Any]:
-    model, floats, x = (
-        like_trained(name, "boolean"),
-        like_trained(name, "float"),
-        torch.randn(8, *SHAPE),
-    )
-    file = boldsam.export.save(model, folder / "packed", x, preprocessing={"mean": 0, "std": 1})
-    int8 = peers.quantised_onnx(floats, x, folder)
+    model, floats = like_trained(name, "boolean"), like_trained(name, "float")
+    for stem in [layer for layer in floats.modules() if isinstance(layer, WhitenedConv2d)]:
+        stem.__class__ = nn.Conv2d  # The same shape, and torch can quantise that.
+    file = packed_file(model, folder, "int8")
+    int8 = peers.taking_bytes(peers.quantised_onnx(floats, torch.randn(8, *SHAPE), folder))
     floats.to(memory_format=torch.channels_last)
     sizes = {
         "float32": 4 * sum(p.numel() for p in model.parameters()),
@@ -88,7 +111,7 @@ def measure(name: str, folder: Path, rounds: int, cases: list[tuple[int, int]]) 
         "size": {"bytes": sizes, "ratios": ratios(sizes, ("float32", "packed"))},
         "races": [race(file, floats, int8, batch, threads, rounds) for batch, threads in cases],
     }
-    if name == "resnet18":
+    if name == "resnet18" and not IS_AVX2_ALONE:
         figures["start_up"] = start_up(file)
     return figures
 

@@ -1,4 +1,4 @@
-"""A float model in int8 on three runtimes. Each reports how many products really run in int8."""
+"""A float model in int8 on four runtimes. Each reports how many products really run in int8."""
 
 import copy
 import logging
@@ -52,6 +52,40 @@ def quantised_onnx(model: nn.Module, x: Tensor, folder: Path) -> Path:
         weight_type=quantization.QuantType.QInt8,
     )
     return folder / "int8.onnx"
+
+
+def taking_bytes(path: Path) -> Path:
+    """Without the step that quantises its input, since the engine is given bytes too."""
+    model = onnx.load(path)
+    first = next(node for node in model.graph.node if "input" in node.input)
+    if first.op_type != "QuantizeLinear":  # It flattens the input, and then quantises it.
+        first = next(node for node in model.graph.node if first.output[0] in node.input)
+    for node in model.graph.node:
+        node.input[:] = [first.input[0] if own == first.output[0] else own for own in node.input]
+    model.graph.node.remove(first)
+    model.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.UINT8
+    del model.graph.value_info[:]
+    onnx.save(model, path := path.with_name("bytes.onnx"))
+    return path
+
+
+def in_litert(path: Path, x: np.ndarray, threads: int) -> Peer:
+    """For a .tflite file that is int8 throughout. XNNPACK runs it."""
+    from ai_edge_litert.interpreter import Interpreter
+
+    model = Interpreter(str(path), num_threads=threads)
+    (source,), (result,) = model.get_input_details(), model.get_output_details()
+    model.resize_tensor_input(source["index"], x.shape)
+    model.allocate_tensors()
+    weights = [t for t in model.get_tensor_details() if len(t["quantization_parameters"]["scales"])]
+    products = sum(t["dtype"] == np.int32 for t in weights)  # Each has one bias.
+
+    def run() -> np.ndarray:
+        model.set_tensor(source["index"], x)
+        model.invoke()
+        return model.get_tensor(result["index"])
+
+    return Peer(run, products, 0)
 
 
 def in_onnxruntime(path: Path, x: np.ndarray, threads: int) -> Peer:

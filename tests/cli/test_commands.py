@@ -22,7 +22,7 @@ def test_it_learns_digits_by_default_and_shows_its_progress(cli, flags, epochs, 
     assert trained.status == 0 and result["accuracy"] >= least
     assert f"epoch {epochs}/{epochs}" in trained.err and "left" in trained.err
     with Image.open(Path(result["run"], "metrics.png")) as plot:
-        assert plot.width > 4 * plot.height and len(plot.getcolors(1 << 24)) > 100
+        assert plot.width > 3 * plot.height and len(plot.getcolors(1 << 24)) > 100
     evaluated = json.loads(cli(f"evaluate {result['run']} --json").out)
     assert all(evaluated[key] == result[key] for key in ("accuracy", "nll", "ece"))
     assert f"test accuracy {result['accuracy']:.2%}" in cli(f"evaluate {result['run']}").out

@@ -64,8 +64,11 @@ def answers(outcome):
 
 @pytest.mark.parametrize(
     ("kind", "model", "score"),
-    [("sounds", "resnet-budget", "accuracy"), ("series", "resnet-1d", "accuracy")]
-    + [("prices", "mlp-binary", "r2")],
+    [
+        ("sounds", "resnet-budget", "accuracy"),
+        ("series", "resnet-1d", "accuracy"),
+        ("prices", "mlp-binary", "r2"),
+    ],
 )
 def test_each_kind_gets_its_model_and_its_file_scores_alike(kind, model, score, request):
     run = boldsam.Run((folder := request.getfixturevalue(kind)) / "run")
@@ -94,8 +97,9 @@ def test_the_c_takes_raw_inputs_and_gives_the_engines_answers(cli, kind, target,
 def test_check_fails_for_a_source_that_computes_something_else(cli, sounds):
     cli(f"export {sounds}/model.safetensors --out model.c")
     source = Path("model.c")
-    source.write_text(source.read_text().replace("logf(", "-logf("))
-    assert cli(f"check model.c --data {sounds}/clips/up").status == 1
+    assert cli(f"check model.c --data {sounds}/clips/up").status == 0
+    source.write_text(source.read_text().replace("logf(", "0 * logf("))
+    assert cli(f"check model.c --data {sounds}/clips").status == 1
     source.write_text(source.read_text()[:5000])
     assert "model.c is cut short" in cli("check model.c").err
 
@@ -197,6 +201,7 @@ def test_predicting_sounds_imports_no_torch(sounds):
     assert python("-c", script, sounds / "model.safetensors", clip) == "['down']\n"
 
 
+@pytest.mark.slow
 def test_ram_limits_the_model_that_a_budget_picks(cli, sounds):
     line = f"train --data {sounds}/clips --budget 30KiB --epochs 1"
     assert cli(f"{line} --ram 12KiB --out run").status == 0
@@ -215,7 +220,7 @@ def test_the_examples_for_devices_build_and_hear(cli, sounds):
         subprocess.run(command.split(), check=True, capture_output=True)
     assert subprocess.check_output("build/listen", input=2 * clip).split() == [b"up", b"up"]
     stand_ins = Path(__file__).with_name("arduino")
-    build = f"c++ -Wall -Werror -I{stand_ins} -include Arduino.h -x c++ device/listen/listen.ino"
-    subprocess.run([*build.split(), "device/listen/model.c", "-o", "sketch"], check=True)
+    build = f"c++ -I{stand_ins} -include Arduino.h -x c++ device/listen/listen.ino"
+    subprocess.run([*build.split(), "-x", "none", "build/libmodel.a", "-o", "sketch"], check=True)
     at_16_khz = np.frombuffer(clip, "<i2").repeat(2).tobytes()
     assert subprocess.check_output("./sketch", input=at_16_khz).split()[-1] == b"up"

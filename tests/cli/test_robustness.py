@@ -68,7 +68,7 @@ def test_chosen_flips_do_far_more_harm_than_random_ones(cli, run):
         ("{run} --corruption-source nowhere", "no corrupted images at nowhere"),
         ("{run} --corruption-source two", "has 2 classes, and the model has 10"),
         ("{run} --device cuda:63", "is not available here: use cpu"),
-        ("{fixtures}/packed-v1.safetensors --bit-flips", "has no gradients"),
+        ("{fixtures}/packed-v1.safetensors --bit-flips --restarts 1", "has no gradients"),
         ("{fixtures}/table-run-v1 --data {fixtures}/table-v1.csv --corruptions", "for images"),
     ],
 )

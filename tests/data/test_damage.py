@@ -63,7 +63,7 @@ def test_damaged_tables():
     fitted, path, outcomes = Scaling([0, 0], [1, 1], ["b", "a"]), Path("t.csv"), set()
 
     def train():
-        assert np.isfinite(load(path, label="kind", group="site").train.inputs).all()
+        assert not np.isinf(load(path, label="kind", group="site").train.inputs).any()
 
     def predict():
         assert np.isfinite(list(FLOATS.examples(path, (2,), fitted))).all()

@@ -13,6 +13,8 @@ from boldsam.data._augment_signals import augmented_series
 from boldsam.data.internal import parts_of
 from boldsam.errors import InputError
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*looks like an identifier")
+
 
 def log(rows=1200):
     time = np.arange(rows)
@@ -40,7 +42,7 @@ def test_no_window_spans_two_groups_or_two_labels(name):
         first = np.add.outer(200 * np.array(groups), starts).ravel()
         assert (rows_in(part) == first[:, None] + np.arange(50)).all()
         assert (part.labels == (first % 200 >= 90)).all()
-    assert data.columns == ["a", "b"]
+    assert data.columns == ("a", "b")
     assert_no_row_is_shared(data)
 
 

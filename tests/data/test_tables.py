@@ -67,10 +67,10 @@ def test_numbered_classes_sort_as_numbers_however_they_are_written():
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        (CLEAN.replace("\n3.5", "\nn/a"), {}, r"t\.csv, row 5: 'n/a' in column 'a' is not a"),
-        (CLEAN.replace("\n3.5", "\nnan"), {}, "row 5: 'nan'"),
+        (CLEAN.replace("\n3.5", "\nx1"), {}, r"t\.csv, row 5: 'x1' in column 'a' is not a"),
+        (CLEAN.replace("\n3.5", "\nnan"), {"window": 2}, "row 5: 'nan'"),
         (CLEAN.replace("\n3.5", "\n1e99"), {}, "row 5: '1e99'"),
-        (CLEAN.replace("\n3.5", "\n"), {}, "row 5: column 'a' is empty"),
+        (CLEAN.replace("\n3.5", "\n"), {"window": 2}, "row 5: column 'a' is empty"),
         (CLEAN.replace("-3,y", "-3,"), {}, "row 5: column 'kind' is empty"),
         (CLEAN.replace("\n3.5", "\n3,5"), {}, "row 5: it has 4 cells"),
         (CLEAN.replace(",", ";").replace(".", ",", 1), {}, r"row 3: '1\.5' .* like 1234,5"),
@@ -86,7 +86,7 @@ def test_numbered_classes_sort_as_numbers_however_they_are_written():
         (CLEAN, {"group": "site"}, "no column 'site'"),
         (CLEAN, {"ignore": ["a", "größe"]}, "no column of inputs"),
         (CLEAN, {"image_size": 8}, "image_size is for images"),
-        ("a,kind\n" + "".join(f"1,{n}.25\n" for n in range(50)), {}, "must be classes"),
+        ("a,kind\n" + "".join(f"1,{n}.25\n" for n in range(50)), {}, "--task regression"),
         ("a,kind\n", {}, "no rows"),
         ("", {}, "is empty"),
     ],

@@ -75,7 +75,7 @@ def test_a_stray_word_among_numbers_is_named_unless_the_column_is_said_to_be_wor
 def test_identifiers_are_named():
     frame = people().assign(name=[f"person {at}x" for at in range(60)], PassengerId=range(60))
     with pytest.warns(UserWarning) as caught:
-        assert boldsam.data.load(frame).columns == ["age", "town", "PassengerId"]
+        assert boldsam.data.load(frame).columns == ("age", "town", "PassengerId")
     first, second = (str(warning.message) for warning in caught)
     assert "left out the column 'name'" in first and "'PassengerId'" in second
 
@@ -89,7 +89,7 @@ def test_files_without_a_header_as_the_census_data_comes():
         boldsam.data.load("census")
     with pytest.warns(UserWarning, match="'no.' is read as 'no'"):
         data = boldsam.data.load("census", no_header=True)
-    assert (len(data.train), len(data.test), data.classes) == (60, 12, ["no", "yes"])
+    assert (len(data.train), len(data.test), data.classes) == (60, 12, ("no", "yes"))
 
 
 def test_a_measurement_is_not_taken_for_classes():

@@ -141,8 +141,8 @@ def test_a_foreign_or_newer_file_is_named_as_such():
     FILE.write_bytes((FIXTURES / "run-v1" / "checkpoint.safetensors").read_bytes())
     assert "boldsam export RUN" in refusal()
     header, graph, arrays = parts()
-    write(header | {"version": "3"}, graph | {"new": 1}, arrays)
-    assert "has format 3" in refusal() and "upgrade" in refusal()
+    write(header | {"version": "9"}, graph | {"new": 1}, arrays)
+    assert "has format 9" in refusal() and "upgrade" in refusal()
 
 
 def test_a_migration_reaches_older_files_alone(monkeypatch):

@@ -13,7 +13,7 @@ from boldsam.nn import BoolLinear
 def test_the_attack_never_sees_test_data(trained, monkeypatch):
     run, digits, seen = trained(epochs=4, width=64), boldsam.data.load(), []
 
-    def watched(model, loss_fn, batches, most):
+    def watched(model, loss_fn, batches, most, is_exact):
         seen.extend(row.numpy().tobytes() for inputs, _ in batches for row in inputs)
         return []
 

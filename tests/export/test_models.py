@@ -76,7 +76,7 @@ def test_a_residual_block_is_one_stage():
     stages = dict(packed(first_stage, torch.zeros(1, 3, 32, 32))._programs[0].stages)
     stage = stages["stage1.2.conv"]
     assert isinstance(stage.source, BinaryConvolution)
-    assert {"affine", "add", "prelu", "pack", "store"} <= {step.op for step in stage.steps}
+    assert {"affine", "add", "prelu", "place", "store"} <= {step.op for step in stage.steps}
     assert [name for name in stages if name.startswith("stage1.2.")] == ["stage1.2.conv"]
 
 
@@ -91,9 +91,9 @@ def test_info_counts_a_hand_worked_model():
     model = settled(nn.Sequential(conv, norm, nn.Flatten(), nn.Linear(100, 2)), 3, 5, 5)
     described = describe(save(model, FILE, torch.zeros(1, 3, 5, 5)))
     assert [list(layer.values()) for layer in described["layers"]] == [
-        ["0", 108, 0, 14, 100 * 27, 75],  # The real operations are the input's signs.
-        ["1", 0, 8, 32, 0, 100],
-        ["3", 0, 202, 808, 0, 202],
+        ["0", 108, 0, 14, 100 * 27, 75, [5, 5, 4]],  # The real operations are the input's signs.
+        ["1", 0, 8, 32, 0, 100, [5, 5, 4]],
+        ["3", 0, 202, 808, 0, 202, [1, 1, 2]],
     ]
     assert described["bytes"] == FILE.stat().st_size
 
@@ -102,7 +102,7 @@ def test_info_counts_a_hand_worked_model():
 def test_export_leaves_the_model_as_it_was_and_names_no_path(format):
     model = boldsam.create_model("mlp", 3, (5,), "latent", 8)
     before = {key: value.clone() for key, value in model.state_dict().items()}
-    content = save(model, "model", torch.randn(4, 5), format=format).read_bytes()
+    content = save(model, f"model.{format}", torch.randn(4, 5), format=format).read_bytes()
     assert_same(dict(model.state_dict()), before)
     assert model.training and all(parameter.requires_grad for parameter in model.parameters())
     assert b".py" not in content and b"pkg.torch" not in content

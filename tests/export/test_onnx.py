@@ -177,8 +177,9 @@ def test_an_old_package_is_named_and_the_model_is_not_blamed(monkeypatch):
 @pytest.mark.parametrize(
     ("name", "format"),
     [
-        *[(name, None) for name in ("m.tflite", "m.PT", "m.c", "m.h5", "m.pb")],
+        *[(name, None) for name in ("m.tflite", "m.PT", "m.h5", "m.pb")],
         ("m.tflite", "onnx"),
+        ("m.c", "packed"),
     ],
 )
 def test_a_suffix_that_promises_another_format_is_refused(name, format):

@@ -68,7 +68,7 @@ def test_an_empty_cut_or_silent_file_is_named(suffix):
 def test_the_limits_of_rate_and_length_are_named():
     with pytest.raises(InputError, match="4,000 to 384,000 Hz"):
         read_sound(saved("a.wav", rate=2000), 8000)
-    with pytest.raises(InputError, match="over 120 seconds.*--hop"):
+    with pytest.raises(InputError, match=r"over 120 seconds.*--hop"):
         read_sound(saved("a.wav", np.zeros(121 * 4000), 4000), 8000)
 
 
@@ -118,10 +118,10 @@ def test_memory_stays_flat_at_ten_times_the_length_and_the_files():
 
     def files(count):
         root = write_sound_folders(Path(f"clips{count}"), count)
-        return peak_of(lambda: boldsam.data.load(root, window=5))
+        return peak_of(lambda: boldsam.data.load(root, window=30))
 
     assert hops(200) < 1.2 * hops(20)
-    assert files(100) < files(10) + 180 * 80_000 / 10  # A tenth of what the further clips hold.
+    assert files(100) < 1.5 * files(10)
 
 
 def test_unusable_clips_are_named_and_the_others_are_read():
@@ -129,7 +129,7 @@ def test_unusable_clips_are_named_and_the_others_are_read():
     (root / "up" / "a_empty.wav").touch()
     with pytest.warns(UserWarning, match="a_empty.wav is empty.*left out"):
         data = boldsam.data.load(root, group="^(.)_", test_groups="b,c")
-    assert (data.sample_rate, data.classes) == (8000, ["down", "up"])
+    assert (data.sample_rate, data.classes) == (8000, ("down", "up"))
     assert len(data.train) == len(data.test) == 12
     assert not {*data.train.groups} & {*data.test.groups}
     with pytest.raises(InputError, match="no group 'e': the groups are a, b, c, d"):

@@ -44,7 +44,7 @@ def test_a_recipe_knows_what_was_set_and_changes_by_copy():
         ({"lr": "nan"}, "lr must be a number from 0 to 1e+37, not 'nan'"),
         ({"flip": "maybe"}, "flip must be true or false, not 'maybe'"),
         ({"data": 3}, "data must be a name or a path, not 3"),
-        ({"k": 1.0}, "k must be a count of bits such as 500, a share below 1 such as 0.001, auto"),
+        ({"k": 1.0}, "k must be a count of bits such as 500, a share below 1 such as 0.001, as-"),
         ({"schedule": "cosin"}, "unknown schedule 'cosin': did you mean 'cosine'?"),
         ({"posterior": "swagg"}, "unknown posterior 'swagg': did you mean 'swag'?"),
         ({"epoch": 3}, "unknown recipe key 'epoch': did you mean 'epochs'?"),

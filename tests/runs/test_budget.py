@@ -146,4 +146,4 @@ def test_what_a_budget_cannot_hold_is_refused(settings, message):
 
 def test_a_radius_brings_the_probe():
     recipes = (full_recipe(Recipe(budget=9000, **k), data_of((8, 8, 3))) for k in ({}, {"k": 5}))
-    assert [recipe.method for recipe in recipes] == ["bold", "bold-sam"]
+    assert [recipe.k for recipe in recipes] == ["as-needed", 5]

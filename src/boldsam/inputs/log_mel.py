@@ -15,7 +15,8 @@ FLOOR = 1e-5
 LEAST_PEAK = 1e-6
 FULL_SCALE = 32768
 
-_FRAME, _STEP = 0.032, 0.02  # Seconds.
+# In seconds. Frames that overlap gained little, and cost half as much again.
+_FRAME = _STEP = 0.032
 _BANDS = {8000: 24, 16000: 32}
 _LOWEST, _HIGHEST_SHARE = 60, 0.475  # In hertz, and of the rate: resampling dulls what is above.
 _CLIPS_AT_ONCE, _MOST_FITTED = 16, 1000

@@ -23,6 +23,7 @@ class OneRow(nn.Module):
         self.time_axis = time_axis
 
     def forward(self, x: Tensor) -> Tensor:
+        x = x.transpose(2, 3).flatten(1, 2) if x.dim() == 4 else x  # A row is a step of time.
         x = x.transpose(1, 2) if self.time_axis == 1 else x
         return x.unsqueeze(2).to(memory_format=torch.channels_last)
 
@@ -37,6 +38,7 @@ def resnet_1d(
     parts: Parts, shape: tuple[int, ...], classes: int, stages: Stages, time_axis: int
 ) -> nn.Module:
     """A later stage halves the series in its first block."""
+    shape = (shape[0] * shape[2], shape[1]) if len(shape) == 3 else shape
     length, inputs = shape if time_axis == 1 else shape[::-1]
     parts, channels = replace(parts, window=(1, TAPS)), stages[0][0]
     taps, stride = series_stem(length)

@@ -33,7 +33,8 @@ def create_model(
         name: The architecture.
         num_classes: The number of outputs.
         input_shape: (channels, height, width) of one example. `mlp` and `mlp-binary` take any
-            shape, and `resnet-1d` one with an axis of time and one of channels.
+            shape, and `resnet-1d` one with an axis of time and one of channels. It reads an image
+            from the top down.
         weights: `"boolean"`, `"latent"` for STE, or `"float"`, which has ordinary activations too.
         width: The channels of the first stage, if not the model's default.
         stages: For `resnet-budget` and `resnet-1d`, in place of `width`: each stage's channels and
@@ -47,14 +48,15 @@ def create_model(
     for label, value in [("width", width), ("num_classes", num_classes)]:
         if not _is_count(value):
             raise InputError(f"{label} must be a whole number of at least 1, not {value!r}")
-    axes = {"mlp": len(shape), TABLE_MODEL: len(shape), SERIES_MODEL: 2}.get(name, 3)
-    if not shape or not all(map(_is_count, shape)) or len(shape) != axes:
+    takes_any = name in ("mlp", TABLE_MODEL) or (name == SERIES_MODEL and len(shape) == 2)
+    if not shape or not all(map(_is_count, shape)) or not (takes_any or len(shape) == 3):
         wanted = "(time, channels)" if name == SERIES_MODEL else "(channels, height, width)"
         raise InputError(f"{name} needs an input_shape of {wanted}, not {shape}")
     family, options = TABLE[name].family, dict(TABLE[name].options)
     build = getattr(import_module(f"boldsam.models._{family}"), family)
     if name == SERIES_MODEL:
-        options["time_axis"] = whole("time_axis", time_axis or 1 + (shape[1] >= shape[0]), 1, 2)
+        axis = 2 if len(shape) == 3 else time_axis or 1 + (shape[1] >= shape[0])
+        options["time_axis"] = whole("time_axis", axis, 1, 2)
     if name in STAGES:
         sizes = stages_of(stages) if stages else stages_at(width, name)
         return build(Parts(weights), shape, num_classes, sizes, **options)

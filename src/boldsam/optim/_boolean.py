@@ -221,7 +221,7 @@ class BOLDSAM(ProbingOptimizer):
 
     def _own_state(self) -> dict[str, Any]:
         own = super()._own_state() | {"k": to_plain_data(self._radius), "rho": self._rho}
-        own |= {"split": self._split, "mix": self._mix}
+        own |= {"split": self._split} | ({"mix": self._mix} if self._mix < 1 else {})
         for role, part in self._parts().items():
             if part is not None:
                 plain = {n: v for n, v in vars(part).items() if isinstance(v, int | float | str)}

@@ -38,7 +38,7 @@ class Posterior(NamedTuple):
 FEW_EXAMPLES, MOST_EPOCHS = 5000, 200
 BUDGET_MODEL, SERIES_MODEL, TABLE_MODEL = "resnet-budget", "resnet-1d", "mlp-binary"
 # For sound, which needs a smaller model and fewer steps than photographs do.
-SOUND_STAGES, SOUNDS_SHOWN = "32x1,64x2,64x2", 150_000
+SOUND_STAGES, SOUNDS_SHOWN = "32x1,64x2,64x2", 300_000
 
 _CONVOLUTIONAL: dict[str, Values] = {
     "bold": {"lr": 0.6},

@@ -14,6 +14,7 @@ from boldsam.data import Examples
 from boldsam.data.internal import DataSource
 from boldsam.engine.internal import is_meant_as_packed, read
 from boldsam.errors import InputError
+from boldsam.nn.internal import full_precision
 from boldsam.runs._devices import AUTO, usable_device
 from boldsam.runs._export import packed_graph
 from boldsam.runs._run import Run
@@ -123,6 +124,7 @@ def evaluate(
     return result
 
 
+@full_precision()
 def _with_reals(
     run: StoredRun, network: nn.Module, test: Examples, examples: int | None
 ) -> dict[str, Any]:
