@@ -57,9 +57,7 @@ def quantised_onnx(model: nn.Module, x: Tensor, folder: Path) -> Path:
 def taking_bytes(path: Path) -> Path:
     """Without the step that quantises its input, since the engine is given bytes too."""
     model = onnx.load(path)
-    first = next(node for node in model.graph.node if "input" in node.input)
-    if first.op_type != "QuantizeLinear":  # It flattens the input, and then quantises it.
-        first = next(node for node in model.graph.node if first.output[0] in node.input)
+    first = next(node for node in model.graph.node if node.op_type == "QuantizeLinear")
     for node in model.graph.node:
         node.input[:] = [first.input[0] if own == first.output[0] else own for own in node.input]
     model.graph.node.remove(first)
