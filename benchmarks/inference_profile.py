@@ -3,7 +3,7 @@
 import argparse
 import tempfile
 import timeit
-from collections import Counter
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,27 +19,30 @@ from boldsam.engine._native.targets import target_named
 from boldsam.engine._plan import Plan
 
 KINDS = {"BinaryConvolution": "binary", "PixelConvolution": "pixels", "RealConvolution": "real"}
+KINDS |= {"TiledBinaryConvolution": "binary in tiles", "TiledRealConvolution": "real in tiles"}
+KINDS |= {"TiledPixelLinear": "pixels in tiles"}
 
 
 def profile(file: Path, kernel: str) -> dict[str, Any]:
-    """One example on one thread. Each stage runs by itself, and its best time counts."""
+    """As many examples as a batch takes at once, on one thread. Each stage's best time counts."""
     (model := engine.load(file, kernel=kernel, threads=1)).outputs(images(1))
     program, target = model._pixel_programs[0], target_named(kernel)
-    seconds: dict[str, float] = dict.fromkeys([*KINDS.values(), "other"], 0)
-    with program.workspace() as space:
+    space, seconds, work = program.workspace(), defaultdict(float), defaultdict(int)
 
-        def best(stages: range) -> float:
-            run = partial(program.run_stages, space, stages, 1)
-            return min(timeit.repeat(run, number=5, repeat=100)) / 5
+    def best(stages: range) -> float:
+        run = partial(program.run_stages, space, stages, examples)
+        return min(timeit.repeat(run, number=3, repeat=150)) / 3
 
-        call = best(range(0))
-        for at, (_, stage) in enumerate(program.stages):
-            kind = KINDS.get(type(stage.source).__name__, "other")
-            seconds[kind] += max(0, best(range(at, at + 1)) - call)
-    work: Counter[str] = Counter()
-    for job in Plan(read(file), True, target.pixel_weights).stages:
-        if (weight := job.node.tensors.get("weight")) is not None:
-            work[{"conv": "real"}.get(job.op, job.op)] += weight.size * job.shape[0] * job.shape[1]
+    examples = program.chunk
+    call = best(range(0))
+    jobs = Plan(read(file), True, target.pixel_weights).stages
+    products = (job for job in jobs if job.op in ("binary", "pixels", "conv"))
+    for at, (_, stage) in enumerate(program.stages):
+        kind = KINDS.get(type(stage.source).__name__, "other")
+        seconds[kind] += max(0, best(range(at, at + 1)) - call)
+        if kind != "other":
+            job = next(products)
+            work[kind] += examples * job.node.tensors["weight"].size * job.shape[0] * job.shape[1]
     peak = {kind: peaks.multiply_adds_a_second(kind, target) for kind in work}
     total = sum(seconds.values())
     return {

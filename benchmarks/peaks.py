@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from boldsam._core.llvm import ADDRESS, F32, I8, I16, I32, I64, Code, Pointer, Value, Variable
+from boldsam.engine._native import tiles
 from boldsam.engine._native.library import Library
 from boldsam.engine._native.targets import Target
 
@@ -52,11 +53,38 @@ class _Loop:
         code.builder.ret_void()
 
 
+@dataclass(frozen=True)
+class _TileLoop:
+    instruction: str
+
+    def emit(self, module: Any, name: str) -> None:
+        code = Code.define(module, name, ADDRESS, I64)
+        with tiles.configured(code):
+            for tile in range(4, 8):
+                tiles.run(code, "tileloadd64", tile, code.arguments[0], code.constant(64))
+            with code.loop(0, code.arguments[1]):
+                for total in range(4):
+                    tiles.run(code, self.instruction, total, 4 + total // 2, 6 + total % 2)
+        code.builder.ret_void()
+
+
+def _rounds_a_second(loop: Any, target: Target, memory: np.ndarray, rounds: int) -> float:
+    library = Library([loop], target)
+    run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.addresses[0])
+    return rounds / min(
+        timeit.repeat(lambda: run(memory.ctypes.data, rounds), number=1, repeat=200)
+    )
+
+
 def multiply_adds_a_second(kind: str, target: Target) -> float:
-    """`kind` is binary, pixels or real."""
-    library = Library([own := _Loop(kind, target)], target)
-    loop = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.addresses[0])
+    """`kind` is binary, pixels or real, perhaps followed by " in tiles"."""
+    if kind.endswith("tiles"):
+        is_real, signs = kind.startswith("real"), np.random.default_rng(0).choice([-1, 1], 1024)
+        filled = signs.astype("f").view("u2")[1::2].copy() if is_real else signs.astype("i1")
+        loop = _TileLoop("tdpbf16ps" if is_real else "tdpbssd")
+        a_tile = 16 * 16 * (32 / tiles.PIECES if is_real else 64)
+        return 4 * a_tile * _rounds_a_second(loop, target, filled, _ROUNDS // 10)
+    own = _Loop(kind, target)
     words = np.zeros((own.chains + 1, target.floats), np.int32)
-    seconds = min(timeit.repeat(lambda: loop(words.ctypes.data, _ROUNDS), number=1, repeat=200))
     a_lane = {"real": 1, "pixels": 4, "binary": 16 if target.shuffle else 32}[kind]
-    return _ROUNDS * own.chains * target.floats * a_lane / seconds
+    return own.chains * target.floats * a_lane * _rounds_a_second(own, target, words, _ROUNDS)

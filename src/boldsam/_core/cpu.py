@@ -1,5 +1,6 @@
 """What this machine's CPU is, and what it can do."""
 
+import ctypes
 import os
 import platform
 import re
@@ -9,6 +10,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 _ARM = ("aarch64", "arm64")
+_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA = 158, 0x1023, 18
 
 
 def usable_cores() -> int:
@@ -41,3 +43,10 @@ def cpu_features() -> frozenset[str]:
     found = {name for name, present in known_features().items() if present}
     # Every 64-bit Arm has it, though LLVM cannot always tell.
     return frozenset(found | {"neon"} if platform.machine().lower() in _ARM else found)
+
+
+@cache
+def may_use_tiles() -> bool:
+    """On a CPU with AMX. Linux lets a process use it once that has asked."""
+    arguments = map(ctypes.c_long, (_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA))
+    return platform.system() == "Linux" and not ctypes.CDLL(None).syscall(*arguments)

@@ -2,8 +2,7 @@
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -21,7 +20,8 @@ from boldsam.engine._plan import Plan
 
 _LINE = 64
 # Examples go through in chunks whose buffers are about this large, so that they stay in cache.
-_CHUNK_BYTES = 1 << 19
+# A CPU with AMX has 2 MB of it for each core.
+_CHUNK_BYTES, _CHUNK_BYTES_WITH_TILES = 1 << 19, 3 << 19
 _LARGEST_CHUNK = 96
 # Vector operations that take about as long as waking a thread.
 _WORK_A_THREAD = 1 << 19
@@ -56,17 +56,21 @@ def _assign_slots(plan: Lowering) -> tuple[dict[Memory, int], list[int]]:
     last_use = {buffer: time for time, used in enumerate(buffers) for buffer in used}
     slots: dict[Memory, int] = {}
     sizes: list[int] = []
-    free: dict[int, list[int]] = defaultdict(list)
+    free: dict[object, list[int]] = defaultdict(list)
+    overwrites = [{}, *(job.overwrites for job in plan.stages), {}]
     for time, used in enumerate(buffers):
         for buffer in (buffer for buffer in used if buffer not in slots):
-            if buffer.reusable and free[buffer.example_bytes]:
-                slots[buffer] = free[buffer.example_bytes].pop()
+            fitting = [slot for slot in free[buffer.layout] if sizes[slot] >= buffer.example_bytes]
+            if (addend := overwrites[time].get(buffer)) and last_use[addend] == time:
+                slots[buffer], last_use[addend] = slots[addend], -1
+            elif fitting:
+                slots[buffer] = fitting[-1]  # The latest is the likeliest to be in the cache.
+                free[buffer.layout].remove(fitting[-1])
             else:
                 slots[buffer] = len(sizes)
                 sizes.append(buffer.example_bytes)
-        for buffer in used:
-            if buffer.reusable and last_use[buffer] == time:
-                free[buffer.example_bytes].append(slots[buffer])
+        for buffer in (buffer for buffer in used if last_use[buffer] == time):
+            free[buffer.layout].append(slots[buffer])
     return slots, sizes
 
 
@@ -74,23 +78,24 @@ class _Workspace:
     """The memory of one chunk. A spare cache line lies before and after each slot."""
 
     def __init__(self, program: "Program") -> None:
-        sizes = [size * program.chunk for size in program.slot_sizes]
+        sizes = [size * program.room for size in program.slot_sizes]
         starts = np.cumsum([_LINE, *(size + -size % _LINE + _LINE for size in sizes)]).tolist()
         self.memory = _aligned(starts[-1])
         self.slots = [self.memory[at : at + size] for at, size in zip(starts, sizes, strict=False)]
-        self._operands: WeakKeyDictionary[Program, np.ndarray] = WeakKeyDictionary()
+        self._operands: WeakKeyDictionary[Program, tuple[np.ndarray, int]] = WeakKeyDictionary()
         self.counters = _aligned(8 * COUNTERS * len(program.schedule))
         self.input, self.output = (
-            self.slots[slot].view(dtype).reshape(program.chunk, *shape)
+            np.ndarray((program.chunk, *shape), dtype, self.slots[slot])
             for slot, shape, dtype in program.ends
         )
         self.counters_at = self.counters.ctypes.data
 
     def serve(self, program: "Program") -> None:
-        if program not in self._operands:
+        if (known := self._operands.get(program)) is None:
             arrays = (self.slots[o] if isinstance(o, int) else o for o in program.operands)
-            self._operands[program] = np.array([a.ctypes.data for a in arrays], np.uint64)
-        self.operands_at = self._operands[program].ctypes.data
+            table = np.array([array.ctypes.data for array in arrays], np.uint64)
+            known = self._operands[program] = table, table.ctypes.data
+        self.operands_at = known[1]
 
 
 class Program:
@@ -111,7 +116,9 @@ class Program:
             (slots[plan.input], *taken),
             (slots[plan.output], graph.output_shape, np.float32),
         )
-        self.chunk = min(_LARGEST_CHUNK, max(1, _CHUNK_BYTES // sum(self.slot_sizes)))
+        most = _CHUNK_BYTES_WITH_TILES if target.has_tiles else _CHUNK_BYTES
+        self.chunk = min(_LARGEST_CHUNK, max(1, most // sum(self.slot_sizes)))
+        self.room = self.chunk + -self.chunk % max(buffer.read_together for buffer in slots)
         self.stages = [(job.name, job.stage) for job in plan.stages]
         used = [[slots[o] for o in s.operands if isinstance(o, Memory)] for s in plan.stages]
         self._layout: object = self.stages, self.slot_sizes, self.ends, used
@@ -134,15 +141,14 @@ class Program:
         self.schedule = np.array(schedule, np.uint64)
         self._schedule_at = self.schedule.ctypes.data
 
-    @contextmanager
-    def workspace(self) -> Iterator[_Workspace]:
+    def workspace(self) -> _Workspace:
+        """It is the caller's alone."""
         try:
             space = self._idle.pop()
         except IndexError:
             space = _Workspace(self)
         space.serve(self)
-        yield space
-        self._idle.append(space)  # Not after an error, when a helper may still be at work in it.
+        return space
 
     def run_stages(self, space: _Workspace, stages: range, examples: int, workers: int = 1) -> None:
         schedule = self._schedule_at + stages.start * self.schedule.strides[0]
@@ -158,14 +164,15 @@ class Program:
         threads = max(1, min(threads, len(x) * self._work // _WORK_A_THREAD))
 
         def run(start: int, stop: int, workers: int = 1) -> None:
-            with self.workspace() as space:
-                for first in range(start, stop, self.chunk):
-                    count = min(self.chunk, stop - first)
-                    space.input[:count] = x[first : first + count]
-                    self.run_stages(space, range(len(self.schedule)), count, workers)
-                    out[first : first + count] = space.output[:count]
+            space = self.workspace()
+            for first in range(start, stop, self.chunk):
+                count = min(self.chunk, stop - first)
+                space.input[:count] = x[first : first + count]
+                self.run_stages(space, range(len(self.schedule)), count, workers)
+                out[first : first + count] = space.output[:count]
+            self._idle.append(space)  # Not after an error, when a helper may still work in it.
 
-        if len(x) >= 4 * threads:
+        if 1 < threads <= len(x) // 4:
             run_in_parts(run, len(x), min(self.chunk, math.ceil(len(x) / threads) - 1), threads)
         else:  # Too few examples to deal out evenly, so the threads share each stage.
             run(0, len(x), threads)

@@ -29,6 +29,8 @@ def emit_steps(
             pixel = own[0].to(I8) + (row // pixels * example_bytes + own[1].to(I32)[row % pixels])
             if form == "floats":
                 (pixel.to(F32) + channel).store(x)
+            elif form == "bytes":
+                (pixel + channel).store((x >= 0).choose(x.code.constant(1, I8, x.lanes), -1))
             else:
                 nibbles = form == "nibbles"
                 (pixel + (channel >> (2 if nibbles else 3))).store(_packed(x, nibbles))

@@ -7,6 +7,7 @@ import numpy as np
 
 from boldsam.engine._graph import as_floats
 from boldsam.engine._native import operands as layouts
+from boldsam.engine._native import tile_operands as tiled
 from boldsam.engine._native.epilogue import Step
 from boldsam.engine._native.operands import Image, Memory, Operand
 from boldsam.engine._native.pixels import Standardize
@@ -14,6 +15,7 @@ from boldsam.engine._native.products import MatrixProduct
 from boldsam.engine._native.rows import LayerNorm, Pool, Softmax
 from boldsam.engine._native.stage import Source, Stage
 from boldsam.engine._native.targets import Target
+from boldsam.engine._native.tiles import ROWS
 from boldsam.engine._plan import Buffer, Job, Plan, is_depthwise, pixel_terms
 
 
@@ -21,6 +23,7 @@ class Bound(NamedTuple):
     name: str
     stage: Stage
     operands: list[Operand]
+    overwrites: dict[Memory, Memory]  # For each that it stores, one that it loads just before.
 
 
 class Lowering:
@@ -28,6 +31,8 @@ class Lowering:
         self._target, self._preprocessing = target, preprocessing
         self._memory: dict[Buffer, Memory] = {}
         self.stages: list[Bound] = []
+        read = [(own, target.has_tiles and tiled.suits(j)) for j in plan.stages for own in j.inputs]
+        self._untiled = {buffer for buffer, is_tiled in read if not is_tiled}
         self.input, self.output = self._held(plan.input), self._held(plan.output)
         for job in plan.stages:
             source, operands = self._source(job)
@@ -36,26 +41,42 @@ class Lowering:
                 op, settings, own = self._step(step)
                 steps.append(Step(op, step.inputs, settings, len(own)))
                 operands += own
-            self._add(job, source, operands, tuple(steps))
+            stage = Stage(source, tuple(steps), len(operands))
+            self.stages.append(Bound(job.node.name, stage, operands, self._overwrites(job)))
 
-    def _add(self, job: Job, source: Source, own: list[Operand], steps: tuple[Step, ...]) -> None:
-        self.stages.append(Bound(job.node.name, Stage(source, steps, len(own)), own))
+    def _overwrites(self, job: Job) -> dict[Memory, Memory]:
+        """An epilogue reads each place once, so its result may go where its addend was."""
+        loaded: list[Buffer] = []
+        pairs = {}
+        for step in (step for step in job.steps if step.op in ("load", "store")):
+            buffer: Any = step.operands[0]
+            if (
+                step.op == "load"
+                and buffer not in job.inputs
+                and job.buffers("load").count(buffer) == 1
+            ):
+                loaded.append(buffer)
+            elif step.op == "store" and loaded and not self._held(buffer).layout:
+                pairs[self._held(buffer)] = self._held(loaded.pop())
+        return pairs
 
     def _image(self, buffer: Buffer) -> Image:
-        return Image(buffer.shape, buffer.padding, buffer.kind, bool(self._target.shuffle))
+        packed = "nibbles" if self._target.shuffle else "words"
+        signs = packed if buffer in self._untiled else "bytes"
+        return Image(buffer.shape, buffer.padding, signs if buffer.kind == "signs" else buffer.kind)
 
     def _held(self, buffer: Buffer) -> Memory:
-        is_plain = buffer.kind != "signs" and not any(buffer.padding)
-        return self._memory.setdefault(buffer, Memory(self._image(buffer).example_bytes, is_plain))
+        image = self._image(buffer)
+        layout = image if buffer.kind == "signs" or any(buffer.padding) else None
+        return self._memory.setdefault(buffer, Memory(image.example_bytes, layout))
 
     def _step(self, step: Any) -> tuple[str, tuple[Any, ...], list[Operand]]:
         if step.op not in ("load", "store"):
             return step.op, step.settings, [as_floats(own.values) for own in step.operands]
         held, image = self._held(step.operands[0]), self._image(step.operands[0])
-        if held.reusable:
+        if not held.layout:
             return step.op, (), [held]
-        form = "nibbles" if image.kind == "signs" and image.nibbles else image.kind
-        return "place", (image.example_bytes, form), [held, image.pixel_starts()]
+        return "place", (image.example_bytes, image.form), [held, image.pixel_starts()]
 
     def _source(self, job: Job) -> tuple[Source, list[Operand]]:
         target, shape, settings = self._target, job.shape, job.node.settings
@@ -65,7 +86,12 @@ class Lowering:
             positions = np.arange(math.prod(shape)).reshape(shape)
             return layouts.gather(target, job.node.tensors["value"], 0, positions)
         x = self._image(job.inputs[0])
+        is_tiled = target.has_tiles and tiled.suits(job)
         match job.op:
+            case "conv" if is_tiled:
+                return tiled.real_convolution(target, job.node, inputs[0], x, shape)
+            case "binary" if x.form == "bytes":
+                return tiled.binary_convolution(target, job.node, inputs[0], x, shape)
             case "conv":
                 depthwise = is_depthwise(job)
                 return layouts.real_convolution(target, job.node, inputs[0], x, shape, depthwise)
@@ -73,8 +99,11 @@ class Lowering:
                 return layouts.binary_convolution(target, job.node, inputs[0], x, shape)
             case "pixels":
                 copy, planes = layouts.planes(target, job.node, x.shape)
-                self._add(job, copy, [inputs[0], planes], ())
+                self.stages.append(Bound(job.node.name, Stage(copy, (), 2), [*inputs, planes], {}))
                 terms = pixel_terms(self._preprocessing)
+                if is_tiled:
+                    planes.read_together = ROWS
+                    return tiled.pixel_linear(job.node, planes, copy, *terms)
                 return layouts.pixel_convolution(job.node, planes, copy, shape, *terms)
             case "preprocess":
                 moments = self._preprocessing.mean, self._preprocessing.std
@@ -89,6 +118,8 @@ class Lowering:
                 windows = np.empty((*shape[:2], 4), np.int32)
                 windows[..., :2] = np.array(settings["rows"])[:, None]
                 windows[..., 2:] = settings["columns"]
-                return Pool(*sizes, *x.shape[:2], settings["kind"]), [*inputs, windows]
+                areas = np.unique(np.diff(windows)[..., ::2].prod(axis=2))
+                area = int(areas[0]) if len(areas) == 1 else 0
+                return Pool(*sizes, *x.shape[:2], settings["kind"], area), [*inputs, windows]
         assert job.positions is not None
         return layouts.gather(target, inputs[0], math.prod(x.shape), job.positions)

@@ -17,15 +17,17 @@ from boldsam.engine._native.products import (
 from boldsam.engine._native.rows import Gather
 from boldsam.engine._native.stage import Source
 from boldsam.engine._native.targets import Target
+from boldsam.engine._native.tiles import ROW_BYTES
 from boldsam.engine._plan import WORD
 
 
 @dataclass(eq=False)
 class Memory:
-    """Of each call's own. That with padding, or with packed signs, is never reused: it has 0s."""
+    """Of each call's own. Padding and spare bits stay 0, so a place serves one `layout`."""
 
     example_bytes: int
-    reusable: bool = True
+    layout: object = None  # None if every byte is written before it is read.
+    read_together: int = 1  # Examples, even if fewer are there.
 
 
 Operand = Memory | np.ndarray
@@ -34,22 +36,27 @@ Sourced = tuple[Source, list[Operand]]
 
 @dataclass(frozen=True)
 class Image:
-    """A value as a stage reads it. A unit is a float, a raw byte, or a word or nibble of signs."""
+    """A value as a stage reads it. A unit is a float or a raw byte, or else it holds signs: 32 in
+    one of `words`, 4 in one of `nibbles`, and 1 in one of `bytes`."""
 
     shape: Shape
     padding: tuple[int, ...]
-    kind: str
-    nibbles: bool
+    form: str
+
+    @property
+    def nibbles(self) -> bool:
+        return self.form == "nibbles"
 
     @property
     def pixel_units(self) -> int:
-        if self.kind != "signs":
-            return self.shape[2]
-        return -(-self.shape[2] // WORD) * (8 if self.nibbles else 1)
+        channels = self.shape[2]
+        words = -(-channels // WORD)
+        packed = {"words": words, "nibbles": 8 * words, "bytes": channels + -channels % ROW_BYTES}
+        return packed.get(self.form, channels)
 
     @property
     def _unit_bytes(self) -> int:
-        return 1 if self.kind == "raw" or (self.kind == "signs" and self.nibbles) else 4
+        return 4 if self.form in ("floats", "words") else 1
 
     @property
     def padded(self) -> Shape:
@@ -86,7 +93,7 @@ def gather(target: Target, x: Operand, example_size: int, positions: np.ndarray)
     return source, [x, table, np.zeros(run, np.float32)]
 
 
-def _walk(
+def walk(
     node: Node, padded: Shape, out: Shape, group_units: int, longest: int, unit: int = 1
 ) -> tuple[np.ndarray, np.ndarray, int]:
     """Where each output pixel starts, the way from there to each run, and a run's length."""
@@ -120,7 +127,7 @@ def real_convolution(
         image.padded,
     )
     groups = 1 if depthwise else groups
-    starts, offsets, run = _walk(node, padded, out, weight.shape[3], weight.size)
+    starts, offsets, run = walk(node, padded, out, weight.shape[3], weight.size)
     sizes = math.prod(padded), weight.shape[3], len(offsets), run
     source = RealConvolution(target, len(starts), out[2], groups, *sizes, depthwise)
     return source, [x, starts, offsets, _in_blocks(weight, groups, source.lanes)]
@@ -130,9 +137,10 @@ def planes(target: Target, node: Node, image: Shape) -> tuple[Planes, Memory]:
     top, left, bottom, right = node.settings["padding"]
     line = left + image[1] + right
     plane = (top + image[0] + bottom) * line
-    example = image[2] * plane + QUAD  # The last unit may reach past the last pixel.
+    # The last step may reach past the last pixel. An odd number of lines spreads over the cache.
+    example = ((image[2] * plane // ROW_BYTES + 2) | 1) * ROW_BYTES
     copy = Planes(target, image[0], image[2], image[1], line, plane, example, top * line + left)
-    return copy, Memory(example, reusable=False)
+    return copy, Memory(example, copy)
 
 
 def pixel_convolution(
@@ -167,7 +175,7 @@ def binary_convolution(
     longest = LONGEST_BYTE_RUN if target.counts_bytes else units.size
     # Look-ups go two at a time, and their stretches are multiples of 8.
     limits = (LONGEST_LOOKUP_RUN, 2) if image.nibbles else (longest, 1)
-    starts, offsets, run = _walk(node, image.padded, out, group_units, *limits)
+    starts, offsets, run = walk(node, image.padded, out, group_units, *limits)
     sizes = math.prod(image.padded), group_units, len(offsets), run
     source = BinaryConvolution(target, len(starts), out[2], groups, *sizes)
     ones = np.bitwise_count(octets.view("<u4")).sum(axis=3, dtype=np.int32)

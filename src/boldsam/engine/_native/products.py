@@ -102,10 +102,10 @@ class Convolution(_Product):
         self, x: Pointer, starts: Pointer, block: Value, first: Value, stop: Value
     ) -> list[Pointer]:
         x += self._locate(block)[0] * self.group_size
-        return [
-            x + (row // self.pixels * self.example_size + starts.to(I32)[row % self.pixels])
-            for row in self._rows(first, stop)
-        ]
+        return [self._origin(x, starts, row) for row in self._rows(first, stop)]
+
+    def _origin(self, x: Pointer, starts: Pointer, row: Value) -> Pointer:
+        return x + (row // self.pixels * self.example_size + starts.to(I32)[row % self.pixels])
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,7 @@ class Pool(RowSource):
     height: int
     width: int
     kind: str
+    area: int  # Of every window, or 0 if they differ. Dividing by a constant is often multiplying.
 
     def _row(self, row: Value, operands: Sequence[Pointer]) -> Read:
         x, table = operands
@@ -88,16 +89,17 @@ class Pool(RowSource):
         is_max = self.kind == "max"
 
         def read(channel: Value, lanes: int) -> Value:
-            total = Variable(code.constant(-math.inf if is_max else 0, F32, lanes))
+            wide = 1 << (lanes - 1).bit_length()  # LLVM carries any other vector lane by lane.
+            total = Variable(code.constant(-math.inf if is_max else 0, F32, wide))
             with code.loop(top, bottom) as y, code.loop(left, right) as column:
                 place = (y * self.width + column) * self.channels + channel
-                found = (example + place).load(lanes)
+                found = (example + place).load(lanes).repeated(wide)
                 if is_max:  # A NaN is not equal to itself, and wins.
                     total.value = found.equals(found).choose(total.value.at_least(found), found)
                 else:
                     total.value += found
-            area = ((bottom - top) * (right - left)).cast("sitofp", F32)
-            return total.value / area if self.kind == "mean" else total.value
+            area = self.area or ((bottom - top) * (right - left)).cast("sitofp", F32)
+            return (total.value / area if self.kind == "mean" else total.value).repeated(lanes)
 
         return read
 

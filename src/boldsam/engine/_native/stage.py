@@ -1,6 +1,7 @@
 """A stage: one source of values and its epilogue, as a function over items of work."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -37,6 +38,10 @@ class Source:
         """The lanes that an epilogue takes at once."""
         return 4 * self.target.floats
 
+    def prepared(self, code: Code) -> AbstractContextManager[None]:
+        """What goes before and after a run of items."""
+        return nullcontext()
+
     def emit(
         self, operands: Sequence[Pointer], block: Value, first: Value, stop: Value, finish: Finish
     ) -> None:
@@ -60,7 +65,7 @@ class Stage:
 
         # Blocks are outermost, so that one block's weights stay in the cache for all the rows.
         tiles = (rows + (source.tile - 1)) // source.tile
-        with code.loop(start, stop) as item:
+        with source.prepared(code), code.loop(start, stop) as item:
             block = item // tiles if source.blocks > 1 else code.constant(0)
             first = (item - block * tiles) * source.tile
             last = (first + source.tile).at_most(rows)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from boldsam._core.checks import check_name
-from boldsam._core.cpu import cpu_features
+from boldsam._core.cpu import cpu_features, may_use_tiles
 from boldsam.errors import InputError
 
 
@@ -16,6 +16,7 @@ class Target:
     registers: int
     shuffle: int  # Bytes in a table look-up, or 0 to count bits with popcount.
     counts_bytes: bool = False  # Whether its popcount is of bytes alone.
+    has_tiles: bool = False
 
     @property
     def has_vnni(self) -> bool:
@@ -29,8 +30,11 @@ class Target:
 
 _AVX512 = ("avx512f", "avx512bw", "avx512dq", "avx512vl")
 
+_POPCOUNT = (*_AVX512, "avx512vpopcntdq")
+
 TARGETS = (
-    Target("avx512-popcount", (*_AVX512, "avx512vpopcntdq"), (), 16, 32, 0),
+    Target("amx", (*_POPCOUNT, "amx-int8", "amx-bf16"), (), 16, 32, 0, has_tiles=True),
+    Target("avx512-popcount", _POPCOUNT, (), 16, 32, 0),
     Target("avx512", _AVX512, ("avx512vpopcntdq", "avx512bitalg", "avx10"), 16, 32, 64),
     Target("avx2", ("avx2", "fma"), ("avx512", "avx10", "amx"), 8, 16, 32),
     Target("neon", ("neon",), (), 4, 32, 0, counts_bytes=True),
@@ -42,7 +46,8 @@ TARGETS = (
 
 def kernel_names() -> list[str]:
     """The kernels that this CPU can run, the fastest first."""
-    return [target.name for target in TARGETS if cpu_features().issuperset(target.needs)]
+    present = [target for target in TARGETS if cpu_features().issuperset(target.needs)]
+    return [target.name for target in present if not target.has_tiles or may_use_tiles()]
 
 
 def target_named(name: str | None) -> Target:

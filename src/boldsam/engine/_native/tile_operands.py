@@ -1,0 +1,82 @@
+"""Which layers AMX takes, and their weights laid out as its tiles."""
+
+import math
+
+import numpy as np
+
+from boldsam.engine._graph import Node, Shape, as_floats
+from boldsam.engine._native.operands import Image, Memory, Operand, Sourced, walk
+from boldsam.engine._native.pixels import Planes
+from boldsam.engine._native.targets import Target
+from boldsam.engine._native.tiles import (
+    MOST_STEPS,
+    PIECES,
+    ROW_BYTES,
+    ROWS,
+    TiledBinaryConvolution,
+    TiledPixelLinear,
+    TiledRealConvolution,
+)
+from boldsam.engine._plan import Job
+
+
+def suits(job: Job) -> bool:
+    """Whether it fills most of a tile, and a tile's inputs fit on the stack."""
+    if job.op not in ("binary", "conv", "pixels") or job.node.settings["groups"] > 1:
+        return False
+    weight = job.node.tensors["weight"]
+    filters, height, width, channels = weight.shape
+    if job.op == "pixels":
+        is_linear = weight.shape[1:] == job.inputs[0].shape and not any(
+            job.node.settings["padding"]
+        )
+        return is_linear and filters >= ROWS
+    step = ROW_BYTES if job.op == "binary" else 2 * ROWS
+    steps = height * width * -(-channels // step)
+    if min(filters // 2, job.shape[0] * job.shape[1]) < ROWS or channels <= step // 2:
+        return False
+    if job.op == "binary":
+        return steps <= MOST_STEPS
+    return PIECES * steps <= MOST_STEPS and not (as_floats(weight).view("u4") & 0xFFFF).any()
+
+
+def _in_tiles(runs: np.ndarray, step: int) -> np.ndarray:
+    """[filters, runs, run] as [tiles across, steps, 16 filters, step], filled with zeros."""
+    filled = np.pad(runs, [(0, -len(runs) % ROWS), (0, 0), (0, -runs.shape[2] % step)])
+    return filled.reshape(len(filled) // ROWS, ROWS, -1, step).swapaxes(1, 2)
+
+
+def _in_quads(runs: np.ndarray) -> np.ndarray:
+    tiles = _in_tiles(runs, ROW_BYTES)
+    return tiles.reshape(*tiles.shape[:3], ROWS, -1).swapaxes(2, 3)
+
+
+def binary_convolution(target: Target, node: Node, x: Operand, image: Image, out: Shape) -> Sourced:
+    weight, units = node.tensors["weight"], image.pixel_units
+    starts, offsets, _ = walk(node, image.padded, out, units, ROW_BYTES, ROW_BYTES)
+    quads = _in_quads(weight.reshape(len(weight), -1, weight.shape[3]))
+    stride = 0 if out[1] % ROWS else units * node.settings["stride"][1]
+    sizes = math.prod(image.padded), units, len(offsets), ROW_BYTES, stride
+    source = TiledBinaryConvolution(target, len(starts), out[2], 1, *sizes)
+    return source, [x, starts, offsets, np.packbits(quads, None, "little")]
+
+
+def real_convolution(target: Target, node: Node, x: Operand, image: Image, out: Shape) -> Sourced:
+    weight = as_floats(node.tensors["weight"])
+    starts, offsets, run = walk(node, image.padded, out, weight.shape[3], weight.size)
+    tops = (weight.view("u4") >> 16).astype("<u2").reshape(len(weight), -1, run)
+    tiles = _in_tiles(tops, 2 * ROWS)
+    pairs = tiles.reshape(*tiles.shape[:3], 2, ROWS).transpose(0, 1, 4, 2, 3)
+    sizes = math.prod(image.padded), weight.shape[3], len(offsets), run
+    return TiledRealConvolution(target, len(starts), out[2], 1, *sizes), [x, starts, offsets, pairs]
+
+
+def pixel_linear(
+    node: Node, x: Memory, layout: Planes, scales: np.ndarray, shifts: np.ndarray
+) -> Sourced:
+    weight = as_floats(node.tensors["weight"])
+    planes = weight.reshape(len(weight), -1, layout.channels).swapaxes(1, 2).astype(np.int8)
+    sizes = layout.example, layout.plane, layout.channels, -(-layout.plane // ROW_BYTES)
+    taken = (weight @ shifts).sum(axis=(1, 2)).astype(np.float32)
+    source = TiledPixelLinear(layout.target, 1, len(weight), 1, *sizes)
+    return source, [x, _in_quads(planes), taken, scales.astype(np.float32)]
