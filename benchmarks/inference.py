@@ -1,6 +1,7 @@
 """The engine against the same architecture in float32 and in int8. Run it on a quiet machine.
 
-With ONEDNN_MAX_CPU_ISA=AVX2, it races the avx2 kernel against the one peer that obeys that.
+With ONEDNN_MAX_CPU_ISA=AVX2 or AVX512_CORE_VNNI it stands in for an older CPU: it then races the
+kernels of such a CPU against the peers that can be held to its instructions.
 """
 
 import argparse
@@ -36,7 +37,12 @@ MODELS = (
     "vit",
     "mlp",
 )
-IS_AVX2_ALONE = os.getenv("ONEDNN_MAX_CPU_ISA") == "AVX2"
+# Our kernels for each limit, and FBGEMM's name for it.
+LIMITS = {
+    "AVX2": (["avx2"], "AVX2"),
+    "AVX512_CORE_VNNI": (["avx512-popcount", "avx512"], "AVX512_E1"),
+}
+LIMIT = os.getenv("ONEDNN_MAX_CPU_ISA")
 PACKAGES = ("llvmlite", "onnxruntime", "openvino")
 
 
@@ -64,12 +70,16 @@ def race(
 ) -> dict[str, Any]:
     torch.set_num_threads(threads)
     x, pixels = torch.randn(batch, *SHAPE), images(batch)
-    planes, kernels = pixels.transpose(0, 3, 1, 2).copy(), ["avx2"]
+    planes, kernels = pixels.transpose(0, 3, 1, 2).copy(), engine.kernel_names()
     quantised = {"openvino int8": peers.in_openvino(int8, planes, threads)}
-    if not IS_AVX2_ALONE:
+    for library in ("x86", "onednn") if LIMIT else ("x86",):
+        quantised[f"torch {library} int8"] = peers.in_torch(
+            floats, torch.randn(8, *SHAPE), x, library
+        )
+    if LIMIT:
+        kernels = LIMITS[LIMIT][0]
+    else:
         quantised["onnxruntime int8"] = peers.in_onnxruntime(int8, planes, threads)
-        quantised["torch int8"] = peers.in_torch(floats, torch.randn(8, *SHAPE), x)
-        kernels = engine.kernel_names()
     rivals: dict[str, Callable[[], object]] = {
         kernel: partial(engine.load(file, kernel=kernel, threads=threads).outputs, pixels)
         for kernel in kernels
@@ -111,7 +121,7 @@ def measure(name: str, folder: Path, rounds: int, cases: list[tuple[int, int]]) 
         "size": {"bytes": sizes, "ratios": ratios(sizes, ("float32", "packed"))},
         "races": [race(file, floats, int8, batch, threads, rounds) for batch, threads in cases],
     }
-    if name == "resnet18" and not IS_AVX2_ALONE:
+    if name == "resnet18" and not LIMIT:
         figures["start_up"] = start_up(file)
     return figures
 
@@ -126,8 +136,11 @@ def main() -> None:
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()
     torch.manual_seed(0)
+    if LIMIT:
+        os.environ["FBGEMM_ENABLE_INSTRUCTIONS"] = LIMITS[LIMIT][1]
     cases = [(batch, threads) for batch in options.batch_sizes for threads in options.threads]
     figures: dict[str, Any] = {package: version(package) for package in PACKAGES}
+    figures["limit"] = LIMIT
     for name in options.models:
         with tempfile.TemporaryDirectory() as folder:
             figures[name] = measure(name, Path(folder), options.rounds, cases)

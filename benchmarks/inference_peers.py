@@ -119,12 +119,13 @@ def in_openvino(path: Path, x: np.ndarray, threads: int) -> Peer:
     return Peer(lambda: request.infer([x], share_inputs=True), sum(int8), int8.count(False))
 
 
-def in_torch(model: nn.Module, calibration: Tensor, x: Tensor) -> Peer:
+def in_torch(model: nn.Module, calibration: Tensor, x: Tensor, library: str) -> Peer:
     from torch.ao.nn import quantized
     from torch.ao.quantization import get_default_qconfig_mapping, quantize_fx
 
     with warnings.catch_warnings(action="ignore"):
-        mapping = get_default_qconfig_mapping(torch.backends.quantized.engine)
+        torch.backends.quantized.engine = library
+        mapping = get_default_qconfig_mapping(library)
         prepared = quantize_fx.prepare_fx(copy.deepcopy(model), mapping, (calibration,))
         prepared(calibration)
         converted = quantize_fx.convert_fx(prepared)
@@ -132,4 +133,9 @@ def in_torch(model: nn.Module, calibration: Tensor, x: Tensor) -> Peer:
         sum(isinstance(layer, kind.Conv2d | kind.Linear) for layer in converted.modules())
         for kind in (quantized, nn)
     )
-    return Peer(lambda: converted(x), int8, floats)
+
+    def run() -> Tensor:
+        torch.backends.quantized.engine = library
+        return converted(x)
+
+    return Peer(run, int8, floats)

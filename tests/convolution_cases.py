@@ -16,6 +16,9 @@ CASES = {
     "grouped": PLAIN | {"channels": 32, "filters": 12, "groups": 3},
     "depthwise": PLAIN | {"channels": 1, "filters": 1, "groups": 70},
     "uneven": PLAIN | {"channels": 70, "filters": 67, "groups": 1} | UNEVEN,
+    # Rows of 16 outputs, which AMX loads straight from the image.
+    "wide": PLAIN
+    | {"channels": 40, "filters": 40, "groups": 1, "slack": (3, 30), "stride": (2, 2)},
 }
 _PIXELS = PLAIN | {"channels": 3, "filters": 19, "groups": 1}
 PIXEL_CASES = {

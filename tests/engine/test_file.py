@@ -231,11 +231,11 @@ def test_a_mutated_graph_is_refused_or_runs_within_its_buffers():
             assert "\n" not in str(error) and "is damaged" in str(error)
             continue
         json.dumps(describe(FILE), allow_nan=False)
-        with model._programs[0].workspace() as space:
-            space.memory[:] = 0xFF
-            for slot in space.slots:
-                slot[:] = 0
-            between = space.memory == 0xFF
+        model._programs[0].give_back(space := model._programs[0].workspace())
+        space.memory[:] = 0xFF
+        for slot in space.slots:
+            slot[:] = 0
+        between = space.memory == 0xFF
         x = np.ones((model._programs[0].chunk, *model.input_shape), "f")
         assert model(x).shape == (len(x), *model.output_shape)
         assert (space.memory[between] == 0xFF).all()

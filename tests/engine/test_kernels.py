@@ -30,15 +30,20 @@ FENCE = 0xFF  # As a float this is NaN, so reading it shows too.
 PACKED = Path(__file__).parent.parent / "fixtures" / "packed-v1.safetensors"
 
 
+def fenced(program):
+    """The workspace that its next call gets, and a mask of what lies between its buffers."""
+    program.give_back(space := program.workspace())
+    space.memory[:] = FENCE
+    for slot in space.slots:
+        slot[:] = 0
+    return space, space.memory == FENCE
+
+
 def run_graph(graph, x, kernel):
     """Fills everything between the buffers first, and checks that it stayed as it was."""
     program = Program(graph, target_named(kernel), is_raw=x.dtype == np.uint8)
     program.chunk = len(x)
-    with program.workspace() as space:
-        space.memory[:] = FENCE
-        for slot in space.slots:
-            slot[:] = 0
-        between = space.memory == FENCE
+    space, between = fenced(program)
     out = program(x, threads=1)
     assert between.sum() >= 64 * len(space.slots) and (space.memory[between] == FENCE).all()
     assert (program(x[-1:], threads=1) == out[-1:]).all()  # A lone example has code of its own.
@@ -70,7 +75,9 @@ def test_convolutions_of_any_shape_are_exact(kernel, case):
 
 
 @every_kernel
-@pytest.mark.parametrize(("case", "is_binary"), [("stem", False), ("linear", True)])
+@pytest.mark.parametrize(
+    ("case", "is_binary"), [("stem", False), ("linear", True), ("linear", False)]
+)
 def test_a_first_layer_takes_raw_pixels(kernel, case, is_binary):
     run = partial(run_graph, kernel=kernel)
     cases.assert_raw_pixels_are_standardised_and_convolved(run, cases.PIXEL_CASES[case], is_binary)
@@ -89,6 +96,32 @@ def test_a_first_layer_of_any_shape_takes_raw_pixels(kernel, case, is_binary):
 @pytest.mark.parametrize("fan_in", [252, 256, 992, 1024, 65_504, 65_536, 70_001])
 def test_a_count_overflows_no_narrow_sum(kernel, fan_in):
     cases.assert_a_count_overflows_nothing(partial(run_guarded, kernel=kernel), fan_in)
+
+
+@every_kernel
+def test_a_real_layer_keeps_every_bit_of_its_inputs(kernel):
+    """AMX multiplies numbers of 8 bits. Each filter here copies one input, times 2."""
+    x = np.random.default_rng(0).normal(size=(3, 3, 7, 41)).astype("f")
+    node = cases.conv_node(0, 2 * np.eye(41, dtype="f")[::-1, None, None])
+    assert (run_guarded([node], x, kernel) == 2 * x[..., ::-1]).all()
+
+
+@every_kernel
+def test_a_sum_takes_its_addends_place_only_once_that_is_dead(kernel):
+    rng = np.random.default_rng(0)
+    x, weight = (
+        rng.integers(-1, 2, shape).astype("f") for shape in [(2, 4, 5, 40), (40, 1, 1, 40)]
+    )
+
+    def conv(values):
+        return cases.convolved(values, cases.conv_node(0, weight))
+
+    # The first sum's addend is needed again. The last one's is not.
+    nodes = [cases.conv_node(0, weight), cases.conv_node(1, weight), Node("add", (2, 0))]
+    nodes += [cases.conv_node(3, weight), Node("add", (4, 0))]
+    assert (run_guarded(nodes, x, kernel) == conv(conv(conv(x)) + x) + x).all()
+    program = Program(cases.graph_of(nodes, x.shape[1:]), target_named(kernel))
+    assert program.ends[0][0] == program.ends[1][0]
 
 
 @every_kernel

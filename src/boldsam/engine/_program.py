@@ -16,6 +16,7 @@ from boldsam.engine._native.operands import Memory, Operand
 from boldsam.engine._native.products import BinaryConvolution, Convolution
 from boldsam.engine._native.stage import Source
 from boldsam.engine._native.targets import Target
+from boldsam.engine._native.tiles import TiledBinaryConvolution
 from boldsam.engine._plan import Plan
 
 _LINE = 64
@@ -42,6 +43,8 @@ def _aligned_copy(array: np.ndarray) -> np.ndarray:
 def _work(source: Source) -> int:
     """Roughly the vector operations for one example."""
     vectors = source.pixels * source.channels // source.target.floats
+    if isinstance(source, TiledBinaryConvolution):
+        return vectors * source.runs * 2
     if isinstance(source, BinaryConvolution) and source.target.shuffle:
         return vectors * source.runs * source.run // 4
     if isinstance(source, Convolution):
@@ -78,7 +81,8 @@ class _Workspace:
     """The memory of one chunk. A spare cache line lies before and after each slot."""
 
     def __init__(self, program: "Program") -> None:
-        sizes = [size * program.room for size in program.slot_sizes]
+        room = program.chunk + -program.chunk % program.read_together
+        sizes = [size * room for size in program.slot_sizes]
         starts = np.cumsum([_LINE, *(size + -size % _LINE + _LINE for size in sizes)]).tolist()
         self.memory = _aligned(starts[-1])
         self.slots = [self.memory[at : at + size] for at, size in zip(starts, sizes, strict=False)]
@@ -118,7 +122,7 @@ class Program:
         )
         most = _CHUNK_BYTES_WITH_TILES if target.has_tiles else _CHUNK_BYTES
         self.chunk = min(_LARGEST_CHUNK, max(1, most // sum(self.slot_sizes)))
-        self.room = self.chunk + -self.chunk % max(buffer.read_together for buffer in slots)
+        self.read_together = max(buffer.read_together for buffer in slots)
         self.stages = [(job.name, job.stage) for job in plan.stages]
         used = [[slots[o] for o in s.operands if isinstance(o, Memory)] for s in plan.stages]
         self._layout: object = self.stages, self.slot_sizes, self.ends, used
@@ -142,13 +146,16 @@ class Program:
         self._schedule_at = self.schedule.ctypes.data
 
     def workspace(self) -> _Workspace:
-        """It is the caller's alone."""
+        """It is the caller's alone, until that gives it back."""
         try:
             space = self._idle.pop()
         except IndexError:
             space = _Workspace(self)
         space.serve(self)
         return space
+
+    def give_back(self, space: _Workspace) -> None:
+        self._idle.append(space)
 
     def run_stages(self, space: _Workspace, stages: range, examples: int, workers: int = 1) -> None:
         schedule = self._schedule_at + stages.start * self.schedule.strides[0]
@@ -170,7 +177,7 @@ class Program:
                 space.input[:count] = x[first : first + count]
                 self.run_stages(space, range(len(self.schedule)), count, workers)
                 out[first : first + count] = space.output[:count]
-            self._idle.append(space)  # Not after an error, when a helper may still work in it.
+            self.give_back(space)  # Not after an error, when a helper may still work in it.
 
         if 1 < threads <= len(x) // 4:
             run_in_parts(run, len(x), min(self.chunk, math.ceil(len(x) / threads) - 1), threads)

@@ -10,7 +10,6 @@ from boldsam.engine._native.pixels import LONGEST_NARROW_RUN, QUAD, PixelConvolu
 from boldsam.engine._native.products import (
     LONGEST_BYTE_RUN,
     LONGEST_LOOKUP_RUN,
-    TABLE_BYTES,
     BinaryConvolution,
     RealConvolution,
 )
@@ -173,15 +172,14 @@ def binary_convolution(
     units = np.stack([octets & 15, octets >> 4], -1) if image.nibbles else octets.view("<u4")
     group_units = image.pixel_units // groups
     longest = LONGEST_BYTE_RUN if target.counts_bytes else units.size
-    # Look-ups go two at a time, and their stretches are multiples of 8.
+    # Look-ups go two or three at a time, and their stretches are multiples of 8.
     limits = (LONGEST_LOOKUP_RUN, 2) if image.nibbles else (longest, 1)
     starts, offsets, run = walk(node, image.padded, out, group_units, *limits)
     sizes = math.prod(image.padded), group_units, len(offsets), run
     source = BinaryConvolution(target, len(starts), out[2], groups, *sizes)
     ones = np.bitwise_count(octets.view("<u4")).sum(axis=3, dtype=np.int32)
-    distances = np.bitwise_count(np.arange(16)[:, None] ^ np.arange(TABLE_BYTES) % 16)
     blocks, borders = _in_blocks(units, groups, source.lanes), _borders(node, ones, image, out)
-    return source, [bits, starts, offsets, blocks, *borders, distances]
+    return source, [bits, starts, offsets, blocks, *borders]
 
 
 def _border_kinds(

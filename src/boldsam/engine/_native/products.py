@@ -7,7 +7,9 @@ another the way from there to each stretch.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from itertools import product
+from operator import add
 
 from boldsam._core.llvm import F32, I8, I16, I32, Pointer, Value, Variable, joined
 from boldsam.engine._native.stage import Finish, Source
@@ -16,8 +18,13 @@ from boldsam.engine._native.stage import Finish, Source
 LONGEST_LOOKUP_RUN = 63
 # A word adds at most 8 to each of its bytes.
 LONGEST_BYTE_RUN = 31
-# Each of the 16 tables of popcount(a xor b) takes this many bytes.
-TABLE_BYTES = 32
+# For each two nibbles of inputs, a table of how far each nibble of weights is from both. A byte
+# holds the two distances, of which three can be summed before one runs into the other.
+_TABLE_BYTES = 32
+_TABLES = bytes(
+    (low ^ weights % 16).bit_count() + 16 * (high ^ weights % 16).bit_count()
+    for high, low, weights in product(range(16), range(16), range(_TABLE_BYTES))
+)
 
 
 def _round_up(number: int, unit: int) -> int:
@@ -145,8 +152,8 @@ class RealConvolution(Convolution):
 class BinaryConvolution(Convolution):
     """A count is `perfect − 2·mismatches`, where `perfect` also undoes what the padding adds.
 
-    With popcount, a unit is a word of 32 signs. With look-ups it is a byte for 4 signs, which
-    picks the table that one byte shuffle then reads for every filter.
+    With popcount, a unit is a word of 32 signs. With look-ups it is a byte for 4 signs. Two rows'
+    units pick the table that one byte shuffle then reads for every filter.
     """
 
     @property
@@ -166,7 +173,7 @@ class BinaryConvolution(Convolution):
     def emit(
         self, operands: Sequence[Pointer], block: Value, first: Value, stop: Value, finish: Finish
     ) -> None:
-        code, (bits, starts, offsets, weights, borders, perfect, tables) = block.code, operands
+        code, (bits, starts, offsets, weights, borders, perfect) = block.code, operands
         unit = I8 if self.target.shuffle else I32
         origins = self._origins(bits.to(unit), starts, block, first, stop)
         weights = weights.to(unit) + block * (self.runs * self.run * self.lanes)
@@ -184,7 +191,7 @@ class BinaryConvolution(Convolution):
                 return self._count_bytes(sums[:rows], partial(stretch, rows=rows))
             with code.loop(0, self.runs) as run:
                 if self.target.shuffle:
-                    self._look_up(sums[:rows], *stretch(run, rows), tables.to(I8))
+                    self._look_up(sums[:rows], *stretch(run, rows))
                 else:
                     self._count(sums[:rows], *stretch(run, rows))
 
@@ -226,24 +233,30 @@ class BinaryConvolution(Convolution):
             for total, own in zip(sums, counts, strict=True):
                 total.value += joined([count.value.pair_sums().pair_sums() for count in own])
 
-    def _look_up(
-        self, sums: list[Variable], inputs: list[Pointer], filters: Pointer, tables: Pointer
-    ) -> None:
+    def _look_up(self, sums: list[Variable], inputs: list[Pointer], filters: Pointer) -> None:
         code, width = filters.code, self.target.shuffle
-        parts = range(0, self.lanes, width)
-        subtotals = [[Variable(code.constant(0, I8, width)) for _ in parts] for _ in inputs]
-        unrolled = 2
-        with code.loop(0, self.run, unrolled) as first:
-            for step in (first + index for index in range(unrolled)):
-                nibbles = [(filters + (step * self.lanes + part)).load(width) for part in parts]
-                for own, row in zip(subtotals, inputs, strict=True):
-                    # Packing has multiplied by 4, and an x86 address can multiply by 8.
-                    table = (tables + row[step] * (TABLE_BYTES // 4)).load(TABLE_BYTES)
-                    table = table.repeated(width)
-                    for subtotal, indices in zip(own, nibbles, strict=True):
-                        subtotal.value += table.look_up(indices)
-        for total, own in zip(sums, subtotals, strict=True):
-            total.value += joined([part.value for part in own]).cast("zext", total.value.element)
+        tables, parts = code.table("distances", _TABLES), range(0, self.lanes, width)
+        pairs = list(zip(inputs[::2], inputs[1::2] or inputs, strict=True))
+        # The first of two holds both rows' distances, less what has run over its byte.
+        found = [
+            [[Variable(code.constant(0, I8, width)) for _ in "ab"] for _ in parts] for _ in pairs
+        ]
+        together = 2 if self.run % 3 else 3
+        with code.loop(0, self.run, together) as first:
+            steps = [first + index for index in range(together)]
+            for (low, high), own in zip(pairs, found, strict=True):
+                # Packing has multiplied by 4, and an x86 address can multiply by 8.
+                places = [(low[step] + high[step] * 16) * (_TABLE_BYTES // 4) for step in steps]
+                chosen = [(tables + at).load(_TABLE_BYTES).repeated(width) for at in places]
+                for part, (both, second) in zip(parts, own, strict=True):
+                    nibbles = ((filters + (step * self.lanes + part)).load(width) for step in steps)
+                    distances = reduce(add, map(Value.look_up, chosen, nibbles))
+                    both.value += distances
+                    second.value += distances >> 4
+        for index, total in enumerate(sums):
+            own = found[index // 2]
+            rows = [b.value if index % 2 else a.value - (b.value << 4) for a, b in own]
+            total.value += joined(rows).cast("zext", total.value.element)
 
 
 @dataclass(frozen=True)
