@@ -11,7 +11,7 @@ from pathlib import Path
 
 import griffe
 
-RELEASE = "dc7b85b"
+RELEASE = "cd96572"  # This check held it to the releases before it.
 ROOT = Path(__file__).resolve().parent.parent
 INTERNAL = {"kernels", "inputs", "internal"}
 # The special methods that a program calls. The others serve pickle, repr and the like.

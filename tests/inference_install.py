@@ -34,6 +34,11 @@ with tempfile.TemporaryDirectory() as folder:
     (row,) = json.loads(boldsam("predict", FILE, image, "--json").stdout)["predictions"]
     assert [row["class"]] == model.predict(image)
 
+for name in ("sound.wav", "series.csv", "table.csv"):
+    raw = FIXTURES / "v3" / name
+    answered = boldsam("predict", raw.with_suffix(".safetensors"), raw, "--json")
+    assert json.loads(answered.stdout)["predictions"] and not answered.returncode
+
 assert "bits" in boldsam("info", FILE).stdout
 assert boldsam("train").stderr.startswith("error: this command needs")
 print("The engine runs without torch.")

@@ -15,7 +15,7 @@ from support import FIXTURES, ROOT
 import boldsam
 from boldsam.cli import main
 
-RELEASED = json.loads((FIXTURES / "interface-0.1.0.json").read_text())
+RELEASED = json.loads((FIXTURES / "interface-cd96572.json").read_text())
 
 
 def status(*arguments):

@@ -8,7 +8,6 @@ from typing import Annotated, Any
 import typer
 
 from boldsam._core.checks import whole
-from boldsam._core.user_code import within
 from boldsam.cli._options import JsonFlag, flag
 from boldsam.cli._output import print_json, print_table
 from boldsam.errors import InputError
@@ -37,8 +36,10 @@ def check(
     most = most or (None if target == "host" else _EMULATED_EXAMPLES)
     with tempfile.TemporaryDirectory() as folder:
         (packed := Path(folder, source.name)).write_bytes(engine.packed_in(source))
-        with within(source):
+        try:
             inputs = _inputs(packed, graph := engine.read(packed), data, most)
+        except InputError as error:
+            raise InputError(str(error).replace(str(packed), str(source))) from error
     found = engine.compared(source, graph, inputs, target)
     (print_json if as_json else _print)(found)
     raise typer.Exit(int(found["agreement"] < _LEAST_AGREEMENT))
