@@ -57,12 +57,16 @@ nav:
       - guides/teachers.md
       - guides/callbacks.md
       - guides/data.md
+      - guides/sound.md
+      - guides/series.md
+      - guides/tables.md
       - guides/own-models.md
       - guides/optimizers.md
       - guides/choosing-k.md
       - guides/trainers.md
       - guides/devices.md
       - guides/deployment.md
+      - guides/microcontrollers.md
       - guides/robustness.md
       - guides/flatness.md
       - guides/certificates.md
@@ -79,8 +83,11 @@ nav:
       - reference/packed-format.md
   - Results:
       - results/budgets.md
+      - results/inputs.md
       - results/accuracy.md
       - results/claims.md
+      - results/probes.md
+      - results/faults.md
       - results/robustness.md
       - results/choosing-k.md
       - results/flatness.md
@@ -89,3 +96,4 @@ nav:
       - results/training-speed.md
       - results/scaling.md
       - results/inference-speed.md
+      - results/microcontrollers.md

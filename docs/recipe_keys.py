@@ -15,6 +15,8 @@ from boldsam.recipe.presets import (
     MOST_EPOCHS,
     OWN_MODEL,
     POSTERIORS,
+    SERIES_MODEL,
+    SOUNDS_SHOWN,
 )
 
 PAGE = """\
@@ -39,15 +41,17 @@ run's `recipe.toml` shows what it got.
 
 Each row overrides the table above. `crop` is a share of the image's side, and colour images are
 flipped wherever it is above 0. Below {few:,} training examples, `batch_size` is 64 and `epochs` is
-at least 40. `resnet-budget` trains with `bold` unless you name a method or a radius, on the
-`linear` schedule, and on little data for enough epochs to see {shown:,} examples, {most} at most.
+at least 40. `resnet-budget`, `resnet-1d` and `mlp-binary` train on the `linear` schedule. On little
+data the first trains for enough epochs to see {shown:,} images or {sounds:,} sounds, and the second
+{windows:,} windows, in {most} epochs at most.
 [Results](../results/accuracy.md#tuning) says which values were tuned.
 
 | Model | `width` | `epochs` | `crop` | For a method or posterior |
 |---|---|---|---|---|
 {models}
 
-A value for `bold`, `ste` or `fp` holds for its `-sam` form too. The values for few examples hold
+A value for `bold`, `ste` or `fp` holds for its `-sam` form too. Those for `bold-sam` do
+not hold with `k = as-needed` or `harden`. The values for few examples hold
 up to {few:,}, with no posterior. They are what
 [the search](../results/robustness.md#the-search) chose.
 
@@ -79,7 +83,7 @@ def table(rows: Iterable[Iterable[object]]) -> str:
 
 def key_rows() -> Iterable[list[str]]:
     varied = {"model", "width", "epochs", "batch_size", "crop", "flip", "autocast", "threads"}
-    varied |= {"method", "schedule", "stages"}
+    varied |= {"method", "schedule", "stages", "k_split", "mix"}
     for model in MODELS.values():
         varied = varied.union(*model.tuned.values(), *model.on_few_examples.values())
     varied = varied.union(*(one.defaults for one in (*METHODS.values(), *POSTERIORS.values())))
@@ -111,4 +115,5 @@ if __name__ == "__main__":
     parts = {"keys": key_rows(), "models": model_rows(), "methods": method_rows()}
     tables = {name: table(rows) for name, rows in parts.items()}
     budget = {"shown": MODELS[BUDGET_MODEL].examples_shown, "most": MOST_EPOCHS}
+    budget |= {"sounds": SOUNDS_SHOWN, "windows": MODELS[SERIES_MODEL].examples_shown}
     sys.stdout.buffer.write(PAGE.format(few=FEW_EXAMPLES, **budget, **tables).encode())
