@@ -77,7 +77,7 @@ def race(
             floats, torch.randn(8, *SHAPE), x, library
         )
     if LIMIT:
-        kernels = LIMITS[LIMIT][0]
+        kernels = [kernel for kernel in LIMITS[LIMIT][0] if kernel in kernels]
     else:
         quantised["onnxruntime int8"] = peers.in_onnxruntime(int8, planes, threads)
     rivals: dict[str, Callable[[], object]] = {
@@ -132,7 +132,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", default=MODELS, choices=MODELS)
     parser.add_argument("--batch-sizes", nargs="+", type=int, default=[1, 64])
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()
     torch.manual_seed(0)

@@ -35,6 +35,7 @@ def compare(table: Any, seed: int, folder: Path) -> dict[str, float]:
                 body = np.column_stack([x, y])[rows].tolist()
                 csv.writer(file).writerows([[*table.feature_names, "label"], *body])
         settings = {"out": folder / "run", "overwrite": True, "seed": seed, "threads": 1}
+        settings["method"] = "bold-sam"
         result = boldsam.train(data=folder, quiet=True, **settings).result
         right["boldsam"] += round(result["accuracy"] * len(test))
         peer = make_pipeline(StandardScaler(), LogisticRegression()).fit(x[train], y[train])

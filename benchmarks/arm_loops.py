@@ -1,0 +1,45 @@
+"""What llvm-mca expects of the engine's inner loops on Arm. These are estimates, and no timings."""
+
+import re
+import subprocess
+from functools import partial
+from pathlib import Path
+
+import llvmlite.binding as llvm
+from timing import report
+
+from boldsam._core.jit import optimised, target_machine
+from boldsam.engine._file import read
+from boldsam.engine._native.lowering import Lowering
+from boldsam.engine._native.stage import Stage
+from boldsam.engine._native.targets import TARGETS
+from boldsam.engine._plan import Plan
+
+MODEL = Path(__file__).parent.parent / "results/models/cifar10.safetensors"
+# The instruction that each kind of stage is built round, and its multiply-adds.
+KINDS = {"BinaryConvolution": ("cnt", 128), "RealConvolution": ("fmla", 4)}
+
+
+def multiply_adds_a_cycle(stage: Stage, cpu: str) -> float:
+    machine = target_machine("aarch64-linux-gnu", cpu, "+neon")
+    text = machine.emit_assembly(optimised(partial(stage.emit, name="stage"), machine))
+    instruction, each = KINDS[type(stage.source).__name__]
+    blocks = re.split(r"^(?:\.LBB|\t(?:b\.|cbn?z|tbn?z)).*", text, flags=re.MULTILINE)
+    loop = max(blocks, key=lambda block: block.count(f"\t{instruction}\t"))
+    command = ["llvm-mca", "-mtriple=aarch64", f"-mcpu={cpu}", "-iterations=100"]
+    printed = subprocess.run(command, input=loop, text=True, capture_output=True, check=True).stdout
+    cycles = int(re.findall(r"Total Cycles:\s+(\d+)", printed)[0]) / 100
+    return round(each * loop.count(f"\t{instruction}\t") / cycles, 1)
+
+
+if __name__ == "__main__":
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    figures: dict[str, dict[str, float]] = {}
+    for target in (target for target in TARGETS if target.name in ("neon", "portable")):
+        stages = [bound.stage for bound in Lowering(Plan(read(MODEL)), target).stages]
+        for kind in KINDS:
+            stage = next(own for own in stages if type(own.source).__name__ == kind)
+            cpus = ("cortex-a72", "cortex-a76")
+            figures[f"{target.name} {kind}"] = {c: multiply_adds_a_cycle(stage, c) for c in cpus}
+    report({"multiply-adds a cycle": figures}, Path(__file__).with_name("arm-loops.json"))
