@@ -63,6 +63,20 @@ def test_overlapping_windows_in_an_npz_are_found_in_any_order():
         assert_no_row_is_shared(boldsam.data.load("w.npz"))
 
 
+def test_overlaps_are_found_though_each_sample_is_held_for_two_rows():
+    arrays = windows()[0]
+    np.savez("w.npz", x=arrays["x"].repeat(2, axis=1), y=arrays["y"])
+    with pytest.warns(UserWarning, match="overlap, so they are split by stretches"):
+        assert_no_row_is_shared(boldsam.data.load("w.npz"))
+
+
+def test_a_group_that_is_shorter_than_a_window_is_named():
+    frame = log()
+    frame.loc[frame.index[-5:], "who"] = 77
+    with pytest.warns(UserWarning, match="left out the groups 77"):
+        boldsam.data.load(frame, group="who", window=20)
+
+
 def test_an_npzs_groups_are_kept_and_can_be_named():
     arrays, starts = windows()
     np.savez("w.npz", **arrays, groups=np.array(list("pqrs"))[starts % 2000 // 500])

@@ -99,3 +99,44 @@ def test_a_measurement_is_not_taken_for_classes():
     assert len(boldsam.data.load(frame, task="classification").classes) == 100
     data = boldsam.data.load(frame, task="regression")
     assert sorted([*data.train.labels, *data.test.labels]) == sorted(frame.label)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [lambda n: "<LOD" if n % 3 else n / 8, lambda n: f"{n % 28 + 1} Jan 2024", "{} months".format],
+)
+def test_quantities_are_not_made_into_words(cell):
+    with pytest.raises(InputError, match="column 'age'.*seems to hold numbers"):
+        boldsam.data.load(people().assign(age=list(map(cell, range(60)))))
+
+
+def test_a_count_as_the_label_and_a_repeated_identifier_get_warnings():
+    frame = people(300).assign(label=np.arange(300) % 30)
+    with pytest.warns(UserWarning, match="looks like a measurement"):
+        boldsam.data.load(frame)
+    with pytest.warns(UserWarning, match="'customer_id'.*--group or --ignore"):
+        boldsam.data.load(people(300).assign(customer_id=[f"C{n // 3}" for n in range(300)]))
+
+
+def towns(names, count):
+    at = np.arange(count)
+    town = np.array(names)[at % 3]
+    return pd.DataFrame({"town": town, "noise": at * 37 % 101, "label": town == "paris"})
+
+
+def test_a_run_keeps_the_features_of_the_one_that_it_starts_from():
+    keys = {"quiet": True, "batch_size": 16}
+    boldsam.train(data=towns(["oslo", "paris", "rome"], 300), epochs=6, out="first", **keys)
+    other = towns(["paris", "berlin", "oslo"], 90)
+    with pytest.warns(UserWarning, match="does not know berlin"):
+        run = boldsam.train(data=other, init="first", epochs=1, lr=1e-9, real_lr=1e-9, **keys)
+    assert run.result["accuracy"] == 1
+    known = towns(["oslo", "paris", "rome"], 3)
+    assert boldsam.engine.load(run.export("m")).predict(known) == ["False", "True", "False"]
+
+
+def test_a_number_in_an_array_is_the_category_of_that_name():
+    frame = towns([3, 1, 2], 90).assign(label=lambda own: own.town == 1)
+    run = boldsam.train(data=frame, categorical="town", epochs=1, quiet=True)
+    packed, rows = boldsam.engine.load(run.export("m")), frame[["town", "noise"]]
+    assert (packed.outputs(rows.to_numpy(float)) == packed.outputs(rows)).all()

@@ -125,6 +125,15 @@ def test_a_sum_takes_its_addends_place_only_once_that_is_dead(kernel):
 
 
 @every_kernel
+@pytest.mark.parametrize("filters", [100, 160, 250])
+def test_each_width_of_a_block_of_filters_counts_exactly(kernel, filters):
+    x, weight, geometry = cases.drawn(**cases.PLAIN, channels=5, filters=filters, groups=1)
+    node = cases.conv_node(1, weight >= 0, **geometry)
+    found = run_guarded([Node("sign", (0,)), node], x, kernel)
+    assert (found == cases.convolved(cases.signs_of(x), node)).all()
+
+
+@every_kernel
 def test_both_zeros_are_positive(kernel):
     cases.assert_both_zeros_are_positive(partial(run_guarded, kernel=kernel))
 

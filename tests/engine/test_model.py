@@ -81,6 +81,19 @@ def test_a_forked_worker_can_use_its_parents_model(resnet):
     assert child.exitcode == 0
 
 
+def test_a_thread_with_a_small_stack_can_run_a_deep_layer():
+    model = boldsam.nn.BoolConv2d(512, 32, 5, padding=2).eval()
+    boldsam.export.save(model, "deep.safetensors", torch.zeros(1, 512, 5, 5))
+    script = """
+import threading, numpy, boldsam.engine
+model, x = boldsam.engine.load("deep.safetensors", threads=1), numpy.ones((1, 512, 5, 5), "f")
+expected = model(x)
+threading.stack_size(1 << 17)
+threading.Thread(target=lambda: print((model(x) == expected).all())).start()
+"""
+    assert "True" in str(python("-c", script))
+
+
 def test_a_model_can_be_pickled():
     model, images = engine.load(V1, threads=1), random_images(3, 8, 8, 3)
     copy = pickle.loads(pickle.dumps(model))

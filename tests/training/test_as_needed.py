@@ -49,6 +49,20 @@ def test_under_noise_it_starts_says_so_and_resumes_exactly(capsys):
     assert_same_run(boldsam.train(out="cut", resume=True, quiet=True), run)
 
 
+def test_a_callback_that_sets_k_keeps_it():
+    class Own(Callback):
+        def on_start(self, state):
+            state.optimizer.k = 20
+
+    run = boldsam.train(epochs=2, width=32, mix=0.7, callbacks=[Own()], quiet=True)
+    assert [epoch["k"] for epoch in run.history] == [20, 20] and run.recipe["k"] == "as-needed"
+
+
+def test_hardening_is_not_left_waiting():
+    with pytest.raises(boldsam.BoldsamError, match="harden probes in every step"):
+        boldsam.train(harden=True, k="as-needed")
+
+
 class Watch(Callback):
     """In each pass: the share of a layer's bits that are flipped, and whether a norm learns."""
 

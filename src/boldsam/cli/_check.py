@@ -68,6 +68,8 @@ def _inputs(packed: Path, graph: Any, data: str | None, most: int | None) -> Any
     inputs = [one for _, one in islice(found, most)]
     if wrong := next((one for one in inputs if isinstance(one, InputError)), None):
         raise wrong
+    if not inputs:
+        raise InputError(f"{path} holds no inputs")
     return np.array(inputs)
 
 

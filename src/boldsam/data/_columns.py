@@ -13,8 +13,11 @@ from boldsam.inputs.tables import Table, is_gap, is_number, word_of
 
 _MOST_REMEMBERED = 20_000
 _FEW_WORDS, _FEW_ROWS = 12, 20
-# Such as $1,200.50, 12 kg, 40% or 2024-03-01 08:00.
-_QUANTITY = re.compile(r"[-+<>~(]?[$€£¥]?\s?[-+]?[.,]?\d[\d\s.,:/'+t-]*[^\d\s]{0,5}")
+# Such as $1,200.50, 12 kg, 19 months, 40%, 2024-03-01 08:00 or 23 Jan 2024.
+_QUANTITY = re.compile(
+    r"[-+<>~(]?[$€£¥]?\s?[-+]?[.,]?\d[\d\s.,:/'+t-]*[^\d\s]{0,9}"
+    r"|(\d\d?\W+)?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W+\d[\d\s.,:/-]*"
+)
 _ID_NAME = re.compile(r"(?i:^|.*[\W_])(?i:id|index|key|no|number)|.*[a-z](?:Id|ID)")
 
 
@@ -23,6 +26,7 @@ class _Cells:
     others: int = 0  # Cells that are no numbers: gaps and words.
     gaps: int = 0
     words: set[str] = field(default_factory=set)
+    numbers: set[str] = field(default_factory=set)  # Only enough to tell that they are many.
     first_word: tuple[int, str] = (0, "")
 
 
@@ -32,7 +36,10 @@ def _survey(table: Table, columns: Sequence[str]) -> tuple[int, list[_Cells]]:
         rows += 1
         table.require_whole(row, cells)
         for at, own in zip(positions, found, strict=True):
-            if not is_number(cell := cells[at]):
+            if is_number(cell := cells[at]):
+                if len(own.numbers) <= _FEW_WORDS:
+                    own.numbers.add(cell)
+            else:
                 own.others += 1
                 if is_gap(cell):
                     own.gaps += 1
@@ -52,6 +59,7 @@ def sorted_columns(
         are_quantities = sum(map(bool, map(_QUANTITY.fullmatch, cells.words))) > 0.8 * distinct
         is_open = name not in categorical and distinct > 0
         are_many = distinct > max(_FEW_ROWS, min((present - numbers) / 2, _MOST_REMEMBERED - 1))
+        has_numbers = 2 * numbers >= present or len(cells.numbers) > _FEW_WORDS >= distinct
         if not present:
             warnings.warn(
                 f"left out the column {name!r} of {table.path}: it is empty", stacklevel=2
@@ -62,7 +70,7 @@ def sorted_columns(
                 "own there, so it looks like an identifier or free text",
                 stacklevel=2,
             )
-        elif is_open and (2 * numbers >= present or (are_quantities and distinct > _FEW_WORDS)):
+        elif is_open and (has_numbers or (are_quantities and distinct > _FEW_WORDS)):
             row, cell = cells.first_word
             raise InputError(
                 f"{table.path}, row {row}: {cell[:40]!r} in column {name!r} is not a finite "
@@ -70,6 +78,12 @@ def sorted_columns(
                 "with --categorical, or leave it out with --ignore"
             )
         else:
+            if is_open and distinct > _FEW_ROWS and _ID_NAME.fullmatch(name):
+                warnings.warn(
+                    f"the column {name!r} of {table.path} looks like an identifier, and is read as "
+                    "words: if it is one, pass it to --group or --ignore",
+                    stacklevel=2,
+                )
             inputs.append(name)
             words += [name] * (name in categorical or distinct > 0)
     if not inputs:

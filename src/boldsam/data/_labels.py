@@ -91,8 +91,8 @@ def without_full_stops(labels: list[str], train_size: int, source: object) -> li
     return [label[:-1] if label in stopped else label for label in labels]
 
 
-def refuse_measurements(labels: Sequence[Any], source: object) -> None:
-    """Codes for classes are whole numbers, and each has several examples."""
+def refuse_measurements(labels: Sequence[Any], source: object, is_table: bool = False) -> None:
+    """Codes for classes are whole numbers, and each has several examples. So has a count."""
     counts = Counter(labels)
     spelt = (str(label).replace(",", ".") for label in counts)
     values = np.array([float(text) for text in spelt if NUMBER.fullmatch(text)])
@@ -106,7 +106,7 @@ def refuse_measurements(labels: Sequence[Any], source: object) -> None:
     are_rare = 10 * sum(count == 1 for count in counts.values()) >= len(counts)
     if not are_counted and (are_rare or (values % 1).any()):
         raise InputError(doubt)
-    if not are_counted:
+    if is_table or not are_counted:
         warnings.warn(doubt, stacklevel=2)
 
 

@@ -95,6 +95,7 @@ def reading_of(
     size = None if image_size is None else size_of(image_size)
     ignored = (ignore,) if isinstance(ignore, str) else tuple(ignore)
     more = {key: tuple(v) if isinstance(v, list) else v for key, v in more.items()}
+    label, group = (None if name is None else str(name) for name in (label, group))
     return Reading(size, label, group, ignored, copies, **more)
 
 

@@ -137,7 +137,7 @@ class _Rows:
         if reading.reader > 1:
             labels = without_full_stops(labels, train_size, source)
         if reading.doubts_task:
-            refuse_measurements(labels, source)
+            refuse_measurements(labels, source, is_table=True)
         return encoded(labels, source, reading.is_scoring, self.firsts)
 
 

@@ -1,5 +1,6 @@
 """Cutting a long series into windows, and keeping windows that overlap on one side of a split."""
 
+import warnings
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
@@ -10,10 +11,12 @@ from boldsam.data._examples import Examples
 from boldsam.data._rows import Spool
 from boldsam.errors import InputError
 from boldsam.inputs.standardization import chunks
+from boldsam.inputs.tables import listed
 
 # Without groups, a class is cut into about so many stretches, each of so many windows' length.
 _STRETCHES, _LEAST_LENGTHS = 20, 4
 _HEAD = 3  # Rows that are compared to find an overlap.
+_SURE_OVERLAP = 16  # Fewer rows of a long window may be equal by chance.
 _MOST_VALUES = 1 << 31
 
 
@@ -44,6 +47,12 @@ def windows_in(rows: Examples, breaks: np.ndarray, window: int, hop: int) -> tup
         edges = np.unique(np.concatenate(cuts))
     spans = pairwise(edges)
     starts = np.concatenate([np.arange(first, end - window + 1, hop) for first, end in spans])
+    if groups is not None and len(lost := np.setdiff1d(groups[edges[:-1]], groups[starts])):
+        warnings.warn(
+            f"left out the groups {listed(lost.tolist())}: a window of {window:,} rows fits nowhere "
+            "in them",
+            stacklevel=2,
+        )
     if len(starts) * window * rows.inputs.shape[1] > _MOST_VALUES:
         raise InputError(f"the windows would hold over {_MOST_VALUES:,} values: raise --hop")
     spool = Spool(np.float32, (window, rows.inputs.shape[1]))
@@ -59,15 +68,17 @@ def _heads(windows: np.ndarray) -> np.ndarray:
     rows = bits @ (np.arange(1, bits.shape[2] + 1, dtype=np.uint64) * 0x9E3779B97F4A7C15 | 1)
     views = np.lib.stride_tricks.sliding_window_view(rows, _HEAD, 1)
     marks = views @ np.array([1, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9], np.uint64)
-    return np.where((views[..., 1:] != views[..., :-1]).all(axis=2), marks, 0)
+    return np.where((views[..., 1:] != views[..., :-1]).any(axis=2), marks, 0)
 
 
 def _successors(windows: np.ndarray) -> Iterator[tuple[int, int, int]]:
     """A window, the nearest that starts within it, and how many rows later that does."""
     firsts = np.concatenate([_heads(chunk[:, :_HEAD])[:, 0] for chunk in chunks(windows)])
+    length = windows.shape[1]
+    least = max(_HEAD, min(length // 4, _SURE_OVERLAP))
     order, done = firsts.argsort(kind="stable"), 0
     for chunk in chunks(windows):
-        marks = _heads(chunk)[:, 1:]
+        marks = _heads(chunk)[:, 1 : length - least + 1]
         others = order[firsts[order].searchsorted(marks).clip(max=len(order) - 1)]
         is_near = (firsts[others] == marks) & (marks != 0)
         for at in np.flatnonzero(is_near.any(axis=1)).tolist():

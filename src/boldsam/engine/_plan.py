@@ -91,7 +91,8 @@ class Plan:
     ) -> None:
         self.stages: list[Job] = []
         self._signs, self._pixel_weights, self._pads = sign_values(graph.nodes), pixel_weights, pads
-        self._node, self._pixels = Node("preprocess", name="input"), None
+        self._node = Node("preprocess", name="input")
+        self._pixels: _Value | None = None
         shapes = value_shapes(graph)
         values = [self._input(graph, shapes[0], is_raw)]
         for self._node, shape in zip(graph.nodes, shapes[1:], strict=True):
@@ -128,8 +129,15 @@ class Plan:
             return (self._conv if node.op == "conv" else self._concat)(node, shape, *inputs)
         return self._start(node.op, shape, *map(self._stored, inputs))
 
-    def _start(self, op: str, shape: Shape, *inputs: Buffer, **more: Any) -> _Value:
-        self.stages.append(Job(op, shape, list(inputs), **{"node": self._node} | more))
+    def _start(
+        self,
+        op: str,
+        shape: Shape,
+        *inputs: Buffer,
+        node: Node | None = None,
+        positions: Any = None,
+    ) -> _Value:
+        self.stages.append(Job(op, shape, list(inputs), node or self._node, positions))
         return _Value(shape, len(self.stages) - 1)
 
     def _stored(

@@ -1,8 +1,10 @@
 """Running a plan: its memory, and sharing a batch among threads."""
 
 import math
+import threading
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -16,7 +18,7 @@ from boldsam.engine._native.operands import Memory, Operand
 from boldsam.engine._native.products import BinaryConvolution, Convolution
 from boldsam.engine._native.stage import Source
 from boldsam.engine._native.targets import Target
-from boldsam.engine._native.tiles import TiledBinaryConvolution
+from boldsam.engine._native.tiles import SCRATCH_BYTES, TiledBinaryConvolution
 from boldsam.engine._plan import Plan
 
 _LINE = 64
@@ -32,6 +34,15 @@ def _aligned(size: int) -> np.ndarray:
     spare = np.zeros(size + _LINE, np.uint8)
     start = -spare.ctypes.data % _LINE
     return spare[start : start + size]
+
+
+class _Scratch(threading.local):
+    def __init__(self) -> None:
+        self._memory = _aligned(SCRATCH_BYTES)
+        self.at = self._memory.ctypes.data
+
+
+_scratch = _Scratch()
 
 
 def _aligned_copy(array: np.ndarray) -> np.ndarray:
@@ -116,7 +127,7 @@ class Program:
         plan = Lowering(planned, target, graph.preprocessing)
         slots, self.slot_sizes = _assign_slots(plan)
         taken = (planned.input.shape, np.uint8) if is_raw else (graph.input_shape, np.float32)
-        self.ends = (
+        self.ends: tuple[tuple[Any, ...], ...] = (
             (slots[plan.input], *taken),
             (slots[plan.output], graph.output_shape, np.float32),
         )
@@ -161,10 +172,11 @@ class Program:
         schedule = self._schedule_at + stages.start * self.schedule.strides[0]
         arguments = schedule, len(stages), space.operands_at, examples, space.counters_at, workers
         if workers == 1:
-            return self._library.run(*arguments)
+            return self._library.run(_scratch.at, *arguments)
         space.counters.fill(0)
         # Naming `space` keeps its memory alive for as long as a helper runs.
-        run_in_parts(lambda *_, held=space: self._library.run(*arguments), workers, 1, workers)
+        run = self._library.run
+        run_in_parts(lambda *_, held=space: run(_scratch.at, *arguments), workers, 1, workers)
 
     def __call__(self, x: np.ndarray, threads: int) -> np.ndarray:
         out = np.empty((len(x), *self.ends[1][1]), np.float32)

@@ -5,6 +5,7 @@ from boldsam.evaluation._certificates import (
     certify_run,
     check_run,
     require_certifiable,
+    require_independent,
     require_prior,
     stored_certificate,
 )

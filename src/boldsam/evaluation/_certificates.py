@@ -37,7 +37,7 @@ from boldsam.store import (
     locked,
 )
 
-_GROUPED = "a certificate needs independent examples, and those of one group are not"
+_GROUPED = "a certificate needs independent examples, and those of one group or series are not"
 _WHICH_COPY = (0, 5)  # A stream of the seed that neither training nor `certify` uses.
 
 
@@ -92,10 +92,14 @@ def require_prior(run: StoredRun, fresh_start: bool) -> None:
         )
 
 
-def _held_out(run: StoredRun, data: Data) -> tuple[Examples, dict[str, Any]]:
-    """S₁ with each input once, and what ties a certificate to it and to the run."""
+def require_independent(data: Data) -> None:
     if data.train.groups is not None:
         raise InputError(_GROUPED)
+
+
+def _held_out(run: StoredRun, data: Data) -> tuple[Examples, dict[str, Any]]:
+    """S₁ with each input once, and what ties a certificate to it and to the run."""
+    require_independent(data)
     indices = holdout_of(data, run.recipe)
     split = {
         "data_sha256": run.record.data.sha256,

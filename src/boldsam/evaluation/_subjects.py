@@ -19,7 +19,7 @@ from boldsam.errors import InputError
 from boldsam.evaluation._sources import Origin, Scored, examples_for
 from boldsam.inputs.encoding import UNKNOWN, Encoding
 from boldsam.inputs.frames import holds_rows
-from boldsam.inputs.kinds import IMAGES, kind_for, warn_of_new_words
+from boldsam.inputs.kinds import IMAGES, as_stored, kind_for, warn_of_new_words
 from boldsam.inputs.log_mel import LogMel
 from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.inputs.standardization import WindowScaling
@@ -109,11 +109,14 @@ def packed_subject(path: Path, given: DataSource | None, label: str | None) -> S
         classes = scored.classes
     known = task_for(facts), preprocessing, shape, classes
     test = _in_classes(classes, _recoded(scored, preprocessing), path)
-    if facts.get("task") == "regression":
-        return Subject(
-            lambda x: np.array(packed.predict(x)), *known, origin, source, test, scored.own
+
+    def predict(inputs: Any) -> Any:
+        x = as_stored(inputs, preprocessing)
+        return (
+            np.array(packed.predict(x)) if facts_of(packed).is_regression else packed.uncertainty(x)
         )
-    return Subject(packed.uncertainty, *known, origin, source, test, scored.own)
+
+    return Subject(predict, *known, origin, source, test, scored.own)
 
 
 def _recoded(scored: Scored, encoding: Preprocessing) -> Scored:

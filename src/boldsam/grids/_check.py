@@ -37,6 +37,8 @@ def _trainer(cell: Cell, sources: Sources) -> Trainer:
     if given.unlabelled or (given.teacher and not names_a_run(given.teacher)):
         raise InputError("a grid's teacher must be a run, and it takes no unlabelled examples")
     recipe = full_recipe(given, data)
+    if recipe.task == "regression":
+        raise InputError("a grid compares classifiers: for regression, use `boldsam train`")
     device = usable_device(recipe.device, recipe.autocast)
     with isolated(recipe, device, None):
         return assemble(recipe, data, OwnParts(), earlier_runs(given, None), device, quiet=True)

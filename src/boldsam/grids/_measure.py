@@ -10,6 +10,7 @@ from boldsam.data.internal import READING_KEYS, digest_of, loaded
 from boldsam.evaluation import default_source
 from boldsam.grids._cells import Cell
 from boldsam.grids._records import Result
+from boldsam.inputs.kinds import IMAGES
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import gather, is_factory
 from boldsam.runs import evaluate, load, train
@@ -96,4 +97,4 @@ def corruptions_of(cell: Cell, data: Data) -> bool | str:
     wanted = cell.evaluate.corruptions if cell.evaluate else False
     if wanted is not True:
         return wanted
-    return data.train.inputs.dtype.kind != "f" and default_source(cell.settings["data"])
+    return IMAGES.holds(data.train.inputs) and default_source(cell.settings["data"])

@@ -10,11 +10,16 @@ import numpy as np
 from boldsam.errors import InputError
 from boldsam.inputs._floats import Floats
 from boldsam.inputs._kind import Named, Shape
-from boldsam.inputs.encoding import UNKNOWN, Encoding
+from boldsam.inputs.encoding import UNKNOWN, Encoding, StoredRows
 from boldsam.inputs.frames import frame_table
 from boldsam.inputs.tables import Table, listed
 
 _WORDS_NAMED = 13
+
+
+def as_stored(inputs: Any, fitted: object) -> Any:
+    """For handing a data set's examples, of any kind, to a packed model."""
+    return np.asarray(inputs).view(StoredRows) if isinstance(fitted, Encoding) else inputs
 
 
 def warn_of_new_words(column: str, words: list[str]) -> None:
@@ -36,11 +41,11 @@ class EncodedRows(Floats):
         return self._unless_wrong(self._of_table(frame_table(given), shape, fitted))
 
     def _of_array(self, given: Any, shape: Shape, fitted: Any, source: str = "") -> Any:
-        """Floats are stored rows, and any other cells are as a file has them."""
         x, count = np.atleast_2d(np.asarray(given)), len(fitted.columns)
         if x.shape[1:] != (count,):
             raise InputError(f"{source}the model takes rows of {count} cells, not {list(x.shape)}")
-        if x.dtype.kind == "f" and isinstance(given, np.ndarray) and not np.isinf(x).any():
+        is_stored = isinstance(given, StoredRows) or not fitted.words
+        if x.dtype.kind == "f" and is_stored and not np.isinf(x).any():
             return iter(x.astype(np.float32))
         return self._of_frame(dict(zip(fitted.columns, x.T, strict=True)), shape, fitted)
 

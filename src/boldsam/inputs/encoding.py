@@ -20,6 +20,10 @@ _MOST_WORDS, _MOST_STEPS, _LEAST_STEPS, _STEPS_IN_ALL = 256, 64, 4, 4096
 _MOST_FITTED = 100_000  # Rows.
 
 
+class StoredRows(np.ndarray):
+    """Marks rows that hold words' codes. In any other array, a number stands for itself."""
+
+
 class Feature(NamedTuple):
     column: int
     test: int
@@ -54,6 +58,16 @@ class Encoding:
                     rule |= {"mean": _short(filled.mean()), "std": _short(filled.std()) or 1.0}
             rules.append(rule | {"gaps": len(present) < len(values)})
         return cls(list(columns), rules)
+
+    def recoded(self, words: Mapping[str, Sequence[str]]) -> Self:
+        """With the same features, for data that numbers its words as `words` lists them."""
+        rules = [dict(rule) for rule in self.rules]
+        for name, rule in zip(self.columns, rules, strict=True):
+            if "words" in rule:
+                known = dict.fromkeys([*words[name], *rule["words"]])
+                codes = {word: code for code, word in enumerate(known)}
+                rule["words"] = {word: codes[word] for word in rule["words"]}
+        return type(self)(self.columns, rules)
 
     @cached_property
     def features(self) -> list[Feature]:

@@ -5,6 +5,7 @@ from typing import Any
 from boldsam.inputs._floats import Floats
 from boldsam.inputs._kind import InputKind
 from boldsam.inputs._rows import EncodedRows
+from boldsam.inputs._rows import as_stored as as_stored
 from boldsam.inputs._rows import warn_of_new_words as warn_of_new_words
 from boldsam.inputs.images import Images
 from boldsam.inputs.preprocessing import Preprocessing

@@ -1,5 +1,6 @@
 """A sensor's series as a kind of input: windows of [time, channels]."""
 
+import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -14,7 +15,7 @@ from boldsam.inputs._floats import Floats
 from boldsam.inputs._kind import Named, Shape, signal_augmentation
 from boldsam.inputs.frames import frame_table
 from boldsam.inputs.standardization import WindowScaling
-from boldsam.inputs.tables import Table, name_of
+from boldsam.inputs.tables import Table, listed, name_of
 
 
 class Series(Floats):
@@ -30,7 +31,7 @@ class Series(Floats):
         numbers, length = table.reader_of(fitted.columns), shape[0]
         group = table.position(fitted.group) if table.has(fitted.group or "") else None
         held: deque[tuple[int, list[float]]] = deque(maxlen=length)
-        seen, count, current = 0, 0, None
+        seen, current, has_window = 0, None, dict[str | None, bool]()
         for row, cells in table.rows():
             try:
                 values = numbers(row, cells)
@@ -40,13 +41,20 @@ class Series(Floats):
                 continue
             if group is not None and current != (current := name_of(cells[group])):
                 seen = 0
+            has_window.setdefault(current, False)
             held.append((row, values))
             if (seen := seen + 1) >= length and (seen - length) % fitted.hop == 0:
-                count += 1
+                has_window[current] = True
                 window = np.array([values for _, values in held], np.float32)
                 yield f"{table.path}:{held[0][0]}-{row}", window
-        if not count:
+        if not any(has_window.values()):
             raise InputError(f"{table.path} has no {length} rows in a row, which a window needs")
+        if short := [str(name) for name, has_one in has_window.items() if not has_one]:
+            warnings.warn(
+                f"the groups {listed(short)} in {table.path} get no answer: a window needs "
+                f"{length} rows in a row",
+                stacklevel=2,
+            )
 
     def read_in_hops(
         self, paths: Iterable[Path], shape: Shape, fitted: Any, hop: float

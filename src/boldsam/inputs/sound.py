@@ -14,7 +14,7 @@ from boldsam.inputs.log_mel import LogMel
 from boldsam.inputs.losses import Loss, Losses
 from boldsam.inputs.recordings import as_samples, in_window, is_sound, read_sound, windows_of
 
-_SHORTEST_HOP = 0.01
+_SHORTEST_HOP, _LONGEST_HOP = 0.01, 86_400
 
 
 def sounds_at(path: Path) -> list[Path]:
@@ -56,8 +56,8 @@ class Sound(InputKind):
     def read_in_hops(
         self, paths: Iterable[Path], shape: Shape, fitted: Any, hop: float
     ) -> Iterator[tuple[dict[str, Any], np.ndarray | InputError]]:
-        if hop < _SHORTEST_HOP:
-            raise InputError(f"--hop must be at least {_SHORTEST_HOP} seconds, not {hop:g}")
+        if not _SHORTEST_HOP <= hop <= _LONGEST_HOP:
+            raise InputError(f"--hop must be at least {_SHORTEST_HOP} seconds, and at most a day")
         sizes = fitted.rate, fitted.samples, round(hop * fitted.rate)
         for path in paths:
             try:

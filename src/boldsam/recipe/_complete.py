@@ -38,7 +38,7 @@ def _with_companions(keys: Collection[str]) -> set[str]:
 METHOD_KEYS = _with_companions(
     {"target_sharpness"}.union(*((*method.keys, *method.defaults) for method in METHODS.values()))
 )
-_PROBE_KEYS = _with_companions({"method", "k", "probe", "rho"})
+_PROBE_KEYS = _with_companions({"method", "k", "probe", "rho"}) - {"mix"}
 POSTERIOR_KEYS = {key for kind in POSTERIORS.values() for key in kind.defaults} - {"schedule"}
 # A run that has no use for one of these drops it, with a warning.
 OPTIONAL_KEYS = (
@@ -217,9 +217,12 @@ def _check_together(recipe: Recipe, given: Recipe) -> None:
             (posterior and given.k in ("search", AS_NEEDED))
             or (posterior == "bernoulli" and given.k == "auto")
         ),
-        "k = as-needed sets the whole probe: leave out k_warmup, k_decay, rho and probe": (
+        "k = as-needed sets the whole probe: give --k N for k_warmup, k_decay, rho or probe": (
             k == AS_NEEDED
             and (recipe.k_warmup or recipe.k_decay or recipe.rho or recipe.probe != "fresh")
+        ),
+        "harden probes in every step, and k = as-needed waits: leave out k, k_split and mix": (
+            recipe.harden and k == AS_NEEDED
         ),
         f"harden works by the probe of bold-sam: leave out the method {recipe.method}": (
             recipe.harden and recipe.method != "bold-sam"

@@ -16,7 +16,6 @@ from boldsam.bayes.internal import build_posterior
 from boldsam.data import Data, Examples
 from boldsam.data.internal import (
     Rows,
-    fitted,
     holdout_of,
     parts_of,
     refresh_batches,
@@ -25,6 +24,9 @@ from boldsam.data.internal import (
     without_copies,
 )
 from boldsam.errors import InputError
+from boldsam.inputs.encoding import Encoding
+from boldsam.inputs.log_mel import LogMel
+from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.landscape.internal import undisturbed
 from boldsam.models.internal import built_in, fit_units, own_model, whiten_stem
 from boldsam.nn import Sign, binary_weights
@@ -33,6 +35,7 @@ from boldsam.optim.internal import build_optimizer
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import is_factory, is_own
 from boldsam.recipe.presets import METHODS, POSTERIORS
+from boldsam.runs._inputs import preprocessing_for
 from boldsam.runs._lineage import start_from
 from boldsam.store import StoredRun
 from boldsam.tasks import Task, task_for
@@ -63,13 +66,17 @@ def assemble(
     world: training.World = training.ALONE,
     first_rules: bool = False,
     unlabelled: Any = None,
+    resumed: StoredRun | None = None,
 ) -> training.Trainer:
     """A run that began under the first release's rules for a user's model goes on under them."""
     if recipe.tensorboard:
         training.require_tensorboard()
     train, validation = _checked_parts(data, recipe)
     task = task_for(recipe.to_dict()).fitted(train.labels)
-    preprocessing = fitted(data, train.inputs, recipe)
+    if resumed and isinstance(resumed.preprocessing, Encoding | LogMel):  # Its init may be gone.
+        preprocessing: Preprocessing = resumed.preprocessing
+    else:
+        preprocessing = preprocessing_for(recipe, data, train.inputs)
     example = torch.from_numpy(preprocessing(train.inputs[:_CALIBRATION_EXAMPLES]))
 
     init = earlier.get("init")

@@ -7,7 +7,7 @@ import torch
 
 from boldsam._core.spelling import spelt_stages, stages_of
 from boldsam.data import Data
-from boldsam.data.internal import digest_of, fitted, parts_of
+from boldsam.data.internal import digest_of, parts_of
 from boldsam.engine.internal import Graph, compressed, narrowed, on_a_device
 from boldsam.errors import InputError
 from boldsam.export.internal import graph_of
@@ -35,6 +35,7 @@ from boldsam.recipe.presets import (
     stages_at,
 )
 from boldsam.runs._export import source_of
+from boldsam.runs._inputs import preprocessing_for
 
 Shape = tuple[int, ...]
 
@@ -52,7 +53,7 @@ def within_budget(given: Recipe, data: Data, shape: Shape) -> Recipe:
     """With the model and its size filled in. What is given already is only checked."""
     _check_method(given)
     assert given.budget is not None
-    preprocessing = fitted(data, parts_of(data, given)[0].inputs, given)
+    preprocessing = preprocessing_for(given, data, parts_of(data, given)[0].inputs)
     labels, classes, sizes = _label_bytes(given, data, shape, preprocessing), len(data.classes), []
     arenas, ceiling = list[int](), given.budget
     for choice in _choices(given, shape, classes, given.budget - labels):
@@ -81,7 +82,7 @@ def _arena_bytes(recipe: Recipe, shape: Shape, classes: int, preprocessing: Prep
     with torch.random.fork_rng(devices=[]):
         model = built_in(recipe, classes, shape, "boolean")
         for values in (p for p in model.parameters() if p.dim() == 1):
-            values += 0.1 * torch.rand_like(values)  # An export leaves out what is still 0 or 1.
+            values.add_(0.1 * torch.rand_like(values))  # An export leaves out a 0 or a 1.
     graph = narrowed(graph_of(model, shape, None, preprocessing), reals_for(recipe))
     return on_a_device(graph)["ram_bytes"] or 0
 

@@ -1,11 +1,14 @@
 """Training a run in order to certify it."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
+from boldsam._core.progress import quietly
 from boldsam.certify.internal import Plan
+from boldsam.data.internal import loaded
 from boldsam.errors import InputError
-from boldsam.evaluation import require_certifiable, require_prior
+from boldsam.evaluation import require_certifiable, require_independent, require_prior
 from boldsam.recipe.internal import Settings, gather, is_own
 from boldsam.runs._run import Run
 from boldsam.runs._train import train
@@ -29,6 +32,9 @@ def train_and_certify(
         given |= {"holdout": _HOLDOUT}
     elif not given.holdout:
         raise InputError("a certificate needs held-out examples: set holdout above 0, such as 0.5")
+    if not given.resume:
+        with quietly(quiet), warnings.catch_warnings(action="ignore"):  # Training gives them.
+            require_independent(loaded(given.data, given))
     rate = next(iter(plan["fault_rates"]), 0)
     if 0 < rate <= _MOST_TRAINED_FOR and not (given.resume or "fault_rate" in given):
         given |= {"fault_rate": rate if given.probe == "fresh" else None}

@@ -7,13 +7,15 @@ from boldsam.data import Data
 from boldsam.data.internal import fitted, has_words_or_gaps, is_encoded, is_table, parts_of
 from boldsam.errors import InputError
 from boldsam.inputs.encoding import Encoding
-from boldsam.inputs.kinds import SERIES, InputKind, kind_of
+from boldsam.inputs.kinds import SERIES, InputKind, kind_of, warn_of_new_words
 from boldsam.inputs.log_mel import LogMel
 from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.inputs.standardization import WindowScaling
 from boldsam.inputs.tables import listed
 from boldsam.recipe import Recipe
 from boldsam.recipe.presets import BUDGET_MODEL, SERIES_MODEL, SOUND_STAGES, TABLE_MODEL
+from boldsam.store import StoredRun
+from boldsam.teachers import require_same_columns
 
 _SHORTEST_SERIES, _COLUMNS_SHOWN = 8, 60
 
@@ -42,12 +44,35 @@ def with_input_defaults(given: Recipe, data: Data) -> Recipe:
     return given
 
 
+def preprocessing_for(recipe: Recipe, data: Data, inputs: Any) -> Preprocessing:
+    """The weights of an `init` run mean something only for that run's features."""
+    own = fitted(data, inputs, recipe)
+    if not (recipe.init and isinstance(own, Encoding | LogMel)):
+        return own
+    theirs = (run := StoredRun(recipe.init)).preprocessing
+    if isinstance(own, LogMel):
+        if isinstance(theirs, LogMel) and theirs.rate != own.rate:
+            raise InputError(
+                f"cannot start from {run.path}: it takes sound at {theirs.rate:,} Hz, and these "
+                f"clips are read at {own.rate:,}. Convert them to its rate"
+            )
+        return own
+    require_same_columns(run, data)
+    if not isinstance(theirs, Encoding) or theirs.words.keys() != own.words.keys():
+        raise InputError(
+            f"cannot start from {run.path}: its table had words or gaps in other columns"
+        )
+    for name, words in own.words.items():
+        warn_of_new_words(name, [word for word in words if word not in theirs.words[name]])
+    return theirs.recoded(data.categories or {})
+
+
 def kind_and_shape(recipe: Recipe, data: Data) -> tuple[InputKind, tuple[int, ...]]:
     """The shape is that of the model's input."""
     kind = SERIES if recipe.time_axis else kind_of(data.train.inputs)
     if not is_encoded(data, recipe):
         return kind, data.input_shape
-    encoding: Any = fitted(data, parts_of(data, recipe)[0].inputs, recipe)
+    encoding: Any = preprocessing_for(recipe, data, parts_of(data, recipe)[0].inputs)
     return kind, (len(encoding.features),)
 
 

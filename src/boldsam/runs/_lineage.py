@@ -32,6 +32,10 @@ def with_inherited(given: Recipe) -> Recipe:
         if given.out and Path(given.out).expanduser().resolve() == run.path.resolve():
             raise InputError(f"{given.out} is the {role} run itself: choose another --out")
     if "init" not in earlier:
+        teacher = earlier.get("teacher")
+        # A student must take windows as its teacher did, and this one took them as plain arrays.
+        if teacher and len(teacher.input_shape) == 2 and not teacher.recipe.time_axis:
+            return Recipe(**{"model": "mlp"} | given.to_dict())
         return given
     run = earlier["init"]
     keys, model, stored = list(_SPLIT), run.recipe.model, run.recipe.to_dict()

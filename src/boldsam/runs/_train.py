@@ -147,7 +147,7 @@ def _train(
     with isolated(recipe, device, own.model), ExitStack() as lock:
         first_rules = resumed is not None and resumed.record.own_model_rules == 1
         trainer = assemble(
-            recipe, data, own, earlier, device, quiet, world, first_rules, unlabelled
+            recipe, data, own, earlier, device, quiet, world, first_rules, unlabelled, resumed
         )
         if not (resumed or quiet):
             _tell_of_inputs(trainer, data)

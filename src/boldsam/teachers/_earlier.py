@@ -8,7 +8,7 @@ from torch import Tensor
 from boldsam.data import Data
 from boldsam.errors import InputError
 from boldsam.inputs.encoding import Encoding
-from boldsam.inputs.kinds import kind_for
+from boldsam.inputs.kinds import SERIES, kind_for
 from boldsam.inputs.preprocessing import Preprocessing, pixel_range_of
 from boldsam.inputs.standardization import WindowScaling
 from boldsam.nn.internal import as_logits
@@ -49,6 +49,11 @@ def teacher_from(
             "data and seed"
         )
     is_alike = is_encoded or run.input_shape == data.input_shape
+    if is_alike and (kind_for(own) is SERIES) != (kind_for(student) is SERIES):
+        raise InputError(
+            f"only one of the teacher {run.path} and this run takes its inputs as a series: give "
+            "both resnet-1d, or neither"
+        )
     if not is_alike or kind_for(own) is not kind_for(student):
         raise InputError(
             f"the teacher {run.path} takes inputs of shape {list(run.input_shape)}, and this "

@@ -5,7 +5,7 @@ All of it follows from the run's history, so a resumed run needs no state of its
 
 import math
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from boldsam.store import History
 from boldsam.tasks import Task
@@ -60,6 +60,10 @@ class ProbeAsNeeded(Callback):
     def __init__(self, task: Task) -> None:
         self._task = task
 
+    def on_start(self, state: State) -> None:
+        self._optimizer: Any = state.optimizer
+        self._own_k: int | None = self._optimizer.k
+
     def _points(self, history: History) -> list[_Losses]:
         return [
             _Losses(epoch["epoch"], epoch["train_loss"], loss)
@@ -68,11 +72,15 @@ class ProbeAsNeeded(Callback):
         ]
 
     def on_epoch_start(self, state: State) -> None:
+        if self._optimizer.k != self._own_k:  # A user's callback has taken over.
+            self._own_k = None
+            return
         recipe = state.recipe
         usual = math.ceil(usual_steps(state) / state.steps_per_epoch)
         points = self._points(state.history[recipe.real_epochs : usual])
         share = share_after(points, usual, recipe.validate_every)
-        state.optimizer.k = share  # type: ignore[attr-defined]
+        self._optimizer.k = share
+        self._own_k = self._optimizer.k
         if share and not any(epoch["k"] for epoch in state.history):
             state._news.append(
                 f"The training loss still falls, and the validation loss no longer does: the model "

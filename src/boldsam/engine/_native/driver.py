@@ -17,13 +17,13 @@ _SPINS_BEFORE_YIELDING = 20_000
 
 
 def emit_driver(module: Any, name: str) -> None:
-    """Define name(schedule, stages, operands, examples, counters, workers).
+    """Define name(scratch, schedule, stages, operands, examples, counters, workers).
 
     Items are claimed, not assigned, so the work gets done however few of the workers turn up.
     """
-    code = Code.define(module, name, ADDRESS, I64, ADDRESS, I64, ADDRESS, I64)
-    schedule, stages, operands, examples, counters, workers = code.arguments
-    kind = ir.FunctionType(VOID, [ADDRESS, I64, I64, I64])
+    code = Code.define(module, name, ADDRESS, ADDRESS, I64, ADDRESS, I64, ADDRESS, I64)
+    scratch, schedule, stages, operands, examples, counters, workers = code.arguments
+    kind = ir.FunctionType(VOID, [ADDRESS, I64, I64, I64, ADDRESS])
     with code.loop(0, stages) as stage:
         row = Pointer(code, schedule.raw, I64) + stage * SCHEDULE_COLUMNS
         function, operand, blocks, pixels, tile = (row[i] for i in range(SCHEDULE_COLUMNS))
@@ -32,7 +32,7 @@ def emit_driver(module: Any, name: str) -> None:
 
         def work(start: Value, stop: Value) -> None:
             callee = code.builder.inttoptr(function.raw, kind.as_pointer())
-            code.builder.call(callee, [own.raw, rows.raw, start.raw, stop.raw])
+            code.builder.call(callee, [own.raw, rows.raw, start.raw, stop.raw, scratch.raw])
 
         with code.when(workers < 2):
             work(code.constant(0), items)

@@ -11,7 +11,7 @@ from boldsam.engine._native.driver import emit_driver
 from boldsam.engine._native.stage import Stage
 from boldsam.engine._native.targets import Target
 
-_DRIVER = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p, ctypes.c_int64] * 3)
+_DRIVER = ctypes.CFUNCTYPE(None, ctypes.c_void_p, *[ctypes.c_void_p, ctypes.c_int64] * 3)
 
 
 def emit_stages(stages: Sequence[Stage], module: Any) -> None:

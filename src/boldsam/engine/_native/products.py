@@ -168,7 +168,8 @@ class BinaryConvolution(Convolution):
     @property
     def tile(self) -> int:
         sums = self.target.registers // 2
-        return min(8, sums * self._register_lanes // self.lanes)
+        rows = min(8, sums * self._register_lanes // self.lanes)
+        return rows - rows % 2 * bool(self.target.shuffle)  # Look-ups take rows in pairs.
 
     def emit(
         self, operands: Sequence[Pointer], block: Value, first: Value, stop: Value, finish: Finish

@@ -6,12 +6,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from boldsam._core.llvm import ADDRESS, F32, I64, Code, Pointer, Value
+from boldsam._core.llvm import ADDRESS, F32, I8, I64, Code, Pointer, Value
 from boldsam.engine._native.epilogue import Step, emit_steps
 from boldsam.engine._native.targets import Target
 
 # Takes a row, its first channel, and the values from there on.
 Finish = Callable[[Value, Value, Value], None]
+
+
+def scratch_of(code: Code) -> Pointer:
+    """Memory of this thread's own, for what is too large for a small stack."""
+    return Pointer(code, code.arguments[-1].raw, I8)
 
 
 @dataclass(frozen=True)
@@ -55,9 +60,9 @@ class Stage:
     operands: int  # The source's come first, and then those of each step.
 
     def emit(self, module: Any, name: str) -> None:
-        """Define name(operands, rows, first item, stop item)."""
-        source, code = self.source, Code.define(module, name, ADDRESS, I64, I64, I64)
-        addresses, rows, start, stop = code.arguments
+        """Define name(operands, rows, first item, stop item, scratch)."""
+        source, code = self.source, Code.define(module, name, ADDRESS, I64, I64, I64, ADDRESS)
+        addresses, rows, start, stop, _ = code.arguments
         table = Pointer(code, addresses.raw, ADDRESS)
         operands = [Pointer(code, (table + at).load().raw, F32) for at in range(self.operands)]
         own = self.operands - sum(step.operands for step in self.steps)

@@ -21,7 +21,7 @@ from boldsam.engine._plan import Job
 
 
 def suits(job: Job) -> bool:
-    """Whether it fills most of a tile, and a tile's inputs fit on the stack."""
+    """Whether it fills most of a tile, and a tile's inputs fit in the scratch memory."""
     if job.op not in ("binary", "conv", "pixels") or job.node.settings["groups"] > 1:
         return False
     weight = job.node.tensors["weight"]

@@ -11,12 +11,12 @@ from itertools import product
 
 from boldsam._core.llvm import F32, I1, I8, I32, I64, VOID, Code, Pointer, Value
 from boldsam.engine._native.products import Convolution
-from boldsam.engine._native.stage import Finish
+from boldsam.engine._native.stage import Finish, scratch_of
 
 ROWS, ROW_BYTES = 16, 64
 TILE_BYTES = ROWS * ROW_BYTES
-# The inputs of so many steps fill half a megabyte of the stack.
 MOST_STEPS = 256
+SCRATCH_BYTES = MOST_STEPS * 2 * TILE_BYTES  # For the inputs of that many.
 # The bfloat16 numbers whose sum is exactly a float32.
 PIECES = 3
 
@@ -119,7 +119,7 @@ class TiledBinaryConvolution(_Tiled):
         if self.stride:
             origins = [self._origin(x, starts, (first + n).at_most(stop - 1)) for n in (0, ROWS)]
         else:
-            copy = code.scratch(I8, self.runs * 2 * TILE_BYTES)
+            copy = scratch_of(code)
             origins = [copy, copy + TILE_BYTES]
             with code.loop(first, stop) as row:
                 origin, own = self._origin(x, starts, row), copy + (row - first) * ROW_BYTES
@@ -165,7 +165,7 @@ class TiledRealConvolution(_Tiled):
         code, (x, starts, offsets, weights) = block.code, operands
         each = -(-self.run // (2 * ROWS))
         steps, step_bytes = self.runs * each, PIECES * 2 * TILE_BYTES
-        pieces = code.scratch(I8, steps * step_bytes)
+        pieces = scratch_of(code)
         with code.loop(first, stop) as row, code.loop(0, self.runs) as part:
             floats = self._origin(x, starts, row) + offsets.to(I32)[part]
 
