@@ -125,7 +125,8 @@ def under_faults(
         scores = []
         for draw, part in enumerate(rows):
             model, draws = onnx.load(path), np.random.default_rng(draw)
-            for tensor in (t for t in model.graph.initializer if len(t.dims) > 1):
+            matrices = (t for t in model.graph.initializer if len(t.dims) > 1)
+            for tensor in (t for t in matrices if t.data_type == onnx.TensorProto.INT8):
                 weights = onnx.numpy_helper.to_array(tensor)
                 flips = np.packbits(draws.random(8 * weights.size) < rate).view(weights.dtype)
                 struck = weights ^ flips.reshape(weights.shape)

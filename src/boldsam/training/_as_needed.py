@@ -61,8 +61,8 @@ class ProbeAsNeeded(Callback):
         self._task = task
 
     def on_start(self, state: State) -> None:
-        self._optimizer: Any = state.optimizer
-        self._own_k: int | None = self._optimizer.k
+        optimizer: Any = state.optimizer
+        self._optimizer, self._own_k = optimizer, optimizer.k
 
     def _points(self, history: History) -> list[_Losses]:
         return [
