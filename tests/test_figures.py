@@ -11,18 +11,23 @@ from itertools import islice
 from statistics import fmean, stdev
 
 import pytest
+from deployment_figures import (
+    faults,
+    headlines,
+    inference_speed,
+    inputs,
+    microcontrollers,
+    named,
+    probes,
+    read,
+)
 from support import ROOT
 
 from boldsam.engine.internal import describe
 
 SCORES = ("accuracy", "nll", "ece")
-MODELS = ("resnet18", "resnet20", "resnet-tiny", "vgg-small", "vgg16", "vit", "mlp")
 POSTERIORS = ("sgvb", "sgvb-lrt", "sgvb-geometry", "sgld", "swag", "swag-diag", "mc-dropout")
 POSTERIORS += ("ensemble", "bernoulli")
-
-
-def read(path):
-    return json.loads((ROOT / f"{path}.json").read_text("utf-8"))
 
 
 def runs(name, **recipe):
@@ -101,6 +106,10 @@ def certificates():
         for claim in row:
             yield math.ceil(10_000 * claim["bound"]) / 100  # A bound is rounded up.
             yield 100 * claim["test_error"]
+    for rate in (0, 0.05):
+        for line in named("results/probes", "certified, fault rate 5%"):
+            (claim,) = (claim for claim in line["claims"] if claim["fault_rate"] == rate)
+            yield from (math.ceil(10_000 * claim["bound"]) / 100, 100 * claim["test_error"])
 
 
 def training_speed():
@@ -162,21 +171,6 @@ def budgets():
         yield from (100 * trial["validation"]["accuracy"], trial["validation"]["nll"])
 
 
-def speedups(model, kernel, peer):
-    races = [race["ms"] for race in read("benchmarks/inference")[model]["races"]]
-    return [min(ms for name, ms in race.items() if peer in name) / race[kernel] for race in races]
-
-
-def inference_speed():
-    timed = read("benchmarks/inference")
-    for peer in ("float32", "int8"):
-        for model in MODELS:
-            for kernel in ("avx512", "avx2", "portable")[: 3 if model == "resnet18" else 2]:
-                yield from speedups(model, kernel, peer)
-    yield from (timed[model]["size"]["ratios"]["float32 / packed"] for model in MODELS)
-    yield from read("benchmarks/inference-profile")["share of the peak"].values()
-
-
 def scaling():
     yield from read("benchmarks/ranks")["ratios"].values()
 
@@ -214,20 +208,8 @@ def robustness():
 def readme():
     yield from (ours("cifar10-best"), MLPERF, *against_int8("cifar10", 16))
     yield from (*against_int8("cifar10", 96), ours("five-resnet18"), ours("five-alone"))
-    yield from (accuracy(runs("label-noise", method=m)) for m in ("bold-sam", "bold", "ste-sam"))
-    yield accuracy(runs("fashion-mnist", k=0.0001))
-    yield from (accuracy(runs("fashion-mnist", method=method)) for method in ("bold", "ste-sam"))
-    methods = {m["name"]: m for m in read("results/cpu/report")["groups"][0]["methods"]}
-    for name in ("BOLD-SAM, the defaults", "BOLD-SAM", "BOLD", "BOLD, twice the epochs", "STE"):
-        yield 100 * methods[name]["corrupted_error"]["mean"]
-    plain, flat = (methods[name]["flips_to_halve"] for name in ("BOLD", "BOLD-SAM, k = 0.5%"))
-    yield flat["mean"] / plain["mean"]
-    yield 100 * (methods["BOLD-SAM, k = 0.5%"]["error"]["mean"] - methods["BOLD"]["error"]["mean"])
-    yield 100 * runs("certificates", method="bold-sam")[0]["certificate"]["claims"][0]["bound"]
+    yield from headlines()
     yield from islice(training_speed(), 2)
-    for peer in ("float32", "int8"):
-        ratios = speedups("resnet18", "avx512", peer)
-        yield from (min(ratios), max(ratios))
 
 
 def cells_in(path):
@@ -254,6 +236,10 @@ PAGES = {
     "inference-speed": inference_speed,
     "scaling": scaling,
     "robustness": robustness,
+    "inputs": inputs,
+    "probes": probes,
+    "faults": faults,
+    "microcontrollers": microcontrollers,
 }
 
 

@@ -1,0 +1,171 @@
+"""For test_figures.py: the pages on inputs, probes, faults, the engine and the M4."""
+
+import json
+import math
+from statistics import fmean, stdev
+
+from support import ROOT
+
+from boldsam.engine.internal import describe
+
+CPU = "emeraldrapids"
+MAIN_MODELS = ("resnet18", "resnet-budget", "mlp")
+MODELS = (*MAIN_MODELS, "resnet20", "resnet-tiny", "vgg-small", "vgg16", "vit")
+
+
+def read(path):
+    return json.loads((ROOT / f"{path}.json").read_text("utf-8"))
+
+
+def lines(path):
+    return list(map(json.loads, (ROOT / f"{path}.jsonl").read_text("utf-8").splitlines()))
+
+
+def named(path, name):
+    found = [line for line in lines(path) if line["name"] == name and "test" in line]
+    return sorted(found, key=lambda line: line.get("recipe", line).get("seed"))
+
+
+def spread(values, scale=100):
+    values = [scale * value for value in values]
+    assert len(values) == 3
+    return fmean(values), stdev(values)
+
+
+def inputs():
+    signals = ("spoken digits", "two speakers", "wake words", "wrist", "wrist, 4 s")
+    for name in (*signals, "adult", "titanic", "penguins", "housing"):
+        score, scale = ("r2", 1) if name == "housing" else ("accuracy", 100)
+        yield from spread((own["packed"][score] for own in named("results/inputs", name)), scale)
+        yield from spread((own["test"] for own in named("benchmarks/input-peers", name)), scale)
+
+
+def ran(name):
+    return named("results/probes", name)
+
+
+def clean(name):
+    return spread(line["test"]["accuracy"] for line in ran(name))
+
+
+def probes():
+    for data in ("digits", "fashion", "cifar 5000", "cifar", "noise"):
+        pair = f"{data}, default", f"{data}, bold"
+        own, plain = (sum(line["seconds"] for line in ran(name)) for name in pair)
+        yield from (*clean(pair[0]), *clean(pair[1]), own / plain)
+    for name in ("mlp, probe", "mlp, bold, 15 epochs", "mlp, bold"):
+        yield from (*clean(name), *spread(1 - line["corrupted_error"] for line in ran(name)))
+
+
+def at_rate(curves, rate):
+    return fmean(100 * p["accuracy"] for curve in curves for p in curve if p["rate"] == rate)
+
+
+def curves_of(name, key="random"):
+    return [line["faults"][key] for line in ran(name)]
+
+
+def lost(name, rate):
+    return at_rate(curves_of(name), 0) - at_rate(curves_of(name), rate)
+
+
+def flips(name):
+    return spread((line["attack"]["flips_to_halve"] for line in ran(name)), 1)
+
+
+def whole_files():
+    own = [curves_of(name, "random_with_reals") for name in ("32 KiB, fault rate 1%", "32 KiB")]
+    return *own, curves_of("32 KiB"), [line["faults"] for line in lines("benchmarks/int8-faults")]
+
+
+def faults():
+    for curves in whole_files():
+        yield from (at_rate(curves, rate) for rate in (0, 0.001, 0.003, 0.01, 0.03))
+    for name in ("budget model, fault rate 10%", "budget model, bold"):
+        yield from (*clean(name), *(lost(name, rate) for rate in (0.05, 0.1, 0.2)), *flips(name))
+    for name in ("tiny, harden", "tiny, bold"):
+        first = spread((line["attack"]["attacks"][0] for line in ran(name)), 1)
+        yield from (*clean(name), *flips(name), *first, lost(name, 0.1))
+
+
+def microcontrollers():
+    checks = [read("results/devices")[name] for name in ("cifar10", "spoken digits")]
+    for key in ("instructions", "most_instructions", "ram_bytes", "flash_bytes", "code_bytes"):
+        yield from (own["cortex-m4"][key] / (1e3 if "bytes" in key else 1e6) for own in checks)
+    for target in ("cortex-m4", "host"):
+        yield from (100 * own[target]["agreement"] for own in checks)
+    counts = {layer["name"]: layer["instructions"] for layer in checks[0]["cortex-m4"]["layers"]}
+    sizes = {
+        own["name"]: own for own in describe(ROOT / "results/models/cifar10.safetensors")["layers"]
+    }
+    binary = [name for name in counts if sizes[name]["bits"]]
+    others = [name for name in counts if name not in (*binary, "stem.0")]
+    for names, key in [(binary, "binary_ops"), (["stem.0"], "real_ops"), (others, "real_ops")]:
+        total = sum(counts[name] for name in names)
+        yield from (100 * total / sum(counts.values()), total / sum(sizes[n][key] for n in names))
+
+
+def races(model, limit=""):
+    return [race["ms"] for race in read(f"benchmarks/inference{limit}-{CPU}")[model]["races"]]
+
+
+def speedups(model, kernel="amx", peer="int8", limit=""):
+    return [min(ms[name] for name in ms if peer in name) / ms[kernel] for ms in races(model, limit)]
+
+
+def at_equal_accuracy(name):
+    """Microseconds an image in its fastest runtime, at each batch size."""
+    timed = read(f"benchmarks/equal-accuracy-{CPU}")
+    for batch in (1, 64):
+        own = [ms for key, ms in timed[f"ms at batch {batch}"].items() if key.startswith(name)]
+        yield 1000 * min(own) / batch
+
+
+def lead_over(ours, theirs):
+    return [b / a for a, b in zip(at_equal_accuracy(ours), at_equal_accuracy(theirs), strict=True)]
+
+
+def inference_speed():
+    for model in MODELS:
+        alone, _, batch, _ = (ms["amx"] for ms in races(model))
+        yield from (*speedups(model), *speedups(model, peer="float32")[::2], batch / 64 / alone)
+    for limit, kernel in [("-vnni", "avx512-popcount"), ("-vnni", "avx512"), ("-avx2", "avx2")]:
+        for model in MAIN_MODELS:
+            yield from speedups(model, kernel, limit=limit)
+    yield from lead_over("ours 16384", "int8 32768")
+    yield from lead_over("ours 32768", "int8 98304")
+    for peer in ("quant:", "quant: litert", "large_int8:"):
+        yield from lead_over("ours best", f"pretrainedResnet_{peer}")
+    timed = read(f"benchmarks/inference-{CPU}")
+    yield from (timed[model]["size"]["ratios"]["float32 / packed"] for model in MODELS)
+    profile = read(f"benchmarks/inference-profile-{CPU}")
+    for kernel in ("amx", "avx512-popcount", "avx512", "avx2"):
+        tiles = " in tiles" * (kernel == "amx")
+        for model, kind in [
+            ("resnet18", "binary"),
+            ("resnet-budget", "binary"),
+            ("resnet18", "real"),
+            ("mlp", "pixels"),
+        ]:
+            yield profile[model][kernel]["share of the peak"][kind + tiles]
+    for kernel in ("neon", "portable"):
+        yield from read("benchmarks/arm-loops")["multiply-adds a cycle"][
+            f"{kernel} BinaryConvolution"
+        ].values()
+
+
+def headlines():
+    """The README's, from sound to the engine."""
+    yield from list(inputs())[:4:2]
+    yield read("results/devices")["cifar10"]["cortex-m4"]["instructions"] / 1e6
+    yield from lead_over("ours best", "pretrainedResnet_quant:")
+    yield from speedups("resnet18")[::2]
+    yield from speedups("resnet18", "avx2", limit="-avx2")
+    yield from (clean("noise, default")[0], clean("noise, bold")[0])
+    protected, _, _, peer = whole_files()
+    yield from (at_rate(curves, rate) for curves in (protected, peer) for rate in (0.01, 0))
+    yield flips("tiny, harden")[0] / flips("tiny, bold")[0]
+    yield clean("tiny, bold")[0] - clean("tiny, harden")[0]
+    for rate in (0, 0.05):
+        claims = (claim for line in ran("certified, fault rate 5%") for claim in line["claims"])
+        yield math.ceil(1000 * max(c["bound"] for c in claims if c["fault_rate"] == rate)) / 10
