@@ -76,7 +76,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             given = images(batch), Path(folder)
             rivals = dict([*ours(*given), *int8(*given, options.folder)])
-            figures[f"ms at batch {batch}"] = steady_ms(rivals, 7)
+            figures[f"ms at batch {batch}"] = steady_ms(rivals, 15, min)
     report(figures, options.out)
 
 

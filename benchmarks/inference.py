@@ -79,13 +79,14 @@ def race(
     if LIMIT:
         kernels = [kernel for kernel in LIMITS[LIMIT][0] if kernel in kernels]
     else:
+        kernels = kernels[:2]
         quantised["onnxruntime int8"] = peers.in_onnxruntime(int8, planes, threads)
     rivals: dict[str, Callable[[], object]] = {
         kernel: partial(engine.load(file, kernel=kernel, threads=threads).outputs, pixels)
         for kernel in kernels
     }
     rivals["torch float32"] = partial(floats, x)
-    ms = steady_ms(rivals | {name: peer.run for name, peer in quantised.items()}, rounds)
+    ms = steady_ms(rivals | {name: peer.run for name, peer in quantised.items()}, rounds, min)
     fastest = min(quantised, key=ms.__getitem__)
     pairs = [(peer, kernel) for peer in ("torch float32", fastest) for kernel in kernels]
     return {
@@ -132,7 +133,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", default=MODELS, choices=MODELS)
     parser.add_argument("--batch-sizes", nargs="+", type=int, default=[1, 64])
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()
     torch.manual_seed(0)

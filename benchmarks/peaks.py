@@ -24,7 +24,9 @@ class _Loop:
 
     @property
     def chains(self) -> int:
-        return 3 * self.target.registers // 4
+        return (
+            (2 if self.kind == "binary" and self.target.shuffle else 3) * self.target.registers // 4
+        )
 
     def _step(self, total: Value, fixed: Value) -> Value:
         floats = self.target.floats
@@ -38,7 +40,8 @@ class _Loop:
         if not self.target.shuffle:
             return total + (total ^ fixed).intrinsic("ctpop")
         octets = total.viewed_as(I8, 4 * floats)
-        return octets + fixed.viewed_as(I8, 4 * floats).look_up(octets)
+        a, b, c = ((fixed + n).viewed_as(I8, 4 * floats).look_up(octets) for n in range(3))
+        return octets + (both := a + b + c) + (both >> 4)
 
     def emit(self, module: Any, name: str) -> None:
         code, lanes = Code.define(module, name, ADDRESS, I64), self.target.floats
@@ -72,7 +75,7 @@ def _rounds_a_second(loop: Any, target: Target, memory: np.ndarray, rounds: int)
     library = Library([loop], target)
     run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.addresses[0])
     return rounds / min(
-        timeit.repeat(lambda: run(memory.ctypes.data, rounds), number=1, repeat=200)
+        timeit.repeat(lambda: run(memory.ctypes.data, rounds), number=1, repeat=600)
     )
 
 
@@ -86,5 +89,5 @@ def multiply_adds_a_second(kind: str, target: Target) -> float:
         return 4 * a_tile * _rounds_a_second(loop, target, filled, _ROUNDS // 10)
     own = _Loop(kind, target)
     words = np.zeros((own.chains + 1, target.floats), np.int32)
-    a_lane = {"real": 1, "pixels": 4, "binary": 16 if target.shuffle else 32}[kind]
+    a_lane = {"real": 1, "pixels": 4, "binary": 2 * 3 * 16 if target.shuffle else 32}[kind]
     return own.chains * target.floats * a_lane * _rounds_a_second(own, target, words, _ROUNDS)

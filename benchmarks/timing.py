@@ -27,8 +27,13 @@ def median_ms(rivals: Mapping[str, Callable[[], object]], rounds: int) -> dict[s
     return {name: round(median(spans[1:]), 3) for name, spans in times.items()}
 
 
-def steady_ms(rivals: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """For short calls. A turn is a burst of them, once the last rival's threads have gone idle."""
+def steady_ms(
+    rivals: Mapping[str, Callable[[], object]], rounds: int, pick: Callable[..., float] = median
+) -> dict[str, float]:
+    """For short calls. A turn is a burst of them, once the last rival's threads have gone idle.
+
+    On a shared host, only `min` picks a turn in which no neighbour had the core's other half.
+    """
     times: dict[str, list[float]] = {name: [] for name in rivals}
     for _ in range(rounds):
         for name, work in rivals.items():
@@ -38,7 +43,7 @@ def steady_ms(rivals: Mapping[str, Callable[[], object]], rounds: int) -> dict[s
                 work()
                 ends.append(time.perf_counter())
             times[name].append(1000 * median(b - a for a, b in pairwise(ends[1:])))
-    return {name: round(median(spans), 4) for name, spans in times.items()}
+    return {name: round(pick(spans), 4) for name, spans in times.items()}
 
 
 def ratios(values: Mapping[str, float], *pairs: tuple[str, str]) -> dict[str, float]:

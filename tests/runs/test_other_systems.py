@@ -36,7 +36,7 @@ def test_training_is_deterministic_and_every_score_has_full_precision(settings, 
     before, training, scoring = switches(), set(), set()
 
     def note(module, inputs):
-        if isinstance(module, nn.Flatten):
+        if isinstance(module, nn.Flatten) and not torch.compiler.is_exporting():
             training.add(cudnn.deterministic) if module.training else scoring.add(switches())
 
     with nn.modules.module.register_module_forward_pre_hook(note):

@@ -174,9 +174,12 @@ class Program:
         if workers == 1:
             return self._library.run(_scratch.at, *arguments)
         space.counters.fill(0)
+
         # Naming `space` keeps its memory alive for as long as a helper runs.
-        run = self._library.run
-        run_in_parts(lambda *_, held=space: run(_scratch.at, *arguments), workers, 1, workers)
+        def help_out(*_: int, held: _Workspace = space) -> None:
+            self._library.run(_scratch.at, *arguments)
+
+        run_in_parts(help_out, workers, 1, workers)
 
     def __call__(self, x: np.ndarray, threads: int) -> np.ndarray:
         out = np.empty((len(x), *self.ends[1][1]), np.float32)

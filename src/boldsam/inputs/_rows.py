@@ -62,7 +62,8 @@ class EncodedRows(Floats):
         gaps = np.zeros(len(fitted.columns), bool)
         for row, cells in table.rows():
             try:
-                yield f"{table.path}:{row}", (found := np.array(values(row, cells), np.float32))
+                found = np.array(values(row, cells), np.float32)
+                yield f"{table.path}:{row}", found.view(StoredRows)
                 gaps |= np.isnan(found)
             except InputError as error:
                 yield f"{table.path}:{row}", error

@@ -123,7 +123,11 @@ class Team:
         self._board[_THREADS] = threads
         for number in range(1, threads):
             if number not in self._helpers or self._helpers[number].done():
-                self._helpers[number] = pool().submit(self._work, self._board, number)
+                self._helpers[number] = pool().submit(self._help, number)
+
+    def _help(self, number: int) -> None:
+        """As a method it keeps the team's code alive, if the caller's thread ends first."""
+        self._work(self._board, number)
 
     def post(self, function: int, operands: bytes, items: int, arrays: object) -> None:
         """Queue `function(operands, start, stop)` over the items, and keep `arrays` alive."""
