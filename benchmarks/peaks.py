@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from boldsam._core.code_cache import source_digest
 from boldsam._core.llvm import ADDRESS, F32, I8, I16, I32, I64, Code, Pointer, Value, Variable
 from boldsam.engine._native import tiles
 from boldsam.engine._native.library import Library
 from boldsam.engine._native.targets import Target
 
 _ROUNDS = 100_000
+_SOURCE = source_digest(__file__)  # A loop's repr keys the cache of machine code.
 
 
 @dataclass(frozen=True)
@@ -21,12 +23,12 @@ class _Loop:
 
     kind: str
     target: Target
+    source: str = _SOURCE
 
     @property
     def chains(self) -> int:
-        return (
-            (2 if self.kind == "binary" and self.target.shuffle else 3) * self.target.registers // 4
-        )
+        quarters = 2 if self.kind == "binary" and self.target.shuffle else 3
+        return quarters * self.target.registers // 4
 
     def _step(self, total: Value, fixed: Value) -> Value:
         floats = self.target.floats
@@ -59,6 +61,7 @@ class _Loop:
 @dataclass(frozen=True)
 class _TileLoop:
     instruction: str
+    source: str = _SOURCE
 
     def emit(self, module: Any, name: str) -> None:
         code = Code.define(module, name, ADDRESS, I64)
