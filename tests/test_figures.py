@@ -7,7 +7,7 @@ import json
 import math
 import re
 import tomllib
-from itertools import islice
+from itertools import chain, islice
 from statistics import fmean, stdev
 
 import pytest
@@ -102,14 +102,11 @@ def choosing_k():
 
 
 def certificates():
-    for row in zip(*(run["certificate"]["claims"] for run in runs("certificates")), strict=True):
-        for claim in row:
+    seeds = [line["claims"][::-1] for line in named("results/probes", "certified, fault rate 5%")]
+    for table in (seeds, [run["certificate"]["claims"] for run in runs("certificates")]):
+        for claim in chain.from_iterable(zip(*table, strict=True)):
             yield math.ceil(10_000 * claim["bound"]) / 100  # A bound is rounded up.
             yield 100 * claim["test_error"]
-    for rate in (0, 0.05):
-        for line in named("results/probes", "certified, fault rate 5%"):
-            (claim,) = (claim for claim in line["claims"] if claim["fault_rate"] == rate)
-            yield from (math.ceil(10_000 * claim["bound"]) / 100, 100 * claim["test_error"])
 
 
 def training_speed():
