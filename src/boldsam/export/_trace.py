@@ -21,7 +21,7 @@ from boldsam.export._pointwise import COMPARISONS, POINTWISE
 from boldsam.export._products import PRODUCTS
 from boldsam.export._reductions import REDUCTIONS
 from boldsam.nn import boolean_weights
-from boldsam.nn.internal import copy_of, require_bits
+from boldsam.nn.internal import copy_of, full_precision, require_bits
 
 _LOWERINGS = POINTWISE | PRODUCTS | REDUCTIONS | MOVEMENT
 # These read their first argument's shape alone.
@@ -72,6 +72,7 @@ def require_any_batch_size(model: nn.Module, shape: list[int]) -> None:
 def failing_clearly(problem: str) -> Iterator[None]:
     """Runs the user's code, or torch's tracer, either of which may raise anything at length."""
     with torch.no_grad(), torch.autocast("cpu", enabled=False), ExitStack() as stack:
+        stack.enter_context(full_precision())  # The tracer does not put these switches back.
         # Torch and onnxscript log tracebacks, print graphs and warn of their own code.
         stack.callback(logging.disable, logging.root.manager.disable)
         logging.disable()
