@@ -43,7 +43,8 @@ class _Loop:
             return total + (total ^ fixed).intrinsic("ctpop")
         octets = total.viewed_as(I8, 4 * floats)
         a, b, c = ((fixed + n).viewed_as(I8, 4 * floats).look_up(octets) for n in range(3))
-        return octets + (both := a + b + c) + (both >> 4)
+        shifted = (both := a + b + c).viewed_as(I16, 2 * floats) >> 4
+        return octets + both + shifted.viewed_as(I8, 4 * floats)
 
     def emit(self, module: Any, name: str) -> None:
         code, lanes = Code.define(module, name, ADDRESS, I64), self.target.floats

@@ -100,7 +100,11 @@ def microcontrollers():
     }
     binary = [name for name in counts if sizes[name]["bits"]]
     others = [name for name in counts if name not in (*binary, "stem.0")]
-    for names, key in [(binary, "binary_operations"), (["stem.0"], "real_operations"), (others, "real_operations")]:
+    for names, key in [
+        (binary, "binary_operations"),
+        (["stem.0"], "real_operations"),
+        (others, "real_operations"),
+    ]:
         total = sum(counts[name] for name in names)
         yield from (100 * total / sum(counts.values()), total / sum(sizes[n][key] for n in names))
 

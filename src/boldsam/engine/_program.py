@@ -132,6 +132,9 @@ class Program:
             (slots[plan.output], graph.output_shape, np.float32),
         )
         most = _CHUNK_BYTES_WITH_TILES if target.has_tiles else _CHUNK_BYTES
+        if target.shuffle:  # Its weights take two bits each, and each chunk must fetch them all.
+            tensors = (o for job in plan.stages for o in job.operands if not isinstance(o, Memory))
+            most = max(most, sum(tensor.nbytes for tensor in tensors))
         self.chunk = min(_LARGEST_CHUNK, max(1, most // sum(self.slot_sizes)))
         self.read_together = max(buffer.read_together for buffer in slots)
         self.stages = [(job.name, job.stage) for job in plan.stages]

@@ -75,6 +75,6 @@ def _packed(signs: Value, nibbles: bool) -> Value:
     packed = mask.picked([min(lane, signs.lanes) for lane in range(8 * count)], clear)
     packed = packed.viewed_as(I8, count)
     if nibbles:  # One byte for four bits, scaled to address their table.
-        low, high = (packed & 15) << 2, (packed >> 4) << 2
+        low, high = packed << 4, packed & 0xF0
         packed = low.picked([lane // 2 + lane % 2 * count for lane in range(2 * count)], high)
     return packed

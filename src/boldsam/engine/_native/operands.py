@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from boldsam.engine._graph import Node, Shape, as_floats
+from boldsam.engine._native.lookups import LONGEST_LOOKUP_RUN
 from boldsam.engine._native.pixels import LONGEST_NARROW_RUN, QUAD, PixelConvolution, Planes
 from boldsam.engine._native.products import (
     LONGEST_BYTE_RUN,
-    LONGEST_LOOKUP_RUN,
     BinaryConvolution,
     RealConvolution,
 )

@@ -7,24 +7,14 @@ another the way from there to each stretch.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
-from itertools import product
-from operator import add
+from functools import partial
 
 from boldsam._core.llvm import F32, I8, I16, I32, Pointer, Value, Variable, joined
+from boldsam.engine._native.lookups import add_mismatches
 from boldsam.engine._native.stage import Finish, Source
 
-# A nibble adds at most 4 to a byte.
-LONGEST_LOOKUP_RUN = 63
 # A word adds at most 8 to each of its bytes.
 LONGEST_BYTE_RUN = 31
-# For each two nibbles of inputs, a table of how far each nibble of weights is from both. A byte
-# holds the two distances, of which three can be summed before one runs into the other.
-_TABLE_BYTES = 32
-_TABLES = bytes(
-    (low ^ weights % 16).bit_count() + 16 * (high ^ weights % 16).bit_count()
-    for high, low, weights in product(range(16), range(16), range(_TABLE_BYTES))
-)
 
 
 def _round_up(number: int, unit: int) -> int:
@@ -152,8 +142,7 @@ class RealConvolution(Convolution):
 class BinaryConvolution(Convolution):
     """A count is `perfect − 2·mismatches`, where `perfect` also undoes what the padding adds.
 
-    With popcount, a unit is a word of 32 signs. With look-ups it is a byte for 4 signs. Two rows'
-    units pick the table that one byte shuffle then reads for every filter.
+    With popcount, a unit is a word of 32 signs. With look-ups it is a byte for 4 signs.
     """
 
     @property
@@ -162,7 +151,7 @@ class BinaryConvolution(Convolution):
 
     @property
     def lanes(self) -> int:
-        most = self._register_lanes * self.target.registers // 8
+        most = 2 * self.target.shuffle or self.target.floats * self.target.registers // 8
         return min(most, _round_up(self.channels // self.groups, max(8, self._register_lanes)))
 
     @property
@@ -192,7 +181,7 @@ class BinaryConvolution(Convolution):
                 return self._count_bytes(sums[:rows], partial(stretch, rows=rows))
             with code.loop(0, self.runs) as run:
                 if self.target.shuffle:
-                    self._look_up(sums[:rows], *stretch(run, rows))
+                    add_mismatches(sums[:rows], *stretch(run, rows), self.run, self.target.shuffle)
                 else:
                     self._count(sums[:rows], *stretch(run, rows))
 
@@ -233,31 +222,6 @@ class BinaryConvolution(Convolution):
                             )
             for total, own in zip(sums, counts, strict=True):
                 total.value += joined([count.value.pair_sums().pair_sums() for count in own])
-
-    def _look_up(self, sums: list[Variable], inputs: list[Pointer], filters: Pointer) -> None:
-        code, width = filters.code, self.target.shuffle
-        tables, parts = code.table("distances", _TABLES), range(0, self.lanes, width)
-        pairs = list(zip(inputs[::2], inputs[1::2] or inputs, strict=True))
-        # The first of two holds both rows' distances, less what has run over its byte.
-        found = [
-            [[Variable(code.constant(0, I8, width)) for _ in "ab"] for _ in parts] for _ in pairs
-        ]
-        together = 2 if self.run % 3 else 3
-        with code.loop(0, self.run, together) as first:
-            steps = [first + index for index in range(together)]
-            for (low, high), own in zip(pairs, found, strict=True):
-                # Packing has multiplied by 4, and an x86 address can multiply by 8.
-                places = [(low[step] + high[step] * 16) * (_TABLE_BYTES // 4) for step in steps]
-                chosen = [(tables + at).load(_TABLE_BYTES).repeated(width) for at in places]
-                for part, (both, second) in zip(parts, own, strict=True):
-                    nibbles = ((filters + (step * self.lanes + part)).load(width) for step in steps)
-                    distances = reduce(add, map(Value.look_up, chosen, nibbles))
-                    both.value += distances
-                    second.value += distances >> 4
-        for index, total in enumerate(sums):
-            own = found[index // 2]
-            rows = [b.value if index % 2 else a.value - (b.value << 4) for a, b in own]
-            total.value += joined(rows).cast("zext", total.value.element)
 
 
 @dataclass(frozen=True)

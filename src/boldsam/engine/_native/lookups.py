@@ -1,0 +1,66 @@
+"""Counting mismatches with x86's byte shuffle, on CPUs that have no vector popcount.
+
+A byte holds four signs: a weight's in its low half, and an input's in its high half. The inputs of
+two rows pick a table, which one shuffle then reads for every filter.
+"""
+
+from functools import reduce
+from itertools import product
+from operator import add
+
+from boldsam._core.llvm import I8, I16, I64, Pointer, Value, Variable, joined
+
+# A nibble adds at most 4 to a byte.
+LONGEST_LOOKUP_RUN = 63
+# A table has a byte for each nibble of weights, whose halves are its distances from the two rows.
+# Three such bytes can be summed before one half runs into the other.
+_TABLES = bytes(
+    (low ^ weights).bit_count() + 16 * (high ^ weights).bit_count()
+    for high, low, weights in product(range(16), repeat=3)
+)
+
+
+def add_mismatches(
+    sums: list[Variable], inputs: list[Pointer], filters: Pointer, run: int, width: int
+) -> None:
+    """Over `run` nibbles of each row of `inputs`, with shuffles of `width` bytes."""
+    code, lanes = filters.code, sums[0].value.lanes
+    tables, parts = code.table("distances", _TABLES), range(0, lanes, width)
+    pairs = zip(inputs[::2], inputs[1::2] or inputs, strict=True)
+    places = [_table_places(low, high, run, width // 2) for low, high in pairs]
+    found = [[[Variable(code.constant(0, I8, width)) for _ in "ab"] for _ in parts] for _ in places]
+    together = 2 if run % 3 else 3
+    with code.loop(0, run, together) as first:
+        steps = [first + index for index in range(together)]
+        for place, own in zip(places, found, strict=True):
+            starts = (tables + (place + step).load().cast("zext", I64) for step in steps)
+            chosen = [start.load(16).repeated(width) for start in starts]
+            for part, (plain, shifted) in zip(parts, own, strict=True):
+                nibbles = ((filters + (step * lanes + part)).load(width) for step in steps)
+                distances = reduce(add, map(Value.look_up, chosen, nibbles))
+                plain.value += distances
+                shifted.value += (distances.viewed_as(I16, width // 2) >> 4).viewed_as(I8, width)
+    rows = [[_apart(plain.value, shifted.value) for plain, shifted in own] for own in found]
+    for index, total in enumerate(sums):
+        own_row = joined([both[index % 2] for both in rows[index // 2]])
+        total.value += own_row.cast("zext", total.value.element)
+
+
+def _table_places(low: Pointer, high: Pointer, run: int, lanes: int) -> Pointer:
+    """In vectors and ahead of the loop, which would otherwise wait for its scalar work."""
+    places = low.code.scratch(I16, run)
+    for at in range(0, run, lanes):
+        a, b = ((row + at).load(min(lanes, run - at)).cast("zext", I16) for row in (low, high))
+        (places + at).store(a + (b << 4))
+    return places
+
+
+def _apart(plain: Value, shifted: Value) -> tuple[Value, Value]:
+    """Each row's sums, from those of the bytes and of the bytes shifted down by four bits.
+
+    x86 shifts no single bytes, so each even byte of `shifted` also holds 16 times the first row's
+    sum in the next byte. Taking that off here saves a mask in the loop. All sums wrap.
+    """
+    right_in_odd_bytes = (plain - (shifted << 4)).viewed_as(I16, plain.lanes // 2)
+    second = shifted - ((right_in_odd_bytes >> 4) & 0xF0).viewed_as(I8, plain.lanes)
+    return plain - (second << 4), second
