@@ -9,8 +9,6 @@ TORCH := torch==2.13.0
 TORCH_INDEX ?=
 WITH_TORCH := $(TORCH) $(if $(TORCH_INDEX),--extra-index-url $(TORCH_INDEX))
 
-OLDER_CPU := $(BIN)/python benchmarks/inference.py --threads 1 --models resnet18 resnet-budget mlp
-
 .PHONY: demo test test-slow test-gpu test-arm test-inference test-install test-lowest docs api keys lint compatibility benchmark
 
 demo: $(VENV)/.installed
@@ -64,8 +62,8 @@ benchmark: $(VENV)/.installed-benchmarks
 	$(BIN)/python benchmarks/training.py --out 'benchmarks/training-{cpu}.json'
 	$(BIN)/python benchmarks/training_epochs.py --out 'benchmarks/training-epochs-{cpu}.json'
 	$(BIN)/python benchmarks/inference.py --out 'benchmarks/inference-{cpu}.json'
-	ONEDNN_MAX_CPU_ISA=AVX2 $(OLDER_CPU) --out 'benchmarks/inference-avx2-{cpu}.json'
-	ONEDNN_MAX_CPU_ISA=AVX512_CORE_VNNI $(OLDER_CPU) --out 'benchmarks/inference-vnni-{cpu}.json'
+	ONEDNN_MAX_CPU_ISA=AVX512_CORE_VNNI $(BIN)/python benchmarks/inference.py --threads 1 \
+		--models resnet18 resnet-budget mlp --out 'benchmarks/inference-vnni-{cpu}.json'
 	$(BIN)/python benchmarks/inference_profile.py --out 'benchmarks/inference-profile-{cpu}.json'
 	$(BIN)/python benchmarks/loading.py --out benchmarks/loading.json
 	$(BIN)/python benchmarks/posteriors.py --out benchmarks/posteriors.json

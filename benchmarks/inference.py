@@ -1,7 +1,7 @@
 """The engine against the same architecture in float32 and in int8. Run it on a quiet machine.
 
-With ONEDNN_MAX_CPU_ISA=AVX2 or AVX512_CORE_VNNI it stands in for an older CPU: it then races the
-kernels of such a CPU against the peers that can be held to its instructions.
+With ONEDNN_MAX_CPU_ISA=AVX512_CORE_VNNI, a CPU with AMX stands in for one without: our other
+kernels then race the peers that can be held to those instructions.
 """
 
 import argparse
@@ -37,11 +37,6 @@ MODELS = (
     "vit",
     "mlp",
 )
-# Our kernels for each limit, and FBGEMM's name for it.
-LIMITS = {
-    "AVX2": (["avx2"], "AVX2"),
-    "AVX512_CORE_VNNI": (["avx512-popcount", "avx512"], "AVX512_E1"),
-}
 LIMIT = os.getenv("ONEDNN_MAX_CPU_ISA")
 PACKAGES = ("llvmlite", "onnxruntime", "openvino")
 
@@ -77,7 +72,7 @@ def race(
             floats, torch.randn(8, *SHAPE), x, library
         )
     if LIMIT:
-        kernels = [kernel for kernel in LIMITS[LIMIT][0] if kernel in kernels]
+        kernels = [kernel for kernel in kernels if kernel.startswith("avx512")]
     else:
         kernels = kernels[:2]
         quantised["onnxruntime int8"] = peers.in_onnxruntime(int8, planes, threads)
@@ -138,7 +133,9 @@ def main() -> None:
     options = parser.parse_args()
     torch.manual_seed(0)
     if LIMIT:
-        os.environ["FBGEMM_ENABLE_INSTRUCTIONS"] = LIMITS[LIMIT][1]
+        if LIMIT != "AVX512_CORE_VNNI" or "avx512" not in engine.kernel_names():
+            parser.error("ONEDNN_MAX_CPU_ISA can only be AVX512_CORE_VNNI, on a CPU with that")
+        os.environ["FBGEMM_ENABLE_INSTRUCTIONS"] = "AVX512_E1"
     cases = [(batch, threads) for batch in options.batch_sizes for threads in options.threads]
     figures: dict[str, Any] = {package: version(package) for package in PACKAGES}
     figures["limit"] = LIMIT

@@ -2,13 +2,15 @@
 
 import json
 import math
+from itertools import product
 from statistics import fmean, stdev
 
 from support import ROOT
 
 from boldsam.engine.internal import describe
 
-CPU = "emeraldrapids"
+KERNELS = {"znver3": "avx2", "emeraldrapids": "amx", "vnni-emeraldrapids": "avx512-popcount"}
+CPUS = ("znver3", "emeraldrapids")
 MAIN_MODELS = ("resnet18", "resnet-budget", "mlp")
 MODELS = (*MAIN_MODELS, "resnet20", "resnet-tiny", "vgg-small", "vgg16", "vit")
 
@@ -109,42 +111,34 @@ def microcontrollers():
         yield from (100 * total / sum(counts.values()), total / sum(sizes[n][key] for n in names))
 
 
-def races(model, limit=""):
-    return [race["ms"] for race in read(f"benchmarks/inference{limit}-{CPU}")[model]["races"]]
+def races(cpu, model):
+    return [race["ms"] for race in read(f"benchmarks/inference-{cpu}")[model]["races"]]
 
 
-def speedups(model, kernel="amx", peer="int8", limit=""):
-    return [min(ms[name] for name in ms if peer in name) / ms[kernel] for ms in races(model, limit)]
-
-
-def at_equal_accuracy(name):
-    """Microseconds an image in its fastest runtime, at each batch size."""
-    timed = read(f"benchmarks/equal-accuracy-{CPU}")
-    for batch in (1, 64):
-        own = [ms for key, ms in timed[f"ms at batch {batch}"].items() if key.startswith(name)]
-        yield 1000 * min(own) / batch
+def speedups(cpu, model, peer="int8", kernel=None):
+    own = kernel or KERNELS[cpu]
+    return [min(ms[name] for name in ms if peer in name) / ms[own] for ms in races(cpu, model)]
 
 
 def lead_over(ours, theirs):
-    return [b / a for a, b in zip(at_equal_accuracy(ours), at_equal_accuracy(theirs), strict=True)]
+    """Each in its fastest runtime, by CPU and batch size."""
+    for cpu, batch in product(CPUS, (1, 64)):
+        times = read(f"benchmarks/equal-accuracy-{cpu}")[f"ms at batch {batch}"]
+        own, peer = (min(times[key] for key in times if name in key) for name in (ours, theirs))
+        yield peer / own
 
 
-def inference_speed():
-    for model in MODELS:
-        alone, _, batch, _ = (ms["amx"] for ms in races(model))
-        yield from (*speedups(model), *speedups(model, peer="float32")[::2], batch / 64 / alone)
-    for limit, kernel in [("-vnni", "avx512-popcount"), ("-vnni", "avx512"), ("-avx2", "avx2")]:
-        for model in MAIN_MODELS:
-            yield from speedups(model, kernel, limit=limit)
-    yield from lead_over("ours 16384", "int8 32768")
-    yield from lead_over("ours 32768", "int8 98304")
-    for peer in ("quant:", "quant: litert", "large_int8:"):
-        yield from lead_over("ours best", f"pretrainedResnet_{peer}")
-    timed = read(f"benchmarks/inference-{CPU}")
-    yield from (timed[model]["size"]["ratios"]["float32 / packed"] for model in MODELS)
-    profile = read(f"benchmarks/inference-profile-{CPU}")
-    for kernel in ("amx", "avx512-popcount", "avx512", "avx2"):
-        tiles = " in tiles" * (kernel == "amx")
+def shares_of_peaks():
+    for kernel, cpu in [
+        ("amx", "emeraldrapids"),
+        ("avx512-popcount", "emeraldrapids"),
+        ("avx512", "skylake-avx512"),
+        ("avx2", "znver3"),
+    ]:
+        profile, tiles = (
+            read(f"benchmarks/inference-profile-{cpu}"),
+            " in tiles" * (kernel == "amx"),
+        )
         for model, kind in [
             ("resnet18", "binary"),
             ("resnet-budget", "binary"),
@@ -152,6 +146,23 @@ def inference_speed():
             ("mlp", "pixels"),
         ]:
             yield profile[model][kernel]["share of the peak"][kind + tiles]
+
+
+def inference_speed():
+    for cpu, model in product(CPUS, MODELS):
+        alone, _, batch, _ = (ms[KERNELS[cpu]] for ms in races(cpu, model))
+        yield from (*speedups(cpu, model), *speedups(cpu, model, "float32")[::2])
+        yield batch / 64 / alone
+    for model in MAIN_MODELS:
+        yield from speedups("vnni-emeraldrapids", model)
+        yield from speedups("znver3", model, kernel="portable")[::2]
+    yield from lead_over("ours 16384", "int8 32768")
+    yield from lead_over("ours 32768", "int8 98304")
+    for peer in ("quant:", "quant: litert", "large_int8:"):
+        yield from lead_over("ours best", peer)
+    timed = read("benchmarks/inference-znver3")
+    yield from (timed[model]["size"]["ratios"]["float32 / packed"] for model in MODELS)
+    yield from shares_of_peaks()
     for kernel in ("neon", "portable"):
         yield from read("benchmarks/arm-loops")["multiply-adds a cycle"][
             f"{kernel} BinaryConvolution"
@@ -162,9 +173,9 @@ def headlines():
     """The README's, from sound to the engine."""
     yield from list(inputs())[:4:2]
     yield read("results/devices")["cifar10"]["cortex-m4"]["instructions"] / 1e6
-    yield from lead_over("ours best", "pretrainedResnet_quant:")
-    yield from speedups("resnet18")[::2]
-    yield from speedups("resnet18", "avx2", limit="-avx2")
+    for cpu in CPUS:
+        yield from speedups(cpu, "resnet18")[::2]
+    yield from lead_over("ours best", "quant:")
     yield from (clean("noise, default")[0], clean("noise, bold")[0])
     protected, _, _, peer = whole_files()
     yield from (at_rate(curves, rate) for curves in (protected, peer) for rate in (0.01, 0))
