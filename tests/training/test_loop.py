@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from sklearn.datasets import load_wine
 from support import assert_same, scores, slow
 from torch import nn
 
@@ -36,6 +37,9 @@ def test_every_method_learns_and_its_checkpoint_scores_the_same(method):
 def test_every_model_learns_through_its_bits(model):
     """With the real parameters held still, only flips can lower the loss."""
     settings = {"method": "bold", "width": 16, "epochs": 4, "crop": 0, "real_lr": 0}
+    if model == "mlp-binary":
+        load_wine(as_frame=True).frame.to_csv("wine.csv", index=False)
+        settings |= {"data": "wine.csv", "label": "target", "epochs": 20}
     learning, frozen = (
         train(model=model, freeze_bits=freeze, **settings).history[-1] for freeze in (False, True)
     )
