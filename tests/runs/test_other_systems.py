@@ -58,6 +58,12 @@ def test_precision_that_was_set_in_torchs_newer_way_comes_back():
         assert [product.fp32_precision for product in products] == wanted
 
 
+def test_an_export_leaves_full_precision_on():
+    with full_precision():
+        boldsam.export.save(boldsam.nn.BoolLinear(4, 2), "packed", torch.ones(1, 4))
+        assert switches() == (False, "highest", "ieee")
+
+
 def test_a_run_on_the_cpu_seeds_no_gpu(monkeypatch):
     seeded = []
     monkeypatch.setattr(torch.cuda, "manual_seed_all", seeded.append)
