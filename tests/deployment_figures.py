@@ -135,10 +135,8 @@ def shares_of_peaks():
         ("avx512", "skylake-avx512"),
         ("avx2", "znver3"),
     ]:
-        profile, tiles = (
-            read(f"benchmarks/inference-profile-{cpu}"),
-            " in tiles" * (kernel == "amx"),
-        )
+        profile = read(f"benchmarks/inference-profile-{cpu}")
+        tiles = " in tiles" if kernel == "amx" else ""
         for model, kind in [
             ("resnet18", "binary"),
             ("resnet-budget", "binary"),
