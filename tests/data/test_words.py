@@ -106,7 +106,7 @@ def test_a_measurement_is_not_taken_for_classes():
     [lambda n: "<LOD" if n % 3 else n / 8, lambda n: f"{n % 28 + 1} Jan 2024", "{} months".format],
 )
 def test_quantities_are_not_made_into_words(cell):
-    with pytest.raises(InputError, match="column 'age'.*seems to hold numbers"):
+    with pytest.raises(InputError, match=r"column 'age'.*seems to hold numbers"):
         boldsam.data.load(people().assign(age=list(map(cell, range(60)))))
 
 

@@ -49,8 +49,8 @@ def windows_in(rows: Examples, breaks: np.ndarray, window: int, hop: int) -> tup
     starts = np.concatenate([np.arange(first, end - window + 1, hop) for first, end in spans])
     if groups is not None and len(lost := np.setdiff1d(groups[edges[:-1]], groups[starts])):
         warnings.warn(
-            f"left out the groups {listed(lost.tolist())}: a window of {window:,} rows fits nowhere "
-            "in them",
+            f"left out the groups {listed(lost.tolist())}: a window of {window:,} rows fits "
+            "nowhere in them",
             stacklevel=2,
         )
     if len(starts) * window * rows.inputs.shape[1] > _MOST_VALUES:
