@@ -58,6 +58,17 @@ def test_precision_that_was_set_in_torchs_newer_way_comes_back():
         assert [product.fp32_precision for product in products] == wanted
 
 
+@pytest.mark.parametrize("allow_tf32", [False, True])
+def test_an_export_works_with_the_older_and_newer_switches_at_odds(allow_tf32):
+    with full_precision():  # Only to undo the next lines.
+        cudnn.allow_tf32 = allow_tf32
+        cudnn.conv.fp32_precision = odd = "ieee" if allow_tf32 else "tf32"
+        boldsam.export.save(boldsam.nn.BoolLinear(4, 2), "packed", torch.ones(1, 4))
+        assert cudnn.conv.fp32_precision == odd
+        cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision
+        assert cudnn.allow_tf32 == allow_tf32
+
+
 def test_an_export_leaves_full_precision_on():
     with full_precision():
         boldsam.export.save(boldsam.nn.BoolLinear(4, 2), "packed", torch.ones(1, 4))

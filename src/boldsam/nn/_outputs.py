@@ -24,9 +24,12 @@ def full_precision() -> Iterator[None]:
         for product in products:
             stack.callback(setattr, product, "fp32_precision", product.fp32_precision)
         # torch's two older switches must agree with those. It refuses to read one that does not.
+        cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
+        allowed_tf32 = True
         with suppress(RuntimeError):
-            stack.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
-            cudnn.allow_tf32 = False
+            allowed_tf32 = cudnn.allow_tf32
+        stack.callback(setattr, cudnn, "allow_tf32", allowed_tf32)
+        cudnn.allow_tf32 = False
         with suppress(RuntimeError):
             stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
             torch.set_float32_matmul_precision("highest")
