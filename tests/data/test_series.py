@@ -1,5 +1,6 @@
 """A long table, or arrays, as windows that cannot leak. Each row holds its own number."""
 
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -68,6 +69,25 @@ def test_overlaps_are_found_though_each_sample_is_held_for_two_rows():
     np.savez("w.npz", x=arrays["x"].repeat(2, axis=1), y=arrays["y"])
     with pytest.warns(UserWarning, match="overlap, so they are split by stretches"):
         assert_no_row_is_shared(boldsam.data.load("w.npz"))
+
+
+@pytest.mark.parametrize("channels", [(), (3,)], ids=["as a table", "as an image"])
+def test_overlaps_are_named_where_windows_pass_for_something_else(channels):
+    series = np.random.default_rng(0).integers(0, 256, (4000, *channels), np.uint8)
+    for hop, is_named in ((20, True), (40, False)):
+        x = np.stack([series[at : at + 40] for at in range(0, 3960, hop)])
+        np.savez(f"{hop}.npz", x=x, y=np.arange(len(x)) % 2)
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            boldsam.data.load(f"{hop}.npz")
+        assert any("seem to be windows" in str(each.message) for each in caught) == is_named
+
+
+def test_rows_of_codes_are_not_taken_for_windows():
+    codes = np.random.default_rng(0).integers(0, 2, (2000, 16))
+    np.savez("codes.npz", x=codes, y=codes[:, 0])
+    with warnings.catch_warnings(action="error"):
+        data = boldsam.data.load("codes.npz")
+    assert len(data.train) + len(data.test) == 2000
 
 
 def test_a_group_that_is_shorter_than_a_window_is_named():

@@ -17,7 +17,7 @@ from boldsam.data._labels import encoded, refuse_measurements
 from boldsam.data._pool import Pool, Reading, pooled
 from boldsam.data._rows import Spool, scratch_folder
 from boldsam.data._source_parts import PARTS, pick_parts, warn_unread
-from boldsam.data._windows import by_overlap
+from boldsam.data._windows import by_overlap, seem_to_overlap
 from boldsam.errors import InputError
 from boldsam.inputs.standardization import chunks
 from boldsam.inputs.tables import listed, name_of
@@ -44,15 +44,22 @@ def _decode(path: Path, reading: Reading) -> Pool:
         ):
             whole = _read(path, archive, folder, reading)
             groups = whole.examples.groups
-            if groups is None and whole.examples.inputs.ndim == 3 and reading.reader > 1:
-                return pooled(_in_stretches(whole, path, reading), reading)
+            if groups is None and reading.reader > 1 and not reading.is_scoring:
+                whole = _without_leaks(whole, path)
             return pooled(whole, reading, groups)
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise InputError(f"{path} is cut short, damaged or no NPZ file ({error})") from error
 
 
-def _in_stretches(whole: Pool, path: Path, reading: Reading) -> Pool:
-    if reading.is_scoring or (stretches := by_overlap(whole.examples)) is None:
+def _without_leaks(whole: Pool, path: Path) -> Pool:
+    if seem_to_overlap(whole.examples.inputs):
+        warnings.warn(
+            f"the examples in {path} seem to be windows that overlap, so a split at random would "
+            "give scores that are too good: save them as floats of [n, time, channels], or add "
+            "`groups`",
+            stacklevel=2,
+        )
+    if whole.examples.inputs.ndim != 3 or (stretches := by_overlap(whole.examples)) is None:
         return whole
     is_own_test = np.arange(len(stretches)) >= whole.train_size
     if shared := np.isin(stretches[is_own_test], stretches[~is_own_test & (stretches >= 0)]).sum():

@@ -17,6 +17,8 @@ from boldsam.inputs.tables import listed
 _STRETCHES, _LEAST_LENGTHS = 20, 4
 _HEAD = 3  # Rows that are compared to find an overlap.
 _SURE_OVERLAP = 16  # Fewer rows of a long window may be equal by chance.
+_VARIED_VALUES = 8  # Rows of a table of codes share runs of fewer different values by chance.
+_SAMPLE = 200
 _MOST_VALUES = 1 << 31
 
 
@@ -71,13 +73,13 @@ def _heads(windows: np.ndarray) -> np.ndarray:
     return np.where((views[..., 1:] != views[..., :-1]).any(axis=2), marks, 0)
 
 
-def _successors(windows: np.ndarray) -> Iterator[tuple[int, int, int]]:
-    """A window, the nearest that starts within it, and how many rows later that does."""
+def _successors(windows: np.ndarray, count: int | None = None) -> Iterator[tuple[int, int, int]]:
+    """One of the first `count` windows, the nearest that starts in it, and how many rows later."""
     firsts = np.concatenate([_heads(chunk[:, :_HEAD])[:, 0] for chunk in chunks(windows)])
     length = windows.shape[1]
     least = max(_HEAD, min(length // 4, _SURE_OVERLAP))
     order, done = firsts.argsort(kind="stable"), 0
-    for chunk in chunks(windows):
+    for chunk in chunks(windows[:count]):
         marks = _heads(chunk)[:, 1 : length - least + 1]
         others = order[firsts[order].searchsorted(marks).clip(max=len(order) - 1)]
         is_near = (firsts[others] == marks) & (marks != 0)
@@ -90,11 +92,26 @@ def _successors(windows: np.ndarray) -> Iterator[tuple[int, int, int]]:
         done += len(chunk)
 
 
+def seem_to_overlap(inputs: np.ndarray) -> bool:
+    """Whether rows of a table, or long thin grey images, are really windows that overlap."""
+    if inputs.ndim != 2 and (inputs.ndim != 4 or inputs.shape[3] != 1):
+        return False
+    windows = _along_time(inputs[..., None] if inputs.ndim == 2 else inputs[..., 0])
+    if windows.shape[1] < max(_SURE_OVERLAP, 4 * windows.shape[2]):
+        return False
+    count = min(len(windows), _SAMPLE)
+    shared = (windows[at, offset:] for at, _, offset in _successors(windows, count))
+    return sum(len(np.unique(rows)) >= _VARIED_VALUES for rows in shared) >= count / 4
+
+
+def _along_time(windows: np.ndarray) -> np.ndarray:
+    return windows.swapaxes(1, 2) if windows.shape[2] > windows.shape[1] else windows
+
+
 def by_overlap(examples: Examples) -> np.ndarray | None:
     """For windows that were cut elsewhere, in any order: each one's stretch of time, or −1 for
     one that lies across two. None if they do not overlap. Time is the longer axis."""
-    windows = examples.inputs
-    windows = windows.swapaxes(1, 2) if windows.shape[2] > windows.shape[1] else windows
+    windows = _along_time(examples.inputs)
     if (length := windows.shape[1]) <= _HEAD:
         return None
     following = {at: (other, offset) for at, other, offset in _successors(windows)}
