@@ -1,8 +1,10 @@
 """The default probe, which waits until a model memorises, and training for faults."""
 
+from pathlib import Path
+
 import pytest
 import torch
-from support import Interrupt, assert_same, assert_same_run
+from support import Interrupt, assert_same, assert_same_run, write_image_folders
 
 import boldsam
 from boldsam.nn import boolean_weights
@@ -59,7 +61,7 @@ def test_a_callback_that_sets_k_keeps_it():
 
 
 def test_hardening_is_not_left_waiting():
-    with pytest.raises(boldsam.BoldsamError, match="harden probes in every step"):
+    with pytest.raises(boldsam.BoldsamError, match="harden probes from the start"):
         boldsam.train(harden=True, k="as-needed")
 
 
@@ -97,3 +99,17 @@ def test_hardening_probes_throughout_and_less_against_fixed_norms():
     radii = [epoch["k"] for epoch in run.history]
     assert radii[0] == radii[3] == pytest.approx(3 * radii[4], abs=3) and radii[0] > 100
     assert watch.seen[0][1] and not watch.seen[-1][1]
+
+
+def test_the_budget_model_is_hardened_in_every_other_step_until_its_norms_are_fixed():
+    write_image_folders(Path("all"))
+    keys = {"data": "all", "model": "resnet-budget", "stages": "16x1", "validation": 0}
+    keys |= {"harden": True, "epochs": 5, "batch_size": 4, "quiet": True}
+    run = boldsam.train(out="whole", callbacks=[watch := Watch()], **keys)
+    usual = [0, 0.06, 0] * 6  # Three steps an epoch. A probed one has two passes.
+    shares = [float(share) for share, _ in watch.seen]
+    assert shares == pytest.approx(usual + [0, 0.015] * 3, abs=1e-3)
+    assert [epoch["k"] for epoch in run.history] == [138] * 4 + [34]  # Of 2,304 bits.
+    with pytest.raises(KeyboardInterrupt):
+        boldsam.train(out="cut", callbacks=[Interrupt(3)], **keys)
+    assert_same_run(boldsam.train(out="cut", resume=True, quiet=True), run)

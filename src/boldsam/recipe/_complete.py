@@ -17,7 +17,7 @@ from boldsam.recipe.presets import (
     AS_NEEDED_PROBE,
     DEFAULT_METHODS,
     FEW_EXAMPLES,
-    HARDENING_PROBE,
+    HARDENINGS,
     METHODS,
     MODELS,
     MOST_EPOCHS,
@@ -26,6 +26,7 @@ from boldsam.recipe.presets import (
     SOUNDS_SHOWN,
     STAGES,
     TABLE_MODEL,
+    USUAL_HARDENING,
     USUAL_SHARE,
     stages_at,
 )
@@ -148,9 +149,9 @@ def _check_pair(posterior: str, method: str) -> None:
         )
 
 
-def _named_probe(given: Recipe) -> Mapping[str, Any]:
+def _named_probe(given: Recipe, model: str) -> Mapping[str, Any]:
     if given.harden:
-        return HARDENING_PROBE
+        return HARDENINGS.get(model, USUAL_HARDENING).probe
     is_open = not (given.posterior or _PROBE_KEYS & given.model_fields_set)
     return AS_NEEDED_PROBE if is_open or given.k == AS_NEEDED else {}
 
@@ -170,7 +171,7 @@ def _optimizer_defaults(given: Recipe, model: str, method: str, size: int) -> di
             preset.tuned,
             *[preset.on_few_examples] * (size <= FEW_EXAMPLES and not posterior),
         ]
-        probe = _named_probe(given) if method == "bold-sam" else {}
+        probe = _named_probe(given, model) if method == "bold-sam" else {}
         # Those probes were tuned on top of the plain method's settings.
         scopes = "all", method.removesuffix("-sam"), None if probe else method
         for tuned, scope in product(layers, scopes):
@@ -221,7 +222,7 @@ def _check_together(recipe: Recipe, given: Recipe) -> None:
             k == AS_NEEDED
             and (recipe.k_warmup or recipe.k_decay or recipe.rho or recipe.probe != "fresh")
         ),
-        "harden probes in every step, and k = as-needed waits: leave out k, k_split and mix": (
+        "harden probes from the start, and k = as-needed waits: leave out k, k_split and mix": (
             recipe.harden and k == AS_NEEDED
         ),
         f"harden works by the probe of bold-sam: leave out the method {recipe.method}": (

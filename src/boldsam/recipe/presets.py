@@ -35,6 +35,12 @@ class Posterior(NamedTuple):
     options: Values = {}
 
 
+class Hardening(NamedTuple):
+    probe: Values
+    period: int  # Until the norms are fixed, one step in so many probes.
+    share_of_k: float  # From then on, since the same probe does far more harm against them.
+
+
 FEW_EXAMPLES, MOST_EPOCHS = 5000, 200
 BUDGET_MODEL, SERIES_MODEL, TABLE_MODEL = "resnet-budget", "resnet-1d", "mlp-binary"
 # For sound, which needs a smaller model and fewer steps than photographs do.
@@ -110,7 +116,8 @@ K_GRID = (1e-5, 1e-4, 1e-3, 3e-3, 1e-2)
 # The default, if no method and nothing of the probe is named: BOLD, until the model memorises.
 AS_NEEDED = "as-needed"
 AS_NEEDED_PROBE = {"k": AS_NEEDED, "k_split": "layers", "mix": 0.5}
-HARDENING_PROBE = {"k": 0.015, "mix": 0.3}
+USUAL_HARDENING = Hardening({"k": 0.015, "mix": 0.3}, 1, 1 / 3)
+HARDENINGS = {BUDGET_MODEL: Hardening({"k": 0.06, "mix": 0.18}, 2, 1 / 4)}
 # With `fault_rate` or `harden`, this share of the steps comes before the norms are fixed.
 USUAL_SHARE = 0.8
 

@@ -17,7 +17,7 @@ from boldsam.training._as_needed import ProbeAsNeeded
 from boldsam.training._batches import Batches
 from boldsam.training._callback import Callback, State
 from boldsam.training._loop import Trainer
-from boldsam.training._toughening import Toughening, usual_steps
+from boldsam.training._toughening import HardeningRadius, Toughening, usual_steps
 from boldsam.training._world import World
 
 _BATCHES_AFTER_PROBES, _BATCHES_FOR_THE_MODE = 100, 10
@@ -126,6 +126,8 @@ def steering(trainer: Trainer) -> list[Callback]:
         callbacks.append(ProbeAsNeeded(trainer.task))
     if recipe.fault_rate or recipe.harden:
         callbacks.append(Toughening())
+    if recipe.harden and not isinstance(recipe.k, str):
+        callbacks.append(HardeningRadius())
     if runs_only_probed(trainer.optimizer):
         callbacks.append(RefreshStatistics(trainer.batches, _BATCHES_AFTER_PROBES))
     elif recipe.posterior == "bernoulli" and recipe.refresh:  # Its steps run at draws.
