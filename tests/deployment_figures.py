@@ -10,6 +10,7 @@ from support import ROOT
 from boldsam.engine.internal import describe
 
 KERNELS = {"znver3": "avx2", "emeraldrapids": "amx", "vnni-emeraldrapids": "avx512-popcount"}
+HARDENED, UNHARDENED = "budget model, harden", "budget model, long bold"
 CPUS = ("znver3", "emeraldrapids")
 MAIN_MODELS = ("resnet18", "resnet-budget", "mlp")
 MODELS = (*MAIN_MODELS, "resnet20", "resnet-tiny", "vgg-small", "vgg16", "vit")
@@ -85,7 +86,7 @@ def faults():
         yield from (at_rate(curves, rate) for rate in (0, 0.001, 0.003, 0.01, 0.03))
     for name in ("budget model, fault rate 10%", "budget model, bold"):
         yield from (*clean(name), *(lost(name, rate) for rate in (0.05, 0.1, 0.2)), *flips(name))
-    for name in ("tiny, harden", "tiny, bold"):
+    for name in (HARDENED, f"{HARDENED}, mix 0.18", UNHARDENED, "tiny, harden", "tiny, bold"):
         first = spread((line["attack"]["attacks"][0] for line in ran(name)), 1)
         yield from (*clean(name), *flips(name), *first, lost(name, 0.1))
 
@@ -177,8 +178,8 @@ def headlines():
     yield from (clean("noise, default")[0], clean("noise, bold")[0])
     protected, _, _, peer = whole_files()
     yield from (at_rate(curves, rate) for curves in (protected, peer) for rate in (0.01, 0))
-    yield flips("tiny, harden")[0] / flips("tiny, bold")[0]
-    yield clean("tiny, bold")[0] - clean("tiny, harden")[0]
+    for hardened, plain in ((HARDENED, UNHARDENED), ("tiny, harden", "tiny, bold")):
+        yield from (flips(hardened)[0] / flips(plain)[0], clean(plain)[0] - clean(hardened)[0])
     for rate in (0, 0.05):
         claims = (claim for line in ran("certified, fault rate 5%") for claim in line["claims"])
         yield math.ceil(1000 * max(c["bound"] for c in claims if c["fault_rate"] == rate)) / 10

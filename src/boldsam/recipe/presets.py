@@ -117,7 +117,7 @@ K_GRID = (1e-5, 1e-4, 1e-3, 3e-3, 1e-2)
 AS_NEEDED = "as-needed"
 AS_NEEDED_PROBE = {"k": AS_NEEDED, "k_split": "layers", "mix": 0.5}
 USUAL_HARDENING = Hardening({"k": 0.015, "mix": 0.3}, 1, 1 / 3)
-HARDENINGS = {BUDGET_MODEL: Hardening({"k": 0.06, "mix": 0.18}, 2, 1 / 4)}
+HARDENINGS = {BUDGET_MODEL: Hardening({"k": 0.06, "mix": 0.16}, 2, 1 / 4)}
 # With `fault_rate` or `harden`, this share of the steps comes before the norms are fixed.
 USUAL_SHARE = 0.8
 
