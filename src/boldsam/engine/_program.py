@@ -144,6 +144,8 @@ class Program:
         stages = [stage for _, stage in self.stages]
         self._library: Library = twin._library if twin else Library(stages, target)
         self._work = sum(_work(stage.source) for _, stage in self.stages)
+        if target.shuffle:  # As timed with `avx2`, a second thread pays at half the usual work.
+            self._work *= 2
         self._idle: deque[_Workspace] = twin._idle if twin else deque()
 
         self.operands: list[int | np.ndarray] = []
