@@ -17,7 +17,6 @@ from boldsam.recipe.presets import (
     AS_NEEDED_PROBE,
     DEFAULT_METHODS,
     FEW_EXAMPLES,
-    HARDENINGS,
     METHODS,
     MODELS,
     MOST_EPOCHS,
@@ -26,8 +25,8 @@ from boldsam.recipe.presets import (
     SOUNDS_SHOWN,
     STAGES,
     TABLE_MODEL,
-    USUAL_HARDENING,
     USUAL_SHARE,
+    Model,
     stages_at,
 )
 
@@ -149,9 +148,9 @@ def _check_pair(posterior: str, method: str) -> None:
         )
 
 
-def _named_probe(given: Recipe, model: str) -> Mapping[str, Any]:
+def _named_probe(given: Recipe, preset: Model) -> Mapping[str, Any]:
     if given.harden:
-        return HARDENINGS.get(model, USUAL_HARDENING).probe
+        return preset.hardening.probe
     is_open = not (given.posterior or _PROBE_KEYS & given.model_fields_set)
     return AS_NEEDED_PROBE if is_open or given.k == AS_NEEDED else {}
 
@@ -171,7 +170,7 @@ def _optimizer_defaults(given: Recipe, model: str, method: str, size: int) -> di
             preset.tuned,
             *[preset.on_few_examples] * (size <= FEW_EXAMPLES and not posterior),
         ]
-        probe = _named_probe(given, model) if method == "bold-sam" else {}
+        probe = _named_probe(given, preset) if method == "bold-sam" else {}
         # Those probes were tuned on top of the plain method's settings.
         scopes = "all", method.removesuffix("-sam"), None if probe else method
         for tuned, scope in product(layers, scopes):

@@ -6,6 +6,12 @@ from typing import Any, NamedTuple
 Values = Mapping[str, Any]
 
 
+class Hardening(NamedTuple):
+    probe: Values
+    period: int  # Until the norms are fixed, one step in so many probes.
+    share_of_k: float  # From then on, since the same probe does far more harm against them.
+
+
 class Model(NamedTuple):
     family: str  # `models/_FAMILY.py` has a function of that name, which takes the `options`.
     options: Values
@@ -17,6 +23,7 @@ class Model(NamedTuple):
     on_few_examples: Mapping[str, Values] = {}
     schedule: str = "cosine"
     examples_shown: int = 0  # On little data, epochs rise toward this many examples in all.
+    hardening: Hardening = Hardening({"k": 0.015, "mix": 0.3}, 1, 1 / 3)
 
 
 class Method(NamedTuple):
@@ -33,12 +40,6 @@ class Posterior(NamedTuple):
     flat: Values = {}  # Further defaults, with a method that probes.
     has_own_update: bool = False  # If so, the method's optimizer and its keys go unused.
     options: Values = {}
-
-
-class Hardening(NamedTuple):
-    probe: Values
-    period: int  # Until the norms are fixed, one step in so many probes.
-    share_of_k: float  # From then on, since the same probe does far more harm against them.
 
 
 FEW_EXAMPLES, MOST_EPOCHS = 5000, 200
@@ -78,6 +79,7 @@ _BUDGET: dict[str, Values] = _CONVOLUTIONAL | {
     "bold": {"lr": 0.2},
     "fp": {"lr": 1e-2, "weight_decay": 0.05},
 }
+_WIDE_PROBE = Hardening({"k": 0.06, "mix": 0.16}, 2, 1 / 4)
 _TABLE: dict[str, Values] = {"bold": {"lr": 0.1, "real_lr": 5e-3}, "bold-sam": {"k": 0.0001}}
 # Of the models that have stages, if no budget picks them.
 STAGES = {BUDGET_MODEL: ((64, 1), (112, 2), (128, 2)), SERIES_MODEL: ((32, 1), (48, 2), (48, 2))}
@@ -90,7 +92,9 @@ MODELS = {
     "resnet20": Model("resnet", {"depths": (6, 6, 6)}, 32, 100, 1 / 8, _CONVOLUTIONAL),
     "resnet18": Model("resnet", {"depths": (4, 4, 4, 4)}, 64, 100, 1 / 8, _CONVOLUTIONAL),
     "vit": Model("vit", {}, 192, 100, 1 / 8, {"all": {"real_lr": 1e-3}, "bold-sam": {"k": 0.0001}}),
-    BUDGET_MODEL: Model("resnet_budget", {}, 64, 30, 1 / 16, _BUDGET, {}, "linear", 600_000),
+    BUDGET_MODEL: Model(
+        "resnet_budget", {}, 64, 30, 1 / 16, _BUDGET, {}, "linear", 600_000, hardening=_WIDE_PROBE
+    ),
     SERIES_MODEL: Model("resnet_1d", {}, 32, 20, 0, _BUDGET, {}, "linear", 100_000),
     TABLE_MODEL: Model("mlp_binary", {}, 128, 15, 0, _TABLE, {}, "linear"),
 }
@@ -116,8 +120,6 @@ K_GRID = (1e-5, 1e-4, 1e-3, 3e-3, 1e-2)
 # The default, if no method and nothing of the probe is named: BOLD, until the model memorises.
 AS_NEEDED = "as-needed"
 AS_NEEDED_PROBE = {"k": AS_NEEDED, "k_split": "layers", "mix": 0.5}
-USUAL_HARDENING = Hardening({"k": 0.015, "mix": 0.3}, 1, 1 / 3)
-HARDENINGS = {BUDGET_MODEL: Hardening({"k": 0.06, "mix": 0.16}, 2, 1 / 4)}
 # With `fault_rate` or `harden`, this share of the steps comes before the norms are fixed.
 USUAL_SHARE = 0.8
 

@@ -4,6 +4,7 @@ import math
 import zlib
 from collections.abc import Callable
 from itertools import islice
+from typing import Any
 
 import torch
 from torch import nn
@@ -12,12 +13,12 @@ from boldsam.bayes import Ensemble
 from boldsam.nn import binary_weights
 from boldsam.nn.internal import fixed_norms, refresh_statistics, running_norms
 from boldsam.optim.internal import runs_only_probed
-from boldsam.recipe.presets import AS_NEEDED
+from boldsam.recipe.presets import AS_NEEDED, MODELS, OWN_MODEL
 from boldsam.training._as_needed import ProbeAsNeeded
 from boldsam.training._batches import Batches
 from boldsam.training._callback import Callback, State
 from boldsam.training._loop import Trainer
-from boldsam.training._toughening import HardeningRadius, Toughening, usual_steps
+from boldsam.training._toughening import Toughening, usual_steps
 from boldsam.training._world import World
 
 _BATCHES_AFTER_PROBES, _BATCHES_FOR_THE_MODE = 100, 10
@@ -57,11 +58,35 @@ class Schedule(Callback):
             group["lr"] = group.setdefault("initial_lr", group["lr"]) * factor
 
 
+def _set_share_of_k(state: State, share: float) -> None:
+    """Of the recipe's k. A count of bits is rounded up."""
+    k = float(whole := state.recipe.k) * share
+    state.optimizer.k = math.ceil(k) if isinstance(whole, int) else k  # type: ignore[attr-defined]
+
+
 class RadiusWarmup(Callback):
     def on_step_start(self, state: State) -> None:
-        (step, steps), goal = _progress(state), state.recipe.k
-        k = float(goal) * min(1, (step + 1) / (state.recipe.k_warmup * steps))
-        state.optimizer.k = math.ceil(k) if isinstance(goal, int) else k  # type: ignore[attr-defined]
+        step, steps = _progress(state)
+        _set_share_of_k(state, min(1, (step + 1) / (state.recipe.k_warmup * steps)))
+
+
+class HardeningRadius(Callback):
+    """For a k that is a count or a share."""
+
+    def on_start(self, state: State) -> None:
+        self._hardening = MODELS.get(state.recipe.model, OWN_MODEL).hardening
+        self._optimizer: Any = state.optimizer
+        self._paused_k = 0
+
+    def on_step_start(self, state: State) -> None:
+        if state.step >= usual_steps(state):
+            _set_share_of_k(state, self._hardening.share_of_k)
+        elif state.step % self._hardening.period:
+            self._paused_k, self._optimizer.k = self._optimizer.k, 0
+
+    def on_step_end(self, state: State) -> None:
+        if self._paused_k:  # Checkpoints and metrics read it between steps.
+            self._optimizer.k, self._paused_k = self._paused_k, 0
 
 
 class RefreshStatistics(Callback):
