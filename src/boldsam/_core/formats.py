@@ -19,13 +19,13 @@ def _only_gained_keys(content: Content) -> Content:
 # A format's first function takes its version 1 to version 2, and so on. Adding one raises the
 # version that is written, and every reader then gets older files brought up to date.
 MIGRATIONS: dict[str, list[Callable[[Content], Content]]] = {
-    "run": [_only_gained_keys, _only_gained_keys],
+    "run": [_only_gained_keys] * 3,
     "metrics": [],
     "checkpoint": [],  # Any file of tensors. Certificates hold the digest of its "model", as read.
     "optimizer": [],
     "posterior": [],
     "certificate": [],
-    "packed": [_only_gained_keys, _only_gained_keys],
+    "packed": [_only_gained_keys] * 3,
     "comparison": [],
 }
 

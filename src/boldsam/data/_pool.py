@@ -38,7 +38,7 @@ class Reading(NamedTuple):
     group: str | None = None
     ignore: tuple[str, ...] = ()
     copies: str = "together"
-    reader: int = 2
+    reader: int = 3
     task: str | None = None
     window: float | None = None
     hop: float | None = None

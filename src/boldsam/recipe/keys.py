@@ -76,9 +76,9 @@ class Keys:
         "chance.", formerly="apart", yields=True,
     )] = "together"
     reader: Annotated[int, Key(
-        "1 reads files as runs of formats 1 and 2 did: an NPZ's groups and overlaps are not "
-        "heeded, and a table holds numbers alone.", (1, 2), formerly=1, yields=True,
-    )] = 2
+        "The version of the rules that read and split the data. A stored run keeps its own.",
+        (1, 3), formerly=1, yields=True,
+    )] = 3
     holdout: Annotated[float, Key("The share that is set aside for a certificate.", _SHARE)] = 0.0
     validation: Annotated[float, _Stored("The share that is set aside to validate.", _SHARE)] = 0.1
     validate_every: Annotated[int, Key("Epochs between validations.", _POSITIVE_COUNT)] = 1
