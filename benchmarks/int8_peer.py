@@ -1,4 +1,4 @@
-"""The int8 model that one would train in our place: MLPerf Tiny's ResNet-8, sized to a budget.
+"""Train an int8 ResNet-8 like MLPerf Tiny's, sized to a budget, to compare our models with.
 
 It trains in float for so many seconds of CPU, on our split, and ONNX Runtime then quantises it.
 Only its weights and their scales count as its bytes: no bias, header or graph does. Each call adds

@@ -27,7 +27,8 @@ figure = Figure((8, 3.4), layout="constrained")
 for axes, (name, title) in zip(figure.subplots(1, 2, sharey=True), PANELS.items(), strict=True):
     ours = [lines_of("results/budgets.jsonl", f"runs/{name}-{size}")[0] for size in (16, 32, 96)]
     draw(axes, ours, "o-", OURS, "boldsam, in minutes on one core")
-    draw(axes, lines_of("benchmarks/int8-peer.jsonl", name), "s-", PEER, "int8, in the same time")
+    peers = lines_of("benchmarks/int8-peer.jsonl", name)
+    draw(axes, peers, "s-", PEER, "int8 ResNet-8, in the same time")
     axes.set(title=title, xscale="log", xlabel="KiB", ylabel="Test accuracy, %")
     axes.set_xticks([16, 32, 96], ["16", "32", "96"])
     axes.minorticks_off()
@@ -46,8 +47,8 @@ draw(
     [{"bytes": MLPERF_BYTES, "test": MLPERF_ACCURACY}],
     "D",
     "black",
-    "MLPerf Tiny's int8 model",
+    "MLPerf Tiny's int8 ResNet-8",
 )
 figure.axes[1].legend(*first.get_legend_handles_labels(), frameon=False, loc="lower right")
-figure.suptitle("Accuracy for the bytes: one-bit models against int8 ones", weight="bold")
+figure.suptitle("Accuracy for the bytes: one-bit models against an int8 ResNet-8", weight="bold")
 figure.savefig(sys.argv[1], dpi=110)
