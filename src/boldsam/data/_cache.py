@@ -77,6 +77,7 @@ def _store(path: Path, pool: Pool, said: list[str], stamp: str) -> None:
         "pixel_range": pool.pixel_range,
         "categories": pool.categories,
         "sample_rate": pool.sample_rate,
+        "clock": pool.clock,
         "warnings": said,
     }
     write_npy(path, inputs.dtype, inputs.shape, chunks(inputs))

@@ -126,6 +126,8 @@ class Data:
         pixel_range: If the images had over 8 bits, the values that became level 0 and level 256.
         categories: For each column that holds words, those words. Its values count among them.
         sample_rate: Of sound: 8000 or 16000.
+        clock: Of a log: its `column`, the `step` from one row to the next, and whether that is
+            `in_seconds`.
     """
 
     train: Examples
@@ -137,6 +139,7 @@ class Data:
     pixel_range: Range = None
     categories: Mapping[str, Sequence[str]] | None = None
     sample_rate: int | None = None
+    clock: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "classes", tuple(map(str, self.classes)))

@@ -1,5 +1,6 @@
 """The preprocessing that some data and a recipe call for, learnt from training examples alone."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,7 @@ def fitted(data: Data, inputs: Any, recipe: Recipe) -> Preprocessing:
         return found
     if recipe.time_axis == 1:
         hop = int(recipe.hop or max(1, inputs.shape[1] // 2))
-        return WindowScaling.fit(inputs, data.columns, data.standardize, hop, recipe.group)
+        scaling = WindowScaling.fit(inputs, data.columns, data.standardize, hop, recipe.group)
+        return replace(scaling, clock=None if data.clock is None else dict(data.clock))
     kind = IMAGES if IMAGES.holds(inputs) else FLOATS
     return kind.fit(inputs, data.columns, data.standardize, data.pixel_range)

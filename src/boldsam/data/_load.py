@@ -75,8 +75,8 @@ def load(
         group: A table's column, or a regular expression on the names of images or sounds. Examples
             that share its value stay on one side of every split.
         ignore: A table's columns that are not inputs.
-        reading: Any of the recipe's keys `task`, `window`, `hop`, `test_groups`, `categorical`
-            and `no_header`.
+        reading: Any of the recipe's keys `task`, `time`, `window`, `hop`, `test_groups`,
+            `categorical` and `no_header`.
     """
     for key in reading:
         check_name("option", key, READING_KEYS)

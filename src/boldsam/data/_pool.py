@@ -27,7 +27,7 @@ READING_KEYS: tuple[str, ...] = (
     "reader",
     "task",
 )
-READING_KEYS += ("window", "hop", "test_groups", "categorical", "no_header")
+READING_KEYS += ("window", "hop", "test_groups", "categorical", "no_header", "time")
 
 _TEST_SHARE = 0.2
 
@@ -45,6 +45,7 @@ class Reading(NamedTuple):
     test_groups: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     no_header: bool = False
+    time: str | None = None
     # A trained model has settled the range of images of over 8 bits, if only as None.
     pixel_range: Range | Literal["open"] = "open"
     # A trained model's input shape, which image files are fitted to, and its columns.
@@ -52,6 +53,7 @@ class Reading(NamedTuple):
     columns: tuple[str, ...] | None = None
     words: tuple[str, ...] | None = None  # Those columns that hold words, if it takes gaps too.
     sound: tuple[int, int] | None = None  # Its rate and samples.
+    clock: Mapping[str, Any] | None = None  # That of the log that it was trained on.
 
     @property
     def is_scoring(self) -> bool:
@@ -71,7 +73,8 @@ class Reading(NamedTuple):
 
     def refuse_columns(self, source: object, *allowed: str) -> None:
         """Raises for a key that is not `allowed` for this source."""
-        for key in ("label", "group", "ignore", "categorical", "no_header", "window", "hop"):
+        keys = ("label", "group", "time", "ignore", "categorical", "no_header", "window", "hop")
+        for key in keys:
             if getattr(self, key) and key not in allowed and not self.is_scoring:
                 what = (
                     "cuts a table's rows" if key in ("window", "hop") else "names a table's column"
@@ -134,6 +137,7 @@ class Pool:
     pixel_range: Range = None  # None if no image had over 8 bits.
     categories: Mapping[str, Sequence[str]] | None = None
     sample_rate: int | None = None
+    clock: Mapping[str, Any] | None = None
 
     @classmethod
     def of(cls, parts: Sequence[Examples], classes: Sequence[str]) -> Self:
@@ -150,7 +154,7 @@ class Pool:
             unit = "examples" if whole.groups is None else "groups"
             raise InputError(f"there are too few {unit} in each class to set a fifth aside as test")
         train, test = whole.take(np.s_[:count]), whole.take(np.s_[count:])
-        facts = ("columns", "pixel_range", "categories", "sample_rate")
+        facts = ("columns", "pixel_range", "categories", "sample_rate", "clock")
         return Data(train, test, self.classes, **{name: getattr(self, name) for name in facts})
 
 

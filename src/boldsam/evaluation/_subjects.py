@@ -62,7 +62,7 @@ def _origin(
     if isinstance(preprocessing, Encoding):
         known["words"] = tuple(preprocessing.words)
     if isinstance(preprocessing, WindowScaling) and preprocessing.columns:
-        known |= {"window": shape[0], "hop": preprocessing.hop}
+        known |= {"window": shape[0], "hop": preprocessing.hop, "clock": preprocessing.clock}
     return Origin(source, sha256, reading._replace(**known), fitting._replace(**known))
 
 

@@ -115,6 +115,7 @@ class WindowScaling:
     columns: list[str] | None
     hop: int
     group: str | None
+    clock: dict[str, Any] | None = None  # As `Data.clock`.
 
     @classmethod
     def fit(

@@ -44,6 +44,10 @@ class Keys:
         "Examples with one value here stay in one split. For images and sounds, it is a regular "
         "expression on the files' names.", flag="COLUMN|REGEX",
     )] = None
+    time: Annotated[str | None, _Column(
+        "A log's clock, which orders the rows and is no input. By default it is found; none looks "
+        "for no clock or counter.", yields=True,
+    )] = None
     test_groups: Annotated[list[str], Key(
         "These groups are the test data.", flag="A,B", read=read.names,
         form="a name, or a list of them", yields=True,
