@@ -9,7 +9,7 @@ TORCH := torch==2.13.0
 TORCH_INDEX ?=
 WITH_TORCH := $(TORCH) $(if $(TORCH_INDEX),--extra-index-url $(TORCH_INDEX))
 
-.PHONY: demo test test-slow test-gpu test-arm test-inference test-install test-lowest docs api keys lint compatibility benchmark
+.PHONY: demo test test-slow test-gpu test-arm test-inference test-install test-lowest docs keys lint compatibility benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/boldsam train
@@ -42,8 +42,6 @@ test-lowest:
 
 docs: $(VENV)/.installed-dev
 	$(BIN)/mkdocs build
-
-api: docs
 
 keys: $(VENV)/.installed
 	$(BIN)/python docs/recipe_keys.py > docs/reference/recipe-keys.md

@@ -2,7 +2,6 @@
 
 import copy
 import json
-import lzma
 import pickle
 import tracemalloc
 from functools import partial
@@ -117,22 +116,6 @@ def test_a_file_of_format_1_opens(kind):
     found = posterior.predict(X[:2], 100).probabilities
     np.testing.assert_allclose(found, expected, atol=0.03)
     train(posterior, range(1))
-
-
-@pytest.fixture(scope="module")
-def released():
-    """Each kind after two steps, and its state, as the first release pickled them."""
-    path = FIXTURES / "pickles-v1" / "posteriors.pickle.xz"
-    return pickle.loads(lzma.decompress(path.read_bytes()))
-
-
-@every_posterior
-def test_an_old_pickle_goes_on_as_a_new_posterior_with_its_state(kind, released):
-    old, state = released[kind]
-    assert_same(old.state_dict(), state)
-    (new := build(kind)).load_state_dict(state)
-    assert_same(*(train(one, range(2, 6)).state_dict() for one in (old, new)))
-    assert_same(predicted(old), predicted(new))
 
 
 @pytest.mark.parametrize("way", ["file", "state_dict"])

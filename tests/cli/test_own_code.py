@@ -97,6 +97,11 @@ def test_a_stored_run_never_imports_its_factory(cli):
     assert cli(line).status == 0
 
 
+def test_an_option_that_clashes_is_refused_before_its_value_is_read(cli):
+    Path("clash.py").write_text("def net(patience=0): ...")
+    assert "write model.patience" in cli("train --model clash.py:net --set patience=0.5").err
+
+
 def test_a_method_factory_gets_its_options(cli):
     assert cli("train --method mine:rule --set lr=0.1 --set pace=2 --epochs 1 --out r").status == 0
     assert Path("options").read_text() == "(0.1, 2)" and boldsam.Run("r").history[0]["flips"]

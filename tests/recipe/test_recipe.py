@@ -98,16 +98,24 @@ def test_an_old_run_resumes_to_the_same_bits_after_a_default_changes(monkeypatch
     assert boldsam.train("before/recipe.toml", epochs=1, quiet=True).recipe[field.name] == 0
 
 
-def test_a_factory_keeps_an_option_whose_name_has_become_a_key(monkeypatch):
+@pytest.mark.parametrize("key", ["patience", "loss", "mixup"])
+def test_an_option_that_is_a_recipe_key_too_must_name_its_factory(key, monkeypatch):
     monkeypatch.syspath_prepend(".")
-    Path("mine.py").write_text("def rule(model, patience=0, loss=''): ...")
-    given = {"method": "mine.py:rule", "patience": 0.5, "loss": "huber"}
-    options = {"method": "mine.py:rule", "method.patience": 0.5, "method.loss": "huber"}
-    with pytest.warns(UserWarning, match="goes to your method's factory"):
-        assert gather(None, given).to_dict() == options
-        changed = gather(options, {"patience": 3, "loss": "custom"}).to_dict()
-    assert changed == options | {"method.patience": 3, "method.loss": "custom"}
-    assert gather(options | {"patience": 3}, {}).patience == 3
+    Path("mine.py").write_text(f"def rule(model, seed=0, {key}=0): ...")
+    method = {"method": "mine.py:rule", "seed": 3}
+    Path("recipe.toml").write_text(f"{key} = -0.5")
+    for source, overrides in [(method, {key: -0.5}), ("recipe.toml", method)]:
+        with pytest.raises(InputError, match=f"write method.{key} for the factory's"):
+            gather(source, overrides)
+    both = method | {f"method.{key}": -0.5, key: "mine.py:rule" if key == "loss" else 1}
+    assert gather(both, {}).to_dict() == both
+
+
+def test_a_runs_own_recipe_clashes_with_no_factory(monkeypatch):
+    monkeypatch.syspath_prepend(".")
+    Path("mine.py").write_text("def net(hidden=0, flip=0): ...")
+    recipe = gather(FIXTURES / "converted-run-v1/recipe.toml", {"model": "mine.py:net"}).to_dict()
+    assert recipe["model.hidden"] == 8 and "flip" in recipe and "model.flip" not in recipe
 
 
 def test_a_factorys_error_keeps_its_own_mend(monkeypatch):

@@ -47,13 +47,13 @@ class Posterior:
         self,
         model: nn.Module,
         optimizer: ProbingOptimizer,
-        rider: StepHooks,  # The name is released.
+        hooks: StepHooks,
         refresh: Iterable[Any] | None = None,
     ) -> None:
         self.model, self.optimizer = model, optimizer
         self.refresh = refresh
-        rider.norms = running_norms(model)
-        optimizer._hooks = self._hooks = rider
+        hooks.norms = running_norms(model)
+        optimizer._hooks = self._hooks = hooks
 
     @property
     def refresh(self) -> list[Any] | None:
@@ -230,9 +230,6 @@ class Posterior:
         """Read what `save` wrote into this posterior and its model, and return it."""
         load_stored(self, read_state(Path(path).expanduser()))
         return self
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"_hooks" if n == "_rider" else n: v for n, v in state.items()})
 
 
 def can_stop(posterior: Posterior) -> bool:

@@ -58,8 +58,10 @@ def _read(
     from boldsam.recipe.internal import parse_settings
 
     flags = parse_settings({key: value for key, value in flags.items() if value != []})
-    assigned = parse_settings(dict(map(split_assignment, assignments or ())))
-    if clash := next((key for key in flags if assigned.get(key, flags[key]) != flags[key]), None):
+    # These are checked later, since a value that suits no key may be meant for a factory.
+    assigned = {proper_key(key): value for key, value in map(split_assignment, assignments or ())}
+    twice = parse_settings({key: assigned[key] for key in flags if key in assigned})
+    if clash := next((key for key in twice if twice[key] != flags[key]), None):
         raise InputError(f"{clash} has one value as a flag and another in --set: keep one")
     return RecipeFlags(config, assigned | flags, quiet)
 
@@ -68,8 +70,7 @@ def split_assignment(assignment: str) -> tuple[str, Any]:
     key, equals, value = assignment.partition("=")
     if not equals:
         raise InputError(f"--set takes KEY=VALUE, such as lr=0.1, not {assignment!r}")
-    field = KEYS.get(proper_key(key))
-    if field is None or field.key.yields:  # A factory's option: only its spelling tells its type.
+    if proper_key(key) not in KEYS:  # A factory's option: only its spelling tells its type.
         with suppress(ValueError, SyntaxError, TypeError):
             word = value.strip()
             literal = ast.literal_eval(word.title() if word.lower() in ("true", "false") else word)

@@ -24,9 +24,6 @@ class Node:
     # For each tensor that is stored with check bits: the bits of a value.
     protected: dict[str, int] = field(default_factory=dict)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"protected": {}} | state)  # Earlier releases' pickles lack it.
-
 
 @dataclass(frozen=True, eq=False)
 class Graph:

@@ -26,7 +26,6 @@ _UNKNOWN_WRAPPER = (
     "if DistributedDataParallel wraps this posterior's model, the ranks will drift apart: call "
     "`boldsam.optim.distribute(posterior, wrapper)` first"
 )
-_RENAMED_SINCE_PICKLED = {"_rider": "_hooks", "_tally": "_report", "_probe": "_timing"}
 
 
 class ProbingOptimizer(torch.optim.Optimizer):
@@ -211,18 +210,6 @@ class ProbingOptimizer(torch.optim.Optimizer):
         }
         transient = {"_running": None, "_finished": None, "_mark": None}
         return kept | transient | {"_earlier": [], "_have_state": frozenset()}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # What the pickles of earlier releases lack. `load_state_dict` calls this too.
-        absent: dict[str, Any] = {
-            "_mark": None,
-            "_have_state": frozenset(),
-            "_latent": (),
-            "_own_probe": None,
-            "_mix": 1.0,
-        }
-        renamed = {_RENAMED_SINCE_PICKLED.get(name, name): value for name, value in state.items()}
-        super().__setstate__(absent | vars(self) | renamed)
 
 
 def _both(losses: list[Any]) -> Losses:

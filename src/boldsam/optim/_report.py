@@ -40,6 +40,3 @@ class PendingReport(NamedTuple):
             return StepReport(skipped=True)
         rise = float(self.losses[1]) - float(self.losses[0]) if self.losses else None
         return StepReport(int(self.flips), rise, probe_flips=int(self.probe_flips))
-
-
-Tally = PendingReport  # Its name in earlier releases' pickles.

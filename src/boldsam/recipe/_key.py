@@ -24,8 +24,6 @@ class Key:
         goes_with: Another key. A run that has no use for that one has none for this one.
         formerly: What earlier releases did, if that is not the default. Their runs, which lack
             the key, resume with this, and new runs store it. So "off" needs a value, such as 0.
-        yields: Whether a user's factory with a parameter of this name gets the value in its
-            place. Every key that the first release lacked does, as the factory got it then.
     """
 
     __is_annotated_types_grouped_metadata__ = True  # So pydantic asks `__iter__` for the limits.
@@ -41,10 +39,9 @@ class Key:
         stored: bool = False,
         goes_with: str | None = None,
         formerly: Any = None,
-        yields: bool = False,
     ) -> None:
         self.help, self.span, self.flag, self.read, self.form = help, span, flag, read, form
-        self.goes_with, self.formerly, self.yields = goes_with, formerly, yields
+        self.goes_with, self.formerly = goes_with, formerly
         self.stored = stored or formerly is not None
 
     def __iter__(self) -> Iterator[object]:

@@ -17,16 +17,13 @@ Settings = dict[str, Any]
 def parse_settings(given: Mapping[str, Any]) -> Settings:
     """Checked values under their proper keys. None counts as not given.
 
-    A key that is unknown, or that yields, may be for a factory that another source names, so
-    `gather` has the last word on it.
+    An unknown key may be for a factory that another source names, so it is left for `gather`.
     """
     settings: Settings = {}
     for spelt, value in given.items():
         if (key := proper_key(spelt)) in settings:
             raise InputError(f"the recipe gives {key} twice: keep one")
-        if key in KEYS and KEYS[key].key.yields:
-            settings[key] = value
-        elif isinstance(value, Mapping):
+        if isinstance(value, Mapping) and key not in KEYS:
             raise InputError(f"a recipe has no sections: remove [{spelt}] and keep its keys")
         elif value is not None:
             is_ours = key in KEYS

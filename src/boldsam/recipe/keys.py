@@ -38,7 +38,7 @@ class Keys:
     label: Annotated[str | None, _Column("The column that holds the class or measurement.")] = None
     task: Annotated[Literal["classification", "regression"] | None, Key(
         "regression predicts a measurement. By default the label is a class.",
-        flag="classification|regression", yields=True,
+        flag="classification|regression",
     )] = None
     group: Annotated[str | None, _Column(
         "Examples with one value here stay in one split. For images and sounds, it is a regular "
@@ -50,38 +50,37 @@ class Keys:
     )] = None
     test_groups: Annotated[list[str], Key(
         "These groups are the test data.", flag="A,B", read=read.names,
-        form="a name, or a list of them", yields=True,
+        form="a name, or a list of them",
     )] = []
     window: Annotated[int | float | None, Key(
         "Read a table as a series, in windows of this many rows. For sound, a clip's seconds.",
-        (1e-3, 2**20), flag="ROWS|SECONDS", read=read.number, form="a number above 0", yields=True,
+        (1e-3, 2**20), flag="ROWS|SECONDS", read=read.number, form="a number above 0",
     )] = None
     hop: Annotated[int | None, Key(
         "The rows from one window's start to the next; half a window by default.",
-        _POSITIVE_COUNT, flag="ROWS", yields=True,
+        _POSITIVE_COUNT, flag="ROWS",
     )] = None
     time_axis: Annotated[int | None, Key(
         "In an array of windows: 1 for [n, time, channels], or 2. By default the longer.", (1, 2),
-        yields=True,
     )] = None
     no_header: Annotated[bool, Key(
         "The CSV has no header: columns go by their number, and the last is the label.",
-        flag="", yields=True,
+        flag="",
     )] = False
     categorical: Annotated[list[str], _Column(
         "Columns to read as words, whatever they look like.", read=read.names,
-        form="a name, or a list of them", yields=True,
+        form="a name, or a list of them",
     )] = []
     ignore: Annotated[list[str], _Column(
         "Columns that are no inputs.", read=read.names, form="a name, or a list of them"
     )] = []
     copies: Annotated[Literal["together", "apart"], Key(
         "Whether examples with equal inputs stay in one split. Use apart if they are equal by "
-        "chance.", formerly="apart", yields=True,
+        "chance.", formerly="apart",
     )] = "together"
     reader: Annotated[int, Key(
         "The version of the rules that read and split the data. A stored run keeps its own.",
-        (1, 3), formerly=1, yields=True,
+        (1, 3), formerly=1,
     )] = 3
     holdout: Annotated[float, Key("The share that is set aside for a certificate.", _SHARE)] = 0.0
     validation: Annotated[float, _Stored("The share that is set aside to validate.", _SHARE)] = 0.1
@@ -95,7 +94,7 @@ class Keys:
     balance: Annotated[bool, Key("Show every class equally often.", flag="")] = False
     class_weights: Annotated[Literal["balanced"] | list[float] | dict[str, float] | None, Key(
         "Weigh each class's loss: balanced, a list in the order of the classes, or NAME=WEIGHT,...",
-        flag="WEIGHTS", read=read.class_weights, yields=True,
+        flag="WEIGHTS", read=read.class_weights,
         form="balanced, or numbers above 0 such as 1,3 or cat=1,dog=3",
     )] = None
     augment: Annotated[list[str] | None, Key(
@@ -114,16 +113,16 @@ class Keys:
     width: Annotated[int | None, Key("Channels of the first stage.", (1, 16384), flag="W")] = None
     stages: Annotated[str | None, Key(
         "The stages of resnet-budget or resnet-1d, each as its channels and blocks.",
-        read=read.stages, form="text such as 64x1,112x2,128x2", yields=True,
+        read=read.stages, form="text such as 64x1,112x2,128x2",
     )] = None
     budget: Annotated[int | None, Key(
         "Pick a model whose exported file fits this size, such as 96KiB or 100kB.", (1, 2**40),
-        flag="SIZE", read=read.byte_size, yields=True,
+        flag="SIZE", read=read.byte_size,
         form="a number of bytes, or a size such as 96KiB or 100kB",
     )] = None
     ram: Annotated[int | None, Key(
         "With a budget: the most RAM that the arena of its export to C may take.", (1, 2**40),
-        flag="SIZE", read=read.byte_size, yields=True,
+        flag="SIZE", read=read.byte_size,
         form="a number of bytes, or a size such as 48KiB or 50kB",
     )] = None
     keep: Annotated[Literal["best", "last"] | list[str], Key(
@@ -150,7 +149,7 @@ class Keys:
     epochs: Annotated[int, _Stored("Passes over the data.", _POSITIVE_COUNT, flag="N")] = 20
     patience: Annotated[int | None, Key(
         "Stop after this many epochs without a better validation score.",
-        _POSITIVE_COUNT, flag="N", yields=True,
+        _POSITIVE_COUNT, flag="N",
     )] = None
     real_epochs: Annotated[int, Key(
         "For this many epochs at the start, activations are clipped and not signed.", _COUNT
@@ -161,21 +160,20 @@ class Keys:
         flag="RUN|timm:NAME|self",
     )] = None
     unlabelled: Annotated[str | None, Key(
-        "More examples to train on, which the teacher labels.", flag="PATH", yields=True
+        "More examples to train on, which the teacher labels.", flag="PATH"
     )] = None
     teacher_size: Annotated[int | str | None, Key(
         "Scale images to this size for a pretrained teacher; timm's own by default.",
         read=partial(read.image_size, key="teacher_size"), form="a side, or WIDTHxHEIGHT",
-        yields=True,
     )] = None
     teacher_mean: Annotated[list[float] | None, Key(
         "A pretrained teacher gets (pixel/255 − mean)/std: timm's values by default, or else the "
         "student's.",
-        read=partial(read.numbers, -1e12), form="a number, or one a channel", yields=True,
+        read=partial(read.numbers, -1e12), form="a number, or one a channel",
     )] = None
     teacher_std: Annotated[list[float] | None, Key(
         "The std in that formula.",
-        read=partial(read.numbers, 1e-12), form="a number above 0, or one a channel", yields=True,
+        read=partial(read.numbers, 1e-12), form="a number above 0, or one a channel",
     )] = None
     teacher_model: Annotated[str | None, Key(
         "The teacher's factory, if it trained a model of your own.",
@@ -189,7 +187,7 @@ class Keys:
     )] = 2.0
     loss: Annotated[str | None, Key(
         "Your own loss, a function of the outputs and the labels, in place of cross-entropy.",
-        read=partial(read.code, "loss", ()), form="code", yields=True,
+        read=partial(read.code, "loss", ()), form="code",
     )] = None
     label_smoothing: Annotated[float, Key(
         "The share of each label that is spread over all classes.", (0, 0.99)
@@ -238,7 +236,6 @@ class Keys:
     )] = "global"
     mix: Annotated[float, Key(
         "The share of the update that comes from the probed pass.", _SHARE, goes_with="probe",
-        yields=True,
     )] = 1.0
     target_sharpness: Annotated[float, _Stored("What k = auto steers toward.", _RATE)] = 0.15
     relative_target: Annotated[bool, _Stored(
@@ -251,10 +248,10 @@ class Keys:
     adaptive: Annotated[bool, _Stored("Scale SAM's probe by each weight's size.")] = False
     fault_rate: Annotated[float, Key(
         "Train for memory that flips this share of its bits, such as 0.05 or 5%.", (0, 0.5),
-        flag="P", read=read.share, yields=True,
+        flag="P", read=read.share,
     )] = 0.0
     harden: Annotated[bool, Key(
-        "Train against an attacker who chooses which bits to flip.", flag="", yields=True
+        "Train against an attacker who chooses which bits to flip.", flag=""
     )] = False
 
     temperature: Annotated[float, Key("A posterior's: 1 is Bayes's rule.", _POSITIVE)] = 1.0
@@ -275,7 +272,7 @@ class Keys:
     gradients: Annotated[Literal["exact", "rounded"], Key(
         "rounded takes the backward pass in 8-bit integers. On a CPU with AVX2, that is the "
         "default for the built-in binary models other than mlp.",
-        flag="exact|rounded", formerly="exact", yields=True,
+        flag="exact|rounded", formerly="exact",
     )] = "exact"
     kernels: Annotated[bool, _Stored("False runs layers and optimizers in plain torch.")] = True
     device: Annotated[str, _Stored(

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -45,11 +44,6 @@ class Run:
         self.validation: dict[str, Any] | None = stored.metrics.validation
         self.search: list[dict[str, Any]] = stored.metrics.search
         self.kept_epoch: int | None = stored.metrics.kept_epoch
-
-    @cached_property
-    def _stored(self) -> StoredRun:
-        """For one that the first release pickled."""
-        return StoredRun(self.path)
 
     def __fspath__(self) -> str:
         return str(self.path)
