@@ -46,7 +46,7 @@ class Keys:
     )] = None
     time: Annotated[str | None, _Column(
         "A log's clock, which orders the rows and is no input. By default it is found; none looks "
-        "for no clock or counter.", yields=True,
+        "for no clock or counter.",
     )] = None
     test_groups: Annotated[list[str], Key(
         "These groups are the test data.", flag="A,B", read=read.names,
