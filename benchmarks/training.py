@@ -19,7 +19,7 @@ from boldsam._core.allocator import keep_freed_memory
 from boldsam.kernels.fused.targets import Target, usable_targets
 from boldsam.nn import boolean_weights, rounded_gradients
 from boldsam.optim import BOLD, BOLDSAM
-from boldsam.optim._probes import worst_bits
+from boldsam.optim.ascent import worst_bits
 
 K = 500
 

@@ -59,7 +59,7 @@ def test_label_noise_stays_out_of_s1():
 
 
 def test_where_flips_pay_the_certified_model_is_stored(cli, monkeypatch):
-    monkeypatch.setattr("boldsam.certify._measure.HeldOut.best_flips", lambda *_: (3, 70))
+    monkeypatch.setattr("boldsam.certify.measure.HeldOut.best_flips", lambda *_: (3, 70))
     assert (
         "run/adapted, which has 2 bits flipped" in cli("certify --epochs 1 --width 8 --out run").out
     )

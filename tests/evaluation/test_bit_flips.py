@@ -6,7 +6,7 @@ from torch import nn
 import boldsam
 from boldsam.data import Data, Examples
 from boldsam.evaluation._bit_flips import flips_to_halve
-from boldsam.landscape._attack import attack
+from boldsam.landscape.attack import attack
 from boldsam.nn import BoolLinear
 
 

@@ -21,7 +21,7 @@ from boldsam.engine._file import read
 from boldsam.engine._narrow import narrowed
 from boldsam.errors import InputError
 from boldsam.export import save
-from boldsam.export.internal import graph_of
+from boldsam.export.saving import graph_of
 from boldsam.inputs.standardization import Standardization
 from boldsam.models import MODELS
 from boldsam.nn import BoolLinear

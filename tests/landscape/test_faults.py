@@ -10,8 +10,8 @@ from torch import nn
 
 import boldsam
 from boldsam.landscape import faulty_outputs
-from boldsam.landscape._faults import draw_faults
-from boldsam.landscape._surface import bit_count
+from boldsam.landscape.faults import draw_faults
+from boldsam.landscape.surface import bit_count
 from boldsam.nn import BoolConv2d, BoolLinear, LatentConv2d, flipped
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -285,7 +285,7 @@ def test_fast_faults_go_through_gains_and_1d_layers():
     model = convert(convolutional(), example=x).double().eval()
     n = sum(weight.numel() for weight in binary_weights(model).values())
     for at, fast in enumerate(landscape.faulty_outputs(model, x, 0.01, seed=3)):
-        with flipped(model, landscape._faults.draw_faults(n, 0.01, [3, at])):
+        with flipped(model, landscape.faults.draw_faults(n, 0.01, [3, at])):
             torch.testing.assert_close(fast, model(x[at, None].double())[0])
 
 

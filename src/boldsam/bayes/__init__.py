@@ -8,9 +8,9 @@ point of a ball, which aims at the sharpness-aware posterior q ∝ exp(−λ·ma
 from boldsam.bayes._bernoulli import Bernoulli
 from boldsam.bayes._dropout import MCDropout
 from boldsam.bayes._ensemble import Ensemble
-from boldsam.bayes._posterior import Posterior
 from boldsam.bayes._sgld import SGLD
 from boldsam.bayes._sgvb import SGVB
 from boldsam.bayes._swag import SWAG
+from boldsam.bayes.posterior import Posterior
 
 __all__ = ["SGLD", "SGVB", "SWAG", "Bernoulli", "Ensemble", "MCDropout", "Posterior"]

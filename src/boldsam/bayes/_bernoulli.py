@@ -8,14 +8,17 @@ import torch
 from torch import Tensor, nn
 
 from boldsam._core.checks import check_name, check_non_negative, positive, real
-from boldsam.bayes._fitting import Fitting
-from boldsam.bayes._posterior import Posterior
 from boldsam.bayes._setup import trainable
+from boldsam.bayes.fitting import Fitting
+from boldsam.bayes.posterior import Posterior
 from boldsam.errors import InputError
 from boldsam.nn import boolean_weights
 from boldsam.nn.internal import hard_sign, require_bits
 from boldsam.optim import HammingBall, Probe
-from boldsam.optim.internal import Probed, StepHooks, gradient, holding
+from boldsam.optim.ascent import gradient
+from boldsam.optim.hooks import StepHooks
+from boldsam.optim.sam import Probed
+from boldsam.optim.snapshots import holding
 
 _Named = dict[str, Tensor]
 

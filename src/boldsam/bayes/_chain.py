@@ -6,7 +6,7 @@ from torch import Tensor
 
 from boldsam._core.checks import whole
 from boldsam.errors import TrainingError
-from boldsam.optim.internal import StepHooks
+from boldsam.optim.hooks import StepHooks
 
 
 class Chain(StepHooks):

@@ -14,15 +14,15 @@ from torch.utils._pytree import tree_map_only
 
 from boldsam._core.checks import below_one
 from boldsam._core.user_code import one_line
-from boldsam.bayes._fitting import Fitting
-from boldsam.bayes._posterior import Posterior
 from boldsam.bayes._randomness import StoredStatistics, to_switch_on
 from boldsam.bayes._setup import trainable, users_optimizer
+from boldsam.bayes.fitting import Fitting
+from boldsam.bayes.posterior import Posterior
 from boldsam.errors import InputError
-from boldsam.landscape.internal import undisturbed
+from boldsam.landscape.surface import undisturbed
 from boldsam.nn.internal import are_probabilities, heads_of
 from boldsam.optim import Probe
-from boldsam.optim.internal import StepHooks
+from boldsam.optim.hooks import StepHooks
 
 _LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 # In eval mode these may take a fused path that calls none of their layers.

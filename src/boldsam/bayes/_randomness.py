@@ -14,7 +14,7 @@ from torch import nn
 from torch.nn.modules.batchnorm import _NormBase
 from torch.overrides import TorchFunctionMode
 
-from boldsam.landscape.internal import undisturbed
+from boldsam.landscape.surface import undisturbed
 
 
 class StoredStatistics(TorchFunctionMode):

@@ -6,7 +6,9 @@ from torch import nn
 from boldsam.errors import InputError
 from boldsam.nn import binary_weights
 from boldsam.optim import Probe
-from boldsam.optim.internal import Probed, ProbingOptimizer, StepHooks, refuse_boolean_weights
+from boldsam.optim.hooks import StepHooks
+from boldsam.optim.probing import ProbingOptimizer
+from boldsam.optim.sam import Probed, refuse_boolean_weights
 
 
 def trainable(model: nn.Module, posterior: str) -> dict[str, nn.Parameter]:

@@ -11,13 +11,13 @@ from torch import nn
 
 from boldsam._core.checks import check_non_negative, positive, whole
 from boldsam.bayes._chain import Chain
-from boldsam.bayes._fitting import Fitting
-from boldsam.bayes._posterior import Posterior
 from boldsam.bayes._samples import Sample, holding_sample, sample_of
 from boldsam.bayes._setup import real_parameters
+from boldsam.bayes.fitting import Fitting
+from boldsam.bayes.posterior import Posterior
 from boldsam.errors import InputError
 from boldsam.optim import Probe
-from boldsam.optim.internal import Probed
+from boldsam.optim.sam import Probed
 
 
 class _Langevin(Chain):

@@ -10,12 +10,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from boldsam._core.checks import check_non_negative, positive
-from boldsam.bayes._fitting import Fitting
-from boldsam.bayes._posterior import Posterior
 from boldsam.bayes._setup import real_parameters
+from boldsam.bayes.fitting import Fitting
+from boldsam.bayes.posterior import Posterior
 from boldsam.errors import InputError
 from boldsam.optim import Probe
-from boldsam.optim.internal import Probed, StepHooks, gradient, holding
+from boldsam.optim.ascent import gradient
+from boldsam.optim.hooks import StepHooks
+from boldsam.optim.sam import Probed
+from boldsam.optim.snapshots import holding
 
 _LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 # Keeps the root's derivative finite where a layer's input is all 0.

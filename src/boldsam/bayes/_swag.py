@@ -11,12 +11,12 @@ from torch import Tensor, nn
 
 from boldsam._core.checks import whole
 from boldsam.bayes._chain import Chain
-from boldsam.bayes._fitting import Fitting
-from boldsam.bayes._posterior import Posterior
 from boldsam.bayes._setup import real_parameters, users_optimizer
+from boldsam.bayes.fitting import Fitting
+from boldsam.bayes.posterior import Posterior
 from boldsam.errors import InputError
 from boldsam.optim import Probe
-from boldsam.optim.internal import holding
+from boldsam.optim.snapshots import holding
 
 _Named = dict[str, Tensor]
 

@@ -1,6 +1,6 @@
 """A bound on a binary model's true error, with or without random bit faults, that really holds."""
 
-from boldsam.certify._certificate import Certificate, Claim
-from boldsam.certify._measure import bound_error, recheck
+from boldsam.certify.certificate import Certificate, Claim
+from boldsam.certify.measure import bound_error, recheck
 
 __all__ = ["Certificate", "Claim", "bound_error", "recheck"]

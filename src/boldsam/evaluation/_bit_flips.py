@@ -12,7 +12,9 @@ from boldsam.data import Data, Examples
 from boldsam.data.internal import stratified_rows
 from boldsam.errors import InputError
 from boldsam.evaluation._sharpness import loss_of, training_batches
-from boldsam.landscape.internal import LossFn, attack, draw_faults
+from boldsam.landscape.attack import attack
+from boldsam.landscape.faults import draw_faults
+from boldsam.landscape.surface import LossFn
 from boldsam.nn import flipped
 from boldsam.nn.internal import full_precision
 from boldsam.store import StoredRun

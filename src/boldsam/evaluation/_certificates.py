@@ -13,11 +13,11 @@ from torch import nn
 from boldsam import certify
 from boldsam._core.files import write_json
 from boldsam._core.formats import version_of
-from boldsam.certify.internal import HeldOut, require_same_count
+from boldsam.certify.measure import HeldOut, require_same_count
 from boldsam.data import Data, Examples
 from boldsam.data.internal import DataSource, holdout_of, originals
 from boldsam.errors import InputError
-from boldsam.landscape.internal import undisturbed
+from boldsam.landscape.surface import undisturbed
 from boldsam.nn import flipped
 from boldsam.nn.internal import digest_of_state, outputs_of, stored_weights
 from boldsam.recipe import Recipe

@@ -15,7 +15,7 @@ from boldsam._core.checks import confidence, whole
 from boldsam.bayes import Posterior
 from boldsam.data.internal import DataSource, parts_of
 from boldsam.errors import InputError
-from boldsam.landscape.internal import LossFn, Surface, radius_in_bits, undisturbed
+from boldsam.landscape.surface import LossFn, Surface, radius_in_bits, undisturbed
 from boldsam.nn import flipped
 from boldsam.nn.internal import as_logits, full_precision
 from boldsam.optim import EuclideanBall, HammingBall

@@ -1,5 +1,5 @@
 """From a torch model to a packed file, ONNX or QONNX."""
 
-from boldsam.export._save import FORMATS, save
+from boldsam.export.saving import FORMATS, save
 
 __all__ = ["FORMATS", "save"]

@@ -8,10 +8,10 @@ its mean loss, and the batches are weighted by their sizes. They are read once, 
 """
 
 from boldsam.landscape._curves import Smoothness, fit_smoothness, layer_shares
-from boldsam.landscape._faults import faulty_outputs
-from boldsam.landscape._latent import LatentReport, confident_share, latent_report
 from boldsam.landscape._sharpness import SEARCHES, Sharpness, sharpness, sharpness_curve
 from boldsam.landscape._variation import interaction, variation
+from boldsam.landscape.faults import faulty_outputs
+from boldsam.landscape.latent import LatentReport, confident_share, latent_report
 
 __all__ = [
     "SEARCHES",

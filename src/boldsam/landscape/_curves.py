@@ -7,7 +7,7 @@ import numpy as np
 from torch import nn
 
 from boldsam.errors import InputError
-from boldsam.landscape._surface import Bits, bit_count, required_weights
+from boldsam.landscape.surface import Bits, bit_count, required_weights
 from boldsam.nn.internal import checked_positions, split_by_layer
 
 

@@ -12,9 +12,16 @@ from torch import Tensor, nn
 
 from boldsam._core.checks import check_name, whole
 from boldsam.bounds import log_ball_volume
-from boldsam.errors import InputError
-from boldsam.landscape._surface import LIMIT, Bits, LossFn, Surface, refuse_above, undisturbed
-from boldsam.optim.internal import bits_at, largest
+from boldsam.landscape.surface import (
+    LIMIT,
+    Bits,
+    LossFn,
+    Surface,
+    radius_in_bits,
+    refuse_above,
+    undisturbed,
+)
+from boldsam.optim.ascent import largest
 
 SEARCHES = ("greedy", "iterative", "random", "exhaustive")
 """The values of `method` in `sharpness`."""
@@ -78,17 +85,6 @@ class _Searches:
     def exhaustive(self, k: int, searched: int) -> Iterator[Bits]:
         for size in range(searched + 1, k + 1):
             yield from combinations(range(self.surface.n), size)
-
-
-def radius_in_bits(k: Any, n: int) -> int:
-    if isinstance(k, float | np.floating) and 0 <= k < 1:
-        return bits_at(float(k), 0, n)
-    if isinstance(k, bool) or not isinstance(k, int | np.integer) or not 0 <= k <= n:
-        raise InputError(
-            f"k must be a whole number from 0 to the model's {n} bits, or a share of them below "
-            f"1.0, not {k!r}"
-        )
-    return int(k)
 
 
 def sharpness_curve(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from boldsam.errors import InputError
-from boldsam.landscape._surface import LIMIT, Bits, LossFn, Surface, refuse_above, undisturbed
+from boldsam.landscape.surface import LIMIT, Bits, LossFn, Surface, refuse_above, undisturbed
 from boldsam.nn.internal import checked_positions, hard_sign
 
 

@@ -1,13 +1,13 @@
 """Optimizers: an update rule, taken at the current weights or at their worst neighbour."""
 
-from boldsam.optim._balls import EuclideanBall, HammingBall, Probe
 from boldsam.optim._boolean import BOLD, BOLDSAM, Bop
-from boldsam.optim._radius import ExponentialDecay, TargetSharpness
 from boldsam.optim._random_flips import RandomFlips
 from boldsam.optim._report import StepReport
 from boldsam.optim._rules import FlipRule
-from boldsam.optim._sam import SAM
-from boldsam.optim._trainers import distribute, passes
+from boldsam.optim.probes import EuclideanBall, HammingBall, Probe
+from boldsam.optim.radius import ExponentialDecay, TargetSharpness
+from boldsam.optim.sam import SAM
+from boldsam.optim.trainers import distribute, passes
 
 __all__ = [
     "BOLD",

@@ -18,10 +18,12 @@ from boldsam.nn.internal import (
     split_by_layer,
     use_kernels,
 )
-from boldsam.optim._balls import SPLITS, EuclideanBall, HammingBall, Probe, check_probe
-from boldsam.optim._probes import gradient, gradients
-from boldsam.optim._probing import ProbingOptimizer
-from boldsam.optim._radius import (
+from boldsam.optim._report import Losses
+from boldsam.optim._rules import Accumulate, FlipRule, LayerStep, Momentum, Single
+from boldsam.optim.ascent import gradient, gradients
+from boldsam.optim.probes import SPLITS, EuclideanBall, HammingBall, Probe, check_probe
+from boldsam.optim.probing import ProbingOptimizer
+from boldsam.optim.radius import (
     Radius,
     TargetSharpness,
     bits_at,
@@ -29,9 +31,7 @@ from boldsam.optim._radius import (
     to_plain_data,
     trainable_bits,
 )
-from boldsam.optim._report import Losses
-from boldsam.optim._rules import Accumulate, FlipRule, LayerStep, Momentum, Single
-from boldsam.optim._targets import BoundProbe, Target
+from boldsam.optim.targets import BoundProbe, Target
 
 
 class BOLDSAM(ProbingOptimizer):

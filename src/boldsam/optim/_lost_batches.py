@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from boldsam.errors import TrainingError
-from boldsam.optim._probes import gradients
+from boldsam.optim.ascent import gradients
 
 # A gradient, and how often it had been written to.
 Mark = tuple["weakref.ref[Tensor]", int]

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from boldsam.errors import TrainingError
 from boldsam.nn.internal import is_queued, is_rounding
-from boldsam.optim._hooks import StepHooks
-from boldsam.optim._probes import gradients
 from boldsam.optim._ranks import Ranks
-from boldsam.optim._snapshots import SavedBuffers, save_random_state
-from boldsam.optim._targets import BoundProbe, Target
+from boldsam.optim.ascent import gradients
+from boldsam.optim.hooks import StepHooks
+from boldsam.optim.snapshots import SavedBuffers, save_random_state
+from boldsam.optim.targets import BoundProbe, Target
 
 BOTH_FORMS = (
     "Call `optimizer.step(closure)` with a closure that runs forward and backward, or "

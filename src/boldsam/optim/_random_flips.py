@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from boldsam._core.checks import real
-from boldsam.optim._balls import Probe
+from boldsam.optim.probes import Probe
 
 
 @dataclass

@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from boldsam.optim._snapshots import save_random_state, seed_generators
+from boldsam.optim.snapshots import save_random_state, seed_generators
 
 
 def wrapper_in(model: nn.Module) -> DistributedDataParallel | None:

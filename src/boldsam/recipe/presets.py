@@ -28,7 +28,7 @@ class Model(NamedTuple):
 
 class Method(NamedTuple):
     weights: str
-    optimizer: str  # Its builder in `optim/_methods.py`.
+    optimizer: str  # Its builder in `optim/methods.py`.
     keys: tuple[str, ...]  # The optimizer's keys that it uses at their own defaults.
     defaults: Values = {}  # And those that it uses at others.
 

@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 from boldsam._core.progress import quietly
 from boldsam._core.user_code import reported_as
 from boldsam.bayes import Posterior
-from boldsam.bayes.internal import build_posterior
+from boldsam.bayes.fitting import build_posterior
 from boldsam.data import Data, Examples
 from boldsam.data.internal import (
     Rows,
@@ -27,11 +27,11 @@ from boldsam.errors import InputError
 from boldsam.inputs.encoding import Encoding
 from boldsam.inputs.log_mel import LogMel
 from boldsam.inputs.preprocessing import Preprocessing
-from boldsam.landscape.internal import undisturbed
+from boldsam.landscape.surface import undisturbed
 from boldsam.models.internal import built_in, fit_units, own_model, whiten_stem
 from boldsam.nn import Sign, binary_weights
 from boldsam.nn.internal import are_probabilities, as_logits, converted, is_queued, weights_of
-from boldsam.optim.internal import build_optimizer
+from boldsam.optim.methods import build_optimizer
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import is_factory, is_own
 from boldsam.recipe.presets import METHODS, POSTERIORS

@@ -10,7 +10,7 @@ from boldsam.data import Data
 from boldsam.data.internal import digest_of, parts_of
 from boldsam.engine.internal import Graph, compressed, narrowed, on_a_device
 from boldsam.errors import InputError
-from boldsam.export.internal import graph_of
+from boldsam.export.saving import graph_of
 from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.models.internal import (
     Cost,

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from boldsam._core.progress import quietly
-from boldsam.certify.internal import Plan
+from boldsam.certify.certificate import Plan
 from boldsam.data.internal import loaded
 from boldsam.errors import InputError
 from boldsam.evaluation import require_certifiable, require_independent, require_prior

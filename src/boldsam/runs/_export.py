@@ -18,7 +18,7 @@ from boldsam.engine.internal import (
     narrowed,
 )
 from boldsam.errors import InputError
-from boldsam.export.internal import graph_of, save_with_data
+from boldsam.export.saving import graph_of, save_with_data
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import is_own, reals_for
 from boldsam.store import FILES, RECORD, OwnModel, StoredRun, describe, load_model, load_posterior

@@ -25,7 +25,7 @@ from boldsam.errors import InputError
 from boldsam.nn import binary_weights, plain_torch
 from boldsam.nn.internal import restore_weights, weights_of
 from boldsam.optim import Probe
-from boldsam.optim.internal import save_random_state, seed_generators
+from boldsam.optim.snapshots import save_random_state, seed_generators
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import SELF, code_in, completed, continued, gather, is_own, names_a_run
 from boldsam.runs._assemble import OwnOptimizer, OwnParts, assemble

@@ -13,7 +13,7 @@ from torch import nn
 
 from boldsam._core.files import PARTIAL, FileInUse, write_atomically
 from boldsam.bayes import Posterior
-from boldsam.bayes.internal import distribution_of
+from boldsam.bayes.posterior import distribution_of
 from boldsam.errors import InputError, TrainingError
 from boldsam.nn.internal import read_state, stored_weights, write_state
 from boldsam.recipe import Recipe

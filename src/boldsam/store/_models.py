@@ -5,7 +5,8 @@ from torch import nn
 
 from boldsam._core.user_code import reported_as
 from boldsam.bayes import Posterior
-from boldsam.bayes.internal import build_posterior, load_stored
+from boldsam.bayes.fitting import build_posterior
+from boldsam.bayes.posterior import load_stored
 from boldsam.data.internal import DataSource, parts_of, refresh_batches
 from boldsam.errors import InputError
 from boldsam.models.internal import built_in, own_model

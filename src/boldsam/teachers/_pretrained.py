@@ -22,7 +22,7 @@ from boldsam.data.internal import Spool, write_npy
 from boldsam.errors import BoldsamError, InputError
 from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.inputs.standardization import Standardization, chunks
-from boldsam.landscape.internal import undisturbed
+from boldsam.landscape.surface import undisturbed
 from boldsam.nn.internal import as_logits
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import PRETRAINED_KEYS, TIMM

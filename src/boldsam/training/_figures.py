@@ -4,10 +4,10 @@ from collections.abc import Callable
 from statistics import fmean
 
 from boldsam.errors import TrainingError
-from boldsam.landscape.internal import latent_predictions
+from boldsam.landscape.latent import latent_predictions
 from boldsam.nn.internal import weights_of
 from boldsam.optim import StepReport
-from boldsam.optim.internal import euclidean_radius, pending_report
+from boldsam.optim.trainers import euclidean_radius, pending_report
 from boldsam.training._callback import Callback, State
 from boldsam.training._loop import NOT_FINITE_MEND
 from boldsam.training._world import World

@@ -20,7 +20,7 @@ from boldsam.models.internal import is_all_fused
 from boldsam.nn import real_activations, rounded_gradients
 from boldsam.nn.internal import BATCH, is_queued, outputs_of
 from boldsam.optim import distribute
-from boldsam.optim.internal import seed_generators
+from boldsam.optim.snapshots import seed_generators
 from boldsam.recipe import Recipe
 from boldsam.tasks import Scores, Task
 from boldsam.training._batches import Batches

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from boldsam._core.user_code import reported_as
-from boldsam.bayes.internal import can_stop, distribution_of, load_stored
+from boldsam.bayes.posterior import can_stop, distribution_of, load_stored
 from boldsam.nn.internal import restore_weights, stored_weights
 from boldsam.store import RESUME, Metrics, RunFolder
 from boldsam.training._callback import Callback, State

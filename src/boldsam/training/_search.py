@@ -11,7 +11,8 @@ from torch import nn
 
 from boldsam.nn import boolean_weights
 from boldsam.nn.internal import read_state, restore_weights, stored_weights, write_state
-from boldsam.optim.internal import bits_at, build_optimizer
+from boldsam.optim.methods import build_optimizer
+from boldsam.optim.radius import bits_at
 from boldsam.recipe.presets import K_GRID
 from boldsam.store import History, RunFolder
 from boldsam.training._callback import Callback, State

@@ -12,7 +12,7 @@ from torch import nn
 from boldsam.bayes import Ensemble
 from boldsam.nn import binary_weights
 from boldsam.nn.internal import fixed_norms, refresh_statistics, running_norms
-from boldsam.optim.internal import runs_only_probed
+from boldsam.optim.trainers import runs_only_probed
 from boldsam.recipe.presets import AS_NEEDED, MODELS, OWN_MODEL
 from boldsam.training._as_needed import ProbeAsNeeded
 from boldsam.training._batches import Batches

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from torch import nn
 from torch.optim import Optimizer
 
-from boldsam.bayes._posterior import Posterior
+from boldsam.bayes.posterior import Posterior
 from boldsam.optim import EuclideanBall
-from boldsam.optim.internal import build_optimizer
+from boldsam.optim.methods import build_optimizer
 from boldsam.recipe import Recipe
 from boldsam.recipe.presets import POSTERIORS
 

@@ -12,8 +12,8 @@ from boldsam.errors import InputError
 from boldsam.nn import latent_weights
 from boldsam.nn.internal import is_queued
 from boldsam.optim._boolean import BOLD, BOLDSAM, Bop
-from boldsam.optim._radius import ExponentialDecay, TargetSharpness
-from boldsam.optim._sam import SAM
+from boldsam.optim.radius import ExponentialDecay, TargetSharpness
+from boldsam.optim.sam import SAM
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import imported, is_factory, options_for, parameters_of, running
 from boldsam.recipe.presets import AS_NEEDED, K_GRID, METHODS

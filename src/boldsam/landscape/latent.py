@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from boldsam import bounds
 from boldsam._core.checks import real
 from boldsam.errors import InputError
-from boldsam.landscape._surface import LossFn, Surface, undisturbed
+from boldsam.landscape.surface import LossFn, Surface, undisturbed
 from boldsam.nn import latent_weights
 from boldsam.optim import EuclideanBall
-from boldsam.optim.internal import carrying, sign_changes
+from boldsam.optim.ascent import carrying, sign_changes
 
 
 @dataclass(frozen=True)

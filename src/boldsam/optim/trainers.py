@@ -7,10 +7,10 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from boldsam.errors import InputError
-from boldsam.optim._probing import ProbingOptimizer
 from boldsam.optim._ranks import Ranks, wrapper_in
 from boldsam.optim._report import StepReport
-from boldsam.optim._sam import SAM
+from boldsam.optim.probing import ProbingOptimizer
+from boldsam.optim.sam import SAM
 
 
 def _unwrapped(optimizer: Any) -> Any:

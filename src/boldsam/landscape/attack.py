@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from boldsam.landscape._surface import LossFn, Surface, bit_count, undisturbed
-from boldsam.optim.internal import largest
+from boldsam.landscape.surface import LossFn, Surface, bit_count, undisturbed
+from boldsam.optim.ascent import largest
 
 _GROWTH = 0.2
 _LAYERS_TRIED, _MOST_LAYERS, _GROUPS = 2, 6, 12

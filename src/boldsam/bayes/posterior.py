@@ -16,7 +16,8 @@ from boldsam._core.checks import whole
 from boldsam._core.formats import upgraded, version_of
 from boldsam.data.internal import Rows
 from boldsam.errors import InputError, TrainingError
-from boldsam.landscape.internal import LossFn, Preprocess, Surface, as_batch, undisturbed
+from boldsam.landscape.faults import Preprocess, as_batch
+from boldsam.landscape.surface import LossFn, Surface, undisturbed
 from boldsam.nn.internal import (
     are_probabilities,
     copy_of,
@@ -28,7 +29,9 @@ from boldsam.nn.internal import (
     write_state,
 )
 from boldsam.optim import Probe
-from boldsam.optim.internal import ProbingOptimizer, StepHooks, seed_generators
+from boldsam.optim.hooks import StepHooks
+from boldsam.optim.probing import ProbingOptimizer
+from boldsam.optim.snapshots import seed_generators
 
 _BATCH = 256
 _DRAWS = 30

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,14 +13,11 @@ from boldsam.errors import InputError
 from boldsam.nn import binary_weights, flipped
 from boldsam.nn.internal import full_precision, hard_sign
 from boldsam.optim import Probe
-from boldsam.optim.internal import (
-    BoundProbe,
-    SavedBuffers,
-    carrying,
-    check_probe,
-    displaced,
-    save_random_state,
-)
+from boldsam.optim.ascent import carrying, displaced
+from boldsam.optim.probes import check_probe
+from boldsam.optim.radius import bits_at
+from boldsam.optim.snapshots import SavedBuffers, save_random_state
+from boldsam.optim.targets import BoundProbe
 
 LossFn = Callable[..., Any]
 Bits = Tensor | Sequence[int]
@@ -40,6 +38,17 @@ def required_weights(model: nn.Module) -> dict[str, nn.Parameter]:
 
 def bit_count(model: nn.Module) -> int:
     return sum(weight.numel() for weight in required_weights(model).values())
+
+
+def radius_in_bits(k: Any, n: int) -> int:
+    if isinstance(k, float | np.floating) and 0 <= k < 1:
+        return bits_at(float(k), 0, n)
+    if isinstance(k, bool) or not isinstance(k, int | np.integer) or not 0 <= k <= n:
+        raise InputError(
+            f"k must be a whole number from 0 to the model's {n} bits, or a share of them below "
+            f"1.0, not {k!r}"
+        )
+    return int(k)
 
 
 def refuse_above(limit: int, what: str, log_size: float, mend: str) -> None:

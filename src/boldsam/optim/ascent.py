@@ -8,7 +8,7 @@ from torch import Tensor
 
 from boldsam.kernels.selection import MAX_POSITION, Layer, top_variation
 from boldsam.nn.internal import in_memory_order, kernel_threads
-from boldsam.optim._snapshots import holding
+from boldsam.optim.snapshots import holding
 
 
 def gradient(parameter: Tensor) -> Tensor | None:

@@ -11,9 +11,9 @@ from boldsam._core.user_code import reported_as
 from boldsam.errors import InputError
 from boldsam.nn import flipped
 from boldsam.nn.internal import checked_positions, flipped_on_device, is_queued
-from boldsam.optim._balls import EuclideanBall, HammingBall, Probe
-from boldsam.optim._probes import displaced
-from boldsam.optim._snapshots import SavedTensors
+from boldsam.optim.ascent import displaced
+from boldsam.optim.probes import EuclideanBall, HammingBall, Probe
+from boldsam.optim.snapshots import SavedTensors
 
 # Where a probe leads, as plain data: "bits" to flip, and "offsets" to add to real parameters.
 Target = dict[str, Any]

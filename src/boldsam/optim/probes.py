@@ -8,8 +8,8 @@ from torch import Tensor
 
 from boldsam._core.checks import check_name, check_non_negative
 from boldsam.errors import InputError
-from boldsam.optim._probes import ascent_offsets, worst_bits, worst_bits_by_layer
-from boldsam.optim._radius import bits_at, checked_amount, trainable_bits
+from boldsam.optim.ascent import ascent_offsets, worst_bits, worst_bits_by_layer
+from boldsam.optim.radius import bits_at, checked_amount, trainable_bits
 
 SPLITS = {"global": worst_bits, "layers": worst_bits_by_layer}
 

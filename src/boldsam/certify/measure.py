@@ -12,20 +12,14 @@ import torch.nn.functional as F
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from boldsam.certify._certificate import Certificate, Plan
+from boldsam.certify.certificate import Certificate, Plan
 from boldsam.data.internal import originals
 from boldsam.errors import InputError
-from boldsam.landscape.internal import (
-    Preprocess,
-    Surface,
-    as_batch,
-    bit_count,
-    outputs_in_batches,
-    undisturbed,
-)
+from boldsam.landscape.faults import Preprocess, as_batch, outputs_in_batches
+from boldsam.landscape.surface import Surface, bit_count, undisturbed
 from boldsam.nn import flipped
 from boldsam.nn.internal import as_logits
-from boldsam.optim.internal import largest
+from boldsam.optim.ascent import largest
 
 _BATCH = 256
 _GRADIENT_EXAMPLES = 10_000

@@ -7,11 +7,11 @@ from torch import Tensor, nn
 
 from boldsam.errors import InputError
 from boldsam.nn import boolean_weights, latent_weights
-from boldsam.optim._balls import EuclideanBall, Probe, check_probe
-from boldsam.optim._probes import gradient
-from boldsam.optim._probing import ProbingOptimizer
 from boldsam.optim._report import Losses
-from boldsam.optim._targets import BoundProbe, Target
+from boldsam.optim.ascent import gradient
+from boldsam.optim.probes import EuclideanBall, Probe, check_probe
+from boldsam.optim.probing import ProbingOptimizer
+from boldsam.optim.targets import BoundProbe, Target
 
 
 def _shared_with_base(name: str) -> Any:

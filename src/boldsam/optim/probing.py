@@ -13,14 +13,14 @@ from torch import Tensor, nn
 from boldsam._core.formats import upgraded, version_of
 from boldsam.errors import InputError, TrainingError
 from boldsam.nn.internal import is_queued
-from boldsam.optim._hooks import StepHooks
 from boldsam.optim._lost_batches import Mark, check_closure, mark_of
 from boldsam.optim._passes import BOTH_FORMS, Passes, are_finite, require_gradients
-from boldsam.optim._probes import gradients, sign_changes
 from boldsam.optim._ranks import Ranks, wrapper_in
 from boldsam.optim._report import Losses, PendingReport, StepReport
-from boldsam.optim._snapshots import SavedTensors
-from boldsam.optim._targets import BoundProbe, Target, new_unless_skipped
+from boldsam.optim.ascent import gradients, sign_changes
+from boldsam.optim.hooks import StepHooks
+from boldsam.optim.snapshots import SavedTensors
+from boldsam.optim.targets import BoundProbe, Target, new_unless_skipped
 
 _UNKNOWN_WRAPPER = (
     "if DistributedDataParallel wraps this posterior's model, the ranks will drift apart: call "

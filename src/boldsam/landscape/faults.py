@@ -18,7 +18,7 @@ from boldsam._core.user_code import one_line
 from boldsam.errors import InputError
 from boldsam.kernels.faults import add_corrections
 from boldsam.landscape._reads import CannotCorrect, only_through
-from boldsam.landscape._surface import bit_count, required_weights, undisturbed
+from boldsam.landscape.surface import bit_count, required_weights, undisturbed
 from boldsam.nn import flipped
 from boldsam.nn.internal import BooleanLayer, LatentLayer, along, hard_sign
 
