@@ -51,7 +51,7 @@ def in_int8(
     data: Data, recipe: boldsam.Recipe, scored: dict[str, Examples], lr: float
 ) -> dict[str, Any]:
     known, sizes = parts_of(data, recipe)[0], (data.input_shape, len(data.classes))
-    preprocessing = fitted(data, known.inputs, recipe)
+    preprocessing = fitted(data, known, recipe)
     last = next(n for n in count(8) if bytes_of(cnn(*sizes, n + 1)) > recipe.budget)
     torch.manual_seed(recipe.seed)
     model = cnn(*sizes, last).to(memory_format=torch.channels_last)

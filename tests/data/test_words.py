@@ -59,7 +59,7 @@ def test_a_hand_worked_encoding():
 def test_the_encoding_is_learnt_on_training_rows_alone():
     test = people(20).assign(age=1000, town="Lima")
     data = boldsam.data.load((people(), test))
-    age, town = fitted(data, data.train.inputs, boldsam.Recipe(model="mlp-binary")).rules
+    age, town = fitted(data, data.train, boldsam.Recipe(model="mlp-binary")).rules
     assert max(age["steps"]) < 50 and list(town["words"]) == ["new york", "oslo", "rome"]
 
 

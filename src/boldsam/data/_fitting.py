@@ -1,11 +1,10 @@
 """The preprocessing that some data and a recipe call for, learnt from training examples alone."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from boldsam.data._examples import Data
+from boldsam.data._examples import Data, Examples
 from boldsam.errors import InputError
 from boldsam.inputs.encoding import Encoding
 from boldsam.inputs.kinds import FLOATS, IMAGES
@@ -31,7 +30,8 @@ def is_encoded(data: Data, recipe: Recipe) -> bool:
     return recipe.model == TABLE_MODEL or has_words_or_gaps(data)
 
 
-def fitted(data: Data, inputs: Any, recipe: Recipe) -> Preprocessing:
+def fitted(data: Data, train: Examples, recipe: Recipe) -> Preprocessing:
+    inputs = train.inputs
     if data.sample_rate:
         return LogMel.fit(inputs, data.sample_rate)
     if is_encoded(data, recipe):

@@ -33,7 +33,7 @@ def read_unlabelled(path: Path, data: Data, recipe: Recipe) -> np.ndarray:
     spool = Spool(known.dtype, known.shape[1:])
     if not path.expanduser().exists():
         raise InputError(f"there are no unlabelled examples at {path}: check the path")
-    own = fitted(data, known if is_table(data) else known[:2], recipe)
+    own = fitted(data, data.train if is_table(data) else data.train.take(slice(2)), recipe)
     found = kind_for(own).read_all([path], data.input_shape, own)
     for _, example in counted(found, "Reading unlabelled examples", "examples"):
         if isinstance(example, InputError):

@@ -24,9 +24,6 @@ from boldsam.data.internal import (
     without_copies,
 )
 from boldsam.errors import InputError
-from boldsam.inputs.encoding import Encoding
-from boldsam.inputs.log_mel import LogMel
-from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.landscape.surface import undisturbed
 from boldsam.models.internal import built_in, fit_units, own_model, whiten_stem
 from boldsam.nn import Sign, binary_weights
@@ -73,10 +70,7 @@ def assemble(
         training.require_tensorboard()
     train, validation = _checked_parts(data, recipe)
     task = task_for(recipe.to_dict()).fitted(train.labels)
-    if resumed and isinstance(resumed.preprocessing, Encoding | LogMel):  # Its init may be gone.
-        preprocessing: Preprocessing = resumed.preprocessing
-    else:
-        preprocessing = preprocessing_for(recipe, data, train.inputs)
+    preprocessing = resumed.preprocessing if resumed else preprocessing_for(recipe, data, train)
     example = torch.from_numpy(preprocessing(train.inputs[:_CALIBRATION_EXAMPLES]))
 
     init = earlier.get("init")

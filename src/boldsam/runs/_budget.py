@@ -53,7 +53,7 @@ def within_budget(given: Recipe, data: Data, shape: Shape) -> Recipe:
     """With the model and its size filled in. What is given already is only checked."""
     _check_method(given)
     assert given.budget is not None
-    preprocessing = preprocessing_for(given, data, parts_of(data, given)[0].inputs)
+    preprocessing = preprocessing_for(given, data, parts_of(data, given)[0])
     labels, classes, sizes = _label_bytes(given, data, shape, preprocessing), len(data.classes), []
     arenas, ceiling = list[int](), given.budget
     for choice in _choices(given, shape, classes, given.budget - labels):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from boldsam._core.text import printable
-from boldsam.data import Data
+from boldsam.data import Data, Examples
 from boldsam.data.internal import fitted, has_words_or_gaps, is_encoded, is_table, parts_of
 from boldsam.errors import InputError
 from boldsam.inputs.encoding import Encoding
@@ -44,9 +44,9 @@ def with_input_defaults(given: Recipe, data: Data) -> Recipe:
     return given
 
 
-def preprocessing_for(recipe: Recipe, data: Data, inputs: Any) -> Preprocessing:
+def preprocessing_for(recipe: Recipe, data: Data, train: Examples) -> Preprocessing:
     """The weights of an `init` run mean something only for that run's features."""
-    own = fitted(data, inputs, recipe)
+    own = fitted(data, train, recipe)
     if not (recipe.init and isinstance(own, Encoding | LogMel)):
         return own
     theirs = (run := StoredRun(recipe.init)).preprocessing
@@ -72,7 +72,7 @@ def kind_and_shape(recipe: Recipe, data: Data) -> tuple[InputKind, tuple[int, ..
     kind = SERIES if recipe.time_axis else kind_of(data.train.inputs)
     if not is_encoded(data, recipe):
         return kind, data.input_shape
-    encoding: Any = preprocessing_for(recipe, data, parts_of(data, recipe)[0].inputs)
+    encoding: Any = preprocessing_for(recipe, data, parts_of(data, recipe)[0])
     return kind, (len(encoding.features),)
 
 
