@@ -13,6 +13,7 @@ import pooch
 import pytest
 from support import write_idx
 
+import boldsam
 from boldsam.data import _download, load
 from boldsam.errors import InputError
 
@@ -30,6 +31,11 @@ def served(tmp_path, monkeypatch):
     monkeypatch.setitem(_download.REMOTES, "mnist", remote._replace(md5=sums))
 
     class Handler(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            if self.headers["User-Agent"] == f"boldsam/{boldsam.__version__}":
+                return super().do_GET()
+            self.send_error(403)  # As Zenodo does to a client that does not name itself.
+
         def log_message(self, *arguments):
             requests.append(self.path)
 

@@ -148,6 +148,20 @@ def test_a_chain_is_not_stopped_before_its_first_sample():
         assert len(train(posterior="sgld", epochs=4, callbacks=[Stop(1)]).history) == 4
 
 
+@pytest.mark.parametrize("faults", [{"fault_rate": 0.05}, {"harden": True}], ids=str)
+@pytest.mark.parametrize("epoch", [1, 9])
+def test_a_stop_does_not_cut_short_the_training_for_faults(faults, epoch):
+    with pytest.warns(UserWarning, match="need the last fifth"):
+        stopped = train(epochs=10, callbacks=[Stop(epoch)], **faults)
+    assert_same(weights(stopped), weights(train(epochs=10, **faults)))
+
+
+def test_neither_patience_nor_the_best_epoch_leaves_out_the_faults(validation):
+    validation(*[0.9] * 9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3)
+    run = train(epochs=15, patience=1, keep="best", fault_rate=0.05)
+    assert (len(run.history), run.kept_epoch) == (15, 15)
+
+
 def test_a_stop_at_the_start_leaves_one_epoch():
     callback = Callback()
     callback.on_start = lambda state: state.stop()

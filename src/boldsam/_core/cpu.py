@@ -1,20 +1,40 @@
 """What this machine's CPU is, and what it can do."""
 
 import ctypes
+import math
 import os
 import platform
 import re
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-import llvmlite.binding as llvm
-
 _ARM = ("aarch64", "arm64")
 _ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA = 158, 0x1023, 18
+_OWN_CGROUPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Count the cores that this process may run on and, in a container, has the time for."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    return within_quota(len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1)
+
+
+def within_quota(threads: int) -> int:
+    """Lower a number of threads to the CPU quota, rounded up, of this process's cgroups.
+
+    A container sees all of the host's cores, and threads beyond its quota only stall each other.
+    """
+    lines = _OWN_CGROUPS.read_text() if _OWN_CGROUPS.exists() else ""
+    for controllers, own in re.findall(r"^\d+:(|(?:\w+,)*cpu(?:,\w+)*):/(.*)", lines, re.M):
+        # Version 1 names its controllers, and version 2 does not. A parent's quota holds too.
+        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+        for group in (Path(own), *Path(own).parents):
+            folder = _CGROUPS / ("cpu" if controllers else "") / group
+            with suppress(OSError, ValueError):  # Without a quota it reads "max", or -1.
+                quota, period = map(int, " ".join((folder / f).read_text() for f in files).split())
+                threads = min(threads, math.ceil(quota / period)) if quota > 0 else threads
+    return threads
 
 
 def cpu_model() -> str:
@@ -26,12 +46,16 @@ def cpu_model() -> str:
 
 def cpu_name() -> str:
     """LLVM's name for its family, such as znver4."""
+    import llvmlite.binding as llvm
+
     return llvm.get_host_cpu_name()
 
 
 @cache
 def known_features() -> dict[str, bool]:
     """Each instruction set that LLVM knows for this architecture, and whether the CPU has it."""
+    import llvmlite.binding as llvm
+
     try:
         return dict(llvm.get_host_cpu_features())
     except RuntimeError:  # LLVM cannot tell on some systems.

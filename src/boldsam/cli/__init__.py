@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import typer
 
 from boldsam import __version__
+from boldsam._core.cpu import usable_cores, within_quota
 from boldsam.cli._certify import certify
 from boldsam.cli._check import check
 from boldsam.cli._compare import compare
@@ -54,6 +55,8 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         sys.stdout, io.TextIOWrapper
     ):  # A pipe's code page may lack ρ, or a class's name.
         sys.stdout.reconfigure(errors="backslashreplace")
+    if within_quota(cores := os.cpu_count() or 1) < cores:  # Torch reads this as it is imported.
+        os.environ.setdefault("OMP_NUM_THREADS", str(usable_cores()))
     command = typer.main.get_command(_app)
     try:
         with warnings.catch_warnings():

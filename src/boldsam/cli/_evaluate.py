@@ -45,6 +45,7 @@ def evaluate(
     restarts: int = flag("N", "Further and more thorough attacks, for --bit-flips.", 0),
     examples: int | None = flag("N", "Test examples for each corruption and count of flips."),
     device: str | None = DEVICE,
+    threads: int | None = flag("N", "The most CPU threads; one for each core by default."),
     as_json: JsonFlag = False,
 ) -> None:
     """Score a run or a packed file on test data."""
@@ -63,6 +64,7 @@ def evaluate(
         restarts=restarts,
         examples=examples,
         device=device,
+        threads=threads,
     )
     if as_json:
         print_json({**score, "run": str(run)})

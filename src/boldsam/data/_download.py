@@ -7,7 +7,11 @@ from typing import NamedTuple
 import pooch
 
 from boldsam._core.files import cache_folder
+from boldsam._core.version import __version__
 from boldsam.errors import InputError
+
+# Zenodo answers 403 to the default User-Agent of requests, and asks each client to name itself.
+_HEADERS = {"User-Agent": f"boldsam/{__version__}"}
 
 
 class Remote(NamedTuple):
@@ -76,10 +80,11 @@ def fetch(name: str) -> Path:
     mirror = os.environ.get("BOLDSAM_MIRROR")
     address = f"{mirror.rstrip('/')}/{name}" if mirror else remote.address
     folder = cache_folder() / name
+    downloader = pooch.HTTPDownloader(progressbar=True, headers=_HEADERS)
     for file, md5 in remote.md5.items():
         url = f"{address}/{file}"
         try:
-            pooch.retrieve(url, f"md5:{md5}", file, folder, progressbar=True)
+            pooch.retrieve(url, f"md5:{md5}", file, folder, downloader=downloader)
         except (OSError, ValueError) as error:
             wrong_sum = "does not match" in str(error)
             cause = "its md5 sum is wrong" if wrong_sum else getattr(error, "strerror", None)

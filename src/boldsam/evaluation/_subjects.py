@@ -91,8 +91,10 @@ def stored_subject(
     return Subject(predict, *known, origin, recipe.data, test, scored.own, posterior)
 
 
-def packed_subject(path: Path, given: DataSource | None, label: str | None) -> Subject:
-    packed = engine.load(path)
+def packed_subject(
+    path: Path, given: DataSource | None, label: str | None, threads: int | None = None
+) -> Subject:
+    packed = engine.load(path, threads=threads)
     classes, preprocessing, stored = facts_of(packed)
     facts = dict(stored or {"source": CUSTOM, "sha256": ""})
     source, sha256, shape = facts.pop("source"), facts.pop("sha256"), packed.input_shape

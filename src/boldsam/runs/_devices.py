@@ -3,11 +3,13 @@
 import os
 import platform
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
-from boldsam._core.cpu import cpu_features
+from boldsam._core.cpu import cpu_features, within_quota
 from boldsam.errors import InputError
 from boldsam.kernels.fused.targets import usable_targets
 from boldsam.training.internal import ALONE, World
@@ -27,7 +29,23 @@ def machine_defaults(name: str) -> dict[str, Any]:
     autocast = is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
     is_tuned = name.startswith("cpu") and usable_targets()[0].name != "portable"
     gradients = "rounded" if is_tuned else "exact"
-    return {"autocast": autocast, "gradients": gradients, "threads": torch.get_num_threads()}
+    return {"autocast": autocast, "gradients": gradients, "threads": default_threads()}
+
+
+def default_threads() -> int:
+    """Return torch's number of threads, which knows nothing of a container's quota, within that."""
+    return within_quota(torch.get_num_threads())
+
+
+@contextmanager
+def using_threads(threads: int | None) -> Iterator[None]:
+    """Give torch this many threads, or the default, and put the caller's number back afterwards."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads or default_threads())
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def usable_device(name: str, autocast: bool = False, world: World = ALONE) -> torch.device:

@@ -15,7 +15,7 @@ from boldsam.data.internal import DataSource
 from boldsam.engine.internal import is_meant_as_packed, read
 from boldsam.errors import InputError
 from boldsam.nn.internal import full_precision
-from boldsam.runs._devices import AUTO, usable_device
+from boldsam.runs._devices import AUTO, usable_device, using_threads
 from boldsam.runs._export import packed_graph
 from boldsam.runs._run import Run
 from boldsam.store import OwnModel, StoredRun, load_model
@@ -36,6 +36,7 @@ def evaluate(
     restarts: int = 0,
     examples: int | None = None,
     device: str | None = None,
+    threads: int | None = None,
 ) -> dict[str, Any]:
     """`accuracy`, `nll`, `ece`, `brier` and `examples` of a run or a packed file, on test data.
 
@@ -65,6 +66,7 @@ def evaluate(
             one that needs the fewest flips counts.
         examples: Use only this many test examples for each corruption and each count of flips.
         device: By default a GPU if there is one, or wherever `model` is.
+        threads: The most CPU threads to use. By default one for each core.
     """
     examples = None if examples is None else whole("examples", examples, 1)
     if examples and not (corruptions or bit_flips):
@@ -73,54 +75,59 @@ def evaluate(
         raise InputError("restarts repeats the attack of bit_flips: ask for that too")
     if reliability is not None:
         picture_format(plot := Path(reliability).expanduser())
-    if is_packed := is_meant_as_packed(path := Path(run).expanduser()):
-        if model is not None or draws is not None or sharpness is not False or restarts:
-            raise InputError(
-                f"{path} is a packed file, which holds its model and draws, and has no gradients: "
-                "leave out model, draws, sharpness and restarts"
-            )
-        if device not in (None, AUTO, "cpu"):
-            raise InputError(f"{path} is a packed file, which runs on the CPU: leave out device")
-        subject = evaluation.packed_subject(path, data, label)
-    else:
-        stored = StoredRun(run)
-        if bit_flips:
-            evaluation.require_bits(stored)
-        network = load_model(stored, model)
-        if device is not None or not isinstance(model, nn.Module):
-            network.to(usable_device(device or AUTO))
-        subject = evaluation.stored_subject(stored, network, data, label, draws)
-    task, test, predict = subject.task, subject.test, subject.predict
-    asked = {"ood": ood, "reliability": reliability, "corruptions": corruptions or None}
-    asked |= {"bit_flips": bit_flips or None}
-    if task.step_score == "rmse" and (keys := [key for key in asked if asked[key] is not None]):
-        raise InputError(f"{keys[0]} is for classes, and regression has none: leave it out")
-    if corruptions:
-        named = subject.named if data is None else data
-        release = evaluation.source_for(corruptions, named, test, len(subject.classes))
-    foreign = None if ood is None else evaluation.foreign_inputs(ood, subject)
+    with using_threads(None if threads is None else whole("threads", threads, 1)):
+        if is_packed := is_meant_as_packed(path := Path(run).expanduser()):
+            if model is not None or draws is not None or sharpness is not False or restarts:
+                raise InputError(
+                    f"{path} is a packed file, which holds its model and draws, and has no "
+                    "gradients: leave out model, draws, sharpness and restarts"
+                )
+            if device not in (None, AUTO, "cpu"):
+                raise InputError(
+                    f"{path} is a packed file, which runs on the CPU: leave out device"
+                )
+            subject = evaluation.packed_subject(path, data, label, threads)
+        else:
+            stored = StoredRun(run)
+            if bit_flips:
+                evaluation.require_bits(stored)
+            network = load_model(stored, model)
+            if device is not None or not isinstance(model, nn.Module):
+                network.to(usable_device(device or AUTO))
+            subject = evaluation.stored_subject(stored, network, data, label, draws)
+        task, test, predict = subject.task, subject.test, subject.predict
+        asked = {"ood": ood, "reliability": reliability, "corruptions": corruptions or None}
+        asked |= {"bit_flips": bit_flips or None}
+        if task.step_score == "rmse" and (keys := [key for key in asked if asked[key] is not None]):
+            raise InputError(f"{keys[0]} is for classes, and regression has none: leave it out")
+        if corruptions:
+            named = subject.named if data is None else data
+            release = evaluation.source_for(corruptions, named, test, len(subject.classes))
+        foreign = None if ood is None else evaluation.foreign_inputs(ood, subject)
 
-    prediction = predict(test.inputs)
-    result = task.scores(prediction, test.labels)
-    result |= task.details(prediction, test.labels, subject.classes)
-    if sharpness is not False:
-        source = subject.posterior or network
-        result["sharpness"] = evaluation.mean_sharpness(stored, source, sharpness, subject.own_data)
-    if foreign is not None:
-        result["auroc"] = evaluation.auroc_against(prediction, predict(foreign))
-    if corruptions:
-        result["corruptions"] = evaluation.measure_corruptions(predict, test, release, examples)
-    if bit_flips and is_packed:
-        result["bit_flips"] = evaluation.measure_file_faults(read(path), test, examples)
-    elif bit_flips:
-        limits = subject.own_data, examples, restarts
-        found = evaluation.measure_bit_flips(stored, network, test, *limits)
-        result["bit_flips"] = found | _with_reals(stored, network, test, examples)
-    if reliability is not None:
-        bins = metrics.reliability(prediction.probabilities, test.labels)
-        write_picture(plot, evaluation.draw_reliability(bins, result["ece"]))
-        rows = zip(*(column.tolist() for column in bins), strict=True)
-        result["reliability"] = [dict(zip(bins._fields, r, strict=True)) for r in rows if r[0]]
+        prediction = predict(test.inputs)
+        result = task.scores(prediction, test.labels)
+        result |= task.details(prediction, test.labels, subject.classes)
+        if sharpness is not False:
+            source = subject.posterior or network
+            result["sharpness"] = evaluation.mean_sharpness(
+                stored, source, sharpness, subject.own_data
+            )
+        if foreign is not None:
+            result["auroc"] = evaluation.auroc_against(prediction, predict(foreign))
+        if corruptions:
+            result["corruptions"] = evaluation.measure_corruptions(predict, test, release, examples)
+        if bit_flips and is_packed:
+            result["bit_flips"] = evaluation.measure_file_faults(read(path), test, examples)
+        elif bit_flips:
+            limits = subject.own_data, examples, restarts
+            found = evaluation.measure_bit_flips(stored, network, test, *limits)
+            result["bit_flips"] = found | _with_reals(stored, network, test, examples)
+        if reliability is not None:
+            bins = metrics.reliability(prediction.probabilities, test.labels)
+            write_picture(plot, evaluation.draw_reliability(bins, result["ece"]))
+            rows = zip(*(column.tolist() for column in bins), strict=True)
+            result["reliability"] = [dict(zip(bins._fields, r, strict=True)) for r in rows if r[0]]
     return result
 
 

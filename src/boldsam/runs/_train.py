@@ -30,7 +30,7 @@ from boldsam.recipe import Recipe
 from boldsam.recipe.internal import SELF, code_in, completed, continued, gather, is_own, names_a_run
 from boldsam.runs._assemble import OwnOptimizer, OwnParts, assemble
 from boldsam.runs._budget import what_was_picked, within_budget
-from boldsam.runs._devices import machine_defaults, resolved, usable_device
+from boldsam.runs._devices import machine_defaults, resolved, usable_device, using_threads
 from boldsam.runs._inputs import how_it_was_read, kind_and_shape, with_input_defaults
 from boldsam.runs._lineage import (
     describe_earlier,
@@ -272,16 +272,14 @@ def full_recipe(
 @contextmanager
 def isolated(recipe: Recipe, device: torch.device, model: nn.Module | None) -> Iterator[None]:
     """The run's threads, kernels, seed and frozen bits, with the caller's put back afterwards."""
-    with ExitStack() as stack, plain_torch(not recipe.kernels):
+    with ExitStack() as stack, plain_torch(not recipe.kernels), using_threads(recipe.threads):
         stack.callback(save_random_state(device))
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
         for weight in binary_weights(model or nn.Module()).values():
             stack.callback(weight.requires_grad_, weight.requires_grad)
         # Otherwise cuDNN may pick its algorithms by timing, and add in any order.
         for switch, value in [("deterministic", True), ("benchmark", False)]:
             stack.callback(setattr, cudnn, switch, getattr(cudnn, switch))
             setattr(cudnn, switch, value)
-        torch.set_num_threads(recipe.threads or torch.get_num_threads())
         seed_generators(device, recipe.seed)
         yield
 

@@ -52,7 +52,8 @@ class State:
     def stop(self) -> None:
         """Make this epoch the last. The run is then scored and stored as a finished one.
 
-        A posterior that is still in its burn-in goes on, with a warning.
+        A run that trains for faults goes on to its end, and a posterior to its first sample. Both
+        warn that they do.
         """
         self._is_stopped = True
 

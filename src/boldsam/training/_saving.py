@@ -46,13 +46,21 @@ class Checkpoints(Callback):
 
     def on_epoch_end(self, state: State) -> None:
         state._is_stopped = any(self._world.gathered(state._is_stopped))
-        if state._is_stopped and self._posterior and not can_stop(self._posterior):
-            warnings.warn("the posterior has no sample yet, so training goes on", stacklevel=2)
+        if state._is_stopped and (reason := self._reason_to_go_on(state)):
+            warnings.warn(f"{reason}, so training goes on", stacklevel=2)
             state._is_stopped = False
         state.history[-1] = state.metrics = {
             str(name): _as_figure(name, value) for name, value in state.metrics.items()
         }
         self._world.on_first(lambda: self._folder.save_epoch(self._whole(state)))
+
+    def _reason_to_go_on(self, state: State) -> str | None:
+        """Say why a stop would leave the run without something that it was asked for."""
+        if (state.recipe.fault_rate or state.recipe.harden) and state.epoch < state.epochs:
+            return "fault_rate and harden need the last fifth of the epochs"
+        if self._posterior and not can_stop(self._posterior):
+            return "the posterior has no sample yet"
+        return None
 
     def _whole(self, state: State) -> dict[str, Any]:
         return {

@@ -10,7 +10,6 @@ from boldsam.recipe import Recipe
 from boldsam.recipe.internal import EPOCH_WORDS, is_factory
 from boldsam.tasks import Task
 from boldsam.training._callback import Callback, State
-from boldsam.training._toughening import usual_steps
 
 
 def epoch_words(recipe: Recipe, model: nn.Module) -> set[str]:
@@ -21,10 +20,15 @@ def epoch_words(recipe: Recipe, model: nn.Module) -> set[str]:
 
 
 def best_epoch(state: State, task: Task) -> int | None:
-    """The earliest of equals. An epoch with real activations was scored as another model, and one
-    before the toughening has not had it."""
-    first = usual_steps(state) // state.steps_per_epoch % state.recipe.epochs
-    signed = state.history[max(first, state.recipe.real_epochs) :]
+    """Return the number of the epoch with the best validation score, the earliest of equals.
+
+    An epoch with real activations was scored as another model, and does not count. In a run that
+    trains for faults only the last epoch counts: validation has no faults, and so would favour
+    the epochs that have seen the fewest.
+    """
+    recipe = state.recipe
+    first = recipe.epochs - 1 if recipe.fault_rate or recipe.harden else recipe.real_epochs
+    signed = state.history[first:]
     merits = {m["epoch"]: merit for m in signed if (merit := task.merit(m, "validation_"))}
     return max(merits, key=merits.__getitem__, default=None)
 

@@ -19,7 +19,7 @@ _HIGHEST_RATE = 1.4
 def usual_steps(state: State) -> int:
     """Those before the toughening, or all."""
     steps, recipe = state.recipe.epochs * state.steps_per_epoch, state.recipe
-    return max(1, int(USUAL_SHARE * steps)) if recipe.fault_rate or recipe.harden else steps
+    return int(USUAL_SHARE * steps) if recipe.fault_rate or recipe.harden else steps
 
 
 class Toughening(Callback):
