@@ -1,4 +1,4 @@
-"""Whole epochs by the command: against an earlier commit, on two cores, and with one core busy.
+"""Time whole epochs of the command on one core, on two, and on two with one of them busy.
 
 Run it from the repository, on a quiet Linux machine. It keeps to two of the machine's cores.
 """
@@ -13,7 +13,6 @@ import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -27,16 +26,15 @@ _SOURCE = Path(__file__).parent.parent / "src"
 
 class Rival(NamedTuple):
     flags: str
-    is_earlier: bool = False
     is_crowded: bool = False  # Another program spins on one core meanwhile.
     copies: int = 1
     launcher: str = ""
 
 
-def train(flags: str, source: Path, launcher: str = "") -> tuple[float, float]:
-    """The median seconds of an epoch, with its validation, and the peak memory in MiB."""
+def train(flags: str, launcher: str = "") -> tuple[float, float]:
+    """Return the median seconds of an epoch, with its validation, and the peak memory in MiB."""
     environment = {k: v for k, v in os.environ.items() if k != "OMP_NUM_THREADS"}
-    environment |= {"PYTHONPATH": str(source)}
+    environment |= {"PYTHONPATH": str(_SOURCE)}
     with tempfile.TemporaryDirectory() as folder:
         arguments = [*shlex.split(flags), "--quiet", "--out", f"{folder}/run"]
         command = [sys.executable, *launcher.split(), "-m", "boldsam", "train", *arguments]
@@ -57,38 +55,29 @@ def busy_core() -> Iterator[None]:
             process.kill()
 
 
-def measure(rival: Rival, earlier: Path) -> tuple[float, float]:
-    sources = [earlier if rival.is_earlier else _SOURCE] * rival.copies
+def measure(rival: Rival) -> tuple[float, float]:
     with busy_core() if rival.is_crowded else nullcontext(), ThreadPoolExecutor(2) as pool:
-        runs = pool.map(lambda source: train(rival.flags, source, rival.launcher), sources)
+        runs = pool.map(lambda _: train(rival.flags, rival.launcher), range(rival.copies))
         seconds, memory = max(runs)
     return seconds / rival.copies, memory
 
 
 def noise(folder: str, count: int) -> str:
-    """The flags for random images, where CIFAR-10 would take too long."""
+    """Save random images and return their flags, for runs where CIFAR-10 would take too long."""
     images = np.random.default_rng(0).integers(256, size=(count, 32, 32, 3), dtype=np.uint8)
     np.savez(path := Path(folder, f"{count}.npz"), x=images, y=np.arange(count) % 10)
     return f"--data {shlex.quote(str(path))}"
 
 
 def contest(data: str, folder: str) -> tuple[dict[str, Rival], list[tuple[str, str]]]:
-    """The rivals, and the pairs of them to compare."""
+    """Return the rivals, and the pairs of them to compare."""
     tiny, demo = f"--data {shlex.quote(data)} --epochs 1", "--epochs 15"
     floats = f"{noise(folder, 2000)} --method fp --batch-size 128 --epochs 3"
     rivals = {
-        "earlier": Rival(tiny, is_earlier=True),
-        "earlier, one thread": Rival(f"{tiny} --threads 1", is_earlier=True),
-        "earlier demo": Rival(demo, is_earlier=True),
         "two processes apart": Rival(f"{tiny} --threads 1", copies=2),
         "two ranks": Rival(f"{tiny} --threads 1", launcher=TORCHRUN),
-        "earlier float": Rival(floats, is_earlier=True),
     }
     pairs = [
-        ("resnet-tiny", "earlier"),
-        ("resnet-tiny, one thread", "earlier, one thread"),
-        ("demo", "earlier demo"),
-        ("float resnet-tiny", "earlier float"),
         ("resnet-tiny, one thread", "two processes apart"),
         ("resnet-tiny, one thread", "two ranks"),
     ]
@@ -108,30 +97,24 @@ def contest(data: str, folder: str) -> tuple[dict[str, Rival], list[tuple[str, s
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="cifar10")
-    parser.add_argument("--against", default="dc7b85b", metavar="COMMIT")
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", options.against, "src"])
-        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        earlier, (rivals, pairs) = Path(folder, "src"), contest(options.data, folder)
-        warm_up = f"{rivals['earlier'].flags} --threads 1 --train-size 512 --batch-size 128"
-        with ThreadPoolExecutor(2) as pool:  # It fills the caches of data and of machine code.
-            list(pool.map(partial(train, warm_up), (earlier, _SOURCE)))
+        rivals, pairs = contest(options.data, folder)
+        # A short run first fills the caches of data and of machine code.
+        train(f"{rivals['resnet-tiny'].flags} --threads 1 --train-size 512 --batch-size 128")
         found: dict[str, Any] = {name: [] for name in rivals}
         for _ in range(options.rounds):
             for name, rival in rivals.items():
-                found[name].append(measure(rival, earlier))
+                found[name].append(measure(rival))
                 print(name, *found[name][-1], file=sys.stderr)
     seconds, memory = ({n: median(r[i] for r in runs) for n, runs in found.items()} for i in (0, 1))
     figures = {
-        "against": options.against,
         "seconds an epoch": {name: [round(s, 3) for s, _ in runs] for name, runs in found.items()},
         "ratios": ratios(seconds, *pairs),
         "peak MiB": {name: round(size) for name, size in memory.items()},
-        "ratios of peak memory": ratios(memory, *pairs[:2]),
     }
     report(figures, options.out)
 

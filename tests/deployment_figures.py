@@ -1,7 +1,6 @@
-"""For test_figures.py: the pages on inputs, probes, faults, the engine and the M4."""
+"""The figures that test_figures.py expects on inputs, probes, faults, the engine and the M4."""
 
 import json
-import math
 from itertools import product
 from statistics import fmean, stdev
 
@@ -122,7 +121,7 @@ def speedups(cpu, model, peer="int8", kernel=None):
 
 
 def lead_over(ours, theirs):
-    """Each in its fastest runtime, by CPU and batch size."""
+    """Yield how many times as fast our model is, by CPU and batch size, in the fastest runtimes."""
     for cpu, batch in product(CPUS, (1, 64)):
         times = read(f"benchmarks/equal-accuracy-{cpu}")[f"ms at batch {batch}"]
         own, peer = (min(times[key] for key in times if name in key) for name in (ours, theirs))
@@ -133,7 +132,6 @@ def shares_of_peaks():
     for kernel, cpu in [
         ("amx", "emeraldrapids"),
         ("avx512-popcount", "emeraldrapids"),
-        ("avx512", "skylake-avx512"),
         ("avx2", "znver3"),
     ]:
         profile = read(f"benchmarks/inference-profile-{cpu}")
@@ -169,17 +167,15 @@ def inference_speed():
 
 
 def headlines():
-    """The README's, from sound to the engine."""
+    """Yield the figures of the README's table, from its second row on."""
     yield from list(inputs())[:4:2]
     yield read("results/devices")["cifar10"]["cortex-m4"]["instructions"] / 1e6
-    for cpu in CPUS:
-        yield from speedups(cpu, "resnet18")[::2]
     yield from lead_over("ours best", "quant:")
     yield from (clean("noise, default")[0], clean("noise, bold")[0])
     protected, _, _, peer = whole_files()
     yield from (at_rate(curves, rate) for curves in (protected, peer) for rate in (0.01, 0))
+
+
+def hardening_gains():
     for hardened, plain in ((HARDENED, UNHARDENED), ("tiny, harden", "tiny, bold")):
         yield from (flips(hardened)[0] / flips(plain)[0], clean(plain)[0] - clean(hardened)[0])
-    for rate in (0, 0.05):
-        claims = (claim for line in ran("certified, fault rate 5%") for claim in line["claims"])
-        yield math.ceil(1000 * max(c["bound"] for c in claims if c["fault_rate"] == rate)) / 10

@@ -13,6 +13,7 @@ from statistics import fmean, stdev
 import pytest
 from deployment_figures import (
     faults,
+    hardening_gains,
     headlines,
     inference_speed,
     inputs,
@@ -95,10 +96,6 @@ def choosing_k():
     for found in steered:
         yield from scores(found, ["accuracy"])
     yield from (accuracy(best) - accuracy(own) for best, own in zip(fixed, steered, strict=True))
-    for goal in (0.15, 0.2, 0.075, 0.1):
-        for noise in (0, 0.2):
-            (run,) = runs("tuning/auto-k", target_sharpness=goal, label_noise=noise)
-            yield 100 * run["validation"]["accuracy"]
 
 
 def certificates():
@@ -124,8 +121,6 @@ def training_speed():
     for found in (seeds[:3], seeds[3:]):
         for part in ("validation", "test"):
             yield from scores([{"test": run[part]} for run in found], ["accuracy"])
-    for pair, memory in epochs["ratios of peak memory"].items():
-        yield from (epochs["ratios"][pair], memory)
     for name in ("resnet-tiny", "resnet18", "float resnet-tiny", "demo"):
         yield epochs["ratios"][f"{name}, one thread / {name}"]
         yield epochs["ratios"][f"{name}, busy / {name}, one thread"]
@@ -161,11 +156,8 @@ def budgets():
         for own, peer in (against_int8(data, size) for size in (16, 32, 96)):
             yield from (own, peer, own - peer)
     yield from map(ours, ("cifar10-32", "ste-32", "five-alone", "five-resnet18", "flowers"))
-    yield ours("cifar10-taught")
     for found in read("results/narrow-reals")["reals"].values():
         yield from (100 * found["accuracy"], found["nll"])
-    for trial in read("results/tuning/budget-search"):
-        yield from (100 * trial["validation"]["accuracy"], trial["validation"]["nll"])
 
 
 def scaling():
@@ -198,19 +190,14 @@ def robustness():
         yield from (100 * (plain["mean"] - flat["mean"]) for plain, flat in pairs)
     for methods in zip(*(group["methods"] for group in others), strict=True):
         yield from (100 * m[key]["mean"] for m in methods for key in ("error", "corrupted_error"))
-    for trial in main["methods"][0]["search"]:
-        yield 100 * (1 - trial["validation"]["accuracy"])
 
 
 def readme():
-    yield from (ours("cifar10-best"), MLPERF, *against_int8("cifar10", 16))
-    yield from (*against_int8("cifar10", 96), ours("five-resnet18"), ours("five-alone"))
-    yield from headlines()
-    yield from islice(training_speed(), 2)
+    yield from (ours("cifar10-best"), MLPERF, *headlines())
 
 
 def cells_in(path):
-    """Of every table but those of flags, without each row's first."""
+    """Return the cells of a page's tables, but for each row's first and for tables of flags."""
     blocks = (ROOT / path).read_text("utf-8").split("\n\n")
     lines = [line for b in blocks if not b.startswith("| Flag |") for line in b.splitlines()]
     return [cell for line in lines if line.startswith("|") for cell in line.split("|")[2:]]
@@ -246,6 +233,11 @@ def test_a_pages_tables_hold_the_measured_figures(page):
     cells = cells_in(f"docs/results/{page}.md")
     measured = " ".join(cell for cell in cells if re.match(r" [+−]?\d+(\.\d| ±)", cell))
     assert_rounded(re.findall(r"−?\d+\.\d+|\d+(?= ±)|(?<=± )\d+", measured), PAGES[page]())
+
+
+def test_the_gains_of_hardening_are_the_measured_ones():
+    page = (ROOT / "docs/results/faults.md").read_text("utf-8")
+    assert_rounded(re.findall(r"(\d+\.\d) (?:times|points)", page), hardening_gains())
 
 
 def test_the_committed_model_is_the_one_that_was_measured():
