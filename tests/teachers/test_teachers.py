@@ -87,6 +87,18 @@ def test_timms_model_gets_its_own_size_and_normalisation_and_its_features_are_ke
     assert timm[-1].shape[1:] == (3, 11, 11)
 
 
+def test_a_teacher_of_a_fixed_size_is_resized_if_it_can_be_and_refused_if_not(timm):
+    model = sys.modules["timm"].create_model("net.a1", True)
+    model.pretrained_cfg["fixed_input_size"] = True
+    settings = {"data": FEW, "teacher": "timm:net.a1"}
+    train(teacher_size=11, **settings)  # It has no `set_input_size`, and needs none for this.
+    with pytest.raises(InputError, match=r"built for images of 12x12.* cannot take 5x5"):
+        train(teacher_size=5, **settings)
+    model.set_input_size = lambda img_size: setattr(model[0], "padding", (img_size[0] - 2,) * 2)
+    train(teacher_size=5, **settings)
+    assert timm[-1].shape[1:] == (3, 5, 5)
+
+
 @pytest.mark.download
 def test_a_real_model_of_timms_teaches(capsys):
     pytest.importorskip("timm")

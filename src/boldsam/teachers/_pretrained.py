@@ -43,8 +43,22 @@ def pretrained(recipe: Recipe) -> nn.Module:
     with reported_as(f"cannot get the teacher {recipe.teacher}"), torch.random.fork_rng([]):
         model = timm.create_model(name, pretrained=True)
         if recipe.teacher_size and model.pretrained_cfg.get("fixed_input_size"):
-            model.set_input_size(img_size=size_of(recipe.teacher_size))
+            _resize(model, size_of(recipe.teacher_size))
     return model.to(memory_format=torch.channels_last)
+
+
+def _resize(model: Any, size: tuple[int, int]) -> None:
+    """Make a model that timm built for one size of image take another, or refuse the size.
+
+    Only some families have `set_input_size`, and of those some take only certain sizes. Of the
+    others, some take any size as they are. So a blank image is run through to find out.
+    """
+    channels, *own = model.pretrained_cfg["input_size"]
+    problem = f"the teacher is built for images of {own[1]}x{own[0]}, so leave out teacher_size"
+    with reported_as(f"{problem}: it cannot take {size[1]}x{size[0]}"), torch.no_grad():
+        if hasattr(model, "set_input_size") and list(size) != own:
+            model.set_input_size(img_size=size)
+        model.eval()(torch.zeros(1, channels, *size))
 
 
 class Pretrained:
