@@ -120,3 +120,19 @@ for _ in range(3):
 print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
 """
     assert int(python("-c", script)) < 16
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train --unlabelled a --unlabelled=b", "--unlabelled is given twice, as a and as b"),
+        ("train --config a --config b", "--config is given twice"),
+        ("train --set lr=1 --set LR=2", "--set lr is given twice"),
+        ("evaluate run --ood a --ood b", "--ood is given twice"),
+        ("compare quick --data digits=a --data digits=b", "--data digits is given twice"),
+        ("evaluate run --ood a --ood a", "no run at run"),
+    ],
+)
+def test_no_value_of_a_repeated_flag_is_dropped(cli, line, message):
+    done = cli(line)
+    assert done.status == 1 and message in done.err

@@ -1,8 +1,9 @@
 """Names of data sets, and sizes of images and models, as people type them."""
 
-import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 from boldsam.errors import InputError
 
@@ -13,7 +14,23 @@ _LARGEST_SIDE = 2048
 _MOST_STAGES, _MOST_CHANNELS, _MOST_BLOCKS = 8, 65536, 64
 
 
-def dataset_name(source: str | os.PathLike[str]) -> str | None:
+def listed_sources(data: Any) -> list[Any]:
+    """Return the sources in a `data` setting, which holds one or a list of several."""
+    return data if isinstance(data, list) else [data]
+
+
+def location_of(data: Any) -> str | list[str]:
+    """Spell each source so that it is found from any folder: by its name or its absolute path."""
+    if isinstance(data, list):
+        return [str(location_of(source)) for source in data]
+    return data if dataset_name(data) else str(Path(data).expanduser().absolute())
+
+
+def spelt_sources(data: str | list[str]) -> str:
+    return " and ".join(listed_sources(data))
+
+
+def dataset_name(source: object) -> str | None:
     """The entry of DATASETS that a string spells, in any case and with any hyphens."""
     if not isinstance(source, str):
         return None

@@ -16,7 +16,7 @@ from boldsam.cli._compare import compare
 from boldsam.cli._evaluate import evaluate
 from boldsam.cli._export import export
 from boldsam.cli._info import info
-from boldsam.cli._options import switch
+from boldsam.cli._options import StrictCommand, switch
 from boldsam.cli._output import say
 from boldsam.cli._predict import predict
 from boldsam.cli._sharpness import sharpness
@@ -27,7 +27,7 @@ __all__ = ["main"]
 
 _app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 for _command in (train, evaluate, compare, sharpness, certify, export, predict, check, info):
-    _app.command()(_command)
+    _app.command(cls=StrictCommand)(_command)
 
 
 @_app.callback(invoke_without_command=True)

@@ -10,11 +10,12 @@ import typer
 import boldsam
 from boldsam._core.allocator import keep_freed_memory
 from boldsam._core.text import printable
-from boldsam.cli._flags import split_assignment
+from boldsam.cli._flags import assigned_values
 from boldsam.cli._options import (
     DEVICE,
     JsonFlag,
     flag,
+    one_value_each,
     switch,
 )
 from boldsam.cli._output import print_json, print_table
@@ -50,8 +51,8 @@ def compare(
         jobs=jobs,
         device=device,
         shard=(int(parts[1]), int(parts[2])),
-        data=dict(text.split("=", 1) for text in data or ()),
-        settings=dict(map(split_assignment, assignments or ())),
+        data=one_value_each("--data", [text.split("=", 1) for text in data or ()]),
+        settings=assigned_values(assignments),
         seeds=seed or None,
         search=not no_search,
         dry_run=dry_run,

@@ -21,7 +21,7 @@ _WIDEST_MATRIX = 20
 
 def evaluate(
     run: RunOrFileArgument,
-    data: str | None = flag("NAME|PATH", "Other data than the run's own."),
+    data: list[str] | None = flag("NAME|PATH", "Other data than the run's own. Repeatable."),
     label: str | None = flag("COLUMN", "Of --data, if it has another name there."),
     model: str | None = MODEL,
     draws: int | None = flag("N", "Average this many of a posterior's draws."),
@@ -52,7 +52,7 @@ def evaluate(
     ball = sharpness if radius is None else numbers_in("--radius", [radius])[0]
     score = boldsam.evaluate(
         run,
-        data,
+        data or None,
         model,
         label=label,
         draws=draws,

@@ -22,7 +22,7 @@ def export(
     draws: int | None = flag(
         "N", "From a posterior: 8 by default, or an ensemble's members. 0 is its one model."
     ),
-    data: str | None = flag("NAME|PATH", "A posterior's training data, if it has moved."),
+    data: list[str] | None = flag("NAME|PATH", "A posterior's training data, if it has moved."),
     model: str | None = MODEL,
     as_json: JsonFlag = False,
 ) -> None:

@@ -12,6 +12,7 @@ import typer
 
 from boldsam._core.allocator import ask_for_huge_pages, keep_freed_memory
 from boldsam._core.threads import shorten_spinning
+from boldsam.cli._options import one_value_each
 from boldsam.errors import InputError
 from boldsam.recipe.keys import KEYS, proper_key
 
@@ -31,8 +32,8 @@ def _parameter(name: str) -> inspect.Parameter:
     kind, text = field.type, field.key.help
     if kind is bool:  # Only the machine turns this one on unasked, so only it has an opposite.
         flag += "/--no-autocast" * (name == "autocast")
-    elif kind == list[str] and field.key.flag == "COLUMN":  # A column's name may hold a comma.
-        text += " Repeatable."
+    elif kind == list[str] or name == "data":
+        kind, text = list[str], f"{text} Repeatable."
     elif field.key.read or not field.key.span:
         kind = str
     annotation = Annotated[kind | None, option(field.key.flag or "", text, flag)]  # type: ignore[valid-type]
@@ -57,16 +58,25 @@ def _read(
 ) -> RecipeFlags:
     from boldsam.recipe.internal import parse_settings
 
+    # Commas separate the items of a list, but a path or a column's name may hold one.
+    lists = [key for key in flags if KEYS[key].type == list[str] and KEYS[key].key.flag != "COLUMN"]
+    flags |= {key: ",".join(flags[key]) for key in lists if flags[key]}
     flags = parse_settings({key: value for key, value in flags.items() if value != []})
     # These are checked later, since a value that suits no key may be meant for a factory.
-    assigned = {proper_key(key): value for key, value in map(split_assignment, assignments or ())}
+    assigned = assigned_values(assignments)
     twice = parse_settings({key: assigned[key] for key in flags if key in assigned})
     if clash := next((key for key in twice if twice[key] != flags[key]), None):
         raise InputError(f"{clash} has one value as a flag and another in --set: keep one")
     return RecipeFlags(config, assigned | flags, quiet)
 
 
-def split_assignment(assignment: str) -> tuple[str, Any]:
+def assigned_values(assignments: list[str] | None) -> dict[str, Any]:
+    """Read each `--set KEY=VALUE`."""
+    pairs = map(_split_assignment, assignments or ())
+    return one_value_each("--set", [(proper_key(key), value) for key, value in pairs])
+
+
+def _split_assignment(assignment: str) -> tuple[str, Any]:
     key, equals, value = assignment.partition("=")
     if not equals:
         raise InputError(f"--set takes KEY=VALUE, such as lr=0.1, not {assignment!r}")

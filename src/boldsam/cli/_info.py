@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from boldsam._core.spelling import spelt_sources
 from boldsam._core.text import printable
 from boldsam.cli._options import JsonFlag, RunOrFileArgument
 from boldsam.cli._output import print_json, score_line
@@ -27,8 +28,8 @@ def _print_run(run: dict[str, Any]) -> None:
         "Run": run["run"],
         "Model": f"{recipe['model']}, {run['weights']}: {run['bits']:,} bits and "
         f"{run['real_parameters']:,} real parameters",
-        "Data": f"{recipe['data']}: {data['train']:,} training and {data['validation']:,} "
-        "validation examples, "
+        "Data": f"{spelt_sources(recipe['data'])}: {data['train']:,} training and "
+        f"{data['validation']:,} validation examples, "
         + (
             "regression"
             if recipe.get("task") == "regression"

@@ -32,7 +32,7 @@ def sharpness(
     method: str = flag("NAME", "iterative, greedy, random or exhaustive.", "iterative"),
     examples: int = flag("N", "Measure on at most this many training examples.", 2000),
     delta: float = flag("P", "δ in the paper's bounds.", 0.05),
-    data: str | None = flag("NAME|PATH", "The runs' data, if it has moved."),
+    data: list[str] | None = flag("NAME|PATH", "The runs' data, if it has moved."),
     out: Path | None = flag(
         "FILE",
         "The plot: .png, .svg or .pdf. By default sharpness.png, in the run's folder if there "

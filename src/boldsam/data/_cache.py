@@ -23,7 +23,7 @@ from boldsam.data._rows import remove_cached, write_npy
 from boldsam.errors import BoldsamError
 from boldsam.inputs.standardization import chunks
 
-_VERSION = 6  # Raise this when a reader changes, so that nothing stale is read.
+_VERSION = 7  # Raise this when a reader changes, so that nothing stale is read.
 
 
 def decoded(source: Path, files: list[Path], reading: Reading, decode: Callable[[], Pool]) -> Pool:
@@ -78,6 +78,7 @@ def _store(path: Path, pool: Pool, said: list[str], stamp: str) -> None:
         "categories": pool.categories,
         "sample_rate": pool.sample_rate,
         "clock": pool.clock,
+        "group_names": pool.group_names,
         "warnings": said,
     }
     write_npy(path, inputs.dtype, inputs.shape, chunks(inputs))

@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from boldsam._core.spelling import listed_sources
 from boldsam.data._copies import inseparable, originals
 from boldsam.data._datasets import dataset_data
 from boldsam.data._examples import Data, Examples, unread
@@ -18,13 +19,14 @@ from boldsam.errors import InputError
 from boldsam.inputs.preprocessing import Preprocessing, pixel_range_of
 from boldsam.recipe import Recipe
 
-DataSource = Data | str | os.PathLike[str] | Dataset[Any] | tuple[Dataset[Any], Dataset[Any]]
+DataSource = Data | str | os.PathLike[str] | list[Any] | Dataset[Any] | tuple[Any, Any]
 
 _HOLDOUT_STREAM = 1
 
 
 def is_named(source: object) -> bool:
-    return isinstance(source, str | os.PathLike)
+    """Say whether a source is a name or a path, or a list of those."""
+    return all(isinstance(one, str | os.PathLike) for one in listed_sources(source) or [None])
 
 
 def reading_in(recipe: Recipe, fitted: Preprocessing | None = None) -> Reading:
@@ -35,6 +37,10 @@ def reading_in(recipe: Recipe, fitted: Preprocessing | None = None) -> Reading:
 
 def datasets_in(source: Any) -> tuple[Any, Any]:
     parts = source if isinstance(source, tuple) and len(source) == 2 else (source, None)
+    if isinstance(source, list) and any(
+        isinstance(one, Data | str | os.PathLike) or frames_in(one) for one in source
+    ):
+        raise InputError("only names and paths can be joined in a list: join other data yourself")
     if isinstance(parts[0], np.ndarray | Tensor | Mapping):
         raise InputError(
             "data must be a name, a path, a data frame or a torch Dataset, a pair of them or a "

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from boldsam._core.checks import check_name
-from boldsam._core.spelling import DATASETS, dataset_name
+from boldsam._core.spelling import DATASETS, dataset_name, listed_sources
 from boldsam.data._cifar import read_cifar_archive, read_cifar_folder
 from boldsam.data._download import REMOTES, SYSTEM_COPIES, fetch
 from boldsam.data._examples import Data, Examples, digest_of, numbered
 from boldsam.data._folders import read_folders
 from boldsam.data._idx import read_idx
+from boldsam.data._join import joined
 from boldsam.data._npz import read_npz
 from boldsam.data._parquet import parquet_files, read_parquet
 from boldsam.data._pictures import resized
@@ -69,7 +70,7 @@ def load(
 
     Args:
         source: A name wins over a folder of that name: write `./mnist`. Two data frames are the
-            training and the test rows.
+            training and the test rows. A list of names and paths is joined into one data set.
         image_size: Scale and crop images to this side, or to `"WIDTHxHEIGHT"`.
         label: The column of classes, in a table or in Parquet.
         group: A table's column, or a regular expression on the names of images or sounds. Examples
@@ -91,6 +92,9 @@ def frames_in(source: Any) -> list[Any]:
 
 
 def read_pool(source: Any, reading: Reading) -> Pool:
+    if isinstance(source, list):
+        first, *more = sources = listed_sources(Recipe(data=source).data)
+        return joined(sources, reading, read_pool) if more else read_pool(first, reading)
     if frames := frames_in(source):
         return resized(frame_pool(frames, reading), reading)
     if name := dataset_name(source):

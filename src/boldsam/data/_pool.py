@@ -138,6 +138,7 @@ class Pool:
     categories: Mapping[str, Sequence[str]] | None = None
     sample_rate: int | None = None
     clock: Mapping[str, Any] | None = None
+    group_names: Sequence[str] | None = None  # Of each group's number, if the source names them.
 
     @classmethod
     def of(cls, parts: Sequence[Examples], classes: Sequence[str]) -> Self:
@@ -165,13 +166,14 @@ def pooled(whole: Pool, reading: Reading, keys: Iterable[object] | None = None) 
     """
     names, rows = whole.examples.groups, np.arange(len(whole.examples))
     if names is not None:
-        numbers = np.unique(names, return_inverse=True)[1]
+        distinct, numbers = np.unique(names, return_inverse=True)
         whole = replace(whole, examples=replace(whole.examples, groups=numbers))
+        whole = replace(whole, group_names=distinct.tolist() if names.dtype.kind == "U" else None)
     examples, has_test_part = whole.examples, 0 < whole.train_size < len(rows)
     if reading.test_groups:
         if has_test_part:
             raise InputError("the data has a test part of its own: leave out test_groups")
-        return _with_test_last(whole, _named_groups(names, reading))
+        return with_test_last(whole, _named_groups(names, reading))
     if has_test_part:
         return whole
     priority = hashes(str(key).encode(errors="replace") for key in (rows if keys is None else keys))
@@ -190,7 +192,7 @@ def pooled(whole: Pool, reading: Reading, keys: Iterable[object] | None = None) 
     is_test = test_part(groups)
     if not (is_test.any() or is_image) and (is_test := test_part(examples.groups)).any():
         warnings.warn("so few examples differ that the test data must hold copies", stacklevel=2)
-    return _with_test_last(whole, is_test)
+    return with_test_last(whole, is_test)
 
 
 def _named_groups(names: np.ndarray | None, reading: Reading) -> np.ndarray:
@@ -204,7 +206,7 @@ def _named_groups(names: np.ndarray | None, reading: Reading) -> np.ndarray:
     return is_test
 
 
-def _with_test_last(whole: Pool, is_test: np.ndarray) -> Pool:
+def with_test_last(whole: Pool, is_test: np.ndarray) -> Pool:
     examples = whole.examples
     ordered = unread(examples, np.argsort(is_test, kind="stable"))
     inputs = Spool(examples.inputs.dtype, examples.inputs.shape[1:]).extend(ordered.inputs).finish()

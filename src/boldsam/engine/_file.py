@@ -191,7 +191,8 @@ def _decode(document: dict[str, Any], source: _Source, relative: bool) -> Graph:
             raise GraphError("its preprocessing is of no known kind") from error
     if data is not None:
         reading = {key: kind for key, kind in _READING.items() if key in data}
-        _fields(data, "data", source=str, sha256=str, **reading)
+        source = _fields(data, "data", source=str | list, sha256=str, **reading)[0]
+        require({*map(type, source)} == {str}, "its data's source must be one name, or several")
         is_one_value = classes is not None and len(classes) == 1
         tasks = ["classification", *["regression"] * is_one_value]
         require(data.get("task", tasks[0]) in tasks, "its task does not fit its outputs")

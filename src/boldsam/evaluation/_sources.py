@@ -1,12 +1,12 @@
 """Finding test examples for a trained model."""
 
-import os
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from boldsam._core.spelling import listed_sources
 from boldsam.data import Data, Examples
 from boldsam.data.internal import (
     Reading,
@@ -24,7 +24,7 @@ from boldsam.errors import InputError
 class Origin(NamedTuple):
     """What a trained model knows of its data."""
 
-    source: str | None
+    source: str | list[str] | None
     sha256: str
     reading: Reading  # As in training.
     fitting: Reading  # For other data.
@@ -86,5 +86,6 @@ def examples_for(source: Any, origin: Origin) -> Scored:
     return Scored(data.test, list(data.classes), data if is_own else None, data.categories)
 
 
-def _same(one: str | os.PathLike[str], other: str) -> bool:
-    return Path(one).expanduser().resolve() == Path(other).expanduser().resolve()
+def _same(*sources: Any) -> bool:
+    one, other = ([Path(p).expanduser().resolve() for p in listed_sources(s)] for s in sources)
+    return one == other

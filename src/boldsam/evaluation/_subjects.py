@@ -10,7 +10,7 @@ import numpy as np
 from torch import nn
 
 from boldsam import engine, metrics
-from boldsam._core.spelling import dataset_name
+from boldsam._core.spelling import dataset_name, listed_sources
 from boldsam.bayes import Posterior
 from boldsam.data import Data, Examples
 from boldsam.data.internal import DataSource, reading_in
@@ -38,14 +38,14 @@ class Subject(NamedTuple):
     input_shape: tuple[int, ...]
     classes: list[str]
     origin: Origin
-    named: str  # Its own data, as that was given.
+    named: str | list[str]  # Its own data, as that was given.
     test: Examples
     own_data: Data | None  # If the test examples are those of the data that it was trained on.
     posterior: Posterior | None = None
 
 
 def _origin(
-    source: str | None,
+    source: str | list[str] | None,
     sha256: str,
     recipe: Recipe,
     shape: tuple[int, ...],
@@ -101,8 +101,9 @@ def packed_subject(
     if given is None and source == CUSTOM:
         raise InputError(f"{path} does not name its data: pass --data")
     # A file that is handed round keeps the path as it was typed, and not the trainer's folders.
-    if given is None and not (dataset_name(source) or Path(source).expanduser().exists()):
-        raise InputError(f"{path} was trained on {source}, which is not here: pass --data")
+    for one in listed_sources(source) if given is None else ():
+        if not (dataset_name(one) or Path(one).expanduser().exists()):
+            raise InputError(f"{path} was trained on {one}, which is not here: pass --data")
     recipe = stored_recipe(facts | {"label": label or facts.get("label")})
     origin, kind = _origin(source, sha256, recipe, shape, preprocessing), kind_for(preprocessing)
     scored = examples_for(source if given is None else given, origin)

@@ -60,6 +60,16 @@ def text(value: Any) -> str:
     return f".{os.sep}{spelt}" if spelt != value and dataset_name(spelt) else spelt
 
 
+def sources(value: Any) -> str | list[str]:
+    """Read one name or path, or a list of several. One that is there twice counts once."""
+    spelt = map(text, value if isinstance(value, list) else [value])
+    found: dict[str, str] = {}
+    for one in spelt:
+        found.setdefault(dataset_name(one) or os.path.realpath(os.path.expanduser(one)), one)
+    first, *more = found.values()
+    return [first, *more] if more else first
+
+
 def name(value: Any) -> str:
     if isinstance(value, bool) or not (isinstance(value, str | int) and str(value).strip()):
         raise ValueError

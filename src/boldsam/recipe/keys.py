@@ -27,9 +27,10 @@ _Stored = partial(Key, stored=True)
 
 # fmt: off
 class Keys:
-    data: Annotated[str, _Stored(
-        f"{', '.join(DATASETS)}, or a path: folders of images or sounds, CSV, NPZ or Parquet.",
-        flag="NAME|PATH"
+    data: Annotated[str | list[str], _Stored(
+        f"{', '.join(DATASETS)}, or a path: folders of images or sounds, CSV, NPZ or Parquet. "
+        "Several are joined.",
+        flag="NAME|PATH", read=read.sources, form="a name or a path, or a list of them",
     )] = "digits"
     image_size: Annotated[int | str | None, Key(
         "Scale and crop images to this size.",

@@ -108,7 +108,7 @@ def describe_earlier(runs: dict[str, StoredRun]) -> dict[str, Any]:
 
 
 def warn_of_leaks(
-    runs: dict[str, StoredRun], recipe: Recipe, sha256: str, location: str | None
+    runs: dict[str, StoredRun], recipe: Recipe, sha256: str, location: str | list[str] | None
 ) -> None:
     for role, run in runs.items():
         is_same = run.record.data.sha256 == sha256

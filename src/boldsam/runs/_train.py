@@ -17,7 +17,7 @@ from torch.optim import Optimizer
 
 from boldsam import store
 from boldsam._core.progress import quietly
-from boldsam._core.spelling import dataset_name
+from boldsam._core.spelling import dataset_name, location_of
 from boldsam._core.user_code import within
 from boldsam.data import Data
 from boldsam.data.internal import DataSource, digest_of, holdout_of, is_named, loaded
@@ -71,7 +71,7 @@ def train(
         model: A name, a factory as `"package.module:factory"`, or a model of your own, which is
             trained in place.
         data: A name, a path, a `boldsam.data.Data`, a data frame or a torch `Dataset`, or a
-            pair of those for training and testing.
+            pair of those for training and testing. A list of names and paths is joined.
         optimizer: One of your own in place of `method`, or a function that makes it from the model.
         loss: In place of cross-entropy: a function from a batch's outputs and labels to its mean
             loss, or such a function's name, as `"package.module:function"`.
@@ -290,7 +290,7 @@ def _record(
     recipe, model = trainer.recipe, trainer.model
     about: dict[str, Any] = {}
     if not in_memory and dataset_name(recipe.data) is None:
-        about["location"] = str(Path(recipe.data).expanduser().absolute())
+        about["location"] = location_of(recipe.data)
     if len(held := holdout_of(data, recipe)):
         about |= {"holdout": len(held), "holdout_sha256": store.holdout_digest(held)}
     bits = sum(weight.numel() for weight in binary_weights(model).values())

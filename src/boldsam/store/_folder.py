@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 from torch import nn
 
 from boldsam._core.files import PARTIAL, FileInUse, write_atomically
+from boldsam._core.spelling import listed_sources
 from boldsam.bayes import Posterior
 from boldsam.bayes.posterior import distribution_of
 from boldsam.errors import InputError, TrainingError
@@ -33,7 +34,8 @@ from boldsam.store._run import (
 
 def unused_folder(recipe: Recipe) -> Path:
     """Create runs/DATA-MODEL-METHOD, with a number after it if that is taken."""
-    data = re.sub(r"[^\w-]+", "-", Path(recipe.data).absolute().name.split(".")[0])
+    first = listed_sources(recipe.data)[0]
+    data = re.sub(r"[^\w-]+", "-", Path(first).absolute().name.split(".")[0])
     parts = filter(None, (recipe.model, recipe.method, recipe.posterior))
     name = "-".join([data, *(part.rpartition(":")[2] for part in parts)])
     for number in count(1):

@@ -55,7 +55,7 @@ class Record(BaseModel):
 
 
 class DataRecord(Record):
-    location: str | None = None  # Absolute, if the data was read from a path.
+    location: str | list[str] | None = None  # Absolute, if the data was read from a path.
     sha256: str
     classes: list[str]
     input_shape: list[PositiveInt] = Field(min_length=1)

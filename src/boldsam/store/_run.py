@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from boldsam._core.spelling import spelt_sources
 from boldsam._core.user_code import reported_as, within
 from boldsam.data import Data
 from boldsam.data.internal import DataSource, digest_of, loaded, reading_in, reread
@@ -72,7 +73,7 @@ class StoredRun:
         return torch.from_numpy(self.preprocessing(inputs))
 
     @property
-    def source(self) -> str:
+    def source(self) -> str | list[str]:
         """Where the data was, as a name or an absolute path."""
         if self.recipe.data == CUSTOM and not self.record.data.location:
             raise InputError(f"{self.path} was trained on data held in memory: pass the data again")
@@ -87,7 +88,7 @@ class StoredRun:
             data = loaded(source, self.recipe, self.preprocessing)
         if digest_of(data) != self.record.data.sha256:
             raise InputError(
-                f"the data is not what {self.path} was trained on ({self.recipe.data}, as it was "
-                "then)"
+                f"the data is not what {self.path} was trained on "
+                f"({spelt_sources(self.recipe.data)}, as it was then)"
             )
         return data

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from boldsam._core.spelling import spelt_sources
 from boldsam.data import Examples
 from boldsam.models.internal import narrow_reals
 from boldsam.recipe.internal import reals_for, total_epochs
@@ -98,7 +99,7 @@ def _heading(trainer: Trainer, home: Path, is_trial: bool) -> str:
     where += f", in {ranks.size} processes" * (ranks.size > 1)
     return (
         f"Training {recipe.model} with {recipe.method}{how} on {len(trainer.batches.train):,} "
-        f"examples of {recipe.data}{where}, into {home}"
+        f"examples of {spelt_sources(recipe.data)}{where}, into {home}"
     )
 
 

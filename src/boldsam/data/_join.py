@@ -1,0 +1,130 @@
+"""Joining several sources into one pool of examples."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from boldsam._core.user_code import within
+from boldsam.data._copies import inseparable
+from boldsam.data._examples import Examples, shape_of
+from boldsam.data._labels import require_one_spelling
+from boldsam.data._pictures import stacked
+from boldsam.data._pool import Pool, Reading, pooled, with_test_last
+from boldsam.data._rows import Spool
+from boldsam.errors import InputError
+from boldsam.inputs.kinds import IMAGES
+from boldsam.inputs.standardization import chunks
+from boldsam.inputs.tables import listed
+
+
+def joined(sources: Sequence[Any], reading: Reading, read: Callable[[Any, Reading], Pool]) -> Pool:
+    """Read each source with its own test part, the later ones to fit the first, and join them.
+
+    So adding a source moves no example of the earlier ones to the other side of the split.
+    """
+    pools = [first := read(sources[0], each := reading._replace(test_groups=()))]
+    for source in sources[1:]:
+        with within(f"cannot join {source} to {sources[0]}, which holds {_content(first)}"):
+            pools.append(_fitted(read(source, _like(first, each)), first, each))
+    numbers = np.repeat(np.arange(len(pools)), [len(pool.examples) for pool in pools])
+    whole = _concatenated(pools)
+    if reading.test_groups:  # This refuses them if a source has a test part of its own.
+        return pooled(replace(whole, train_size=0 if whole.is_split_here else 1), reading)
+    examples = whole.examples
+    sides = np.concatenate([np.arange(len(pool.examples)) >= pool.train_size for pool in pools])
+    ties = inseparable(examples) if reading.copies == "together" else examples.groups
+    if ties is not None:  # A copy, or a group's further example, goes where its first one is.
+        _, firsts, own = np.unique(ties, True, True)
+        sides = np.where(numbers[firsts[own]] < numbers, sides[firsts[own]], sides)
+    if examples.groups is not None:
+        groups = np.unique(examples.groups, return_inverse=True)[1]
+        whole = replace(whole, examples=replace(examples, groups=groups))
+    return replace(with_test_last(whole, sides), is_split_here=whole.is_split_here)
+
+
+def _content(pool: Pool) -> str:
+    inputs = pool.examples.inputs
+    if pool.sample_rate:
+        return f"sound in clips of {inputs.shape[1]:,} samples at {pool.sample_rate:,} Hz"
+    if IMAGES.holds(inputs):
+        return "images"
+    columns = f", with the columns {listed(pool.columns)}" if pool.columns else ""
+    return f"numbers of shape {list(inputs.shape[1:])}{columns}"
+
+
+def _like(first: Pool, reading: Reading) -> Reading:
+    """Return the reading that gives another source the first one's size, rate or columns."""
+    inputs = first.examples.inputs
+    if first.sample_rate:
+        return reading._replace(like=shape_of(inputs), sound=(first.sample_rate, inputs.shape[1]))
+    if IMAGES.holds(inputs):
+        return reading._replace(like=shape_of(inputs), pixel_range=first.pixel_range)
+    if first.columns and not reading.columns:
+        columns, words = tuple(first.columns), tuple(first.categories or ())
+        return reading._replace(columns=columns, words=words, clock=first.clock)
+    return reading
+
+
+def _fitted(pool: Pool, first: Pool, reading: Reading) -> Pool:
+    """Scale a pool's images as the first pool's are, or refuse it if it holds something else."""
+    inputs, wanted = pool.examples.inputs, first.examples.inputs
+    if IMAGES.holds(inputs) and IMAGES.holds(wanted) and inputs.shape[1:] != wanted.shape[1:]:
+        named = [(f"image {at}", image) for at, image in enumerate(inputs)]
+        inputs = stacked(named, lambda item, lost: item[1], Reading(like=shape_of(wanted)))[0]
+    if _content(pool) != _content(first) or list(pool.columns or ()) != list(first.columns or ()):
+        raise InputError(f"it holds {_content(pool)}")
+    if pool.examples.labels.dtype != first.examples.labels.dtype:
+        raise InputError("one has classes, and the other measurements: pass --task")
+    if reading.group and first.examples.groups is not None and not pool.group_names:
+        raise InputError(f"group {reading.group!r} finds no groups in it")
+    if len({all(map(str.isdigit, one.classes)) for one in (pool, first)}) > 1 and not (
+        {*pool.classes} & {*first.classes}
+    ):
+        raise InputError("one numbers its classes, and the other names them: give them the same")
+    return replace(pool, examples=replace(pool.examples, inputs=inputs))
+
+
+def _concatenated(pools: list[Pool]) -> Pool:
+    """Put the pools end to end, with one numbering of their classes, words and groups."""
+    first, labels = pools[0], [pool.examples.labels for pool in pools]
+    classes = list(first.classes)
+    if first.examples.labels.dtype.kind != "f":
+        labels = [_codes(pool.classes, classes)[pool.examples.labels] for pool in pools]
+        require_one_spelling(classes, "the joined data")
+    words = {name: list(own) for name, own in (first.categories or {}).items()}
+    spool = Spool(first.examples.inputs.dtype, first.examples.inputs.shape[1:])
+    for pool in pools:
+        codes = {name: _codes((pool.categories or {})[name], words[name]) for name in words}
+        for rows in map(np.array, chunks(pool.examples.inputs)):
+            for name, own in codes.items():
+                column = rows[:, list(first.columns or ()).index(name)]
+                is_word = ~np.isnan(column)
+                column[is_word] = own[column[is_word].astype(int)]
+            spool.extend(rows)
+    has_groups = any(pool.examples.groups is not None for pool in pools)
+    groups = np.concatenate([*map(_group_names, pools, range(len(pools)))]) if has_groups else None
+    return replace(
+        first,
+        examples=Examples(spool.finish(), np.concatenate(labels), groups),
+        classes=classes,
+        categories=words or None,
+        is_split_here=all(pool.is_split_here for pool in pools),
+    )
+
+
+def _codes(names: Sequence[str], known: list[str]) -> np.ndarray:
+    """Return each name's position in `known`, to which the new ones are added."""
+    positions = {name: at for at, name in enumerate(known)}
+    codes = [positions.setdefault(name, len(positions)) for name in names]
+    known[:] = positions
+    return np.array(codes, np.int64)
+
+
+def _group_names(pool: Pool, number: int) -> np.ndarray:
+    """Name each example's group. One that has no name gets one that no other source has."""
+    groups = np.arange(len(pool.examples)) if pool.examples.groups is None else pool.examples.groups
+    if pool.group_names:
+        return np.array(pool.group_names)[groups]
+    return np.char.add(f"\t{number} ", groups.astype(str))
