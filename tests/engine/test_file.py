@@ -89,6 +89,19 @@ def test_values_that_are_too_few_or_too_many_are_refused():
     assert "unknown form" in refusal()
 
 
+def test_a_small_file_cannot_expand_to_gigabytes():
+    write_2(b'{"nodes":[' + b"{}," * 3_000_000 + b"{}]}", b"\0")
+    assert "expands past" in refusal()
+    step = {"op": "sign", "name": "", "inputs": [1], "settings": {}, "tensors": {}}
+    graph = dict.fromkeys(["classes", "preprocessing", "data"])
+    graph |= {"input_shape": [1 << 22], "output_shape": [1 << 22], "nodes": [step]}
+    write_2(json.dumps(graph).encode(), b"")
+    assert read(FILE).input_shape == (1 << 22,)
+    for more in ({"nodes": [step] * 100}, {"further_draws": [[step]] * 100}):
+        write_2(json.dumps(graph | more).encode(), b"")
+        assert "the limit for its size" in refusal()
+
+
 def test_the_fixture_holds_every_operation():
     assert {node.op for node in read(V1).nodes} == set(_RULES)
 

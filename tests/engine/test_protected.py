@@ -6,10 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
 from support import packed, settled
 
 import boldsam
 from boldsam import engine
+from boldsam.engine._export import export_file
 from boldsam.engine._faults import faulty, stored_bits
 from boldsam.engine._file import read
 from boldsam.engine._golay import mended, with_checks
@@ -46,6 +49,66 @@ def test_a_protected_file_is_close_to_its_model_and_outlives_flips_in_its_reals(
     FILE.write_bytes(FILE.read_bytes()[:-1] + bytes([FILE.read_bytes()[-1] ^ 1]))
     with pytest.raises(InputError, match="checksum"):
         engine.load(FILE)
+
+
+@pytest.fixture
+def damaged():
+    """Return a function that exports a model, lets `strike` change its values, and saves it."""
+    model = settled(boldsam.create_model("mlp", 4, (20,), width=256), 20)
+
+    def save(strike, version):
+        boldsam.export.save(model, "whole", torch.zeros(1, 20), reals="protected")
+        with safe_open("whole", "np") as file:
+            header, arrays = file.metadata(), load_file("whole")
+        if version == 3:
+            header = {key: header[key] for key in ("format", "sha256")} | {"version": "3"}
+        strike(arrays["values"])
+        save_file(arrays, FILE, header)
+
+    return save
+
+
+def flips(rate, part):
+    def strike(values):
+        draws = np.random.default_rng(0).random(8 * len(values[part]))
+        values[part] ^= np.packbits(draws < rate)
+
+    return strike
+
+
+WEIGHTS = np.s_[2000:9000]  # Within the second layer's bits.
+
+
+@pytest.mark.parametrize(
+    ("strike", "versions"),
+    [
+        (lambda values: values[-300:].fill(0), (3, 4)),
+        (lambda values: values[-6:].fill(0), (4,)),
+        (lambda values: values[4000:4064].fill(255), (3, 4)),
+        (flips(0.5, np.s_[-90:]), (3, 4)),
+        (flips(0.5, np.s_[4000:4700]), (4,)),
+        (flips(0.05, WEIGHTS), (4,)),
+    ],
+)
+def test_a_file_beyond_mending_is_refused(damaged, strike, versions):
+    for version in versions:
+        damaged(strike, version)
+        with pytest.raises(InputError, match=r"beyond mending|weights have flipped"):
+            engine.load(FILE)
+
+
+@pytest.mark.parametrize("version", [3, 4])
+def test_slight_damage_opens_and_only_a_file_that_was_wholly_mended_is_copied(damaged, version):
+    damaged(flips(0.01, WEIGHTS), version)
+    with pytest.warns(UserWarning, match="weights stay flipped"):
+        engine.load(FILE)
+    with pytest.raises(InputError, match="a copy would hide it"):
+        export_file(FILE, Path("copy.c"), None, None)
+    damaged(flips(0.01, np.s_[-90:]), version)
+    with pytest.warns(UserWarning, match="mended them all"):
+        assert (
+            export_file(FILE, Path("copy"), None, None).read_bytes() == Path("whole").read_bytes()
+        )
 
 
 @pytest.mark.parametrize(

@@ -73,3 +73,12 @@ def test_a_damaged_run_gives_a_result_or_one_line(fixture, target, capsys):
             refused += "far enough" not in str(error)
         capsys.readouterr()
     assert refused > 20
+
+
+def test_a_record_cannot_claim_a_model_that_its_weights_lack():
+    record = Path(shutil.copytree(FIXTURES / "run-v1", "run"), "run.json")
+    content = json.loads(record.read_text())
+    content["recipe"]["width"] = 16384
+    record.write_text(json.dumps(content))
+    with pytest.raises(BoldsamError, match="far larger than the run's weights"):
+        boldsam.load("run")

@@ -1,12 +1,13 @@
 """Which format a file's name asks for, and writing a graph in those that need no torch."""
 
+import re
 import warnings
 from pathlib import Path
 
 from boldsam._core.checks import check_name
 from boldsam._core.files import write_atomically
-from boldsam.engine._c.files import prefix_of, write_c
-from boldsam.engine._file import encode, read
+from boldsam.engine._c.files import MARK, prefix_of, write_c
+from boldsam.engine._file import FORMAT, encode, read
 from boldsam.engine._graph import Graph
 from boldsam.engine._narrow import REALS, narrowed
 from boldsam.errors import InputError
@@ -22,6 +23,26 @@ _FOREIGN_SUFFIXES = (
     *(".mlmodel", ".mlpackage", ".engine", ".trt", ".plan", ".ort", ".gguf", ".rknn", ".hef"),
     *(".xml", ".json", ".toml", ".yaml", ".yml", ".csv", ".txt", ".zip", ".tar", ".gz"),
 )
+# How each export starts: C, ONNX with its producer's name, and safetensors with its format.
+_EXPORTED = re.compile(
+    re.escape(MARK.encode()) + rb'|\x08.\x12\x07boldsam|.{8}\{.*"format":"%b"' % FORMAT.encode(),
+    re.DOTALL,
+)
+_START_BYTES = 1 << 22  # Version 1 has its graph in the header, perhaps before the format.
+
+
+def _refuse_foreign(path: Path) -> None:
+    """Raise if this path holds something that no export wrote. An empty file may be replaced."""
+    try:
+        if path.is_file():
+            with path.open("rb") as file:
+                if not (start := file.read(_START_BYTES)) or _EXPORTED.match(start):
+                    return
+        elif not path.exists():
+            return
+    except OSError as error:
+        raise InputError(f"cannot read {path} ({error.strerror}): choose another name") from error
+    raise InputError(f"{path} is not from an export, and would be lost: choose another name")
 
 
 def format_of(path: Path, format: str | None, reals: str | None = None) -> str:
@@ -44,6 +65,8 @@ def format_of(path: Path, format: str | None, reals: str | None = None) -> str:
         raise InputError(f"{path} is a folder: name a file, such as {path / 'model.safetensors'}")
     if format == "c":
         prefix_of(path)
+        _refuse_foreign(path.with_suffix(".h"))
+    _refuse_foreign(path)
     if reals is not None:
         check_name("type of reals", reals, REALS)
     if format in ONNX_FORMATS and reals not in (None, "float32"):
@@ -72,4 +95,4 @@ def export_file(source: Path, path: Path, format: str | None, reals: str | None)
         raise InputError(f"{format} is made from the torch model: export the run, not its file")
     if path.exists() and source.exists() and path.samefile(source):
         raise InputError(f"{path} is the file that is read: export to another name")
-    return write_graph(read(source), path, format, reals)
+    return write_graph(read(source, exactly=True), path, format, reals)

@@ -16,9 +16,17 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from boldsam._core.formats import checked_version, upgraded, version_of
+from boldsam.engine._damage import checks_of, require_slight_damage
 from boldsam.engine._graph import Graph, Node
-from boldsam.engine._shapes import TYPE_NAMES, GraphError, check_draws, require, wholes
-from boldsam.engine._storage import PROTECTED, Stream, stored
+from boldsam.engine._shapes import (
+    TYPE_NAMES,
+    GraphError,
+    check_draws,
+    require,
+    value_shapes,
+    wholes,
+)
+from boldsam.engine._storage import PROTECTED, Part, Stream, stored
 from boldsam.errors import InputError
 from boldsam.inputs.preprocessing import preprocessing_from
 
@@ -27,7 +35,10 @@ FORMAT = "boldsam-packed"
 # From a draw's number, a tensor's key, its description and the first draw's tensor of that key.
 _Source = Callable[[int, str, Any, np.ndarray | None], np.ndarray]
 
-_MOST_TEXT = 100_000_000
+# What a file may expand to: an allowance for any file, and more for each of its bytes. Parsed JSON
+# takes up to 25 times its text, and an element takes four bytes.
+_TEXT, _TEXT_A_BYTE = 8_000_000, 8
+_ELEMENTS, _ELEMENTS_A_BYTE = 1 << 27, 1 << 10
 _STORED_TYPES = {"U8", "F32", "I32"}
 _GRAPH: dict[str, Any] = {"input_shape": list, "output_shape": list, "classes": list | None}
 _GRAPH |= {"preprocessing": dict | None, "data": dict | None, "nodes": list}
@@ -54,7 +65,7 @@ def compressed(interface: dict[str, Any], nodes: dict[str, Any]) -> bytes:
     return start + packer.compress(second[1:]) + packer.flush()
 
 
-def _encode_nodes(listed: list[Node], first: list[Node], values: bytearray) -> list[Any]:
+def _encode_nodes(listed: list[Node], first: list[Node], parts: list[Part]) -> list[Any]:
     nodes = []
     for index, node in enumerate(listed):
         described = {}
@@ -65,7 +76,7 @@ def _encode_nodes(listed: list[Node], first: list[Node], values: bytearray) -> l
             if same is None or same.dtype != tensor.dtype or not np.array_equal(same, tensor):
                 form, content = stored(tensor, node.protected.get(role))
                 described[role] |= form
-                values += content
+                parts.append(Part(role, content, role in node.protected))
         back = [index + 1 - value for value in node.inputs]  # Distances repeat, so they compress.
         fields = {"op": node.op, "name": node.name, "inputs": back}
         nodes.append(fields | {"settings": node.settings, "tensors": described})
@@ -73,15 +84,45 @@ def _encode_nodes(listed: list[Node], first: list[Node], values: bytearray) -> l
 
 
 def encode(graph: Graph) -> bytes:
-    values = bytearray()
-    document = {"nodes": _encode_nodes(graph.nodes, [], values)}
+    """Return the bytes of a graph's packed file. The same graph always gives the same bytes."""
+    parts: list[Part] = []
+    document = {"nodes": _encode_nodes(graph.nodes, [], parts)}
     if graph.further_draws:
-        further = [_encode_nodes(nodes, graph.nodes, values) for nodes in graph.further_draws]
+        further = [_encode_nodes(nodes, graph.nodes, parts) for nodes in graph.further_draws]
         document["further_draws"] = further
-    parts = {"graph": compressed(graph.interface(), document), "values": bytes(values)}
-    arrays = {name: np.frombuffer(content, np.uint8) for name, content in parts.items()}
+    arrays = _arrays(compressed(graph.interface(), document), parts)
+    _inflated(arrays)  # Write nothing that `read` would refuse.
+    _require_in_proportion(graph, arrays)
     header = {"format": FORMAT, "version": str(version_of("packed"))}
-    return save(arrays, header | {"sha256": checksum("", arrays)})
+    header |= {"checks": checks_of(parts)} if any(part.is_protected for part in parts) else {}
+    content = save(arrays, header | {"sha256": checksum("", arrays)})
+    # safetensors writes the metadata in a random order.
+    end = 8 + int.from_bytes(content[:8], "little")
+    text = json.dumps(json.loads(content[8:end]), separators=(",", ":"), sort_keys=True)
+    return content[:8] + text.encode().ljust(end - 8) + content[end:]
+
+
+def _arrays(graph: Any, parts: list[Part]) -> dict[str, np.ndarray]:
+    values = b"".join(part.content for part in parts)
+    return {"graph": np.frombuffer(graph, np.uint8), "values": np.frombuffer(values, np.uint8)}
+
+
+def _size(arrays: dict[str, np.ndarray]) -> int:
+    return sum(array.nbytes for array in arrays.values())
+
+
+def _require_in_proportion(graph: Graph, arrays: dict[str, np.ndarray]) -> None:
+    """Raise if running the graph could take far more memory than a file of its size needs."""
+    most, count = _ELEMENTS + _ELEMENTS_A_BYTE * _size(arrays), 0
+    for draw in graph.draws():
+        count += sum(map(math.prod, shapes := value_shapes(draw)))
+        for node in draw.nodes:
+            count += sum(tensor.size for tensor in node.tensors.values())
+            if padding := node.settings.get("padding"):
+                height, width, channels = shapes[node.inputs[0]]
+                padded = (height + sum(padding[::2])) * (width + sum(padding[1::2]))
+                count += (padded - height * width) * channels
+    require(count <= most, f"it computes {count:,} values, and the limit for its size is {most:,}")
 
 
 def is_meant_as_packed(path: Path) -> bool:
@@ -91,10 +132,11 @@ def is_meant_as_packed(path: Path) -> bool:
     return path.is_file() or (path.suffix == ".safetensors" and not path.exists())
 
 
-def read(path: Path) -> Graph:
-    """A graph whose every shape and index has been checked, after any migrations.
+def read(path: Path, exactly: bool = False) -> Graph:
+    """Read a packed file into a graph, and check its every shape and index.
 
-    Those get {"graph": the parsed JSON, "tensors": the stored arrays by name}.
+    With `exactly`, flipped bits that cannot be mended are an error, however few they are.
+    Migrations get {"graph": the parsed JSON, "tensors": the stored arrays by name}.
     """
     if not path.is_file():
         what = "is a folder" if path.is_dir() else "does not exist"
@@ -112,7 +154,7 @@ def read(path: Path) -> Graph:
             arrays = {name: file.get_tensor(name) for name in names}
         text = header.get("graph", "")
         is_whole = header.get("sha256") == checksum(text, arrays)
-        require(is_whole or _is_protected(arrays), "its checksum does not match")
+        require(is_whole or (version > 1 and _is_protected(arrays)), "its checksum does not match")
         document = _parsed(text if version == 1 else _inflated(arrays))
         content = upgraded("packed", version, {"graph": document, "tensors": arrays}, path)
         if version == 1:
@@ -122,12 +164,19 @@ def read(path: Path) -> Graph:
             graph = _decode(content["graph"], partial(_next, stream), relative=True)
             require(not len(stream.rest), "it holds values that no node uses")
         check_draws(graph)
+        _require_in_proportion(graph, arrays)
         if not is_whole:
-            warnings.warn(
-                f"bits of {path} have flipped. It is used all the same: its real values are "
-                "mended as far as their check bits allow",
-                stacklevel=3,
-            )
+            outcome = "The check bits have mended them all"
+            if header.get("sha256") != checksum(text, _arrays(arrays["graph"], stream.parts)):
+                require_slight_damage(
+                    stream.parts, header.get("checks", "" if version > 3 else None)
+                )
+                require(
+                    not exactly,
+                    "some of its one-bit weights have flipped, and a copy would hide it",
+                )
+                outcome = "Its real values are mended, but some one-bit weights stay flipped"
+            warnings.warn(f"bits of {path} have flipped. {outcome}", stacklevel=3)
     except SafetensorError as error:
         raise InputError(
             f"{path} is cut short, or is no packed model ({error}): export it again"
@@ -135,7 +184,7 @@ def read(path: Path) -> Graph:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error}") from error
     except GraphError as error:
-        raise InputError(f"{path} is damaged: {error}. Export it again") from error
+        raise InputError(f"{path} is damaged: {error}. Export its run again") from error
     return graph
 
 
@@ -152,10 +201,12 @@ def _fields(document: Any, what: str, **kinds: Any) -> list[Any]:
 def _inflated(arrays: dict[str, np.ndarray]) -> bytes:
     are_bytes = all(array.dtype == np.uint8 and array.ndim == 1 for array in arrays.values())
     require(are_bytes and sorted(arrays) == ["graph", "values"], "it must hold graph and values")
+    most = _TEXT + _TEXT_A_BYTE * _size(arrays)
     with suppress(zlib.error):
-        text = (unpacker := zlib.decompressobj()).decompress(arrays["graph"].tobytes(), _MOST_TEXT)
+        text = (unpacker := zlib.decompressobj()).decompress(arrays["graph"].tobytes(), most)
         if unpacker.eof:
             return text
+        require(len(text) < most, f"its graph expands past {most:,} bytes, the limit for its size")
     raise GraphError("its graph does not decompress")
 
 
@@ -235,7 +286,7 @@ def _next(
     what, kind, shape = _described(key, described, form=str, exponent=int, width=int)
     if "form" in described:
         form = {key: value for key, value in described.items() if key not in ("type", "shape")}
-        return stream.take(what, kind, shape, **form)
+        return stream.take(key, kind, shape, **form)
     require("width" not in described, f"{what} has a width and no form")
     if shared is None or (TYPE_NAMES[shared.dtype], list(shared.shape)) != (kind, shape):
         raise GraphError(f"{what} is missing")
@@ -252,4 +303,4 @@ def _named(
     array, size = arrays[key], math.prod(shape)
     expected = ("uint8", (-(-size // 8),)) if kind == "bits" else (kind, tuple(shape))
     require((array.dtype.name, array.shape) == expected, f"{what} is not what the graph says")
-    return Stream(array).take(what, kind, shape, kind) if kind == "bits" else array
+    return Stream(array).take(key, kind, shape, kind) if kind == "bits" else array

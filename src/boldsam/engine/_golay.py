@@ -38,3 +38,8 @@ def _mends() -> np.ndarray:
 def mended(bits: np.ndarray) -> np.ndarray:
     blocks = bits.reshape(-1, 2 * WORD_BITS)
     return (blocks[:, :WORD_BITS] ^ _mends()[_syndromes(blocks)]).ravel()
+
+
+def is_mendable(bits: np.ndarray) -> bool:
+    """Return whether every 24 of the bits are within three flips of a code word."""
+    return bool((with_checks(mended(bits)) != bits).reshape(-1, 2 * WORD_BITS).sum(1).max() <= 3)

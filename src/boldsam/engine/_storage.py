@@ -1,11 +1,11 @@
 """Tensors as bytes. Each takes the narrowest form that holds it exactly, so nothing is rounded."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from boldsam.engine._golay import WORD_BITS, mended, with_checks
+from boldsam.engine._golay import WORD_BITS, is_mendable, mended, with_checks
 from boldsam.engine._shapes import TYPE_NAMES, require
 
 _WIDTHS = {"bits": 1, "int8": 8, "int16": 16, "float16": 16, "int32": 32, "float32": 32}
@@ -64,14 +64,17 @@ def _bytes_of(form: str, size: int) -> int:
     return -(-size * _WIDTHS[form] // 8)
 
 
+def _with_check_bits(bits: np.ndarray) -> bytes:
+    return np.packbits(with_checks(bits), bitorder="little").tobytes()
+
+
 def stored(tensor: np.ndarray, protected: int | None = None) -> tuple[dict[str, Any], bytes]:
     """What a reader must know beside the type and the shape, and the bytes."""
     form, flat = form_of(tensor), tensor.ravel()
     if protected:
         whole, exponent = _fixed_point(flat, protected)
         bits = (whole[:, None] >> np.arange(protected) & 1).astype(np.uint8).ravel()
-        content = np.packbits(with_checks(bits), bitorder="little").tobytes()
-        return {"form": PROTECTED, "exponent": exponent, "width": protected}, content
+        return {"form": PROTECTED, "exponent": exponent, "width": protected}, _with_check_bits(bits)
     if form == "bits":
         return {"form": form}, np.packbits(flat, bitorder="little").tobytes()
     if form == "float16":
@@ -82,11 +85,20 @@ def stored(tensor: np.ndarray, protected: int | None = None) -> tuple[dict[str, 
     return {"form": form}, flat.astype(np.dtype(form).newbyteorder("<")).tobytes()
 
 
+class Part(NamedTuple):
+    """The stored bytes of one tensor, after any mending."""
+
+    role: str
+    content: bytes
+    is_protected: bool
+    is_mended: bool = True
+
+
 class Stream:
-    """Tensors that lie end to end, read in their order."""
+    """Tensors that lie end to end, read in their order. `parts` has those that were read."""
 
     def __init__(self, content: np.ndarray) -> None:
-        self.rest = content
+        self.rest, self.parts = content, list[Part]()
 
     def _next(self, what: str, length: int) -> np.ndarray:
         require(length <= len(self.rest), f"{what} is missing")
@@ -94,8 +106,10 @@ class Stream:
         return own
 
     def take(
-        self, what: str, kind: str, shape: list[int], form: str, exponent: int = 0, width: int = 0
+        self, key: str, kind: str, shape: list[int], form: str, exponent: int = 0, width: int = 0
     ) -> np.ndarray:
+        """Read the next tensor. Its `key` ends in its role, as "3.weight" does."""
+        what, role = f"the tensor {key!r:.40}", key.rpartition(".")[2]
         is_protected = form == PROTECTED and kind in _FORMS and 0 < width <= MOST_PROTECTED_BITS
         is_known = is_protected or (form in _FORMS.get(kind, ()) and not width)
         require(is_known and abs(exponent) <= _MOST_EXPONENT, f"{what} has an unknown form")
@@ -104,11 +118,13 @@ class Stream:
             own = np.unpackbits(self._next(what, protected_bytes(size, width)), bitorder="little")
             places = 1 << np.arange(width)
             places[-1] *= -1
-            whole = mended(own)[: size * width].reshape(size, width) @ places
+            whole = (bits := mended(own))[: size * width].reshape(size, width) @ places
+            self.parts.append(Part(role, _with_check_bits(bits), True, is_mendable(own)))
             with np.errstate(all="ignore"):
                 values = np.ldexp(whole, exponent) if kind == "float32" else whole
                 return values.astype(bool if kind == "bits" else kind).reshape(shape)
         own = self._next(what, _bytes_of(form, size))
+        self.parts.append(Part(role, own.tobytes(), False))
         if form == "bits":
             return np.unpackbits(own, count=size, bitorder="little").view(bool).reshape(shape)
         values = own.view(np.dtype(form).newbyteorder("<"))

@@ -47,7 +47,8 @@ def save(
         model: Takes one float tensor and returns one, with the batch first. It is not changed.
             For ONNX and QONNX it may take and return several tensors.
             Several classifiers, such as `posterior.models(8)`, make a file that averages them.
-        path: The file. One that exists is replaced, once the new one is whole.
+        path: The file. An earlier export is replaced, once the new one is whole. Any other file
+            there is an error.
         example: A batch of inputs. Only its shape matters. Several inputs come as a tuple of
             arguments, or a mapping of them.
         classes: The name of each output.

@@ -11,7 +11,7 @@ from boldsam.models._resnet_budget import Stages, stem_window
 
 # Bounds on the compressed text of a file's nodes: of any file, and for each thing that it adds.
 _MLP_TEXT, _RESNET_TEXT, _STAGE_TEXT, _BLOCK_TEXT, _WINDOW_TEXT = 620, 800, 90, 45, 5
-_PROTECTED_TEXT = 40
+_PROTECTED_TEXT, _PROTECTED_HEADER = 40, 64
 _WIDEST_MLP, _WIDEST_SERIES = 512, 192
 _LEAST_BINARY_SHARE, _MOST_FIRST_BLOCKS, _MOST_LATER_BLOCKS = 0.9, 8, 4
 _WIDEST_STAGE, _LONGEST_LAST_SIDE = 512, 6
@@ -50,7 +50,8 @@ class Storage(NamedTuple):
         return tensors * (protected_bytes(count, CHANNEL_BITS) if self.is_protected else 2 * count)
 
     def head(self, channels: int, classes: int) -> int:
-        return self.weights(channels * classes) + self.channels(classes, 2) + self.text
+        text = self.text + _PROTECTED_HEADER * self.is_protected
+        return self.weights(channels * classes) + self.channels(classes, 2) + text
 
     @property
     def text(self) -> int:

@@ -90,9 +90,10 @@ def _encode(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
 def _decode(value: Any, tensors: dict[str, Tensor]) -> Any:
     match value:
         case {"bits": name, "shape": shape}:
-            if tensors[name].numel() != -(-math.prod(map(int, shape)) // 8):
+            packed = tensors.pop(name)  # Named many times, a small tensor could fill the memory.
+            if packed.numel() != -(-math.prod(map(int, shape)) // 8):
                 raise ValueError(f"{name} has too many or too few bits")
-            bits = np.unpackbits(tensors[name].numpy(), count=math.prod(shape), bitorder="little")
+            bits = np.unpackbits(packed.numpy(), count=math.prod(shape), bitorder="little")
             return Bits(torch.from_numpy(bits).view(shape).float().mul_(2).sub_(1))
         case {"tensor": name}:
             return tensors[name]

@@ -1,5 +1,6 @@
 """Exporting a run: its one model, or draws from its posterior."""
 
+import math
 import warnings
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from boldsam.store import FILES, RECORD, OwnModel, StoredRun, describe, load_mod
 
 _DRAWS = 8
 _MOST_MENDED = 0.01
+_MOST_TRACED = 1 << 20  # Elements of an input. A record could claim one that takes gigabytes.
 
 
 def source_of(recipe: Recipe, sha256: str) -> dict[str, Any]:
@@ -47,7 +49,7 @@ def packed_graph(run: StoredRun, model: nn.Module) -> Graph:
 def describe_run(path: Path) -> dict[str, Any]:
     """With its layers' shapes and its size in C, if its model is built in."""
     about = describe(run := StoredRun(path))
-    if is_own(run.recipe.model) or not run.is_finished:
+    if is_own(run.recipe.model) or not run.is_finished or math.prod(run.input_shape) > _MOST_TRACED:
         return about
     packed = describe_graph(packed_graph(run, load_model(run, None)))
     shapes = {layer["name"]: layer["output_shape"] for layer in packed["layers"]}

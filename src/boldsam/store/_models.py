@@ -16,9 +16,11 @@ from boldsam.recipe.internal import is_factory, is_own
 from boldsam.store._run import POSTERIOR, RESUME, StoredRun
 
 OwnModel = nn.Module | str  # A model, or the name of its factory.
+_BITS_A_BYTE = 8
 
 
 def load_model(run: StoredRun, model: OwnModel | None) -> nn.Module:
+    weights = run.weights()
     if not isinstance(model, nn.Module):
         with torch.random.fork_rng(devices=[]):
             # For what a model draws and does not store.
@@ -32,8 +34,12 @@ def load_model(run: StoredRun, model: OwnModel | None) -> nn.Module:
             f"a float model does not fit those weights, which are {run.record.model.weights}: "
             f"{named}pass it through boldsam.convert first, with the same options as for {run.path}"
         )
-    restore_weights(model, run.weights())
+    restore_weights(model, weights)
     return model.eval()
+
+
+def _stored_bytes(run: StoredRun) -> int:
+    return sum(path.stat().st_size for path in run.path.glob("*.safetensors"))
 
 
 def _built(run: StoredRun, factory: str | None) -> nn.Module:
@@ -42,6 +48,10 @@ def _built(run: StoredRun, factory: str | None) -> nn.Module:
         if factory not in (None, name):
             raise InputError(f"{run.path} trained the built-in {name}: leave out --model")
         with reported_as(f"cannot build the model that {run.path} describes"):
+            with torch.device("meta"):  # A record could claim gigabytes that its weights lack.
+                claimed = built_in(run.recipe, classes, run.input_shape, "float")
+            if sum(map(torch.numel, claimed.parameters())) > _BITS_A_BYTE * _stored_bytes(run):
+                raise InputError("it is far larger than the run's weights: restore it from a copy")
             return built_in(run.recipe, classes, run.input_shape, weights)
     if factory is None or not is_factory(factory):
         spec = name if is_factory(name) else "package.module:factory"

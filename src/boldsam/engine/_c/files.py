@@ -18,7 +18,7 @@ from boldsam.inputs.encoding import Encoding
 from boldsam.inputs.log_mel import LogMel
 from boldsam.inputs.standardization import Standardization, WindowScaling
 
-_MARK = "/* Written by `boldsam export`."
+MARK = "/* Written by `boldsam export`."
 _PACKED = (
     "/* The same model as a packed file, in base64, for `boldsam check`. This takes no flash.\n"
 )
@@ -131,12 +131,10 @@ def _names(graph: Graph, name: str) -> tuple[str, list[str]]:
 
 def write_c(graph: Graph, path: Path) -> Path:
     name, header, program = prefix_of(path), path.with_suffix(".h"), Program(graph)
-    if header.exists() and not header.read_bytes().startswith(_MARK.encode()):
-        raise InputError(f"{header} is not from an export, and would be lost: choose another name")
     taken, (declared, defined) = raw_input(graph), _names(graph, name)
     rate = getattr(graph.preprocessing, "rate", None)
     interface = _HEADER.format(
-        mark=_MARK,
+        mark=MARK,
         name=name,
         upper=name.upper(),
         about=f"/* The input is {taken.about}. */",
@@ -148,7 +146,7 @@ def write_c(graph: Graph, path: Path) -> Path:
         declared=declared,
     )
     packed = base64.encodebytes(encode(graph)).decode()
-    start = f'{_MARK} */\n\n#include "{header.name}"\n\n#include <math.h>\n#include <string.h>'
+    start = f'{MARK} */\n\n#include "{header.name}"\n\n#include <math.h>\n#include <string.h>'
     parts = [start, *program.source(name), *defined, f"{_PACKED}{packed}*/\n"]
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, "\n\n".join(parts).encode("ascii"))
