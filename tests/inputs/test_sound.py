@@ -10,7 +10,9 @@ import torch
 from support import chirp, mutations, write_sound_folders
 
 import boldsam
+from boldsam.data._from_recipe import loaded
 from boldsam.errors import InputError
+from boldsam.inputs.kinds import SOUND
 from boldsam.inputs.log_mel import LogMel
 from boldsam.inputs.losses import Loss
 from boldsam.inputs.recordings import as_samples, in_window, read_sound, windows_of
@@ -63,6 +65,86 @@ def test_an_empty_cut_or_silent_file_is_named(suffix):
         read_sound(path, 8000)
     with pytest.raises(InputError, match=f"a.{suffix} is silent"):
         read_sound(saved(path, np.zeros(4000)), 8000)
+
+
+NOISE = np.random.default_rng(0).integers(-9999, 9999, 40_000).astype(np.int16)
+
+
+def patched(path, at, content):
+    whole = path.read_bytes()
+    path.write_bytes(whole[:at] + content + whole[at + len(content) :])
+    return path
+
+
+def heard(path):
+    """Return a file's samples, after checking that hops give the same."""
+    samples = read_sound(path, 8000)
+    hops = np.concatenate([own for _, own in windows_of(path, 8000, 4000, 4000)])
+    assert np.array_equal(hops[: len(samples)], samples)
+    return samples
+
+
+@pytest.mark.parametrize("size", [0, 9, 1001, 1024, 0x7FFFFFFF, 0xFFFFFFFF])
+@pytest.mark.parametrize(
+    ("name", "subtype", "mark", "order"),
+    [
+        ("a.wav", "PCM_16", b"data", "little"),
+        ("a.wav", "PCM_24", b"data", "little"),
+        ("a.aiff", "PCM_16", b"SSND", "big"),
+    ],
+)
+def test_a_wrong_size_in_the_header_loses_no_sample(size, name, subtype, mark, order):
+    path = saved(name, NOISE, subtype=subtype)
+    patched(path, path.read_bytes().index(mark) + 4, size.to_bytes(4, order))
+    assert np.array_equal(heard(path), NOISE)
+    assert np.array_equal(
+        heard(patched(path, 4, min(36 + size, 2**32 - 1).to_bytes(4, order))), NOISE
+    )
+
+
+@pytest.mark.parametrize("tail", [b"LIST\x20\0\0\0INFO", b"id3 \x20\0\0\0ID3\3", b"TAGa title"])
+def test_what_follows_honest_data_is_no_sound(tail):
+    path = saved("a.wav", NOISE)
+    path.write_bytes(path.read_bytes() + tail.ljust(40, b"x"))
+    assert np.array_equal(heard(path), NOISE)
+
+
+def test_a_flac_of_no_length_is_read():
+    assert np.array_equal(heard(patched(saved("a.flac", NOISE), 22, bytes(4))), NOISE)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_mp3_with_no_length_or_a_wrong_one_is_read_to_its_end(order):
+    path = saved("a.mp3", np.r_[NOISE, 0 * NOISE][::order])
+    whole = path.read_bytes()
+    assert len(heard(path)) == 80_000
+    stream = whole[whole.index(whole[:2], 4) :]
+    for content, count in [(stream, 1), (stream + b"TAG" + bytes(125), 1), (whole + whole, 2)]:
+        path.write_bytes(content)
+        assert 0 <= len(heard(path)) - count * 80_000 < count * 2500
+    path.write_bytes(stream[:-30])
+    assert len(heard(path)) > 79_000
+
+
+def test_opposite_channels_do_not_cancel_and_others_are_averaged():
+    even, front_end = NOISE // 2 * 2, LogMel.of(8000, len(NOISE))
+    for other, expected in [
+        (-even, even),
+        (0 * even, even // 2),
+        (even[::-1], (even + even[::-1]) // 2),
+    ]:
+        both = np.c_[even, other]
+        assert np.array_equal(heard(saved("a.wav", both)), expected)
+        assert np.array_equal(next(SOUND.examples(both, front_end.shape, front_end)), expected)
+
+
+def test_an_earlier_run_reads_its_clips_as_it_did():
+    root = write_sound_folders(Path("clips"))
+    patched(saved(root / "up" / "stale.wav", NOISE), 40, bytes(4))
+    saved(root / "up" / "opposed.wav", np.c_[NOISE, -NOISE])
+    with pytest.warns(UserWarning, match="stale.wav is empty|opposed.wav is silent"):
+        old, new = (loaded(root, boldsam.Recipe(reader=n, window=5)) for n in (2, 3))
+    assert len(new.train) + len(new.test) == len(old.train) + len(old.test) + 2
 
 
 def test_the_limits_of_rate_and_length_are_named():

@@ -23,15 +23,17 @@ _SHORTEST, _LONGEST_CHOSEN = 0.1, 5  # Seconds.
 _ENERGY, _CLIPS, _ROOM = 0.99, 0.95, 1.5
 
 
-def _rate_and_length(files: Sequence[Path], seconds: float | None) -> tuple[int, int]:
+def _rate_and_length(
+    files: Sequence[Path], seconds: float | None, as_before: bool
+) -> tuple[int, int]:
     if seconds is not None and not _SHORTEST <= seconds <= LONGEST_WINDOW:
         raise InputError(
             f"for sound, window is in seconds, from {_SHORTEST} to {LONGEST_WINDOW}, not {seconds}"
         )
     rates, spans = [], []
     for path in files[:: -(-len(files) // _SAMPLE)]:
-        with suppress(InputError), opened(path) as file:
-            energy = energy_so_far(read_sound(path, RATES[0]))
+        with suppress(InputError), opened(path, as_before) as file:
+            energy = energy_so_far(read_sound(path, RATES[0], as_before))
             ends = energy.searchsorted(energy[-1] * np.array([1 - _ENERGY, 1 + _ENERGY]) / 2)
             rates.append(file.samplerate)
             spans.append((ends[1] - ends[0]) / RATES[0])
@@ -44,12 +46,13 @@ def stacked_clips(
     files: Sequence[Path], for_training: int, reading: Reading
 ) -> tuple[np.ndarray, np.ndarray, int]:
     """The clips, which of the files could be read, and the rate. The first files choose that."""
-    rate, length = reading.sound or _rate_and_length(files[:for_training] or files, reading.window)
+    as_before, first = reading.reader < 3, files[:for_training] or files
+    rate, length = reading.sound or _rate_and_length(first, reading.window, as_before)
     spool, losses, failures = Spool(np.int16, (length,)), Losses("clips"), list[str]()
     is_read = np.ones(len(files), bool)
     for at, path in enumerate(counted(files, "Reading sounds", "clips")):
         try:
-            clip = in_window(read_sound(path, rate), length, lost := set[Loss]())
+            clip = in_window(read_sound(path, rate, as_before), length, lost := set[Loss]())
         except InputError as error:
             is_read[at] = False
             failures.append(str(error))

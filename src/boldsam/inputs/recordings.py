@@ -1,8 +1,8 @@
 """Sound files, as one channel of int16 at a model's rate."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +21,7 @@ _SUFFIXES = frozenset(
 )
 _BLOCK = 1 << 15
 _SILENT_RANGE = 4  # In steps of 16 bits, which leaves room for dither.
-# A recorder that cannot seek back writes a length of about 2 or 4 GB.
-_UNKNOWN_LENGTH = 0x7F000000
-_TOO_SHORT = re.compile(r"^\s*(?:data|SSND|Data Size)\s*: (\d+) \(should be (\d+)\)", re.M)
-_MP3_SLACK = 2304  # Two frames, since its length is only an estimate.
+_OPPOSED = -0.5  # Below this correlation, averaging two channels cancels most of their sound.
 
 
 def is_sound(path: Path) -> bool:
@@ -32,13 +29,16 @@ def is_sound(path: Path) -> bool:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Any]:
+def opened(path: Path, as_before: bool = False) -> Iterator[Any]:
+    """Open a sound file. With `as_before` it is read as runs before `reader = 3` read it."""
     import soundfile
+
+    from boldsam.inputs._sound_files import Recording, to_its_end
 
     try:
         if not path.stat().st_size:
             raise InputError(f"the sound {path} is empty: replace or remove it")
-        with path.open("rb") as content, soundfile.SoundFile(content) as file:
+        with path.open("rb") as content, (Recording if as_before else to_its_end)(content) as file:
             if not LOWEST_RATE <= file.samplerate <= HIGHEST_RATE or file.channels > MOST_CHANNELS:
                 raise InputError(
                     f"the sound {path} has {file.channels} channels at {file.samplerate:,} Hz, and "
@@ -55,20 +55,31 @@ def opened(path: Path) -> Iterator[Any]:
         ) from error
 
 
-def _is_cut(file: Any, frames: int) -> bool:
-    """libsndfile reads what there is, and only its log shows that the header promised more."""
-    lengths = [tuple(map(int, pair)) for pair in _TOO_SHORT.findall(file.extra_info)]
-    if any(found + 1 < promised < _UNKNOWN_LENGTH for promised, found in lengths):
-        return True
-    if file.format == "OGG":
-        return frames < file.frames or "end-of-stream" in file.extra_info.lower()
-    return frames + _MP3_SLACK * (file.format == "MP3") < file.frames
+class Mixer:
+    """Averages the channels of one recording, block by block.
+
+    A channel in opposite phase to the first loud one is inverted, since the two would cancel.
+    """
+
+    def __init__(self) -> None:
+        self._products: Any = 0.0
+
+    def __call__(self, block: np.ndarray) -> np.ndarray:
+        if block.shape[1] == 1:
+            return block[:, 0]
+        centred = block - block.mean(axis=0, dtype=float)
+        self._products = self._products + centred.T @ centred
+        powers = self._products.diagonal()
+        first = (4 * powers >= powers.max()).argmax()
+        is_opposed = self._products[first] < _OPPOSED * np.sqrt(powers[first] * powers)
+        return (block * np.where(is_opposed, np.float32(-1), np.float32(1))).mean(axis=1)
 
 
-def _blocks(path: Path, rate: int, longest: float) -> Iterator[np.ndarray]:
+def _blocks(path: Path, rate: int, longest: float, as_before: bool = False) -> Iterator[np.ndarray]:
     import soxr
 
-    with opened(path) as file:
+    mixed = partial(np.mean, axis=1) if as_before else Mixer()
+    with opened(path, as_before) as file:
         resampler, frames = soxr.ResampleStream(file.samplerate, rate, 1), 0
         while len(block := file.read(_BLOCK, "float32", always_2d=True)):
             if (frames := frames + len(block)) > longest * file.samplerate:
@@ -78,8 +89,8 @@ def _blocks(path: Path, rate: int, longest: float) -> Iterator[np.ndarray]:
                 )
             if not np.isfinite(block).all():
                 raise InputError(f"the sound {path} has a sample that is not finite: replace it")
-            yield resampler.resample_chunk(block.mean(axis=1))
-        if _is_cut(file, frames):
+            yield resampler.resample_chunk(mixed(block))
+        if file.is_cut(frames):
             raise InputError(f"the sound {path} is cut short: replace or remove it")
         if not frames:
             raise InputError(f"the sound {path} is empty: replace or remove it")
@@ -92,8 +103,8 @@ def as_samples(values: np.ndarray) -> np.ndarray:
     return np.rint(values * ((FULL_SCALE - 1) / peak)).astype(np.int16)
 
 
-def read_sound(path: Path, rate: int) -> np.ndarray:
-    samples = as_samples(np.concatenate(list(_blocks(path, rate, LONGEST_CLIP))))
+def read_sound(path: Path, rate: int, as_before: bool = False) -> np.ndarray:
+    samples = as_samples(np.concatenate(list(_blocks(path, rate, LONGEST_CLIP, as_before))))
     # Resampling makes a constant level ring at its two ends.
     inner = samples[rate // 50 : -rate // 50] if len(samples) > rate // 10 else samples
     if not len(inner) or int(inner.max()) - int(inner.min()) <= _SILENT_RANGE:

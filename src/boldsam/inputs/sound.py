@@ -12,7 +12,7 @@ from boldsam.inputs._kind import InputKind, Named, Shape, signal_augmentation
 from boldsam.inputs.images import files_below
 from boldsam.inputs.log_mel import LogMel
 from boldsam.inputs.losses import Loss, Losses
-from boldsam.inputs.recordings import as_samples, in_window, is_sound, read_sound, windows_of
+from boldsam.inputs.recordings import Mixer, as_samples, in_window, is_sound, read_sound, windows_of
 
 _SHORTEST_HOP, _LONGEST_HOP = 0.01, 86_400
 
@@ -89,5 +89,5 @@ def _example(clip: Any, fitted: LogMel, lost: set[Loss]) -> np.ndarray:
         )
     if not np.isfinite(clip).all():
         raise InputError("a sound has a sample that is not finite")
-    mono = clip if clip.ndim == 1 else clip.mean(axis=1).astype(clip.dtype)
+    mono = clip if clip.ndim == 1 else Mixer()(clip).astype(clip.dtype)
     return in_window(mono if mono.dtype == np.int16 else as_samples(mono), fitted.samples, lost)
