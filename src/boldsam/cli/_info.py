@@ -36,7 +36,8 @@ def _print_run(run: dict[str, Any]) -> None:
             else f"{len(data['classes'])} classes"
         ),
         "Epochs": f"{run['epochs_done']} of {run['epochs']}"
-        + f", and the weights are those of epoch {run['kept_epoch']}" * bool(run["kept_epoch"]),
+        + f", and the weights are those of epoch {run['kept_epoch']}" * bool(run["kept_epoch"])
+        + ", and the weights are those that it started from" * (run["kept_epoch"] == 0),
         "Result": score_line(run["test"]) if run["finished"] else "not finished: use --resume",
         "Checkpoint": f"{run['bytes']:,} bytes" if run["bytes"] else "none yet",
         **_in_c(run),

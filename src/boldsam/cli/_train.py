@@ -16,7 +16,7 @@ def train(flags: RecipeFlags, as_json: JsonFlag = False) -> None:
     if as_json:
         details = {"run": str(run.path), "recipe": run.recipe, "last_epoch": run.history[-1]}
         more = {"search": run.search, "validation": run.validation, "kept_epoch": run.kept_epoch}
-        print_json(run.result | details | {key: value for key, value in more.items() if value})
+        print_json(run.result | details | {key: v for key, v in more.items() if v or v == 0})
         return
     if run.search and "rmse" in run.result:
         rows = [

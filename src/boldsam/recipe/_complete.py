@@ -249,6 +249,9 @@ def _check_together(recipe: Recipe, given: Recipe) -> None:
             recipe.k_warmup and (recipe.k_decay or k == "auto")
         ),
         "k = auto steers k, and k_decay would too: keep one": k == "auto" and recipe.k_decay,
+        "fall_back chooses between the weights of init and one trained model: leave it out": (
+            recipe.fall_back and (posterior or not recipe.init)
+        ),
         "an ensemble's members start from random weights: leave out init": (
             recipe.init and posterior == "ensemble"
         ),

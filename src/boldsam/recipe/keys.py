@@ -135,6 +135,10 @@ class Keys:
         "Convert your own model's weights alone, and leave its activations real.", goes_with="keep"
     )] = False
     init: Annotated[str | None, Key("Start from this run's weights.", flag="RUN")] = None
+    fall_back: Annotated[bool, Key(
+        "End on the weights of init if they validate better than the trained ones. It is on if "
+        "that run knows the task, and no rate is given."
+    )] = False
     method: Annotated[str, _Stored(
         f"{', '.join(METHODS)}, or your own {_CODE}. By default bold-sam, with k = as-needed.",
         flag="NAME", read=partial(read.code, "method", METHODS), form="a name, or code",

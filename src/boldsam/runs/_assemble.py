@@ -34,6 +34,7 @@ from boldsam.recipe.internal import is_factory, is_own
 from boldsam.recipe.presets import METHODS, POSTERIORS
 from boldsam.runs._inputs import preprocessing_for
 from boldsam.runs._lineage import start_from
+from boldsam.runs._trained_start import trained_start, with_scaling_of
 from boldsam.store import StoredRun
 from boldsam.tasks import Task, task_for
 from boldsam.teachers import Lessons, lessons_for, pretrained
@@ -71,6 +72,8 @@ def assemble(
     train, validation = _checked_parts(data, recipe)
     task = task_for(recipe.to_dict()).fitted(train.labels)
     preprocessing = resumed.preprocessing if resumed else preprocessing_for(recipe, data, train)
+    if not resumed and (start := trained_start(recipe, data)):
+        preprocessing = with_scaling_of(start, preprocessing)
     example = torch.from_numpy(preprocessing(train.inputs[:_CALIBRATION_EXAMPLES]))
 
     init = earlier.get("init")

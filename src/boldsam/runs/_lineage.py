@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from boldsam._core.spelling import listed_sources, location_of
 from boldsam.data import Data
 from boldsam.data.internal import READING_KEYS, digest_of_inputs, read_unlabelled
 from boldsam.errors import InputError
@@ -26,7 +27,7 @@ _SPLIT = ("seed", "validation", "holdout")
 
 
 def with_inherited(given: Recipe) -> Recipe:
-    """With what a run takes over from its `init`, unless it is given."""
+    """Add the settings that a run takes over from its `init`, where they are not given."""
     earlier = earlier_runs(given, None)
     for role, run in earlier.items():
         if given.out and Path(given.out).expanduser().resolve() == run.path.resolve():
@@ -60,8 +61,21 @@ def with_inherited(given: Recipe) -> Recipe:
     if "data" not in given:
         keys += [*READING_KEYS, "train_size", "label_noise"]
         own["data"] = run.source
+    elif given.data != CUSTOM:
+        keys += _reading_keys_for(given, run)
     keys += ["task"]
     return Recipe(**{key: stored[key] for key in keys if key in stored} | own)
+
+
+def _reading_keys_for(given: Recipe, run: StoredRun) -> set[str]:
+    """Name the run's keys that also suit the given data: its own with more, or other data."""
+    keys = {*READING_KEYS} - ({"reader", "copies"} if run.recipe.reader == 1 else {"reader"})
+    theirs = listed_sources(run.record.data.location or run.recipe.data)
+    if {*theirs} & {*listed_sources(location_of(given.data))}:
+        return keys
+    if any(key in given for key in keys):  # The other data is laid out in a way of its own.
+        return set()
+    return keys - {"test_groups"} if run.columns else keys & {"image_size", "window"}
 
 
 def earlier_runs(given: Recipe, resumed: StoredRun | None) -> dict[str, StoredRun]:

@@ -29,7 +29,8 @@ class Run:
         validation: The final scores on the validation data, of a posterior or a run with a budget.
             Otherwise None.
         search: After `k = "search"`, each radius with its validation figures. Otherwise empty.
-        kept_epoch: After `keep = "best"`, the epoch whose weights the run holds. Otherwise None.
+        kept_epoch: After `keep = "best"`, the epoch whose weights the run holds, or 0 if it fell
+            back on those of its `init`. Otherwise None.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:

@@ -41,6 +41,7 @@ from boldsam.runs._lineage import (
 )
 from boldsam.runs._run import Run
 from boldsam.runs._self_taught import SELF_TEACHER, taught_by, teachers_recipe
+from boldsam.runs._trained_start import trained_start, with_gentle_rates, with_settings_of
 from boldsam.training import Callback
 from boldsam.training.internal import Loss, Trainer, World, train_to_end, world_of
 
@@ -260,13 +261,16 @@ def full_recipe(
     device = resolved(given.device)
     if model is not None and "device" not in given:  # It is trained in place, so it stays there.
         device = str(next(model.parameters(), torch.empty(0)).device)
+    if start := trained_start(given, data):
+        given = with_settings_of(start, given, data)
     given = with_input_defaults(given, data)
     kind, shape = kind_and_shape(given, data)
     examples = (given.train_size or len(data.train)) + unlabelled
     weights = None if model is None else weights_of(model)
     given = given | _NO_PLACE | {"device": device}
     given = within_budget(given, data, shape) if given.budget else given
-    return completed(given, kind, shape, examples, weights, machine_defaults(device))
+    recipe = completed(given, kind, shape, examples, weights, machine_defaults(device))
+    return with_gentle_rates(start, recipe, given, examples) if start else recipe
 
 
 @contextmanager

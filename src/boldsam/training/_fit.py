@@ -59,7 +59,7 @@ def train_to_end(
             is_advised = recipe.method == "bold-sam" and recipe.posterior != "bernoulli"
             is_advised &= recipe.mix == 1 and recipe.k != AS_NEEDED  # The band was found for those.
             state = fit(trainer, folder, last=[logs, *[RadiusAdvice()] * is_advised])
-        if state._kept_epoch:
+        if state._kept_epoch is not None:
             more["kept_epoch"] = state._kept_epoch
         if recipe.budget:
             narrow_reals(trainer.model, reals_for(recipe))
@@ -82,7 +82,7 @@ def _fit(
     recipe, model, world = trainer.recipe, trainer.model, trainer.world
     sizes = total_epochs(recipe), trainer.batches.steps
     state = State(recipe, model, trainer.optimizer, home, world.rank, *sizes)
-    first = [StepFigures(world), *steering(trainer), *stopping(recipe, trainer.task, model), *own]
+    first = [StepFigures(world), *steering(trainer), *stopping(trainer), *own]
     checkpoints = Checkpoints(trainer, folder, first)
     checkpoints.restore(state)
     progress = [] if quiet else [Reporter(_heading(trainer, home, folder.path != home))]

@@ -57,7 +57,9 @@ class Reporter(Callback):
     def on_end(self, state: State) -> None:
         if state.epoch < state.epochs:
             self._console.print(f"Stopped early, after epoch {state.epoch}.")
-        if state._kept_epoch:
+        if state._kept_epoch == 0:
+            self._console.print("Kept the starting weights, which validate better than the new.")
+        elif state._kept_epoch:
             self._console.print(f"Kept epoch {state._kept_epoch}, the best on validation data.")
 
     def close(self) -> None:

@@ -10,6 +10,7 @@ from boldsam.recipe import Recipe
 from boldsam.recipe.internal import EPOCH_WORDS, is_factory
 from boldsam.tasks import Task
 from boldsam.training._callback import Callback, State
+from boldsam.training._loop import Trainer
 
 
 def epoch_words(recipe: Recipe, model: nn.Module) -> set[str]:
@@ -66,6 +67,39 @@ class KeepBest(Callback):
         self._best = state_dict
 
 
-def stopping(recipe: Recipe, task: Task, model: nn.Module) -> list[Callback]:
+class FallBack(Callback):
+    """Ends the run on its starting weights, as epoch 0, if training has made validation worse."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+        self._start: dict[str, Any] = {}
+
+    def _merit(self) -> list[float]:
+        return list(self._trainer.task.merit(self._trainer.score(self._trainer.validation)))
+
+    def on_start(self, state: State) -> None:
+        if not state.history:
+            weights = copy.deepcopy(stored_weights(state.model))
+            self._start = {"merit": self._merit(), "weights": weights}
+
+    def on_end(self, state: State) -> None:
+        if self._start["merit"] > self._merit():
+            restore_weights(state.model, self._start["weights"])
+            state._kept_epoch = 0
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._start
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._start = state_dict
+
+
+def stopping(trainer: Trainer) -> list[Callback]:
+    """Return the callbacks that decide when the run ends, and on which weights."""
+    recipe, task = trainer.recipe, trainer.task
     callbacks: list[Callback] = [Patience(task, recipe.patience)] if recipe.patience else []
-    return [*callbacks, KeepBest(task)] if "best" in epoch_words(recipe, model) else callbacks
+    if "best" in epoch_words(recipe, trainer.model):
+        callbacks.append(KeepBest(task))
+    if recipe.fall_back and len(trainer.validation):
+        callbacks.append(FallBack(trainer))
+    return callbacks

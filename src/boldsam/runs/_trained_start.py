@@ -1,0 +1,69 @@
+"""The defaults of a run that goes on from a model which already does its task."""
+
+from dataclasses import replace
+from typing import Any
+
+from boldsam.data import Data
+from boldsam.inputs.preprocessing import Preprocessing
+from boldsam.recipe import Recipe
+from boldsam.recipe.presets import METHODS
+from boldsam.store import StoredRun
+
+# Shares of the usual rates. At the first, a few bits flip in each step. At the second hardly any
+# do, which suits fewer examples than the model has had: it would learn those by heart.
+_GENTLE, _GENTLEST = 0.3, 0.1
+_RATES = ("lr", "real_lr")
+# Keys that are taken over together, and further keys that prevent it if they are given.
+_AUGMENTATION = ("augment", "crop", "flip", "cutout"), ()
+_BALANCE = ("balance", "class_weights"), ("loss",)
+_FAULTS = ("fault_rate", "harden"), ("method", "k", "probe")
+
+
+def trained_start(recipe: Recipe, data: Data) -> StoredRun | None:
+    """Return the `init` run, unless there is none or this run must teach it something new.
+
+    That is a new class, bits in place of floats, a posterior, or more faults than it was trained
+    for. Such a run needs the usual defaults.
+    """
+    if not recipe.init or recipe.posterior:
+        return None
+    run = StoredRun(recipe.init)
+    stays_float = recipe.method in METHODS and METHODS[recipe.method].weights == "float"
+    is_new = (
+        not {*data.classes} <= {*run.classes}
+        or (run.record.model.weights == "float" and not stays_float)
+        or recipe.fault_rate > run.recipe.fault_rate
+        or recipe.harden > run.recipe.harden
+    )
+    return None if is_new else run
+
+
+def with_settings_of(run: StoredRun, given: Recipe, data: Data) -> Recipe:
+    """Add the run's augmentation, class weights and faults, which its model would else unlearn."""
+    groups: list[Any] = [_FAULTS]
+    groups += [_AUGMENTATION] * (run.input_shape == data.input_shape)
+    groups += [_BALANCE] * (run.classes == list(data.classes))
+    for keys, others in groups:
+        if not any(key in given for key in (*keys, *others)):
+            given |= {key: value for key, value in run.recipe if key in keys}
+    return given
+
+
+def with_gentle_rates(run: StoredRun, recipe: Recipe, given: Recipe, examples: int) -> Recipe:
+    """Lower the rates that were not given. If none was, also let the run fall back on its start."""
+    share = _GENTLE if examples >= run.record.data.train else _GENTLEST
+    rates = [key for key in _RATES if key in recipe and key not in given]
+    recipe |= {key: float(f"{share * getattr(recipe, key):.3g}") for key in rates}
+    is_open = recipe.k != "search" and not any(key in given for key in (*_RATES, "fall_back"))
+    return recipe | {"fall_back": True} if is_open and recipe.validation else recipe
+
+
+def with_scaling_of(run: StoredRun, own: Preprocessing) -> Preprocessing:
+    """Put the run's means, spreads and limits in place of those fitted to the new data."""
+    ours: Any = own
+    theirs: Any = run.preprocessing
+    if type(ours) is not type(theirs) or not hasattr(ours, "mean"):
+        return own
+    units = [(len(one.mean), getattr(one, "pixel_range", None)) for one in (ours, theirs)]
+    fitted = {key: getattr(theirs, key) for key in ("mean", "std", "limits") if hasattr(ours, key)}
+    return replace(ours, **fitted) if units[0] == units[1] else own
