@@ -123,18 +123,76 @@ def test_a_model_with_no_range_takes_the_top_bits_and_says_so():
         list(IMAGES.examples(Image.new("F", (6, 6)), (1, 6, 6), PLAIN))
 
 
-def deep_colour_png(path):
-    def chunk(kind, content):
-        return (
-            struct.pack(">I", len(content))
-            + kind
-            + content
-            + struct.pack(">I", zlib.crc32(kind + content))
+def deep_colour_file(values, kind):
+    """Return a file of 16-bit colour, which Pillow cannot write."""
+    height, width, channels = values.shape
+    if kind == "ppm":
+        return b"P6 %d %d 65535\n" % (width, height) + values.astype(">u2").tobytes()
+    if kind == "png":
+        header = struct.pack(">2I5B", width, height, 16, {3: 2, 4: 6}[channels], 0, 0, 0)
+        rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
+        return b"\x89PNG\r\n\x1a\n" + b"".join(
+            struct.pack(">I", len(part) - 4) + part + struct.pack(">I", zlib.crc32(part))
+            for part in (b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND")
         )
+    order, is_deflated = kind[0], "deflated" in kind
+    strip = values.astype(order + "u2").tobytes()
+    strip = zlib.compress(strip) if is_deflated else strip
+    tags = {256: width, 257: height, 258: 16, 259: 8 if is_deflated else 1, 262: 2, 273: 110}
+    tags |= {277: channels, 279: len(strip)}
+    entries = b"".join(struct.pack(order + "2HI2H", tag, 3, 1, v, 0) for tag, v in tags.items())
+    start = {"<": b"II", ">": b"MM"}[order] + struct.pack(order + "HIH", 42, 8, len(tags))
+    return start + entries + bytes(4) + strip
 
-    header, rows = struct.pack(">2I5B", 6, 6, 16, 2, 0, 0, 0), (b"\0" + b"\x04\x10" * 18) * 6
-    parts = chunk(b"IHDR", header), chunk(b"IDAT", zlib.compress(rows)), chunk(b"IEND", b"")
-    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(parts))
+
+@pytest.mark.filterwarnings("ignore:the images hold")
+@pytest.mark.parametrize(
+    ("kind", "bits", "alpha"),
+    [
+        *[("png", 10, 0), ("png", 12, 1), ("ppm", 14, 0)],
+        *[
+            ("< tiff", 12, 0),
+            ("> tiff", 10, 0),
+            ("< deflated tiff", 14, 0),
+            ("> deflated tiff", 10, 0),
+        ],
+    ],
+)
+def test_colour_of_over_8_bits_keeps_its_detail_except_for_an_earlier_run(kind, bits, alpha):
+    levels = random_images(20, 6, 6, 3)
+    levels[0] = levels[0, ..., :1]  # The first is grey.
+    values = levels.astype(np.uint16) << bits - 8
+    paths = write(levels, kind.split()[-1])
+    for path, own in zip(paths, values, strict=True):
+        path.write_bytes(
+            deep_colour_file(np.dstack([own, *[np.full((6, 6), 65535)] * alpha]), kind)
+        )
+    data = load("set")
+    assert data.pixel_range == (0, 1 << bits) and np.array_equal(
+        data.train.inputs[:8], levels[:16:2]
+    )
+    fitted = IMAGES.fit(data.train.inputs, None, True, data.pixel_range)
+    for given in (paths, values, map(Image.open, paths)):
+        assert np.array_equal(list(IMAGES.examples(given, (3, 6, 6), fitted)), levels)
+    with pytest.warns(UserWarning, match="top 8 bits of each colour"):
+        old = loaded("set", boldsam.Recipe(reader=2))
+    assert np.array_equal(old.train.inputs[1], Image.open(paths[2]).convert("RGB"))
+
+
+@pytest.mark.filterwarnings("ignore:in .* images")
+@pytest.mark.parametrize(
+    ("sizes", "expected", "earlier"),
+    [
+        ([(100, 400), (110, 430), (90, 370)], (32, 128), 64),
+        ([(900, 30)], (480, 16), 30),
+        ([(240, 320)], (55, 73), 64),
+        ([(240, 320), (320, 240), (200, 300), (300, 300)], (64, 64), 64),
+    ],
+)
+def test_the_default_size_follows_the_shape_except_for_an_earlier_run(sizes, expected, earlier):
+    write([np.full(sizes[at % len(sizes)], at, np.uint8) for at in range(20)])
+    assert load("set").input_shape[1:] == expected
+    assert loaded("set", boldsam.Recipe(reader=2)).input_shape[1:] == (earlier, earlier)
 
 
 def frames(path):
@@ -150,8 +208,6 @@ def frames(path):
         ("a.tiff", frames, "only the first frame"),
         ("a.png", frames, "only the first frame"),
         ("a.tiff", Image.new("RGBX", (6, 6)).save, "the channels beyond the colours"),
-        ("a.png", deep_colour_png, "the top 8 bits of each colour"),
-        ("a.ppm", lambda p: p.write_bytes(b"P6 6 6 4095\n" + bytes(216)), "8 bits of each colour"),
     ],
 )
 def test_what_is_dropped_is_said_once_in_training_and_in_predictions(name, save, message):

@@ -127,9 +127,9 @@ def _holds_pixels(x: np.ndarray) -> bool:
     return x.dtype == np.uint8 and x.ndim in (2, 3)
 
 
-def _pixels(item: tuple[str, Any], lost: set[Loss]) -> np.ndarray:
+def _pixels(item: tuple[str, Any], lost: set[Loss], deep_colour: bool) -> np.ndarray:
     if isinstance(x := item[1], Image.Image):
-        return pixels_of(x, lost)
+        return pixels_of(x, lost, deep_colour)
     if not _holds_pixels(x):
         raise InputError(f"the Dataset mixes images with {x.dtype} of shape {list(x.shape)}")
     channels_first = x.ndim == 3 and x.shape[0] <= 4 < x.shape[2]

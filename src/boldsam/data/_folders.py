@@ -183,7 +183,7 @@ def _decode(root: Path, folders: list[ClassFolder], files: list[Path], reading: 
 
 def _pictures(root: Path, files: list[Path], reading: Reading) -> tuple[np.ndarray, Range]:
     named = [(path, path) for path in files]
-    inputs, pixel_range = stacked(named, lambda item, lost: read_image(item[1], lost), reading)
+    inputs, pixel_range = stacked(named, lambda item, *how: read_image(item[1], *how), reading)
     if len(inputs) > 1 and all((chunk == inputs[0]).all() for chunk in chunks(inputs)):
         raise InputError(
             f"every image in {root} decodes to the same pixels: check for white drawings on a "

@@ -99,8 +99,8 @@ def _decode(files: dict[Path, bool], reading: Reading) -> Pool:
         if not labels:
             raise InputError(f"{next(iter(files))} has no rows")
 
-    def decode(item: tuple[str, bytes], lost: set[Loss]) -> np.ndarray:
-        return read_image(io.BytesIO(item[1]), lost, f"in {item[0]}")
+    def decode(item: tuple[str, bytes], lost: set[Loss], deep_colour: bool) -> np.ndarray:
+        return read_image(io.BytesIO(item[1]), lost, deep_colour, f"in {item[0]}")
 
     inputs, pixel_range = stacked(images(), decode, reading)
     classes, *others = names.values()

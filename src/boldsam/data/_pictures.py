@@ -24,14 +24,29 @@ from boldsam.inputs.standardization import Range
 
 _SAMPLE = 64
 _LARGEST_KEPT, _USUAL_SIDE = 224, 64
+_LEAST_SIDE, _LONGEST = 16, 2048
+_SAME_SHAPE, _OBLONG = 0.03, 1.55  # A relative difference, and a ratio beyond a camera's 3:2.
 _LEAST_FOR_THREADS, _MOST_THREADS = 200 * 200, 8
 
 
-def _common_size(sizes: list[tuple[int, ...]]) -> tuple[int, ...]:
+def _common_size(sizes: list[tuple[int, ...]], keeps_shape: bool) -> tuple[int, ...]:
+    """Choose a height and width for images of these sizes.
+
+    It has their proportions if most share those, or are oblong. Mixed snapshots get a square.
+    """
     ((size, count),) = Counter(sizes).most_common(1)
     if 2 * count > len(sizes) and max(size) <= _LARGEST_KEPT:
         return size
-    return (min(_USUAL_SIDE, median_low(map(min, sizes))),) * 2
+    ratios, short = np.log([width / height for height, width in sizes]), median_low(map(min, sizes))
+    usual = np.median(ratios)
+    is_shared = np.mean(abs(ratios - usual) < _SAME_SHAPE) > 0.5
+    ratio = math.exp(abs(usual))
+    if not (keeps_shape and abs(usual) > _SAME_SHAPE and (is_shared or ratio > _OBLONG)):
+        return (min(_USUAL_SIDE, short),) * 2
+    short = min(
+        short, max(round(_USUAL_SIDE / ratio**0.5), _LEAST_SIDE), int(_LONGEST / ratio) or 1
+    )
+    return (short, min(round(short * ratio), _LONGEST))[:: 1 if usual > 0 else -1]
 
 
 class _Picture(NamedTuple):
@@ -43,7 +58,7 @@ class _Picture(NamedTuple):
 
 
 def stacked(
-    items: Any, decode: Callable[[Any, set[Loss]], np.ndarray], reading: Reading
+    items: Any, decode: Callable[[Any, set[Loss], bool], np.ndarray], reading: Reading
 ) -> tuple[np.ndarray, Range]:
     """Memory-mapped, and grey unless some pixel has a colour, whatever the files' modes.
 
@@ -55,11 +70,12 @@ def stacked(
     else:
         sample = items[:: -(-len(items) // _SAMPLE)]
     size = reading.image_size or (reading.like and reading.like[1:])
-    sizes = [decode(item, set()).shape[:2] for item in (sample[:2] if size else sample)]
-    size, given = size or _common_size(sizes), reading.pixel_range
+    sizes = [decode(item, set(), False).shape[:2] for item in (sample[:2] if size else sample)]
+    is_new, given = reading.reader >= 3, reading.pixel_range
+    size = size or _common_size(sizes, keeps_shape=is_new)
 
     def fit(item: Any) -> _Picture:
-        pixels = whole = decode(item, lost := set[Loss]())
+        pixels = whole = decode(item, lost := set[Loss](), is_new and given is not None)
         shape = (reading.like[0] if reading.like else 1 if pixels.shape[2] < 3 else 3, *size)
         deep = None if whole.dtype == np.uint8 else np.array([whole.min(), whole.max()])
         if isinstance(given, str):
@@ -103,6 +119,8 @@ class _Waiting:
             self._are_widened &= picture.is_widened
         if not self._is_deep[-1]:
             return picture.pixels
+        if picture.pixels.shape[2] > self._spool.shape[2]:
+            self._spool = Spool(np.float32, picture.pixels.shape).extend(self._spool.finish())
         self._spool.extend(picture.pixels[None])
         return np.zeros(self._spool.shape, np.uint8)
 
@@ -142,5 +160,5 @@ def resized(pool: Pool, reading: Reading) -> Pool:
         return pool
     shape = (inputs.shape[3], *reading.image_size)
     named = [(f"image {at}", image) for at, image in enumerate(inputs)]
-    inputs, _ = stacked(named, lambda item, lost: item[1], Reading(like=shape))
+    inputs, _ = stacked(named, lambda item, *_: item[1], Reading(like=shape))
     return replace(pool, examples=replace(pool.examples, inputs=inputs))

@@ -1,5 +1,6 @@
 """What differs from one kind of input to another."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -16,7 +17,7 @@ Shape = tuple[int, ...]
 Columns = Sequence[str] | None
 Named = Iterator[tuple[str, np.ndarray | InputError]]
 
-_LARGEST_DENSE_SIDE = 32
+_MOST_DENSE_PIXELS = 32 * 32
 
 
 def signal_augmentation(
@@ -77,7 +78,7 @@ class InputKind(ABC):
 
     def default_model(self, shape: Shape) -> str:
         channels, *sides = shape
-        is_convolved = len(sides) == 2 and (channels == 3 or min(sides) > _LARGEST_DENSE_SIDE)
+        is_convolved = len(sides) == 2 and (channels == 3 or math.prod(sides) > _MOST_DENSE_PIXELS)
         return "resnet-tiny" if is_convolved else "mlp"
 
     def augmentation(

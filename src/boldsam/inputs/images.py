@@ -1,7 +1,9 @@
 """Images as a kind of input: from files to uint8 arrays of [height, width, channels]."""
 
+import io
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -27,6 +29,7 @@ _LITTER = ("thumbs.db", "desktop.ini")
 MOST_PIXELS = 80_000_000
 _TOO_LARGE = f"over {MOST_PIXELS // 10**6} million pixels, which is the limit: scale it down"
 _LEAST_SHARE_KEPT = 0.97  # A crop that keeps this much needs no word.
+_LUMA = np.array([[0.299], [0.587], [0.114]])  # Pillow's weights for grey.
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -66,26 +69,27 @@ def images_below(folder: Path) -> list[Path]:
     return list(filter(is_image, files_below(folder)))
 
 
-def pixels_of(image: Image.Image, lost: set[Loss]) -> np.ndarray:
-    """[height, width, 1 or 3], upright, and laid on white where it is transparent.
+def pixels_of(image: Image.Image, lost: set[Loss], deep_colour: bool = False) -> np.ndarray:
+    """Return an image as [height, width, 1 or 3], upright, and on white where it is transparent.
 
-    Grey of over 8 bits stays as it is. What had to go is added to `lost`.
+    Grey of over 8 bits keeps its type, and with `deep_colour` so does opaque colour of 16 bits.
+    What had to be dropped is added to `lost`.
     """
     if image.width * image.height > MOST_PIXELS:
         raise TooLarge(f"an image has {_TOO_LARGE}")
     is_16 = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
     is_deep = is_16 or image.mode in ("I", "F")
-    lost |= _dropped_by_pillow(image, is_deep)
-    image.load()  # This turns a TIFF upright, and drops its tag.
-    # `exif_transpose` writes the EXIF data again, and fails on a camera's sloppy tags.
-    if (turn := _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
-        image = image.transpose(turn)
+    dropped = _dropped_by_pillow(image, is_deep)
+    halves = _halves(image) if deep_colour and Loss.DEEP_COLOUR in dropped else []
+    lost |= dropped - {Loss.DEEP_COLOUR} if halves else dropped
+    if halves:
+        high, low = (np.asarray(_upright(half), np.uint16)[..., :3] for half in halves)
+        return _unless_widened(high << 8 | low)
+    image = _upright(image)
     if is_deep:
         if not np.isfinite(values := np.asarray(image, np.uint16 if is_16 else None)).all():
             raise InputError("an image has a pixel that is not finite")
-        # With fewer levels that may be chance, which only the other images can tell.
-        is_8 = is_widened(values) and len(np.unique(values)) > 3
-        return (values >> 8).astype(np.uint8)[..., None] if is_8 else values[..., None]
+        return _unless_widened(values[..., None])
     grey = Image.getmodebase(image.mode) == "L"
     if image.has_transparency_data:
         image = image.convert("RGBA")
@@ -95,11 +99,59 @@ def pixels_of(image: Image.Image, lost: set[Loss]) -> np.ndarray:
     return np.atleast_3d(np.asarray(image.convert("L" if grey else "RGB")))
 
 
+def _upright(image: Image.Image) -> Image.Image:
+    image.load()  # This turns a TIFF upright, and drops its tag.
+    # `exif_transpose` writes the EXIF data again, and fails on a camera's sloppy tags.
+    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return image if turn is None else image.transpose(turn)
+
+
+def _unless_widened(values: np.ndarray) -> np.ndarray:
+    """Return 8 bits if they were only widened to 16. With few levels that may be chance."""
+    is_8 = is_widened(values) and len(np.unique(values)) > 3
+    return (values >> 8).astype(np.uint8) if is_8 else values
+
+
+def _halves(image: Any) -> list[Image.Image]:
+    """Decode the high and the low bytes of opaque 16-bit colour, or return [] for other images.
+
+    Pillow keeps only the high bytes. Told that the byte order is the other one, it keeps the low.
+    """
+    image.fp.seek(0)
+    content, halves = image.fp.read(), []
+    for is_low in (False, True):
+        half: Any = Image.open(io.BytesIO(content))
+        half.seek(image.tell())
+        for at, tile in enumerate(half.tile):
+            codec, (layout, *rest) = tile[0], [tile[3]] if isinstance(tile[3], str) else tile[3]
+            if (codec, rest) == ("ppm", [65535]):
+                codec, layout, rest = "raw", "RGB;16B", []
+            bands, _, order = layout.replace(";16N", f";16{sys.byteorder[0].upper()}").partition(
+                ";16"
+            )
+            if bands not in ("RGB", "RGBA", "RGBX") or not order or _is_planar(half):
+                return []
+            layout = f"{bands};16{'BL'[(order == 'L') != is_low]}"
+            half.tile[at] = tile._replace(
+                codec_name=codec, args=(layout, *rest) if rest else layout
+            )
+        halves.append(half)
+    is_opaque = (
+        not halves[0].has_transparency_data or halves[0].convert("RGBA").getextrema()[3][0] == 255
+    )
+    return halves if is_opaque else []
+
+
+def _is_planar(image: Image.Image) -> bool:
+    return getattr(image, "tag_v2", {}).get(ExifTags.Base.PlanarConfiguration) == 2
+
+
 def _dropped_by_pillow(image: Image.Image, is_deep: bool) -> set[Loss]:
     """Only the header shows these, so ask before the image is loaded."""
     tiles, tags = getattr(image, "tile", None) or [], getattr(image, "tag_v2", {})
     has_wide_colours = any(
-        re.search(r";16[BLN]", str(options)) or (codec.startswith("ppm") and _peak(options) > 255)
+        re.search(r";16[BLN]", str(options))
+        or (codec.startswith("ppm") and _peak(options) == 65535)
         for codec, _, _, options in tiles
     )
     found = {
@@ -122,11 +174,13 @@ def _peak(options: Any) -> int:
     return options[-1] if isinstance(options[-1], int) else 0
 
 
-def read_image(source: Path | IO[bytes], lost: set[Loss], place: str | None = None) -> np.ndarray:
+def read_image(
+    source: Path | IO[bytes], lost: set[Loss], deep_colour: bool = False, place: str | None = None
+) -> np.ndarray:
     path = place or source
     try:
         with Image.open(source) as image:
-            return pixels_of(image, lost)
+            return pixels_of(image, lost, deep_colour)
     except (Image.DecompressionBombError, TooLarge) as error:
         raise InputError(f"the image {path} has {_TOO_LARGE}") from error
     except FileNotFoundError as error:
@@ -139,7 +193,7 @@ def read_image(source: Path | IO[bytes], lost: set[Loss], place: str | None = No
 def fitted(pixels: np.ndarray, shape: Shape, lost: set[Loss]) -> np.ndarray:
     """To suit (channels, height, width): grey or colour, scaled, and cropped to the centre.
 
-    Grey of over 8 bits stays grey, as floats.
+    Values of over 8 bits become floats, and such grey stays grey.
     """
     channels, height, width = shape
     if pixels.shape == (height, width, channels):
@@ -156,13 +210,13 @@ def fitted(pixels: np.ndarray, shape: Shape, lost: set[Loss]) -> np.ndarray:
     ratio = pixels.shape[0] * width / (pixels.shape[1] * height)
     if min(ratio, 1 / ratio) < _LEAST_SHARE_KEPT:
         lost.add(Loss.EDGES)
-    if pixels.dtype != np.uint8:
-        image = Image.fromarray(pixels[..., 0].astype(np.float32))
-    else:
+    if pixels.dtype == np.uint8:
         image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-        image = image.convert("L" if channels == 1 else "RGB")
-    image = ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)
-    return np.atleast_3d(np.asarray(image))
+        planes = [image.convert("L" if channels == 1 else "RGB")]
+    else:
+        values = pixels @ _LUMA if channels < pixels.shape[2] else pixels
+        planes = [Image.fromarray(one.astype(np.float32)) for one in np.moveaxis(values, 2, 0)]
+    return np.dstack([ImageOps.fit(p, (width, height), Image.Resampling.BILINEAR) for p in planes])
 
 
 def for_model(pixels: np.ndarray, shape: Shape, pixel_range: Range, lost: set[Loss]) -> np.ndarray:
@@ -218,13 +272,13 @@ class Images(InputKind):
 
 def _example(image: Any, shape: Shape, pixel_range: Range, lost: set[Loss]) -> np.ndarray:
     if isinstance(image, str | os.PathLike):
-        image = read_image(Path(image).expanduser(), lost)
+        image = read_image(Path(image).expanduser(), lost, bool(pixel_range))
     elif isinstance(image, Image.Image):
-        image = pixels_of(image, lost)
+        image = pixels_of(image, lost, bool(pixel_range))
     elif not isinstance(image, np.ndarray):
         raise InputError(f"an image is a path, a PIL image or an array, not {type(image)}")
     else:
-        is_deep = pixel_range and image.dtype == np.uint16 and image.shape[2:] in ((), (1,))
+        is_deep = pixel_range and image.dtype == np.uint16 and image.shape[2:] in ((), (1,), (3,))
         if not (is_deep or image.dtype == np.uint8) or image.ndim not in (2, 3) or not image.size:
             raise InputError(
                 "an image must be uint8 of shape [height, width, channels], "

@@ -26,8 +26,8 @@ class Loss(Enum):
     CHANNELS = "the channels beyond the colours were dropped. If they matter, use arrays in NPZ"
     COLOUR = "the colours were dropped, as the model takes grey"
     DEEP_COLOUR = (
-        "only the top 8 bits of each colour were read. If the rest matter, scale the images to "
-        "their full range, or use floats in NPZ"
+        "only the top 8 bits of each colour were read. If the rest matter, train on PNG or "
+        "TIFF files of plain, opaque RGB"
     )
     LOW_BITS = (
         "only the top 8 of 16 bits were read, as the model has no range for such images. If the "
