@@ -1,19 +1,27 @@
-"""Fail if a public name, member or parameter of the last release is gone or has changed.
+"""Fail if a name, member or parameter that the last release's manual shows is gone or has changed.
 
-Public is whatever an `__all__` leads to. Nothing is imported: griffe reads both sources.
+The manual shows what its API reference lists, and what its pages and examples spell out.
+Nothing is imported: griffe reads both sources.
 """
 
+import re
 import subprocess
 import sys
 import tarfile
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import griffe
 
-RELEASE = "cd96572"  # This check held it to the releases before it.
+RELEASE = "67513e7"
 ROOT = Path(__file__).resolve().parent.parent
-INTERNAL = {"kernels", "inputs", "internal"}
+MANUAL = ("README.md", "docs", "examples")
+# Changes that were made on purpose. CHANGELOG.md has the upgrade step for each.
+UPGRADES = {
+    "boldsam.bayes.Posterior.__init__(rider)",
+    "boldsam.bayes.Posterior.__init__(hooks)",
+}
 # The special methods that a program calls. The others serve pickle, repr and the like.
 SPECIAL = {f"__{name}__" for name in ("init", "call", "len", "iter", "getitem", "enter", "exit")}
 
@@ -26,18 +34,34 @@ def is_public(name):
     return not name.startswith("_") or name in SPECIAL
 
 
-def surface(module):
-    """Every public object, under the path that a program would write."""
+def referenced(package):
+    """Yield the paths in the API reference: `boldsam.__all__`, and its modules' `__all__`."""
+    for name in {*map(str, package.exports), "errors"} & package.members.keys():
+        yield f"boldsam.{name}"
+        if (member := target(package[name])).is_module:
+            yield from (f"boldsam.{name}.{own}" for own in map(str, member.exports or ()))
+
+
+def spelt_out(release):
+    """Yield the dotted paths and the imports that stand in the manual's pages and examples."""
+    files = (file for part in MANUAL for file in [release / part, *(release / part).rglob("*")])
+    for file in files:
+        is_example = file.suffix == ".py" and file.is_relative_to(release / "examples")
+        if file.is_file() and (file.suffix == ".md" or is_example):
+            text = file.read_text("utf-8")
+            yield from re.findall(r"\bboldsam(?:\.\w+)+", text)
+            for module, names in re.findall(r"from (boldsam\S*) import (\([^)]*|.*)", text):
+                yield from (f"{module}.{name}" for name in re.findall(r"\w+", names))
+
+
+def surface(package, paths):
+    """Return each object at one of `paths`, and a class's public members, by their paths."""
     found = {}
-    for name in map(str, module.exports or ()):
-        if name in module.members:
-            path, member = f"{module.path}.{name}", module[name]
-            found[path] = member
+    for path in paths:
+        with suppress(KeyError, griffe.AliasResolutionError):
+            found[path] = member = target(package[path.removeprefix("boldsam.")])
             if member.is_class:
                 found |= {f"{path}.{k}": v for k, v in member.all_members.items() if is_public(k)}
-    for name, child in module.members.items():
-        if not child.is_alias and child.is_module and is_public(name) and name not in INTERNAL:
-            found |= surface(child)
     return found
 
 
@@ -46,7 +70,7 @@ def target(member):
 
 
 def value_of(default, package):
-    """A constant stands for its value, whatever its name and wherever it lives."""
+    """Return a default as text, with a constant of ours replaced by its value."""
     if isinstance(default, griffe.ExprName) and default.canonical_path.startswith("boldsam."):
         constant = package[default.canonical_path.removeprefix("boldsam.")]
         return value_of(constant.value, package) if constant.is_attribute else constant.name
@@ -73,22 +97,24 @@ def changed_parameters(old, new):
 
 
 def plain(parameter, package):
-    """Neither a default's spelling nor the name of *args or **kwargs matters to a caller."""
+    """Return a parameter without what no caller sees: a default's spelling, the name of *args."""
     default = parameter.default and value_of(parameter.default, package)
     name = parameter.kind.name if parameter.kind.name.startswith("var_") else parameter.name
     return griffe.Parameter(name, kind=parameter.kind, default=default)
 
 
 def ancestors(cls, public):
-    """Those that a program can name: public classes, and other libraries'."""
+    """Return the names of the base classes that a program can name: public or foreign ones."""
     own = [cls, *cls.mro()]
     paths = {getattr(base, "canonical_path", base) for one in own for base in one.bases}
     foreign = {path.rpartition(".")[2] for path in paths if not path.startswith("boldsam.")}
     return foreign | {one.name for one in own[1:] if one.name in public}
 
 
-def breaks(old_source, new_source):
-    old, new = surface(load(old_source)), surface(load(new_source))
+def breaks(release, checkout):
+    package = load(release / "src")
+    paths = sorted({*referenced(package), *spelt_out(release)})
+    old, new = surface(package, paths), surface(load(checkout / "src"), paths)
     public = {path.rpartition(".")[2] for path in old}
     for path, member in old.items():
         if path not in new:
@@ -108,11 +134,12 @@ def breaks(old_source, new_source):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         archive = Path(folder, "release.tar")
-        subprocess.run(["git", "archive", "-o", archive, RELEASE, "src"], cwd=ROOT, check=True)
+        command = ["git", "archive", "-o", archive, RELEASE, "src", *MANUAL]
+        subprocess.run(command, cwd=ROOT, check=True)
         with tarfile.open(archive) as file:
             file.extractall(folder, filter="data")
-        found = list(breaks(Path(folder, "src"), ROOT / "src"))
-    print(*found or [f"Every public name of {RELEASE} is as it was."], sep="\n")
+        found = [line for line in breaks(Path(folder), ROOT) if line.split(":")[0] not in UPGRADES]
+    print(*found or [f"Every name in the manual of {RELEASE} is as it was."], sep="\n")
     return bool(found)
 
 

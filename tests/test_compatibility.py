@@ -15,7 +15,7 @@ from support import FIXTURES, ROOT
 import boldsam
 from boldsam.cli import main
 
-RELEASED = json.loads((FIXTURES / "interface-cd96572.json").read_text())
+RELEASED = json.loads((FIXTURES / "interface-67513e7.json").read_text())
 
 
 def status(*arguments):
@@ -49,8 +49,9 @@ def write_package(folder, files):
 
 
 API = {
-    "__init__.py": "from boldsam.nn import convert\n__all__ = ['convert']",
+    "__init__.py": "from boldsam.nn import convert\n__all__ = ['convert', 'nn']",
     "kernels/__init__.py": "def pack(): ...\n__all__ = ['pack']",
+    "runs.py": "def shown(): ...\ndef imported(): ...",
     "nn/__init__.py": "from ._a import Sign, convert, ALL\n__all__ = ['Sign', 'convert', 'ALL']",
     "nn/_a.py": """
 ALL = (1, 2)
@@ -69,13 +70,15 @@ class Sign(_Base):
 @pytest.mark.parametrize(
     ("old", "new", "expected"),
     [
-        ("'Sign', ", "", "boldsam.nn.Sign: is gone"),
+        ("import Sign, ", "import ", "boldsam.nn.Sign: is gone"),
         ("def flip", "def turn", "boldsam.nn.Sign.flip: is gone"),
         ("self.gain", "self._gain", "boldsam.nn.Sign.gain: is gone"),
         ("(self, width)", "(self, size)", "boldsam.nn.Sign.__init__(width): Parameter was removed"),
         ("quiet", "silent", "boldsam.convert(quiet): Parameter was removed"),
         ("0.5", "0.25", "boldsam.convert(rate): Parameter default was changed"),
         ("bits", "bits, axis", "boldsam.nn.Sign.flip(axis): Parameter was added as required"),
+        ("shown", "other", "boldsam.runs.shown: is gone"),
+        ("imported", "other", "boldsam.runs.imported: is gone"),
         ("(dict)", "", "boldsam.nn.Sign: is no longer a dict"),
         *[(name, f"{name}2", None) for name in ("pack", "helper", "_Base", "_RATE", "more", "._a")],
         ("(1, 2)", "(1, 2, 3)", None),
@@ -87,8 +90,18 @@ def test_the_check_of_public_names_tells_a_break_from_a_harmless_change(old, new
     assert changed != API
     changed["nn/_a2.py"] = changed["nn/_a.py"]
     breaks = runpy.run_path(str(ROOT / ".ci/check_api.py"))["breaks"]
-    found = list(breaks(write_package("old", API), write_package("new", changed)))
+    before, after = write_package("old/src", API).parent, write_package("new/src", changed).parent
+    (before / "README.md").write_text("Call `boldsam.runs.shown()`.")
+    (before / "examples").mkdir()
+    (before / "examples/a.py").write_text("from boldsam.runs import imported")
+    found = list(breaks(before, after))
     assert expected in found if expected else not found
+
+
+def test_every_change_that_the_check_allows_has_its_upgrade_step():
+    steps = (ROOT / "CHANGELOG.md").read_text("utf-8")
+    for change in runpy.run_path(str(ROOT / ".ci/check_api.py"))["UPGRADES"]:
+        assert re.search(rf"\b{re.findall(r'[A-Za-z_]+', change)[-1]}`", steps)
 
 
 def test_import_linter_finds_circles_and_private_imports_even_inside_functions():
