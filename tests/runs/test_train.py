@@ -39,7 +39,7 @@ def test_a_model_and_an_optimizer_of_ones_own():
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        (lambda: {"k": 500, "freeze_bits": True}, "above the model's 0 trainable"),
+        (lambda: {"k": 500, "freeze_bits": True}, "above the model's 0 bits"),
         (lambda: {"model": nn.Sequential(own_model(), nn.Linear(10, 3))}, "each of 10 classes"),
         (lambda: {"model": nn.Sequential(nn.Linear(5, 10))}, "cannot take inputs of shape"),
         (lambda: {"model": own_model(), "optimizer": BOLD(own_model())}, "none of this model's"),

@@ -1,4 +1,4 @@
-"""Measuring a trained model: scores, corruptions, bit faults, sharpness, certificates. Internal."""
+"""Internal measures of a trained model: scores, corruptions, faults, sharpness, certificates."""
 
 from boldsam.evaluation._bit_flips import measure_bit_flips, require_bits
 from boldsam.evaluation._certificates import (

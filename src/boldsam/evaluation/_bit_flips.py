@@ -1,4 +1,4 @@
-"""Test accuracy under flipped weights: at random, and as an attack chooses them."""
+"""Measure test accuracy when weights flip, both at random and as an attack chooses them."""
 
 import math
 from itertools import pairwise
@@ -60,7 +60,7 @@ def measure_bit_flips(
     ]
     draws, whole = len(small), batches(fewest)
     clean = hits([], whole) / len(rows)
-    # Far enough to show the fall, but no model need go below guessing.
+    # The attack stops at this accuracy: low enough to show the fall, and not below guessing.
     floor = min(clean / 2, max(clean / 4, 1.2 / len(run.classes)))
     is_guessing = clean <= 1.2 / len(run.classes)
     most = 0 if is_guessing else max(_LEAST_BUDGET, int(_LARGEST_SHARE * n))
@@ -78,7 +78,7 @@ def measure_bit_flips(
     chosen = curve(loss := loss_of(run, network), 0, most)
     tried = [flips_to_halve(chosen)]
     for restart in range(1, restarts + 1):
-        # A confident model's own loss can hide its gradient. That of a wrong class does not.
+        # A confident model's loss has almost no gradient, so later restarts aim at one class.
         aimed = loss if restart == 1 else _toward((restart - 2) % len(run.classes), loss)
         fewest_flips = flips_to_halve(chosen)
         tried.append(flips_to_halve(points := curve(aimed, restart, fewest_flips or most)))
@@ -102,7 +102,10 @@ def _toward(label: int, loss: LossFn) -> LossFn:
 
 
 def flips_to_halve(points: list[dict[str, Any]]) -> int | None:
-    """Where the line through the points first falls to half of the first one's accuracy."""
+    """Return the number of flips at which accuracy first falls to half, or None if never.
+
+    It interpolates between the `points`, of which the first is the clean model's.
+    """
     half = points[0]["accuracy"] / 2
     for before, after in pairwise(points):
         if after["accuracy"] <= half:

@@ -1,4 +1,4 @@
-"""The error under each corruption and severity."""
+"""Measure the test error on images under each corruption and severity."""
 
 import os
 from collections.abc import Callable
@@ -26,7 +26,7 @@ GENERATED = "generated"
 
 
 def default_source(data: object) -> str:
-    """CIFAR by name takes its release."""
+    """Name the default corrupted test set: CIFAR's published one for CIFAR, else "generated"."""
     name = f"{dataset_name(data) if isinstance(data, str) else None}-c"
     return name if name in RELEASES else GENERATED
 
@@ -34,7 +34,10 @@ def default_source(data: object) -> str:
 def source_for(
     given: bool | str | os.PathLike[str], data: object, test: Examples, classes: int
 ) -> Release | None:
-    """None to generate them."""
+    """Open the published corrupted images that `given` names, or return None to generate them.
+
+    True takes the default for `data`. It raises if the data are no images, or the classes differ.
+    """
     if test.inputs.dtype != np.uint8:
         raise InputError("corruptions are for images, and this data holds none: leave them out")
     if given is True:
@@ -55,9 +58,10 @@ def measure_corruptions(
     release: Release | None,
     examples: int | None,
 ) -> dict[str, Any]:
-    """Given fewer `examples` than there are, each corruption takes the next so many.
+    """Return the error under each corruption and severity, and the means of those errors.
 
-    Their mean then rests on many more images than one subset would give it.
+    With a limit on `examples`, each corruption takes the next so many, so that the mean rests on
+    many more images than one subset would give it.
     """
     order = stratified_rows(test.labels if release is None else release.labels[0])
     count, shape, errors = min(examples or len(order), len(order)), shape_of(test.inputs), {}

@@ -1,4 +1,4 @@
-"""Test accuracy of a packed model, when faults strike its bits alone or its real values too."""
+"""Measure a packed model's test accuracy when faults strike its bits, or its real values too."""
 
 from typing import Any
 
@@ -13,7 +13,10 @@ _LARGEST_BATCH = 500
 
 
 def measure_file_faults(graph: Graph, test: Examples, examples: int | None) -> dict[str, Any]:
-    """An answer that is not finite counts as wrong."""
+    """Return a packed model's accuracy at each fault rate, without and with faults in its reals.
+
+    An answer that is not finite counts as wrong.
+    """
     assert graph.preprocessing is not None
     rows = stratified_rows(test.labels)[:examples]
     draws = min(len(rows), max(LEAST_DRAWS, -(-len(rows) // _LARGEST_BATCH)))

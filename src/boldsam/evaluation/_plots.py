@@ -1,4 +1,4 @@
-"""B_k curves and reliability diagrams, as Matplotlib's figures."""
+"""Draw sharpness curves and reliability diagrams as Matplotlib figures."""
 
 import math
 from typing import Any
@@ -7,7 +7,7 @@ from boldsam.metrics import Reliability
 
 
 def draw_sharpness(curves: list[dict[str, Any]]) -> Any:
-    """For each of `Run.sharpness`'s results: B_k with its fit, the error, and the bounds."""
+    """Plot results of `Run.sharpness` in three panels: B_k with its fit, the error, the bounds."""
     from matplotlib.figure import Figure
 
     figure = Figure((12, 4.2), layout="constrained")

@@ -1,4 +1,4 @@
-"""A run's B_k curve on its own training examples, with the paper's bounds beside it."""
+"""Measure a run's sharpness on its own training examples, with the paper's bounds beside it."""
 
 import math
 from collections.abc import Iterable
@@ -15,25 +15,29 @@ from boldsam._core.checks import confidence, whole
 from boldsam.bayes import Posterior
 from boldsam.data.internal import DataSource, parts_of
 from boldsam.errors import InputError
-from boldsam.landscape.surface import LossFn, Surface, radius_in_bits, undisturbed
+from boldsam.landscape.surface import LossFn, Surface, undisturbed
 from boldsam.nn import flipped
 from boldsam.nn.internal import as_logits, full_precision
 from boldsam.optim import EuclideanBall, HammingBall
+from boldsam.optim.radius import bits_in
 from boldsam.store import OwnModel, StoredRun, load_model
 
 _BATCH = 250
-# Of `mean_sharpness`.
+# The default radii of `mean_sharpness`, and the examples and draws that it takes.
 _RHO, _K, _EXAMPLES, _DRAWS = 0.05, 0.001, 2000, 5
 
 
 def checked_radii(run: StoredRun, radii: Iterable[int | float] | None) -> list[int]:
-    """By default 1, 3, 10, 30 and so on, up to a hundredth of the bits or at least to 10."""
+    """Return the radii at which to measure a run, as sorted counts of bits, with 0 among them.
+
+    By default they are 1, 3, 10, 30 and so on, up to a hundredth of the bits or at least to 10.
+    """
     if not (n := run.record.model.bits):
         raise InputError(f"{run.path} has no binary weights: measure a Boolean or STE run")
     if radii is None:
         steps = (step * 10**power for power in range(10) for step in (1, 3))
         radii = (k for k in steps if k <= min(n, max(10, n / 100)))
-    return sorted({0, *(radius_in_bits(k, n) for k in radii)})
+    return sorted({0, *(bits_in(k, n) for k in radii)})
 
 
 def training_batches(
@@ -52,7 +56,10 @@ def training_batches(
 
 
 def loss_of(run: StoredRun, network: nn.Module) -> LossFn:
-    """The task's plain loss of one of those batches, whatever the run was trained with."""
+    """Return a function that gives the network's plain loss on an (inputs, labels) batch.
+
+    It ignores any smoothing, class weights or other loss that the run was trained with.
+    """
     if run.recipe.task == "regression":
         raise InputError("sharpness is measured in a classifier's loss, and this run is regression")
     return lambda batch: run.task.loss(F, as_logits(network(batch[0])), batch[1], 0.0, None)
@@ -61,7 +68,10 @@ def loss_of(run: StoredRun, network: nn.Module) -> LossFn:
 def mean_sharpness(
     run: StoredRun, source: nn.Module | Posterior, radius: Any, data: DataSource | None
 ) -> dict[str, Any]:
-    """Eq. 13 on training data. A lone model is a posterior with one draw."""
+    """Return how far the training loss rises within `radius` of the weights (Eq. 13).
+
+    For a posterior it is the mean over draws. `radius=True` takes the default.
+    """
     model = source if isinstance(source, nn.Module) else source.model
     has_bits = run.record.model.bits > 0
     radius = (_K if has_bits else _RHO) if radius is True else radius
@@ -130,7 +140,10 @@ def measure_sharpness(
 
 
 def _estimates(error: float, n: int, k: int, m: int, delta: float) -> dict[str, Any]:
-    """With the uniform prior, and deviations over the whole cube: the run saw all m examples."""
+    """Evaluate the paper's three bounds on the error, and say of each whether it is vacuous.
+
+    The prior is uniform, and deviations cover the whole cube, since the run saw all m examples.
+    """
     values = {
         "pac_bayes": bounds.pac_bayes_bound(
             error, n, k, m, bounds.flip_kl(n, 0, k / (2 * n), 0.5), delta

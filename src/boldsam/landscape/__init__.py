@@ -1,4 +1,4 @@
-"""Measuring the loss round a Boolean or latent model, on the hypercube of its signs.
+"""Measure how a Boolean or latent model's loss changes when its weights' signs flip.
 
 Every function works in eval mode, and leaves the model as it found it: weights, buffers, modes,
 gradients and torch's random state. Bits are positions in `boldsam.nn.binary_weights(model)`.

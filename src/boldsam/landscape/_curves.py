@@ -1,4 +1,4 @@
-"""Summaries of a search: how B_k grows with k, and where the worst bits lie."""
+"""Summarise a sharpness search: how B_k grows with k, and in which layers the worst bits lie."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,7 +12,9 @@ from boldsam.nn.internal import checked_positions, split_by_layer
 
 
 class Smoothness(NamedTuple):
-    """B_k ≈ L·k^σ. Definition E.1 asks for a bound at every w; this describes one w.
+    """A power law B_k ≈ L·k^σ, fitted to a model's sharpness at several radii.
+
+    Definition E.1 asks for a bound at every w. This describes one w.
 
     Attributes:
         scale: L.
@@ -28,7 +30,10 @@ class Smoothness(NamedTuple):
 
 
 def fit_smoothness(radii: Sequence[int], values: Sequence[float]) -> Smoothness:
-    """Least squares on log B_k = log L + σ·log k, over the points where both are above 0."""
+    """Fit the power law B_k = L·k^σ to the sharpness `values` measured at `radii`.
+
+    It is least squares on log B_k = log L + σ·log k, over the points where both are above 0.
+    """
     k, b = np.asarray(radii, float), np.asarray(values, float)
     if k.ndim != 1 or k.shape != b.shape:
         raise InputError("give one value for each radius")
@@ -44,7 +49,7 @@ def fit_smoothness(radii: Sequence[int], values: Sequence[float]) -> Smoothness:
 
 
 def layer_shares(model: nn.Module, bits: Bits) -> dict[str, float]:
-    """The share of `bits` that lies in each binary weight, by its name. With no bits, all are 0."""
+    """Return the share of `bits` that lies in each binary weight, by name, or 0 with no bits."""
     weights, positions = required_weights(model), checked_positions(bits, bit_count(model))
     parts = split_by_layer(positions, list(weights.values()))
     return {

@@ -1,4 +1,4 @@
-"""Noticing a model that uses a binary weight other than through its layer."""
+"""Detect a model that uses a binary weight other than by calling its layer."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,7 +12,7 @@ from boldsam.nn.internal import has_stock_forward
 
 
 class CannotCorrect(Exception):
-    """The faults of this pass cannot be had by correcting each layer's output."""
+    """Raised when bit faults cannot be simulated by correcting each binary layer's output."""
 
 
 class _Watch(TorchFunctionMode):
@@ -40,7 +40,10 @@ class _Watch(TorchFunctionMode):
 
 @contextmanager
 def only_through(layers: list[nn.Module]) -> Iterator[None]:
-    """Raises `CannotCorrect` at any other use. A forward hook prepended within counts as inside."""
+    """Inside the block, raise `CannotCorrect` if a layer's weight is used outside that layer.
+
+    A forward hook that is prepended within the block counts as inside the layer.
+    """
     if not all(map(has_stock_forward, layers)):
         raise CannotCorrect
     with _Watch(layers) as watch, ExitStack() as stack:

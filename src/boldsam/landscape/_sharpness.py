@@ -1,4 +1,4 @@
-"""Searching a Hamming ball for its worst point."""
+"""Search for the worst loss within k bit flips of a model's weights."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -17,11 +17,11 @@ from boldsam.landscape.surface import (
     Bits,
     LossFn,
     Surface,
-    radius_in_bits,
     refuse_above,
     undisturbed,
 )
 from boldsam.optim.ascent import largest
+from boldsam.optim.radius import bits_in
 
 SEARCHES = ("greedy", "iterative", "random", "exhaustive")
 """The values of `method` in `sharpness`."""
@@ -47,13 +47,16 @@ class Sharpness:
 
     @property
     def value(self) -> float:
-        """B_k = L_adv − L(w)."""
+        """The sharpness B_k: how far `adversarial_loss` lies above `loss`."""
         return self.adversarial_loss - self.loss
 
 
 @dataclass
 class _Searches:
-    """Each yields the points to score. A curve has already been through the radius `searched`."""
+    """The search methods of `sharpness`, each of which yields sets of up to k bits to score.
+
+    `searched` is the smaller radius that the same curve has already been through.
+    """
 
     surface: Surface
     steps: int
@@ -69,7 +72,7 @@ class _Searches:
 
     def iterative(self, k: int, searched: int) -> Iterator[Bits]:
         parts = min(self.steps, k)
-        if parts > 1:  # So that this search never does worse than that one.
+        if parts > 1:  # Then this search never does worse than the greedy one.
             yield from self.greedy(k, searched)
         bits = self._at_centre.new_zeros(0, dtype=torch.int64)
         for done, goal in pairwise(k * part // parts for part in range(parts + 1)):
@@ -100,10 +103,10 @@ def sharpness_curve(
     seed: int = 0,
     limit: int = LIMIT,
 ) -> list[Sharpness]:
-    """`sharpness` at each distinct radius, ascending. The balls are nested, so it never falls."""
+    """Return `sharpness` at each distinct radius, in ascending order. It never falls."""
     check_name("search", method, SEARCHES)
     surface = Surface(model, loss_fn, batches, score_fn)
-    counts = sorted({radius_in_bits(k, surface.n) for k in radii})
+    counts = sorted({bits_in(k, surface.n) for k in radii})
     settings = whole("steps", steps, 1), whole("trials", trials, 1), whole("seed", seed)
     search = getattr(_Searches(surface, *settings), method)
     if method == "exhaustive" and counts:
@@ -136,21 +139,23 @@ def sharpness(
     seed: int = 0,
     limit: int = LIMIT,
 ) -> Sharpness:
-    """B_k, the most that flipping up to k bits raises the loss. Most searches give a lower bound.
+    """Search for B_k, the most that flipping up to k bits raises the loss.
+
+    Every search but the exhaustive one gives a lower bound.
 
     Args:
-        model: With Boolean or latent layers.
-        loss_fn: See the package's notes.
+        model: A model with Boolean or latent layers.
+        loss_fn: Returns the loss. It takes one batch if `batches` is given, and else nothing.
         k: A count of bits, or a share of them below 1.
         method: `"greedy"` flips the k bits of largest first-order variation, as training does.
             `"iterative"` takes the gradient again after each part of k, and is the one for an
             attack. `"random"` tries sets of k bits. `"exhaustive"` tries every point, and is exact.
-        batches: Average over these.
+        batches: The data that the loss is averaged over.
         score_fn: Called like `loss_fn`. The result is in its terms, such as the 0-1 loss, while
             `loss_fn` still supplies the gradients.
-        steps: The parts of an iterative search.
-        trials: The sets of a random search.
-        seed: Of a random search.
+        steps: The number of parts in an iterative search.
+        trials: The number of sets that a random search tries.
+        seed: The seed of a random search.
         limit: The most points that an exhaustive search may visit.
     """
     options: dict[str, Any] = {"steps": steps, "trials": trials, "seed": seed, "limit": limit}

@@ -1,4 +1,4 @@
-"""What flipping one bit, or two, does to the loss."""
+"""Measure what flipping one bit, or two, does to the loss."""
 
 import math
 from collections.abc import Iterable
@@ -23,14 +23,16 @@ def variation(
     bits: Bits | None = None,
     limit: int = LIMIT,
 ) -> dict[str, Tensor]:
-    """BV_i = L(w with bit i flipped) − L(w), in a tensor like each binary weight, by its name.
+    """Return how much flipping each bit changes the loss, as a tensor for each weight's name.
+
+    Bit i's variation is BV_i = L(w with bit i flipped) − L(w).
 
     Args:
-        model: With Boolean or latent layers.
-        loss_fn: See the package's notes.
+        model: A model with Boolean or latent layers.
+        loss_fn: Returns the loss. It takes one batch if `batches` is given, and else nothing.
         exact: Evaluate every flip. Otherwise one backward pass gives the first-order −2·w_i·g_i,
             which ranks bits poorly in a layer that a sign follows.
-        batches: Average over these.
+        batches: The data that the loss is averaged over.
         signed: Return Eq. 5's f′_i = −w_i·BV_i. A flip helps where f′_i·w_i > 0.
         bits: Measure these positions alone, and leave NaN in the others.
         limit: The most evaluations that `exact` may take.
@@ -62,7 +64,9 @@ def interaction(
     batches: Iterable[Any] | None = None,
     limit: int = LIMIT,
 ) -> Tensor:
-    """H_ij = L(i and j flipped) − L(i flipped) − L(j flipped) + L(w), for each pair of `bits`.
+    """Return how far the harm of flipping each pair of `bits` exceeds the sum of its parts.
+
+    H_ij = L(i and j flipped) − L(i flipped) − L(j flipped) + L(w).
 
     The result is a symmetric float64 matrix in the order of `bits`, with 0 on its diagonal. Where
     H_ij > 0, the two flips do more harm together than apart.

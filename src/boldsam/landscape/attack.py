@@ -19,7 +19,7 @@ _FLIPS_A_FILTER = 32
 def attack(
     model: nn.Module, loss_fn: LossFn, batches: Sequence[Any], most: int, is_exact: bool = False
 ) -> Iterator[Tensor]:
-    """Ever longer lists of positions, up to `most`, each a fifth longer than the last.
+    """Yield ever longer lists of harmful bits to flip, each a fifth longer, up to `most` bits.
 
     A round takes the next batch, and the gradient with the bits so far flipped. A first-order
     variation misleads where a sign follows, so the round tries several sets, and keeps the one
@@ -53,14 +53,22 @@ def _candidates(surface: Surface, taken: Tensor, count: int) -> list[Tensor]:
 
 
 def _sifted(surface: Surface, taken: Tensor, sets: list[Tensor]) -> Tensor:
-    """As many bits as a set has. Few are flipped one by one, and many in a dozen groups."""
+    """Pick the bits of all the candidate `sets` that really hurt most, as many as one set has.
+
+    The pool is scored by the loss in a dozen groups, or bit by bit if it is smaller.
+    """
     groups = (pool := torch.cat(sets).unique()).tensor_split(min(len(pool), _GROUPS))
     ranked = sorted(groups, key=lambda group: -surface.score(torch.cat([taken, group])))
     return torch.cat(ranked)[: len(sets[0])]
 
 
 def _in_weakest_filters(gains: Tensor, count: int) -> tuple[float, Tensor]:
-    """Flips in one filter add up to more than their sum, so this looks some flips ahead."""
+    """Choose up to `count` bits from a layer's most vulnerable filters.
+
+    `gains` is [filters, bits]. Returns the harm that those filters promise, and the positions in
+    the layer. Flips in one filter hurt more together than apart, so a filter is ranked by its best
+    32.
+    """
     width = gains.shape[1]
     ahead = min(_FLIPS_A_FILTER, width)
     promises = gains.topk(ahead, dim=1).values.clamp(min=0).sum(dim=1)

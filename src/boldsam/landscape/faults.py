@@ -1,4 +1,4 @@
-"""A model's outputs when every example meets its own random bit faults."""
+"""Compute a model's outputs when every example meets its own random bit faults."""
 
 import math
 import warnings
@@ -34,7 +34,7 @@ _SLOW = (
 
 
 def draw_faults(n: int, rate: float, seed: Sequence[int]) -> np.ndarray:
-    """Ascending positions, each there with chance `rate`, from the geometric gaps between them.
+    """Draw which of n bits flip, each with chance `rate`, and return their ascending positions.
 
     Stored certificates repeat these draws, so they must never change. NumPy may alter its other
     distributions, so they take uniform numbers alone.
@@ -53,7 +53,10 @@ def draw_faults(n: int, rate: float, seed: Sequence[int]) -> np.ndarray:
 def _corrected(
     faults: Sequence[np.ndarray], layer: Any, arguments: Any, options: Any, output: Tensor
 ) -> Tensor:
-    """A forward hook. `faults` holds each example's positions within this layer's weight."""
+    """A forward hook that corrects a binary layer's output for each example's flipped weights.
+
+    `faults` holds each example's positions within this layer's weight.
+    """
     x = arguments[0] if arguments else options["input"]
     x, signs = hard_sign(layer._before(x)) if layer.binarize_input else x, hard_sign(layer.weight)
     if layer.gain is not None:
@@ -79,7 +82,10 @@ def _corrected(
 
 
 def _together(model: nn.Module, x: Tensor, faults: Sequence[np.ndarray]) -> Tensor:
-    """One pass for the batch, with each layer's output corrected for each example's few flips."""
+    """Return the model's outputs under each example's own faults, from one pass over the batch.
+
+    Each layer's output is corrected for the few flips of each example.
+    """
     weights = list(required_weights(model).values())
     edges = [0, *accumulate(weight.numel() for weight in weights)]
     if not any(map(len, faults)):
@@ -105,7 +111,10 @@ def _one_by_one(model: nn.Module, x: Tensor, faults: Sequence[np.ndarray]) -> Te
 
 
 def _can_go_together(model: nn.Module, x: Tensor, n: int) -> bool:
-    """Not if the model mixes examples, reorders its batch, or reads a layer's weight itself."""
+    """Test whether the one-pass method gives the same outputs as one example at a time.
+
+    It does not if the model mixes examples, reorders its batch, or reads a layer's weight itself.
+    """
     faults = [draw_faults(n, max(_TRIAL_RATE, min(0.5, 8 / n)), [at]) for at in range(len(x))]
     try:
         slow = _one_by_one(model, x, faults).cpu().double()
@@ -139,7 +148,10 @@ def outputs_in_batches(
     preprocess: Preprocess | None,
     indices: np.ndarray,
 ) -> Iterator[Tensor]:
-    """For `inputs[indices]`. Draw i follows from the seed and i alone. Use inside `undisturbed`."""
+    """Yield the outputs for `inputs[indices]` in batches, with random faults for each example.
+
+    The faults of the i-th follow from the seed and i alone. Use it inside `undisturbed`.
+    """
     if isinstance(inputs, list | tuple):
         raise InputError("inputs must be one tensor or array, with the examples first: stack them")
     n = bit_count(model)
@@ -168,7 +180,9 @@ def faulty_outputs(
     seed: int = 0,
     preprocess: Preprocess | None = None,
 ) -> Tensor:
-    """Outputs, on the CPU, when each binary weight flips with chance `rate`, anew for each input.
+    """Return the outputs, on the CPU, when each binary weight flips with chance `rate`.
+
+    The flips are drawn anew for each input.
 
     The results are those of `flipped` on one example at a time. They come faster, from one pass a
     batch and a sparse correction in each layer. `preprocess` turns some `inputs` into a batch.

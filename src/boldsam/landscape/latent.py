@@ -1,4 +1,4 @@
-"""How little a Euclidean step on latent weights may do to their signs."""
+"""Measure how many signs of latent weights a Euclidean step, such as SAM's, changes."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from boldsam.optim.ascent import carrying, sign_changes
 
 @dataclass(frozen=True)
 class LatentReport:
-    """What theory expects of a step of length ρ, beside what SAM's step does.
+    """How many signs theory expects a step of length ρ to change, and how many SAM's does.
 
     Attributes:
         confident_share: Proposition 3.1's share of latent weights with |w̃| > ρ.
@@ -42,7 +42,7 @@ def _sizes(model: nn.Module) -> Tensor:
 
 
 def confident_share(model: nn.Module, rho: float) -> float:
-    """The share of latent weights with |w̃| > ρ, which no step of ℓ∞ size ρ can flip.
+    """Return the share of latent weights with |w̃| > ρ, which no step of ℓ∞ size ρ can flip.
 
     At 1, Proposition 3.1 says that SAM's probe changes no sign.
     """
@@ -50,7 +50,7 @@ def confident_share(model: nn.Module, rho: float) -> float:
 
 
 def latent_predictions(model: nn.Module, rho: float) -> dict[str, float]:
-    """The fields of a `LatentReport` that need no data."""
+    """Return the three fields of a `LatentReport` that follow from the weights and ρ alone."""
     sizes = _sizes(model)
     return {
         "confident_share": confident_share(model, rho),
@@ -67,7 +67,9 @@ def latent_report(
     adaptive: bool = False,
     batches: Iterable[Any] | None = None,
 ) -> LatentReport:
-    """Measure the vanishing perturbation of the paper's section 3.1 on an STE model.
+    """Compare the signs that SAM's probe changes in an STE model with what theory expects.
+
+    This measures the vanishing perturbation of the paper's section 3.1.
 
     The probe is that of `SAM(model, ..., rho, adaptive=adaptive)`, over all trainable parameters.
     """

@@ -1,11 +1,10 @@
-"""The loss as a function of which bits are flipped, on fixed data."""
+"""Evaluate a model's loss and gradients on fixed data, with chosen bits flipped."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,7 +14,6 @@ from boldsam.nn.internal import full_precision, hard_sign
 from boldsam.optim import Probe
 from boldsam.optim.ascent import carrying, displaced
 from boldsam.optim.probes import check_probe
-from boldsam.optim.radius import bits_at
 from boldsam.optim.snapshots import SavedBuffers, save_random_state
 from boldsam.optim.targets import BoundProbe
 
@@ -40,17 +38,6 @@ def bit_count(model: nn.Module) -> int:
     return sum(weight.numel() for weight in required_weights(model).values())
 
 
-def radius_in_bits(k: Any, n: int) -> int:
-    if isinstance(k, float | np.floating) and 0 <= k < 1:
-        return bits_at(float(k), 0, n)
-    if isinstance(k, bool) or not isinstance(k, int | np.integer) or not 0 <= k <= n:
-        raise InputError(
-            f"k must be a whole number from 0 to the model's {n} bits, or a share of them below "
-            f"1.0, not {k!r}"
-        )
-    return int(k)
-
-
 def refuse_above(limit: int, what: str, log_size: float, mend: str) -> None:
     if limit < 1 or log_size > math.log(limit + 0.5):
         digits = log_size / math.log(10)
@@ -60,7 +47,10 @@ def refuse_above(limit: int, what: str, log_size: float, mend: str) -> None:
 
 @contextmanager
 def undisturbed(model: nn.Module) -> Iterator[None]:
-    """Eval mode and full precision. The modes, buffers and random state come back on any exit."""
+    """Run a block with the model in eval mode and full precision, and leave no trace of it.
+
+    The modes, buffers and random state come back on any exit.
+    """
     with ExitStack() as stack, full_precision():
         stack.callback(save_random_state(next(model.parameters()).device))
         stack.callback(SavedBuffers(model.modules()).restore)
@@ -71,7 +61,7 @@ def undisturbed(model: nn.Module) -> Iterator[None]:
 
 
 def _size(batch: Any) -> int:
-    """The length of the first array in it, or 0 if it has none."""
+    """Count a batch's examples by the length of its first array. Return 0 if it has none."""
     if getattr(batch, "shape", ()):
         return len(batch)
     parts = batch.values() if isinstance(batch, Mapping) else batch
@@ -81,7 +71,10 @@ def _size(batch: Any) -> int:
 
 
 class Surface:
-    """Use it inside `undisturbed`. Every evaluation sees the same random numbers."""
+    """A model's loss on fixed data, as a function of which of its bits are flipped.
+
+    Use it inside `undisturbed`. Every evaluation sees the same random numbers.
+    """
 
     def __init__(
         self,
@@ -116,7 +109,10 @@ class Surface:
         return math.fsum(loss * size for loss, size in scores) / sum(size for _, size in scores)
 
     def gradients(self, parameters: Sequence[Tensor]) -> list[Tensor]:
-        """Of the mean loss, frozen parameters included. No `.grad` changes."""
+        """Return the mean loss's gradient for each parameter, and leave `.grad` as it is.
+
+        Frozen parameters get one too.
+        """
         if torch.is_inference_mode_enabled():
             raise InputError("this needs gradients: call it outside torch.inference_mode()")
         totals, examples = [torch.zeros_like(p) for p in parameters], 0
@@ -139,7 +135,10 @@ class Surface:
         return [total.div_(examples) for total in totals]
 
     def gains(self, taken: Bits = ()) -> Tensor:
-        """Each bit's −2·w·g with the bits `taken` flipped, and −∞ for those."""
+        """Score each bit by the loss that its flip would add, to first order: −2·w·g.
+
+        The gradient is taken with the bits `taken` flipped, and those score −∞.
+        """
         weights = list(self.weights.values())
         with flipped(self.model, taken):
             pairs = zip(weights, self.gradients(weights), strict=True)
@@ -147,7 +146,7 @@ class Surface:
         return gains.index_fill_(0, torch.as_tensor(taken).long().to(gains.device), -torch.inf)
 
     def rise(self, probe: Probe) -> float:
-        """How far the loss at the probe's point lies above the loss here, or 0 if it is below."""
+        """Return how much higher the loss is at the point that the probe chooses, or 0 if lower."""
         weights = list(self.weights.values())
         binary = set(map(id, weights))
         reals = [p for p in self.model.parameters() if p.requires_grad and id(p) not in binary]

@@ -1,4 +1,4 @@
-"""Optimizers that flip Boolean weights, and give the real parameters Adam."""
+"""The optimizers that flip Boolean weights, and train the real parameters with AdamW."""
 
 import copy
 from typing import Any
@@ -26,7 +26,7 @@ from boldsam.optim.probing import ProbingOptimizer
 from boldsam.optim.radius import (
     Radius,
     TargetSharpness,
-    bits_at,
+    bits_in,
     from_plain_data,
     to_plain_data,
     trainable_bits,
@@ -35,7 +35,7 @@ from boldsam.optim.targets import BoundProbe, Target
 
 
 class BOLDSAM(ProbingOptimizer):
-    """Flips bits by the gradient at the worst neighbour within Hamming distance k.
+    """An optimizer that flips bits by the gradient at the worst neighbour within k flips.
 
     Group 0 holds the Boolean weights. Group 1 holds the real parameters, which take AdamW from
     the same pass.
@@ -45,8 +45,8 @@ class BOLDSAM(ProbingOptimizer):
         k: The radius. An int counts bits, a float below 1 is a share of the trainable bits, and a
             function, such as `ExponentialDecay`, gives either from the number of steps taken.
             `"auto"` is `TargetSharpness()`.
-        lr: η of the accumulator, or whatever the rule makes of it.
-        real_lr: Adam's rate.
+        lr: The flip rule's rate, which is η for the default accumulator.
+        real_lr: Adam's rate for the real parameters.
         normalize: Divide each layer's gradient by its running root mean square, so that one η
             fits every layer. False is the published accumulator, which needs η from about 10 to
             1000.
@@ -59,8 +59,8 @@ class BOLDSAM(ProbingOptimizer):
             part of k in proportion to its size.
         mix: The share of the update's gradient that comes from the probed pass. The rest comes
             from the first one, at the true weights.
-        betas: Adam's.
-        eps: Adam's.
+        betas: The decay rates of Adam's two running means.
+        eps: The term that Adam adds to its denominator.
         weight_decay: Decoupled decay of the real parameters.
     """
 
@@ -82,7 +82,7 @@ class BOLDSAM(ProbingOptimizer):
         weight_decay: float = 0.0,
     ) -> None:
         bits = _claim_bits(model, type(self).__name__)
-        # With none, the probe is a `HammingBall` of the radius that `_radius` gives for the step.
+        # If this is None, each step's probe is a `HammingBall` with the radius from `_radius`.
         self._own_probe: Probe | None = None
         if isinstance(probe, str):
             check_name("probe", probe, ("fresh", "previous"))
@@ -118,7 +118,7 @@ class BOLDSAM(ProbingOptimizer):
     def k(self) -> int:
         """The next probe's radius, in bits. Assign a count, a share or a schedule to change it.
 
-        With a probe of your own, it is how many bits that flipped in the latest step.
+        With a probe of your own, it is the number of bits that the probe flipped last.
         """
         if self._own_probe is not None:
             return self.last_step.probe_flips
@@ -137,8 +137,8 @@ class BOLDSAM(ProbingOptimizer):
         self._radius = radius
 
     def _bits_of(self, radius: Radius) -> int:
-        step = int(self._steps) if callable(radius) else 0
-        return bits_at(radius, step, trainable_bits(self._bits()))
+        amount = radius(int(self._steps)) if callable(radius) else radius
+        return bits_in(amount, trainable_bits(self._bits()))
 
     def _bits(self) -> list[Tensor]:
         return self.param_groups[0]["params"]
@@ -169,7 +169,11 @@ class BOLDSAM(ProbingOptimizer):
         self._radius = self._radius._steered(loss, probed_loss, trainable_bits(self._bits()))
 
     def _ranks_probe_alike(self) -> bool:
-        """If not, holding back the probed bits would leave the ranks on different weights."""
+        """Say whether every distributed process probes the same bits in a step.
+
+        If they do not, keeping the probed bits out of the update would leave them with different
+        weights.
+        """
         may_differ_in_k = self._ranks.wrapper is None and isinstance(self._radius, TargetSharpness)
         may_differ = may_differ_in_k or self._own_probe is not None or not self._shares_target()
         return not (self._ranks.are_many and may_differ)
@@ -229,15 +233,15 @@ class BOLDSAM(ProbingOptimizer):
         return own
 
     def _parts(self) -> dict[str, FlipRule | Probe | None]:
-        """What is stored as its class's name and its plain attributes."""
+        """Return the flip rule and the user's probe, by their keys in the `state_dict`."""
         return {"rule": self._rule, "own_probe": self._own_probe}
 
     def state_dict(self) -> dict[str, Any]:
-        """Everything that the next step depends on, as tensors and plain data."""
+        """Return everything that the next step depends on, as tensors and plain data."""
         return super().state_dict() | {"boldsam": self._own_state()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Continue, bit for bit, from a `state_dict`."""
+        """Restore a `state_dict`, so that training continues bit for bit."""
         state, own = self._read(state_dict, "split", "mix", "own_probe", "own_probe_settings")
         for role, part in self._parts().items():
             theirs = own.get(role, "HammingBall")
@@ -259,7 +263,7 @@ class BOLDSAM(ProbingOptimizer):
 
 
 class BOLD(BOLDSAM):
-    """Flips bits by the gradient at the current weights: `BOLDSAM` with no probe.
+    """An optimizer that flips bits by the gradient at the current weights: `BOLDSAM` with k = 0.
 
     It takes one pass a step, so a plain `backward()` and `step()` work too.
     """
@@ -281,9 +285,10 @@ class BOLD(BOLDSAM):
 
 
 class Bop(BOLD):
-    """Keeps a ← (1 − γ)·a + γ·g, and flips where a·w > τ (Helwegen et al., 2019).
+    """An optimizer that flips a bit once its mean gradient passes a threshold.
 
-    `lr` is γ, so that a scheduler drives it, and `threshold` is τ. The rest is as in `BOLDSAM`.
+    It keeps a ← (1 − γ)·a + γ·g, and flips where a·w > τ (Helwegen et al., 2019). `lr` is γ, so
+    that a scheduler drives it, and `threshold` is τ. The rest is as in `BOLDSAM`.
     """
 
     def __init__(
@@ -305,12 +310,16 @@ class Bop(BOLD):
 
 
 def _are_dense_floats(grads: dict[Tensor, Tensor], states: list[dict[str, Any]]) -> bool:
-    """For torch's fused Adam. It is far quicker, but would move the bits of the exact path."""
+    """Say whether these gradients and Adam states can go through torch's fused Adam.
+
+    That is far quicker, but it rounds otherwise, so training with exact gradients avoids it.
+    """
     tensors = [*grads, *grads.values(), *(value for state in states for value in state.values())]
     return use_kernels(*tensors) and all(not t.is_sparse and t.is_contiguous() for t in tensors)
 
 
 def _claim_bits(model: nn.Module, optimizer: str) -> dict[str, nn.Parameter]:
+    """Return the model's Boolean weights by name, or raise if it has none or one is not ±1."""
     if not isinstance(model, nn.Module):
         raise InputError(f"{optimizer} takes the model itself, not its parameters")
     bits = boolean_weights(model)
@@ -325,7 +334,7 @@ def _claim_bits(model: nn.Module, optimizer: str) -> dict[str, nn.Parameter]:
 
 
 def _beside(weight: Tensor, value: Any) -> Any:
-    """A stored tensor on the weight's device and, for the fused kernel, in its memory layout."""
+    """Return a loaded state value on the weight's device and, if shaped alike, in its layout."""
     if not isinstance(value, Tensor):
         return value
     if value.shape == weight.shape:

@@ -1,4 +1,4 @@
-"""Noticing a closure that repeats only a part of the batch."""
+"""Detect gradients that were accumulated outside a step's closure, and so would be lost."""
 
 import warnings
 import weakref
@@ -10,19 +10,23 @@ from torch import Tensor
 from boldsam.errors import TrainingError
 from boldsam.optim.ascent import gradients
 
-# A gradient, and how often it had been written to.
+# A weak reference to a gradient tensor, and its count of in-place writes.
 Mark = tuple["weakref.ref[Tensor]", int]
 
 _MEND = "Run every micro-batch inside `for _ in boldsam.optim.passes(optimizer)`"
 
 
 def mark_of(parameters: Sequence[Tensor]) -> Mark | None:
+    """Identify the first gradient as it is now, so that a later change to it can be seen."""
     grad = next(iter(gradients(parameters).values()), None)
     return None if grad is None else (weakref.ref(grad), grad._version)
 
 
 def check_closure(closure: Any, parameters: Sequence[Tensor], last_step: Mark | None) -> None:
-    """For the gradients that stand before the closure's first call."""
+    """Warn or raise if gradients were accumulated since the last step, outside `closure`.
+
+    The probing pass repeats only the closure, so the update would lose them.
+    """
     # Lightning's closure is a partial, whose first argument is the module.
     module = next(iter(getattr(closure, "args", ())), None)
     if getattr(getattr(module, "_trainer", None), "accumulate_grad_batches", 1) > 1:

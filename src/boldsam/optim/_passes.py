@@ -1,4 +1,4 @@
-"""The forward and backward passes before a step, and the gradients that they leave."""
+"""Run the one or two forward and backward passes that give an optimizer step its gradient."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, nullcontext
@@ -24,7 +24,7 @@ BOTH_FORMS = (
 
 @dataclass
 class Passes:
-    """One loop over the passes. Several before a step add up their gradients, as in torch."""
+    """The state of one `for _ in passes(optimizer)` loop. Several loops add up their gradients."""
 
     model: nn.Module
     parameters: Sequence[Tensor]
@@ -37,7 +37,10 @@ class Passes:
     buffers: SavedBuffers = field(init=False)
 
     def run(self, passes: Iterator[int], unused: "Passes | None") -> Iterator[int]:
-        """`passes` is `one` or `two`, and `unused` a finished loop that no step has used."""
+        """Yield from `passes`, inside the posterior's hooks, then add earlier loops' gradients.
+
+        `passes` comes from `one` or `two`. `unused` is an earlier loop that no step has used yet.
+        """
         if unused and gradients(self.parameters):
             self.buffers = unused.buffers
             self._set_aside()
@@ -52,7 +55,7 @@ class Passes:
         self.ranks.average([p.grad for p in self.hooks.unprobed() if p.grad is not None])
 
     def one(self, target: Target | None, number: int = 0) -> Iterator[int]:
-        """The pass whose gradient the update takes."""
+        """Yield `number` once, with the model moved to `target`, for the update's pass."""
         self.target = target
         if self.ranks.are_many:  # Earlier loops may have run under `no_sync`.
             self._add_earlier()
@@ -60,7 +63,10 @@ class Passes:
             yield number
 
     def two(self, reduces_both: bool) -> Iterator[int]:
-        """A pass at the true weights, which aims the probe, and one where that leads."""
+        """Yield 0 for a pass at the true weights, aim the probe, then yield 1 for a pass there.
+
+        With `reduces_both`, distributed processes average the first pass's gradients too.
+        """
         device, target = self.parameters[0].device, None
         rewind_random_state = save_random_state(device)
         with ExitStack() as stack:
@@ -90,7 +96,10 @@ class Passes:
             yield from self.one(target, 1)
 
     def _unranked(self, reduces_both: bool) -> list[Tensor]:
-        """With rounded gradients, the real parameters take no part in a pass that ranks bits."""
+        """Return the real parameters whose gradients the first pass can skip to save time.
+
+        That is done only with rounded gradients, when the pass serves only to rank the bits.
+        """
         if not is_rounding():
             return []
         # A reduction would wait for their gradients, a posterior may read them, and a user's
@@ -105,7 +114,10 @@ class Passes:
         return [parameter for parameter in reals if parameter.requires_grad]
 
     def _nan_unless(self, is_finite: Tensor) -> torch.utils.hooks.RemovableHandle:
-        """Make the second gradient NaN if the first was not finite, before any reduction."""
+        """Add a hook that makes the second pass's gradient NaN unless `is_finite` is true.
+
+        It acts before any reduction, so every distributed process skips the step.
+        """
         own = set(map(id, self.hooks.unprobed()))
         carrier = min((p for p in gradients(self.parameters) if id(p) not in own), key=torch.numel)
         factor = torch.where(is_finite, 1, torch.nan).to(carrier.device)
@@ -134,7 +146,11 @@ class Passes:
             parameter.grad = None
 
     def call_afterwards(self, closure: Callable[[], Any]) -> list[Any]:
-        """The closure's loss, or nothing if the closure has to run passes of its own."""
+        """Call a closure that `step` got after the passes had run, and keep their gradients.
+
+        Returns `[loss]`, or `[]` if the closure's gradient is for a new step that needs its own
+        passes.
+        """
         if grads := gradients(self.parameters):
             was_finite = are_finite(self.parameters)
             backwards: list[Tensor] = []
@@ -152,7 +168,10 @@ class Passes:
 
 
 def _mixed_with(parameter: Tensor, first: Tensor, mix: float) -> torch.utils.hooks.RemovableHandle:
-    """A hook, since a closure clears `.grad`, and since ranks must reduce the mixture."""
+    """Add a hook that turns the parameter's next gradient g into mix·g + (1 − mix)·`first`.
+
+    It is a hook since a closure clears `.grad`, and distributed processes must average the mixture.
+    """
     rest = [first]
 
     def mixed(grad: Tensor) -> Tensor:  # Called once for each micro-batch.
@@ -167,7 +186,7 @@ def require_gradients(parameters: Sequence[Tensor]) -> None:
 
 
 def are_finite(parameters: Sequence[Tensor]) -> Tensor:
-    """Whether their gradients are. There must be at least one."""
+    """Return a boolean tensor: whether all their gradients are finite. One at least must exist."""
     grads = gradients(parameters).values()
     sums = [grad.sum(dtype=torch.promote_types(grad.dtype, torch.float32)) for grad in grads]
     return torch.stack([total.to(sums[0].device) for total in sums]).isfinite().all()

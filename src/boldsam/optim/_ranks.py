@@ -1,4 +1,4 @@
-"""An optimizer's view of the other processes that train its model."""
+"""Communication between the processes (ranks) that train one model together."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -16,7 +16,10 @@ def wrapper_in(model: nn.Module) -> DistributedDataParallel | None:
 
 
 class Ranks:
-    """With no wrapper it never communicates, since the other processes may train other models."""
+    """An optimizer's link to the other training processes, through a DDP wrapper.
+
+    With no wrapper it never communicates, since the other processes may train other models.
+    """
 
     def __init__(self, wrapper: DistributedDataParallel | None = None) -> None:
         self.wrapper = wrapper
@@ -48,7 +51,7 @@ class Ranks:
 
     @contextmanager
     def drawing_alike(self, is_needed: bool) -> Iterator[None]:
-        """Inside the block, torch's generators give every rank the same numbers."""
+        """If `is_needed`, seed torch alike in every process for the length of the block."""
         if self.wrapper is None or not is_needed:
             yield
             return

@@ -1,11 +1,11 @@
-"""What a step did."""
+"""Reports of what an optimizer step did."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from torch import Tensor
 
-# At the true and at the probed weights, or none.
+# The batch losses at the true and at the probed weights, or empty if they are unknown.
 Losses = tuple[float | Tensor, ...]
 
 
@@ -28,7 +28,7 @@ class StepReport:
 
 
 class PendingReport(NamedTuple):
-    """A report whose figures may still be on the device, where reading them means waiting."""
+    """A step's figures, perhaps still on a GPU. `read` waits for them, and gives a `StepReport`."""
 
     is_made: bool | Tensor = True
     flips: int | Tensor = 0

@@ -1,4 +1,4 @@
-"""Flip rules: which Boolean weights flip, given a gradient."""
+"""The flip rules, which decide from a gradient which Boolean weights flip."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -18,11 +18,11 @@ class LayerStep(NamedTuple):
     weight: Tensor
     grad: Tensor
     state: dict[str, Any]
-    # The bits that the probe flipped, which the step may not: row-major positions, or a flat mask.
+    # The bits that the probe flipped, which the update must not: row-major positions, or a mask.
     probed: Tensor
 
     def without_probed(self, values: Tensor) -> Tensor:
-        """A row-major copy, with 0 for the probed bits."""
+        """Return a row-major copy of `values` in which the bits that the probe flipped are 0."""
         values = values.clone(memory_format=torch.contiguous_format)
         if self.probed.dtype == torch.bool:
             values.view(-1).masked_fill_(self.probed, 0)
@@ -32,7 +32,7 @@ class LayerStep(NamedTuple):
 
 
 class FlipRule:
-    """Decides which bits flip. Subclass it and pass an instance as `rule=`.
+    """The base class of rules that decide which bits flip. Pass a subclass's instance as `rule=`.
 
     `BOLD` gives the rule the gradient at the current weights. `BOLDSAM` gives it the gradient at
     the worst neighbour, which makes any rule seek flat minima. Attributes that are numbers,
@@ -48,7 +48,10 @@ class FlipRule:
         raise NotImplementedError
 
     def settle(self, flips: Tensor, state: dict[str, Any]) -> None:
-        """Learn which bits did flip: those proposed, less the ascent bits. Optional."""
+        """Update `state` after a step, given the mask of the bits that really flipped. Optional.
+
+        Those are the proposed bits, less any that the probe had flipped.
+        """
 
     def _apply(self, layers: Sequence[LayerStep], lr: float) -> int | Tensor:
         return sum(self._apply_to_layer(layer, lr) for layer in layers)
@@ -69,7 +72,10 @@ class FlipRule:
 
 
 class Accumulate(FlipRule):
-    """a ← β·a + η·g/r; flip and reset where a·w ≥ 1; β ← 1 − the layer's share that flipped."""
+    """BOLD's flip rule, which adds up each bit's gradient, and flips the bit at a threshold.
+
+    a ← β·a + η·g/r; flip and reset where a·w ≥ 1; β ← 1 − the layer's share that flipped.
+    """
 
     def __init__(self, normalize: bool) -> None:
         self.normalize = normalize
@@ -88,7 +94,10 @@ class Accumulate(FlipRule):
         )
 
     def _gain(self, weight: Tensor, grad: Tensor, state: dict[str, Any], lr: float) -> Tensor:
-        """η/r, where r² is the bias-corrected running mean of the layer's mean g²."""
+        """Return the factor η/r for the layer's gradient, and update r. Without `normalize`, r = 1.
+
+        r² is the bias-corrected running mean of the layer's mean g².
+        """
         if not state:
             accumulator = _zeros_for(weight)
             state.update(accumulator=accumulator, beta=accumulator.new_ones(()))
@@ -111,27 +120,24 @@ class Accumulate(FlipRule):
         gain = self._gain(weight, grad, state, lr)
         views = in_memory_order(weight, grad, state["accumulator"])
         assert views is not None
-        weights, grads, accumulators = views
+        weights, grads, sums = views
         positions = probed.numpy()
         if not weight.is_contiguous():
             indices = np.unravel_index(positions, weight.shape)
             positions = np.dot(weight.stride(), indices)
-        flips = accumulate_and_flip(
-            weights,
-            grads,
-            accumulators,
-            float(state["beta"]),
-            float(gain),
-            positions,
-            kernel_threads(),
-        )
+        beta, threads = float(state["beta"]), kernel_threads()
+        flips = accumulate_and_flip(weights, grads, sums, beta, float(gain), positions, threads)
         torch.autograd.graph.increment_version((weight, state["accumulator"]))
         state["beta"].fill_(1 - flips / weight.numel())
         return flips
 
 
 class Single(FlipRule):
-    """Algorithm 1: of all bits outside the ascent set, the one of least variation, if negative."""
+    """The rule of the paper's Algorithm 1, which flips at most one bit of the model in a step.
+
+    Of the bits that the probe did not flip, it takes the one that lowers the loss most, if any
+    does.
+    """
 
     def _apply(self, layers: Sequence[LayerStep], lr: float) -> int | Tensor:
         if not layers:
@@ -147,7 +153,7 @@ class Single(FlipRule):
 
 
 class Momentum(FlipRule):
-    """Bop: a ← (1 − γ)·a + γ·g; flip where a·w > τ, with no reset."""
+    """Bop's flip rule: keep a mean a ← (1 − γ)·a + γ·g, and flip where a·w > τ, with no reset."""
 
     def __init__(self, threshold: float) -> None:
         self.threshold = threshold

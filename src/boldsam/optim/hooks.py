@@ -1,4 +1,4 @@
-"""How a posterior takes part in an optimizer's step, so that it needs no passes of its own."""
+"""The hooks through which a posterior takes part in an optimizer's step."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -11,32 +11,32 @@ from boldsam.nn.internal import fixed_norms
 
 
 class StepHooks:
-    """What an optimizer calls in the course of a step. These do nothing."""
+    """The methods that an optimizer calls during a step. They do nothing until overridden."""
 
-    # Whether a gradient that was taken outside the passes would be at the wrong weights.
+    # True if the hooks change the weights for the passes, so that a plain `backward()` is wrong.
     needs_passes = False
-    # Whether the ranks would drift apart unless they drew its numbers alike, or shared gradients.
+    # True if distributed processes must draw the same random numbers and share these gradients.
     needs_ranks = False
     # The model's batch norms, and those of them that were in eval mode at the last step.
     norms: Mapping[str, Any] = MappingProxyType({})
     fixed: Sequence[str] = ()
 
     def begin(self) -> None:
-        """A new step starts."""
+        """Prepare for a new step, before its first forward pass."""
 
     def around_passes(self) -> AbstractContextManager[Any]:
         return nullcontext()
 
     def unprobed(self) -> Sequence[Tensor]:
-        """Parameters that the probe must leave alone."""
+        """Return the parameters that the probe must not move."""
         return ()
 
     def scales(self, parameters: Sequence[Tensor]) -> list[Tensor] | None:
-        """The axes of the probe's ball, if it is not round."""
+        """Return factors that stretch the probe's ball, one tensor a parameter, or None."""
         return None
 
     def before_update(self) -> int:
-        """The gradients are final and finite. Returns the bits that this flipped."""
+        """Act on the final gradients just before the update, and return the bits flipped here."""
         return 0
 
     def stepped(self, skipped: bool) -> None:
@@ -44,4 +44,4 @@ class StepHooks:
         self.after_step(skipped)
 
     def after_step(self, skipped: bool) -> None:
-        """The update has been made, or skipped."""
+        """React to the end of a step. `skipped` says that a non-finite gradient cancelled it."""

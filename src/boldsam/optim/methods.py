@@ -1,6 +1,5 @@
-"""The optimizer that a recipe names."""
+"""Build the optimizer that a recipe's `method` names."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -23,11 +22,11 @@ def _values(recipe: Recipe, *keys: str) -> dict[str, Any]:
     return {key: getattr(recipe, key) for key in ("lr", "real_lr", "weight_decay", *keys)}
 
 
-def _bold(model: nn.Module, recipe: Recipe) -> BOLD:
+def _bold(model: nn.Module, recipe: Recipe) -> Optimizer:
     return BOLD(model, **_values(recipe, "normalize", "rule"))
 
 
-def _bold_sam(model: nn.Module, recipe: Recipe) -> BOLDSAM:
+def _bold_sam(model: nn.Module, recipe: Recipe) -> Optimizer:
     k: Any = K_GRID[0] if recipe.k == "search" else recipe.k
     if k == AS_NEEDED:
         k = 0
@@ -39,12 +38,12 @@ def _bold_sam(model: nn.Module, recipe: Recipe) -> BOLDSAM:
     return BOLDSAM(model, k, split=recipe.k_split, **settings)
 
 
-def _bop(model: nn.Module, recipe: Recipe) -> Bop:
+def _bop(model: nn.Module, recipe: Recipe) -> Optimizer:
     return Bop(model, **_values(recipe, "threshold"))
 
 
-def _adam(model: nn.Module, recipe: Recipe) -> SAM:
-    """At rho = 0 this is one pass of plain AdamW, which also reports its flips."""
+def _adam(model: nn.Module, recipe: Recipe) -> Optimizer:
+    """Build AdamW inside `SAM`, for latent or float weights. At rho = 0 it is plain AdamW."""
     latent = latent_weights(model)
     real = [p for name, p in model.named_parameters() if name not in latent]
     real_lr = recipe.real_lr if "real_lr" in recipe else recipe.lr
@@ -52,10 +51,10 @@ def _adam(model: nn.Module, recipe: Recipe) -> SAM:
         {"params": list(latent.values()), "lr": recipe.lr, "weight_decay": 0.0},
         {"params": real, "lr": real_lr, "weight_decay": recipe.weight_decay},
     ]
-    # A GPU then counts the steps itself. A state that another device stored must not undo that.
+    # With `capturable`, a GPU counts the steps itself. Loading a CPU's state must not undo that.
     on_device = all(map(is_queued, model.parameters()))
     base = torch.optim.AdamW(groups, capturable=on_device)
-    # torch would advise against that, as no CUDA graph is captured.
+    # Silence torch's warning that `capturable` is set though no CUDA graph is captured.
     base._warned_capturable_if_run_uncaptured = True
     base.register_load_state_dict_pre_hook(partial(_with_capturable, on_device))
     return SAM(model, base, recipe.rho, adaptive=recipe.adaptive)
@@ -65,18 +64,13 @@ def _with_capturable(value: bool, optimizer: Any, state: dict[str, Any]) -> dict
     return state | {"param_groups": [g | {"capturable": value} for g in state["param_groups"]]}
 
 
-_BUILDERS: dict[str, Callable[[nn.Module, Recipe], Optimizer]] = {
-    "bold": _bold,
-    "bold-sam": _bold_sam,
-    "bop": _bop,
-    "adam": _adam,
-}
+_BUILDERS = {"bold": _bold, "bold-sam": _bold_sam, "bop": _bop, "adam": _adam}
 
 
 def build_optimizer(model: nn.Module, recipe: Recipe) -> Optimizer:
     if not is_factory(spec := recipe.method):
         return _BUILDERS[METHODS[spec].optimizer](model, recipe)
-    takes_parameters = parameters_of(spec)[0][:1] == ["params"]  # As torch's own do.
+    takes_parameters = parameters_of(spec)[0][:1] == ["params"]  # As torch's optimizers do.
     try:
         with running(spec, "build an optimizer with"):
             subject = model.parameters() if takes_parameters else model

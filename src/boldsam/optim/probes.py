@@ -1,4 +1,4 @@
-"""Probes as objects, which the optimizers and the posteriors share."""
+"""The probe classes, which choose the nearby weights at which a step takes its gradient."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -6,16 +6,18 @@ from dataclasses import KW_ONLY, dataclass
 import torch
 from torch import Tensor
 
-from boldsam._core.checks import check_name, check_non_negative
+from boldsam._core.checks import check_name, check_non_negative, real
 from boldsam.errors import InputError
 from boldsam.optim.ascent import ascent_offsets, worst_bits, worst_bits_by_layer
-from boldsam.optim.radius import bits_at, checked_amount, trainable_bits
+from boldsam.optim.radius import bits_in, checked_amount, trainable_bits
 
 SPLITS = {"global": worst_bits, "layers": worst_bits_by_layer}
 
 
 class Probe:
-    """Says where a step's second pass goes. Subclass it, and override either method or both.
+    """The base class of probes, which choose the nearby weights for a step's second pass.
+
+    Subclass it, and override `bits`, `offsets` or both.
 
     They are called with each tensor's `.grad` from the first pass, which is None for a frozen or
     unused one, and must change no tensor. `BOLDSAM` saves a probe's attributes that are numbers,
@@ -24,28 +26,34 @@ class Probe:
 
     @property
     def has_radius(self) -> bool:
-        """If not, there is no second pass."""
+        """Whether the probe moves the weights at all. If not, a step has no second pass."""
         return True
 
     @property
     def needs_gradient(self) -> bool:
-        """If not, `BOLDSAM` asks the probe before any pass, and takes only the one that it aims."""
+        """Whether the probe reads gradients. If not, `BOLDSAM` skips the first pass."""
         return True
 
     def bits(self, weights: Sequence[Tensor]) -> Tensor:
-        """The positions to flip, in the ±1 `weights` laid end to end. Frozen bits stay."""
+        """Return the positions to flip, in the ±1 `weights` laid end to end. Frozen bits stay."""
         return torch.zeros(0, dtype=torch.int64)
 
     def offsets(
         self, parameters: Sequence[Tensor], scales: Sequence[Tensor] | None = None
     ) -> dict[int, Tensor]:
-        """What to add to real `parameters`, by index. `scales` stretches the ball's axes."""
+        """Return the tensor to add to each real parameter, by its index in `parameters`.
+
+        `scales`, if given, has a factor for each element, which stretches the ball along that axis.
+        """
         return {}
 
 
 @dataclass(frozen=True)
 class EuclideanBall(Probe):
-    """SAM's probe: δ = ρ·g/‖g‖, or ρ·T²g/‖Tg‖ with T = |w| if `adaptive`."""
+    """SAM's probe, which moves the real parameters a distance `rho` up their gradient.
+
+    The step is δ = ρ·g/‖g‖, or ρ·T²g/‖Tg‖ with T = |w| if `adaptive`.
+    """
 
     rho: float = 0.05
     _: KW_ONLY
@@ -68,10 +76,11 @@ class EuclideanBall(Probe):
 
 @dataclass(frozen=True)
 class HammingBall(Probe):
-    """BOLD-SAM's probe: the k bits of largest variation, with k a count or a share below 1.
+    """BOLD-SAM's probe, which flips the k bits that raise the loss most, to first order.
 
-    With `rho` above 0 it moves the real parameters too, as `EuclideanBall` does. With
-    `split="layers"`, each layer gets a part of k in proportion to its size.
+    k is a count, or a share of the bits below 1. With `rho` above 0 it moves the real parameters
+    too, as `EuclideanBall` does. With `split="layers"`, each layer gets a part of k in proportion
+    to its size.
     """
 
     k: int | float = 0.001
@@ -89,7 +98,7 @@ class HammingBall(Probe):
         return self.k > 0 or self.rho > 0
 
     def bits(self, weights: Sequence[Tensor]) -> Tensor:
-        return SPLITS[self.split](weights, bits_at(self.k, 0, trainable_bits(weights)))
+        return SPLITS[self.split](weights, bits_in(self.k, trainable_bits(weights)))
 
     def offsets(
         self, parameters: Sequence[Tensor], scales: Sequence[Tensor] | None = None
@@ -97,7 +106,33 @@ class HammingBall(Probe):
         return ascent_offsets(parameters, self.rho, scales)
 
 
+@dataclass
+class RandomFlips(Probe):
+    """A probe that flips each bit with the chance `rate`, anew in every step, like faulty memory.
+
+    It reads no gradient, so a step takes one pass unless `mix` is below 1.
+    """
+
+    rate: float = 0.02
+
+    def __post_init__(self) -> None:
+        self.rate = real("rate", self.rate, 1)
+
+    @property
+    def has_radius(self) -> bool:
+        return self.rate > 0
+
+    @property
+    def needs_gradient(self) -> bool:
+        return False
+
+    def bits(self, weights: Sequence[Tensor]) -> Tensor:
+        draws = torch.rand(sum(weight.numel() for weight in weights), device="cpu")
+        return (draws < self.rate).nonzero().flatten()
+
+
 def check_probe(probe: object, weights: Sequence[Tensor]) -> None:
+    """Raise `InputError` unless `probe` is a `Probe` whose radius fits these Boolean weights."""
     if not isinstance(probe, Probe):
         raise InputError(
             f"probe must be a Probe, such as EuclideanBall(0.05) or HammingBall(500), not {probe!r}"
@@ -105,4 +140,4 @@ def check_probe(probe: object, weights: Sequence[Tensor]) -> None:
     if isinstance(probe, HammingBall):
         if probe.k and not trainable_bits(weights):
             raise InputError("HammingBall needs trainable Boolean weights: use EuclideanBall")
-        bits_at(probe.k, 0, trainable_bits(weights))
+        bits_in(probe.k, trainable_bits(weights))

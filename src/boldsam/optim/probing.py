@@ -1,4 +1,4 @@
-"""The step, written once for every optimizer and both calling forms."""
+"""The base class of all our optimizers, which holds the logic of a step with a probe."""
 
 import copy
 import warnings
@@ -29,10 +29,10 @@ _UNKNOWN_WRAPPER = (
 
 
 class ProbingOptimizer(torch.optim.Optimizer):
-    """A probe times an update, which a subclass supplies. `Passes` takes the gradient between."""
+    """An optimizer that takes its gradient where a probe leads. Subclasses supply the update."""
 
     def _attach(self, model: nn.Module, timing: str = "fresh") -> None:
-        # No default may stand on the class: Lightning's wrapper inherits it, and would read those.
+        # Not class attributes: Lightning's wrapper inherits the class, and would read those.
         self._model, self._timing = model, timing
         self._hooks, self._ranks = StepHooks(), Ranks(wrapper_in(model))
         self._steps: int | Tensor = 0
@@ -42,7 +42,7 @@ class ProbingOptimizer(torch.optim.Optimizer):
         self._finished: Passes | None = None
         self._earlier: list[tuple[Tensor, Tensor]] = []
         self._mark: Mark | None = None
-        # The ids of the parameters for which an update has made whatever state it keeps.
+        # The ids of the parameters whose optimizer state already exists.
         self._have_state: frozenset[int] = frozenset()
         self._latent: Sequence[Tensor] = ()
 
@@ -50,15 +50,15 @@ class ProbingOptimizer(torch.optim.Optimizer):
         raise NotImplementedError
 
     def _update(self, target: Target | None, losses: Losses) -> int | Tensor:
-        """Step from the gradients, which were taken at `target`. Returns the bits flipped."""
+        """Update the weights from the gradients, taken at `target`, and return how many flipped."""
         raise NotImplementedError
 
     def _can_undo_update(self) -> bool:
-        """Whether an update changes nothing but the parameters and their `state`."""
+        """Say whether an update changes nothing but the parameters and their `state`."""
         raise NotImplementedError
 
     def _shares_target(self) -> bool:
-        """Whether all ranks must probe the same point, which takes a reduction in both passes."""
+        """Say whether all distributed processes must probe the same point."""
         return False
 
     def _parameters(self) -> list[Tensor]:
@@ -66,7 +66,7 @@ class ProbingOptimizer(torch.optim.Optimizer):
 
     @property
     def last_step(self) -> StepReport:
-        """What the latest step did. On a GPU, reading this waits for that step."""
+        """The report of the latest step. On a GPU, reading this waits for that step to end."""
         return self._report.read()
 
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -113,7 +113,7 @@ class ProbingOptimizer(torch.optim.Optimizer):
             passes = loop.two(self._shares_target())
         else:
             passes = loop.one(self._next_target if probe.has_radius else None)
-        # A GradScaler skips a step by never calling it, and then this report stands.
+        # A GradScaler skips a step by never calling it, so the report says "skipped" until then.
         unused, self._finished, self._report = self._finished, None, PendingReport(is_made=False)
         yield from loop.run(passes, unused)
         self._finished = loop
@@ -126,7 +126,7 @@ class ProbingOptimizer(torch.optim.Optimizer):
         return steps
 
     def _abandon_running(self) -> None:
-        """Put the weights back if a loop over `passes` was left half-way but still lives."""
+        """Close a loop over `passes` that was left half-way, which puts the weights back."""
         if self._running and (running := self._running()):
             running.close()
 
@@ -151,7 +151,10 @@ class ProbingOptimizer(torch.optim.Optimizer):
             self._hooks.stepped(not is_finite)
 
     def _undoable_on_device(self, parameters: list[Tensor], is_finite: Tensor) -> list[Tensor]:
-        """All that an update changes, if a GPU can make it and then take it back by itself."""
+        """Return the tensors that an update changes, if a GPU can undo it unaided, or else [].
+
+        The host then need not wait to learn whether the gradient was finite.
+        """
         has_posterior = type(self._hooks) is not StepHooks
         if not is_queued(is_finite) or has_posterior or not self._can_undo_update():
             return []
@@ -179,7 +182,10 @@ class ProbingOptimizer(torch.optim.Optimizer):
         return PendingReport(is_made, flips, probe_flips, losses)
 
     def _own_state(self) -> dict[str, Any]:
-        """What lives outside `state`, where `load_state_dict` would cast indices to floats."""
+        """Return the step count, probe and other state that we store beside torch's `state`.
+
+        Inside it, `load_state_dict` would cast indices to floats.
+        """
         return {
             "version": version_of("optimizer"),
             "steps": int(self._steps),
@@ -188,7 +194,10 @@ class ProbingOptimizer(torch.optim.Optimizer):
         }
 
     def _read(self, state_dict: dict[str, Any], *optional: str) -> tuple[Any, dict[str, Any]]:
-        """Copies of torch's part and of our own, which may lack the `optional` keys."""
+        """Split a copy of a stored `state_dict` into torch's part and ours, migrated and checked.
+
+        Our part may lack the `optional` keys.
+        """
         state, own = copy.deepcopy(state_dict), {}
         if "boldsam" in state:
             version = state["boldsam"].get("version")
@@ -204,7 +213,7 @@ class ProbingOptimizer(torch.optim.Optimizer):
         self._timing, self._next_target = own["probe"], own["next_target"]
 
     def __getstate__(self) -> dict[str, Any]:
-        # torch keeps three attributes only. Its hooks and a scheduler's `step` wrapper stay out.
+        # torch would pickle three attributes only. Keep ours, but no hook or `step` wrapper.
         kept = {
             n: v for n, v in vars(self).items() if n != "step" and not n.startswith("_optimizer_")
         }
@@ -213,7 +222,7 @@ class ProbingOptimizer(torch.optim.Optimizer):
 
 
 def _both(losses: list[Any]) -> Losses:
-    """The losses of two passes, if a closure returned each as one number."""
+    """Return the two passes' losses, detached, or () unless they are two single numbers."""
     values = tuple(loss.detach() if isinstance(loss, Tensor) else loss for loss in losses)
     are_numbers = all(
         isinstance(v, float | int) or (isinstance(v, Tensor) and v.numel() == 1) for v in values

@@ -1,4 +1,4 @@
-"""The Hamming radius k: a count of bits, a share of them, or a schedule."""
+"""The probe's radius k, which is a count of bits, a share of them, or a schedule of either."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -18,7 +18,10 @@ _LARGEST_SHARE = 0.05
 
 @dataclass(frozen=True)
 class ExponentialDecay:
-    """k(t) = max(1, ⌊k₀·e^(−rate·t)⌋) after t steps. `start` is k₀, as a count or a share."""
+    """A schedule that shrinks the radius: k(t) = max(1, ⌊k₀·e^(−rate·t)⌋) after t steps.
+
+    `start` is k₀, as a count or a share.
+    """
 
     start: int | float
     rate: float
@@ -92,21 +95,21 @@ def checked_amount(k: Any) -> int | float:
     )
 
 
-def bits_at(radius: Radius, step: int, n: int) -> int:
-    k = checked_amount(radius(step) if callable(radius) else radius)
+def bits_in(amount: Any, n: int) -> int:
+    """Convert a count, or a share of n bits, to a count. A share above 0 is at least one bit."""
+    k = checked_amount(amount)
     if isinstance(k, float):
         # 0.29 × 100 is 28.999999999999996.
         return max(1, math.floor(k * n + 1e-9)) if k and n else 0
     if k > n:
         raise InputError(
-            f"k = {k} is above the model's {n} trainable Boolean weights: "
-            "give a smaller count, or a share such as 0.001"
+            f"k = {k} is above the model's {n} bits that can flip: give fewer, or a share below 1"
         )
     return k
 
 
 def to_plain_data(radius: Radius) -> Any:
-    """A user's function is not data: it is stored as None, and has to be passed again."""
+    """Convert a radius to a number or dict for storing. A user's function becomes None."""
     if isinstance(radius, ExponentialDecay | TargetSharpness):
         return asdict(radius)
     return None if callable(radius) else checked_amount(radius)

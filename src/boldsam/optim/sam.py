@@ -1,4 +1,4 @@
-"""Any probe round any torch optimizer, and SAM, which is that with a Euclidean ball."""
+"""Wrappers that give any torch optimizer a probe, and `SAM`, whose probe is a Euclidean ball."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ def _shared_with_base(name: str) -> Any:
 
 
 class Probed(ProbingOptimizer):
-    """Steps `base` by the gradient at the probed point, and shares its groups and state."""
+    """A wrapper that steps the optimizer `base` with the gradient at the point a probe chose."""
 
     param_groups = _shared_with_base("param_groups")
     state = _shared_with_base("state")
@@ -60,11 +60,11 @@ class Probed(ProbingOptimizer):
         return sum(changed.count_nonzero() for changed in changes)
 
     def state_dict(self) -> dict[str, Any]:
-        """The base optimizer's state, and the wrapper's own."""
+        """Return the base optimizer's state together with the wrapper's own."""
         return self.base.state_dict() | {"boldsam": self._own_state()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Continue, bit for bit, from a `state_dict`."""
+        """Restore a `state_dict`, so that training continues bit for bit."""
         state, own = self._read(state_dict)
         self.base.load_state_dict(state)
         self._load_own_state(own)
@@ -80,7 +80,9 @@ def refuse_boolean_weights(model: nn.Module, base: torch.optim.Optimizer, mend: 
 
 
 class SAM(Probed):
-    """Steps `base` by the gradient at w + δ, for float and latent weights (Foret et al., 2021).
+    """Sharpness-aware minimisation for float and latent weights (Foret et al., 2021).
+
+    It steps `base` by the gradient at w + δ, a point a little way up the loss.
 
     It shares its groups and state with `base`, so a scheduler may be given either.
 

@@ -1,4 +1,4 @@
-"""What a pass or an update changes, kept so that it can be undone."""
+"""Save and restore the buffers, weights and random state that a pass or an update changes."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 
 class SavedBuffers:
-    """Running statistics, counters and any other buffer that a forward pass may advance."""
+    """A copy of some modules' buffers, such as running statistics, that can be put back."""
 
     def __init__(self, modules: Iterable[nn.Module]) -> None:
         self._saved = [
@@ -38,7 +38,7 @@ class SavedBuffers:
 
 
 class SavedTensors:
-    """For a choice that the device makes by itself. Flat copies take few launches."""
+    """A copy of some tensors that a GPU can put back on a condition, with no wait by the host."""
 
     def __init__(self, tensors: Sequence[Tensor], values: Sequence[Tensor] | None = None) -> None:
         groups = defaultdict(list)
@@ -63,7 +63,7 @@ def _joined(tensors: Iterable[Tensor]) -> Tensor:
 
 @contextmanager
 def holding(pairs: Iterable[tuple[Tensor, Tensor]]) -> Iterator[None]:
-    """Inside the block, each parameter has the values that it is paired with."""
+    """Give each parameter the values that it is paired with, and restore it when the block ends."""
     originals = []
     try:
         for parameter, values in pairs:
@@ -78,7 +78,7 @@ def holding(pairs: Iterable[tuple[Tensor, Tensor]]) -> Iterator[None]:
 
 
 def seed_generators(device: torch.device, seed: int) -> None:
-    """`torch.manual_seed` would reseed the other devices too."""
+    """Seed torch's generators for the CPU and this device, and for no other device."""
     torch.default_generator.manual_seed(seed)
     if device.type != "cpu":
         state = torch.Generator(device).manual_seed(seed).get_state()
@@ -86,7 +86,7 @@ def seed_generators(device: torch.device, seed: int) -> None:
 
 
 def save_random_state(device: torch.device) -> Callable[[], None]:
-    """torch's generators for the CPU and the device, which draw the dropout masks."""
+    """Return a function that puts torch's CPU and device generators back as they are now."""
     on_cpu = torch.get_rng_state()
     backend = torch.get_device_module(device)
     on_device = None if device.type == "cpu" else backend.get_rng_state(device)

@@ -1,4 +1,4 @@
-"""Asking a probe where it leads, and taking the model there."""
+"""Ask a probe which point it chooses, check its answer, and move the model to that point."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -15,7 +15,7 @@ from boldsam.optim.ascent import displaced
 from boldsam.optim.probes import EuclideanBall, HammingBall, Probe
 from boldsam.optim.snapshots import SavedTensors
 
-# Where a probe leads, as plain data: "bits" to flip, and "offsets" to add to real parameters.
+# The point that a probe chose: "bits" to flip, and "offsets" to add to real parameters.
 Target = dict[str, Any]
 
 
@@ -33,7 +33,10 @@ class BoundProbe(NamedTuple):
 
     @property
     def is_ours(self) -> bool:
-        """Ours give valid answers, take non-finite gradients, and draw no random number."""
+        """Whether the probe is one of the two built-in balls.
+
+        Those give valid answers, bear non-finite gradients, and draw no random number.
+        """
         return type(self.probe) in (EuclideanBall, HammingBall)
 
     @property
@@ -52,7 +55,7 @@ class BoundProbe(NamedTuple):
         return {"bits": bits, "offsets": offsets}
 
     def _checked_bits(self, bits: Any) -> Tensor:
-        """Ascending, distinct, and none of them frozen."""
+        """Check the bits that a user's probe chose, and return the unfrozen ones, sorted."""
         sizes = torch.tensor([weight.numel() for weight in self.weights], dtype=torch.int64)
         try:
             bits = checked_positions(bits, int(sizes.sum())).cpu()
@@ -82,7 +85,10 @@ class BoundProbe(NamedTuple):
 def new_unless_skipped(
     is_made: bool | Tensor, new: Target | None, old: Target | None
 ) -> Target | None:
-    """Where the two have the same shapes, the device chooses, and the host need not wait."""
+    """Return the `new` target if the step was made, and the `old` one if it was skipped.
+
+    Where the two have the same shapes, the device chooses, and the host need not wait.
+    """
     if isinstance(is_made, Tensor) and new and old:
         fresh, stale = ([target["bits"], *target["offsets"].values()] for target in (new, old))
         if [(t.shape, t.device) for t in fresh] == [(t.shape, t.device) for t in stale]:

@@ -1,4 +1,4 @@
-"""What a training loop may ask of any torch optimizer, ours or not."""
+"""Functions for training loops, which work on any torch optimizer, ours or not."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -14,11 +14,8 @@ from boldsam.optim.sam import SAM
 
 
 def _unwrapped(optimizer: Any) -> Any:
-    while (
-        inner := vars(optimizer).get("_optimizer", vars(optimizer).get("optimizer"))
-    ) is not None:
-        optimizer = inner
-    return optimizer
+    inner = vars(optimizer).get("_optimizer", vars(optimizer).get("optimizer"))
+    return optimizer if inner is None else _unwrapped(inner)
 
 
 def passes(optimizer: Any) -> Iterator[int]:
@@ -33,7 +30,7 @@ def passes(optimizer: Any) -> Iterator[int]:
 
 
 def distribute(optimizer: Any, model: nn.Module) -> None:
-    """Show an optimizer or a posterior the `DistributedDataParallel` that now wraps its model.
+    """Tell an optimizer or a posterior of the `DistributedDataParallel` that wraps its model.
 
     Each rank then probes its own batch, and only the last pass is reduced. An optimizer that was
     made from the wrapper knows it already. If `model` holds no such wrapper, or the optimizer is a
@@ -50,7 +47,10 @@ def distribute(optimizer: Any, model: nn.Module) -> None:
 def pending_report(
     optimizer: Optimizer, losses: Sequence[Tensor]
 ) -> Callable[[], StepReport | None]:
-    """The latest step's report, given each pass's loss. Only calling it waits for the device."""
+    """Return a function that gives the latest step's report, with the passes' `losses` in it.
+
+    Nothing waits for the device until that function is called.
+    """
     if not isinstance(optimizer, ProbingOptimizer):
         report = getattr(optimizer, "last_step", None)
         return lambda: report
@@ -58,7 +58,7 @@ def pending_report(
 
 
 def runs_only_probed(optimizer: Optimizer) -> bool:
-    """Whether no pass is at the true weights, so that the running statistics are not theirs."""
+    """Say whether every pass is at probed weights, so batch norm's statistics need a refresh."""
     return isinstance(optimizer, ProbingOptimizer) and optimizer._timing == "previous"
 
 

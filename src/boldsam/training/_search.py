@@ -12,7 +12,7 @@ from torch import nn
 from boldsam.nn import boolean_weights
 from boldsam.nn.internal import read_state, restore_weights, stored_weights, write_state
 from boldsam.optim.methods import build_optimizer
-from boldsam.optim.radius import bits_at
+from boldsam.optim.radius import bits_in
 from boldsam.recipe.presets import K_GRID
 from boldsam.store import History, RunFolder
 from boldsam.training._callback import Callback, State
@@ -43,7 +43,7 @@ def search_radius(
     measures = [f"validation_{name}" for name in task.epoch_scores[:2]]
     measures += [f"train_{task.step_score}", "sharpness"]
     rows, best = [], None
-    for k in sorted({bits_at(share, 0, n) for share in K_GRID}):
+    for k in sorted({bits_in(share, n) for share in K_GRID}):
         restore_weights(model, start)
         for callback, at_first in zip(own, unused, strict=True):
             callback.load_state_dict(copy.deepcopy(at_first))
