@@ -1,4 +1,4 @@
-"""Posteriors over a model's weights, plain or flat, behind the one interface of `Posterior`.
+"""Bayesian posteriors over a model's weights, plain or flat, all with `Posterior`'s interface.
 
 The plain posterior is q ∝ exp(−λ·L)·p. With a `probe`, the data's gradient is taken at the worst
 point of a ball, which aims at the sharpness-aware posterior q ∝ exp(−λ·max L)·p (Nguyen et al.,

@@ -1,4 +1,4 @@
-"""An independent coin for each Boolean weight, fitted by natural gradients."""
+"""The Bernoulli posterior: a chance for each Boolean weight, fitted by natural gradients."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
@@ -57,7 +57,7 @@ class _Coins(StepHooks):
         self.signs: _Named = {}
 
     def toss(self) -> _Named:
-        """+1 with chance sigmoid(2θ) = (1 + tanh θ)/2."""
+        """Draw a sign for every Boolean weight, which is +1 with chance sigmoid(2θ)."""
         return {
             name: hard_sign(theta.tanh().sub_(theta.new_empty(theta.shape).uniform_(-1, 1)))
             for name, theta in self.natural.items()
@@ -73,7 +73,10 @@ class _Coins(StepHooks):
         return self.showing(self.signs)
 
     def before_update(self) -> int:
-        """Takes the bits' gradients away, so that Adam sees the real parameters' alone."""
+        """Update θ, set each bit to its likelier sign, and return how many bits changed.
+
+        It then clears the bits' gradients, so that Adam moves only the real parameters.
+        """
         alpha, flips = float(self.base.param_groups[0]["lr"]), 0
         for name, weight in self.weights.items():
             if (grad := gradient(weight)) is not None:
@@ -90,7 +93,7 @@ class _Coins(StepHooks):
 
 
 class Bernoulli(Posterior):
-    """Each Boolean weight is +1 with chance sigmoid(2θ), by itself.
+    """A posterior in which each Boolean weight is independently +1 with chance sigmoid(2θ).
 
     A step draws the bits, takes the gradient g there or at the probe's point, and sets
     θ ← (1 − α)·θ + α·(θ₀ − λ·g), where θ₀ is the prior's. With no probe and a loss that is
@@ -98,14 +101,14 @@ class Bernoulli(Posterior):
     value, from AdamW. The model holds each bit's likelier sign.
 
     Args:
-        model: With Boolean layers.
-        data_weight: λ. Networks need it cold: start from 100 times the number of examples.
+        model: A model with Boolean layers.
+        data_weight: λ, the weight of the mean loss. Start from 100 times the number of examples.
         probe: A `HammingBall` makes the posterior flat.
         lr: α, at most 1. It is the rate of group 0.
         real_lr: AdamW's rate, in group 1.
         prior: The chance of +1: one number, or by a weight's name a number or a tensor like it.
         start: θ begins as this multiple of the model's signs.
-        weight_decay: Of the real parameters.
+        weight_decay: AdamW's decay of the real parameters.
         refresh: See `Posterior`.
     """
 

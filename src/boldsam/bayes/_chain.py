@@ -1,4 +1,4 @@
-"""Which iterates of a chain are collected, and noticing that it has diverged."""
+"""The schedule by which SGLD and SWAG collect iterates, and their check for divergence."""
 
 from collections.abc import Iterable
 
@@ -10,9 +10,9 @@ from boldsam.optim.hooks import StepHooks
 
 
 class Chain(StepHooks):
-    """Collects the iterates after steps burn_in + thin, burn_in + 2·thin and so on."""
+    """Step hooks that call `collect` after steps burn_in + thin, burn_in + 2·thin and so on."""
 
-    # Steps in a row that a non-finite gradient may cost. Bad batches do not come so many together.
+    # More non-finite gradients in a row than this mean divergence, and not just some bad batches.
     most_skips = 9
 
     def __init__(self, burn_in: int, thin: int) -> None:

@@ -1,4 +1,4 @@
-"""Dropout that stays on in prediction."""
+"""The Monte Carlo dropout posterior, which keeps dropout on in prediction."""
 
 import inspect
 import re
@@ -34,7 +34,7 @@ def _is_stock(kind: type) -> bool:
 
 
 def _stock_rate(module: nn.Module) -> float:
-    """Of a Dropout layer, or of the dropout within attention or between an RNN's layers."""
+    """Return the dropout rate of a torch Dropout, attention or RNN layer, and 0 for others."""
     if isinstance(module, nn.modules.dropout._DropoutNd):
         return module.p
     rate = getattr(module, "dropout", 0)
@@ -42,7 +42,7 @@ def _stock_rate(module: nn.Module) -> float:
 
 
 def _may_drop(module: nn.Module) -> bool:
-    """Whether it does is known only once it has run."""
+    """Guess from a module's rate or source code whether it may be random in training."""
     try:
         source = "".join(inspect.getsource(k) for k in type(module).__mro__ if not _is_stock(k))
     except (OSError, TypeError):
@@ -77,7 +77,9 @@ class _Masks(StepHooks):
 
 
 class MCDropout(Posterior):
-    """A draw is the model with dropout on and batch norm off (Gal and Ghahramani, 2016).
+    """A posterior whose draws run the model with dropout on (Gal and Ghahramani, 2016).
+
+    Batch norm stays in eval mode.
 
     Each example and each call gets its own masks, so a draw is no one set of weights.
 
@@ -85,8 +87,8 @@ class MCDropout(Posterior):
     as by `F.dropout` or stochastic depth. Those are then in training mode in every draw.
 
     Args:
-        model: Any.
-        optimizer: Any, and AdamW by default. Its weight decay stands for the prior.
+        model: Any model.
+        optimizer: Any torch optimizer, and AdamW by default. Its weight decay stands for the prior.
         probe: An `EuclideanBall` makes the posterior flat. Both passes see the same masks.
         rate: Also drop this share of the inputs of each Linear and Conv layer but the first, in
             steps and in draws. Layers that take their input's sign are left out. With None, the
@@ -155,7 +157,10 @@ class MCDropout(Posterior):
         self._switch_on()
 
     def _main_output(self, model: nn.Module, arguments: Any, outputs: Any) -> Any:
-        """In training mode a model may give auxiliary outputs too, or leave out its softmax."""
+        """A forward hook that turns the model's training-mode output into what eval mode gives.
+
+        It drops any auxiliary outputs, and adds the softmax if only eval mode has one.
+        """
         if self._output_shape is None:
             return outputs
         main = heads_of(outputs, self._output_shape[1:])[0]
@@ -163,7 +168,7 @@ class MCDropout(Posterior):
         return main.softmax(1) if lacks_softmax else main
 
     def models(self, draws: int | None = None, *, seed: int = 0) -> Iterator[nn.Module]:
-        """Raises `InputError`."""
+        """Always raise `InputError`, since a draw is a set of masks and no set of weights."""
         raise InputError("MCDropout draws masks, not weights, so its draws are no models")
 
     def _settings(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Models trained apart from each other, as equally likely draws."""
+"""The ensemble posterior, whose equally likely draws are models that were trained apart."""
 
 import copy
 from contextlib import AbstractContextManager
@@ -31,14 +31,16 @@ class _Members(StepHooks):
 
 
 class Ensemble(Posterior):
-    """Train a member, `collect` it, `restart`, and so on (Lakshminarayanan et al., 2017).
+    """A posterior made of separately trained models (Lakshminarayanan et al., 2017).
+
+    Train a member, `collect` it, `restart`, and so on.
 
     Members are kept on the CPU, with one bit for each Boolean weight.
 
     Args:
         model: Float, latent or Boolean. It holds the member that is training.
-        optimizer: Any. By default AdamW, or `BOLD` for Boolean weights. With `BOLDSAM` or `SAM`
-            the members are flat.
+        optimizer: By default AdamW, or `BOLD` for Boolean weights. With `BOLDSAM` or `SAM` the
+            members are flat.
         probe: An `EuclideanBall` makes a stock optimizer's members flat, and a `HammingBall` or a
             probe of your own those of the default for Boolean weights.
     """
@@ -59,13 +61,16 @@ class Ensemble(Posterior):
         self._optimizer_start = copy.deepcopy(self.optimizer.state_dict())
 
     def collect(self, member: nn.Module | None = None) -> None:
-        """Keep a copy of the model as a member, or of another with the same architecture."""
+        """Add a copy of the model's weights to the members, or of `member`'s if that is given.
+
+        `member` must have the same architecture.
+        """
         if member is not None:
             fitting_state(self.model, stored_weights(member))
         self._members.samples.append(sample_of(self.model if member is None else member))
 
     def restart(self) -> None:
-        """Start the next member: the optimizer as it was at first, and new random weights.
+        """Start the next member, by resetting the optimizer and drawing new random weights.
 
         Each layer's `reset_parameters` draws those. Frozen parameters, and those of a module with
         no such method, go back to their first values. Make a new scheduler after this.

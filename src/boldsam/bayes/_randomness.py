@@ -1,4 +1,4 @@
-"""Finding the modules whose own `forward` is random in training, by running the model."""
+"""Find the modules whose own `forward` is random in training, by running the model."""
 
 import pickle
 import random
@@ -18,7 +18,10 @@ from boldsam.landscape.surface import undisturbed
 
 
 class StoredStatistics(TorchFunctionMode):
-    """`F.batch_norm` uses the running statistics that it is given, whatever its caller's mode."""
+    """A context in which direct calls of `F.batch_norm` use their running statistics.
+
+    That holds even when the calling module is in training mode.
+    """
 
     def __init__(self, model: nn.Module) -> None:
         # Torch's own layers are in the right mode already, which is training for a refresh.
@@ -31,7 +34,7 @@ class StoredStatistics(TorchFunctionMode):
 
 
 def to_switch_on(model: nn.Module, call: Callable[[], Any]) -> set[nn.Module]:
-    """The modules to put in training mode, so that all that is random in training is so in `call`.
+    """Return the modules to put in training mode so that `call` is as random as in training.
 
     The others stay in eval mode, since their training may differ in other ways.
     """
@@ -51,7 +54,7 @@ def to_switch_on(model: nn.Module, call: Callable[[], Any]) -> set[nn.Module]:
     with suppress(Exception):  # One may now give its caller what only training expects.
         if _random_ones(model, found, call, _torchs_state) >= first:
             return found
-    # A caller switches one of them on.
+    # One of them is random only when a module above it is in training mode, so add those.
     return {module for module in modules if not found.isdisjoint(module.modules())}
 
 

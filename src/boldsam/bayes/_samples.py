@@ -1,4 +1,4 @@
-"""Sets of weights that a posterior keeps, and lending one to the model for a while."""
+"""Take compact copies of a model's weights, and put one into the model for a while."""
 
 import copy
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Checking what a posterior is given, and putting its probe round its optimizer."""
+"""Check the model and optimizer that a posterior is given, and wrap the optimizer in its probe."""
 
 import torch
 from torch import nn

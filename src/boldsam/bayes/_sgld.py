@@ -1,4 +1,4 @@
-"""Stochastic gradient Langevin dynamics."""
+"""The posterior that samples weights by stochastic gradient Langevin dynamics."""
 
 import math
 from collections import deque
@@ -21,7 +21,7 @@ from boldsam.optim.sam import Probed
 
 
 class _Langevin(Chain):
-    """SGD with weight decay takes the gradient step, and this adds the noise."""
+    """Step hooks that add SGLD's noise after each SGD step, and keep the newest samples."""
 
     needs_ranks = True
 
@@ -63,13 +63,15 @@ class _Langevin(Chain):
 
 
 class SGLD(Posterior):
-    """θ ← θ − η·∇(λ·L − log p) + √(2η)·noise, with η = lr/λ (Welling and Teh, 2011).
+    """A posterior that samples by SGD with added noise (Welling and Teh, 2011).
+
+    A step is θ ← θ − η·∇(λ·L − log p) + √(2η)·noise, with η = lr/λ.
 
     The model holds the latest iterate. A non-finite gradient raises `TrainingError`.
 
     Args:
-        model: With real weights.
-        data_weight: λ.
+        model: A model with real weights.
+        data_weight: λ, the weight of the mean loss. The number of examples gives Bayes's rule.
         probe: An `EuclideanBall` makes the posterior flat.
         lr: η·λ, which is the rate of the same step in SGD.
         prior_std: The prior is N(0, prior_std²), on every trainable parameter.

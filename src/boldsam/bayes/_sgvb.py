@@ -1,4 +1,4 @@
-"""A mean-field Gaussian, fitted by stochastic gradients of the ELBO."""
+"""The variational posterior: a mean-field Gaussian, fitted by stochastic gradients of the ELBO."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,7 +26,10 @@ _LEAST_VARIANCE = 1e-16
 
 
 class _Gaussian(StepHooks):
-    """μ is the model's own parameter, and σ = softplus(r)."""
+    """Step hooks that run each step at weights drawn from N(μ, σ²), and give σ its gradient.
+
+    μ is the model's own parameter, and σ = softplus(r), where r is in `raw`.
+    """
 
     needs_passes = needs_ranks = True
 
@@ -71,7 +74,7 @@ class _Gaussian(StepHooks):
         return self.drawn(self.noise)
 
     def _measure_axes(self) -> None:
-        """Now, while the model still holds μ."""
+        """With `geometry`, record the probe's axes |μ|/σ. Call it while the model holds μ."""
         if self.geometry:
             self.axes = {n: self.means[n].detach().abs() / std for n, std in self.stds().items()}
 
@@ -88,7 +91,10 @@ class _Gaussian(StepHooks):
         return grad * self.noise[name] * slope
 
     def before_update(self) -> int:
-        """Adds the gradient of KL/λ, which thus takes no part in the probe (Eq. 20)."""
+        """Add the gradient of KL/λ to those of μ and σ, and return 0 bits flipped.
+
+        Coming this late, that term takes no part in the probe (Eq. 20).
+        """
         for name, std in self.stds().items():
             mean, raw = self.means[name], self.raw[name]
             if (grad := gradient(mean)) is not None:
@@ -102,7 +108,10 @@ class _Gaussian(StepHooks):
 
 
 class _LocalGaussian(_Gaussian):
-    """Draws each layer's outputs, not its weights. The second pass repeats torch's numbers."""
+    """SGVB's hooks for `local=True`, which add noise to each layer's outputs, not its weights.
+
+    The second pass repeats torch's random numbers, and so sees the same noise.
+    """
 
     def begin(self) -> None:
         for raw in self.raw.values():  # `model.zero_grad()` does not reach these.
@@ -143,14 +152,16 @@ class _LocalGaussian(_Gaussian):
 
 
 class SGVB(Posterior):
-    """θ = μ + σ·ε for the Linear, Conv and attention layers (Blundell et al., 2015).
+    """A posterior with an independent Gaussian for each weight (Blundell et al., 2015).
+
+    The weights of Linear, Conv and attention layers are θ = μ + σ·ε.
 
     Adam minimises E[L] + KL/λ. Other parameters, such as norms, get one value and no prior. A probe
     moves μ and those, not σ, and both passes see the same ε. The model holds μ.
 
     Args:
-        model: With real weights.
-        data_weight: λ.
+        model: A model with real weights.
+        data_weight: λ, the weight of the mean loss. The number of examples gives Bayes's rule.
         probe: An `EuclideanBall` makes the posterior flat.
         lr: Adam's rate.
         prior_std: The prior is N(0, prior_std²).
@@ -190,7 +201,7 @@ class SGVB(Posterior):
 
     @property
     def std(self) -> dict[str, Tensor]:
-        """σ, by the parameter's name."""
+        """Each weight's standard deviation σ, by the parameter's name."""
         return self._gaussian.stds()
 
     def _sampled(self, index: int) -> AbstractContextManager[Any]:

@@ -1,4 +1,4 @@
-"""A Gaussian with the moments of an optimizer's iterates."""
+"""The SWAG posterior: a Gaussian with the mean and covariance of an optimizer's iterates."""
 
 import math
 from collections import deque
@@ -32,7 +32,10 @@ _ITERATES_OF_A_RUN = 30
 
 
 class _Moments(Chain):
-    """Welford's sums, since E[θ²] − E[θ]² would lose a small variance in float32."""
+    """Step hooks that keep the iterates' running mean, variance and latest deviations.
+
+    They use Welford's sums, since E[θ²] − E[θ]² would lose a small variance in float32.
+    """
 
     def __init__(
         self, parameters: dict[str, nn.Parameter], burn_in: int, thin: int, rank: int
@@ -55,15 +58,17 @@ class _Moments(Chain):
 
 
 class SWAG(Posterior):
-    """θ ~ N(mean, (diag(variance) + D·Dᵀ/(K − 1))/2), over the iterates (Maddox et al., 2019).
+    """A Gaussian posterior fitted to the weights that training visits (Maddox et al., 2019).
+
+    θ ~ N(mean, (diag(variance) + D·Dᵀ/(K − 1))/2), over those iterates.
 
     D holds the last K iterates' `deviations`. With `rank=0` the covariance is diag(variance). Keep
     the rate constant while it collects. The model holds the latest iterate. Ten non-finite
     gradients in a row raise `TrainingError`.
 
     Args:
-        model: With real weights.
-        optimizer: Any, and AdamW by default. Its weight decay stands for the prior.
+        model: A model with real weights.
+        optimizer: Any torch optimizer, and AdamW by default. Its weight decay stands for the prior.
         probe: An `EuclideanBall` makes the posterior flat.
         burn_in: Steps before collecting starts.
         thin: Steps from one iterate to the next.
@@ -88,7 +93,7 @@ class SWAG(Posterior):
         )
 
     def collect(self) -> None:
-        """Count the model's present weights as an iterate, besides those that `thin` takes."""
+        """Add the model's present weights to the iterates, besides those that `thin` takes."""
         self._moments.collect()
 
     @property
@@ -110,7 +115,7 @@ class SWAG(Posterior):
 
     @property
     def deviations(self) -> list[_Named]:
-        """Each of the last K iterates, less the mean up to and including it."""
+        """The last K iterates, each less the mean of the iterates up to and including it."""
         return list(self._moments.deviations)
 
     def _population(self) -> None:

@@ -1,4 +1,4 @@
-"""The posterior that a recipe names. Each kind's file builds its own, in `from_recipe`."""
+"""Build the posterior that a recipe names, through the `from_recipe` in that kind's file."""
 
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -27,12 +27,15 @@ class Fitting(NamedTuple):
         return self.own_optimizer or build_optimizer(self.model, self.recipe)
 
     def gaussian(self) -> dict[str, Any]:
-        """The settings of a posterior with a Gaussian prior and an update of its own."""
+        """Return the arguments `probe`, `lr` and `prior_std` for SGLD or SGVB, from the recipe."""
         recipe = self.recipe
         return {"probe": EuclideanBall(recipe.rho), "lr": recipe.lr, "prior_std": recipe.prior_std}
 
     def chain(self, count: int) -> dict[str, Any]:
-        """Up to `count` iterates, evenly spread from the burn-in to the last step."""
+        """Return the `burn_in` and `thin` with which a chain collects about `count` iterates.
+
+        They are evenly spread from the recipe's burn-in to the run's last step.
+        """
         steps = self.recipe.epochs * max(1, self.examples // self.recipe.batch_size)
         rest = max(1, steps - round(self.recipe.burn_in * steps))
         count = min(rest, count)

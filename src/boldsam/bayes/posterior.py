@@ -1,4 +1,4 @@
-"""What every posterior does: step, draw, predict, save and load."""
+"""The base class of posteriors, with what they all do: step, draw, predict, save and load."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -60,7 +60,7 @@ class Posterior:
 
     @property
     def refresh(self) -> list[Any] | None:
-        """None, or training inputs: assign them as `predict` takes them.
+        """Training inputs for batch norm's statistics, or None. Assign what `predict` takes.
 
         Each draw takes batch norm's running statistics anew from these, since the stored ones
         belong to other weights. Norms that trained in eval mode keep theirs.
@@ -72,15 +72,15 @@ class Posterior:
         self._refresh = None if inputs is None else _batches_of(inputs)
 
     def _sampled(self, index: int) -> AbstractContextManager[Any]:
-        """Put a draw in the model. torch's generator has been seeded for it."""
+        """Return a context inside which the model holds one draw. torch is already seeded."""
         raise NotImplementedError
 
     def _population(self) -> int | None:
-        """How many different draws there are, if they are few. Raises if there are none yet."""
+        """Count the stored samples, or return None for a distribution. Raise if it is empty."""
         return None
 
     def _settings(self) -> dict[str, Any]:
-        """What must be the same for a stored state to mean the same."""
+        """Return the settings that a stored state must share with this posterior to be loaded."""
         return {}
 
     def _state(self) -> dict[str, Any]:
@@ -90,7 +90,7 @@ class Posterior:
         pass
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Clear the gradients."""
+        """Clear the gradients of all the parameters that the posterior trains."""
         self.optimizer.zero_grad(set_to_none)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -102,7 +102,7 @@ class Posterior:
 
     @contextmanager
     def draw(self, index: int | None = None, *, seed: int = 0) -> Iterator[nn.Module]:
-        """Inside the block the model is one draw, in eval mode. It is put back on any exit.
+        """Make the model one draw, in eval mode, inside a `with` block. Restore it on any exit.
 
         The same `index` and `seed` give the same draw. With no index, torch's generator picks one.
         """
@@ -118,7 +118,10 @@ class Posterior:
                 yield self.model
 
     def _indices(self, draws: int | None) -> list[int]:
-        """Of few samples, at most all of them, evenly spread and ending on the newest."""
+        """Return the indices of the draws to use: 0, 1, 2… or, of stored samples, an even spread.
+
+        The spread ends on the newest sample, and takes none twice.
+        """
         population = self._population()
         count = population or _DRAWS if draws is None else whole("draws", draws, 1)
         if population is None:
@@ -135,13 +138,13 @@ class Posterior:
         seed: int = 0,
         preprocess: Preprocess | None = None,
     ) -> metrics.Prediction:
-        """The mean of a classifier's probabilities over draws, and each example's uncertainty.
+        """Average a classifier's probabilities over draws, with each example's uncertainty.
 
         Args:
             inputs: Examples in one array, or batches such as a loader's. Labels are ignored.
             draws: By default every stored sample, or 30 from a distribution. Memory does not grow
                 with this.
-            seed: Of the draws.
+            seed: The seed of the draws.
             preprocess: Turns a batch of `inputs` into the model's.
         """
         indices = self._indices(draws)
@@ -156,7 +159,7 @@ class Posterior:
         return metrics.average(map(one_draw, indices))
 
     def models(self, draws: int | None = None, *, seed: int = 0) -> Iterator[nn.Module]:
-        """A copy of the model for each of the draws that `predict` takes, one at a time.
+        """Yield a copy of the model for each of the draws that `predict` takes, one at a time.
 
         `boldsam.export.save` packs them into one file.
         """
@@ -176,7 +179,7 @@ class Posterior:
         draws: int = 5,
         seed: int = 0,
     ) -> float:
-        """Eq. 13: the mean over draws of the loss's rise within the probe's ball.
+        """Return how far the loss rises within the probe's ball, averaged over draws (Eq. 13).
 
         A first-order probe finds a lower bound on that rise. `loss_fn` and `batches` are as in
         `boldsam.landscape`.
@@ -193,7 +196,7 @@ class Posterior:
         return next(c.__name__ for c in type(self).__mro__ if c.__module__.startswith("boldsam."))
 
     def state_dict(self) -> dict[str, Any]:
-        """The model's, the optimizer's and the posterior's own state: tensors and plain data."""
+        """Return the model's, optimizer's and posterior's state, as tensors and plain data."""
         return {
             "model": self.model.state_dict(),
             "optimizer": self.optimizer.state_dict(),
@@ -201,7 +204,10 @@ class Posterior:
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Continue, bit for bit. Pass the constructor the same arguments as before."""
+        """Restore a `state_dict`, so that training continues bit for bit.
+
+        The constructor must have had the same arguments as when it was saved.
+        """
         stored = self._checked_distribution(state_dict)
         self.model.load_state_dict(state_dict["model"])
         if "optimizer" in state_dict:
@@ -236,7 +242,10 @@ class Posterior:
 
 
 def can_stop(posterior: Posterior) -> bool:
-    """Not a chain in its burn-in. An ensemble can always take the member in hand."""
+    """Say whether training could end now and leave a posterior that can be drawn from.
+
+    A chain in its burn-in cannot. An ensemble always can, by taking the member in hand.
+    """
     with suppress(TrainingError):
         posterior._population()
         return True
@@ -244,7 +253,7 @@ def can_stop(posterior: Posterior) -> bool:
 
 
 def distribution_of(posterior: Posterior) -> dict[str, Any]:
-    """Its own state, without the model's and the optimizer's."""
+    """Return the posterior's own state for storing, without the model's and the optimizer's."""
     return {
         "version": version_of("posterior"),
         "kind": posterior._kind(),
@@ -255,13 +264,13 @@ def distribution_of(posterior: Posterior) -> dict[str, Any]:
 
 
 def load_stored(posterior: Posterior, state: dict[str, Any]) -> None:
-    """As `load_state_dict`, for a state that was read from a file."""
+    """Load a state that was read from a file, where Boolean weights are bits, into a posterior."""
     state = state | {"posterior": posterior._checked_distribution(state)}
     posterior.load_state_dict(state | {"model": fitting_state(posterior.model, state["model"])})
 
 
 def _batches_of(inputs: Any) -> list[Any]:
-    """Read once, since a loader may shuffle."""
+    """Return the inputs as a list of batches. A loader may shuffle, so it is read only once."""
     if isinstance(inputs, Tensor | np.ndarray | Rows):
         # Even sizes, since batch norm cannot take its statistics from a last batch of one.
         size, parts = len(inputs), -(-len(inputs) // _BATCH)
