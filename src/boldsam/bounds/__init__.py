@@ -1,4 +1,4 @@
-"""The BOLD-SAM paper's formulas, and those of a certificate. Free of torch.
+"""The formulas of the BOLD-SAM paper and of certificates, as plain functions without torch.
 
 n counts binary weights, k is a Hamming radius, m counts training examples, and logarithms are
 natural. Equation numbers are the paper's.

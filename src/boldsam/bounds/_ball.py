@@ -15,21 +15,21 @@ def checked_ball(n: int, k: int) -> tuple[int, int]:
 
 
 def _stirling_error(n: int) -> float:
-    """log n! − log(√(2πn)·(n/e)ⁿ)."""
+    """Return the error of Stirling's formula: log n! − log(√(2πn)·(n/e)ⁿ)."""
     if n < 50:
         return math.lgamma(n + 1) - n * (math.log(n) - 1) - math.log(2 * math.pi * n) / 2
     return (1 / 12 - (1 / 360 - 1 / (1260 * n**2)) / n**2) / n
 
 
 def _log_choose(n: int, k: int) -> float:
-    """For 0 < k < n. A difference of log-gammas would lose seven digits at n = 10⁹."""
+    """Return log C(n, k) for 0 < k < n. Log-gammas would lose seven digits at n = 10⁹."""
     entropy = k * math.log(n / k) - (n - k) * math.log1p(-k / n)
     errors = _stirling_error(n) - _stirling_error(k) - _stirling_error(n - k)
     return entropy + math.log(n / (2 * math.pi * k * (n - k))) / 2 + errors
 
 
 def log_ball_volume(n: int, k: int) -> float:
-    """log V_k, where V_k = Σ_{j ≤ k} C(n, j) counts the points within k flips. For 0 ≤ k ≤ n.
+    """Return log V_k, where V_k = Σ_{j ≤ k} C(n, j) counts the points within k ≤ n flips.
 
     This is the sum itself, not Corollary D.5's approximation of it.
     """
@@ -45,7 +45,10 @@ def log_ball_volume(n: int, k: int) -> float:
 
 
 def log_ball_volume_brackets(n: int, k: int) -> tuple[float, float]:
-    """Lemma E.3 (Eq. 28): k·log(n/k) ≤ log V_k ≤ k·log(e·n/k). For 1 ≤ k ≤ n/2."""
+    """Return a lower and an upper bound on log V_k, the log size of a Hamming ball.
+
+    By Lemma E.3 (Eq. 28), k·log(n/k) ≤ log V_k ≤ k·log(e·n/k), for 1 ≤ k ≤ n/2.
+    """
     n, k = checked_ball(n, k)
     if not 1 <= k <= n / 2:
         raise InputError(f"Lemma E.3 is for k from 1 to n/2 = {n // 2}, not {k}")
@@ -53,7 +56,7 @@ def log_ball_volume_brackets(n: int, k: int) -> tuple[float, float]:
 
 
 def tail_mass(n: int, k: int, q: float | None = None) -> float:
-    """β_k = P[Bin(n, q) > k] of Eq. 16: the chance that flips at rate q leave the ball.
+    """Return the chance that more than k of n bits flip at rate q: β_k of Eq. 16.
 
     For 0 ≤ k ≤ n and q in [0, 1]. q defaults to k/2n, where e^(−k/6) bounds this exact value. A
     value below 10⁻³⁰⁸ comes back as 0.

@@ -8,7 +8,7 @@ from boldsam._core.checks import confidence, real, whole
 
 
 def _term(own: float, other: float, excess: float) -> float:
-    """own·log(own/other). `excess` is own − other, which the caller knows to more digits."""
+    """Return own·log(own/other). `excess` is own − other, which the caller knows to more digits."""
     if own == 0:
         return 0.0
     if other == 0:
@@ -23,12 +23,17 @@ def _kl(q: float, p: float) -> float:
 
 
 def binary_kl(q: float, p: float) -> float:
-    """kl(q‖p) = q·log(q/p) + (1−q)·log((1−q)/(1−p)), for q and p in [0, 1]. It may be infinite."""
+    """Return the KL divergence between two coins of chances q and p. It may be infinite.
+
+    kl(q‖p) = q·log(q/p) + (1−q)·log((1−q)/(1−p)), for q and p in [0, 1].
+    """
     return _kl(real("q", q, 1), real("p", p, 1))
 
 
 def flip_kl(n: int, d: int, q: float, p: float) -> float:
-    """KL = (n − d)·kl(q‖p) + d·kl(q‖1 − p), for 0 ≤ d ≤ n, and q and p in [0, 1].
+    """Return the KL divergence between two ways of flipping n bits at random.
+
+    It is (n − d)·kl(q‖p) + d·kl(q‖1 − p), for 0 ≤ d ≤ n, and q and p in [0, 1].
 
     The posterior flips each of n bits of w with chance q, the prior flips each bit of w₀ with
     chance p, and w and w₀ differ in d bits.
@@ -41,7 +46,7 @@ def flip_kl(n: int, d: int, q: float, p: float) -> float:
 
 
 def kl_inverse(rate: float, divergence: float) -> float:
-    """The largest p in [rate, 1] with kl(rate‖p) ≤ divergence, for a divergence of at least 0.
+    """Return the largest p in [rate, 1] with kl(rate‖p) ≤ `divergence`, which is at least 0.
 
     It is rounded up, so it stays an upper bound.
     """
@@ -53,10 +58,11 @@ def kl_inverse(rate: float, divergence: float) -> float:
 
 
 def clopper_pearson(errors: int, trials: int, delta: float = 0.05) -> float:
-    """The p at which P[Bin(trials, p) ≤ errors] = δ, or 1 if every trial is an error.
+    """Return the exact upper confidence limit on an error rate, from a count of errors.
 
-    It is above the true error rate with probability 1 − δ, if the trials are independent and the
-    classifier was fixed before they were seen.
+    It is the p at which P[Bin(trials, p) ≤ errors] = δ, or 1 if every trial is an error. It is
+    above the true rate with probability 1 − δ, if the trials are independent and the classifier was
+    fixed before they were seen.
     """
     trials = whole("trials", trials, 1)
     errors, delta = whole("errors", errors, 0, trials), confidence(delta)

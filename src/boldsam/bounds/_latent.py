@@ -1,4 +1,4 @@
-"""How many signs a random Euclidean step changes (Proposition E.4)."""
+"""Predict how many signs of latent weights a random Euclidean step changes (Proposition E.4)."""
 
 import math
 
@@ -11,7 +11,9 @@ from boldsam.errors import InputError
 
 
 def expected_flips(latent: ArrayLike, rho: float) -> float:
-    """Eq. 29: Σ_i Φ(−|w̃_i|·√n/ρ), for n latent weights and a step of length ρ ≥ 0.
+    """Return how many signs of `latent` a random step of length ρ should change (Eq. 29).
+
+    That is Σ_i Φ(−|w̃_i|·√n/ρ), for n latent weights and ρ ≥ 0.
 
     It is for a uniformly random direction and a large n. SAM's step follows the gradient, and
     moves the real parameters too, so it can flip far more signs or far fewer.
@@ -23,7 +25,9 @@ def expected_flips(latent: ArrayLike, rho: float) -> float:
 
 
 def equivalent_radius(n: int, magnitude: float, rho: float, *, approximate: bool = False) -> float:
-    """Eq. 30: n·Φ(−c√n/ρ), which is Eq. 29 when all n weights have the size c = `magnitude`.
+    """Return the expected flips from a step of length ρ if all n weights have one size.
+
+    With c = `magnitude`, that is Eq. 30: n·Φ(−c√n/ρ).
 
     `approximate` gives its right side, n·ρ/(c·√(2πn))·exp(−c²n/2ρ²), which needs c√n ≫ ρ. A value
     below 10⁻³⁰⁸ comes back as 0.

@@ -23,7 +23,9 @@ def _unit_loss(value: float) -> float:
 def pac_bayes_bound(
     adversarial_loss: float, n: int, k: int, m: int, kl: float, delta: float = 0.05
 ) -> float:
-    """Theorem 4.1 (Eq. 3): (1 − β_k)·L_adv + β_k + √((KL + log(2√m/δ))/2m).
+    """Return the PAC-Bayes bound on the true loss, of Theorem 4.1 (Eq. 3).
+
+    It is (1 − β_k)·L_adv + β_k + √((KL + log(2√m/δ))/2m).
 
     With probability 1 − δ it bounds the true loss of the weights flipped at random at rate k/2n.
     The loss must lie in [0, 1], so B = 1, and the prior behind `kl` must not have seen the m
@@ -37,7 +39,9 @@ def pac_bayes_bound(
 def compression_bound(
     adversarial_loss: float, n: int, k: int, m: int, delta: float = 0.05
 ) -> float:
-    """Theorem D.4 (Eq. 19 and 23): L_adv + √((n·log 2 − log V_k + log(1/δ))/2m), for a 0-1 loss.
+    """Return the paper's compression bound on the true 0-1 loss, of Theorem D.4.
+
+    It is L_adv + √((n·log 2 − log V_k + log(1/δ))/2m) (Eq. 19 and 23).
 
     This is the paper's formula, and its proof does not hold. Covering the cube takes at least
     2ⁿ/V_k balls, where the proof needs at most; the union bound covers their centres and not the
@@ -49,7 +53,9 @@ def compression_bound(
 
 
 def uniform_deviation(log_size: float, m: int, delta: float = 0.05) -> float:
-    """ε_m = √((log_size + log(2/δ))/2m), by Hoeffding's inequality and a union bound.
+    """Return how far true and measured loss can differ, for every model of a finite set.
+
+    It is ε_m = √((log_size + log(2/δ))/2m), by Hoeffding's inequality and a union bound.
 
     With probability 1 − δ, every one of e^log_size models has its true loss within ε_m of its loss
     on m examples. The loss must lie in [0, 1], and the set be fixed before the examples are seen.
@@ -59,7 +65,7 @@ def uniform_deviation(log_size: float, m: int, delta: float = 0.05) -> float:
 
 
 def dro_bound(adversarial_loss: float, deviation: float) -> float:
-    """Theorem D.7 (Eq. 22): L_adv + ε_m.
+    """Return the distributionally robust bound on the true loss: L_adv + ε_m (Theorem D.7, Eq. 22).
 
     It assumes that true and empirical loss are within ε_m, `deviation`, all over the ball. A
     trained model's ball depends on the data, so take `uniform_deviation` over the whole cube, with
@@ -69,7 +75,9 @@ def dro_bound(adversarial_loss: float, deviation: float) -> float:
 
 
 def closed_form_radius(n: int, m: int, scale: float, exponent: float) -> float:
-    """Proposition E.2's k*, for B_k = L·k^σ with L = `scale` and σ = `exponent`, both above 0.
+    """Return the radius k* that Proposition E.2 proposes when the sharpness is B_k = L·k^σ.
+
+    L is `scale` and σ is `exponent`. Both must be above 0.
 
     k* = (log n / (2Lσ·√(2mn·log 2)))^(1/(σ−1)) (Eq. 27), or n·exp(−2L·√(2mn·log 2)) at σ = 1. It
     approximates a stationary point of Eq. 23 for k ≪ n. For σ ≤ 1 that is a maximum, not the
@@ -84,7 +92,10 @@ def closed_form_radius(n: int, m: int, scale: float, exponent: float) -> float:
 
 
 class BestRadius(NamedTuple):
-    """With `is_endpoint`, k is the least or largest radius given, and so shows no trade-off."""
+    """The radius `k` with the lowest compression bound, and that `bound`.
+
+    With `is_endpoint`, k is the least or largest radius given, and so shows no trade-off.
+    """
 
     k: int
     bound: float
@@ -94,7 +105,10 @@ class BestRadius(NamedTuple):
 def best_radius(
     radii: Sequence[int], adversarial_losses: Sequence[float], n: int, m: int, delta: float = 0.05
 ) -> BestRadius:
-    """The minimum of Eq. 23, `compression_bound`, over measured radii, each with its 0-1 L_adv."""
+    """Return the measured radius with the lowest `compression_bound` (Eq. 23).
+
+    Each of `adversarial_losses` is the worst 0-1 loss, L_adv, at the matching radius.
+    """
     if not len(radii) == len(adversarial_losses) > 0:
         raise InputError("give at least one radius, and one adversarial loss for each")
     pairs = zip(radii, adversarial_losses, strict=True)
