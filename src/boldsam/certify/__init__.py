@@ -1,4 +1,4 @@
-"""A bound on a binary model's true error, with or without random bit faults, that really holds."""
+"""Certificates: proven bounds on a binary model's true error, with or without random bit faults."""
 
 from boldsam.certify.certificate import Certificate, Claim
 from boldsam.certify.measure import bound_error, recheck

@@ -1,4 +1,4 @@
-"""From counted errors to a certificate's terms, and to and from its record.
+"""Compute a certificate's bounds from counted errors, and convert it to and from its record.
 
 Stored certificates are checked against this arithmetic, so a change to it is a new format.
 """
@@ -23,7 +23,7 @@ DISTANCES = (1, 4, 16, 64, 256)
 
 
 def checked_rates(rates: float | Iterable[float]) -> tuple[float, ...]:
-    """Distinct, in the order given, and with 0 among them."""
+    """Check the fault rates, and return the distinct ones in order, with 0 added if missing."""
     given = [rates] if isinstance(rates, Real | str) else rates
     checked = (real("a fault rate (0.001 is 0.1%)", rate, 0.5) for rate in [*given, 0])  # type: ignore[misc]
     distinct = tuple(dict.fromkeys(checked))
@@ -34,16 +34,16 @@ def checked_rates(rates: float | Iterable[float]) -> tuple[float, ...]:
 
 @dataclass(frozen=True)
 class Plan:
-    """All that must be fixed before the held-out examples are seen.
+    """The settings of a certificate, which must be fixed before the held-out examples are seen.
 
     Attributes:
         delta: The chance that any bound in the certificate fails. Half is for the Clopper–Pearson
             bounds, in equal parts, and half for the PAC-Bayes bounds.
-        fault_rates: The first is the headline's.
+        fault_rates: The chances that a bit flips. The first gives the certificate's `bound`.
         bits: n, the model's binary weights.
-        examples: |S₁|.
+        examples: |S₁|, the number of held-out examples.
         draws: N, the sample behind the PAC-Bayes bound at each fault rate above 0.
-        seed: Of the faults and that sample.
+        seed: The seed of the faults and of that sample.
     """
 
     delta: float
@@ -69,7 +69,7 @@ class Plan:
 
     @property
     def grid(self) -> list[float]:
-        """The priors' flip rates: each fault rate, and the best one for each distance."""
+        """The flip rates of the PAC-Bayes priors: each fault rate, and d/n for each distance d."""
         return sorted({*self.fault_rates, *(d / self.bits for d in self.distances)})
 
     def clopper_pearson(self, errors: int) -> dict[str, Any]:
@@ -78,7 +78,11 @@ class Plan:
         return {"errors": errors, "trials": self.examples, "delta": delta, "bound": bound}
 
     def pac_bayes(self, errors: float, rate: float, distance: int) -> dict[str, Any]:
-        """Half of this δ covers every posterior at once, and half the sampling at all rates."""
+        """Return the PAC-Bayes bound and its terms, for a model `distance` bits from the prior.
+
+        `errors` were counted at the fault rate `rate`. Half of this bound's δ covers every
+        posterior at once, and half the sampling at all rates.
+        """
         delta, trials = self.delta / 2, self.draws if rate else self.examples
         # With no faults the classifier is fixed, so its error on S₁ is counted, not sampled.
         sampling = math.log(2 * (len(self.fault_rates) - 1) / delta) / trials if rate else 0.0
@@ -102,11 +106,13 @@ class Plan:
 
 @dataclass(frozen=True)
 class Claim:
-    """At one fault rate, the true error is at most `bound`: the lesser of the two bounds.
+    """A certificate's claim that, at one fault rate, the true error is at most `bound`.
+
+    That is the lesser of a Clopper–Pearson and a PAC-Bayes bound.
 
     Attributes:
         fault_rate: The chance that each binary weight flips, anew for each input.
-        bound: From 0 to 1.
+        bound: The bound on the error, from 0 to 1.
         flips: The claim is about the model with these bits flipped. Usually there are none.
         clopper_pearson: That bound's terms. It is about the model as it is.
         pac_bayes: That bound's terms. It is about the model with the certificate's `flips`.
@@ -121,7 +127,10 @@ class Claim:
 
 @dataclass(frozen=True)
 class Certificate:
-    """What `bound_error` returns. With probability 1 − δ, all of its `claims` hold together."""
+    """Bounds on a model's true error, which all hold together with probability 1 − δ.
+
+    `bound_error` makes one, and the bounds are in `claims`.
+    """
 
     _plan: Plan
     _flips: tuple[int, ...]
@@ -137,12 +146,12 @@ class Certificate:
 
     @property
     def flips(self) -> tuple[int, ...]:
-        """The bits that the PAC-Bayes bounds chose to flip, for `flipped`."""
+        """The positions of the bits that the PAC-Bayes bounds chose to flip, for `flipped`."""
         return self._flips
 
     @cached_property
     def claims(self) -> list[Claim]:
-        """One for each fault rate, in the order named. Rate 0 is always among them."""
+        """One `Claim` for each fault rate, in the order named. Rate 0 is always among them."""
         claims = []
         for rate, (fixed, sampled) in zip(self._plan.fault_rates, self._errors, strict=True):
             exact = self._plan.clopper_pearson(fixed)
@@ -153,12 +162,12 @@ class Certificate:
 
     @property
     def bound(self) -> float:
-        """The headline: the bound at the first fault rate named, or with no faults."""
+        """The bound on the error at the first fault rate named, or with no faults if none was."""
         return self.claims[0].bound
 
     @property
     def statement(self) -> str:
-        """The headline in words."""
+        """The first claim and its assumptions, in plain English."""
         rate, bound, flips = self.claims[0].fault_rate, self.bound, self.claims[0].flips
         model = f"the model with {len(flips)} chosen bits flipped" if flips else "the model"
         faults = (
@@ -173,7 +182,7 @@ class Certificate:
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """Every term, as plain data for JSON."""
+        """Return the certificate with every term of its bounds, as plain data for JSON."""
         return {
             "format": version_of("certificate"),
             "bound": self.bound,
@@ -187,7 +196,10 @@ class Certificate:
 
     @classmethod
     def from_dict(cls, record: Mapping[str, Any]) -> "Certificate":
-        """Read `to_dict`'s result. Its terms must follow from its counts, which `recheck` tests."""
+        """Rebuild a certificate from `to_dict`'s result, and check its arithmetic.
+
+        It raises `InputError` unless the terms follow from the counts. `recheck` tests the counts.
+        """
         with reported_as("the certificate is damaged: certify again"):
             record = upgraded("certificate", record["format"], dict(record), "this certificate")
             record["format"] = version_of("certificate")
@@ -206,7 +218,7 @@ class Certificate:
 
 
 def _agree(stored: Any, derived: Any) -> bool:
-    """A stored record may say more than this one."""
+    """Say whether a stored value matches the derived one, up to rounding and extra stored keys."""
     if isinstance(derived, dict):
         return all(_agree(stored[key], value) for key, value in derived.items())
     if isinstance(derived, list):

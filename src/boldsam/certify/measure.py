@@ -1,4 +1,4 @@
-"""Counting a model's errors on held-out examples, as a certificate's plan lays down."""
+"""Count a model's errors on held-out examples, to make a certificate or to check one."""
 
 import math
 import warnings
@@ -32,7 +32,7 @@ _ONE_EACH, _SAMPLE, _SAMPLE_FAULTS = (0, 2), (0, 3), (0, 4)
 
 @dataclass
 class HeldOut:
-    """Use it inside `undisturbed`."""
+    """A model with its held-out examples, on which it counts errors. Use inside `undisturbed`."""
 
     model: nn.Module
     inputs: Any
@@ -64,14 +64,17 @@ class HeldOut:
         return outputs.argmax(dim=1).masked_fill(outputs.isnan().any(dim=1), -1)
 
     def once_each(self, flips: tuple[int, ...], rate: float, seed: int) -> int:
-        """Errors when every example is tried once, with its own faults: a binomial count."""
+        """Count the errors when each example is tried once, with `flips` and its own faults."""
         if (key := (flips, rate, seed)) not in self._counted:
             rows = np.arange(len(self.labels))
             self._counted[key] = self._count(flips, rate, [seed, *_ONE_EACH], rows)
         return self._counted[key]
 
     def sampled(self, flips: tuple[int, ...], rate: float, plan: Plan) -> int:
-        """Errors in N draws of an example, with replacement, and faults. No choice saw them."""
+        """Count the errors in `plan.draws` examples drawn with replacement, with fresh faults.
+
+        The choice of `flips` never saw these draws. At rate 0, each example is simply tried once.
+        """
         if not rate:
             return self.once_each(flips, rate, plan.seed)
         uniform = np.random.Generator(np.random.PCG64([plan.seed, *_SAMPLE])).random(plan.draws)
@@ -86,7 +89,10 @@ class HeldOut:
         return Certificate(plan, flips, errors)
 
     def best_flips(self, plan: Plan) -> tuple[int, ...]:
-        """Of the few flips that help most to first order, the set with the least expected bound."""
+        """Choose the few bits, if any, whose flipping should give the lowest PAC-Bayes bound.
+
+        The candidates are the sets of 1, 4, 16… bits that lower the loss most, to first order.
+        """
         rate = plan.fault_rates[0]
         harm = self.once_each((), rate, plan.seed) - self.once_each((), 0, plan.seed)
 
@@ -125,10 +131,10 @@ def bound_error(
             void. `Run.certify` sees to it for a model that the run made.
         labels: Their class numbers.
         delta: The chance that any bound in the certificate fails.
-        fault_rates: Chances, up to 0.5, that each binary weight flips. The first is the headline's.
+        fault_rates: Chances, up to 0.5, that each binary weight flips. The first gives `bound`.
         draws: The sample behind each PAC-Bayes bound with faults. By default twice the examples,
             and at least 10,000.
-        seed: Of the faults and that sample.
+        seed: The seed of the faults and of that sample.
         preprocess: Turns some of `inputs` into the model's batch, treating each by itself.
     """
     held_out = HeldOut(model, inputs, labels, preprocess)
