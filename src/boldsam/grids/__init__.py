@@ -1,4 +1,4 @@
-"""`boldsam.compare`: a grid of runs, and the report on them. Internal."""
+"""The internals of `boldsam.compare`, which trains a grid of runs and writes a report on them."""
 
 from boldsam.grids._compare import compare
 from boldsam.grids._report import PAGE

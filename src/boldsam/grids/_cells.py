@@ -1,4 +1,7 @@
-"""A grid's cells, and their files. A cell is known by its settings, so an edit keeps the others."""
+"""The cells of a grid, each of which is one run, and the files that hold their results.
+
+A cell is named by a digest of its settings, so editing the grid keeps the unchanged cells.
+"""
 
 import hashlib
 import json
@@ -19,7 +22,10 @@ def _digest(content: Any) -> str:
 
 
 def differing_key(one: Settings, other: Settings) -> str | None:
-    """Of two full recipes, apart from the seed and what follows the machine."""
+    """Return a key in which two full recipes differ, or None.
+
+    The seed and the keys that depend on the machine, such as `device`, do not count.
+    """
     one, other = (stored_recipe(recipe).to_dict() for recipe in (one, other))
     free = {"seed", "data", "device", "threads", "autocast", "gradients"}
     keys = (one.keys() & other.keys()) - free
@@ -27,7 +33,7 @@ def differing_key(one: Settings, other: Settings) -> str | None:
 
 
 class Cell(NamedTuple):
-    """One run: a trial of the search, which is scored on validation data, or a seed's."""
+    """One run of a grid: a search trial, scored on validation data, or one seed's final run."""
 
     data: str
     model: str
@@ -54,7 +60,7 @@ class Cell(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """A method within a group: a row of its table."""
+    """One method on one data set and model, with its search trials: a row of a results table."""
 
     group: Group
     method: Method
@@ -93,7 +99,7 @@ def _trials(group: Group, method: Method) -> list[Cell]:
 
 
 class Store:
-    """OUT/cells holds a JSON file for each cell that has ended, and OUT/runs its run."""
+    """The result files of a comparison: a JSON file in OUT/cells for each cell that has ended."""
 
     def __init__(self, out: Path) -> None:
         self.out = out
@@ -122,14 +128,19 @@ class Store:
             self._path(cell, ".failed").unlink(missing_ok=True)
 
     def choice(self, entry: Entry) -> int | None:
-        """The best trial by validation accuracy, and then NLL. None until all have ended well or
-        badly, or if none ended well."""
+        """Return the index of the entry's best trial, by validation accuracy and then NLL.
+
+        It is None until every trial has finished or failed, and if all have failed.
+        """
         if not all(self.result(trial) or self.failure(trial) for trial in entry.trials):
             return None
         scores = {at: r.scores for at, r in enumerate(map(self.result, entry.trials)) if r}
         return max(scores, key=lambda at: (scores[at].accuracy, -scores[at].nll), default=None)
 
+    def cells(self, entry: Entry) -> list[Cell]:
+        return [*entry.trials, *self.finals(entry)]
+
     def finals(self, entry: Entry) -> list[Cell]:
-        """None of them, while the search has not chosen."""
+        """Return the entry's final cells, one a seed, or [] until its search has chosen."""
         choice = self.choice(entry)
         return [] if entry.trials and choice is None else entry.finals(choice)

@@ -1,4 +1,4 @@
-"""Building every cell before any trains, to find mistakes early and to estimate the time."""
+"""Build every cell of a grid before any trains, to find mistakes early and estimate the time."""
 
 import time
 from typing import Any
@@ -28,7 +28,7 @@ from boldsam.runs.internal import (
 from boldsam.training.internal import Trainer, take_step
 
 _LEAST_STEPS, _MOST_STEPS, _ENOUGH_SECONDS = 1, 10, 1
-# An attack takes about this many rounds, each of which costs about as much as scoring so many.
+# For the estimate: an attack's rounds, and the examples that cost as much to score as one round.
 _ROUNDS, _ROUND_EXAMPLES = 40, 2000
 
 
@@ -75,12 +75,15 @@ def _check_trial(trainer: Trainer, tried: list[Recipe]) -> None:
 
 
 def _check_finished(plan: Plan, sources: Sources, growing: set[int]) -> None:
-    """New cells may join only those that had the same data, and the same defaults."""
+    """Raise if finished cells had other data or defaults than the new cells would get.
+
+    `growing` holds the ids of the groups that get new cells.
+    """
     for entry, _ in plan.shares:
         grows = id(entry.group) in growing
         if not (grows or entry.group.data in sources.site.locations):
             continue
-        for cell in (*entry.trials, *plan.store.finals(entry)):
+        for cell in plan.store.cells(entry):
             if not (result := plan.store.result(cell)):
                 continue
             with within(cell):
@@ -100,7 +103,7 @@ def _check_finished(plan: Plan, sources: Sources, growing: set[int]) -> None:
 
 
 def estimate(plan: Plan, sources: Sources) -> list[dict[str, Any]]:
-    """For each entry, the seconds that its unfinished cells need, from a few real steps."""
+    """Estimate the seconds that each entry's unfinished cells need, by timing a few real steps."""
     rows = []
     for entry, cells in plan.unfinished():
         row: dict[str, Any] = {}

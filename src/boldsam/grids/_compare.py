@@ -1,4 +1,4 @@
-"""`boldsam.compare`."""
+"""The function `boldsam.compare`, which runs a grid of training runs and reports on them."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -46,12 +46,12 @@ def compare(
     Args:
         grid: `"quick"`, `"cpu"`, `"paper"`, or the path of a TOML file.
         out: The folder for the cells, their runs and the report.
-        jobs: Cells at a time. By default one for each GPU, or for each core.
+        jobs: How many cells run at a time. By default one for each GPU, or for each core.
         device: By default `"cuda"`, which means all GPUs, if there is one.
         shard: (i, n) runs the i-th of n parts, from 1.
         data: Where this machine keeps a data set, by its name in the grid.
         settings: Recipe keys that override the grid's in every cell.
-        seeds: In place of the grid's.
+        seeds: The seeds to run, in place of the grid's.
         search: False skips the search, and each method takes its defaults.
         dry_run: Check the grid, time a few steps of each method, and return the `estimate` of the
             seconds that are left. Nothing is written.
@@ -90,9 +90,8 @@ def compare(
 
 
 def _former(entries: list[Entry], store: Store) -> dict[str, Any]:
-    """New cells train as the finished ones did, though a default has changed since."""
-    cells = (cell for entry in entries for cell in (*entry.trials, *store.finals(entry)))
-    recipes = [result.recipe for cell in cells if (result := store.result(cell))]
+    """Return the old defaults that the finished cells trained with, for new cells to use."""
+    recipes = [result.recipe for entry in entries for result in store.results(store.cells(entry))]
     return {k: value for k, value in former_defaults().items() if any(k not in r for r in recipes)}
 
 

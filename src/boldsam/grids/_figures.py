@@ -1,4 +1,4 @@
-"""The report's pictures, each with a panel for every data set and model."""
+"""Draw the report's pictures, each with a panel for every data set and model."""
 
 import math
 import warnings
@@ -48,7 +48,7 @@ class Picture(NamedTuple):
 
 
 def _plain(text: str) -> str:
-    """Matplotlib reads $...$ as mathematics."""
+    """Make a user's text safe as a Matplotlib label: printable, short, and with $ escaped."""
     text = printable(text)
     return (text if len(text) < 60 else f"{text[:58]}…").replace("$", r"\$")
 

@@ -1,4 +1,4 @@
-"""The tables of a grid's TOML file, as types."""
+"""The typed and checked tables of a grid's TOML file."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Self, TypeVar
@@ -57,7 +57,10 @@ _Search = Annotated[Settings, AfterValidator(within("[search]")(recipe_keys))]
 
 
 class Table(BaseModel, strict=True, defer_build=True):
-    """A field's description says what its value must be."""
+    """The base class of a grid file's tables, whose `read` turns a mistake into one clear line.
+
+    A field's description says what its value must be, and goes into that line.
+    """
 
     @classmethod
     def read(cls, given: Any) -> Self:
@@ -91,7 +94,7 @@ _Evaluation = Annotated[Evaluation, BeforeValidator(within("[evaluate]")(Evaluat
 
 
 class MethodTable(Table, extra="allow"):
-    """Its other keys are a recipe's."""
+    """One [methods.NAME] table of a grid file. Any further keys in it are recipe keys."""
 
     epoch_factor: float = Field(1, gt=0, le=1000, description="a number above 0, and at most 1,000")
     like: str | None = Field(None, description="the name of an earlier method")
@@ -101,7 +104,7 @@ class MethodTable(Table, extra="allow"):
 
 
 class Block(Table):
-    """The top of the file, or that with a [[more]] laid over it."""
+    """A set of data, models, seeds and methods to run: a grid file's top, or a [[more]] over it."""
 
     data: _OneOrMore[Any] = Field([], min_length=1, validate_default=True, description=_SOME)
     models: _OneOrMore[Any] = Field([], min_length=1, validate_default=True, description=_SOME)

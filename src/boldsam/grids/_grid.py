@@ -1,4 +1,4 @@
-"""What a grid's file means: its groups, each with the settings of its methods."""
+"""Read a grid's file into groups, each with the settings of its methods."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -37,7 +37,7 @@ class Method(NamedTuple):
 
 
 class Group(NamedTuple):
-    """One data set and one model: a panel of each figure."""
+    """One data set and one model of a grid, with the methods and seeds to compare on them."""
 
     data: str
     model: str
@@ -59,7 +59,10 @@ def read_grid(
     seeds: Sequence[int] | None,
     with_search: bool,
 ) -> Grid:
-    """A shipped grid's name wins over a file of that name."""
+    """Read a grid from a TOML file or a shipped grid's name, and apply the caller's changes.
+
+    A shipped grid's name wins over a file of that name.
+    """
     path = SHIPPED.get(source.lower()) if isinstance(source, str) else None
     path = path or Path(source).expanduser()
     if not path.exists() and not path.suffix and len(path.parts) < 2:

@@ -1,4 +1,4 @@
-"""Training one cell, and what is measured of it."""
+"""Train one cell of a grid, and measure the trained model."""
 
 import shutil
 from functools import cache
@@ -21,15 +21,15 @@ _SHARPNESS_EXAMPLES = 1000
 
 
 class Site(NamedTuple):
-    """What depends on the machine, and so is no part of a cell."""
+    """A worker's local settings, such as its device and data paths, which are no part of a cell."""
 
     device: str
     locations: dict[str, str]  # Where a data set of the grid is here, by its name.
-    former: dict[str, Any]  # An earlier release's defaults, if that began the grid.
+    former: dict[str, Any]  # The defaults of an earlier release, if that began the grid.
 
 
 class Sources:
-    """Reads each data set once."""
+    """A cache that gives each cell its recipe and data, and reads each data set only once."""
 
     def __init__(self, site: Site) -> None:
         self.site = site
@@ -37,7 +37,10 @@ class Sources:
         self.digest = cache(digest_of)
 
     def prepared(self, cell: Cell) -> tuple[Recipe, Data]:
-        """The settings to train with. They take one thread, so that bits do not depend on jobs."""
+        """Return the recipe and the data that a cell trains with on this machine.
+
+        The default is one thread, so that the results do not depend on the number of jobs.
+        """
         source = self.site.locations.get(cell.data, cell.settings["data"])
         local = {"data": source, "device": self.site.device}
         given = with_inherited(
@@ -57,7 +60,7 @@ def measure(cell: Cell, out: Path, sources: Sources) -> Result:
     given, data = sources.prepared(cell)
     run = train(given, out=folder, resume=(folder / RECORD).exists(), quiet=True)
     last, record = run.history[(run.kept_epoch or 0) - 1], StoredRun(run).record
-    # The CPU's own count does not grow when the machine is busy.
+    # CPU time, unlike wall time, does not grow when the machine is busy.
     clock = "cpu_seconds" if run.recipe["device"] == "cpu" else "seconds"
     result: dict[str, Any] = {
         "cell": str(cell),
@@ -71,7 +74,7 @@ def measure(cell: Cell, out: Path, sources: Sources) -> Result:
         or {name: last[f"validation_{name}"] for name in ("accuracy", "nll", "ece")},
     }
     if cell.evaluate is None:
-        shutil.rmtree(folder, ignore_errors=True)  # With it goes a test score that nothing may use.
+        shutil.rmtree(folder, ignore_errors=True)  # So no choice can use a trial's test score.
         return Result(**result)
     wanted, factory = cell.evaluate, given.model if is_factory(given.model) else None
     network, has_bits = load(run, factory).to(sources.site.device), bool(result["bits"])
@@ -93,7 +96,10 @@ def measure(cell: Cell, out: Path, sources: Sources) -> Result:
 
 
 def corruptions_of(cell: Cell, data: Data) -> bool | str:
-    """The grid's name for the data chooses the source, wherever this machine keeps that data."""
+    """Return the source of a cell's corrupted test images, or False if it is to have none.
+
+    By default the grid's name for the data chooses it, wherever this machine keeps that data.
+    """
     wanted = cell.evaluate.corruptions if cell.evaluate else False
     if wanted is not True:
         return wanted

@@ -1,4 +1,4 @@
-"""A cell's file, as types. They name what the report reads, and keep the rest as it is."""
+"""The typed contents of a cell's result file. Fields that the report does not read pass through."""
 
 from typing import Any
 
@@ -48,7 +48,7 @@ class Result(Record):
 
     @property
     def scores(self) -> Scores:
-        """A seed's on test data, and a trial's on validation data."""
+        """The test scores of a final run, or the validation scores of a search trial."""
         return self.test or Scores.model_validate(self.validation)
 
 

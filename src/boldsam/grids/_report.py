@@ -1,4 +1,4 @@
-"""Writing the report: JSON, Markdown, pictures, and one page that holds it all."""
+"""Write a comparison's report: JSON, Markdown, pictures, and one HTML page that holds it all."""
 
 import re
 from base64 import b64encode
@@ -35,7 +35,7 @@ img { max-width: 100% }
 
 
 def refuse_foreign(out: Path) -> None:
-    """The report replaces files of these names, so they must be an earlier report's."""
+    """Raise if writing a report to `out` would replace a file that no earlier report wrote."""
     if out.is_file():
         raise InputError(f"{out} is a file: give --out a folder")
     clash = next((name for name in (JSON, MARKDOWN, PAGE, *FILES) if (out / name).exists()), None)
@@ -70,7 +70,7 @@ def _blocks(summary: dict[str, Any], pictures: list[Picture]) -> Iterator[_Block
 
 
 def _escaped(text: str) -> str:
-    """For Markdown. An underscore inside a word has no meaning, and is left readable."""
+    """Escape text so that Markdown shows it as it is. An underscore inside a word needs none."""
     special = r"[\\`*\[\]<>|&#~$!]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=//)|(?<=www)\."
     return re.sub(special, r"\\\g<0>", printable(text))
 

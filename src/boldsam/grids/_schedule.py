@@ -1,4 +1,4 @@
-"""Which cells a shard owns, and running them side by side."""
+"""Decide which cells a shard owns, and run them side by side."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -12,7 +12,10 @@ from boldsam.grids._worker import Worker
 
 
 class Plan:
-    """A search and the seeds that wait for it go to one shard, so shards need not talk."""
+    """The cells of a grid that one shard must run, and which of them can start now.
+
+    A search and the seeds that wait for it go to the same shard, so shards need not talk.
+    """
 
     def __init__(self, entries: list[Entry], store: Store, shard: tuple[int, int]) -> None:
         self.store = store
@@ -29,7 +32,10 @@ class Plan:
                 self.shares.append((entry, seeds))
 
     def unfinished(self) -> Iterator[tuple[Entry, list[Cell]]]:
-        """Where the search has not chosen yet, its first candidate stands for the choice."""
+        """Yield each entry that has cells left to run, with those cells.
+
+        Where a search has not chosen yet, its first candidate stands for the choice.
+        """
         seen: set[str] = set()
         for entry, seeds in self.shares:
             finals = self.store.finals(entry) or entry.finals(0)
@@ -46,13 +52,16 @@ class Plan:
         return None
 
     def _left(self, cells: list[Cell], seeds: list[int], skipped: set[str]) -> list[Cell]:
-        """A shard that owns a search owns all of its seeds, and so that of its trials."""
+        """Return the cells that have one of `seeds`, no result yet, and no name in `skipped`."""
         ours = (cell for cell in cells if cell.settings["seed"] in seeds)
         return [cell for cell in ours if cell.name not in skipped and not self.store.result(cell)]
 
 
 def run_plan(plan: Plan, sites: list[Site], say: Callable[[str], None]) -> None:
-    """One worker for each site. A cell that failed before is tried once more."""
+    """Run the plan's unfinished cells, with one worker for each site, and `say` each outcome.
+
+    A cell that failed in an earlier call is tried once more.
+    """
     workers = [Worker(plan.store.out, site) for site in sites]
     idle, total, done = list(workers), sum(len(cells) for _, cells in plan.unfinished()), 0
     tried: set[str] = set()

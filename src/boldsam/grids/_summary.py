@@ -1,4 +1,4 @@
-"""From the cells' files to the report's JSON: means, intervals and paired gains."""
+"""Summarise the cells' results as the report's JSON: means, intervals and paired gains."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -27,9 +27,10 @@ _FIGURES: dict[str, Callable[[Result], float | None]] = {
 
 
 def spread(values: Sequence[float | None]) -> Spread | None:
-    """`interval` is half the width of Student's 95% interval for the mean.
+    """Return the values' mean, standard deviation and half the width of a 95% interval.
 
-    None if any value is missing: a mean of the attacks that succeeded would flatter the attack.
+    The interval is Student's, for the mean. The result is None if any value is missing, since a
+    mean of only the attacks that succeeded would flatter the attack.
     """
     known = [value for value in values if value is not None]
     if not known or len(known) < len(values):
@@ -40,7 +41,7 @@ def spread(values: Sequence[float | None]) -> Spread | None:
 
 
 def summarise(grid: Grid, entries: list[Entry], store: Store) -> dict[str, Any]:
-    cells = {c.name: c for entry in entries for c in (*entry.trials, *store.finals(entry))}
+    cells = {c.name: c for entry in entries for c in store.cells(entry)}
     waiting = sum(len(entry.group.seeds) for entry in entries if not store.finals(entry))
     results = store.results(cells.values())
     return {
@@ -62,7 +63,7 @@ def summarise(grid: Grid, entries: list[Entry], store: Store) -> dict[str, Any]:
 
 
 def _machine(environment: dict[str, Any]) -> str:
-    """Virtual machines give several generations of CPU one name."""
+    """Name a run's GPU, or else its CPU and that CPU's family, which virtual machines blur."""
     return environment.get("gpu") or f"{environment['cpu']} ({environment['cpu_family']})"
 
 
@@ -124,7 +125,10 @@ def _method(entry: Entry, results: list[Result], store: Store) -> dict[str, Any]
 
 
 def _curve(curves: list[dict[Any, float]]) -> list[dict[str, Any]]:
-    """An attack that ended sooner than another seed's keeps its last accuracy."""
+    """Merge the seeds' curves into one, with the mean, least and most value at each point.
+
+    Missing points are interpolated, and a curve that ends early keeps its last value.
+    """
     places = _distinct(x for curve in curves for x in curve)
     rows = [np.interp(places, list(own), list(own.values())).tolist() for own in curves if own]
     return [
@@ -134,7 +138,10 @@ def _curve(curves: list[dict[Any, float]]) -> list[dict[str, Any]]:
 
 
 def _gains(names: list[str], found: list[list[Result]]) -> list[dict[str, Any]]:
-    """Of the first method over each other. A seed gives all the same start, split and batches."""
+    """Return how much the first method gains over each other one, paired by seed.
+
+    A seed gives every method the same start, split and batches.
+    """
     ours, gains = {result.recipe["seed"]: result for result in found[0]}, []
     for name, results in zip(names[1:], found[1:], strict=True):
         pairs = [(ours[seed], r) for r in results if (seed := r.recipe["seed"]) in ours]

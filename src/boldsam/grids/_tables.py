@@ -1,4 +1,4 @@
-"""The report's words and tables, which the Markdown file and the page share."""
+"""Build the report's text and tables, which the Markdown file and the HTML page share."""
 
 from typing import Any, NamedTuple
 
@@ -35,7 +35,7 @@ def heading(group: dict[str, Any]) -> str:
 
 
 def scale_of(group: dict[str, Any]) -> str:
-    """The seeds, data size and epochs that a figure rests on."""
+    """Describe a group's finished runs in a phrase such as "3 seeds, 500 examples, 9 epochs"."""
     done = [method for method in group["methods"] if method["seeds"]]
     if not done:
         return "no finished run"

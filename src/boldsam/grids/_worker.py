@@ -1,4 +1,4 @@
-"""A process that runs cells one by one, so that a crash costs one cell and not the grid."""
+"""A worker process that runs cells one by one, so that a crash costs one cell and not the grid."""
 
 import json
 import os
@@ -28,7 +28,7 @@ class Worker:
         self._process: subprocess.Popen[str] | None = None
 
     def run(self, cell: Cell) -> str | None:
-        """The cell's error, or None once its file is written."""
+        """Run a cell in the worker process. Return its error message, or None if it succeeded."""
         if self._process is None or self._process.poll() is not None:
             self.close()
             paths = os.pathsep.join(path or os.getcwd() for path in sys.path)
@@ -43,11 +43,8 @@ class Worker:
         process = self._process
         assert process.stdin and process.stdout
         with suppress(BrokenPipeError):
-            print(
-                json.dumps(_CELL.dump_python(cell, exclude_unset=True)),
-                file=process.stdin,
-                flush=True,
-            )
+            request = json.dumps(_CELL.dump_python(cell, exclude_unset=True))
+            print(request, file=process.stdin, flush=True)
         if not (reply := process.stdout.readline()):
             return f"its process died with status {process.wait()}"
         if (error := json.loads(reply)) is not None:
@@ -68,7 +65,7 @@ class Worker:
 def run_cell(cell: Cell, store: Store, sources: Sources) -> str | None:
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # The check before the start has shown those of use.
+            warnings.simplefilter("ignore")  # `check_plan` has already shown the useful ones.
             store.save(cell, measure(cell, store.out, sources))
     except (BoldsamError, OSError) as error:
         return str(error)
