@@ -1,4 +1,4 @@
-"""From a torch model to a packed file, ONNX or QONNX."""
+"""Export a torch model as a packed file, C source, ONNX or QONNX."""
 
 from boldsam.export.saving import FORMATS, save
 

@@ -1,4 +1,4 @@
-"""Building the engine's graph from torch's tensors, whose views and layouts it does not share.
+"""Build the engine's graph from torch's tensors, whose views and layouts it does not share.
 
 A model is traced on two examples. Each traced tensor carries, for every element, where that element
 lies in a value of the graph. A view only rearranges those positions, so it costs nothing until an
@@ -26,7 +26,10 @@ class Builder:
         self.name = ""
 
     def add(self, op: str, *inputs: int, **parts: Any) -> int:
-        """Tensors among `parts` become the node's tensors, and the rest its settings."""
+        """Append a node that applies `op` to the values `inputs`, and return its value's number.
+
+        Tensors among `parts` become the node's tensors, and the rest its settings.
+        """
         tensors = {key: _stored(part) for key, part in parts.items() if isinstance(part, Tensor)}
         settings = {key: part for key, part in parts.items() if key not in tensors}
         node = Node(op, inputs, settings, tensors, self.name)
@@ -38,16 +41,19 @@ class Builder:
         return math.prod(self.shapes[value])
 
     def is_all_of(self, value: int, positions: Tensor) -> bool:
-        """Whether these are the value's elements, in order."""
+        """Say whether `positions` lists every element of the graph's value, in order."""
         return torch.equal(positions.flatten(), torch.arange(self.size(value)))
 
     def traced(self, value: int, *shape: int) -> "Traced":
-        """The value as it lies, with the examples first."""
+        """Return a traced tensor that shows a value of the graph in its own order, batch first."""
         index = torch.arange(EXAMPLES * self.size(value))
         return Traced(self, value, index.reshape(EXAMPLES, *(shape or self.shapes[value])))
 
     def taken(self, value: int, positions: Tensor, shape: Shape | None = None) -> int:
-        """A value with these elements of another. With no `shape`, any with those channels does."""
+        """Return a value that holds the elements of `value` at `positions`, with a node if needed.
+
+        With no `shape`, any shape will do whose channels are the last dimension of `positions`.
+        """
         found = self.shapes[value]
         fits = found == shape if shape else found[2] == positions.shape[-1]
         if fits and self.is_all_of(value, positions):
@@ -78,7 +84,10 @@ def _as_strides(positions: np.ndarray) -> dict[str, Any] | None:
 
 @dataclass(frozen=True, eq=False)
 class Traced:
-    """A tensor that depends on the input. `index` counts through `value`, example after example."""
+    """A stand-in for a tensor that depends on the model's input, while the graph is built.
+
+    For each element, `index` says where it lies in the graph's `value`, example after example.
+    """
 
     builder: Builder
     value: int
@@ -92,11 +101,11 @@ class Traced:
         return replace(self, index=getattr(self.index, method)(*arguments))
 
     def then(self, op: str, *others: int, **parts: Any) -> "Traced":
-        """An operation that keeps the layout."""
+        """Add a node that applies `op` to this tensor, and return its result, laid out alike."""
         return replace(self, value=self.builder.add(op, self.value, *others, **parts))
 
     def is_whole(self) -> bool:
-        """Whether it shows each element of its value once."""
+        """Say whether this tensor shows each element of its graph value exactly once."""
         size = EXAMPLES * self.builder.size(self.value)
         return self.index.numel() == size and bool(self.index.flatten().bincount().max() == 1)
 
@@ -112,18 +121,24 @@ class Traced:
         return bool((owners == owners[..., :1]).all())
 
     def in_rows(self) -> "Traced":
-        """The same tensor, on a value whose channels are its last dimension."""
+        """Return this tensor, backed by a graph value whose channels are its last dimension."""
         groups = Groups(self, 1)
         return groups.result(self.builder.taken(self.value, groups.positions(self)), self.shape[-1])
 
     def laid_out(self, tensor: Tensor) -> Tensor:
-        """For a whole one: a tensor of its shape, as [examples, *the value's shape]."""
+        """Rearrange a tensor of this one's shape into the layout of its graph value.
+
+        The result is [examples, *the value's shape]. This tensor must be whole.
+        """
         placed = torch.empty(self.index.numel(), dtype=tensor.dtype)
         placed[self.index.flatten()] = tensor.expand(self.shape).flatten()
         return placed.reshape(EXAMPLES, *self.builder.shapes[self.value])
 
     def per_example(self, index: Tensor) -> Tensor:
-        """Positions in the value, from a part of `index` that has the examples first."""
+        """Return one example's positions in the value, from an `index` with the examples first.
+
+        It raises unless both traced examples have the same positions.
+        """
         size = self.builder.size(self.value)
         alike = len(index) == EXAMPLES and torch.equal(index[0] + size, index[1])
         require(alike, MIXES_EXAMPLES)
@@ -131,7 +146,9 @@ class Traced:
 
 
 class Groups:
-    """A tensor as a stack of its last `core` dimensions, each group within one example.
+    """A view of a traced tensor as a stack of its last `core` dimensions, such as its rows.
+
+    Each group lies within one example.
 
     The groups are sorted as they lie in the value, so that most operations need no copy.
     """
@@ -143,18 +160,21 @@ class Groups:
         self._order = firsts.argsort(stable=True)
 
     def positions(self, x: Traced) -> Tensor:
-        """[groups, *core] of one example, for a tensor with the same front dimensions."""
+        """Return where one example's groups lie in the value of `x`, as [groups, *core].
+
+        `x` must have the same leading dimensions as the tensor that was grouped.
+        """
         core = x.shape[len(x.shape) - self._core :]
         return x.per_example(x.index.reshape(-1, *core)[self._order].reshape(EXAMPLES, -1, *core))
 
     def result(self, value: int, *core: int) -> Traced:
-        """A value that holds one `core` for each group, in their order."""
+        """Return the traced tensor for a graph value with one `core` result for each group."""
         index = self._builder.traced(value).index.reshape(-1, *core)[self._order.argsort()]
         return Traced(self._builder, value, index.reshape(*self._front, *core))
 
 
 def image_value(x: Traced) -> int:
-    """A value of [height, width, channels], for [examples, channels, height, width]."""
+    """Return a graph value that holds traced NCHW images as [height, width, channels]."""
     require(len(x.shape) == 4, "it needs [batch, channels, height, width]")
     require(x.shape[0] == EXAMPLES, "the first dimension of its input is not the batch alone")
     positions = x.per_example(x.index.movedim(1, -1))

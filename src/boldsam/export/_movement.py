@@ -1,4 +1,4 @@
-"""Operations that move elements and compute nothing."""
+"""Lower the torch operations that only move elements, such as views, `cat` and `pad`."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""ONNX through torch's own exporter, and QONNX from that."""
+"""Export a model to ONNX through torch's own exporter, and to QONNX from that."""
 
 import json
 import re
@@ -40,7 +40,10 @@ def _numbered(stem: str, count: int) -> list[str]:
 def to_onnx(
     model: nn.Module, example: Example, outputs: int, metadata: dict[str, Any], quantised: bool
 ) -> bytes:
-    """QONNX tools need fixed shapes, so there the batch is the example's."""
+    """Return the bytes of the model's ONNX file, or with `quantised` of its QONNX file.
+
+    ONNX takes any batch size. QONNX tools need fixed shapes, so there it is the example's.
+    """
     _require_packages()
     import onnx
     from onnxscript import ir, optimizer
@@ -84,7 +87,7 @@ def to_onnx(
 
 
 def _tidy_values(graph: Any) -> None:
-    """Drop the exporter's notes on each value, and give the batch's size a name."""
+    """Drop the exporter's notes on each value, and name the free batch dimension "batch"."""
     batch = graph.inputs[0].shape[0]
     for value in graph.initializers.values():
         value.shape = value.const_value.shape  # Folding leaves some sizes unknown.

@@ -1,4 +1,4 @@
-"""Pools without `ceil_mode`, which ONNX reads otherwise, or `divisor_override`, which it lacks."""
+"""Rewrite pools without `ceil_mode`, which ONNX reads otherwise, or `divisor_override`."""
 
 import math
 import re
@@ -18,7 +18,10 @@ _ARGUMENTS = {
 
 
 class PlainPools(TorchFunctionMode):
-    """While a model is traced."""
+    """A context that turns pools with `ceil_mode` or `divisor_override` into equal plain ones.
+
+    ONNX reads the first otherwise and lacks the second, so a model is traced inside it.
+    """
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "").removesuffix("_with_indices")

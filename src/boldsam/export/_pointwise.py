@@ -1,4 +1,4 @@
-"""Operations on single elements. Each function takes the arguments of its ATen namesake."""
+"""Lower elementwise torch operations to the engine's nodes, from their ATen arguments."""
 
 import math
 from collections.abc import Callable
@@ -103,7 +103,10 @@ def _prelu(x: Traced, weight: Any) -> Traced:
 
 
 def _batch_norm(x: Traced, weight: Any, bias: Any, mean: Tensor, var: Tensor, *rest: Any) -> Traced:
-    """In float32, and in torch's order, so that a value near 0 gets the same sign."""
+    """Lower an eval-mode batch norm to one scale and bias for each channel.
+
+    They are computed in float32 and in torch's order, so that a value near 0 gets the same sign.
+    """
     is_training, _momentum, eps = rest[:3]
     require(not is_training, "it uses batch statistics")
     scale = 1 / (var + eps).sqrt() * (1 if weight is None else constant(weight, "a scale").float())
@@ -114,7 +117,10 @@ def _batch_norm(x: Traced, weight: Any, bias: Any, mean: Tensor, var: Tensor, *r
 
 
 def _at_least(a: Any, b: Any, if_true: float = 1, if_false: float = 0) -> Traced:
-    """A comparison is an affine map of a sign. `where` undoes that map, and the two then cancel."""
+    """Lower `a >= b` to nodes that give `if_true` or `if_false`: a sign, scaled and shifted.
+
+    A following `where` undoes that scale and shift, and the two then cancel.
+    """
     signs = _sub(a, b).whole().then("sign")
     return scaled(signs, (if_true - if_false) / 2, (if_true + if_false) / 2)
 

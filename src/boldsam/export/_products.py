@@ -1,4 +1,4 @@
-"""Convolutions, dense layers and attention. Each takes the arguments of its ATen namesake."""
+"""Lower convolutions, dense layers and attention to nodes, from their ATen arguments."""
 
 import math
 from collections.abc import Callable
@@ -14,7 +14,11 @@ from boldsam.export._reductions import Sizes, in_one_row, pair, softmax
 
 
 def _filtered(builder: Builder, value: int, weight: Tensor, bias: Any, **geometry: Any) -> int:
-    """`weight` is [filters, height, width, channels]. Filters of one magnitude are kept as bits."""
+    """Add a convolution and its bias to the graph, and return the resulting value.
+
+    `weight` is [filters, height, width, channels]. If each filter has one magnitude, they are
+    stored as bits.
+    """
     require(weight.isfinite().all(), "its weights are not finite")
     defaults = {"stride": [1, 1], "dilation": [1, 1], "padding": [0] * 4, "groups": 1}
     sizes = weight.flatten(1).abs()

@@ -1,4 +1,4 @@
-"""From ONNX to QONNX, in the few operations that qonnx's transforms and hls4ml read rightly."""
+"""Rewrite an ONNX model as QONNX, in the few operations that qonnx and hls4ml read rightly."""
 
 import math
 from typing import Any
@@ -14,7 +14,10 @@ _ON_ELEMENTS = (*_ARITHMETIC, "Identity", "Relu", "LeakyRelu", "Clip", "Sigmoid"
 
 
 def to_qonnx(model: Any) -> None:
-    """An operation that needs a shape to be rewritten stays as it is where that is unknown."""
+    """Rewrite an ONNX model in place as QONNX, with BipolarQuant for signs and binary weights.
+
+    An operation whose rewrite needs a shape stays as it is where that shape is unknown.
+    """
     graph = model.graph
     graph.opset_imports[_DOMAIN] = 1
     for rewrite in (_idle, _signs, _dense, _slopes, _pools, _constants, _borders, _weights, _forks):
@@ -29,7 +32,7 @@ def to_qonnx(model: Any) -> None:
 
 
 def _array(value: Any) -> Any:
-    """None, unless it is a constant."""
+    """Return an ONNX value's contents as a NumPy array, or None if it is not a constant."""
     tensor = value and ir.convenience.get_const_tensor(value)
     return None if tensor is None else tensor.numpy()
 
@@ -43,7 +46,10 @@ def _settings(node: Any) -> dict[str, Any]:
 
 
 def _before(node: Any, op: str, *inputs: Any, shape: Any = None, **attributes: Any) -> Any:
-    """A new node's result, by default of the old one's shape. Arrays become constants."""
+    """Insert a new ONNX node before `node`, and return its output.
+
+    Arrays among `inputs` become constants. By default the output has the shape of `node`'s.
+    """
     given = [_constant(node, x) if isinstance(x, np.ndarray) else x for x in inputs]
     new = ir.node(op, given, attributes, domain=_DOMAIN * (op == "BipolarQuant"))
     node.graph.insert_before(node, new)
@@ -73,7 +79,7 @@ def _idle(node: Any) -> Any:
 
 
 def _signs(node: Any) -> Any:
-    """Where(x >= 0, 1, −1)."""
+    """Return a BipolarQuant to replace a Where(x >= 0, 1, −1) node, or None for any other node."""
     test = node.inputs[0].producer() if node.op_type == "Where" else None
     if test is None or test.op_type != "GreaterOrEqual":
         return None
@@ -87,7 +93,7 @@ def _signs(node: Any) -> Any:
 
 
 def _has_falling_scale(node: Any) -> bool:
-    """Among the scales and shifts that end in this node."""
+    """Say whether the chain of scales and shifts that ends in `node` has a scale of 0 or less."""
     if node is None or node.op_type not in (*_ARITHMETIC, "BatchNormalization"):
         return False
     operands = node.inputs[:2] if node.op_type not in ("Add", "Sub") else ()
@@ -96,7 +102,10 @@ def _has_falling_scale(node: Any) -> bool:
 
 
 def _dense(node: Any) -> Any:
-    """`GemmToMatMul` fails on a Gemm with no bias."""
+    """Return a MatMul and Add to replace a Gemm node, or None for any other node.
+
+    qonnx's own `GemmToMatMul` fails on a Gemm with no bias.
+    """
     if node.op_type != "Gemm" or (weight := _array(node.inputs[1])) is None:
         return None
     settings = _settings(node)
@@ -108,7 +117,7 @@ def _dense(node: Any) -> Any:
 
 
 def _slopes(node: Any) -> Any:
-    """hls4ml reads no PRelu."""
+    """Return Relu nodes and arithmetic to replace a PRelu, which hls4ml cannot read, or None."""
     if node.op_type != "PRelu" or (slope := _array(node.inputs[1])) is None:
         return None
     x = node.inputs[0]
@@ -117,7 +126,11 @@ def _slopes(node: Any) -> Any:
 
 
 def _pools(node: Any) -> Any:
-    """With the channels last, qonnx has only MaxPool. An average is a depthwise convolution."""
+    """Replace an average pool by a depthwise Conv, and a global maximum by a MaxPool.
+
+    Returns the new value, or None for any other node. With the channels last, qonnx has only
+    MaxPool.
+    """
     kinds = ("AveragePool", "ReduceMean", "ReduceMax")
     if node.op_type not in kinds or _rank(x := node.inputs[0]) != 4:
         return None
@@ -140,7 +153,10 @@ def _pools(node: Any) -> Any:
 
 
 def _borders(node: Any) -> Any:
-    """A bit cannot hold the 0 of padding. So the padding is +1, and what that adds is taken off."""
+    """Replace a zero-padded Conv on signs by one that pads with +1 and subtracts the excess.
+
+    Returns the new value, or None for any other node. A bit cannot hold the 0 of padding.
+    """
     sign = node.inputs[0].producer() if node.op_type == "Conv" else None
     if sign is None or sign.op_type != "BipolarQuant" or _rank(node.inputs[0]) != 4:
         return None
@@ -183,13 +199,17 @@ def _weights(node: Any) -> Any:
 
 
 def _norm(node: Any, x: Any, scale: Any = 1, bias: Any = 0) -> Any:
-    """Exactly x·scale + bias, by channel."""
+    """Insert a BatchNormalization before `node` that gives exactly x·scale + bias, by channel."""
     parts = (np.full(x.shape[1], part, np.float32) for part in (scale, bias, 0, 1))
     return _before(node, "BatchNormalization", x, *parts, shape=x.shape, epsilon=0.0)
 
 
 def _constants(node: Any) -> Any:
-    """Beside an image, qonnx mislays a constant of fewer dimensions, and hls4ml one of as many."""
+    """Rewrite arithmetic between an image and a constant so that both tools read it rightly.
+
+    A constant for each channel becomes a batch norm, whose value is returned, and any other gets
+    the image's rank. qonnx mislays a constant of fewer dimensions, and hls4ml one of as many.
+    """
     if node.op_type not in _ARITHMETIC or _rank(node.outputs[0]) not in (3, 4):
         return None
     for at, array in enumerate(map(_array, node.inputs)):
@@ -205,9 +225,9 @@ def _constants(node: Any) -> Any:
 
 
 def _forks(node: Any) -> None:
-    """qonnx moves a transpose past an operation on elements though others read it too.
+    """Put an idle batch norm before an elementwise node whose image input others read too.
 
-    A batch norm that changes nothing stands in its way, and is fused away later.
+    It stops qonnx from wrongly moving a transpose past that node, and is fused away later.
     """
     for at, x in enumerate(node.inputs if node.op_type in _ON_ELEMENTS else ()):
         is_image = _rank(x) in (3, 4) and x.producer() and _array(x) is None

@@ -1,4 +1,4 @@
-"""Pooling, means, softmax and norms. Each takes the arguments of its ATen namesake."""
+"""Lower pools, sums, softmax and norms to nodes, from their ATen arguments."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -25,7 +25,10 @@ def _pooled(x: Traced, kind: str, rows: _Windows, columns: _Windows) -> Traced:
 
 
 def _sliding(length: int, size: int, stride: int, padding: int, ceil_mode: bool) -> _Windows:
-    """Windows in the padded input. One may hang over its end, but not start in its padding."""
+    """Return the [start, stop] of each pooling window along one axis of the padded input.
+
+    With `ceil_mode` a window may hang over the end, but not start in the padding there.
+    """
     last = length + 2 * padding - size + (stride - 1 if ceil_mode else 0)
     starts = range(0, min(last + 1, length + padding), stride)
     return [[start, min(start + size, length + 2 * padding)] for start in starts]
@@ -34,7 +37,7 @@ def _sliding(length: int, size: int, stride: int, padding: int, ceil_mode: bool)
 def _pool2d(
     x: Traced, kind: str, size: Sizes, stride: Sizes, padding: Sizes, ceil_mode: bool, padded: bool
 ) -> Traced:
-    """If `padded`, the zeros round the input count."""
+    """Lower a 2-D "max" or "mean" pool. With `padded`, the zeros round the input count in it."""
     axes = list(zip(x.shape[-2:], pair(size), pair(stride or size), pair(padding), strict=True))
     windows = [_sliding(*axis, ceil_mode) for axis in axes]
     if padded:
@@ -67,7 +70,10 @@ def _adaptive(kind: str, x: Traced, output_size: Sizes) -> Traced:
 
 
 def in_one_row(lower: Callable[..., Traced], x: Traced, *rest: Any, padding_at: int = 2) -> Traced:
-    """A 1-D operation. Each list in `rest` gets a height: 0 for the padding, and 1 for a size."""
+    """Lower a 1-D operation by running its 2-D lowering `lower` on an image one row high.
+
+    Each list in `rest` gets a height: 0 for the padding, which is at `padding_at`, and else 1.
+    """
     widened = [
         [int(at != padding_at), *setting] if isinstance(setting, list) and setting else setting
         for at, setting in enumerate(rest)
@@ -103,7 +109,7 @@ def _layer_norm(x: Traced, shape: Sizes, weight: Any, bias: Any, eps: float, *_:
 
 
 def _rms_norm(x: Traced, shape: Sizes, weight: Any, eps: float | None) -> Traced:
-    """Beside its negative a row has mean 0, so that its layer norm is this."""
+    """Lower an RMS norm, as the layer norm of each row joined to its negative, whose mean is 0."""
     rows = x.moved("flatten", -len(shape))
     eps = torch.finfo(torch.float32).eps if eps is None else eps
     both = _layer_norm(cat([rows, mul(rows, -1)], -1), [2 * rows.shape[-1]], None, None, eps)

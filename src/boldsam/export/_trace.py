@@ -1,4 +1,4 @@
-"""Capturing a model with `torch.export`, and lowering what it captured to the engine's nodes."""
+"""Capture a model with `torch.export`, and lower what was captured to the engine's nodes."""
 
 import io
 import logging
@@ -37,12 +37,12 @@ class Example(NamedTuple):
 
 
 def _on_copies(model: nn.Module, arguments: Any, options: Any) -> Any:
-    """The tracer fails on a model that changes its input in place."""
+    """A pre-hook that gives the model copies of its inputs, since tracing fails if they change."""
     return tree_map_only(Tensor, Tensor.clone, (arguments, options))
 
 
 def frozen_copy(model: nn.Module, example: Example) -> tuple[nn.Module, Any]:
-    """In eval mode and float32 on the CPU, with the user's own left as it is, and its outputs."""
+    """Return a frozen copy of the model, in eval mode, float32 and on the CPU, and its outputs."""
     require_bits(boolean_weights(model))
     while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         model = model.module
@@ -55,7 +55,10 @@ def frozen_copy(model: nn.Module, example: Example) -> tuple[nn.Module, Any]:
 
 @torch.no_grad()
 def require_any_batch_size(model: nn.Module, shape: list[int]) -> None:
-    """A trace takes the batch size for a constant. In float64, rounding tips no sign."""
+    """Raise if the model's result for an example depends on the size of its batch.
+
+    A trace takes that size for a constant. The test runs in float64, where rounding tips no sign.
+    """
     x = torch.randn(2 * EXAMPLES, *shape, dtype=torch.float64, generator=torch.Generator())
     model, outputs = copy_of(model).double(), []
     for size in (EXAMPLES, 1, len(x)):
@@ -70,7 +73,10 @@ def require_any_batch_size(model: nn.Module, shape: list[int]) -> None:
 
 @contextmanager
 def failing_clearly(problem: str) -> Iterator[None]:
-    """Runs the user's code, or torch's tracer, either of which may raise anything at length."""
+    """Run a block of tracing or user code silently, and turn any failure into a one-line error.
+
+    The `InputError` begins with `problem`. Gradients and autocast are off inside the block.
+    """
     with torch.no_grad(), torch.autocast("cpu", enabled=False), ExitStack() as stack:
         stack.enter_context(full_precision())  # The tracer does not put these switches back.
         # Torch and onnxscript log tracebacks, print graphs and warn of their own code.
@@ -82,7 +88,10 @@ def failing_clearly(problem: str) -> Iterator[None]:
 
 
 def capture(model: nn.Module, example: Example, any_batch: bool = False) -> Any:
-    """With `any_batch`, the first input has a free size, and so has any other that follows it."""
+    """Trace the model on the example with `torch.export`, and return the exported program.
+
+    With `any_batch`, the first input's batch size is free, as is that of any input which shares it.
+    """
     sizes = torch.export.ShapesCollection()
     for at, x in enumerate(example.tensors() if any_batch else ()):
         if x.shape[:1] == example.tensors()[0].shape[:1]:
@@ -97,7 +106,10 @@ def _name_of(node: fx.Node) -> str:
 
 
 class _Lowering(fx.Interpreter):
-    """Whatever does not depend on the input is simply computed."""
+    """An interpreter that turns a traced graph's operations into the engine's nodes.
+
+    Whatever does not depend on the input is simply computed.
+    """
 
     def __init__(self, module: fx.GraphModule, builder: Builder) -> None:
         super().__init__(module)
@@ -148,7 +160,7 @@ class _Lowering(fx.Interpreter):
 
 
 def lower(model: nn.Module, example: Tensor) -> tuple[list[Node], int, tuple[int, ...]]:
-    """The nodes, the value that is the output, and one example's output shape."""
+    """Trace a model, and return the engine's nodes, the output's value and one output's shape."""
     captured = capture(model, Example((example,), {}))
     names = {_name_of(node) for node in captured.graph.nodes if node.op == "call_function"}
     with failing_clearly("torch.export cannot trace the model"):
