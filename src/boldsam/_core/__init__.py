@@ -1,1 +1,1 @@
-"""What every package needs: files, formats, checks, and the CPU. Internal, and free of torch."""
+"""Internal basics that every package needs: files, formats, checks and the CPU. Free of torch."""

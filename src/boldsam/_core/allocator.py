@@ -1,4 +1,4 @@
-"""Memory that suits training. These settings are process-wide, so only the command makes them."""
+"""Memory settings that speed up training. They are process-wide, so only the command makes them."""
 
 import ctypes
 import os
@@ -9,7 +9,10 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def keep_freed_memory() -> None:
-    """glibc hands back every block above 32 MiB, and a large batch then faults it all in anew."""
+    """Tell glibc's allocator to keep freed memory, and not hand it back to the system.
+
+    Otherwise it returns every block above 32 MiB, and a large batch faults it all in anew.
+    """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)
@@ -17,6 +20,9 @@ def keep_freed_memory() -> None:
 
 
 def ask_for_huge_pages() -> None:
-    """Large tensors then miss the TLB less. torch reads this before it first allocates."""
+    """Ask torch to put large tensors on huge pages, where Linux has them, for fewer TLB misses.
+
+    Call it before torch first allocates.
+    """
     if Path("/sys/kernel/mm/transparent_hugepage").exists():
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")

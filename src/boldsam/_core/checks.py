@@ -1,4 +1,4 @@
-"""Checks of arguments. One that returns a number returns a plain Python one."""
+"""Checks of arguments, which raise `InputError` or return the value as a plain Python number."""
 
 import math
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from boldsam.errors import InputError
 
 
 def _number(value: Any) -> Any:
-    """NaN, which fails every range, for what is no number."""
+    """Return `value` as a plain number, or NaN, which fails every range, if it is no number."""
     value = value.item() if getattr(value, "shape", None) in ((), (1,)) else value
     return value if isinstance(value, Real) and not isinstance(value, bool) else math.nan
 

@@ -1,4 +1,4 @@
-"""Keeping machine code on disk, for as long as the source that wrote it stays the same."""
+"""Cache compiled machine code on disk, for as long as the source that wrote it stays the same."""
 
 import hashlib
 from collections.abc import Callable
@@ -14,13 +14,13 @@ _DIGEST_BYTES = 32
 
 @cache
 def source_digest(module_file: str) -> str:
-    """It changes with any module beside this one, and with the LLVM helpers that they use."""
+    """Hash the Python files in `module_file`'s folder and the LLVM helpers, for a cache's key."""
     sources = [*sorted(Path(module_file).parent.glob("*.py")), Path(__file__).with_name("llvm.py")]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 def cached_code(key: object, compile_it: Callable[[], bytes]) -> bytes:
-    """What is stored under the key's repr, unless that is missing or damaged."""
+    """Return the code cached on disk under `key`, or compile and cache it if missing or damaged."""
     path = cache_folder() / "compiled" / hashlib.sha256(repr(key).encode()).hexdigest()[:32]
     with suppress(OSError):
         stored = path.read_bytes()

@@ -1,4 +1,4 @@
-"""The cache folder, and writing files so that a crash or a full disk loses nothing."""
+"""Find the cache folder, and write files so that a crash or a full disk loses nothing."""
 
 import json
 import os
@@ -14,7 +14,7 @@ PARTIAL = ".partial"
 
 
 class FileInUse(TrainingError):
-    """On Windows, a file that another program has open cannot be replaced."""
+    """Raised when a file cannot be replaced because another program has it open, as on Windows."""
 
 
 def cache_folder() -> Path:

@@ -9,7 +9,7 @@ Content = dict[str, Any]
 
 
 def _only_gained_keys(content: Content) -> Content:
-    """A newer version may hold more keys, and without them means what the older one did.
+    """Return the content unchanged: the migration to a version that only added optional keys.
 
     From version 2, a packed file's bytes are laid out anew, which its reader knows by the version.
     """
@@ -35,7 +35,10 @@ def version_of(kind: str) -> int:
 
 
 def checked_version(kind: str, version: object, source: object) -> int:
-    """A safetensors header holds its version as text."""
+    """Return a stored file's format version as an int, or raise if it is missing or too new.
+
+    It may come as text, as in a safetensors header.
+    """
     text = str(version)
     if not (text.isascii() and text.isdecimal() and text[0] != "0"):
         raise InputError(f"{source} was not written by boldsam: it has no version")
@@ -48,7 +51,7 @@ def checked_version(kind: str, version: object, source: object) -> int:
 
 
 def upgraded(kind: str, version: object, content: Content, source: object) -> Content:
-    """The content as this release would have written it."""
+    """Migrate a stored file's content from its format `version` to the one that is written now."""
     for migrate in MIGRATIONS[kind][checked_version(kind, version, source) - 1 :]:
         content = migrate(content)
     return content

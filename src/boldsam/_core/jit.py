@@ -1,4 +1,4 @@
-"""From LLVM functions to machine code that this process can call."""
+"""Compile LLVM functions to machine code that this process can call."""
 
 import threading
 from collections.abc import Callable
@@ -18,7 +18,7 @@ _lock = threading.Lock()
 
 
 def this_machine(without: tuple[str, ...] = ()) -> Machine:
-    """This CPU, less the features whose names start with any of `without`."""
+    """Return this CPU's LLVM triple, name and features, less those that start with `without`."""
     features = [
         f"{'+' if present and not name.startswith(without) else '-'}{name}"
         for name, present in known_features().items()
@@ -34,7 +34,7 @@ def target_machine(triple: str, cpu: str, features: str) -> Any:
 
 
 def optimised(emit: Callable[[Any], None], compiler: Any) -> Any:
-    """The module that `emit(module)` fills, after LLVM's passes."""
+    """Build an LLVM module with `emit(module)`, and return it after LLVM's optimising passes."""
     module = ir.Module()
     module.triple, module.data_layout = compiler.triple, str(compiler.target_data)
     emit(module)
@@ -51,7 +51,7 @@ def optimised(emit: Callable[[Any], None], compiler: Any) -> Any:
 def load_functions(
     key: object, emit: Callable[[Any], None], machine: Machine
 ) -> Callable[..., int]:
-    """Gives the address of each function that `emit(module)` defines, by its name.
+    """Compile the functions that `emit(module)` defines, and return a look-up of name to address.
 
     The code stays loaded for as long as the result is kept, and on disk under the key's repr.
     """

@@ -1,4 +1,4 @@
-"""Writing LLVM functions with Python's operators."""
+"""Helpers for writing LLVM functions with Python's operators."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -35,7 +35,10 @@ def _comparison(symbol: str) -> Callable[..., "Value"]:
 
 
 class Value:
-    """A number or a vector. Numbers spread over a vector's lanes, and division is unsigned."""
+    """An LLVM number or vector, whose Python operators emit the matching instructions.
+
+    Beside a vector, a number is spread over its lanes. Integer division is unsigned.
+    """
 
     def __init__(self, code: "Code", raw: Any) -> None:
         self.code, self.raw = code, raw
@@ -67,33 +70,42 @@ class Value:
         return self.viewed_as(self.element, 1).picked([0] * lanes)
 
     def picked(self, lanes: Sequence[int], second: "Value | None" = None) -> "Value":
-        """These lanes, counted through this vector and then `second`."""
+        """Return a vector of the given lanes, counted through this vector and then `second`."""
         mask = ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
         shuffled = self.code.builder.shuffle_vector(self.raw, (second or self).raw, mask)
         return Value(self.code, shuffled)
 
     def repeated(self, lanes: int) -> "Value":
-        """This vector over and over, until it has so many lanes."""
+        """Return this vector repeated, or cut short, to have `lanes` lanes."""
         return self.picked([lane % self.lanes for lane in range(lanes)])
 
     def look_up(self, indices: "Value") -> "Value":
-        """x86's shuffle of 32 or 64 bytes: each index picks from the 16 bytes round its lane."""
+        """Use this vector of 32 or 64 bytes as a table, and return the bytes that `indices` pick.
+
+        It is x86's `pshufb`, so each index picks among the 16 bytes of its own part.
+        """
         name = {32: "llvm.x86.avx2.pshuf.b", 64: "llvm.x86.avx512.pshuf.b.512"}[self.lanes]
         return self.code.call(name, self.raw.type, self.raw, indices.raw)
 
     def plus_dot(self, unsigned: "Value", signed: "Value") -> "Value":
-        """x86's VNNI. All three are 16 words, and each word's four bytes are multiplied."""
+        """Add to each of 16 words the dot product of four `unsigned` and four `signed` bytes.
+
+        It is x86's VNNI instruction `vpdpbusd`. All three vectors are 16 words of 32 bits.
+        """
         name = "llvm.x86.avx512.vpdpbusd.512"
         return self.code.call(name, self.raw.type, self.raw, unsigned.raw, signed.raw)
 
     def pair_products(self, signed: "Value") -> "Value":
-        """x86's `vpmaddubsw`, on the bytes of 8 or 16 words."""
+        """Multiply these unsigned bytes by `signed` ones, and add neighbours into 16-bit lanes.
+
+        It is x86's `vpmaddubsw`, on vectors of 8 or 16 words of 32 bits.
+        """
         name = {8: "llvm.x86.avx2.pmadd.ub.sw", 16: "llvm.x86.avx512.pmaddubs.w.512"}[self.lanes]
         arguments = (value.viewed_as(I8, 4 * self.lanes).raw for value in (self, signed))
         return self.code.call(name, vector_of(I16, 2 * self.lanes), *arguments)
 
     def pair_sums(self) -> "Value":
-        """NEON's sums of neighbouring lanes, which are twice as wide."""
+        """Add each pair of neighbouring lanes into one lane twice as wide, with NEON's `uaddlp`."""
         lanes, width = self.lanes // 2, 2 * self.element.width
         name = f"llvm.aarch64.neon.uaddlp.v{lanes}i{width}.v{self.lanes}i{self.element.width}"
         return self.code.call(name, vector_of(ir.IntType(width), lanes), self.raw)
@@ -109,7 +121,7 @@ class Value:
         return Value(self.code, self.code.builder.select(self.raw, *if_true.paired(if_false)))
 
     def at_least(self, limit: Any) -> "Value":
-        """A NaN stays, as it does in torch."""
+        """Return the larger of this value and `limit`. A NaN stays NaN, as it does in torch."""
         own, other = self.paired(limit)
         return Value(self.code, self.code.builder.select((self < limit).raw, other, own))
 
@@ -118,7 +130,7 @@ class Value:
         return Value(self.code, self.code.builder.select((self > limit).raw, other, own))
 
     def intrinsic(self, name: str, *others: Any) -> "Value":
-        """An LLVM function whose arguments and result all have this value's type."""
+        """Call the intrinsic `llvm.NAME` on this value and `others`, which all share its type."""
         suffix = f"v{self.lanes}" * bool(self.lanes) + self.element.intrinsic_name
         arguments = [self.raw, *(self.paired(other)[1] for other in others)]
         return self.code.call(f"llvm.{name}.{suffix}", self.raw.type, *arguments)
@@ -128,7 +140,7 @@ class Value:
 
 
 def joined(parts: Sequence[Value]) -> Value:
-    """Vectors laid end to end."""
+    """Concatenate vectors into one longer vector."""
     if len(parts) == 1:
         return parts[0]
     low, high = joined(parts[: len(parts) // 2]), joined(parts[len(parts) // 2 :])
@@ -147,7 +159,7 @@ class Pointer:
         return Pointer(self.code, moved, self.element)
 
     def __getitem__(self, index: Value | int) -> Value:
-        """An entry of a table of integers, as an index."""
+        """Load the integer at `index`, widened to 64 bits so that it can serve as an index."""
         return (self + index).load().cast("zext" if self.element == I8 else "sext", I64)
 
     def to(self, element: Any) -> "Pointer":
@@ -162,7 +174,7 @@ class Pointer:
 
 
 class Variable:
-    """The optimiser keeps it in a register."""
+    """A mutable local variable of an LLVM function, which the optimiser keeps in a register."""
 
     def __init__(self, first: Value) -> None:
         self._place = first.code.scratch(first.raw.type, 1)
@@ -178,7 +190,7 @@ class Variable:
 
 
 class Code:
-    """Adds to the function that a builder is in."""
+    """A writer of one LLVM function's body, with helpers for constants, calls and loops."""
 
     def __init__(self, builder: Any) -> None:
         self.builder, self.module, self.function = builder, builder.module, builder.function
@@ -186,7 +198,7 @@ class Code:
 
     @classmethod
     def define(cls, module: Any, name: str, *arguments: Any) -> "Code":
-        """A new function, which returns nothing."""
+        """Add a function that returns nothing to `module`, and return the writer of its body."""
         function = ir.Function(module, ir.FunctionType(VOID, arguments), name)
         function.attributes.add("nounwind")
         entry, body = function.append_basic_block(), function.append_basic_block()
@@ -204,7 +216,7 @@ class Code:
         return Pointer(self, place, element)
 
     def table(self, name: str, content: bytes) -> Pointer:
-        """Constant bytes, which the module holds once."""
+        """Return a pointer to constant bytes, which the module stores only once under `name`."""
         if name not in self.module.globals:
             kind = ir.ArrayType(I8, len(content))
             held = ir.GlobalVariable(self.module, kind, name)
@@ -239,7 +251,7 @@ class Code:
         return self.builder.if_then(condition.raw)
 
     def sweep(self, size: int, lanes: int, visit: Callable[[Value, int], None]) -> None:
-        """`visit(start, lanes)` over `range(size)`: whole vectors, then one shorter one."""
+        """Emit `visit(start, lanes)` over `range(size)`: a loop of whole vectors, then the rest."""
         whole = size - size % lanes
         if whole:
             with self.loop(0, whole, lanes) as start:

@@ -1,4 +1,4 @@
-"""Matplotlib's figures as files. Callers import matplotlib when they draw, since that is slow."""
+"""Save Matplotlib figures as files, without importing matplotlib, which is slow to load."""
 
 import io
 from pathlib import Path

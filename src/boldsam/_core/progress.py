@@ -1,4 +1,4 @@
-"""Showing on stderr that slow work goes on."""
+"""Show the progress of slow work on stderr."""
 
 import sys
 import time
@@ -23,7 +23,10 @@ def quietly(is_quiet: bool = True) -> Iterator[None]:
 
 
 def counted(items: Iterable[_Item], title: str, unit: str) -> Iterable[_Item]:
-    """The items. If they take a while, a terminal gets a bar, and a log a line now and then."""
+    """Pass the items through, and show progress on stderr if they take over two seconds.
+
+    A terminal gets a bar, and a log gets a line now and then.
+    """
     if _is_quiet.get() or sys.stderr is None:
         return items
     if not sys.stderr.isatty():

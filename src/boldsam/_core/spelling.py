@@ -1,4 +1,4 @@
-"""Names of data sets, and sizes of images and models, as people type them."""
+"""Parse the names of data sets, and the sizes of images and models, as people type them."""
 
 import re
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ def spelt_sources(data: str | list[str]) -> str:
 
 
 def dataset_name(source: object) -> str | None:
-    """The entry of DATASETS that a string spells, in any case and with any hyphens."""
+    """Return the built-in data set that `source` names, in any case or hyphenation, or None."""
     if not isinstance(source, str):
         return None
     spelt = re.sub("[-_ ]", "", source.lower())
@@ -39,7 +39,7 @@ def dataset_name(source: object) -> str | None:
 
 
 def size_of(given: object, key: str = "image_size") -> tuple[int, int]:
-    """(height, width), from a side or from WIDTHxHEIGHT."""
+    """Parse an image size, given as one side or as WIDTHxHEIGHT, into (height, width)."""
     match = re.fullmatch(r"(\d{1,9})(?:\s*[x×]\s*(\d{1,9}))?", str(given).strip().lower())
     width, height = map(int, match.groups(match[1])) if match else (0, 0)
     if not (min(width, height) >= 1 and max(width, height) <= _LARGEST_SIDE):
@@ -51,7 +51,7 @@ def size_of(given: object, key: str = "image_size") -> tuple[int, int]:
 
 
 def stages_of(given: object) -> list[tuple[int, int]]:
-    """Each stage's channels and blocks, from text such as 64x1,96x2."""
+    """Parse text such as 64x1,96x2 into each stage's (channels, blocks)."""
     parts = re.sub(r"\s", "", str(given).lower()).split(",")
     matches = [re.fullmatch(r"(\d{1,9})[x×](\d{1,9})", part) for part in parts]
     stages = [(int(match[1]), int(match[2])) if match else (0, 0) for match in matches]

@@ -1,6 +1,6 @@
-"""Showing users' text as text."""
+"""Make users' text safe to print."""
 
 
 def printable(text: str) -> str:
-    """On one line, and with nothing that a terminal would obey."""
+    """Escape the line breaks and control characters in `text`, so that no terminal obeys them."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -23,16 +23,18 @@ if hasattr(os, "register_at_fork"):
 
 
 def shorten_spinning() -> None:
-    """An idle thread of torch's spins for milliseconds, on a core that its partner may need.
+    """Make torch's idle OpenMP threads sleep sooner, so that they free their cores for ours.
 
-    OpenMP reads this as torch is imported. It is process-wide, so only the command does it.
+    OpenMP reads the setting as torch is imported. It is process-wide, so only the command makes it.
     """
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", str(_SPINS))
 
 
 def run_in_parts(work: Callable[[int, int], Any], size: int, grain: int, threads: int) -> list[Any]:
-    """What `work(start, stop)` returns for each part of `range(size)`, of at least `grain` items.
+    """Run `work(start, stop)` over parts of `range(size)` on several threads, and list the results.
+
+    Each part has at least `grain` items.
 
     Parts are claimed, not assigned: torch's own workers spin for a while after each of its
     operations, so a helper may start late, and the caller must not sit waiting for it.

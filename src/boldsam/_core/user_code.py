@@ -1,4 +1,4 @@
-"""Running code of the user's, which may raise anything, and at any length."""
+"""Turn the exceptions of a user's code or files into one-line errors."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ def one_line(error: BaseException, root_cause: bool = False) -> str:
 
 @contextmanager
 def reported_as(problem: str, root_cause: bool = False) -> Iterator[None]:
-    """Any exception but our own becomes an `InputError` of one line.
+    """Turn any foreign exception in the block into a one-line `InputError` that starts `problem`.
 
     `root_cause` is for torch's tracers, which wrap the error that says what went wrong.
     """
@@ -29,7 +29,7 @@ def reported_as(problem: str, root_cause: bool = False) -> Iterator[None]:
 
 @contextmanager
 def within(place: object) -> Iterator[None]:
-    """Says in which of the user's files, or where in it, a mistake stands."""
+    """Put `place`, such as a file's name, before the message of any `InputError` in the block."""
     try:
         yield
     except InputError as error:
