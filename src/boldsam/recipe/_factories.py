@@ -1,4 +1,4 @@
-"""A user's own code, named in a recipe as `package.module:factory`."""
+"""Import and inspect a user's own code, which a recipe names as `package.module:factory`."""
 
 import hashlib
 import importlib
@@ -31,7 +31,10 @@ def pass_again(key: str, spec: str) -> str:
 
 
 def running(spec: str, action: str) -> AbstractContextManager[None]:
-    """The user's code may raise anything, and may import from the working folder."""
+    """Return a context for running the user's factory `spec`, in which errors become one line.
+
+    It also puts the factory's folder on `sys.path`, for good. `action` goes into the message.
+    """
     home = spec.rpartition(":")[0]
     folder = os.path.dirname(os.path.abspath(home)) if home.endswith(".py") else os.getcwd()
     if folder not in sys.path:  # It stays, since a forward pass may import too.
@@ -40,12 +43,18 @@ def running(spec: str, action: str) -> AbstractContextManager[None]:
 
 
 def blaming(spec: str | None, action: str) -> AbstractContextManager[None]:
-    """One line if code that a recipe names fails. An object's error keeps its traceback."""
+    """Return a context that reports errors as one line if `spec` names a factory.
+
+    For a built-in or an object it does nothing, so the error keeps its traceback.
+    """
     return running(spec, action) if spec and is_factory(spec) else nullcontext()
 
 
 def _module_in(file: str) -> ModuleType:
-    """Registered under a name of its own, so that its classes can be pickled."""
+    """Import a Python file by its path, once for each time that it was changed.
+
+    The module is registered under a name of its own, so that its classes can be pickled.
+    """
     key = repr((os.path.abspath(file), os.stat(file).st_mtime_ns))
     name = f"_boldsam_{hashlib.sha256(key.encode()).hexdigest()[:12]}"
     if name not in sys.modules:
@@ -72,7 +81,7 @@ def imported(spec: str) -> Callable[..., Any]:
 
 
 def parameters_of(spec: str) -> tuple[list[str], bool]:
-    """The names that it takes, and whether it takes any others."""
+    """Return the names of a factory's parameters, and whether it also takes `**kwargs`."""
     factory = imported(spec)
     with running(spec, "inspect"):
         parameters = inspect.signature(factory).parameters.values()
@@ -81,7 +90,7 @@ def parameters_of(spec: str) -> tuple[list[str], bool]:
 
 
 def owner_of(key: str, given: Mapping[str, Any], roles: Collection[str] = ROLES) -> str | None:
-    """The role whose factory has a parameter of this name."""
+    """Return "model" or "method" if that factory has a parameter named `key`, and else None."""
     specs = {role: given[role] for role in roles if is_factory(given.get(role))}
     owners = [role for role, spec in specs.items() if key in parameters_of(spec)[0]]
     if len(owners) > 1:

@@ -1,4 +1,4 @@
-"""From a file or a mapping, flags and objects to the one recipe that the user gave."""
+"""Merge a recipe file or mapping, flags and objects into the one recipe that the user gave."""
 
 import os
 from collections.abc import Collection, Mapping

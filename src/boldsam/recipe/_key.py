@@ -1,4 +1,4 @@
-"""What is known of one key of a recipe, and how its value is read and described."""
+"""The description of one recipe key: its help, its limits, and how its value is read."""
 
 from collections.abc import Callable, Iterator
 from types import NoneType
@@ -11,14 +11,14 @@ _READERS = {int: _values.number, float: _values.number, bool: _values.word, str:
 
 
 class Key:
-    """The facts that stand beside a key's type and default.
+    """A recipe key's help text, limits, flag and storing rules, given beside its type and default.
 
     Args:
-        help: For `--help` and the manual.
+        help: The key's text in `--help` and the manual.
         span: The least and the greatest value of a number.
         flag: What stands for the value in `--help`, or "" for a switch. With None there is no
             flag, and the command takes the key through `--set`.
-        read: From what the user typed, if the type alone does not say how.
+        read: Converts what the user typed, if the type alone does not say how.
         form: What a value must be, if the type alone does not say.
         stored: Whether a run that uses the key stores its default too.
         goes_with: Another key. A run that has no use for that one has none for this one.
@@ -54,7 +54,7 @@ class Key:
 
 class Field(NamedTuple):
     name: str
-    type: Any  # Without None. Of several, the first.
+    type: Any  # The annotation's first type that is not None.
     default: Any
     key: Key
 

@@ -1,4 +1,4 @@
-"""What must be the same for a run to continue."""
+"""Check that the settings given to resume a run agree with those that it stored."""
 
 import warnings
 from pathlib import Path
@@ -15,9 +15,10 @@ _MOVABLE = {"init", "teacher", "unlabelled"}
 
 
 def continued(path: Path, recipe: Recipe, again: Recipe, other_changes: list[str]) -> Recipe:
-    """The stored recipe, which every setting that is given again must agree with.
+    """Return the recipe to resume with, or raise if the settings given `again` contradict it.
 
-    `other_changes` names what else differs from the first time, and may move the bits.
+    `recipe` is the stored one. `other_changes` names what else differs from the first time, for a
+    warning that the bits may move.
     """
     stored, given = recipe.to_dict(), again.to_dict()
     # What may have moved is compared by content. Unused keys were dropped at the start.
