@@ -1,4 +1,4 @@
-"""Accuracy and calibration of predicted probabilities, [examples, classes], against labels."""
+"""Scores of accuracy and calibration, for probabilities [examples, classes] against labels."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class Prediction:
 
     Attributes:
         probabilities: [examples, classes].
-        entropy: Of `probabilities`. It is the sum of the next two.
+        entropy: The entropy of `probabilities`. It is the sum of the next two.
         aleatoric: The mean of the draws' own entropies: the doubt that they share.
         epistemic: The rest, which is the mutual information: how far the draws disagree.
         draws: How many were averaged.
@@ -44,7 +44,7 @@ class Prediction:
 
 
 class Reliability(NamedTuple):
-    """For each bin: its examples, their mean confidence and their accuracy, or NaN if empty."""
+    """A reliability diagram's bins: their counts, mean confidence and accuracy (NaN if empty)."""
 
     examples: np.ndarray
     confidence: np.ndarray
@@ -52,7 +52,10 @@ class Reliability(NamedTuple):
 
 
 def average(draws: Iterable[ArrayLike]) -> Prediction:
-    """Of probabilities [examples, classes], one array a draw. It holds one draw at a time."""
+    """Average several draws' probabilities, each [examples, classes], into a `Prediction`.
+
+    It holds only one draw in memory at a time.
+    """
     count, total, own_entropy = 0, np.zeros(()), np.zeros(())
     for count, draw in enumerate(draws, 1):
         p = _probabilities(draw)
@@ -71,7 +74,7 @@ def _entropy(p: np.ndarray) -> np.ndarray:
 
 
 def confusion_matrix(probabilities: ArrayLike, labels: ArrayLike) -> np.ndarray:
-    """Counts of examples, with a row for each label and a column for each predicted class."""
+    """Count the examples with each label (a row) and each predicted class (a column)."""
     p, y = _checked(probabilities, labels)
     classes = p.shape[1]
     pairs = y.astype(np.int64) * classes + p.argmax(axis=1)
@@ -79,13 +82,13 @@ def confusion_matrix(probabilities: ArrayLike, labels: ArrayLike) -> np.ndarray:
 
 
 def accuracy(probabilities: ArrayLike, labels: ArrayLike) -> float:
-    """The share of examples whose most probable class is their label."""
+    """Return the share of examples whose most probable class is their label."""
     p, y = _checked(probabilities, labels)
     return float(np.mean(p.argmax(axis=1) == y))
 
 
 def negative_log_likelihood(probabilities: ArrayLike, labels: ArrayLike) -> float:
-    """The mean of −log p(label), in nats. A probability of 0 counts as 708 nats."""
+    """Return the mean of −log p(label), in nats. A probability of 0 counts as 708 nats."""
     p, y = _checked(probabilities, labels)
     return float(-np.log(np.maximum(p[np.arange(len(y)), y], np.finfo(float).tiny)).mean())
 
@@ -93,13 +96,16 @@ def negative_log_likelihood(probabilities: ArrayLike, labels: ArrayLike) -> floa
 def expected_calibration_error(
     probabilities: ArrayLike, labels: ArrayLike, bins: int = 20
 ) -> float:
-    """Σ_b (n_b/n)·|accuracy_b − confidence_b|, over equal bins (low, high] of confidence."""
+    """Return the mean gap between confidence and accuracy, over bins of confidence.
+
+    It is Σ_b (n_b/n)·|accuracy_b − confidence_b|, over equal bins (low, high].
+    """
     examples, confidence, right = reliability(probabilities, labels, bins)
     return float(np.nansum(examples * np.abs(right - confidence)) / examples.sum())
 
 
 def reliability(probabilities: ArrayLike, labels: ArrayLike, bins: int = 20) -> Reliability:
-    """The points of a reliability diagram, over equal bins (low, high] of confidence."""
+    """Return the points of a reliability diagram, over equal bins (low, high] of confidence."""
     bins, (p, y) = whole("bins", bins, 1), _checked(probabilities, labels)
     confidence = p.max(axis=1)
     which = np.searchsorted(np.arange(1, bins) / bins, confidence)
@@ -109,16 +115,16 @@ def reliability(probabilities: ArrayLike, labels: ArrayLike, bins: int = 20) -> 
 
 
 def brier_score(probabilities: ArrayLike, labels: ArrayLike) -> float:
-    """The mean of Σ_c (p_c − [c is the label])², from 0 to 2."""
+    """Return the mean squared distance of the probabilities from the one-hot labels: 0 to 2."""
     p, y = _checked(probabilities, labels)
     p[np.arange(len(y)), y] -= 1
     return float(np.square(p).sum(axis=1).mean())
 
 
 def auroc(familiar: ArrayLike, foreign: ArrayLike) -> float:
-    """The chance that a foreign input's score, such as its entropy, exceeds a familiar one's.
+    """Return the chance that a `foreign` input's score exceeds a `familiar` one's.
 
-    A tie counts half.
+    That is the area under the ROC curve for a score such as the entropy. A tie counts half.
     """
     own, other = _array(familiar).astype(float), _array(foreign).astype(float)
     if not all(s.ndim == 1 and s.size and not np.isnan(s).any() for s in (own, other)):
@@ -129,7 +135,7 @@ def auroc(familiar: ArrayLike, foreign: ArrayLike) -> float:
 
 
 def _array(values: Any) -> np.ndarray:
-    """A torch tensor may need a gradient, or be on another device."""
+    """Convert to a NumPy array, also from a torch tensor on a GPU or with a gradient."""
     return values.numpy(force=True) if hasattr(values, "requires_grad") else np.asarray(values)
 
 
