@@ -44,7 +44,7 @@ def test_several_runs_are_overlaid_and_the_bounds_are_marked(cli):
     ("flags", "message"),
     [
         ("--method exhaustive", "evaluations, above the limit"),
-        ("--k 1281", "from 0 to the model's 1280 bits"),
+        ("--k 1281", "above the model's 1280 bits"),
         ("--k 1,3", "repeat the flag"),
         ("--delta 1", "delta must"),
         ("--examples 0", "examples must"),
