@@ -66,8 +66,8 @@ def test_mixed_sizes_are_scaled_and_cropped_to_the_centre():
         return pixels
 
     write("set", [framed(height, 2 * height) for height in range(200, 240, 4)])
-    data = load("set")
-    assert data.input_shape == (1, 45, 90)
+    assert load("set").input_shape == (1, 45, 90)
+    data = load("set", image_size=64)
     assert not np.ptp(data.train.inputs, axis=(1, 2, 3)).any()
     assert load("set", image_size="12x8").input_shape == (1, 8, 12)
 
