@@ -67,6 +67,7 @@ def certify(
 
 
 def _allow_only(mode: str, flags: RecipeFlags, allowed: list[str], others: list[str]) -> None:
+    """Refuse any recipe flag that is not `allowed` beside the flag `mode`, and all the `others`."""
     given = [*flags.settings, *["config"] * (flags.config is not None), *others]
     if extra := [name for name in given if name not in allowed]:
         raise InputError(f"{mode} takes a finished run as it is: leave out {', '.join(extra)}")

@@ -114,7 +114,7 @@ def _print_bit_flips(found: dict[str, Any]) -> None:
 
 
 def _print_classes(recall: dict[str, float | None], confusion: list[list[int]]) -> None:
-    """A row for each true class. The counts under a number are of predictions of that class."""
+    """Print the confusion matrix and the recalls, with a row for each true class."""
     shown = len(recall) if len(recall) <= _WIDEST_MATRIX else 0
     rows = [
         [str(at), *map(str, row[:shown]), f"{sum(row):,}", "" if v is None else f"{v:.1%}", name]

@@ -18,6 +18,8 @@ from boldsam.recipe.keys import KEYS, proper_key
 
 
 class RecipeFlags(NamedTuple):
+    """What the user gave for a recipe: its file, the keys from flags and `--set`, and `--quiet`."""
+
     config: Path | None
     settings: dict[str, Any]
     quiet: bool
@@ -28,9 +30,10 @@ def option(metavar: str, text: str, *names: str) -> Any:
 
 
 def _parameter(name: str) -> inspect.Parameter:
+    """Make the Typer parameter that is a recipe key's flag."""
     field, flag = KEYS[name], f"--{name.replace('_', '-')}"
     kind, text = field.type, field.key.help
-    if kind is bool:  # Only the machine turns this one on unasked, so only it has an opposite.
+    if kind is bool:  # Only autocast can be on by default, so only it has a --no- form.
         flag += "/--no-autocast" * (name == "autocast")
     elif kind == list[str] or name == "data":
         kind, text = list[str], f"{text} Repeatable."
@@ -56,6 +59,7 @@ def _read(
     config: Annotated[Path | None, option("FILE", "A TOML recipe, which flags override.")] = None,
     quiet: Annotated[bool, typer.Option("--quiet", help="Print no progress.")] = False,
 ) -> RecipeFlags:
+    """Combine the keys' flags with `--set`, `--config` and `--quiet`, which this declares."""
     from boldsam.recipe.internal import parse_settings
 
     # Commas separate the items of a list, but a path or a column's name may hold one.
@@ -92,7 +96,7 @@ def _split_assignment(assignment: str) -> tuple[str, Any]:
 
 
 def with_recipe_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """To Typer, the command's first parameter becomes the keys' flags, and those of `_read`."""
+    """Give a command a flag for each recipe key, and pass it their values as `RecipeFlags`."""
     shared, own = (list(inspect.signature(f).parameters.values())[1:] for f in (_read, command))
     names = [name for name, field in KEYS.items() if field.key.flag is not None]
     keys = [_parameter(name) for name in names if name not in {p.name for p in own}]

@@ -19,7 +19,7 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object on
 
 
 def flag(metavar: str, text: str, default: Any = None, *, name: str = "") -> Any:
-    """As a parameter's default, it makes that an option, named after it unless `name` is given."""
+    """Declare an option as a parameter's default. It has the parameter's name, or else `name`."""
     return typer.Option(default, *name.split(), metavar=metavar, help=text)
 
 
@@ -56,7 +56,7 @@ class StrictCommand(TyperCommand):
 
 
 def numbers_in(flag: str, texts: list[str]) -> list[int | float]:
-    """A repeatable flag's values. 0.1% is 0.001."""
+    """Read the values of a repeatable flag as numbers, so that 0.1% becomes 0.001."""
     numbers: list[int | float] = []
     for text in map(str.strip, texts):
         try:

@@ -9,11 +9,12 @@ from boldsam._core.text import printable
 
 
 def launched_rank() -> int:
-    """Among the processes that torchrun started, or 0."""
+    """Return this process's number among those that torchrun started, or 0 without torchrun."""
     return int(os.getenv("RANK", 0)) if "MASTER_ADDR" in os.environ else 0
 
 
 def say(kind: str, message: object) -> None:
+    """Print an error or a warning on stderr, as one line."""
     kind += f" on rank {launched_rank()}" * bool(launched_rank())
     print(f"{kind}: {printable(' '.join(str(message).splitlines()))}", file=sys.stderr)
 
@@ -23,7 +24,7 @@ def print_json(content: dict[str, Any]) -> None:
 
 
 def print_table(titles: list[str], rows: list[list[str]]) -> None:
-    """Every column but the last is set to the right."""
+    """Print rows under their titles, with every column but the last aligned to the right."""
     lines = [titles, *([printable(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for *cells, last in lines:

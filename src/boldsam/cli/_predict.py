@@ -100,7 +100,7 @@ def _flat(row: Row) -> Row:
 
 
 def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula, and a terminal obey its codes."""
+    """Escape a cell so that a spreadsheet runs no formula in it, and a terminal obeys no code."""
     cell = cell.encode(errors="backslashreplace").decode().replace("\r", "\\r")
     cell = printable(cell) if sys.stdout.isatty() else cell
     is_formula = re.match(r"\s*[=+\-@]", cell) and not re.fullmatch(r"-[0-9]+(\.[0-9]+)?", cell)

@@ -1,4 +1,4 @@
-"""What a student learns from beside its labels. This package is internal."""
+"""Teachers: other models whose outputs a run learns to match. This package is internal."""
 
 from boldsam.teachers._earlier import require_same_columns
 from boldsam.teachers._lessons import Lessons, lessons_for

@@ -1,4 +1,4 @@
-"""An earlier run as a teacher. It sees each batch as the student does, augmentation included."""
+"""Using an earlier run as a teacher. It sees each batch as the student does, augmented."""
 
 from collections.abc import Callable
 
@@ -30,7 +30,10 @@ def teacher_from(
     device: torch.device,
     first_rules: bool = False,
 ) -> Callable[[Tensor], Tensor]:
-    """From a batch as the student gets it, to the teacher's logits in the student's class order."""
+    """Return a function from a student's batch to the run's logits, in the student's class order.
+
+    It refuses a run whose inputs or classes do not suit the data.
+    """
     require_same_columns(run, data)
     if not run.is_finished:
         raise InputError(f"the teacher {run.path} has not finished: continue it with --resume")

@@ -1,4 +1,4 @@
-"""A linear head for the user's classes, fitted to a teacher's features."""
+"""Fitting a linear head for the user's classes to a teacher's features."""
 
 import warnings
 from typing import Any
@@ -18,9 +18,10 @@ _NEVER = -30.0  # The logit of a class that has no labelled example.
 def head_logits(
     features: np.ndarray, labels: np.ndarray, classes: int, has_head: bool
 ) -> tuple[np.ndarray, float | None]:
-    """For every row, of which the first have these labels. And the accuracy on rows held back.
+    """Fit a head to the first rows, which have these labels, and return its logits for all rows.
 
-    If the model `has_head`, it may know these classes already, and its outputs alone are tried too.
+    The second result is its accuracy on labelled rows that were held back. If the model `has_head`,
+    it may know these classes already, so its own outputs are tried as the features too.
     """
     rows = stratified_rows(labels)[:_MOST_EXAMPLES]
     rows = rows[np.argsort(labels[rows], kind="stable")]
@@ -43,6 +44,8 @@ def head_logits(
 
 
 class _Head:
+    """A logistic regression on centred and scaled features."""
+
     def __init__(self, features: np.ndarray, labels: np.ndarray, classes: int) -> None:
         from sklearn.linear_model import LogisticRegression
 

@@ -1,4 +1,4 @@
-"""A run's training examples, the unlabelled ones among them, and what its teacher says of them."""
+"""Putting together a run's training examples, unlabelled ones too, and its teacher's logits."""
 
 import sys
 from collections.abc import Callable
@@ -22,10 +22,12 @@ from boldsam.teachers._pretrained import Pretrained
 
 
 class Lessons(NamedTuple):
+    """The training examples, and the teacher's logits for them if there is a teacher."""
+
     train: Examples
-    live: Callable[[Tensor], Tensor] | None = None  # From each batch to its logits.
-    logits: np.ndarray | None = None  # Or these, for each example.
-    digest: str | None = None  # Of the weights that gave them.
+    live: Callable[[Tensor], Tensor] | None = None  # A teacher that runs on each batch.
+    logits: np.ndarray | None = None  # Or each example's logits, found beforehand.
+    digest: str | None = None  # Of the weights of the teacher that gave those logits.
 
 
 def lessons_for(
@@ -39,7 +41,7 @@ def lessons_for(
     quiet: bool,
     first_rules: bool,
 ) -> Lessons:
-    """An unlabelled example takes the class that the teacher finds likeliest."""
+    """Prepare the teacher, and add the unlabelled examples with the classes that it predicts."""
     if teacher is None:
         return Lessons(train)
     inputs, count = train.inputs, len(train)

@@ -1,4 +1,4 @@
-"""A model from elsewhere as a teacher: what it sees in each example, before its own head."""
+"""Using a model that was trained elsewhere as a teacher, by the features that its head reads."""
 
 import hashlib
 import json
@@ -31,10 +31,10 @@ _BATCH = 32
 
 
 def pretrained(recipe: Recipe) -> nn.Module:
-    """The model of timm's that the recipe names."""
+    """Build the model of timm's that the recipe names as its teacher, with its trained weights."""
     try:
         import timm
-    except (ImportError, RuntimeError) as error:  # The second, if torchvision is another torch's.
+    except (ImportError, RuntimeError) as error:  # A mismatched torchvision raises the second.
         raise InputError(
             f"the teacher {recipe.teacher} needs timm, with a torchvision that fits this torch "
             f"({error}): pip install '.[timm]' in boldsam's folder"
@@ -62,7 +62,11 @@ def _resize(model: Any, size: tuple[int, int]) -> None:
 
 
 class Pretrained:
-    """`is_named` if timm built it: then its weights say all, and its features may be kept."""
+    """Computes a pretrained model's features for the student's examples.
+
+    `is_named` says that timm built it. Its name and weights then identify it, so its features can
+    be cached.
+    """
 
     def __init__(
         self,
@@ -88,7 +92,10 @@ class Pretrained:
         self._std = recipe.teacher_std or list(own.get("std", std))
         first = next((m for m in model.modules() if isinstance(m, nn.Conv2d)), None)
         self._channels = first.in_channels if first else None
-        if not own and self._channels not in (None, len(mean)):  # It then gets grey.
+        if not own and self._channels not in (
+            None,
+            len(mean),
+        ):  # The teacher then gets grey images.
             self._mean = recipe.teacher_mean or [fmean(mean)]
             self._std = recipe.teacher_std or [fmean(std)]
 
@@ -104,7 +111,10 @@ class Pretrained:
         return digest.hexdigest()
 
     def features(self, inputs: Any, classes: int) -> tuple[np.ndarray, bool]:
-        """A row for each example, and whether it ends with the model's own `classes` outputs."""
+        """Return a row of features for each example, and whether the model's outputs end each row.
+
+        They do if the model has as many outputs as there are `classes`.
+        """
         with undisturbed(self._model), torch.no_grad():
             has_head = self._seen(np.asarray(inputs[:2]))[1].shape[1] == classes
             if not self._is_named:
@@ -114,7 +124,7 @@ class Pretrained:
                 if len(found := np.load(path, "r")) == len(inputs):
                     return found, has_head
             found = self._all(inputs, has_head)
-        with suppress(OSError, BoldsamError):  # The next run then pays for them again.
+        with suppress(OSError, BoldsamError):  # If so, the next run computes them again.
             write_npy(path, found.dtype, found.shape, chunks(found))
         return found, has_head
 
@@ -140,7 +150,10 @@ class Pretrained:
         return spool.finish()
 
     def _seen(self, inputs: np.ndarray) -> tuple[Tensor, Tensor]:
-        """What its last linear layer reads, and its outputs. With no such head, these twice."""
+        """Run the model, and return what its last linear layer reads and what it outputs.
+
+        A model that does not end in such a layer gives its outputs for both.
+        """
         x, calls = self._prepared(inputs), []
         # Its features only feed a head that is fitted to them, so three digits are plenty.
         is_half = self._is_named and x.is_cpu and "avx512bf16" in cpu_features()
@@ -155,6 +168,7 @@ class Pretrained:
         return _pooled(outputs), as_logits(_pooled(outputs))
 
     def _prepared(self, inputs: np.ndarray) -> Tensor:
+        """Turn stored examples into the model's input: its channels, size and normalisation."""
         if not isinstance(self._student, Standardization):
             return torch.from_numpy(self._student(inputs)).to(self._like)
         x = torch.tensor(inputs, device=self._like.device).permute(0, 3, 1, 2) / 255
@@ -171,7 +185,7 @@ class Pretrained:
 
 
 def _one_tensor(outputs: Any, examples: int) -> Tensor:
-    """Of several, the logits or the pooled features as transformers names them, or the first."""
+    """Pick the tensor to use from a model's outputs: logits, pooled features, or else the first."""
     named = [getattr(outputs, name, None) for name in ("logits", "pooler_output")]
     parts = outputs.values() if isinstance(outputs, dict) else outputs
     listed = [*parts] if isinstance(outputs, dict | list | tuple) else [outputs]
@@ -182,7 +196,7 @@ def _one_tensor(outputs: Any, examples: int) -> Tensor:
 
 
 def _pooled(x: Tensor) -> Tensor:
-    """The mean over an image's pixels, or over a sequence's tokens."""
+    """Average over an image's pixels or a sequence's tokens, to one row for each example."""
     return (
         (x.mean((2, 3)) if x.dim() == 4 else x.mean(1) if x.dim() == 3 else x)
         .float()

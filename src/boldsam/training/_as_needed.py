@@ -1,6 +1,6 @@
-"""`k = "as-needed"`: no probe until the model memorises, and then a radius that validation steers.
+"""The steering of `k = "as-needed"`: no probe until the model memorises, and then a changing k.
 
-All of it follows from the run's history, so a resumed run needs no state of its own.
+Each value of k follows from the run's history, so a resumed run needs no state of its own.
 """
 
 import math
@@ -27,6 +27,7 @@ class _Losses(NamedTuple):
 
 
 def _smoothed(points: list[_Losses], width: int) -> list[_Losses]:
+    """Return the moving averages of both losses, each over `width` validated epochs."""
     windows = (points[end - width : end] for end in range(width, len(points) + 1))
     return [
         _Losses(own[-1].epoch, fmean(p.train for p in own), fmean(p.validation for p in own))
@@ -35,6 +36,7 @@ def _smoothed(points: list[_Losses], width: int) -> list[_Losses]:
 
 
 def _onset(means: list[_Losses], width: int, last_epoch: float) -> _Losses | None:
+    """Return the first point, up to `last_epoch`, at which the model memorises, or None."""
     for at, now in enumerate(means):
         if now.epoch <= last_epoch and any(
             then.train - now.train >= _FALL and then.validation <= now.validation
@@ -45,7 +47,11 @@ def _onset(means: list[_Losses], width: int, last_epoch: float) -> _Losses | Non
 
 
 def share_after(points: list[_Losses], epochs: int, every: int = 1) -> float:
-    """k rises while the two losses lie further apart than when it started, and falls otherwise."""
+    """Return the share of the bits to probe after these epochs, or 0 if it has not memorised.
+
+    The share rises while the two losses lie further apart than when probing began, and falls
+    otherwise.
+    """
     width = max(_LEAST_EPOCHS, epochs // every // _STRETCHES)
     if (onset := _onset(_smoothed(points, width), width, _LATEST_START * epochs)) is None:
         return 0
@@ -57,6 +63,8 @@ def share_after(points: list[_Losses], epochs: int, every: int = 1) -> float:
 
 
 class ProbeAsNeeded(Callback):
+    """Sets the optimizer's k before each epoch, from the training and validation losses so far."""
+
     def __init__(self, task: Task) -> None:
         self._task = task
 

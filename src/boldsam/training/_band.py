@@ -14,19 +14,23 @@ _EPOCHS = 3
 
 
 def _advice(epochs: History, recipe: Recipe) -> str | None:
+    """Say how to change k if the sharpness was out of its useful band in all of these epochs."""
     if any(epoch["sharpness"] is None for epoch in epochs):
         return None
     setting = "target_sharpness" if recipe.k == "auto" else "k"
     if all(epoch["sharpness"] > HIGH for epoch in epochs):
         return f"above {HIGH}, where the probe costs accuracy: lower {setting}"
     is_low = all(e["sharpness"] < min(LOW, _LEAST_SHARE * e["train_loss"]) for e in epochs)
-    if is_low and not recipe.k_decay:  # A decay is meant to end there.
+    if is_low and not recipe.k_decay:  # A decaying k is meant to end low.
         return f"below {LOW}, where the probe changes little: raise {setting}"
     return None
 
 
 class RadiusAdvice(Callback):
-    """Only in the first epoch that calls for it, so once in a run, however often that resumes."""
+    """Warns if k is too small or too large for three epochs in a row.
+
+    It warns only in the first such epoch of the history, so a resumed run does not repeat it.
+    """
 
     def on_epoch_end(self, state: State) -> None:
         ends = range(_EPOCHS, len(state.history) + 1)

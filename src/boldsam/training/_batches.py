@@ -1,4 +1,4 @@
-"""An epoch's batches, standardised and augmented on the device that trains."""
+"""Making an epoch's batches, preprocessed and augmented on the device that trains."""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -31,12 +31,16 @@ class Batch(NamedTuple):
     taught: Tensor | None = None  # A teacher's logits, if they were found beforehand.
 
     def parts(self, count: int) -> list["Batch"]:
+        """Cut the batch into `count` equal batches."""
         pieces: Any = ([None] * count if whole is None else whole.chunk(count) for whole in self)
         return [Batch(*part) for part in zip(*pieces, strict=True)]
 
 
 class Batches:
-    """`batch_size` counts the examples of all ranks, and each rank takes its share of a batch."""
+    """Deals the training examples into batches for the model.
+
+    `batch_size` counts the examples of all ranks, and each rank takes its share of a batch.
+    """
 
     def __init__(
         self,
@@ -62,7 +66,7 @@ class Batches:
             )
 
     def epoch(self, generator: torch.Generator) -> Iterator[Batch]:
-        """Every rank passes a generator in the same state."""
+        """Yield this rank's batches of one epoch. All ranks must pass equal generators."""
         order = torch.randperm(len(self.train), generator=generator).numpy()
         if self._balance:
             order = balanced(order, self.train.labels)
@@ -97,7 +101,10 @@ class Batches:
 
     @cached_property
     def _inputs(self) -> Callable[[np.ndarray], Tensor]:
-        """From row numbers. A GPU keeps the examples, if they leave most of its memory free."""
+        """Return a function from row numbers to those examples, preprocessed.
+
+        A GPU keeps all of the examples, if they leave most of its memory free.
+        """
         inputs, preprocessing = self.train.inputs, self._preprocessing
         size = np.prod(inputs.shape) * inputs.dtype.itemsize
         if not is_queued(self._like) or size > _SHARE_OF_FREE_MEMORY * _free_bytes(

@@ -1,4 +1,4 @@
-"""How anything joins the loop."""
+"""`Callback`, the base class of code that the training loop calls, and the `State` that it gets."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -66,32 +66,32 @@ class Callback:
     """
 
     def on_start(self, state: State) -> None:
-        """Before the first epoch. In a resumed run, `state.history` has the finished ones."""
+        """Called before the first epoch. After a resume, `state.history` has the finished ones."""
 
     def on_epoch_start(self, state: State) -> None:
-        """The model has just been put in training mode."""
+        """Called before each epoch, when the model has been put in training mode."""
 
     def on_step_start(self, state: State) -> None:
-        """The schedule has set this step's rates."""
+        """Called before each step, when the schedule has set its rates."""
 
     def on_step_end(self, state: State) -> None:
-        """The weights have been updated, and `state.loss` is the step's."""
+        """Called after each update of the weights. `state.loss` is that step's loss."""
 
     def on_validation_start(self, state: State) -> None:
-        """After the epoch's last step, whether or not a validation is due."""
+        """Called after the epoch's last step, whether or not a validation is due."""
 
     def on_epoch_end(self, state: State) -> None:
-        """`state.metrics` is complete. Validation scores are None if none was due."""
+        """Called when `state.metrics` is complete. Validation scores are None if none was due."""
 
     def on_end(self, state: State) -> None:
-        """After the last epoch. The model, as this leaves it, is tested and stored."""
+        """Called after the last epoch. The model, as this leaves it, is tested and stored."""
 
     def close(self) -> None:
         """Called however training ends, an error included."""
 
     def state_dict(self) -> dict[str, Any]:
-        """What a resumed run needs, as tensors and plain data. It is saved with each epoch."""
+        """Return the tensors and plain data that a resume needs. Each epoch saves them."""
         return {}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Gets that back before `on_start`, if the run resumes."""
+        """Take back what `state_dict` returned. A resumed run calls this before `on_start`."""

@@ -1,4 +1,4 @@
-"""What the optimizer did in an epoch, as metrics."""
+"""Recording what the optimizer did in each epoch: flips, sharpness, k and skipped steps."""
 
 from collections.abc import Callable
 from statistics import fmean
@@ -14,7 +14,7 @@ from boldsam.training._world import World
 
 
 class StepFigures(Callback):
-    """Means over the steps of all ranks."""
+    """Adds the optimizer's step reports to the epoch's metrics, averaged over steps and ranks."""
 
     def __init__(self, world: World) -> None:
         self._world = world

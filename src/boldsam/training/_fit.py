@@ -28,7 +28,7 @@ from boldsam.training._world import World
 
 
 class _Logs(Callback):
-    """The run's picture and its TensorBoard log, which get the test scores too at the end."""
+    """Writes the run's plot and TensorBoard log after each epoch, and with the test scores."""
 
     def __init__(self, world: World, logs: Sequence[Plot | Board]) -> None:
         self._world, self._logs = world, logs
@@ -47,6 +47,7 @@ class _Logs(Callback):
 def train_to_end(
     trainer: Trainer, test: Examples, folder: RunFolder, own: Sequence[Callback], quiet: bool
 ) -> None:
+    """Train the remaining epochs, score the model on the test data, and store the finished run."""
     recipe, world = trainer.recipe, trainer.world
     fit = partial(_fit, home=folder.path, own=own, quiet=quiet)
     with ExitStack() as stack:
@@ -57,7 +58,7 @@ def train_to_end(
             state, more["search"] = search_radius(trainer, folder, own, fit)
         else:
             is_advised = recipe.method == "bold-sam" and recipe.posterior != "bernoulli"
-            is_advised &= recipe.mix == 1 and recipe.k != AS_NEEDED  # The band was found for those.
+            is_advised &= recipe.mix == 1 and recipe.k != AS_NEEDED  # The band holds only then.
             state = fit(trainer, folder, last=[logs, *[RadiusAdvice()] * is_advised])
         if state._kept_epoch is not None:
             more["kept_epoch"] = state._kept_epoch
@@ -79,6 +80,7 @@ def _fit(
     quiet: bool,
     last: Sequence[Callback] = (),
 ) -> State:
+    """Run the loop with the built-in callbacks and the user's, from `folder`'s last saved epoch."""
     recipe, model, world = trainer.recipe, trainer.model, trainer.world
     sizes = total_epochs(recipe), trainer.batches.steps
     state = State(recipe, model, trainer.optimizer, home, world.rank, *sizes)
@@ -91,6 +93,7 @@ def _fit(
 
 
 def _heading(trainer: Trainer, home: Path, is_trial: bool) -> str:
+    """Return the line that says what is about to be trained, on what, and where it is stored."""
     recipe, device, ranks = trainer.recipe, next(trainer.model.parameters()).device, trainer.world
     how = f" at k = {recipe.k:,}" if is_trial else ""
     how += " as needed" * (recipe.k == AS_NEEDED)
@@ -104,6 +107,7 @@ def _heading(trainer: Trainer, home: Path, is_trial: bool) -> str:
 
 
 def final_score(trainer: Trainer, examples: Examples) -> Scores:
+    """Score the trained model, or the mean of its posterior's draws, on these examples."""
     if (posterior := trainer.posterior) is None:
         return trainer.score(examples)
 
@@ -112,5 +116,5 @@ def final_score(trainer: Trainer, examples: Examples) -> Scores:
         prediction = posterior.predict(examples.inputs, draws, preprocess=trainer.preprocess)
         return trainer.task.scores(prediction, examples.labels)
 
-    # One rank, since a draw's dropout masks follow the order of the batches.
+    # One rank scores, since a draw's dropout masks follow the order of the batches.
     return trainer.world.on_first(score_draws)

@@ -1,4 +1,4 @@
-"""The one training loop. It knows no method: what is particular to one is a callback."""
+"""The training loop, which all methods share. What is particular to a method is a callback."""
 
 import math
 import time
@@ -36,27 +36,31 @@ NOT_FINITE_MEND = "train with a lower lr or real_lr. Finished epochs are kept"
 
 @dataclass
 class Trainer:
-    """Each epoch's randomness follows from the seed and its number alone, so a resumed run needs
-    no generator state, and all methods see the same batches."""
+    """Holds a model with its optimizer, loss and data, and trains it epoch by epoch.
+
+    Each epoch's randomness follows from the seed and its number alone. So a resumed run needs no
+    generator state, and all methods see the same batches.
+    """
 
     recipe: Recipe
     task: Task
     model: nn.Module
     wrapped: nn.Module  # The model, in DistributedDataParallel if there are several ranks.
     optimizer: torch.optim.Optimizer
-    posterior: Posterior | None  # Whose step the optimizer's is. The loop itself has no use for it.
+    posterior: Posterior | None  # It owns the optimizer. The loop itself does not use it.
     objective: Objective
     batches: Batches
     validation: Examples
     preprocessing: Preprocessing
     world: World
-    teachers_digest: str | None = None  # For the run's record, if the teacher is no run.
+    teachers_digest: str | None = None  # Of a pretrained teacher's weights, for the record.
 
     def __post_init__(self) -> None:
-        self.model.zero_grad()  # One left by earlier training would pass for a lost micro-batch.
+        self.model.zero_grad()  # A leftover gradient would be taken for a lost micro-batch.
         distribute(self.optimizer, self.wrapped)
 
     def run(self, state: State, callbacks: Sequence[Callback]) -> None:
+        """Train until the last epoch or a stop, and call the callbacks' hooks on the way."""
         with ExitStack() as stack:
             for callback in callbacks:
                 stack.callback(callback.close)
@@ -70,7 +74,11 @@ class Trainer:
             _call(callbacks, "on_end", state)
 
     def arithmetic(self, is_real: bool = False) -> AbstractContextManager[None]:
-        """A fused model leaves torch so little to do that its threads would only get in the way."""
+        """Return a context in which gradients are rounded or exact, as the recipe says.
+
+        A fully fused model also gives all threads to our kernels, since torch's would only get in
+        their way.
+        """
         is_rounded = self.recipe.gradients == "rounded"
         is_fused = is_rounded and self.recipe.kernels and not (is_real or self.objective.teacher)
         threads = torch.get_num_threads() if is_fused and is_all_fused(self.model) else None
@@ -86,7 +94,7 @@ class Trainer:
         seed_generators(device, seeds[1])
         self.model.train()
         _call(callbacks, "on_epoch_start", state)
-        if self.world.rank:  # Its own dropout masks.
+        if self.world.rank:  # Each rank draws its own dropout masks.
             seed_generators(device, seeds[1] + self.world.rank)
         self._steps(state, callbacks, np.random.default_rng(seeds[2] + self.world.rank))
         _call(callbacks, "on_validation_start", state)
@@ -121,19 +129,22 @@ class Trainer:
         return torch.from_numpy(self.preprocessing(inputs))
 
     def score(self, examples: Examples) -> Scores:
-        """Ranks take whole batches, so none is padded or repeated."""
+        """Return the model's scores on these examples, in eval mode.
+
+        The ranks share the work in whole batches, so no example is padded or repeated.
+        """
         batches, world = -(-len(examples) // BATCH), self.world
         first, end = (batches * rank // world.size * BATCH for rank in (world.rank, world.rank + 1))
         inputs = examples.inputs[first:end]
         read = self.objective.read
         own = [outputs_of(self.model, inputs, self.preprocess, read)] if len(inputs) else []
-        self.model.eval()  # On a rank that had no batch, too.
+        self.model.eval()  # Also on a rank that had no batch.
         prediction = self.task.read(np.concatenate(world.joined(own)))
         return self.task.scores(prediction, examples.labels)
 
 
 def _call(callbacks: Sequence[Callback], hook: str, state: State) -> None:
-    with rounded_gradients(False):  # For any gradient that a callback takes by itself.
+    with rounded_gradients(False):  # A gradient that a callback takes is exact.
         for callback in callbacks:
             getattr(callback, hook)(state)
 

@@ -1,4 +1,4 @@
-"""A batch's loss: the task's or the user's, with mixup and distillation round it."""
+"""Computing a batch's loss: the task's or the user's, with any mixup and distillation."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -22,6 +22,8 @@ _AUXILIARY_WEIGHT = 0.3  # As in GoogLeNet.
 
 
 class Objective(NamedTuple):
+    """The parts that make up the training loss."""
+
     recipe: Recipe
     task: Task
     criterion: Loss
@@ -32,7 +34,10 @@ class Objective(NamedTuple):
     def prepared(
         self, batch: Batch, mixer: np.random.Generator
     ) -> tuple[Tensor, Callable[[list[Tensor]], Tensor]]:
-        """The inputs, and the loss of their heads. A step's passes share one teacher's pass."""
+        """Return a batch's inputs, after any mixup, and a function from the outputs to the loss.
+
+        The teacher runs here, once, so that all passes of a step share its logits.
+        """
         (x, y, known), share = batch, 1.0
         if alpha := self.recipe.mixup:
             share = float(mixer.beta(alpha, alpha))
@@ -72,7 +77,10 @@ def criterion_for(
     like: Tensor,
     read: Read,
 ) -> Loss:
-    """`labels` are those of the training examples, and `like` is an output of the model."""
+    """Return the function from outputs and labels to a loss: the user's own, or else the task's.
+
+    `labels` are those of the training examples, and `like` is an output of the model.
+    """
     if recipe.loss is None:
         weights = None
         if recipe.class_weights is not None:
@@ -102,6 +110,7 @@ def criterion_for(
 def _class_weights(
     given: str | list[float] | dict[str, float], labels: np.ndarray, classes: Sequence[str]
 ) -> list[float]:
+    """Return one weight for each class, from any form of the key `class_weights`."""
     if isinstance(given, str):
         counts = np.bincount(labels, minlength=len(classes))
         return (len(labels) / (np.count_nonzero(counts) * np.maximum(counts, 1))).tolist()

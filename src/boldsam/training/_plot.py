@@ -20,7 +20,7 @@ _PANELS: dict[str, dict[str, str | None]] = {
 
 
 def draw_history(history: History) -> bytes:
-    """A PNG with one panel for each thing that the run measured."""
+    """Draw the metrics by epoch as a PNG, with a panel for each thing that the run measured."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
@@ -46,6 +46,8 @@ def draw_history(history: History) -> bytes:
 
 
 class Plot:
+    """Redraws the run's `metrics.png`, at most every 30 seconds and once more at the end."""
+
     def __init__(self, folder: RunFolder) -> None:
         self._path, self._drawn = folder.path / PLOT, -float("inf")
 

@@ -1,4 +1,4 @@
-"""Progress on stderr: a line an epoch, and on a terminal a bar as well."""
+"""Printing progress on stderr: a line for each epoch, and on a terminal a bar as well."""
 
 import time
 from datetime import timedelta

@@ -1,4 +1,4 @@
-"""Saving each epoch, and taking up where the last one left off."""
+"""Saving the state of training after each epoch, and loading it to resume."""
 
 import math
 import warnings
@@ -15,7 +15,10 @@ from boldsam.training._loop import Trainer
 
 
 class Checkpoints(Callback):
-    """Only rank 0 touches the folder, so the other ranks' machines need not see it."""
+    """Saves the model, optimizer, history and callbacks' states after each epoch.
+
+    Only rank 0 touches the folder, so the other ranks' machines need not see it.
+    """
 
     def __init__(self, trainer: Trainer, folder: RunFolder, callbacks: Sequence[Callback]) -> None:
         self._posterior, self._world, self._folder = trainer.posterior, trainer.world, folder
@@ -26,6 +29,7 @@ class Checkpoints(Callback):
             self._callbacks[f"{name} {seen[name]}"] = callback
 
     def restore(self, state: State) -> None:
+        """Load the last saved epoch into `state` and the callbacks, if the folder has one."""
         if (stored := self._world.on_first(self._folder.resumable)) is not None:
             with reported_as(f"cannot continue from {self._folder.path / RESUME}"):
                 self._load(state, stored)
@@ -74,7 +78,7 @@ class Checkpoints(Callback):
 
 
 def _as_figure(name: str, value: Any) -> int | float | None:
-    """A callback may have added a tensor, or a value that JSON cannot hold."""
+    """Turn a metric into a number that JSON can hold, or None. A callback may add a tensor."""
     if value is None or isinstance(value, int):
         return value
     with reported_as(f"the metric {name!r} must be one number"):

@@ -20,6 +20,7 @@ from boldsam.training._loop import Trainer
 
 
 def _first_weights(scratch: Path, model: nn.Module) -> dict[str, Any]:
+    """Return the weights that every trial starts from, which the first call saves in `scratch`."""
     scratch.mkdir(exist_ok=True)
     if not (path := scratch / "start.safetensors").exists():
         write_state(path, stored_weights(model))
@@ -32,9 +33,10 @@ def search_radius(
     own: Sequence[Callback],
     fit: Callable[[Trainer, RunFolder], State],
 ) -> tuple[State, History]:
-    """Leaves the winner in the model, and returns its state and a row for each radius.
+    """Train once for each radius, and leave the weights that validate best in the model.
 
-    Each radius has its own folder, from which it resumes, and none is scored on test data.
+    It returns the winner's state, and a row of figures for each radius. Each radius has its own
+    folder, from which it resumes, and none is scored on test data.
     """
     model, on_first = trainer.model, trainer.world.on_first
     start = on_first(partial(_first_weights, folder.trials, model))

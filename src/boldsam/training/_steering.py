@@ -23,11 +23,11 @@ from boldsam.training._world import World
 
 _BATCHES_AFTER_PROBES, _BATCHES_FOR_THE_MODE = 100, 10
 _WARM_UP = 0.05
-_TOUGHENING_BITS, _TOUGHENING_REALS = 0.15, 0.2  # Shares of the rates.
+_TOUGHENING_BITS, _TOUGHENING_REALS = 0.15, 0.2  # Shares of the rates, in the last fifth.
 
 
 def _progress(state: State) -> tuple[int, int]:
-    """The steps taken, and all the steps, of this member of an ensemble or of the whole run."""
+    """Return the steps taken and the total, for the run or for an ensemble's current member."""
     steps = state.recipe.epochs * state.steps_per_epoch
     return state.step % steps, steps
 
@@ -40,7 +40,11 @@ _SCHEDULES: dict[str, Callable[[int, int], float]] = {
 
 
 class Schedule(Callback):
-    """The steps that toughen a model follow a whole schedule, as a short fall of their own."""
+    """Sets the learning rates before each step.
+
+    A run that trains for faults ends the schedule before its last fifth, which has a short cosine
+    of its own.
+    """
 
     def on_start(self, state: State) -> None:
         self._bits = {*map(id, binary_weights(state.model).values())}
@@ -59,19 +63,21 @@ class Schedule(Callback):
 
 
 def _set_share_of_k(state: State, share: float) -> None:
-    """Of the recipe's k. A count of bits is rounded up."""
+    """Set the optimizer's k to this share of the recipe's. A count of bits is rounded up."""
     k = float(whole := state.recipe.k) * share
     state.optimizer.k = math.ceil(k) if isinstance(whole, int) else k  # type: ignore[attr-defined]
 
 
 class RadiusWarmup(Callback):
+    """Raises k from 0 to the recipe's over the share `k_warmup` of the steps."""
+
     def on_step_start(self, state: State) -> None:
         step, steps = _progress(state)
         _set_share_of_k(state, min(1, (step + 1) / (state.recipe.k_warmup * steps)))
 
 
 class HardeningRadius(Callback):
-    """For a k that is a count or a share."""
+    """Sets a numeric k under `harden`: off in some early steps, and smaller in the last fifth."""
 
     def on_start(self, state: State) -> None:
         self._hardening = MODELS.get(state.recipe.model, OWN_MODEL).hardening
@@ -90,7 +96,10 @@ class HardeningRadius(Callback):
 
 
 class RefreshStatistics(Callback):
-    """For steps that never run at the weights which the model holds between them."""
+    """Recomputes batch norm's running statistics before each validation.
+
+    Some optimizers run every pass at changed weights, whose statistics do not suit the model's own.
+    """
 
     def __init__(self, batches: Batches, count: int) -> None:
         self._batches, self._count = batches, count
@@ -101,6 +110,8 @@ class RefreshStatistics(Callback):
 
 
 class AlignRanks(Callback):
+    """Averages the ranks' running statistics before validation, and checks that weights agree."""
+
     def __init__(self, world: World) -> None:
         self._world = world
 
@@ -143,6 +154,7 @@ class Members(Callback):
 
 
 def steering(trainer: Trainer) -> list[Callback]:
+    """Return the built-in callbacks that set this run's rates, radius, faults and statistics."""
     recipe = trainer.recipe
     callbacks: list[Callback] = [Schedule()]
     if recipe.k_warmup:
@@ -155,7 +167,7 @@ def steering(trainer: Trainer) -> list[Callback]:
         callbacks.append(HardeningRadius())
     if runs_only_probed(trainer.optimizer):
         callbacks.append(RefreshStatistics(trainer.batches, _BATCHES_AFTER_PROBES))
-    elif recipe.posterior == "bernoulli" and recipe.refresh:  # Its steps run at draws.
+    elif recipe.posterior == "bernoulli" and recipe.refresh:  # Its steps run at drawn weights.
         callbacks.append(RefreshStatistics(trainer.batches, _BATCHES_FOR_THE_MODE))
     if trainer.world.size > 1:
         callbacks.append(AlignRanks(trainer.world))

@@ -1,4 +1,4 @@
-"""One step on one batch."""
+"""Taking one optimizer step on one batch."""
 
 from contextlib import nullcontext
 from typing import Any, NamedTuple
@@ -18,14 +18,14 @@ from boldsam.training._objective import Objective
 
 
 class Outcome(NamedTuple):
-    """Nothing here has been read from the device yet."""
+    """The losses and the score of one step, as tensors that may still be on the GPU."""
 
     losses: list[Tensor]  # Of each pass.
     score: Tensor  # Of the first.
 
 
 class _Part:
-    """Some examples, and the loss of each pass over them."""
+    """A batch, or a part of one, which records the loss of each pass that is run over it."""
 
     def __init__(
         self,
@@ -40,6 +40,7 @@ class _Part:
         self.losses: list[Tensor] = []
 
     def run_pass(self, share: float = 1) -> Tensor:
+        """Run forward and backward, with the gradient scaled by `share`, and return the loss."""
         device, autocast = self._x.device.type, self._objective.recipe.autocast
         with nullcontext() if self._faults is None else flipped(self._model, self._faults):
             with torch.autocast(device, torch.bfloat16, autocast):
@@ -60,6 +61,7 @@ def take_step(
     mixer: np.random.Generator,
     faults: Tensor | None = None,
 ) -> Outcome:
+    """Update the model on one batch. `faults` are bits that are flipped in each of its passes."""
     count = objective.recipe.batch_parts
     parts = [_Part(model, objective, part, mixer, faults) for part in batch.parts(count)]
     with blaming(objective.recipe.method, "take a step with"):
@@ -82,7 +84,7 @@ def _step_whole(optimizer: torch.optim.Optimizer, part: _Part) -> None:
 
 
 def _step_in_parts(model: nn.Module, optimizer: torch.optim.Optimizer, parts: list[_Part]) -> None:
-    """Each part gets a probe of its own, and their last gradients add up."""
+    """Take one step on the sum of the parts' gradients. Each part gets a probe of its own."""
     optimizer.zero_grad()
     for part in parts:
         is_held_back = isinstance(model, DistributedDataParallel) and part is not parts[-1]

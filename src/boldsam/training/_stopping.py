@@ -14,7 +14,10 @@ from boldsam.training._loop import Trainer
 
 
 def epoch_words(recipe: Recipe, model: nn.Module) -> set[str]:
-    """The values of `keep` that name an epoch. A layer of the user's with such a name wins."""
+    """Return those values of `keep` that name an epoch: best or last.
+
+    If the user's model has a layer of that name, the word means the layer.
+    """
     words: set[str] = {recipe.keep} if isinstance(recipe.keep, str) else set(recipe.keep)
     layers = dict(model.named_modules(remove_duplicate=False)) if is_factory(recipe.model) else {}
     return words.intersection(EPOCH_WORDS).difference(layers)
@@ -35,6 +38,8 @@ def best_epoch(state: State, task: Task) -> int | None:
 
 
 class Patience(Callback):
+    """Stops the run when validation has not improved for so many epochs."""
+
     def __init__(self, task: Task, epochs: int) -> None:
         self._task, self._epochs = task, epochs
 
@@ -46,6 +51,8 @@ class Patience(Callback):
 
 
 class KeepBest(Callback):
+    """Ends the run on the weights of the epoch with the best validation score."""
+
     def __init__(self, task: Task) -> None:
         self._task = task
         self._best: dict[str, Any] = {}

@@ -1,4 +1,4 @@
-"""A run's metrics as TensorBoard scalars."""
+"""Logging a run's metrics as TensorBoard scalars."""
 
 from collections.abc import Mapping
 from importlib.util import find_spec
@@ -15,7 +15,7 @@ def require_tensorboard() -> None:
 
 
 class Board:
-    """Starts its log anew, so that a resumed run has each epoch once."""
+    """Writes a run's TensorBoard log. It starts anew, so that a resumed run has each epoch once."""
 
     def __init__(self, folder: RunFolder) -> None:
         from torch.utils.tensorboard import SummaryWriter

@@ -1,7 +1,8 @@
-"""The last fifth of a run with a `fault_rate` or `harden`, in which the norms are fixed.
+"""Training for faults in the last fifth of a run with `fault_rate` or `harden`.
 
-A norm that follows its batch takes out the shift that flipped bits give a channel, so a model
-would never learn to bear it. In use the norms are fixed, and that shift does most of the harm.
+Batch norm's statistics are fixed there, as they are in use. A norm that follows its batch takes out
+the shift that flipped bits give a channel, so the model would never learn to bear that shift, which
+does most of the harm.
 """
 
 import torch
@@ -17,12 +18,14 @@ _HIGHEST_RATE = 1.4
 
 
 def usual_steps(state: State) -> int:
-    """Those before the toughening, or all."""
+    """Count the steps before training for faults begins: all of them, in a run without faults."""
     steps, recipe = state.recipe.epochs * state.steps_per_epoch, state.recipe
     return int(USUAL_SHARE * steps) if recipe.fault_rate or recipe.harden else steps
 
 
 class Toughening(Callback):
+    """Fixes the norms in the last fifth of the steps, and draws each step's random bit faults."""
+
     def on_start(self, state: State) -> None:
         self._norms = list(running_norms(state.model).values())
         self._weights = list(binary_weights(state.model).values())

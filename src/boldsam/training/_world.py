@@ -1,4 +1,4 @@
-"""The processes that train one run together. Alone, every method here is a plain call."""
+"""Coordinating the processes, or ranks, that train one run together."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -22,19 +22,22 @@ _PATIENCE = timedelta(hours=12)
 
 
 def is_launched() -> bool:
-    """Whether `torchrun`, or a launcher like it, started several of this process."""
+    """Say whether `torchrun`, or a launcher like it, started several of this process."""
     named = {"RANK", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys()
     return named and os.getenv("WORLD_SIZE", "1") != "1"
 
 
 @dataclass(frozen=True)
 class World:
+    """This process's place among the ranks. With one rank, no method communicates."""
+
     rank: int = 0
     size: int = 1
     local_rank: int = 0
     group: Any = None  # For Python objects. Gradients take the default group.
 
     def gathered(self, own: _T) -> list[_T]:
+        """Return every rank's value, in the order of the ranks."""
         if self.size == 1:
             return [own]
         found: list[Any] = [None] * self.size
@@ -42,10 +45,11 @@ class World:
         return found
 
     def joined(self, own: list[_T]) -> list[_T]:
+        """Return all ranks' lists, end to end."""
         return [item for theirs in self.gathered(own) for item in theirs]
 
     def on_first(self, work: Callable[[], _T]) -> _T:
-        """Rank 0 does the work. Every rank gets its result, or its error."""
+        """Call `work` on rank 0 alone, and give every rank its result or its error."""
         if self.size == 1:
             return work()
         outcome: list[Any] = [None, None]
@@ -60,7 +64,7 @@ class World:
         return outcome[0]
 
     def after_first_on_machine(self, work: Callable[[], _T]) -> _T:
-        """Every rank does the work, but one on each machine goes first, and fills the caches."""
+        """Call `work` on every rank, but first on one of each machine, which fills the caches."""
         if self.local_rank:
             self.gathered(None)
             return work()
@@ -70,12 +74,14 @@ class World:
             self.gathered(None)
 
     def require_same(self, own: dict[str, Any], mend: str) -> None:
+        """Raise an error that ends in `mend`, unless all ranks pass equal values."""
         first, *others = self.gathered(own)
         for rank, theirs in enumerate(others, 1):
             if keys := [key for key in first | theirs if first.get(key) != theirs.get(key)]:
                 raise TrainingError(f"ranks 0 and {rank} differ in {', '.join(keys)}: {mend}")
 
     def wrapped(self, model: nn.Module, may_skip_parameters: bool) -> nn.Module:
+        """With several ranks, wrap the model in DistributedDataParallel, with rank 0's weights."""
         if self.size == 1:
             return model
         shapes = [parameter.shape for parameter in model.parameters()]
@@ -91,7 +97,7 @@ class World:
         return wrapper
 
     def share_buffers(self, model: nn.Module) -> None:
-        """Running statistics become the ranks' mean, and any other buffer rank 0's."""
+        """Set the running statistics to the ranks' mean, and any other buffer to rank 0's."""
         own = {n: b for n, b in model.named_buffers() if b.layout == torch.strided}
         own = {name: buffer for name, buffer in own.items() if 0 not in buffer.stride()}
         everyones = self.gathered({name: buffer.cpu() for name, buffer in own.items()})
@@ -106,7 +112,10 @@ ALONE = World()
 
 @contextmanager
 def world_of(is_distributed: bool) -> Iterator[World]:
-    """A process group that the caller has set up is used, and left standing."""
+    """Yield this process's `World`, and set up a process group if a launcher calls for one.
+
+    A group that the caller has set up is used, and left standing.
+    """
     has_group = is_distributed and dist.is_available() and dist.is_initialized()
     if not (has_group or (is_distributed and is_launched())):
         yield ALONE
