@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from boldsam.data import load, split
@@ -53,6 +54,46 @@ def test_a_table_as_people_save_it(saved):
     assert (digest_of(data), data.columns) == (digest_of(clean), clean.columns)
 
 
+def test_bytes_that_are_no_utf8_are_read_and_stay_apart():
+    data = table(CLEAN.replace("x\n", "bär\n").replace("y\n", "bör\n").encode("cp1252"))
+    assert digest_of(data) == digest_of(table(CLEAN, "clean.csv"))
+    assert data.classes == (r"b\xe4r", r"b\xf6r")
+
+
+@pytest.mark.parametrize("gap", ["", "NA", "?", "nan", pd.NA, pd.NaT, None, np.nan])
+def test_a_missing_label_is_no_class(gap):
+    frame = pd.DataFrame({"a": np.arange(18) / 4, "label": ["none", "Null", gap] * 6}, dtype=object)
+    with pytest.warns(UserWarning, match="with no label, 6 of 18.*row 2"):
+        data = load(frame)
+    assert data.classes == ("Null", "none")
+    assert values_of(data) == [at / 4 for at in range(18) if at % 3 < 2]
+
+
+def test_a_label_that_looks_missing_can_be_kept():
+    assert table(CLEAN.replace("y\n", "NA\n"), categorical="kind").classes == ("NA", "x")
+
+
+def test_a_parquet_column_of_bytes_is_named():
+    frame = pd.DataFrame({"a": np.arange(20) / 4, "raw": b"\0\1", "label": [0, 1] * 10})
+    frame.to_parquet("t.parquet")
+    with pytest.raises(InputError, match=r"'raw' of .* holds bytes"):
+        load("t.parquet")
+    assert load("t.parquet", ignore="raw").columns == ("a",)
+
+
+def test_rows_without_a_header_are_never_read_a_column_off():
+    rows = "".join(f"{'xy'[n % 2]},{n}.5,{-n},7\n" for n in range(20))
+    names = list(table(rows, no_header=True, label=1, ignore="4").columns)
+
+    def read(row):
+        Path("new.csv").write_text(row)
+        return next(FLOATS.examples("new.csv", (2,), Scaling([0, 0], [1, 1], names))).tolist()
+
+    assert read("?,1,2,7") == read("1,2") == [1, 2]
+    with pytest.raises(InputError, match="has 3 columns, and the model's table had 4"):
+        read("1,2,7")
+
+
 def test_an_unnamed_index_column_is_no_input():
     indexed = "".join(f"{n or ''},{line}\n" for n, line in enumerate(CLEAN.splitlines()))
     with pytest.warns(UserWarning, match="has no name"):
@@ -68,18 +109,15 @@ def test_numbered_classes_sort_as_numbers_however_they_are_written():
     ("content", "options", "message"),
     [
         (CLEAN.replace("\n3.5", "\nx1"), {}, r"t\.csv, row 5: 'x1' in column 'a' is not a"),
-        (CLEAN.replace("\n3.5", "\nnan"), {"window": 2}, "row 5: 'nan'"),
+        (CLEAN.replace(".5", "x"), {"window": 2}, "row 2: '0x' in column 'a' .* --ignore"),
         (CLEAN.replace("\n3.5", "\n1e99"), {}, "row 5: '1e99'"),
-        (CLEAN.replace("\n3.5", "\n"), {"window": 2}, "row 5: column 'a' is empty"),
-        (CLEAN.replace("-3,y", "-3,"), {}, "row 5: column 'kind' is empty"),
         (CLEAN.replace("\n3.5", "\n3,5"), {}, "row 5: it has 4 cells"),
         (CLEAN.replace(",", ";").replace(".", ",", 1), {}, r"row 3: '1\.5' .* like 1234,5"),
         (CLEAN.replace("-3,y", '-3,"y'), {}, "row 5: a quote is left open"),
         (CLEAN.replace("\n", ",\n").replace("\n3.5", "\n3,5"), {}, "row 5: it has 5 cells"),
-        ("a,kind\n1,0\n2,1\n3,NA\n", {}, "has the label 'NA'"),
+        ("a,kind\n1,NA\n2,\n", {}, "row 2: 'NA' in column 'kind' is no label"),
         (CLEAN.replace("a,", "größe,"), {}, "'größe' twice"),
         (CLEAN.replace("x\n", "yes\n").replace("y\n", "Yes\n"), {}, "both 'Yes' and 'yes'"),
-        (CLEAN.encode("cp1252"), {}, "not UTF-8"),
         (CLEAN.encode("utf-16"), {}, "not UTF-8"),
         (CLEAN, {"label": "type"}, r"t\.csv has no column 'type'"),
         (CLEAN, {"label": None}, "with --label"),

@@ -75,8 +75,8 @@ def test_a_stray_word_among_numbers_is_named_unless_the_column_is_said_to_be_wor
 def test_identifiers_are_named():
     frame = people().assign(name=[f"person {at}x" for at in range(60)], PassengerId=range(60))
     with pytest.warns(UserWarning) as caught:
-        assert boldsam.data.load(frame).columns == ("age", "town", "PassengerId")
-    first, second = (str(warning.message) for warning in caught)
+        assert boldsam.data.load(frame).columns == ("age", "town")
+    second, first = (str(warning.message) for warning in caught)
     assert "left out the column 'name'" in first and "'PassengerId'" in second
 
 

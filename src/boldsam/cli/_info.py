@@ -35,6 +35,7 @@ def _print_run(run: dict[str, Any]) -> None:
             if recipe.get("task") == "regression"
             else f"{len(data['classes'])} classes"
         ),
+        "Inputs": _inputs(run["standardization"]),
         "Epochs": f"{run['epochs_done']} of {run['epochs']}"
         + f", and the weights are those of epoch {run['kept_epoch']}" * bool(run["kept_epoch"])
         + ", and the weights are those that it started from" * (run["kept_epoch"] == 0),
@@ -82,12 +83,15 @@ def _in_c(model: dict[str, Any]) -> dict[str, str]:
 
 
 def _inputs(preprocessing: dict[str, Any] | None) -> str:
+    from boldsam.inputs.timeline import rate_in_words
+
     if preprocessing is None:
         return "floats, with no stored preprocessing"
     if rate := preprocessing.get("rate"):
         return f"sound: {preprocessing['samples']:,} samples at {rate:,} Hz"
     if "hop" in preprocessing:
-        return f"windows of {', '.join(preprocessing['columns'] or ['a series'])}"
+        rate = rate_in_words(preprocessing.get("clock"))
+        return f"windows of {', '.join(preprocessing['columns'] or ['a series'])}{rate}"
     if columns := preprocessing.get("columns"):
         return f"a table with the columns {', '.join(columns)}"
     return "floats" if "columns" in preprocessing else "images"

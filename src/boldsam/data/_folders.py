@@ -34,7 +34,7 @@ def _is_example(path: Path) -> bool:
     return is_image(path) or is_sound(path)
 
 
-def _entries(folder: Path) -> list[Path]:
+def visible_entries(folder: Path) -> list[Path]:
     """Without runs, whose plots would be a class for whoever trains inside their data's folder."""
 
     def holds_runs(path: Path) -> bool:
@@ -45,7 +45,7 @@ def _entries(folder: Path) -> list[Path]:
 
 def _parts_below(root: Path) -> dict[str, Path]:
     """A folder named like a part is one only if it holds folders: "train" may be a class."""
-    folders = [path for path in _entries(root) if path.is_dir()]
+    folders = [path for path in visible_entries(root) if path.is_dir()]
     if not any(part_in(folder.name) for folder in folders):
         return {"train": root}
     nested = [f for f in folders if part_in(f.name) and any(map(Path.is_dir, entries_of(f)))]
@@ -71,7 +71,7 @@ def _class_folders(root: Path, reading: Reading) -> list[ClassFolder]:
     """Of images or of sounds, whichever there are more of. Empty if there are neither."""
     found, loose = [], []
     for part, parent in _parts_below(root).items():
-        for path in _entries(parent):
+        for path in visible_entries(parent):
             if path.is_dir():
                 found.append(ClassFolder(path, part == "test", tidy(path.name), files_below(path)))
             else:
@@ -135,7 +135,7 @@ def read_folders(root: Path, reading: Reading) -> Pool | None:
     return decoded(root, files, reading, lambda: _decode(root, folders, files, reading))
 
 
-def _groups(files: list[Path], pattern: str) -> np.ndarray:
+def groups_in_names(files: list[Path], pattern: str) -> np.ndarray:
     """What the pattern's first brackets match in each file's name, or else all of it."""
     try:
         search = re.compile(pattern).search
@@ -164,7 +164,7 @@ def _decode(root: Path, folders: list[ClassFolder], files: list[Path], reading: 
     groups = None
     if reading.group:
         with suppress(InputError) if reading.is_scoring else nullcontext():
-            keys = groups = _groups(files, reading.group)
+            keys = groups = groups_in_names(files, reading.group)
     if groups is not None and (shared := {*groups[:train_size]} & {*groups[train_size:]}):
         raise InputError(
             f"the group {str(min(shared))!r} is in both the training and the test part"

@@ -14,6 +14,13 @@ from boldsam.inputs.tables import NUMBER, name_of
 
 _MOST_LONE_CLASSES, _MOST_COMPARED, _STRAYS_NAMED = 20, 200, 3
 _MISSING = ("na", "n/a", "#n/a", "nan", "null", "?")
+_NO_LABEL = {"", "n.a.", "<na>", "nat", "\\n", *_MISSING}
+
+
+def is_missing(label: str) -> bool:
+    """Tell a gap among labels. "none" and "-" are often classes, and so are "Na" and "Null"."""
+    label = label.strip()
+    return label.lower() in _NO_LABEL and not (label.isalpha() and label.istitle())
 
 
 def require_one_spelling(names: Iterable[str], source: object) -> None:

@@ -22,6 +22,7 @@ from boldsam.data._npz import read_npz
 from boldsam.data._parquet import parquet_files, read_parquet
 from boldsam.data._pictures import resized
 from boldsam.data._pool import READING_KEYS, Pool, Reading, reading_of, remembered
+from boldsam.data._table_folders import read_table_folders
 from boldsam.data._tables import frame_pool, read_tables
 from boldsam.errors import InputError
 from boldsam.inputs.frames import is_frame
@@ -42,11 +43,12 @@ _READERS: tuple[Callable[[Path, Reading], Pool | None], ...] = (
     _tables_by_label,
     read_folders,
     read_parquet,
+    read_table_folders,
     read_tables,
     read_npz,
     read_cifar_archive,
 )
-_LAYOUTS = "images or sounds in a folder for each class, or CSV, NPZ, Parquet, IDX or CIFAR files"
+_LAYOUTS = "images, sounds or CSVs in a folder for each class, or CSV, NPZ, Parquet, IDX or CIFAR"
 # Where the official archives, and torchvision, put the files below the folder that users name.
 _NESTED = (
     *("cifar-10-batches-py", "cifar-10-python.tar.gz", "cifar-100-python"),

@@ -3,6 +3,8 @@
 import io
 import json
 from collections.abc import Hashable, Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -34,13 +36,27 @@ def read_parquet(path: Path, reading: Reading, needs_parts: bool = False) -> Poo
 
 def _decode_any(root: Path, parts: dict[Path, str | None], reading: Reading) -> Pool:
     with opened_parquet(next(iter(parts))) as file:
-        has_images = any("binary" in str(field.type) for field in file.schema_arrow)
+        has_images = any(_holds_images(file, field) for field in file.schema_arrow)
     files = _picked(root, parts, reading if has_images else None)
     if not has_images:
         train, test = ([path for path in files if files[path] == part] for part in (False, True))
         return decode_tables(train or test, test if train else [], reading)
     reading.refuse_columns(root, "label")
     return _decode(files, reading)
+
+
+def _holds_images(file: Any, field: Any) -> bool:
+    """Tell a column of image files from one of other bytes, by its name or its first values."""
+    if "binary" not in str(field.type):
+        return False
+    if field.name.lower() in ("image", "img"):
+        return True
+    for batch in islice(file.iter_batches(_ROWS_AT_ONCE, columns=[field.name]), 1):
+        for cell in batch.column(0).to_pylist():
+            with suppress(InputError, TypeError):
+                content = cell.get("bytes") if isinstance(cell, dict) else cell
+                return read_image(io.BytesIO(content), set(), field.name) is not None
+    return False
 
 
 def parquet_files(root: Path) -> dict[Path, str | None]:

@@ -173,7 +173,14 @@ def pooled(whole: Pool, reading: Reading, keys: Iterable[object] | None = None) 
     if reading.test_groups:
         if has_test_part:
             raise InputError("the data has a test part of its own: leave out test_groups")
-        return with_test_last(whole, _named_groups(names, reading))
+        is_test, classes = _named_groups(names, reading), strata(examples.labels)
+        for new in np.setdiff1d(classes, classes[~is_test])[:1]:
+            warnings.warn(
+                f"the class {whole.classes[new]!r} is in the test groups alone, so every example "
+                "of it will count as an error",
+                stacklevel=2,
+            )
+        return with_test_last(whole, is_test)
     if has_test_part:
         return whole
     priority = hashes(str(key).encode(errors="replace") for key in (rows if keys is None else keys))

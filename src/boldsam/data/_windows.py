@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from boldsam.data._rows import Spool
 from boldsam.errors import InputError
 from boldsam.inputs.standardization import chunks
 from boldsam.inputs.tables import listed
+from boldsam.inputs.timeline import window_starts
 
 # Without groups, a class is cut into about so many stretches, each of so many windows' length.
 _STRETCHES, _LEAST_LENGTHS = 20, 4
@@ -41,14 +41,13 @@ def windows_in(rows: Examples, breaks: np.ndarray, window: int, hop: int) -> tup
     if (longest := np.diff(edges).max()) < window:
         raise InputError(
             f"a window of {window:,} rows fits nowhere: at most {longest:,} rows in a row have one "
-            "label and group. Sort the rows by group and time, or lower --window"
+            "label and group. Lower --window, or if the rows are out of order, pass --time"
         )
     if groups is None:
         totals, runs = np.bincount(classes), zip(edges, np.diff(edges), strict=False)
         cuts = [at + _stretches(size, totals[classes[at]], window) for at, size in runs]
         edges = np.unique(np.concatenate(cuts))
-    spans = pairwise(edges)
-    starts = np.concatenate([np.arange(first, end - window + 1, hop) for first, end in spans])
+    starts = window_starts(edges, window, hop)
     if groups is not None and len(lost := np.setdiff1d(groups[edges[:-1]], groups[starts])):
         warnings.warn(
             f"left out the groups {listed(lost.tolist())}: a window of {window:,} rows fits "

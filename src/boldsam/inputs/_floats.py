@@ -73,7 +73,7 @@ class Floats(InputKind):
 
     def _of_table(self, table: Table, shape: Shape, fitted: Any) -> Named:
         path, columns = table.path, fitted.columns
-        numbers, count = table.reader_of(columns), 0
+        numbers, count = table.reader_of(columns, refuses_huge=True), 0
         last, above = np.zeros((2, len(columns)))
         for row, cells in table.rows():
             try:

@@ -22,7 +22,7 @@ class _ColumnTable(Table):
         self.path, self._blocks, self._mark, self._header_row = source, blocks, ",", 0
         self._titles, self.unnamed = [], []
         self._name(list(map(str, names)))
-        self._narrowest = self._widest = len(names)
+        self.narrowest = self._widest = len(names)
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         rows = (row for columns in self._blocks() for row in zip(*columns, strict=True))
@@ -38,12 +38,19 @@ def is_frame(given: Any) -> bool:
     return hasattr(given, "columns") and hasattr(given, "to_numpy")
 
 
-def frame_table(frame: Any) -> Table:
-    """Also of a mapping from each column's name to its cells, or to one cell."""
+def frame_table(frame: Any, reads_index: bool = False) -> Table:
+    """Read a frame, or a mapping from each column's name to its cells or to one cell.
+
+    With `reads_index`, an index of times is a further column.
+    """
     names = list(frame.columns if is_frame(frame) else frame.keys())
     if len(set(names)) < len(names):
         raise InputError("the data frame has two columns of one name: rename one")
     columns = [_cells(frame[name]) for name in names]
+    index: Any = getattr(frame, "index", None)
+    is_timed = reads_index and hasattr(index, "dtype") and index.dtype.kind in "mM"
+    if is_timed and (name := index.name or "timestamp") not in names:
+        names, columns = [*names, name], [*columns, _cells(index)]
     if len({len(column) for column in columns}) > 1:
         raise InputError("the input's columns differ in length")
     return _ColumnTable("the data frame", names, lambda: iter([columns]))
@@ -72,13 +79,16 @@ def opened_parquet(path: Path) -> Iterator[Any]:
 def _parquet_table(path: Path) -> Table:
     with opened_parquet(path) as file:  # pandas stores an index that has no name as such a column.
         names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+        byte_columns = [field.name for field in file.schema_arrow if "binary" in str(field.type)]
 
     def blocks() -> Iterator[list[list[Any]]]:
         with opened_parquet(path) as file:
             for batch in file.iter_batches(_ROWS_AT_ONCE, columns=names):
                 yield [column.to_pylist() for column in batch.columns]
 
-    return _ColumnTable(path, names, blocks)
+    table = _ColumnTable(path, names, blocks)
+    table.byte_columns = byte_columns
+    return table
 
 
 def holds_rows(path: Path) -> bool:

@@ -7,6 +7,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from boldsam.inputs.timeline import is_clock
+
 # The values of an image of over 8 bits that become level 0 and, just above the last, level 256.
 Range = Sequence[float] | None
 
@@ -128,7 +130,7 @@ class WindowScaling:
     def fits(self, shape: tuple[int, ...]) -> bool:
         is_cut = type(self.hop) is int and self.hop > 0 and isinstance(self.group, str | None)
         scaling = Scaling(self.mean, self.std, self.columns)
-        return is_cut and len(shape) == 2 and scaling.fits(shape[1:])
+        return is_cut and is_clock(self.clock) and len(shape) == 2 and scaling.fits(shape[1:])
 
     def __call__(self, windows: Any) -> np.ndarray:
         return ((np.asarray(windows) - self.mean) / self.std).astype(np.float32)

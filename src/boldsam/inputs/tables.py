@@ -25,7 +25,8 @@ _HEADER_WITHIN = 30  # Rows.
 _LONGEST_LINE = 1 << 24
 _GAPS = {"", "?", "-", "--", ".", "na", "n/a", "#n/a", "n.a.", "<na>", "nan", "nat", "null", "\\n"}
 _GAPS |= {"none", "nil", "missing"}
-_NUMBERED = re.compile(r"column \d+")
+_NUMBERED = re.compile(r"column \d+(?: of (\d+))?")
+_HUGE = 1e30  # Loggers write the largest float for a failed reading, and scaling would overflow.
 
 NUMBER = re.compile(r"[+-]?\d{1,18}(\.\d*)?([eE][+-]?\d\d?)?")
 
@@ -79,12 +80,15 @@ class Table:
     If `has_header` is None, there is none if those columns are numbered, and no row names them.
     """
 
-    header_hint = ""
+    header_hint, has_header = "", True
+    byte_columns: Sequence[str] = ()
 
     def __init__(self, path: Path, wanted: Sequence[str], has_header: bool | None = True) -> None:
         self.path = path
         with self._text() as lines:
             head = list(islice(lines, _HEADER_WITHIN))
+        if head and "\0" in head[0].strip("\0"):
+            raise InputError(f"{path} is not UTF-8 text: save it as CSV in UTF-8")
         stated = re.fullmatch(r'"?sep=([,;\t|])"?[,;\t|]*\s*', head[0], re.I) if head else None
         self._stated = int(bool(stated))  # A spreadsheet obeys that line, and does not show it.
         text = "".join(head[self._stated :])
@@ -93,6 +97,7 @@ class Table:
         )
         if has_header is None:
             has_header = not all(map(_NUMBERED.fullmatch, wanted)) or wanted[0] in text.lower()
+        self.has_header = has_header
         if not has_header:
             self._header_row, self._mark = 0, stated[1] if stated else _separator_in(text)
         with closing(self._lines()) as rows:
@@ -113,7 +118,7 @@ class Table:
         self.unnamed = [at for at, name in enumerate(self.names) if not name and at in filled]
         # Empty cells beyond the header are fine if every row has them. In one, a comma is astray.
         self._widest = max(len(header), min(map(len, sample), default=0))
-        self._narrowest = max((at + 1 for at, name in enumerate(self.names) if name), default=0)
+        self.narrowest = max((at + 1 for at, name in enumerate(self.names) if name), default=0)
 
     def _name(self, header: list[str]) -> None:
         # pandas gives that name to a column that had none.
@@ -121,6 +126,19 @@ class Table:
         self._folded: dict[str, list[int]] = {}
         for at, name in enumerate(self.names):
             self._folded.setdefault(name.casefold(), []).append(at)
+            if not self.has_header:
+                self._folded[self.full_name(name)] = [at]
+
+    def full_name(self, name: str) -> str:
+        """Add the count of columns to a column's number, so that no shorter row is read askew."""
+        return name if self.has_header else f"{name} of {len(self.names)}"
+
+    def refuse_bytes(self, names: Sequence[str]) -> None:
+        if found := [name for name in names if name in self.byte_columns]:
+            raise InputError(
+                f"the column {found[0]!r} of {self.path} holds bytes, which are no numbers, words "
+                "or images: store it as text, or leave it out with --ignore"
+            )
 
     def has(self, name: str) -> bool:
         return bool(name) and tidy(name).casefold() in self._folded
@@ -129,6 +147,11 @@ class Table:
         """Case matters only if two columns differ in nothing else."""
         found = self._folded.get(tidy(name).casefold(), [])
         found = [at for at in found if self.names[at] == tidy(name)] or found
+        if not found and (numbered := _NUMBERED.fullmatch(name)) and numbered[1]:
+            raise InputError(
+                f"{self.path} has {len(self.names)} columns, and the model's table had "
+                f"{numbered[1]}: give them all, with anything for the label, or only the inputs"
+            )
         if not found:
             raise InputError(
                 f"{self.path} has no column {name!r}: its header, taken to be row "
@@ -145,7 +168,7 @@ class Table:
 
     def require_whole(self, row: int, cells: list[str]) -> None:
         named = len(self.names)
-        if not self._narrowest <= len(cells) <= self._widest or "".join(cells[named:]).strip():
+        if not self.narrowest <= len(cells) <= self._widest or "".join(cells[named:]).strip():
             raise InputError(
                 f"{self.path}, row {row}: it has {len(cells)} cells, and the "
                 f"{'header' if self._header_row else 'first row'} has {named}"
@@ -157,6 +180,7 @@ class Table:
         refuses_doubt: bool = True,
         words: Mapping[str, Callable[[str], int]] | None = None,
         has_gaps: bool = False,
+        refuses_huge: bool = False,
     ) -> Callable[[int, list[str]], list[float]]:
         """What takes a row's number and cells, and gives its values in these columns.
 
@@ -186,12 +210,19 @@ class Table:
 
         def numbers(row: int, cells: list[str]) -> list[float]:
             self.require_whole(row, cells)
-            return [
+            values = [
                 other(row, cells, at)
                 if at in coders or (value := number(cells[at], mark)) is None
                 else value
                 for at in positions
             ]
+            if refuses_huge and (most := max(map(abs, values))) > _HUGE:
+                at = positions[list(map(abs, values)).index(most)]
+                raise InputError(
+                    f"{self.path}, row {row}: {cells[at].strip()[:40]!r} in column "
+                    f"{self.names[at]!r} is too large for a reading: mend it, or remove the row"
+                )
+            return values
 
         return numbers
 
@@ -230,12 +261,12 @@ class Table:
             return line
 
         try:
-            with self.path.open(encoding="utf-8-sig", newline="") as file:
+            with self.path.open(
+                encoding="utf-8-sig", errors="backslashreplace", newline=""
+            ) as file:
                 yield map(checked, iter(lambda: file.readline(_LONGEST_LINE + 1), ""))
         except OSError as error:
             raise InputError(f"cannot read {self.path}: {error.strerror}") from error
-        except UnicodeDecodeError as error:
-            raise InputError(f"{self.path} is not UTF-8 text: save it as CSV in UTF-8") from error
 
     def _lines(self) -> Generator[tuple[int, list[str]], None, None]:
         row, last_line, mark = 0, 0, self._mark

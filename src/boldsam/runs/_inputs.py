@@ -12,6 +12,7 @@ from boldsam.inputs.log_mel import LogMel
 from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.inputs.standardization import WindowScaling
 from boldsam.inputs.tables import listed
+from boldsam.inputs.timeline import rate_in_words
 from boldsam.recipe import Recipe
 from boldsam.recipe.presets import BUDGET_MODEL, SERIES_MODEL, SOUND_STAGES, TABLE_MODEL
 from boldsam.store import StoredRun
@@ -77,6 +78,12 @@ def kind_and_shape(recipe: Recipe, data: Data) -> tuple[InputKind, tuple[int, ..
 
 
 def how_it_was_read(recipe: Recipe, data: Data, found: Preprocessing) -> list[str]:
+    clock = (data.clock or {}).get("column")
+    said = [f"The clock is {clock!r}: it orders the rows, and is no input."] if clock else []
+    return said + _inputs_in_words(recipe, data, found)
+
+
+def _inputs_in_words(recipe: Recipe, data: Data, found: Preprocessing) -> list[str]:
     if isinstance(found, LogMel):
         return [
             f"Each clip becomes {found.samples / found.rate:g} s at {found.rate:,} Hz, and then "
@@ -85,7 +92,8 @@ def how_it_was_read(recipe: Recipe, data: Data, found: Preprocessing) -> list[st
     if recipe.time_axis:
         length, channels = data.input_shape[:: 1 if isinstance(found, WindowScaling) else -1]
         named = f": {listed(data.columns)}" if data.columns else ""
-        return [f"Each window has {length:,} steps of {channels:,} channels{named}."]
+        steps = f"{length:,} steps{rate_in_words(data.clock)}"
+        return [f"Each window has {steps} of {channels:,} channels{named}."]
     if not isinstance(found, Encoding):
         return [f"Every column is a number: {listed(data.columns)}."] if data.columns else []
     names = [printable(name)[:30] for name in found.columns[:_COLUMNS_SHOWN]]

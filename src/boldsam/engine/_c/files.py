@@ -17,6 +17,7 @@ from boldsam.errors import InputError
 from boldsam.inputs.encoding import Encoding
 from boldsam.inputs.log_mel import LogMel
 from boldsam.inputs.standardization import Standardization, WindowScaling
+from boldsam.inputs.timeline import rate_in_words
 
 MARK = "/* Written by `boldsam export`."
 _PACKED = (
@@ -94,7 +95,8 @@ def raw_input(graph: Graph) -> RawInput:
             floats, (len(own.columns),), "a table's row, in its own units, with NAN for a gap"
         )
     if isinstance(own, WindowScaling):
-        about = f"{shape[0]} steps of time, each with {shape[1]} channels in their own units"
+        steps = f"{shape[0]} steps of time{rate_in_words(own.clock)}"
+        about = f"{steps}, each with {shape[1]} channels in their own units"
         return RawInput(floats, shape, about)
     units = "as the model takes them" if own is None else "in their own units"
     return RawInput(floats, shape, f"floats of shape {list(shape)}, {units}")
