@@ -17,9 +17,6 @@ from torch import Tensor, nn
 
 import boldsam
 
-sys.modules["openvino_telemetry"] = None  # OpenVINO then sends no usage reports.
-import openvino  # noqa: E402
-
 _PRODUCTS = ("Conv", "Gemm", "MatMul", "FullyConnected")
 
 
@@ -97,6 +94,9 @@ def in_onnxruntime(path: Path, x: np.ndarray, threads: int) -> Peer:
 
 
 def in_openvino(path: Path, x: np.ndarray, threads: int) -> Peer:
+    sys.modules["openvino_telemetry"] = None  # OpenVINO then sends no usage reports.
+    import openvino
+
     core = openvino.Core()
     model = core.read_model(path)
     model.reshape(list(x.shape))

@@ -1,8 +1,10 @@
-"""Train an int8 ResNet-8 like MLPerf Tiny's, sized to a budget, to compare our models with.
+"""Train an int8 network, sized to a budget, to compare our models with.
 
-It trains in float for so many seconds of CPU, on our split, and ONNX Runtime then quantises it.
-Only its weights and their scales count as its bytes: no bias, header or graph does. Each call adds
-a line to --out. A --trial gets no test figure, so that test data cannot choose a setting.
+It is a ResNet-8 like MLPerf Tiny's or, with --inverted, a network of inverted residuals, whose 1×1
+weights may have 4 bits. It trains for so many seconds of CPU, on our split, and ONNX Runtime then
+quantises it. Only its weights and their scales count as its bytes: no bias, header or graph does.
+Each call adds a line to --out. A --trial gets no test figure, so that test data cannot choose a
+setting.
 """
 
 import argparse
@@ -12,7 +14,9 @@ import shlex
 import sys
 import tempfile
 import time
-from itertools import count
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +26,18 @@ import onnxruntime
 import torch
 import torch.nn.functional as F
 from inference_peers import quantised_onnx
+from inverted_residuals import (
+    fix_rounding,
+    inverted_residuals,
+    normed,
+    scaled_shapes,
+    with_wider_ends,
+)
 from torch import Tensor, nn
 
 import boldsam
-from boldsam._core.allocator import keep_freed_memory
+from boldsam._core.allocator import ask_for_huge_pages, keep_freed_memory
+from boldsam._core.cpu import cpu_features
 from boldsam.data import Examples, augment
 from boldsam.data.internal import parts_of, stratified_rows
 from boldsam.evaluation._bit_flips import LEAST_DRAWS, RATES
@@ -36,10 +48,7 @@ from boldsam.store import describe_environment
 WARM_UP = 0.1
 CALIBRATION_EXAMPLES = 500
 FAULT_EXAMPLES = 5000
-
-
-def normed(conv: nn.Conv2d) -> nn.Module:
-    return nn.Sequential(conv, nn.BatchNorm2d(conv.out_channels))
+MOST_QUANTISING_COST = 0.01
 
 
 class Block(nn.Module):
@@ -71,22 +80,37 @@ def resnet8(channels: int, classes: int, widths: list[int], stride: int) -> nn.S
 
 
 def bytes_of(model: nn.Module) -> int:
-    return sum(p.numel() + 4 * len(p) for p in model.parameters() if p.dim() > 1)
+    """Count the weights, at their layer's bits, and four bytes for each output channel."""
+    layers = [m for m in model.modules() if isinstance(m, nn.Conv1d | nn.Conv2d | nn.Linear)]
+    bits = sum(m.weight.numel() * getattr(m, "bits", 8) + 32 * len(m.weight) for m in layers)
+    return math.ceil(bits / 8)
 
 
-def widest(channels: int, classes: int, options: argparse.Namespace) -> list[int]:
-    """Each stage is `growth` times as wide as the one before it."""
-    fitting: list[int] = []
-    for last in count(8):
-        widths = [round(last / options.growth**steps) for steps in (2, 1, 0)]
-        if bytes_of(resnet8(channels, classes, widths, 1)) > options.budget:
-            break
-        fitting = widths
-    return fitting
+def last_to_fit(shapes: Iterable[Any], build: Callable[[Any], nn.Module], budget: int) -> Any:
+    fitting = list(takewhile(lambda shape: bytes_of(build(shape)) <= budget, shapes))
+    if not fitting:
+        sys.exit(f"no such network fits in {budget} bytes: give a larger --budget")
+    return fitting[-1]
+
+
+def sized(channels: int, classes: int, options: argparse.Namespace) -> tuple[Any, nn.Sequential]:
+    """Return the widths of the widest network that fits the budget, and that network, seeded."""
+    if options.inverted:
+        settings = {key: getattr(options, key) for key in ("stride", "expansion", "bits")}
+        build = partial(inverted_residuals, channels, classes, **settings)
+        shapes = with_wider_ends(
+            last_to_fit(scaled_shapes(options.inverted), build, options.budget)
+        )
+    else:
+        build = partial(resnet8, channels, classes, stride=options.stride)
+        shapes = ([round(last / options.growth**n) for n in (2, 1, 0)] for last in count(8))
+    widths = last_to_fit(shapes, build, options.budget)
+    torch.manual_seed(options.seed)
+    return widths, build(widths).to(memory_format=torch.channels_last)
 
 
 def train(model: nn.Module, x: Tensor, y: Tensor, options: argparse.Namespace) -> float:
-    """The rate follows the clock. Returns the epochs that the time allowed."""
+    """Train until the CPU seconds are spent, and return the epochs that they allowed."""
     groups = [
         {"params": [p for p in model.parameters() if p.dim() > 1]},
         {"params": [p for p in model.parameters() if p.dim() == 1], "weight_decay": 0},
@@ -104,12 +128,15 @@ def train(model: nn.Module, x: Tensor, y: Tensor, options: argparse.Namespace) -
         with torch.autocast("cpu", enabled=options.bfloat16):
             F.cross_entropy(model(batch), y[rows]).backward()
         optimizer.step()
+    fix_rounding(model)
     return round(steps * size / len(x), 1)
 
 
 def accuracy(path: Path | bytes, examples: Examples, standardize: Standardization) -> float:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
+    # Without VNNI, the default kernels add pairs of products in 16 bits, which saturate.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     session = onnxruntime.InferenceSession(path, options)
     parts = np.array_split(np.asarray(examples.inputs), 50)
     outputs = [session.run(None, {"input": standardize(part).copy()})[0] for part in parts]
@@ -119,7 +146,7 @@ def accuracy(path: Path | bytes, examples: Examples, standardize: Standardizatio
 def under_faults(
     path: Path, test: Examples, standardize: Standardization
 ) -> list[dict[str, float]]:
-    """Only the bits of its int8 weights flip. Its scales and biases are spared."""
+    """Score the model with bits of its int8 weights flipped. Its scales and biases are spared."""
     rows, points = np.array_split(stratified_rows(test.labels)[:FAULT_EXAMPLES], LEAST_DRAWS), []
     for rate in (0.0, *RATES):
         scores = []
@@ -136,13 +163,19 @@ def under_faults(
     return points
 
 
+def check_quantising(in_float: float, quantised: float) -> None:
+    if round(in_float - quantised, 6) > MOST_QUANTISING_COST:
+        sys.exit(
+            f"quantising took the validation accuracy from {in_float:.2%} to {quantised:.2%}, so "
+            "this peer would be unfairly weak: check its calibration and ONNX Runtime's kernels"
+        )
+
+
 def measure(options: argparse.Namespace) -> dict[str, Any]:
     data = boldsam.data.load(options.data)
     known, validation = parts_of(data, boldsam.Recipe(seed=options.seed))
     standardize, sizes = Standardization.fit(known.inputs), (data.input_shape[0], len(data.classes))
-    x, widths = torch.from_numpy(standardize(known.inputs)), widest(*sizes, options)
-    torch.manual_seed(options.seed)
-    model = resnet8(*sizes, widths, options.stride).to(memory_format=torch.channels_last)
+    x, (widths, model) = torch.from_numpy(standardize(known.inputs)), sized(*sizes, options)
     model[0][0].fit_basis(x[:128])
     epochs = train(model, x, torch.tensor(known.labels), options)
     parts = {"validation": validation} | ({} if options.trial else {"test": data.test})
@@ -152,6 +185,7 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
         assert onnx.TensorProto.FLOAT not in {tensor.data_type for tensor in stored}
         scores = {name: accuracy(path, part, standardize) for name, part in parts.items()}
         scores["float validation"] = accuracy(Path(folder, "float.onnx"), validation, standardize)
+        check_quantising(scores["float validation"], scores["validation"])
         more = {"faults": under_faults(path, data.test, standardize)} if options.bit_flips else {}
     return {"widths": widths, "bytes": bytes_of(model), "epochs": epochs} | scores | more
 
@@ -162,7 +196,15 @@ def main() -> None:
     parser.add_argument("--budget", type=int, required=True, help="in bytes")
     parser.add_argument("--seconds", type=float, required=True)
     parser.add_argument("--stride", type=int, default=1, help="the stem's")
-    parser.add_argument("--growth", type=float, default=2)
+    parser.add_argument("--growth", type=float, default=2, help="of ResNet-8's width, each stage")
+    parser.add_argument(
+        "--inverted",
+        metavar="SHAPE",
+        help="the proportions of the stem's width and each block's, such as 16,16,24d,24,24,32, "
+        "where d halves the image",
+    )
+    parser.add_argument("--expansion", type=float, default=2, help="inside an inverted residual")
+    parser.add_argument("--bits", type=int, choices=(4, 8), default=8, help="of its 1×1 weights")
     parser.add_argument("--lr", type=float, default=0.01)
     parser.add_argument("--decay", type=float, default=0.05)
     parser.add_argument("--batch-size", type=int, default=128)
@@ -170,13 +212,19 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     for switch in ("--flip", "--bfloat16", "--trial", "--bit-flips"):
         parser.add_argument(switch, action="store_true")
-    parser.add_argument("--out", type=Path, default=Path(__file__).with_name("int8-peer.jsonl"))
+    parser.add_argument("--out", type=Path, help="int8-peer.jsonl or inverted-peer.jsonl")
     options = parser.parse_args()
+    if options.bits < 8 and (options.bit_flips or not options.inverted):
+        parser.error("--bits 4 needs --inverted, and does not go with --bit-flips")
+    if options.bfloat16 and not cpu_features() & {"avx512bf16", "bf16"}:
+        parser.error("this CPU has no bfloat16, so the peer would train slowly: drop --bfloat16")
+    name = "inverted-peer.jsonl" if options.inverted else "int8-peer.jsonl"
     keep_freed_memory()
+    ask_for_huge_pages()
     torch.set_num_threads(1)
     line = {"command": shlex.join(["python", *sys.argv]), "budget": options.budget}
     line |= {"seconds": options.seconds, **measure(options), "environment": describe_environment()}
-    with options.out.open("a") as file:
+    with (options.out or Path(__file__).with_name(name)).open("a") as file:
         print(json.dumps(line), file=file)
     print(line)
 
