@@ -1,4 +1,4 @@
-"""What a packed file holds, and the work that one example takes, layer by layer."""
+"""Summaries of a packed model: its sizes, and the work that one example takes in each layer."""
 
 import math
 from pathlib import Path
@@ -19,6 +19,7 @@ _MOVES = ("take", "gather", "remap", "concat", "constant")
 
 
 def describe(path: Path) -> dict[str, Any]:
+    """Read a packed file, and return `describe_graph` of it with its path, format and size."""
     graph = read(path)
     with safe_open(path, "np") as file:
         version = int(file.metadata()["version"])
@@ -27,6 +28,7 @@ def describe(path: Path) -> dict[str, Any]:
 
 
 def describe_graph(graph: Graph) -> dict[str, Any]:
+    """Return a model's interface, and its weights, bytes and operations by layer and in total."""
     shapes, signs = value_shapes(graph), sign_values(graph.nodes)
     layers: dict[str, dict[str, Any]] = {}
     for node, shape in zip(graph.nodes, shapes[1:], strict=True):
@@ -51,7 +53,10 @@ def describe_graph(graph: Graph) -> dict[str, Any]:
 
 
 def on_a_device(graph: Graph) -> dict[str, int | None]:
-    """The constants and the arena of its export to C, or None if there can be none."""
+    """Return the bytes of constants (flash) and of working memory (RAM) of a model's C export.
+
+    Both are None if the model cannot be exported to C.
+    """
     try:
         program = Program(graph)
     except InputError:
@@ -60,7 +65,11 @@ def on_a_device(graph: Graph) -> dict[str, int | None]:
 
 
 def _operations(node: Node, shape: Shape, shapes: list[Shape]) -> int:
-    """A multiply-add counts as one, and so does any other step on one value."""
+    """Count a node's operations for one example, given its result's shape and all values' shapes.
+
+    A multiply-add counts as one operation, and so does any other step on one number. Moving numbers
+    counts as none.
+    """
     if node.op == "conv":
         return math.prod(shape) * node.tensors["weight"][0].size
     if node.op == "matmul":

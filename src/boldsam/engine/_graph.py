@@ -1,6 +1,10 @@
-"""A packed model in memory. docs/reference/packed-format.md defines each operation."""
+"""The graph of operations that a packed model is in memory.
+
+docs/reference/packed-format.md defines each operation.
+"""
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -8,26 +12,33 @@ import numpy as np
 
 from boldsam.inputs.preprocessing import Preprocessing
 
-# One example's value: (height, width, channels).
+# The shape of a value for one example: (height, width, channels).
 Shape = tuple[int, int, int]
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """One operation. A tensor of ±1 is held as booleans, true for +1."""
+    """One operation of a graph, with the numbers of the values that it reads.
+
+    A tensor of ±1 is held as booleans, with true for +1.
+    """
 
     op: str
     inputs: tuple[int, ...] = ()
     settings: dict[str, Any] = field(default_factory=dict)
     tensors: dict[str, np.ndarray] = field(default_factory=dict)
     name: str = ""
-    # For each tensor that is stored with check bits: the bits of a value.
+    # For each tensor that is stored with check bits: how many bits each of its values has.
     protected: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """Value 0 is the input, value i + 1 is what node i gives, and the last value is the output."""
+    """A whole model: its operations in order, its preprocessing and its class names.
+
+    Nodes name their inputs by number. Value 0 is the model's input, value i + 1 is the result of
+    node i, and the last value is the model's output.
+    """
 
     input_shape: tuple[int, ...]
     nodes: list[Node]
@@ -35,32 +46,35 @@ class Graph:
     classes: tuple[str, ...] | None = None
     preprocessing: Preprocessing | None = None
     data: dict[str, Any] | None = None  # What it was trained on, and how that was read.
-    further_draws: tuple[list[Node], ...] = ()  # Other `nodes`, whose probabilities are averaged.
+    further_draws: tuple[list[Node], ...] = ()  # The `nodes` of a posterior's other draws.
 
     @property
     def gives_probabilities(self) -> bool:
         return self.nodes[-1].op == "softmax" and not self.nodes[-1].settings["log"]
 
     def interface(self) -> dict[str, Any]:
-        """All but the nodes, as JSON holds it."""
+        """Return every field except the nodes and the draws, as plain data for JSON."""
         plain = asdict(replace(self, nodes=[], further_draws=()))
         return {key: value for key, value in plain.items() if key not in ("nodes", "further_draws")}
 
     def draws(self) -> list["Graph"]:
+        """Return a separate graph for each draw of a posterior. A plain model has one draw."""
         return [replace(self, nodes=n, further_draws=()) for n in (self.nodes, *self.further_draws)]
 
 
-def as_three(shape: tuple[int, ...]) -> Shape:
+def as_three(shape: Sequence[int]) -> Shape:
+    """Return a shape as three dimensions, by adding leading 1s or merging the leading ones."""
     *front, width, channels = (1, 1, *shape)
     return math.prod(front), width, channels
 
 
 def as_floats(tensor: np.ndarray) -> np.ndarray:
+    """Return a tensor as float32. Booleans become +1 and −1."""
     return np.where(tensor, *np.array([1, -1], "f")) if tensor.dtype == bool else tensor.astype("f")
 
 
 def sign_values(nodes: list[Node]) -> set[int]:
-    """The values that hold ±1 alone, whatever the input."""
+    """Return the numbers of the values that can hold only +1 and −1, whatever the input."""
     signs: set[int] = set()
     for value, node in enumerate(nodes, 1):
         moves_values = (
@@ -75,5 +89,8 @@ def sign_values(nodes: list[Node]) -> set[int]:
 
 
 def is_binary(node: Node, signs: set[int]) -> bool:
-    """Whether this is a convolution with ±1 on both sides, whose results are whole counts."""
+    """Return whether a node is a convolution whose weights and input are all ±1.
+
+    `signs` is the result of `sign_values`.
+    """
     return node.op == "conv" and node.tensors["weight"].dtype == bool and node.inputs[0] in signs

@@ -1,4 +1,4 @@
-"""Rounding a graph's real values, so that its file is smaller."""
+"""Rounds a graph's real values to fewer bits, so that its file is smaller."""
 
 from collections import Counter
 from dataclasses import replace
@@ -12,15 +12,18 @@ from boldsam.engine._storage import MOST_PROTECTED_BITS, as_fixed_point, as_floa
 from boldsam.errors import InputError
 
 REALS = ("float32", "float16", "int8", "protected")
-# The bits of a protected value: in an inner 1×1 layer, in any other layer, and a channel's own.
+# The bits of a protected value: a weight of an inner 1×1 layer, any other real weight, and a
+# per-channel value such as a scale or a bias.
 INNER_BITS, WEIGHT_BITS, CHANNEL_BITS = 5, 8, 12
 
 # A threshold beyond this many steps of its scale is as good as never reached.
 _FARTHEST_THRESHOLD = 2.0**15
+# CHANNEL_BITS are enough while the largest value is under this many times a typical one.
 _WIDEST_SPREAD = 64
 
 
 def narrowed(graph: Graph, reals: str) -> Graph:
+    """Return the graph with its real values rounded to the form that `reals` names."""
     if reals == "float32":
         return graph
     first, *others = (_narrowed(draw.nodes, reals) for draw in graph.draws())
@@ -28,14 +31,21 @@ def narrowed(graph: Graph, reals: str) -> Graph:
 
 
 def as_whole(weight: np.ndarray, bits: int = 8) -> tuple[np.ndarray, np.ndarray]:
-    """Whole numbers, such as those from −127 to 127, and the step of each filter."""
+    """Round each filter's weights to signed whole numbers of `bits` bits.
+
+    Returns those numbers, and the scale by which to multiply each filter to get its weights back.
+    """
     peaks = np.abs(weight).reshape(len(weight), -1).max(axis=1)
     steps = np.maximum(peaks / ((1 << bits - 1) - 1), np.finfo("f").tiny)
     return (weight.T / steps).T.round(), steps
 
 
 def sign_divisors(scale: np.ndarray, bias: np.ndarray) -> np.ndarray:
-    """Positive numbers that leave sign(x·scale + bias) as it is, and make the scale ±1."""
+    """Return a positive divisor for each channel that turns its scale into ±1.
+
+    Dividing the scale and the bias by it does not change sign(x·scale + bias). Where the bias
+    dwarfs the scale, the divisor is larger, so that the bias still fits in float16.
+    """
     divisors = np.maximum(np.abs(scale), np.abs(bias) / _FARTHEST_THRESHOLD)
     return np.where(divisors > 0, divisors, 1)
 
@@ -60,6 +70,7 @@ def _narrowed(nodes: list[Node], reals: str) -> list[Node]:
 
 
 def _with_whole_weights(nodes: list[Node], protects: bool) -> list[Node]:
+    """Round each real convolution's weights to whole numbers, and add a node that scales back."""
     found: list[Node] = []
     values, inner = [0], [node for node in nodes if node.op == "conv"][1:-1]
     for node in nodes:
@@ -76,12 +87,14 @@ def _with_whole_weights(nodes: list[Node], protects: bool) -> list[Node]:
 
 
 def _as_threshold(node: Node) -> Node:
+    """Rescale an `affine` node that only a sign reads, so that its scales are ±1 and compress."""
     divisors = sign_divisors(*line_of(node))
     tensors = {role: part / divisors for role, part in node.tensors.items()}
     return replace(node, tensors=tensors) if "scale" in tensors else node
 
 
 def _with_one_bias(first: Node, second: Node) -> tuple[Node, Node]:
+    """Given two `affine` nodes whose results are added, move the second's bias into the first."""
     if "bias" not in first.tensors or len(second.tensors) < 2:
         return first, second
     both = first.tensors | {"bias": first.tensors["bias"] + second.tensors["bias"]}
@@ -89,6 +102,10 @@ def _with_one_bias(first: Node, second: Node) -> tuple[Node, Node]:
 
 
 def _protected(node: Node) -> Node:
+    """Round a node's real values to fixed point, and mark its tensors to get check bits.
+
+    One-bit weights and a gather's positions get none.
+    """
     tensors, widths = dict(node.tensors), {}
     for role, tensor in node.tensors.items():
         if role == "positions" or (role == "weight" and tensor.dtype == bool):
@@ -104,7 +121,11 @@ def _protected(node: Node) -> Node:
 
 
 def channel_bits(values: np.ndarray, name: str = "") -> int:
-    """More than the usual, if a few values dwarf the others."""
+    """Return how many bits each value of a per-channel tensor gets in a protected file.
+
+    That is more than usual if a few values dwarf the others. If no width is enough, it raises
+    `InputError`, which names the layer `name`.
+    """
     sizes = np.abs(values[values != 0])
     spread = sizes.max() / np.quantile(sizes, 0.75, method="lower") if len(sizes) else 1
     if not spread < _WIDEST_SPREAD * 2 ** (MOST_PROTECTED_BITS - CHANNEL_BITS):
@@ -116,9 +137,10 @@ def channel_bits(values: np.ndarray, name: str = "") -> int:
 
 
 def _rounded(role: str, tensor: np.ndarray) -> np.ndarray:
-    """A tensor whose range float16 cannot span, such as a mask of −10³⁸ beside a bias, stays.
+    """Round a float tensor to float16 precision, or return it unchanged if that would harm it.
 
-    So does a lone value, which may be the offset of a measurement that is far from 0.
+    Two kinds stay unchanged. One has a range that float16 cannot span, such as a mask of −10³⁸
+    beside a bias. The other is a single value, which may be the large offset of a measurement.
     """
     if tensor.dtype.kind != "f" or tensor.size == 1:
         return tensor

@@ -1,6 +1,7 @@
-"""From a graph to stages, for every back end.
+"""Turns a graph into a list of stages, which the LLVM and the C back ends both compile.
 
-Each pointwise node joins the stage that finishes its last input.
+A stage is one pass over memory. An operation that works on each number separately, such as a norm
+or an addition, joins the stage that computes its last input, so it needs no pass of its own.
 """
 
 import math
@@ -17,13 +18,16 @@ WORD = 32
 NO_PADDING = (0, 0, 0, 0)
 
 _POINTWISE = ("affine", "prelu", "sign", "threshold", "clamp", "apply", "add", "mul")
-# Sums of pixels times int8 weights stay within 32 bits.
+# With no more taps in a filter than this, sums of pixels times int8 weights fit in 32 bits.
 _MOST_TAPS = 1 << 16
 
 
 @dataclass(eq=False)
 class Buffer:
-    """One example's value in memory. Padding lies round it, and stays 0."""
+    """The memory that holds one value of one example, as floats, signs or the raw input.
+
+    `padding` is a border of zeros round it: top, left, bottom and right.
+    """
 
     shape: Shape
     kind: Literal["floats", "signs", "raw"] = "floats"
@@ -31,12 +35,17 @@ class Buffer:
 
 
 class Constant(NamedTuple):
+    """A tensor that is stored in the model, such as a norm's scales, as an operand of a step."""
+
     values: np.ndarray
-    protected: int | None = None  # As in `Node`.
+    protected: int | None = None  # The bits of each value, if it is stored with check bits.
 
 
 class Step(NamedTuple):
-    """`inputs` count the stage's own result as 0, and step i's as i + 1."""
+    """One operation that a stage applies to each of its results, such as an addition or a store.
+
+    In `inputs`, 0 is the stage's own result, and i + 1 is the result of step i.
+    """
 
     op: str
     inputs: tuple[int, ...] = ()
@@ -46,10 +55,11 @@ class Step(NamedTuple):
 
 @dataclass
 class Job:
-    """A stage: what gives its values, and the steps that each then takes.
+    """One stage of a plan: a main operation, and the steps that each of its results then takes.
 
-    Its `op` is a node's, or `binary` or `pixels` for a convolution of signs or of raw pixels, or
-    `preprocess`. A `gather` copies `positions` of its input, with −1 for 0.
+    `op` is a node's operation, or one of these: `binary` convolves signs, `pixels` convolves raw
+    pixels, and `preprocess` turns the raw input into floats. A `gather` copies the `positions` of
+    its input, and gives 0 where a position is −1.
     """
 
     op: str
@@ -60,30 +70,37 @@ class Job:
     steps: list[Step] = field(default_factory=list)
 
     def append(self, step: Step) -> int:
+        """Add a step, and return the number by which later steps name its result."""
         self.steps.append(step)
         return len(self.steps)
 
     def buffers(self, op: str) -> list[Buffer]:
-        """Those that its steps `load`, or those that they `store`."""
+        """Return the buffers that the steps read, if `op` is "load", or write, if it is "store"."""
         operands = (step.operands[0] for step in self.steps if step.op == op)
         return [operand for operand in operands if isinstance(operand, Buffer)]
 
 
 @dataclass(eq=False)
 class _Value:
-    """Slot `slot` of stage `stage`. It reaches memory only if another stage asks for it."""
+    """A value of the graph during planning: which stage computes it, and in which step (`slot`).
+
+    It gets a buffer only if another stage reads it. The model's input has the stage −1.
+    """
 
     shape: Shape
     stage: int = -1
     slot: int = 0
     buffers: dict[tuple[str, tuple[int, ...]], Buffer] = field(default_factory=dict)
-    origin: "tuple[_Value, np.ndarray] | None" = None  # If it only moves another: from where.
+    # If it only rearranges another value: that value, and the positions that it takes from it.
+    origin: "tuple[_Value, np.ndarray] | None" = None
 
 
 class Plan:
-    """With `is_raw`, the input is what the preprocessing takes. A first layer then works on whole
-    pixels, if its weights are whole numbers up to `pixel_weights`. `pads` gives each convolution
-    its input with the padding in place.
+    """The stages that compute a graph, in order, with the buffers of its input and its output.
+
+    With `is_raw`, the input is not yet preprocessed. A first layer then multiplies the raw pixels
+    directly, if its weights are whole numbers no larger than `pixel_weights`. With `pads`, each
+    convolution's input buffer includes the padding.
     """
 
     def __init__(
@@ -112,6 +129,7 @@ class Plan:
         return self._moved(self._pixels, _positions(image).transpose(2, 0, 1))
 
     def _drop_unread(self) -> None:
+        """Remove the stages whose results nothing reads."""
         read, kept = {self.output}, []
         for job in reversed(self.stages):
             if read.intersection(job.buffers("store")):
@@ -120,6 +138,7 @@ class Plan:
         self.stages = kept[::-1]
 
     def _lower(self, shape: Shape, *inputs: _Value) -> _Value:
+        """Add the current node to the plan, and return its result."""
         node = self._node
         if node.op in _POINTWISE:
             return self._pointwise(node, shape, *inputs)
@@ -129,20 +148,16 @@ class Plan:
             return (self._conv if node.op == "conv" else self._concat)(node, shape, *inputs)
         return self._start(node.op, shape, *map(self._stored, inputs))
 
-    def _start(
-        self,
-        op: str,
-        shape: Shape,
-        *inputs: Buffer,
-        node: Node | None = None,
-        positions: Any = None,
-    ) -> _Value:
-        self.stages.append(Job(op, shape, list(inputs), node or self._node, positions))
+    def _start(self, op: str, shape: Shape, *inputs: Buffer, **fields: Any) -> _Value:
+        """Begin a new stage, and return its result. `fields` are further fields of its `Job`."""
+        fields.setdefault("node", self._node)
+        self.stages.append(Job(op, shape, list(inputs), **fields))
         return _Value(shape, len(self.stages) - 1)
 
     def _stored(
         self, x: _Value, kind: Any = "floats", padding: tuple[int, ...] = NO_PADDING
     ) -> Buffer:
+        """Return a buffer that holds `x` in this form. If it is new, add a step that fills it."""
         if (key := (kind, padding if self._pads else NO_PADDING)) not in x.buffers:
             own = self._copy(x) if x.stage < 0 or (kind == "signs" and self._splits_bytes(x)) else x
             x.buffers[key] = Buffer(x.shape, *key)
@@ -150,13 +165,17 @@ class Plan:
         return x.buffers[key]
 
     def _splits_bytes(self, x: _Value) -> bool:
-        """A group that starts in the middle of a byte cannot pack its own signs."""
+        """Return whether `x` comes from a convolution whose groups would share a byte of signs.
+
+        Each group is computed separately, so such a stage cannot pack its own signs.
+        """
         job = self.stages[x.stage]
         if job.op not in ("conv", "binary") or is_depthwise(job):
             return False
         return (groups := job.node.settings["groups"]) > 1 and x.shape[2] // groups % 8 > 0
 
     def _moved(self, x: _Value, positions: np.ndarray, must_copy: bool = False) -> _Value:
+        """Return a value made of the elements of `x` at `positions`, where −1 gives 0."""
         if x.origin is not None:  # Two moves in a row are one.
             x, earlier = x.origin
             positions = np.where(positions < 0, -1, earlier.ravel()[positions])
@@ -171,6 +190,7 @@ class Plan:
         return self._moved(x, _positions(x.shape), must_copy=True)
 
     def _pointwise(self, node: Node, shape: Shape, *inputs: _Value) -> _Value:
+        """Add an elementwise node as a step of the stage that computes its last input."""
         if all(x.stage < 0 for x in inputs):
             inputs = (self._copy(inputs[0]), *inputs[1:])
         last = max(x.stage for x in inputs)
@@ -187,17 +207,19 @@ class Plan:
     def _conv(self, node: Node, shape: Shape, x: _Value) -> _Value:
         if (on_pixels := self._on_pixels(node, x)) is not None:
             return self._start("pixels", shape, self.input, node=on_pixels)
-        # Groups that share a word go as floats, which count exactly too.
+        # If groups would share a word of signs, the layer runs in floats, which count exactly too.
         whole_words = node.settings["groups"] == 1 or node.tensors["weight"].shape[3] % WORD == 0
-        op, kind = (
-            ("binary", "signs")
-            if is_binary(node, self._signs) and whole_words
-            else ("conv", "floats")
-        )
-        return self._start(op, shape, self._stored(x, kind, tuple(node.settings["padding"])))
+        padding = tuple(node.settings["padding"])
+        if is_binary(node, self._signs) and whole_words:
+            return self._start("binary", shape, self._stored(x, "signs", padding))
+        return self._start("conv", shape, self._stored(x, "floats", padding))
 
     def _on_pixels(self, node: Node, x: _Value) -> Node | None:
-        """A linear layer on all the pixels, in any order, is a filter as large as the image."""
+        """Return this convolution as one that reads the raw pixels, or None if it cannot be one.
+
+        A linear layer that reads all the pixels, in any order, becomes a filter as large as the
+        image.
+        """
         pixels, weight, settings = self._pixels, node.tensors["weight"], node.settings
         source, order = x.origin or (x, None)
         if source is not pixels or settings["groups"] > 1 or tuple(settings["dilation"]) != (1, 1):
@@ -216,7 +238,7 @@ class Plan:
         return Node("conv", (), settings, {"weight": weight}, node.name) if is_small else None
 
     def _concat(self, node: Node, shape: Shape, *parts: _Value) -> _Value:
-        """The sum of the parts, each with zeros where the others go."""
+        """Plan a concatenation as the sum of its parts, each padded with zeros to full size."""
         axis, start, total = node.settings["axis"], 0, None
         for part in parts:
             widths = [(0, 0)] * 3
@@ -229,14 +251,12 @@ class Plan:
 
 
 def is_depthwise(job: Job) -> bool:
-    return (
-        job.op == "conv"
-        and 1 < job.node.settings["groups"] == job.inputs[0].shape[2] == job.shape[2]
-    )
+    groups = job.node.settings["groups"] if job.op == "conv" else 1
+    return groups > 1 and groups == job.inputs[0].shape[2] == job.shape[2]
 
 
 def pixel_terms(preprocessing: Any) -> tuple[np.ndarray, np.ndarray]:
-    """A standardised pixel is pixel·scale − shift. Gives the scales, and the shifts."""
+    """Return the scale and shift of each channel, such that pixel·scale − shift is standardised."""
     mean, std = (255 * np.array(v, np.float32) for v in (preprocessing.mean, preprocessing.std))
     return 1 / std.astype(float), mean.astype(float) / std
 
@@ -246,7 +266,10 @@ def _positions(shape: Shape) -> np.ndarray:
 
 
 def _taken(node: Node, x: Shape) -> np.ndarray:
-    """Where each element of the result lies in the input, both row-major. −1 stands for 0."""
+    """Return the input position that each result of a `take`, `gather` or `remap` node copies.
+
+    Positions count row-major through an input of shape `x`. A position of −1 gives 0.
+    """
     if node.op == "gather":
         return node.tensors["positions"]
     if node.op == "remap":

@@ -1,4 +1,4 @@
-"""Running a plan: its memory, and sharing a batch among threads."""
+"""Runs a compiled model on a batch: it lays out the memory, and shares the work among threads."""
 
 import math
 import threading
@@ -21,22 +21,25 @@ from boldsam.engine._native.targets import Target
 from boldsam.engine._native.tiles import SCRATCH_BYTES, TiledBinaryConvolution
 from boldsam.engine._plan import Plan
 
-_LINE = 64
+_LINE = 64  # Bytes in a cache line.
 # Examples go through in chunks whose buffers are about this large, so that they stay in cache.
-# A CPU with AMX has 2 MB of it for each core.
+# A CPU with AMX has 2 MB of cache for each core, and so gets larger chunks.
 _CHUNK_BYTES, _CHUNK_BYTES_WITH_TILES = 1 << 19, 3 << 19
 _LARGEST_CHUNK = 96
-# Vector operations that take about as long as waking a thread.
+# A thread must get at least this many vector operations, which take as long as waking it.
 _WORK_A_THREAD = 1 << 19
 
 
 def _aligned(size: int) -> np.ndarray:
+    """Return `size` zeroed bytes that start on a cache line."""
     spare = np.zeros(size + _LINE, np.uint8)
     start = -spare.ctypes.data % _LINE
     return spare[start : start + size]
 
 
 class _Scratch(threading.local):
+    """Each thread's own scratch memory for the AMX kernels. `at` is its address."""
+
     def __init__(self) -> None:
         self._memory = _aligned(SCRATCH_BYTES)
         self.at = self._memory.ctypes.data
@@ -52,7 +55,7 @@ def _aligned_copy(array: np.ndarray) -> np.ndarray:
 
 
 def _work(source: Source) -> int:
-    """Roughly the vector operations for one example."""
+    """Estimate how many vector operations a stage's source takes for one example."""
     vectors = source.pixels * source.channels // source.target.floats
     if isinstance(source, TiledBinaryConvolution):
         return vectors * source.runs * 2
@@ -64,7 +67,10 @@ def _work(source: Source) -> int:
 
 
 def _assign_slots(plan: Lowering) -> tuple[dict[Memory, int], list[int]]:
-    """Each buffer's slot, and each slot's bytes an example. A dead buffer passes its slot on."""
+    """Place each buffer in a slot of memory, reusing the slots of buffers that are finished with.
+
+    Returns each buffer's slot, and each slot's size in bytes for one example.
+    """
     uses: list[list[Operand]] = [[plan.input], *(j.operands for j in plan.stages), [plan.output]]
     buffers = [list(dict.fromkeys(b for b in used if isinstance(b, Memory))) for used in uses]
     last_use = {buffer: time for time, used in enumerate(buffers) for buffer in used}
@@ -89,7 +95,10 @@ def _assign_slots(plan: Lowering) -> tuple[dict[Memory, int], list[int]]:
 
 
 class _Workspace:
-    """The memory of one chunk. A spare cache line lies before and after each slot."""
+    """The memory in which a program runs one chunk of examples.
+
+    A spare cache line lies before and after each slot.
+    """
 
     def __init__(self, program: "Program") -> None:
         room = program.chunk + -program.chunk % program.read_together
@@ -106,6 +115,7 @@ class _Workspace:
         self.counters_at = self.counters.ctypes.data
 
     def serve(self, program: "Program") -> None:
+        """Point `operands_at` to a table of the addresses of this program's weights and buffers."""
         if (known := self._operands.get(program)) is None:
             arrays = (self.slots[o] if isinstance(o, int) else o for o in program.operands)
             table = np.array([array.ctypes.data for array in arrays], np.uint64)
@@ -114,10 +124,11 @@ class _Workspace:
 
 
 class Program:
-    """A model ready to run. Calls share nothing that they write.
+    """A graph that is compiled for one target. Calling it on a batch returns the outputs.
 
-    If one of `siblings` differs from it in its weights alone, they share code and workspaces.
-    With `is_raw` it takes uint8 images, and standardises them itself.
+    Several threads may call it at once. If one of `siblings` differs from it only in its weights,
+    the two share their code and workspaces. With `is_raw` it takes uint8 images, and standardises
+    them itself.
     """
 
     def __init__(
@@ -132,7 +143,7 @@ class Program:
             (slots[plan.output], graph.output_shape, np.float32),
         )
         most = _CHUNK_BYTES_WITH_TILES if target.has_tiles else _CHUNK_BYTES
-        if target.shuffle:  # Its weights take two bits each, and each chunk must fetch them all.
+        if target.shuffle:  # Each chunk must fetch all the weights, which take two bits each here.
             tensors = (o for job in plan.stages for o in job.operands if not isinstance(o, Memory))
             most = max(most, sum(tensor.nbytes for tensor in tensors))
         self.chunk = min(_LARGEST_CHUNK, max(1, most // sum(self.slot_sizes)))
@@ -144,7 +155,7 @@ class Program:
         stages = [stage for _, stage in self.stages]
         self._library: Library = twin._library if twin else Library(stages, target)
         self._work = sum(_work(stage.source) for _, stage in self.stages)
-        if target.shuffle:  # As timed with `avx2`, a second thread pays at half the usual work.
+        if target.shuffle:  # With look-ups, a second thread already pays at half the usual work.
             self._work *= 2
         self._idle: deque[_Workspace] = twin._idle if twin else deque()
 
@@ -162,7 +173,7 @@ class Program:
         self._schedule_at = self.schedule.ctypes.data
 
     def workspace(self) -> _Workspace:
-        """It is the caller's alone, until that gives it back."""
+        """Return an idle or a new workspace, which only the caller uses until `give_back`."""
         try:
             space = self._idle.pop()
         except IndexError:
@@ -174,13 +185,14 @@ class Program:
         self._idle.append(space)
 
     def run_stages(self, space: _Workspace, stages: range, examples: int, workers: int = 1) -> None:
+        """Run some stages on the examples in a workspace, with `workers` threads on each stage."""
         schedule = self._schedule_at + stages.start * self.schedule.strides[0]
         arguments = schedule, len(stages), space.operands_at, examples, space.counters_at, workers
         if workers == 1:
             return self._library.run(_scratch.at, *arguments)
         space.counters.fill(0)
 
-        # Naming `space` keeps its memory alive for as long as a helper runs.
+        # Naming `space` keeps its memory alive for as long as another thread runs.
         def help_out(*_: int, held: _Workspace = space) -> None:
             self._library.run(_scratch.at, *arguments)
 
@@ -197,7 +209,7 @@ class Program:
                 space.input[:count] = x[first : first + count]
                 self.run_stages(space, range(len(self.schedule)), count, workers)
                 out[first : first + count] = space.output[:count]
-            self.give_back(space)  # Not after an error, when a helper may still work in it.
+            self.give_back(space)  # An error skips this, since a thread may still be using it.
 
         if 1 < threads <= len(x) // 4:
             run_in_parts(run, len(x), min(self.chunk, math.ceil(len(x) / threads) - 1), threads)

@@ -1,4 +1,7 @@
-"""The shape of every value in a graph. A graph that passes here is safe to hand to a kernel."""
+"""Checks a graph, and computes the shape of each of its values.
+
+The kernels check nothing, so every graph must pass these checks before it runs.
+"""
 
 import math
 from collections.abc import Callable
@@ -14,7 +17,7 @@ MAX_DRAWS = 256
 MAX_NODES = 10_000
 MAX_VALUE = 1 << 26
 MAX_ALL_VALUES = 1 << 29
-# float32 holds every count, and twice that, exactly.
+# Up to this many weights in a filter, float32 holds every count, and twice that, exactly.
 MAX_FAN_IN = 1 << 22
 _MAX_DIMENSIONS = 16
 
@@ -23,7 +26,7 @@ TYPE_NAMES = {np.dtype(bool): "bits", np.dtype("float32"): "float32", np.dtype("
 
 
 class GraphError(Exception):
-    """What is wrong with a graph. Callers say whose graph it is."""
+    """The error for an invalid graph. The caller adds which file or model the graph came from."""
 
 
 def require(condition: object, problem: str) -> None:
@@ -32,6 +35,10 @@ def require(condition: object, problem: str) -> None:
 
 
 def wholes(values: Any, what: str, count: int | None = None, least: int = 1) -> list[int]:
+    """Return `values` as a list, or raise `GraphError` unless they are whole numbers in range.
+
+    There must be `count` of them, if that is given. `what` names them in the message.
+    """
     require(
         isinstance(values, list | tuple)
         and count in (None, len(values))
@@ -80,7 +87,7 @@ def _matmul(node: Node, a: Shape, b: Shape) -> Shape:
 
 
 def _constant(node: Node) -> Shape:
-    return as_three(tuple(wholes(node.tensors["value"].shape, "the constant's shape", 3)))
+    return as_three(wholes(node.tensors["value"].shape, "the constant's shape", 3))
 
 
 def _pool(node: Node, x: Shape) -> Shape:
@@ -109,7 +116,7 @@ def _take(node: Node, x: Shape) -> Shape:
     reaches = [(size - 1) * stride for size, stride in zip(sizes, strides, strict=True)]
     first, last = (offset + sum(side(reach, 0) for reach in reaches) for side in (min, max))
     require(first >= 0 and last < math.prod(x), "a position lies outside the input")
-    return as_three(tuple(shape))
+    return as_three(shape)
 
 
 def _gather(node: Node, x: Shape) -> Shape:
@@ -117,7 +124,7 @@ def _gather(node: Node, x: Shape) -> Shape:
     shape = wholes(positions.shape, "the shape of positions", 3)
     inside = positions.min() >= -1 and positions.max() < math.prod(x)
     require(inside, "a position lies outside the input")
-    return as_three(tuple(shape))
+    return as_three(shape)
 
 
 def _concat(node: Node, *parts: Shape) -> Shape:
@@ -127,7 +134,7 @@ def _concat(node: Node, *parts: Shape) -> Shape:
     return as_three((*parts[0][:axis], sum(p[axis] for p in parts), *parts[0][axis + 1 :]))
 
 
-# The settings that no shape depends on.
+# A test and a message for each setting that the shape functions above do not check.
 _CHECKS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "min": (lambda limit: limit is None or is_float32(limit), "a limit is no number"),
     "max": (lambda limit: limit is None or is_float32(limit), "a limit is no number"),
@@ -139,10 +146,15 @@ _CHECKS: dict[str, tuple[Callable[[Any], bool], str]] = {
 
 
 class _Rule(NamedTuple):
+    """What a valid node of one operation has: its number of inputs, its settings and its tensors.
+
+    `shape` checks the rest, and returns the shape of the node's result.
+    """
+
     shape: Callable[..., Shape]
     inputs: int | None = 1
     settings: str = ""
-    tensors: tuple[str, ...] = ()  # Each allowed set, as sorted role:type words.
+    tensors: tuple[str, ...] = ()  # Each allowed set of tensors, as sorted "role:type" words.
 
 
 _RULES = {
@@ -170,6 +182,7 @@ _RULES = {
 
 
 def result_shape(node: Node, earlier: list[Shape]) -> Shape:
+    """Check a node, and return the shape of its result, given the shapes of all earlier values."""
     require(node.op in _RULES, "the operation is unknown")
     rule = _RULES[node.op]
     inputs = wholes(node.inputs, "inputs", least=0)
@@ -186,6 +199,7 @@ def result_shape(node: Node, earlier: list[Shape]) -> Shape:
 
 
 def value_shapes(graph: Graph) -> list[Shape]:
+    """Check a graph, and return the shape of its input and of each node's result."""
     require(1 <= len(graph.nodes) <= MAX_NODES, f"it must have from 1 to {MAX_NODES} nodes")
     for what, shape in [("the input", graph.input_shape), ("the output", graph.output_shape)]:
         _within_limit(wholes(shape, f"the shape of {what}"), what)
@@ -202,6 +216,7 @@ def value_shapes(graph: Graph) -> list[Shape]:
 
 
 def check_draws(graph: Graph) -> None:
+    """Raise `GraphError` unless every draw is valid, and their probabilities can be averaged."""
     if graph.further_draws:
         require(len(graph.further_draws) < MAX_DRAWS, f"it holds over {MAX_DRAWS} draws")
         is_classifier = len(graph.output_shape) == 1 and graph.output_shape != (1,)
@@ -213,6 +228,7 @@ def check_draws(graph: Graph) -> None:
 
 
 def check_labels(graph: Graph) -> None:
+    """Raise `GraphError` unless the class names fit the output, and the preprocessing the input."""
     if graph.classes is not None:
         require(all(isinstance(name, str) for name in graph.classes), "classes must be text")
         require(

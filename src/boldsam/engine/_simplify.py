@@ -1,4 +1,4 @@
-"""Rewriting a graph so that it stores and computes less."""
+"""Rewrites a graph so that it gives the same results with fewer nodes and stored values."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -10,11 +10,13 @@ import numpy as np
 from boldsam.engine._graph import Node, Shape, is_binary, sign_values
 from boldsam.engine._shapes import result_shape
 
-# From a node, those before it and each value's readers: its replacement, or a value it repeats.
+# Takes a node, the nodes before it, and each value's number of readers. Returns the node that
+# replaces it, or the number of an earlier value that equals its result.
 _Rewrite = Callable[[Node, list[Node], Counter[int]], Node | int]
 
 
 def simplified(nodes: list[Node], output: int, input_shape: Shape) -> list[Node]:
+    """Return the nodes that compute the value `output`, after every rewrite in this module."""
     nodes = rewritten(_needed(nodes, output), "affine", merge_affine)
     nodes = rewritten(nodes, "affine", _drop_identity)
     nodes = rewritten(nodes, "conv", partial(_fold_padding, input_shape))
@@ -23,7 +25,7 @@ def simplified(nodes: list[Node], output: int, input_shape: Shape) -> list[Node]
 
 
 def _needed(nodes: list[Node], output: int) -> list[Node]:
-    """The nodes that lead to `output`, numbered again."""
+    """Return only the nodes that the value `output` depends on, with their inputs renumbered."""
     if output == 0:  # A graph has at least one node.
         return [Node("clamp", (0,), {"min": None, "max": None})]
     live = {0, output}
@@ -36,6 +38,7 @@ def _needed(nodes: list[Node], output: int) -> list[Node]:
 
 
 def rewritten(nodes: list[Node], op: str, rewrite: _Rewrite) -> list[Node]:
+    """Apply `rewrite` to each node whose operation is `op`, and return the nodes still needed."""
     readers = Counter(value for node in nodes for value in node.inputs)
     nodes, stand_ins = list(nodes), list(range(len(nodes) + 1))
     for index, node in enumerate(nodes):
@@ -49,12 +52,18 @@ def rewritten(nodes: list[Node], op: str, rewrite: _Rewrite) -> list[Node]:
 
 
 def line_of(node: Node) -> tuple[np.ndarray, np.ndarray]:
+    """Return the scale and the bias of an `affine` node, with 1 and 0 for those that it lacks."""
     return node.tensors.get("scale", np.ones(1, "f")), node.tensors.get("bias", np.zeros(1, "f"))
 
 
 def merge_affine(
     node: Node, nodes: list[Node], readers: Counter[int], exactly: bool = True
 ) -> Node:
+    """Merge an `affine` node with the `affine` node before it, if nothing else reads that one.
+
+    With `exactly`, it leaves them apart where merging could turn an exact 0 into another number,
+    since that could change a sign.
+    """
     source = node.inputs[0]
     if not source or readers[source] > 1 or (first := nodes[source - 1]).op != "affine":
         return node
@@ -69,13 +78,21 @@ def merge_affine(
 
 
 def _drop_identity(node: Node, nodes: list[Node], readers: Counter[int]) -> Node | int:
+    """Remove an `affine` node's scale if it is all 1s, and its bias if it is all 0s.
+
+    If neither is left, this returns the node's input in its place.
+    """
     neutral = {"scale": 1, "bias": 0}
     tensors = {role: part for role, part in node.tensors.items() if (part != neutral[role]).any()}
     return replace(node, tensors=tensors) if tensors else node.inputs[0]
 
 
 def _fold_padding(input_shape: Shape, node: Node, nodes: list[Node], readers: Counter[int]) -> Node:
-    """Zeros put round signs would make them floats, but a convolution's own padding does not."""
+    """Merge a node that pads with zeros into the padding of the convolution that reads it.
+
+    Signs with zeros round them would have to be floats. With the convolution's own padding they
+    stay bits.
+    """
     if not node.inputs[0] or (pad := nodes[node.inputs[0] - 1]).op != "remap":
         return node
     shapes, padding = [input_shape], list(node.settings["padding"])
@@ -97,7 +114,11 @@ def _drop_second_sign(node: Node, nodes: list[Node], readers: Counter[int]) -> N
 
 
 def _fold_threshold(node: Node, nodes: list[Node], readers: Counter[int]) -> Node:
-    """Tries every count that a binary convolution can give, so any scale is folded rightly."""
+    """Replace the norm, activation and sign after a binary convolution by one `threshold` node.
+
+    It finds each channel's threshold by trying every count that the convolution can give, so it is
+    right for any scale. If no single threshold gives the same signs, the sign node stays.
+    """
     source, chain = node.inputs[0], []
     while source and nodes[source - 1].op in ("affine", "clamp", "prelu") and readers[source] == 1:
         chain.append(nodes[source - 1])
@@ -122,6 +143,7 @@ def _fold_threshold(node: Node, nodes: list[Node], readers: Counter[int]) -> Nod
 
 
 def _computed(node: Node, x: np.ndarray) -> np.ndarray:
+    """Apply an `affine`, `prelu` or `clamp` node to an array."""
     if node.op == "affine":
         scale, bias = line_of(node)
         return (x * scale.astype(float) + bias).astype("f")

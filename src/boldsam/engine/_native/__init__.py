@@ -1,1 +1,1 @@
-"""Machine code for one model: LLVM vector operations, with the model's sizes as constants."""
+"""Generates machine code for one model through LLVM, with the model's sizes as constants."""

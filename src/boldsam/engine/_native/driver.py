@@ -1,4 +1,4 @@
-"""The function that runs a model's stages, alone or as one of a team of threads."""
+"""Generates the driver: the function that runs a model's stages, in one thread or in several."""
 
 import os
 from typing import Any
@@ -7,9 +7,9 @@ from llvmlite import ir
 
 from boldsam._core.llvm import ADDRESS, I32, I64, VOID, Code, Pointer, Value, Variable
 
-# A stage's row of the schedule: function, first operand, blocks, pixels, tile.
+# The schedule has a row for each stage: its function, first operand, blocks, pixels and tile.
 SCHEDULE_COLUMNS = 5
-# A stage's counters of claimed and of finished items, each in its own cache line.
+# The words for one stage's two counters, of claimed and of finished items. Each has a cache line.
 COUNTERS = 16
 
 _PARTS_A_WORKER = 4
@@ -17,9 +17,11 @@ _SPINS_BEFORE_YIELDING = 20_000
 
 
 def emit_driver(module: Any, name: str) -> None:
-    """Define name(scratch, schedule, stages, operands, examples, counters, workers).
+    """Add to an LLVM module the function that runs a model's stages in order.
 
-    Items are claimed, not assigned, so the work gets done however few of the workers turn up.
+    Its signature is name(scratch, schedule, stages, operands, examples, counters, workers). When
+    several threads call it, each claims the next free items of a stage, so the work gets done even
+    if some of the threads never start.
     """
     code = Code.define(module, name, ADDRESS, ADDRESS, I64, ADDRESS, I64, ADDRESS, I64)
     scratch, schedule, stages, operands, examples, counters, workers = code.arguments
@@ -51,12 +53,17 @@ def emit_driver(module: Any, name: str) -> None:
 
 
 def _add(counter: Pointer, amount: Value) -> Value:
+    """Emit an atomic addition to a counter, and return the counter's value before it."""
     code = counter.code
     return Value(code, code.builder.atomic_rmw("add", counter.raw, amount.raw, "acq_rel"))
 
 
 def _wait(counter: Pointer, goal: Value) -> None:
-    """Spin, since a stage takes microseconds, but make way if a worker has lost its core."""
+    """Emit a loop that waits until a counter that other threads raise has reached `goal`.
+
+    It spins, since a stage takes microseconds. After a long wait it yields the core, because
+    another thread may be waiting for one.
+    """
     code = counter.code
     spins = Variable(code.constant(0))
 

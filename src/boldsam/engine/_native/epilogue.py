@@ -1,13 +1,17 @@
-"""What happens to a stage's results while they are still in registers."""
+"""Generates a stage's epilogue: the steps that its results take while they are in registers."""
 
 from typing import Any, NamedTuple
 
-from boldsam._core.llvm import F32, I1, I8, I32, Pointer, Value
-from boldsam.engine._native.functions import FUNCTIONS
+from boldsam._core.llvm import F32, I8, I32, Pointer, Value
+from boldsam.engine._native.functions import FUNCTIONS, widened
 
 
 class Step(NamedTuple):
-    """A step of the plan, with only the number of its operands."""
+    """One operation of an epilogue, such as an addition or a store.
+
+    It is a step of the plan that holds only the number of its operands, so that stages with
+    different weights compare equal and share their code.
+    """
 
     op: str
     inputs: tuple[int, ...] = ()
@@ -18,7 +22,11 @@ class Step(NamedTuple):
 def emit_steps(
     steps: tuple[Step, ...], operands: list[Pointer], pixels: int, channels: int, *result: Value
 ) -> None:
-    """`result` is what `Finish` takes. Its row counts pixels through all the examples."""
+    """Emit the code that applies `steps` to one vector of a stage's results.
+
+    `result` is the vector's row, its first channel, and the vector. Rows count the pixels of all
+    the examples, of which each has `pixels`.
+    """
     (row, channel, first), unused = result, iter(operands)
     values = [first]
     for step in steps:
@@ -45,6 +53,7 @@ def emit_steps(
 
 
 def _compute(op: str, settings: tuple[Any, ...], x: Value, *others: Value) -> Value:
+    """Emit one elementwise operation on `x` and its further arguments, and return the result."""
     one = x.code.constant(1, F32, x.lanes)
     match op, settings:
         case ("add", _) | ("affine", ("bias",)):
@@ -68,13 +77,13 @@ def _compute(op: str, settings: tuple[Any, ...], x: Value, *others: Value) -> Va
 
 
 def _packed(signs: Value, nibbles: bool) -> Value:
-    """For a run of channels that starts at a multiple of 8."""
+    """Emit code that packs the signs of a vector into bytes: 8 a byte, or 4 with `nibbles`.
+
+    A set bit stands for +1. The vector must start at a channel that is a multiple of 8.
+    """
     count = -(-signs.lanes // 8)
-    mask = signs >= 0
-    clear = signs.code.constant(0, I1, signs.lanes)
-    packed = mask.picked([min(lane, signs.lanes) for lane in range(8 * count)], clear)
-    packed = packed.viewed_as(I8, count)
-    if nibbles:  # One byte for four bits, scaled to address their table.
+    packed = widened(signs >= 0, 8 * count).viewed_as(I8, count)
+    if nibbles:  # Four signs go in the high half of a byte, which is their table's offset.
         low, high = packed << 4, packed & 0xF0
         packed = low.picked([lane // 2 + lane % 2 * count for lane in range(2 * count)], high)
     return packed

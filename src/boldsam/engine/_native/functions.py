@@ -1,4 +1,4 @@
-"""Transcendental functions of float32 vectors, good to about 1e-6."""
+"""Emits functions of vectors, such as exp and GELU. The approximations are good to about 1e-6."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,8 +7,14 @@ from boldsam._core.llvm import F32, I32, Value
 
 # Adding this leaves a float's nearest whole number in its low bits.
 _ROUNDER = 1.5 * 2**23
-# Few enough bits that its product with an exponent is exact.
+# ln 2, cut to so few bits that its product with any exponent is exact.
 _LOG2_HEAD = 0.693359375
+
+
+def widened(x: Value, lanes: int, filler: float = 0) -> Value:
+    """Return the vector `x` with `filler` appended until it has `lanes` lanes."""
+    chosen = [min(lane, x.lanes) for lane in range(lanes)]
+    return x.picked(chosen, x.code.constant(filler, x.element, x.lanes))
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -19,7 +25,10 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 
 def exp(x: Value) -> Value:
-    """0 below e^−80, since subnormal numbers would slow down whatever reads them."""
+    """Emit code that computes e^x in each lane, and return the result.
+
+    The result is 0 for x below −80, since subnormal numbers would slow down whatever reads them.
+    """
     bounded = x.at_least(-80).at_most(80)
     shifted = bounded.times_plus(1 / math.log(2), _ROUNDER)
     power = shifted - _ROUNDER
@@ -40,7 +49,7 @@ def _tanh(x: Value) -> Value:
 
 
 def _gelu(x: Value) -> Value:
-    """By formula 7.1.26 of Abramowitz and Stegun for the error function."""
+    """Emit code that computes GELU, with Abramowitz and Stegun's formula 7.1.26 for erf."""
     z = x.intrinsic("fabs") * math.sqrt(0.5)
     terms = [0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]
     tail = 0.5 * _polynomial(1 / z.times_plus(0.3275911, 1), terms) * exp(0 - z * z)

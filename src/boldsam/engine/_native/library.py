@@ -1,4 +1,4 @@
-"""Compiling a model's stages, and loading the machine code."""
+"""Compiles a model's stages, and loads the machine code."""
 
 import ctypes
 from collections.abc import Sequence
@@ -15,13 +15,18 @@ _DRIVER = ctypes.CFUNCTYPE(None, ctypes.c_void_p, *[ctypes.c_void_p, ctypes.c_in
 
 
 def emit_stages(stages: Sequence[Stage], module: Any) -> None:
+    """Add to an LLVM module the driver, named "run", and a function for each stage."""
     emit_driver(module, "run")
     for index, stage in enumerate(stages):
         stage.emit(module, f"stage{index}")
 
 
 class Library:
-    """`run` is the driver, which releases the GIL. `addresses` holds each stage's function."""
+    """The loaded machine code of a model's stages, compiled now or read from the disk cache.
+
+    `run` calls the driver, and releases the GIL. `addresses` has the address of each stage's
+    function.
+    """
 
     def __init__(self, stages: Sequence[Stage], target: Target) -> None:
         distinct = list(dict.fromkeys(stages))

@@ -1,7 +1,8 @@
-"""Counting mismatches with x86's byte shuffle, on CPUs that have no vector popcount.
+"""Counts differing signs by table look-up, for x86 CPUs that have no vector popcount.
 
-A byte holds four signs: a weight's in its low half, and an input's in its high half. The inputs of
-two rows pick a table, which one shuffle then reads for every filter.
+A byte holds four signs, called a nibble: weights in its low half, or inputs in its high half. The
+input nibbles of two rows choose a table of 16 bytes. One byte shuffle then looks up every filter's
+nibble in that table.
 """
 
 from functools import reduce
@@ -10,10 +11,11 @@ from operator import add
 
 from boldsam._core.llvm import I8, I16, I64, Pointer, Value, Variable, joined
 
-# A nibble adds at most 4 to a byte.
+# The most nibbles whose mismatches a byte can count: each adds at most 4.
 LONGEST_LOOKUP_RUN = 63
-# A table has a byte for each nibble of weights, whose halves are its distances from the two rows.
-# Three such bytes can be summed before one half runs into the other.
+# There is a table for each pair of input nibbles, with a byte for each nibble of weights. A byte's
+# halves count that nibble's mismatches with the two inputs. Three such bytes can be summed before
+# one half overflows into the other.
 _TABLES = bytes(
     (low ^ weights).bit_count() + 16 * (high ^ weights).bit_count()
     for high, low, weights in product(range(16), repeat=3)
@@ -23,7 +25,11 @@ _TABLES = bytes(
 def add_mismatches(
     sums: list[Variable], inputs: list[Pointer], filters: Pointer, run: int, width: int
 ) -> None:
-    """Over `run` nibbles of each row of `inputs`, with shuffles of `width` bytes."""
+    """Emit code that adds to each row's sums how many of its signs differ from each filter's.
+
+    It compares `run` nibbles of each row in `inputs`, with shuffles of `width` bytes. `sums` has a
+    vector for each row, with a lane for each filter.
+    """
     code, lanes = filters.code, sums[0].value.lanes
     tables, parts = code.table("distances", _TABLES), range(0, lanes, width)
     pairs = zip(inputs[::2], inputs[1::2] or inputs, strict=True)
@@ -47,7 +53,11 @@ def add_mismatches(
 
 
 def _table_places(low: Pointer, high: Pointer, run: int, lanes: int) -> Pointer:
-    """In vectors and ahead of the loop, which would otherwise wait for its scalar work."""
+    """Emit code that computes which look-up table two rows of inputs need at each of `run` steps.
+
+    Returns an array of the tables' offsets. They are computed in vectors before the main loop,
+    which would otherwise wait for this work.
+    """
     places = low.code.scratch(I16, run)
     for at in range(0, run, lanes):
         a, b = ((row + at).load(min(lanes, run - at)).cast("zext", I16) for row in (low, high))
@@ -56,10 +66,12 @@ def _table_places(low: Pointer, high: Pointer, run: int, lanes: int) -> Pointer:
 
 
 def _apart(plain: Value, shifted: Value) -> tuple[Value, Value]:
-    """Each row's sums, from those of the bytes and of the bytes shifted down by four bits.
+    """Separate the mismatch counts of two rows, which were summed in the two halves of each byte.
 
-    x86 shifts no single bytes, so each even byte of `shifted` also holds 16 times the first row's
-    sum in the next byte. Taking that off here saves a mask in the loop. All sums wrap.
+    `plain` is the sum of the looked-up bytes, and `shifted` is their sum after a shift down by four
+    bits. x86 cannot shift single bytes, so each even byte of `shifted` also holds 16 times the
+    first row's sum from the next byte. Subtracting that here saves a mask in the loop. All sums
+    wrap round.
     """
     right_in_odd_bytes = (plain - (shifted << 4)).viewed_as(I16, plain.lanes // 2)
     second = shifted - ((right_in_odd_bytes >> 4) & 0xF0).viewed_as(I8, plain.lanes)

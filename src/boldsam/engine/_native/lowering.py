@@ -1,4 +1,4 @@
-"""From a plan's jobs to stages that LLVM compiles, each with what it reads and writes."""
+"""Chooses the kernel for each stage of a plan, and lays out the operands that the kernel needs."""
 
 import math
 from typing import Any, NamedTuple
@@ -20,19 +20,25 @@ from boldsam.engine._plan import Buffer, Job, Plan, is_depthwise, pixel_terms
 
 
 class Bound(NamedTuple):
+    """A stage together with its layer's name, and the buffers and tensors that it works on."""
+
     name: str
     stage: Stage
     operands: list[Operand]
-    overwrites: dict[Memory, Memory]  # For each that it stores, one that it loads just before.
+    overwrites: dict[Memory, Memory]  # For a result, the input whose memory it may reuse.
 
 
 class Lowering:
+    """A plan translated for one target: its stages, with their kernels and operands.
+
+    `input` and `output` are the memory of the model's input and output.
+    """
+
     def __init__(self, plan: Plan, target: Target, preprocessing: Any = None) -> None:
         self._target, self._preprocessing = target, preprocessing
         self._memory: dict[Buffer, Memory] = {}
         self.stages: list[Bound] = []
-        read = [(own, target.has_tiles and tiled.suits(j)) for j in plan.stages for own in j.inputs]
-        self._untiled = {buffer for buffer, is_tiled in read if not is_tiled}
+        self._untiled = {own for j in plan.stages if not tiled.suits(target, j) for own in j.inputs}
         self.input, self.output = self._held(plan.input), self._held(plan.output)
         for job in plan.stages:
             source, operands = self._source(job)
@@ -45,32 +51,35 @@ class Lowering:
             self.stages.append(Bound(job.node.name, stage, operands, self._overwrites(job)))
 
     def _overwrites(self, job: Job) -> dict[Memory, Memory]:
-        """An epilogue reads each place once, so its result may go where its addend was."""
+        """Map each buffer that a stage stores to a buffer that it loads, whose memory it may reuse.
+
+        An epilogue reads each place only once, so a sum can be written over the shortcut that was
+        added to it.
+        """
         loaded: list[Buffer] = []
-        pairs = {}
+        pairs, reads = {}, [*job.inputs, *job.buffers("load")]
         for step in (step for step in job.steps if step.op in ("load", "store")):
             buffer: Any = step.operands[0]
-            if (
-                step.op == "load"
-                and buffer not in job.inputs
-                and job.buffers("load").count(buffer) == 1
-            ):
+            if step.op == "load" and reads.count(buffer) == 1:
                 loaded.append(buffer)
             elif step.op == "store" and loaded and not self._held(buffer).layout:
                 pairs[self._held(buffer)] = self._held(loaded.pop())
         return pairs
 
     def _image(self, buffer: Buffer) -> Image:
+        """Return the layout of a buffer on this target, which decides how signs are packed."""
         packed = "nibbles" if self._target.shuffle else "words"
         signs = packed if buffer in self._untiled else "bytes"
         return Image(buffer.shape, buffer.padding, signs if buffer.kind == "signs" else buffer.kind)
 
     def _held(self, buffer: Buffer) -> Memory:
+        """Return the memory of a buffer, which is the same object on every call."""
         image = self._image(buffer)
         layout = image if buffer.kind == "signs" or any(buffer.padding) else None
         return self._memory.setdefault(buffer, Memory(image.example_bytes, layout))
 
     def _step(self, step: Any) -> tuple[str, tuple[Any, ...], list[Operand]]:
+        """Return a step's operation, settings and operands, as the epilogue takes them."""
         if step.op not in ("load", "store"):
             return step.op, step.settings, [as_floats(own.values) for own in step.operands]
         held, image = self._held(step.operands[0]), self._image(step.operands[0])
@@ -79,6 +88,10 @@ class Lowering:
         return "place", (image.example_bytes, image.form), [held, image.pixel_starts()]
 
     def _source(self, job: Job) -> tuple[Source, list[Operand]]:
+        """Return the kernel that computes a stage's main operation, and that kernel's operands.
+
+        For a layer on raw pixels, it also adds a stage that first splits the image into planes.
+        """
         target, shape, settings = self._target, job.shape, job.node.settings
         sizes = target, shape[0] * shape[1], shape[2]
         inputs: list[Operand] = list(map(self._held, job.inputs))
@@ -86,7 +99,7 @@ class Lowering:
             positions = np.arange(math.prod(shape)).reshape(shape)
             return layouts.gather(target, job.node.tensors["value"], 0, positions)
         x = self._image(job.inputs[0])
-        is_tiled = target.has_tiles and tiled.suits(job)
+        is_tiled = tiled.suits(target, job)
         match job.op:
             case "conv" if is_tiled:
                 return tiled.real_convolution(target, job.node, inputs[0], x, shape)

@@ -1,4 +1,4 @@
-"""Sources that read raw pixels."""
+"""Kernels that read an image's raw bytes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from boldsam._core.llvm import F32, I8, I16, I32, Pointer, Value, Variable, joined
 from boldsam.engine._native.products import Convolution
 from boldsam.engine._native.rows import Read, RowSource
-from boldsam.engine._native.stage import Finish, Source
+from boldsam.engine._native.stage import Item, Source
 
 # Pixels that one instruction multiplies for each filter.
 QUAD = 4
-# A step adds at most 2·255 to a sum of 16 bits.
+# The most steps that a sum of 16 bits can take: each adds at most 2·255.
 LONGEST_NARROW_RUN = 64
 
 _PIXELS_AT_ONCE = 32
@@ -18,6 +18,8 @@ _PIXELS_AT_ONCE = 32
 
 @dataclass(frozen=True)
 class Standardize(RowSource):
+    """The kernel that turns raw pixels into floats: (pixel − mean) / deviation for each channel."""
+
     def _row(self, row: Value, operands: Sequence[Pointer]) -> Read:
         pixels, means, deviations = operands
 
@@ -30,7 +32,10 @@ class Standardize(RowSource):
 
 @dataclass(frozen=True)
 class Planes(Source):
-    """Gives each channel a padded plane of bytes. Its `pixels` are the image's rows."""
+    """The kernel that copies an image's raw bytes into a separate padded plane for each channel.
+
+    Here `pixels` is the number of the image's rows.
+    """
 
     width: int
     line: int  # Bytes of a padded row,
@@ -42,19 +47,16 @@ class Planes(Source):
     def tile(self) -> int:
         return self.pixels
 
-    def emit(
-        self, operands: Sequence[Pointer], block: Value, first: Value, stop: Value, finish: Finish
-    ) -> None:
-        code, (pixels, planes) = block.code, (operand.to(I8) for operand in operands)
-        planes += first // self.pixels * self.example + self.corner
-        with code.loop(first, stop) as row:
+    def emit(self, item: Item) -> None:
+        code, (pixels, planes) = item.code, (operand.to(I8) for operand in item.operands)
+        planes += item.first // self.pixels * self.example + self.corner
+        with code.loop(item.first, item.stop) as row:
 
             def copy(column: Value, count: int) -> None:
-                own = (pixels + (row * self.width + column) * self.channels).load(
-                    count * self.channels
-                )
+                start = pixels + (row * self.width + column) * self.channels
+                own = start.load(count * self.channels)
                 for channel in range(self.channels):
-                    place = (row - first) * self.line + column + channel * self.plane
+                    place = (row - item.first) * self.line + column + channel * self.plane
                     (planes + place).store(own.picked(range(channel, own.lanes, self.channels)))
 
             code.sweep(self.width, _PIXELS_AT_ONCE, copy)
@@ -62,9 +64,11 @@ class Planes(Source):
 
 @dataclass(frozen=True)
 class PixelConvolution(Convolution):
-    """Each plane's sums are whole numbers, which its own scale then makes floats.
+    """The kernel that convolves planes of raw pixels with whole-number weights, in integers.
 
-    A unit is four pixels of a row. `group_size` is a plane's bytes, and `runs` lie in one plane.
+    Each plane's sums are then multiplied by that plane's scale, and a shift is subtracted, which
+    gives the result for standardised pixels. A unit is four pixels of a row. `group_size` is the
+    bytes of a plane, and `runs` counts the runs in one plane.
     """
 
     planes: int
@@ -73,12 +77,10 @@ class PixelConvolution(Convolution):
     def tile(self) -> int:
         return max(1, min(6, self.target.registers // 2 * self.target.floats // self.lanes))
 
-    def emit(
-        self, operands: Sequence[Pointer], block: Value, first: Value, stop: Value, finish: Finish
-    ) -> None:
-        code, (x, starts, offsets, weights, borders, shifts, scales) = block.code, operands
-        origins = self._origins(x.to(I8), starts, block, first, stop)
-        weights = weights.to(I32) + block * (self.planes * self.runs * self.run * self.lanes)
+    def emit(self, item: Item) -> None:
+        code, (x, starts, offsets, weights, borders, shifts, scales) = item.code, item.operands
+        origins = self._origins(x.to(I8), starts, item)
+        weights = weights.to(I32) + item.block * (self.planes * self.runs * self.run * self.lanes)
         totals = [Variable(code.constant(0, F32, self.lanes)) for _ in origins]
 
         def multiply(count: int) -> None:
@@ -95,30 +97,32 @@ class PixelConvolution(Convolution):
 
         def shifted(row: Value, channel: Value, values: Value) -> None:
             own = shifts + (borders.to(I32)[row % self.pixels] * self.channels + channel)
-            finish(row, channel, values - own.load(values.lanes))
+            item.finish(row, channel, values - own.load(values.lanes))
 
-        self._by_rows(first, stop, multiply)
-        self._hand_over(totals, block, first, stop, shifted)
+        self._by_rows(item, multiply)
+        self._hand_over(totals, item, shifted)
 
     def _parts(self, filters: Pointer, step: Value) -> list[Value]:
-        width = self.target.floats
-        return [
-            (filters + (step * self.lanes + at)).load(width) for at in range(0, self.lanes, width)
-        ]
+        """Load the weights of one step for a block of filters, as one vector for each register."""
+        width, lanes = self.target.floats, self.lanes
+        return [(filters + (step * lanes + at)).load(width) for at in range(0, lanes, width)]
 
     def _dot(self, sums: list[Variable], inputs: list[Pointer], filters: Pointer) -> None:
+        """Emit code that adds one run of pixels times int8 weights to the sums, with VNNI."""
         width = self.target.floats
         with filters.code.loop(0, self.run) as step:
             parts = self._parts(filters, step)
             for total, row in zip(sums, inputs, strict=True):
                 quad, before = (row + step).load().spread(width), total.value
                 owns = (before.picked(range(at, at + width)) for at in range(0, self.lanes, width))
-                total.value = joined(
-                    [a.plus_dot(quad, b) for a, b in zip(owns, parts, strict=True)]
-                )
+                dots = [own.plus_dot(quad, part) for own, part in zip(owns, parts, strict=True)]
+                total.value = joined(dots)
 
     def _narrow(self, sums: list[Variable], inputs: list[Pointer], filters: Pointer) -> None:
-        """For weights of ±1, which cannot saturate `vpmaddubsw`."""
+        """Emit code that adds one run of pixels times ±1 weights to each row's sums, without VNNI.
+
+        It uses `vpmaddubsw`, whose sums of 16 bits would saturate with larger weights.
+        """
         code, width = filters.code, self.target.floats
         vectors = range(self.lanes // width)
         pairs = [[Variable(code.constant(0, I16, 2 * width)) for _ in vectors] for _ in inputs]

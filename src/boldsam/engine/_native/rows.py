@@ -1,14 +1,14 @@
-"""Sources that work one pixel at a time: moving values, pooling and normalising."""
+"""Kernels that work on one pixel at a time: copying, pooling, layer norm and softmax."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from boldsam._core.llvm import F32, I32, Code, Pointer, Value, Variable, joined
-from boldsam.engine._native.functions import exp
-from boldsam.engine._native.stage import Finish, Source
+from boldsam.engine._native.functions import exp, widened
+from boldsam.engine._native.stage import Item, Source
 
-# Gives the values of one row, from a channel on, in so many lanes.
+# Loads some values of one row. It takes the first channel, and how many lanes to load.
 Read = Callable[[Value, int], Value]
 _Combine = Callable[[Value, Value], Value]
 
@@ -17,27 +17,27 @@ _VALUES_AN_ITEM = 1024
 
 @dataclass(frozen=True)
 class RowSource(Source):
+    """The base of the kernels that compute each row (one pixel's channels) by itself."""
+
     @property
     def tile(self) -> int:
         return max(1, _VALUES_AN_ITEM // self.channels)
 
-    def emit(
-        self, operands: Sequence[Pointer], block: Value, first: Value, stop: Value, finish: Finish
-    ) -> None:
-        code = first.code
-        with code.loop(first, stop) as row:
-            read = self._row(row, operands)
-            code.sweep(self.channels, self.span, lambda at, n: finish(row, at, read(at, n)))
+    def emit(self, item: Item) -> None:
+        with item.code.loop(item.first, item.stop) as row:
+            read, finish = self._row(row, item.operands), item.finish
+            item.code.sweep(self.channels, self.span, lambda at, n: finish(row, at, read(at, n)))
 
     def _row(self, row: Value, operands: Sequence[Pointer]) -> Read:
+        """Emit the work that a whole row needs, and return a function that gives its results."""
         raise NotImplementedError
 
     def _reduce(self, code: Code, read: Read, combine: _Combine, neutral: float) -> Value:
+        """Emit code that combines all the channels of a row into one number, such as their sum."""
         total = Variable(code.constant(neutral, F32, self.span))
 
         def visit(channel: Value, lanes: int) -> None:
-            filled = [min(lane, lanes) for lane in range(self.span)]
-            values = read(channel, lanes).picked(filled, code.constant(neutral, F32, lanes))
+            values = widened(read(channel, lanes), self.span, neutral)
             total.value = combine(total.value, values)
 
         code.sweep(self.channels, self.span, visit)
@@ -49,7 +49,10 @@ class RowSource(Source):
 
 @dataclass(frozen=True)
 class Gather(RowSource):
-    """Copies runs of `run` floats from the places in a table. −1 there stands for zeros."""
+    """The kernel that copies runs of `run` floats from the positions that a table lists.
+
+    A position of −1 gives zeros.
+    """
 
     example_size: int
     run: int
@@ -73,12 +76,15 @@ class Gather(RowSource):
 
 @dataclass(frozen=True)
 class Pool(RowSource):
-    """A table holds each pixel's window: top, bottom, left and right."""
+    """The kernel that takes the maximum, mean or sum (`kind`) of a window, for each channel.
+
+    A table holds each output pixel's window: top, bottom, left and right.
+    """
 
     height: int
     width: int
     kind: str
-    area: int  # Of every window, or 0 if they differ. Dividing by a constant is often multiplying.
+    area: int  # Pixels in a window, or 0 if windows differ. A constant makes the division cheaper.
 
     def _row(self, row: Value, operands: Sequence[Pointer]) -> Read:
         x, table = operands
@@ -89,7 +95,7 @@ class Pool(RowSource):
         is_max = self.kind == "max"
 
         def read(channel: Value, lanes: int) -> Value:
-            wide = 1 << (lanes - 1).bit_length()  # LLVM carries any other vector lane by lane.
+            wide = 1 << (lanes - 1).bit_length()  # LLVM is slow unless it is a power of two.
             total = Variable(code.constant(-math.inf if is_max else 0, F32, wide))
             with code.loop(top, bottom) as y, code.loop(left, right) as column:
                 place = (y * self.width + column) * self.channels + channel
@@ -126,7 +132,10 @@ class LayerNorm(RowSource):
 
 @dataclass(frozen=True)
 class Softmax(RowSource):
-    """It keeps the exponentials in a spare buffer as large as its result."""
+    """The kernel that computes the softmax of each row's channels, or its logarithm with `log`.
+
+    It keeps the exponentials in a spare buffer, which is as large as its result.
+    """
 
     log: bool
 

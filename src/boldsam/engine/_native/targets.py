@@ -9,14 +9,16 @@ from boldsam.errors import InputError
 
 @dataclass(frozen=True)
 class Target:
+    """An instruction set that the engine generates code for. Users know it as a kernel's name."""
+
     name: str
-    needs: tuple[str, ...]
-    shuns: tuple[str, ...]  # Prefixes of features to switch off, so that forcing it means it.
+    needs: tuple[str, ...]  # The CPU features that it requires.
+    shuns: tuple[str, ...]  # Prefixes of CPU features that its code must not use, even if present.
     floats: int  # Lanes of float32 in a register.
     registers: int
     shuffle: int  # Bytes in a table look-up, or 0 to count bits with popcount.
-    counts_bytes: bool = False  # Whether its popcount is of bytes alone.
-    has_tiles: bool = False
+    counts_bytes: bool = False  # Whether its popcount counts each byte separately, as NEON's does.
+    has_tiles: bool = False  # Whether it uses AMX.
 
     @property
     def has_vnni(self) -> bool:
@@ -24,7 +26,7 @@ class Target:
 
     @property
     def pixel_weights(self) -> int:
-        """The largest whole weight that it can multiply raw pixels by."""
+        """The largest whole weight by which it can multiply raw pixels, or 0 if it cannot."""
         return 127 if self.has_vnni else int(self.floats >= 8)
 
 
@@ -45,12 +47,13 @@ TARGETS = (
 
 
 def kernel_names() -> list[str]:
-    """The kernels that this CPU can run, the fastest first."""
+    """Return the names of the kernels that this CPU can run, the fastest first."""
     present = [target for target in TARGETS if cpu_features().issuperset(target.needs)]
     return [target.name for target in present if not target.has_tiles or may_use_tiles()]
 
 
 def target_named(name: str | None) -> Target:
+    """Return the target of this name, or the fastest for None. This CPU must be able to run it."""
     name = kernel_names()[0] if name is None else name
     check_name("kernel", name, [target.name for target in TARGETS])
     if name not in kernel_names():

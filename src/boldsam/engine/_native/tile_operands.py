@@ -1,4 +1,4 @@
-"""Which layers AMX takes, and their weights laid out as its tiles."""
+"""Decides which layers run on Intel's matrix unit, AMX, and lays out their weights as its tiles."""
 
 import math
 
@@ -20,17 +20,19 @@ from boldsam.engine._native.tiles import (
 from boldsam.engine._plan import Job
 
 
-def suits(job: Job) -> bool:
-    """Whether it fills most of a tile, and a tile's inputs fit in the scratch memory."""
-    if job.op not in ("binary", "conv", "pixels") or job.node.settings["groups"] > 1:
+def suits(target: Target, job: Job) -> bool:
+    """Return whether a stage should run on AMX.
+
+    The target must have AMX, the layer must fill most of a tile, and a tile's inputs must fit in
+    the scratch memory. Real weights must also be exact in bfloat16.
+    """
+    is_dense = job.op in ("binary", "conv", "pixels") and job.node.settings["groups"] == 1
+    if not (target.has_tiles and is_dense):
         return False
-    weight = job.node.tensors["weight"]
+    weight, is_padded = job.node.tensors["weight"], any(job.node.settings["padding"])
     filters, height, width, channels = weight.shape
     if job.op == "pixels":
-        is_linear = weight.shape[1:] == job.inputs[0].shape and not any(
-            job.node.settings["padding"]
-        )
-        return is_linear and filters >= ROWS
+        return weight.shape[1:] == job.inputs[0].shape and not is_padded and filters >= ROWS
     step = ROW_BYTES if job.op == "binary" else 2 * ROWS
     steps = height * width * -(-channels // step)
     if min(filters // 2, job.shape[0] * job.shape[1]) < ROWS or channels <= step // 2:
@@ -41,17 +43,22 @@ def suits(job: Job) -> bool:
 
 
 def _in_tiles(runs: np.ndarray, step: int) -> np.ndarray:
-    """[filters, runs, run] as [tiles across, steps, 16 filters, step], filled with zeros."""
+    """Cut weights into tiles of 16 filters by `step` weights, padded with zeros.
+
+    [filters, runs, run] becomes [tiles across, steps, 16, step].
+    """
     filled = np.pad(runs, [(0, -len(runs) % ROWS), (0, 0), (0, -runs.shape[2] % step)])
     return filled.reshape(len(filled) // ROWS, ROWS, -1, step).swapaxes(1, 2)
 
 
 def _in_quads(runs: np.ndarray) -> np.ndarray:
+    """Cut weights into AMX's tiles of bytes, in which a row has 4 weights of each of 16 filters."""
     tiles = _in_tiles(runs, ROW_BYTES)
     return tiles.reshape(*tiles.shape[:3], ROWS, -1).swapaxes(2, 3)
 
 
 def binary_convolution(target: Target, node: Node, x: Operand, image: Image, out: Shape) -> Sourced:
+    """Return the AMX kernel and operands for a convolution of signs with one-bit weights."""
     weight, units = node.tensors["weight"], image.pixel_units
     starts, offsets, _ = walk(node, image.padded, out, units, ROW_BYTES, ROW_BYTES)
     quads = _in_quads(weight.reshape(len(weight), -1, weight.shape[3]))
@@ -62,6 +69,7 @@ def binary_convolution(target: Target, node: Node, x: Operand, image: Image, out
 
 
 def real_convolution(target: Target, node: Node, x: Operand, image: Image, out: Shape) -> Sourced:
+    """Return the AMX kernel and operands for a convolution of floats with bfloat16 weights."""
     weight = as_floats(node.tensors["weight"])
     starts, offsets, run = walk(node, image.padded, out, weight.shape[3], weight.size)
     tops = (weight.view("u4") >> 16).astype("<u2").reshape(len(weight), -1, run)
@@ -74,6 +82,7 @@ def real_convolution(target: Target, node: Node, x: Operand, image: Image, out: 
 def pixel_linear(
     node: Node, x: Memory, layout: Planes, scales: np.ndarray, shifts: np.ndarray
 ) -> Sourced:
+    """Return the AMX kernel and operands for a linear layer on raw pixels."""
     weight = as_floats(node.tensors["weight"])
     planes = weight.reshape(len(weight), -1, layout.channels).swapaxes(1, 2).astype(np.int8)
     sizes = layout.example, layout.plane, layout.channels, -(-layout.plane // ROW_BYTES)

@@ -1,7 +1,7 @@
-"""Sources for Intel's matrix unit, AMX, whose registers are tiles of 16 rows of 64 bytes.
+"""Kernels for Intel's matrix unit, AMX, whose registers are tiles of 16 rows of 64 bytes.
 
-Two tiles of inputs meet two of filters in four of sums. A row of a tile of filters holds four bytes
-for each of 16 filters.
+Each step multiplies two tiles of inputs by two tiles of filters, into four tiles of sums. A row of
+a tile of filters holds four bytes for each of 16 filters.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -10,42 +10,48 @@ from dataclasses import dataclass
 from itertools import product
 
 from boldsam._core.llvm import F32, I1, I8, I32, I64, VOID, Code, Pointer, Value
+from boldsam.engine._native.functions import widened
 from boldsam.engine._native.products import Convolution
-from boldsam.engine._native.stage import Finish, scratch_of
+from boldsam.engine._native.stage import Finish, Item, scratch_of
 
 ROWS, ROW_BYTES = 16, 64
 TILE_BYTES = ROWS * ROW_BYTES
 MOST_STEPS = 256
-SCRATCH_BYTES = MOST_STEPS * 2 * TILE_BYTES  # For the inputs of that many.
-# The bfloat16 numbers whose sum is exactly a float32.
+SCRATCH_BYTES = MOST_STEPS * 2 * TILE_BYTES  # Room for two tiles of inputs for each step.
+# Any float32 is exactly the sum of this many bfloat16 numbers.
 PIECES = 3
 
 _SHAPES = bytes([1, *[0] * 15, *[ROW_BYTES, 0] * 8, *[0] * 16, *[ROWS] * 8, *[0] * 8])
-_INPUTS, _FILTERS = 4, 6  # The first tile of each. Those before them hold sums.
+_INPUTS, _FILTERS = 4, 6  # The first register of each kind. Registers 0 to 3 hold the sums.
 _AT_ONCE = 64  # Filters whose sums go to the epilogue together.
-# A tile can be loaded only once its bytes have reached the cache, so they are unpacked ahead.
+# Weights are unpacked two steps ahead, into a ring of four, since a tile can be loaded only once
+# its bytes have reached the cache.
 _AHEAD, _RING = 2, 4
 _HIGH_HALF = -1 << 16
 
-# Takes the first filter, how many tiles high and wide the sums are, and where to leave them.
+# Computes sums. It takes the first filter, their height and width in tiles, and where they go.
 _Multiply = Callable[[Value, int, int, Pointer], None]
 
 
 def run(code: Code, name: str, *arguments: int | Value | Pointer) -> None:
-    """A Python number names a tile."""
+    """Emit the AMX instruction `name`. An argument that is a Python int names a tile register."""
     raw = (I8(one) if isinstance(one, int) else one.raw for one in arguments)
     code.call(f"llvm.x86.{name}", VOID, *raw)
 
 
 @contextmanager
 def configured(code: Code) -> Iterator[None]:
+    """Emit code that sets up AMX's registers before the `with` block, and releases them after."""
     run(code, "ldtilecfg", code.table("tile_shapes", _SHAPES))
     yield
     run(code, "tilerelease")
 
 
 def _step(how: str, inputs: list[Pointer], stride: int, filters: Sequence[Pointer | None]) -> None:
-    """A filter of None is the one that is loaded already."""
+    """Emit code that loads tiles of inputs and of filters, and adds their products to the sums.
+
+    `how` names the instruction that multiplies. A filter of None is already in its register.
+    """
     code = inputs[0].code
     for row, own in enumerate(inputs):
         run(code, "tileloadd64", _INPUTS + row, own, code.constant(stride))
@@ -57,6 +63,10 @@ def _step(how: str, inputs: list[Pointer], stride: int, filters: Sequence[Pointe
 
 @contextmanager
 def _sums(high: int, wide: int, place: Pointer) -> Iterator[None]:
+    """Emit code that zeroes the tiles of sums before the `with` block, and stores them after.
+
+    There are `high` by `wide` tiles, and they are stored at `place`.
+    """
     code, pairs = place.code, list(product(range(high), range(wide)))
     for row, column in pairs:
         run(code, "tilezero", 2 * row + column)
@@ -68,6 +78,8 @@ def _sums(high: int, wide: int, place: Pointer) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class _Tiled(Convolution):
+    """The base of the AMX kernels, whose items have two tiles of rows."""
+
     @property
     def lanes(self) -> int:
         return min(256, self.channels + -self.channels % ROWS)
@@ -79,10 +91,9 @@ class _Tiled(Convolution):
     def prepared(self, code: Code) -> AbstractContextManager[None]:
         return configured(code)
 
-    def _sweep(
-        self, block: Value, first: Value, stop: Value, multiply: _Multiply, finish: Finish
-    ) -> None:
-        code = block.code
+    def _sweep(self, item: Item, multiply: _Multiply, finish: Finish) -> None:
+        """Emit code that calls `multiply` for all the item's filters, and `finish` on the sums."""
+        code, _, block, first, stop, _ = item
         kept = code.scratch(F32, self.tile * _AT_ONCE)
 
         def some(start: Value, count: int) -> None:
@@ -102,18 +113,18 @@ class _Tiled(Convolution):
 
 @dataclass(frozen=True)
 class TiledBinaryConvolution(_Tiled):
-    """Signs are bytes of ±1, and padding is 0. Each run is one step: 64 channels of one tap.
+    """The AMX kernel that convolves signs with one-bit weights, both as bytes of ±1.
 
-    With a `stride`, every 16 pixels lie so many bytes apart, and a tile loads straight from the
-    image. The weights stay bits, and become bytes just before their step.
+    Padding is 0, and each run is one step: 64 channels of one tap. The weights are stored as bits,
+    and unpacked just before their step. If `stride` is not 0, the pixels of a tile lie that many
+    bytes apart, and are loaded straight from the image. Otherwise they are first copied to the
+    scratch memory.
     """
 
     stride: int
 
-    def emit(
-        self, operands: Sequence[Pointer], block: Value, first: Value, stop: Value, finish: Finish
-    ) -> None:
-        code, (x, starts, offsets, weights) = block.code, operands
+    def emit(self, item: Item) -> None:
+        code, (x, starts, offsets, weights), _, first, stop, finish = item
         x, offsets = x.to(I8), offsets.to(I32)
         ring = code.scratch(I8, _RING * 2 * TILE_BYTES)
         if self.stride:
@@ -149,20 +160,19 @@ class TiledBinaryConvolution(_Tiled):
         def as_floats(row: Value, channel: Value, sums: Value) -> None:
             finish(row, channel, sums.viewed_as(I32, sums.lanes).cast("sitofp", F32))
 
-        self._sweep(block, first, stop, multiply, as_floats)
+        self._sweep(item, multiply, as_floats)
 
 
 @dataclass(frozen=True)
 class TiledRealConvolution(_Tiled):
-    """For weights that bfloat16 holds, as it does int8. Inputs are cut in pieces, and not rounded.
+    """The AMX kernel that convolves floats with weights that are exact in bfloat16, as int8 is.
 
-    A step takes 32 floats of a run, and pairs each of the first 16 with one of the last.
+    Each input is cut into three bfloat16 pieces, so it is not rounded. A step takes 32 floats of a
+    run, and pairs each of the first 16 with one of the last 16.
     """
 
-    def emit(
-        self, operands: Sequence[Pointer], block: Value, first: Value, stop: Value, finish: Finish
-    ) -> None:
-        code, (x, starts, offsets, weights) = block.code, operands
+    def emit(self, item: Item) -> None:
+        code, (x, starts, offsets, weights), _, first, stop, finish = item
         each = -(-self.run // (2 * ROWS))
         steps, step_bytes = self.runs * each, PIECES * 2 * TILE_BYTES
         pieces = scratch_of(code)
@@ -170,12 +180,9 @@ class TiledRealConvolution(_Tiled):
             floats = self._origin(x, starts, row) + offsets.to(I32)[part]
 
             def cut(at: Value, count: int) -> None:
-                rest = (floats + at).load(count)
-                lanes = [min(lane, count) for lane in range(2 * ROWS)]
-                rest = rest.picked(lanes, code.constant(0, F32, count))
-                own = pieces + (
-                    (part * each + at // (2 * ROWS)) * step_bytes + (row - first) * ROW_BYTES
-                )
+                rest = widened((floats + at).load(count), 2 * ROWS)
+                step = part * each + at // (2 * ROWS)
+                own = pieces + (step * step_bytes + (row - first) * ROW_BYTES)
                 for piece in range(PIECES):
                     top = rest.viewed_as(I32, 2 * ROWS) & _HIGH_HALF
                     pairs = top.picked(range(ROWS)) >> 16 | top.picked(range(ROWS, 2 * ROWS))
@@ -193,20 +200,19 @@ class TiledRealConvolution(_Tiled):
                     inputs = [own + row * TILE_BYTES for row in range(high)]
                     _step("tdpbf16ps", inputs, ROW_BYTES, [None] * wide if piece else filters)
 
-        self._sweep(block, first, stop, multiply, finish)
+        self._sweep(item, multiply, finish)
 
 
 @dataclass(frozen=True)
 class TiledPixelLinear(_Tiled):
-    """As `PixelConvolution`, for a filter as large as the image. A tile's rows are examples.
+    """The AMX kernel for a linear layer that multiplies raw pixels by whole-number weights.
 
-    Each of the `runs` planes takes `run` steps.
+    It gives the results of `PixelConvolution` for a filter as large as the image. The rows of a
+    tile are examples. There are `runs` planes, and each takes `run` steps.
     """
 
-    def emit(
-        self, operands: Sequence[Pointer], block: Value, first: Value, stop: Value, finish: Finish
-    ) -> None:
-        code, (x, weights, shifts, scales) = block.code, operands
+    def emit(self, item: Item) -> None:
+        code, (x, weights, shifts, scales), _, first, stop, finish = item
         found = code.scratch(I32, self.tile * _AT_ONCE)
         x = x.to(I8) + first * self.example_size
 
@@ -227,4 +233,4 @@ class TiledPixelLinear(_Tiled):
         def shifted(row: Value, channel: Value, values: Value) -> None:
             finish(row, channel, values - (shifts + channel).load(values.lanes))
 
-        self._sweep(block, first, stop, multiply, shifted)
+        self._sweep(item, multiply, shifted)
