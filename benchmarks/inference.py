@@ -24,7 +24,7 @@ from torch import nn
 
 import boldsam
 from boldsam import engine
-from boldsam.nn.internal import WhitenedConv2d
+from boldsam.nn.whitened import WhitenedConv2d
 
 SHAPE = (3, 32, 32)
 MODELS = (

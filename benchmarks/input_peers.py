@@ -28,7 +28,7 @@ from torch import nn
 import boldsam
 from boldsam.data import Data, Examples
 from boldsam.data.internal import fitted, loaded, parts_of
-from boldsam.models._resnet_1d import OneRow
+from boldsam.families.resnet_1d import OneRow
 from boldsam.runs._train import full_recipe
 from boldsam.store import describe_environment
 from boldsam.training._batches import Batches

@@ -42,7 +42,7 @@ from boldsam.data import Examples, augment
 from boldsam.data.internal import parts_of, stratified_rows
 from boldsam.evaluation._bit_flips import LEAST_DRAWS, RATES
 from boldsam.inputs.standardization import Standardization
-from boldsam.nn.internal import WhitenedConv2d
+from boldsam.nn.whitened import WhitenedConv2d
 from boldsam.store import describe_environment
 
 WARM_UP = 0.1

@@ -103,7 +103,7 @@ def rounding_by_target(batch: int, rounds: int) -> dict[str, Any]:
     step = stepper(boldsam.create_model("resnet-tiny"), lambda model: BOLDSAM(model, K), batch)
 
     def on(target: Target) -> None:
-        with patch("boldsam.nn._backend.usable_targets", lambda: [target]):
+        with patch("boldsam.backends.modes.usable_targets", lambda: [target]):
             rounded(step)()
 
     ms = median_ms({"exact": step} | {t.name: partial(on, t) for t in usable_targets()}, rounds)

@@ -6,19 +6,19 @@ from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from typing import Any
 
+from boldsam.recipe.families import FAMILIES, OWN_MODEL, family_of, keys_of
 from boldsam.recipe.keys import KEYS
 from boldsam.recipe.presets import (
     BUDGET_MODEL,
     FEW_EXAMPLES,
     METHODS,
-    MODELS,
     MOST_EPOCHS,
-    OWN_MODEL,
     POSTERIORS,
     SERIES_MODEL,
     SOUNDS_SHOWN,
 )
 
+MODELS = {name: family_of(name) for name in FAMILIES}
 PAGE = """\
 # Recipe keys
 
@@ -97,7 +97,7 @@ def key_rows() -> Iterable[list[str]]:
 def model_rows() -> Iterable[list[object]]:
     for name, model in [*((f"`{n}`", m) for n, m in MODELS.items()), ("Your own", OWN_MODEL)]:
         crop = Fraction(model.crop)
-        yield [name, model.width or "", model.epochs, crop, by_scope(model.tuned)]
+        yield [name, keys_of(model.size)["width"] or "", model.epochs, crop, by_scope(model.tuned)]
         if model.on_few_examples:
             yield [f"{name}, on few examples", "", "", "", by_scope(model.on_few_examples)]
 

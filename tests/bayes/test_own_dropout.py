@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from boldsam.bayes import MCDropout
-from boldsam.nn._attention import SplitAttention
+from boldsam.nn.conversion._attention import SplitAttention
 
 
 class Own(nn.Module):

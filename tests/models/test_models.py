@@ -7,8 +7,8 @@ from torch import nn
 import boldsam
 from boldsam.errors import InputError
 from boldsam.models import MODELS
-from boldsam.models.internal import whiten_stem
 from boldsam.nn import boolean_weights, latent_weights
+from boldsam.nn.whitened import whiten_stem
 
 every_model = pytest.mark.parametrize("name", MODELS)
 

@@ -26,7 +26,7 @@ from boldsam.nn import (
     latent_weights,
     real_activations,
 )
-from boldsam.nn._attention import SplitAttention
+from boldsam.nn.conversion._attention import SplitAttention
 from boldsam.optim import BOLDSAM
 
 

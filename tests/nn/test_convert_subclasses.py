@@ -10,8 +10,9 @@ from support import assert_computes, packed
 from torch import nn
 
 from boldsam import convert
-from boldsam.nn._per_channel import Threshold
-from boldsam.nn.internal import converted_like, restore_weights, stored_weights
+from boldsam.nn.checkpoint import restore_weights, stored_weights
+from boldsam.nn.conversion import converted_like
+from boldsam.nn.per_channel import Threshold
 
 
 class Dense(nn.Linear):

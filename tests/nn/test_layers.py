@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from support import assert_same
 from torch import nn
 
+from boldsam.backends.count_norm import CountNorm
+from boldsam.backends.prelu import PReLU
 from boldsam.errors import InputError
 from boldsam.nn import BoolConv2d, BoolLinear, LatentConv2d, LatentLinear, plain_torch
-from boldsam.nn._count_norm import CountNorm
-from boldsam.nn._prelu import PReLU
 
 both_paths = pytest.mark.parametrize("plain", [False, True], ids=["tuned", "plain"])
 

@@ -6,7 +6,7 @@ from support import assert_same
 
 from boldsam._core.formats import MIGRATIONS
 from boldsam.errors import InputError
-from boldsam.nn.internal import read_state, write_state
+from boldsam.nn.tensors import read_state, write_state
 
 
 def test_a_migration_reaches_older_state_files_alone(monkeypatch):

@@ -37,7 +37,7 @@ def like_a_gpu(monkeypatch):
     @contextmanager
     def pretending():
         with monkeypatch.context() as patch, plain_torch():
-            patch.setattr("boldsam.nn._backend._QUEUED_DEVICES", ("cpu",))
+            patch.setattr("boldsam.backends.modes._QUEUED_DEVICES", ("cpu",))
             patch.setattr("boldsam.training._batches._free_bytes", lambda device: 1e9)
             adam = __import__("torch.optim.adam", fromlist=["adam"])
             patch.setattr(adam, "_get_capturable_supported_devices", lambda **_: ["cpu"])

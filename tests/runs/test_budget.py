@@ -12,7 +12,7 @@ from boldsam import Recipe, engine
 from boldsam.data import Data, Examples
 from boldsam.engine.internal import describe
 from boldsam.errors import InputError
-from boldsam.models._budget import best_stages, resnet_cost
+from boldsam.models.budget import cost_of, within_budget
 from boldsam.runs.internal import full_recipe
 
 
@@ -70,7 +70,7 @@ def test_the_smallest_size_is_named_and_does(shape):
 )
 def test_nine_tenths_of_the_work_are_binary_and_most_of_the_room_is_used(shape):
     for room in (16_000, 24_000, 32_000, 50_000, 96_000, 250_000, 1_000_000):
-        cost = resnet_cost(shape, 10, best_stages(shape, 10, room))
+        cost = cost_of(within_budget(Recipe(budget=room), shape, 10, 0, None), shape, 10)
         assert 0.75 * room < cost.bytes <= room and cost.binary >= 9 * cost.real
 
 
@@ -88,7 +88,8 @@ def test_the_cost_counts_the_models_multiply_adds():
         if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear | boldsam.nn.BoolConv2d):
             layer.register_forward_hook(count)
     model(torch.randn(2, 2, 50, 61))
-    assert list(resnet_cost((2, 50, 61), 7, [(8, 2), (9, 3), (5, 1)])[1:]) == counted
+    recipe = Recipe(model="resnet-budget", stages="8x2,9x3,5x1")
+    assert list(cost_of(recipe, (2, 50, 61), 7)[1:]) == counted
 
 
 def test_it_says_what_it_picked_and_resumes_and_repeats_and_passes_that_on(capsys):

@@ -8,9 +8,9 @@ import torch
 from support import Interrupt, assert_same_run, random_images
 
 import boldsam
+from boldsam.backends import modes
 from boldsam.data import Data, Examples
 from boldsam.kernels.fused.targets import TARGETS
-from boldsam.nn import _backend
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import stored_recipe
 from boldsam.runs._train import full_recipe
@@ -64,10 +64,10 @@ class Watch(Callback):
         state.optimizer.register_step_pre_hook(self.look)
 
     def on_step_end(self, state):
-        assert not _backend.is_rounding()
+        assert not modes.is_rounding()
 
     def look(self, *_):
-        self.seen = _backend.is_rounding(), torch.get_num_threads(), _backend.kernel_threads()
+        self.seen = modes.is_rounding(), torch.get_num_threads(), modes.kernel_threads()
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ class Watch(Callback):
 )
 def test_torch_gives_up_its_threads_only_for_a_fused_model(settings, seen):
     train("run", epochs=1, threads=2, device="cpu", callbacks=[watch := Watch()], **settings)
-    assert watch.seen == seen and not _backend.is_rounding()
+    assert watch.seen == seen and not modes.is_rounding()
 
 
 @pytest.mark.filterwarnings("ignore:with other")

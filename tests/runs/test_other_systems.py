@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 import boldsam
 from boldsam.cli import main
 from boldsam.errors import InputError, TrainingError
-from boldsam.nn.internal import full_precision
+from boldsam.nn.outputs import full_precision
 
 SMALL = {"epochs": 2, "width": 8, "train_size": 128, "quiet": True}
 

@@ -10,7 +10,7 @@ from support import FIXTURES, assert_same, scores
 
 import boldsam
 from boldsam.errors import InputError, TrainingError
-from boldsam.nn._tensors import read_state
+from boldsam.nn.tensors import read_state
 from boldsam.recipe.presets import POSTERIORS
 from boldsam.store import RunFolder
 

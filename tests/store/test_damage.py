@@ -13,7 +13,7 @@ from support import FIXTURES, mutations
 import boldsam
 from boldsam.cli._info import _print_run
 from boldsam.errors import BoldsamError
-from boldsam.nn._tensors import _digest
+from boldsam.nn.tensors import _digest
 from boldsam.store import StoredRun, describe
 
 CASES = [

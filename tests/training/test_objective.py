@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import boldsam
-from boldsam.nn.internal import as_logits
+from boldsam.nn.outputs import as_logits
 from boldsam.tasks import task_for
 from boldsam.training.internal import Batch, Objective, criterion_for
 

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from boldsam._core.checks import check_name, check_non_negative, positive, real
+from boldsam.backends.signs import hard_sign
 from boldsam.bayes._setup import trainable
 from boldsam.bayes.fitting import Fitting
 from boldsam.bayes.posterior import Posterior
 from boldsam.errors import InputError
 from boldsam.nn import boolean_weights
-from boldsam.nn.internal import hard_sign, require_bits
+from boldsam.nn.weights import require_bits
 from boldsam.optim import HammingBall, Probe
 from boldsam.optim.ascent import gradient
 from boldsam.optim.hooks import StepHooks

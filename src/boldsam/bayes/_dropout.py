@@ -20,7 +20,7 @@ from boldsam.bayes.fitting import Fitting
 from boldsam.bayes.posterior import Posterior
 from boldsam.errors import InputError
 from boldsam.landscape.surface import undisturbed
-from boldsam.nn.internal import are_probabilities, heads_of
+from boldsam.nn.outputs import are_probabilities, heads_of
 from boldsam.optim import Probe
 from boldsam.optim.hooks import StepHooks
 

@@ -7,13 +7,14 @@ from typing import Any
 import torch
 from torch import nn
 
+from boldsam.backends.signs import hard_sign
 from boldsam.bayes._samples import Sample, holding_sample, put_sample, sample_of
 from boldsam.bayes._setup import trainable, users_optimizer
 from boldsam.bayes.fitting import Fitting
 from boldsam.bayes.posterior import Posterior
 from boldsam.errors import TrainingError
 from boldsam.nn import boolean_weights
-from boldsam.nn.internal import fitting_state, hard_sign, stored_weights
+from boldsam.nn.checkpoint import fitting_state, stored_weights
 from boldsam.optim import BOLD, BOLDSAM, Probe
 from boldsam.optim.hooks import StepHooks
 from boldsam.optim.snapshots import holding

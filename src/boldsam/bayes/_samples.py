@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from boldsam.nn.internal import Bits, stored_weights
+from boldsam.nn.checkpoint import stored_weights
+from boldsam.nn.tensors import Bits
 
 # A `state_dict` on the CPU, with each Boolean weight as {"packed": uint8}, one bit a weight.
 Sample = dict[str, Any]

@@ -18,16 +18,11 @@ from boldsam.data.internal import Rows
 from boldsam.errors import InputError, TrainingError
 from boldsam.landscape.faults import Preprocess, as_batch
 from boldsam.landscape.surface import LossFn, Surface, undisturbed
-from boldsam.nn.internal import (
-    are_probabilities,
-    copy_of,
-    fitting_state,
-    read_state,
-    refresh_statistics,
-    running_norms,
-    stored_weights,
-    write_state,
-)
+from boldsam.nn.checkpoint import fitting_state, stored_weights
+from boldsam.nn.conversion import copy_of
+from boldsam.nn.outputs import are_probabilities
+from boldsam.nn.statistics import refresh_statistics, running_norms
+from boldsam.nn.tensors import read_state, write_state
 from boldsam.optim import Probe
 from boldsam.optim.hooks import StepHooks
 from boldsam.optim.probing import ProbingOptimizer

@@ -18,7 +18,7 @@ from boldsam.errors import InputError
 from boldsam.landscape.faults import Preprocess, as_batch, outputs_in_batches
 from boldsam.landscape.surface import Surface, bit_count, undisturbed
 from boldsam.nn import flipped
-from boldsam.nn.internal import as_logits
+from boldsam.nn.outputs import as_logits
 from boldsam.optim.ascent import largest
 
 _BATCH = 256

@@ -52,6 +52,15 @@ def describe_graph(graph: Graph) -> dict[str, Any]:
     }
 
 
+def multiply_adds(graph: Graph) -> tuple[int, int]:
+    """Count the binary and the real multiply-adds of one example."""
+    shapes, signs, counts = value_shapes(graph), sign_values(graph.nodes), [0, 0]
+    for node, shape in zip(graph.nodes, shapes[1:], strict=True):
+        if node.op in ("conv", "matmul"):
+            counts[not is_binary(node, signs)] += _operations(node, shape, shapes)
+    return counts[0], counts[1]
+
+
 def on_a_device(graph: Graph) -> dict[str, int | None]:
     """Return the bytes of constants (flash) and of working memory (RAM) of a model's C export.
 

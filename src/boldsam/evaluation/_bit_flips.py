@@ -16,7 +16,7 @@ from boldsam.landscape.attack import attack
 from boldsam.landscape.faults import draw_faults
 from boldsam.landscape.surface import LossFn
 from boldsam.nn import flipped
-from boldsam.nn.internal import full_precision
+from boldsam.nn.outputs import full_precision
 from boldsam.store import StoredRun
 
 RATES = (0.001, 0.003, 0.01, 0.03, 0.05, 0.1, 0.2)

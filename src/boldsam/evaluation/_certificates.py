@@ -19,7 +19,9 @@ from boldsam.data.internal import DataSource, holdout_of, originals
 from boldsam.errors import InputError
 from boldsam.landscape.surface import undisturbed
 from boldsam.nn import flipped
-from boldsam.nn.internal import digest_of_state, outputs_of, stored_weights
+from boldsam.nn.checkpoint import stored_weights
+from boldsam.nn.outputs import outputs_of
+from boldsam.nn.tensors import digest_of_state
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import is_own
 from boldsam.recipe.presets import METHODS

@@ -17,7 +17,7 @@ from boldsam.data.internal import DataSource, parts_of
 from boldsam.errors import InputError
 from boldsam.landscape.surface import LossFn, Surface, undisturbed
 from boldsam.nn import flipped
-from boldsam.nn.internal import as_logits, full_precision
+from boldsam.nn.outputs import as_logits, full_precision
 from boldsam.optim import EuclideanBall, HammingBall
 from boldsam.optim.radius import bits_in
 from boldsam.store import OwnModel, StoredRun, load_model

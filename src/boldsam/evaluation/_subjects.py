@@ -24,7 +24,7 @@ from boldsam.inputs.log_mel import LogMel
 from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.inputs.standardization import WindowScaling
 from boldsam.inputs.tables import listed
-from boldsam.nn.internal import outputs_of
+from boldsam.nn.outputs import outputs_of
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import CUSTOM, stored_recipe
 from boldsam.store import StoredRun, load_posterior

@@ -21,7 +21,9 @@ from boldsam.export._pointwise import COMPARISONS, POINTWISE
 from boldsam.export._products import PRODUCTS
 from boldsam.export._reductions import REDUCTIONS
 from boldsam.nn import boolean_weights
-from boldsam.nn.internal import copy_of, full_precision, require_bits
+from boldsam.nn.conversion import copy_of
+from boldsam.nn.outputs import full_precision
+from boldsam.nn.weights import require_bits
 
 _LOWERINGS = POINTWISE | PRODUCTS | REDUCTIONS | MOVEMENT
 # These read their first argument's shape alone.
@@ -122,41 +124,58 @@ class _Lowering(fx.Interpreter):
         path, kind = [("", ""), *n.meta.get("nn_module_stack", {}).values()][-1]
         self._builder.name = path
         try:
-            return None if name.startswith("_assert") else self._lower(n, name)
+            return None if name.startswith("_assert") else self._lower(n)
         except GraphError as error:
             place = f"{path} ({kind.rpartition('.')[2]})" if path else "the model's own forward"
             raise InputError(
                 f"the engine cannot run {name} in {place}: {error}. Replace it, or export to ONNX"
             ) from error
 
-    def _lower(self, node: fx.Node, name: str) -> Any:
+    def _lower(self, node: fx.Node) -> Any:
         arguments, options = self.fetch_args_kwargs_from_env(node)
         operation: Any = node.target
         if operation is operator.getitem:
             require(arguments[0][arguments[1]] is not None, "only the first result is supported")
             return operation(*arguments)
-        traced = [isinstance(leaf, Traced) for leaf in tree_leaves((arguments, options))]
-        if name in _SHAPED_LIKE and any(traced):
-            return operation(torch.zeros(arguments[0].shape), *arguments[1:], **options)
-        is_random = torch.Tag.nondeterministic_seeded in getattr(operation, "tags", ())
-        require(name in _LOWERINGS or not is_random, "it is random in eval mode")
-        if not any(traced):
-            return operation(*arguments, **options)
-        require(name in _LOWERINGS or "batch_norm_legit" not in name, "it uses batch statistics")
-        require(name in _LOWERINGS or name in VIEWS, "it is not supported")
-        result = node.meta["val"]
-        dtype = (result if isinstance(result, Tensor) else result[0]).dtype
-        if name == "to" and dtype == node.all_input_nodes[0].meta["val"].dtype:
-            return arguments[0]
-        keeps_truth = dtype == torch.bool and (name in COMPARISONS or name in VIEWS)
-        require(dtype in (torch.float32, torch.float64) or keeps_truth, f"it gives {dtype}")
-        if name in VIEWS:
-            require(sum(traced) == 1 and traced[0], "its positions depend on the input")
-            return view(operation, *arguments, **options)
-        omitted = (a for a in operation._schema.arguments[len(arguments) :] if not a.kwarg_only)
-        defaults = [options.get(a.name, a.default_value) for a in omitted]
-        named = {a.name for a in operation._schema.arguments if a.kwarg_only} & options.keys()
-        return _LOWERINGS[name](*arguments, *defaults, **{key: options[key] for key in named})
+        first = node.all_input_nodes[0].meta.get("val") if node.all_input_nodes else None
+        return lower_operation(operation, arguments, options, node.meta.get("val"), first)
+
+
+def lower_operation(operation: Any, arguments: Any, options: Any, result: Any, first: Any) -> Any:
+    """Lower one ATen call. `result` and `first` are like torch's result and its first input."""
+    name = operation.__name__.partition(".")[0]
+    traced = [isinstance(leaf, Traced) for leaf in tree_leaves((arguments, options))]
+    if name in _SHAPED_LIKE and any(traced):
+        return operation(torch.zeros(arguments[0].shape), *arguments[1:], **options)
+    is_random = torch.Tag.nondeterministic_seeded in getattr(operation, "tags", ())
+    require(name in _LOWERINGS or not is_random, "it is random in eval mode")
+    if not any(traced):
+        return operation(*arguments, **options)
+    require(name in _LOWERINGS or "batch_norm_legit" not in name, "it uses batch statistics")
+    require(name in _LOWERINGS or name in VIEWS, "it is not supported")
+    dtype = (result if isinstance(result, Tensor) else result[0]).dtype
+    if name == "to" and dtype == first.dtype:
+        return arguments[0]
+    keeps_truth = dtype == torch.bool and (name in COMPARISONS or name in VIEWS)
+    require(dtype in (torch.float32, torch.float64) or keeps_truth, f"it gives {dtype}")
+    if name in VIEWS:
+        require(sum(traced) == 1 and traced[0], "its positions depend on the input")
+        return view(operation, *arguments, **options)
+    omitted = (a for a in operation._schema.arguments[len(arguments) :] if not a.kwarg_only)
+    defaults = [options.get(a.name, a.default_value) for a in omitted]
+    named = {a.name for a in operation._schema.arguments if a.kwarg_only} & options.keys()
+    return _LOWERINGS[name](*arguments, *defaults, **{key: options[key] for key in named})
+
+
+def output_value(output: Any) -> int:
+    """Return the graph's value that holds a model's output, in the output's own order."""
+    if not isinstance(output, Traced):
+        raise InputError("the model's output does not depend on its input")
+    if output.shape[:1] != (EXAMPLES,):
+        raise InputError("the first dimension of the model's output must be the batch")
+    positions = output.per_example(output.index.reshape(EXAMPLES, 1, 1, -1))
+    as_it_lies = output.builder.is_all_of(output.value, positions)
+    return output.value if as_it_lies else output.builder.taken(output.value, positions)
 
 
 def lower(model: nn.Module, example: Tensor) -> tuple[list[Node], int, tuple[int, ...]]:
@@ -176,11 +195,4 @@ def lower(model: nn.Module, example: Tensor) -> tuple[list[Node], int, tuple[int
     with torch.no_grad():
         x = builder.traced(0, *example.shape[1:])
         (output,) = _Lowering(module, builder).run(x, enable_io_processing=False)
-    if not isinstance(output, Traced):
-        raise InputError("the model's output does not depend on its input")
-    if output.shape[:1] != (EXAMPLES,):
-        raise InputError("the first dimension of the model's output must be the batch")
-    positions = output.per_example(output.index.reshape(EXAMPLES, 1, 1, -1))
-    as_it_lies = builder.is_all_of(output.value, positions)
-    value = output.value if as_it_lies else builder.taken(output.value, positions)
-    return builder.nodes, value, output.shape[1:]
+    return builder.nodes, output_value(output), output.shape[1:]

@@ -13,7 +13,7 @@ from boldsam.evaluation import source_for
 from boldsam.grids._cells import Cell, differing_key
 from boldsam.grids._measure import Sources, corruptions_of
 from boldsam.grids._schedule import Plan
-from boldsam.nn.internal import outputs_of
+from boldsam.nn.outputs import outputs_of
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import names_a_run, stored_recipe, total_epochs
 from boldsam.runs.internal import (

@@ -8,7 +8,7 @@ from torch import nn
 
 from boldsam.errors import InputError
 from boldsam.landscape.surface import Bits, bit_count, required_weights
-from boldsam.nn.internal import checked_positions, split_by_layer
+from boldsam.nn.weights import checked_positions, split_by_layer
 
 
 class Smoothness(NamedTuple):

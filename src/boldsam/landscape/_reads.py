@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from boldsam.nn.internal import has_stock_forward
+from boldsam.nn.layers import has_stock_forward
 
 
 class CannotCorrect(Exception):

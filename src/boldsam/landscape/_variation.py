@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from boldsam.backends.signs import hard_sign
 from boldsam.errors import InputError
 from boldsam.landscape.surface import LIMIT, Bits, LossFn, Surface, refuse_above, undisturbed
-from boldsam.nn.internal import checked_positions, hard_sign
+from boldsam.nn.weights import checked_positions
 
 
 def variation(

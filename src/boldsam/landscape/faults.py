@@ -15,12 +15,14 @@ from torch import Tensor, nn
 
 from boldsam._core.checks import real, whole
 from boldsam._core.user_code import one_line
+from boldsam.backends.signs import hard_sign
 from boldsam.errors import InputError
 from boldsam.kernels.faults import add_corrections
 from boldsam.landscape._reads import CannotCorrect, only_through
 from boldsam.landscape.surface import bit_count, required_weights, undisturbed
 from boldsam.nn import flipped
-from boldsam.nn.internal import BooleanLayer, LatentLayer, along, hard_sign
+from boldsam.nn.layers import BooleanLayer, LatentLayer
+from boldsam.nn.per_channel import along
 
 Preprocess = Callable[[Any], Tensor]
 

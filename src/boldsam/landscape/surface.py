@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from boldsam.backends.signs import hard_sign
 from boldsam.errors import InputError
 from boldsam.nn import binary_weights, flipped
-from boldsam.nn.internal import full_precision, hard_sign
+from boldsam.nn.outputs import full_precision
 from boldsam.optim import Probe
 from boldsam.optim.ascent import carrying, displaced
 from boldsam.optim.probes import check_probe

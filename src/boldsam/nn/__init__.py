@@ -1,8 +1,9 @@
 """Layers whose weights are bits, their latent twins, and ways to look at the bits."""
 
-from boldsam.nn._backend import plain_torch, rounded_gradients
-from boldsam.nn._convert import convert
-from boldsam.nn._layers import (
+from boldsam.backends.modes import plain_torch, rounded_gradients
+from boldsam.nn._sign import Sign
+from boldsam.nn.conversion import ConversionReport, convert
+from boldsam.nn.layers import (
     BoolConv1d,
     BoolConv2d,
     BoolLinear,
@@ -11,10 +12,8 @@ from boldsam.nn._layers import (
     LatentLinear,
     real_activations,
 )
-from boldsam.nn._per_channel import Scale, Shift
-from boldsam.nn._report import ConversionReport
-from boldsam.nn._sign import Sign
-from boldsam.nn._weights import binary_weights, boolean_weights, flipped, latent_weights
+from boldsam.nn.per_channel import Scale, Shift
+from boldsam.nn.weights import binary_weights, boolean_weights, flipped, latent_weights
 
 __all__ = [
     "BoolConv1d",

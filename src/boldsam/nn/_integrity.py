@@ -4,9 +4,9 @@ import gc
 
 from torch import Tensor, nn
 
+from boldsam.backends.modes import in_memory_order
 from boldsam.errors import InputError
 from boldsam.kernels.packing import all_unit
-from boldsam.nn._backend import in_memory_order
 
 
 def holds_bits(weight: Tensor) -> bool:
@@ -22,12 +22,6 @@ def not_bits(name: str, weight: Tensor) -> InputError:
         "initialiser or a float checkpoint does this: train it with BOLD, BOLDSAM or Bop, or use "
         "latent layers"
     )
-
-
-def require_bits(weights: dict[str, nn.Parameter]) -> None:
-    for name, weight in weights.items():
-        if not holds_bits(weight):
-            raise not_bits(repr(name), weight)
 
 
 def name_in_model(layer: nn.Module) -> str:

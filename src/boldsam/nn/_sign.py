@@ -1,4 +1,4 @@
-"""The sign function, with sign(0) = sign(−0.0) = +1, and its stand-ins for a derivative."""
+"""The `Sign` layer, and the surrogate derivatives that it offers."""
 
 import math
 from typing import Any
@@ -8,25 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from boldsam._core.checks import check_name
+from boldsam.backends.signs import hard_sign, window_sign
 from boldsam.errors import InputError
-from boldsam.nn._backend import is_exporting
-
-
-def hard_sign(x: Tensor) -> Tensor:
-    if is_exporting():
-        return torch.where(x >= 0, 1.0, -1.0).to(x.dtype)
-    return (x >= 0).to(x.dtype).mul_(2).sub_(1)
-
-
-class _WindowSign(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        ctx.save_for_backward(x.abs() <= 1)
-        return hard_sign(x)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return torch.where(ctx.saved_tensors[0], grad, 0)
 
 
 class _TanhSign(torch.autograd.Function):
@@ -40,26 +23,6 @@ class _TanhSign(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         slope = 1 - torch.tanh(ctx.alpha * ctx.saved_tensors[0]).square()
         return grad * slope * ctx.gain, None, None
-
-
-class _ThroughSign(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        return hard_sign(x)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return grad
-
-
-def window_sign(x: Tensor) -> Tensor:
-    """Sign, passing the gradient where |x| <= 1."""
-    return _WindowSign.apply(x)
-
-
-def through_sign(x: Tensor) -> Tensor:
-    """Sign, passing the gradient everywhere."""
-    return _ThroughSign.apply(x)
 
 
 class Sign(nn.Module):

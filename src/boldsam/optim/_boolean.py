@@ -8,16 +8,10 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from boldsam._core.checks import check_name, check_non_negative, real
+from boldsam.backends.modes import is_queued, is_rounding, use_kernels
 from boldsam.errors import InputError, TrainingError
 from boldsam.nn import boolean_weights, latent_weights
-from boldsam.nn.internal import (
-    is_queued,
-    is_rounding,
-    masks_by_layer,
-    require_bits,
-    split_by_layer,
-    use_kernels,
-)
+from boldsam.nn.weights import masks_by_layer, require_bits, split_by_layer
 from boldsam.optim._report import Losses
 from boldsam.optim._rules import Accumulate, FlipRule, LayerStep, Momentum, Single
 from boldsam.optim.ascent import gradient, gradients

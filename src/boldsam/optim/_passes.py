@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from boldsam.backends.modes import is_queued, is_rounding
 from boldsam.errors import TrainingError
-from boldsam.nn.internal import is_queued, is_rounding
 from boldsam.optim._ranks import Ranks
 from boldsam.optim.ascent import gradients
 from boldsam.optim.hooks import StepHooks

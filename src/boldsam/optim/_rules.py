@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from boldsam.backends.modes import in_memory_order, is_queued, kernel_threads
 from boldsam.errors import InputError
 from boldsam.kernels.accumulation import accumulate_and_flip
-from boldsam.nn.internal import in_memory_order, is_queued, kernel_threads, masks_by_layer
+from boldsam.nn.weights import masks_by_layer
 
 _MEMORY = 0.99
 

@@ -7,8 +7,8 @@ from itertools import accumulate, pairwise
 import torch
 from torch import Tensor
 
+from boldsam.backends.modes import in_memory_order, kernel_threads
 from boldsam.kernels.selection import MAX_POSITION, Layer, top_variation
-from boldsam.nn.internal import in_memory_order, kernel_threads
 from boldsam.optim.snapshots import holding
 
 

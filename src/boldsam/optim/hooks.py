@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from boldsam.nn.internal import fixed_norms
+from boldsam.nn.statistics import fixed_norms
 
 
 class StepHooks:

@@ -7,9 +7,9 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
+from boldsam.backends.modes import is_queued
 from boldsam.errors import InputError
 from boldsam.nn import latent_weights
-from boldsam.nn.internal import is_queued
 from boldsam.optim._boolean import BOLD, BOLDSAM, Bop
 from boldsam.optim.radius import ExponentialDecay, TargetSharpness
 from boldsam.optim.sam import SAM

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from boldsam._core.user_code import reported_as
+from boldsam.backends.modes import is_queued
 from boldsam.errors import InputError
 from boldsam.nn import flipped
-from boldsam.nn.internal import checked_positions, flipped_on_device, is_queued
+from boldsam.nn.weights import checked_positions, flipped_on_device
 from boldsam.optim.ascent import displaced
 from boldsam.optim.probes import EuclideanBall, HammingBall, Probe
 from boldsam.optim.snapshots import SavedTensors

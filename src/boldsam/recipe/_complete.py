@@ -6,11 +6,12 @@ from collections.abc import Collection, Mapping
 from itertools import product
 from typing import Any
 
-from boldsam._core.spelling import spelt_stages, stages_of
+from boldsam._core.spelling import stages_of
 from boldsam.errors import InputError
 from boldsam.inputs.kinds import SOUND, InputKind
 from boldsam.recipe._recipe import Recipe
 from boldsam.recipe._values import EPOCH_WORDS, is_factory, is_own, is_pretrained
+from boldsam.recipe.families import Family, family_of, keys_of
 from boldsam.recipe.keys import KEYS
 from boldsam.recipe.presets import (
     AS_NEEDED,
@@ -18,16 +19,10 @@ from boldsam.recipe.presets import (
     DEFAULT_METHODS,
     FEW_EXAMPLES,
     METHODS,
-    MODELS,
     MOST_EPOCHS,
-    OWN_MODEL,
     POSTERIORS,
     SOUNDS_SHOWN,
-    STAGES,
-    TABLE_MODEL,
     USUAL_SHARE,
-    Model,
-    stages_at,
 )
 
 
@@ -48,7 +43,6 @@ PRETRAINED_KEYS = ("teacher_size", "teacher_mean", "teacher_std")
 OPTIONAL_KEYS |= {*PRETRAINED_KEYS} | _with_companions({"teacher"}) - {"teacher"}
 # Below this many multiply-adds a batch, threads take longer to meet than to work.
 _WORTH_THREADS = 2**24
-_DENSE = ("mlp", TABLE_MODEL)
 _FOR_CLASSES = ("balance", "class_weights", "label_smoothing", "posterior", "teacher", "holdout")
 
 
@@ -76,7 +70,7 @@ def completed(
     that follow the hardware.
     """
     model = given.model if "model" in given else kind.default_model(shape)
-    preset = MODELS.get(model, OWN_MODEL)
+    preset = family_of(model)
     method = _method(given, own_weights)
     values = {"model": model, "method": method, "epochs": preset.epochs, **machine}
     values["schedule"] = preset.schedule
@@ -87,14 +81,9 @@ def completed(
     values["epochs"] = max(values["epochs"], min(shown // examples, MOST_EPOCHS))
     if given.fault_rate or given.harden:  # The toughening comes on top of the usual epochs.
         values["epochs"] = math.ceil(values["epochs"] / USUAL_SHARE)
-    if model in STAGES and not given.stages:
-        values["stages"] = spelt_stages(stages_at(width := given.width or preset.width, model))
-        values["width"] = width
-    elif model in STAGES:
-        values |= {"stages": given.stages, "width": stages_of(given.stages)[0][0]}
-    elif not is_own(model):
-        values["width"] = preset.width
-    if model in _DENSE and _multiply_adds(values | given.to_dict(), shape) < _WORTH_THREADS:
+    if not is_own(model):
+        values |= keys_of(preset.size_from(given.width, given.stages))
+    if preset.is_dense and _multiply_adds(values | given.to_dict(), shape) < _WORTH_THREADS:
         values["threads"] = 1
     if not _gains_by_rounding(given, model, method):
         values.pop("gradients", None)
@@ -111,15 +100,16 @@ def completed(
 
 
 def _multiply_adds(values: Mapping[str, Any], shape: tuple[int, ...]) -> int:
-    """Of one batch through an mlp."""
+    """Count the multiply-adds that an mlp needs for one batch."""
     batch, width = values.get("batch_size", KEYS["batch_size"].default), values["width"]
     return batch * width * (math.prod(shape) + width)
 
 
 def _gains_by_rounding(given: Recipe, model: str, method: str) -> bool:
     """A user's own code may take a second derivative, which a rounded gradient lacks."""
-    is_ours = model in MODELS and method in METHODS and not given.loss
-    return is_ours and given.kernels and model not in _DENSE and METHODS[method].weights != "float"
+    is_ours = not is_own(model) and method in METHODS and not given.loss
+    pays = given.kernels and not family_of(model).is_dense
+    return is_ours and pays and METHODS[method].weights != "float"
 
 
 def _method(given: Recipe, own_weights: str | None) -> str:
@@ -148,7 +138,7 @@ def _check_pair(posterior: str, method: str) -> None:
         )
 
 
-def _named_probe(given: Recipe, preset: Model) -> Mapping[str, Any]:
+def _named_probe(given: Recipe, preset: Family) -> Mapping[str, Any]:
     if given.harden:
         return preset.hardening.probe
     is_open = not (given.posterior or _PROBE_KEYS & given.model_fields_set)
@@ -157,7 +147,7 @@ def _named_probe(given: Recipe, preset: Model) -> Mapping[str, Any]:
 
 def _optimizer_defaults(given: Recipe, model: str, method: str, size: int) -> dict[str, Any]:
     """For each key of the method and the posterior."""
-    preset, posterior = MODELS.get(model, OWN_MODEL), POSTERIORS.get(given.posterior or "")
+    preset, posterior = family_of(model), POSTERIORS.get(given.posterior or "")
     values: dict[str, Any] = {}
 
     def tune(tuned: Mapping[str, Any], scope: str | None) -> None:

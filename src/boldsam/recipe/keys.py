@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from boldsam._core.spelling import DATASETS
 from boldsam.recipe import _values as read
 from boldsam.recipe._key import Field, Key
-from boldsam.recipe.presets import METHODS, MODELS, POSTERIORS
+from boldsam.recipe.families import FAMILIES
+from boldsam.recipe.presets import METHODS, POSTERIORS
 
 if TYPE_CHECKING:
     _Posterior = str
@@ -108,8 +109,8 @@ class Keys:
     cutout: Annotated[int, _Stored("Blank a square of this side in each image.", _COUNT)] = 0
 
     model: Annotated[str, _Stored(
-        f"{', '.join(MODELS)}, or your own {_CODE}. By default one that suits the data.",
-        flag="NAME", read=partial(read.code, "model", MODELS), form="a name, or code",
+        f"{', '.join(FAMILIES)}, or your own {_CODE}. By default one that suits the data.",
+        flag="NAME", read=partial(read.code, "model", FAMILIES), form="a name, or code",
     )] = "mlp"
     width: Annotated[int | None, Key("Channels of the first stage.", (1, 16384), flag="W")] = None
     stages: Annotated[str | None, Key(

@@ -1,29 +1,9 @@
-"""The models, methods and posteriors that a recipe can name, and the defaults that each brings."""
+"""The methods and posteriors that a recipe can name, and the defaults that each brings."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 Values = Mapping[str, Any]
-
-
-class Hardening(NamedTuple):
-    probe: Values
-    period: int  # Until the norms are fixed, one step in so many probes.
-    share_of_k: float  # From then on, since the same probe does far more harm against them.
-
-
-class Model(NamedTuple):
-    family: str  # `models/_FAMILY.py` has a function of that name, which takes the `options`.
-    options: Values
-    width: int
-    epochs: int
-    crop: float  # A share of the image's side. With 0 there is no flip either.
-    # By "all", a family of methods ("bold" covers bold-sam), a method or a posterior. Last wins.
-    tuned: Mapping[str, Values]
-    on_few_examples: Mapping[str, Values] = {}
-    schedule: str = "cosine"
-    examples_shown: int = 0  # On little data, epochs rise toward this many examples in all.
-    hardening: Hardening = Hardening({"k": 0.015, "mix": 0.3}, 1, 1 / 3)
 
 
 class Method(NamedTuple):
@@ -43,62 +23,10 @@ class Posterior(NamedTuple):
 
 
 FEW_EXAMPLES, MOST_EPOCHS = 5000, 200
+# The families that some kinds of input get by default.
 BUDGET_MODEL, SERIES_MODEL, TABLE_MODEL = "resnet-budget", "resnet-1d", "mlp-binary"
 # For sound, which needs a smaller model and fewer steps than photographs do.
 SOUND_STAGES, SOUNDS_SHOWN = "32x1,64x2,64x2", 300_000
-
-_CONVOLUTIONAL: dict[str, Values] = {
-    "bold": {"lr": 0.6},
-    "bold-sam": {"k": 0.0001},
-    "ste": {"lr": 1e-2},
-    "ste-sam": {"rho": 0.05},
-    "bernoulli": {"real_lr": 1e-2, "temperature": 1e-3},
-}
-# What the cpu grid's search chose for resnet-tiny. Decay adds up with the steps, so on more data
-# these would be too strong.
-_ON_FEW_IMAGES: dict[str, Values] = {
-    "bold": {"weight_decay": 0.1},
-    "bold-sam": {"weight_decay": 0.3},
-    "ste": {"lr": 3e-3, "weight_decay": 0.3},
-    "ste-sam": {"rho": 0.01},
-    "fp": {"lr": 1e-2, "weight_decay": 1.0},
-}
-_DENSE: dict[str, Values] = {
-    "bold": {"lr": 0.1, "real_lr": 3e-3},
-    "bold-sam": {"k": 0.0001},
-    "ste-sam": {"rho": 0.2},
-    "fp": {"lr": 1e-3, "weight_decay": 0.5},
-    "swag": {"lr": 3e-3},
-    "swag-diag": {"lr": 3e-3},
-}
-_TINY = {"depths": (1, 2, 2), "stem_stride": 2, "max_pool": True}
-_VGG_SMALL = {"stages": ((1, 2), (2, 2), (4, 2))}
-_VGG16 = {"stages": ((1, 2), (2, 2), (4, 3), (8, 3), (8, 3))}
-_BUDGET: dict[str, Values] = _CONVOLUTIONAL | {
-    "all": {"real_lr": 0.02, "weight_decay": 0.02},
-    "bold": {"lr": 0.2},
-    "fp": {"lr": 1e-2, "weight_decay": 0.05},
-}
-_WIDE_PROBE = Hardening({"k": 0.06, "mix": 0.16}, 2, 1 / 4)
-_TABLE: dict[str, Values] = {"bold": {"lr": 0.1, "real_lr": 5e-3}, "bold-sam": {"k": 0.0001}}
-# Of the models that have stages, if no budget picks them.
-STAGES = {BUDGET_MODEL: ((64, 1), (112, 2), (128, 2)), SERIES_MODEL: ((32, 1), (48, 2), (48, 2))}
-
-MODELS = {
-    "mlp": Model("mlp", {}, 256, 15, 0, _DENSE),
-    "resnet-tiny": Model("resnet", _TINY, 32, 20, 1 / 32, _CONVOLUTIONAL, _ON_FEW_IMAGES),
-    "vgg-small": Model("vgg", _VGG_SMALL, 128, 100, 1 / 8, _CONVOLUTIONAL),
-    "vgg16": Model("vgg", _VGG16, 64, 100, 1 / 8, _CONVOLUTIONAL),
-    "resnet20": Model("resnet", {"depths": (6, 6, 6)}, 32, 100, 1 / 8, _CONVOLUTIONAL),
-    "resnet18": Model("resnet", {"depths": (4, 4, 4, 4)}, 64, 100, 1 / 8, _CONVOLUTIONAL),
-    "vit": Model("vit", {}, 192, 100, 1 / 8, {"all": {"real_lr": 1e-3}, "bold-sam": {"k": 0.0001}}),
-    BUDGET_MODEL: Model(
-        "resnet_budget", {}, 64, 30, 1 / 16, _BUDGET, {}, "linear", 600_000, hardening=_WIDE_PROBE
-    ),
-    SERIES_MODEL: Model("resnet_1d", {}, 32, 20, 0, _BUDGET, {}, "linear", 100_000),
-    TABLE_MODEL: Model("mlp_binary", {}, 128, 15, 0, _TABLE, {}, "linear"),
-}
-OWN_MODEL = Model("", {}, 0, 20, 0, {})
 
 _RATES = ("lr", "real_lr", "weight_decay")
 _FLOAT = {"lr": 3e-3, "weight_decay": 0.05}
@@ -143,7 +71,3 @@ POSTERIORS = {
         "bernoulli", ("bold-sam", "bold"), _BERNOULLI, {"k": 0.0001, "rho": 0.0}, True
     ),
 }
-
-
-def stages_at(width: int, model: str = BUDGET_MODEL) -> list[tuple[int, int]]:
-    return [(channels * width // STAGES[model][0][0], n) for channels, n in STAGES[model]]

@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 
 from boldsam._core.progress import quietly
 from boldsam._core.user_code import reported_as
+from boldsam.backends.modes import is_queued
 from boldsam.bayes import Posterior
 from boldsam.bayes.fitting import build_posterior
 from boldsam.data import Data, Examples
@@ -25,9 +26,14 @@ from boldsam.data.internal import (
 )
 from boldsam.errors import InputError
 from boldsam.landscape.surface import undisturbed
-from boldsam.models.internal import built_in, fit_units, own_model, whiten_stem
+from boldsam.models.building import built_in, fit_units
+from boldsam.models.own import own_model
 from boldsam.nn import Sign, binary_weights
-from boldsam.nn.internal import are_probabilities, as_logits, converted, is_queued, weights_of
+from boldsam.nn.conversion import convert
+from boldsam.nn.conversion.first_release import layers_kept_real
+from boldsam.nn.outputs import are_probabilities, as_logits
+from boldsam.nn.weights import weights_of
+from boldsam.nn.whitened import whiten_stem
 from boldsam.optim.methods import build_optimizer
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import is_factory, is_own
@@ -230,8 +236,11 @@ def _converted(
     named = [recipe.keep] if isinstance(recipe.keep, str) else recipe.keep
     keep = [n for n in named if "keep" in recipe and n not in training.epoch_words(recipe, model)]
     example, only = example.to(next(model.parameters())), recipe.weights_only
+    keep += layers_kept_real(model) if first_rules else []
     try:
-        return converted(model, keep, weights, only, True, example, quiet, first_rules)
+        return convert(
+            model, keep, weights=weights, weights_only=only, example=example, quiet=quiet
+        )
     except InputError as error:
         raise InputError(f"{recipe.method} needs {weights} weights, and {error}") from error
 

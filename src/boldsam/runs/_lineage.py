@@ -10,12 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from boldsam._core.spelling import listed_sources, location_of
+from boldsam.backends.signs import hard_sign
 from boldsam.data import Data
 from boldsam.data.internal import READING_KEYS, digest_of_inputs, read_unlabelled
 from boldsam.errors import InputError
 from boldsam.inputs.tables import listed
 from boldsam.nn import binary_weights, boolean_weights
-from boldsam.nn.internal import Bits, as_latent, hard_sign
+from boldsam.nn.layers import as_latent
+from boldsam.nn.tensors import Bits
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import CUSTOM, EPOCH_WORDS, is_factory, is_own, names_a_run, pass_again
 from boldsam.runs._inputs import with_input_defaults

@@ -20,18 +20,25 @@ from boldsam._core.progress import quietly
 from boldsam._core.spelling import dataset_name, location_of
 from boldsam._core.user_code import within
 from boldsam.data import Data
-from boldsam.data.internal import DataSource, digest_of, holdout_of, is_named, loaded
+from boldsam.data.internal import DataSource, digest_of, holdout_of, is_named, loaded, parts_of
 from boldsam.errors import InputError
+from boldsam.models.budget import within_budget
 from boldsam.nn import binary_weights, plain_torch
-from boldsam.nn.internal import restore_weights, weights_of
+from boldsam.nn.checkpoint import restore_weights
+from boldsam.nn.weights import weights_of
 from boldsam.optim import Probe
 from boldsam.optim.snapshots import save_random_state, seed_generators
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import SELF, code_in, completed, continued, gather, is_own, names_a_run
 from boldsam.runs._assemble import OwnOptimizer, OwnParts, assemble
-from boldsam.runs._budget import what_was_picked, within_budget
+from boldsam.runs._budget import header_bytes, what_was_picked
 from boldsam.runs._devices import machine_defaults, resolved, usable_device, using_threads
-from boldsam.runs._inputs import how_it_was_read, kind_and_shape, with_input_defaults
+from boldsam.runs._inputs import (
+    how_it_was_read,
+    kind_and_shape,
+    preprocessing_for,
+    with_input_defaults,
+)
 from boldsam.runs._lineage import (
     describe_earlier,
     earlier_runs,
@@ -268,7 +275,10 @@ def full_recipe(
     examples = (given.train_size or len(data.train)) + unlabelled
     weights = None if model is None else weights_of(model)
     given = given | _NO_PLACE | {"device": device}
-    given = within_budget(given, data, shape) if given.budget else given
+    if given.budget:
+        preprocessing = preprocessing_for(given, data, parts_of(data, given)[0])
+        header = header_bytes(given, data, shape, preprocessing)
+        given = within_budget(given, shape, len(data.classes), header, preprocessing)
     recipe = completed(given, kind, shape, examples, weights, machine_defaults(device))
     return with_gentle_rates(start, recipe, given, examples) if start else recipe
 

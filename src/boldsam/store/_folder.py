@@ -16,7 +16,8 @@ from boldsam._core.spelling import listed_sources
 from boldsam.bayes import Posterior
 from boldsam.bayes.posterior import distribution_of
 from boldsam.errors import InputError, TrainingError
-from boldsam.nn.internal import read_state, stored_weights, write_state
+from boldsam.nn.checkpoint import stored_weights
+from boldsam.nn.tensors import read_state, write_state
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import to_toml
 from boldsam.store._records import Metrics, RunRecord

@@ -9,8 +9,12 @@ from boldsam.bayes.fitting import build_posterior
 from boldsam.bayes.posterior import load_stored
 from boldsam.data.internal import DataSource, parts_of, refresh_batches
 from boldsam.errors import InputError
-from boldsam.models.internal import built_in, own_model
-from boldsam.nn.internal import converted_like, read_state, restore_weights, weights_of
+from boldsam.models.building import built_in
+from boldsam.models.own import own_model
+from boldsam.nn.checkpoint import restore_weights
+from boldsam.nn.conversion import converted_like
+from boldsam.nn.tensors import read_state
+from boldsam.nn.weights import weights_of
 from boldsam.optim import BOLD
 from boldsam.recipe.internal import is_factory, is_own
 from boldsam.store._run import POSTERIOR, RESUME, StoredRun

@@ -14,7 +14,7 @@ from boldsam.data import Data
 from boldsam.data.internal import DataSource, digest_of, loaded, reading_in, reread
 from boldsam.errors import InputError
 from boldsam.inputs.kinds import kind_for
-from boldsam.nn.internal import digest_of_state, read_state
+from boldsam.nn.tensors import digest_of_state, read_state
 from boldsam.recipe.internal import CUSTOM, stored_recipe
 from boldsam.store._records import Metrics, RunRecord
 from boldsam.tasks import task_for

@@ -11,7 +11,7 @@ from boldsam.inputs.encoding import Encoding
 from boldsam.inputs.kinds import SERIES, kind_for
 from boldsam.inputs.preprocessing import Preprocessing, pixel_range_of
 from boldsam.inputs.standardization import WindowScaling
-from boldsam.nn.internal import as_logits
+from boldsam.nn.outputs import as_logits
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import is_factory, is_own, pass_again
 from boldsam.store import StoredRun, load_model

@@ -12,7 +12,7 @@ from boldsam.data import Data, Examples
 from boldsam.data.internal import Spool
 from boldsam.errors import InputError
 from boldsam.inputs.preprocessing import Preprocessing
-from boldsam.nn.internal import BATCH
+from boldsam.nn.outputs import BATCH
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import CUSTOM
 from boldsam.store import StoredRun

@@ -23,7 +23,7 @@ from boldsam.errors import BoldsamError, InputError
 from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.inputs.standardization import Standardization, chunks
 from boldsam.landscape.surface import undisturbed
-from boldsam.nn.internal import as_logits
+from boldsam.nn.outputs import as_logits
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import PRETRAINED_KEYS, TIMM
 

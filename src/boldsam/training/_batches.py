@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from boldsam.backends.modes import is_queued
 from boldsam.data import Examples
 from boldsam.data.internal import augmented_series, augmenter, balanced, shape_of, sound_batches
 from boldsam.errors import InputError
 from boldsam.inputs.log_mel import LogMel
 from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.inputs.standardization import Standardization, chunks
-from boldsam.nn.internal import is_queued
 from boldsam.recipe import Recipe
 from boldsam.training._world import World
 

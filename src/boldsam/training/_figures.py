@@ -5,7 +5,7 @@ from statistics import fmean
 
 from boldsam.errors import TrainingError
 from boldsam.landscape.latent import latent_predictions
-from boldsam.nn.internal import weights_of
+from boldsam.nn.weights import weights_of
 from boldsam.optim import StepReport
 from boldsam.optim.trainers import euclidean_radius, pending_report
 from boldsam.training._callback import Callback, State

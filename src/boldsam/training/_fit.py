@@ -8,7 +8,7 @@ from typing import Any
 
 from boldsam._core.spelling import spelt_sources
 from boldsam.data import Examples
-from boldsam.models.internal import narrow_reals
+from boldsam.models.narrowing import narrow_reals
 from boldsam.recipe.internal import reals_for, total_epochs
 from boldsam.recipe.presets import AS_NEEDED
 from boldsam.store import History, Metrics, RunFolder

@@ -12,13 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from boldsam.backends.modes import is_queued
 from boldsam.bayes import Posterior
 from boldsam.data import Examples
 from boldsam.errors import TrainingError
 from boldsam.inputs.preprocessing import Preprocessing
-from boldsam.models.internal import is_all_fused
 from boldsam.nn import real_activations, rounded_gradients
-from boldsam.nn.internal import BATCH, is_queued, outputs_of
+from boldsam.nn.blocks import is_all_fused
+from boldsam.nn.outputs import BATCH, outputs_of
 from boldsam.optim import distribute
 from boldsam.optim.snapshots import seed_generators
 from boldsam.recipe import Recipe

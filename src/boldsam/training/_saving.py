@@ -8,7 +8,7 @@ from typing import Any
 
 from boldsam._core.user_code import reported_as
 from boldsam.bayes.posterior import can_stop, distribution_of, load_stored
-from boldsam.nn.internal import restore_weights, stored_weights
+from boldsam.nn.checkpoint import restore_weights, stored_weights
 from boldsam.store import RESUME, Metrics, RunFolder
 from boldsam.training._callback import Callback, State
 from boldsam.training._loop import Trainer

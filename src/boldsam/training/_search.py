@@ -10,7 +10,8 @@ from typing import Any
 from torch import nn
 
 from boldsam.nn import boolean_weights
-from boldsam.nn.internal import read_state, restore_weights, stored_weights, write_state
+from boldsam.nn.checkpoint import restore_weights, stored_weights
+from boldsam.nn.tensors import read_state, write_state
 from boldsam.optim.methods import build_optimizer
 from boldsam.optim.radius import bits_in
 from boldsam.recipe.presets import K_GRID

@@ -11,9 +11,10 @@ from torch import nn
 
 from boldsam.bayes import Ensemble
 from boldsam.nn import binary_weights
-from boldsam.nn.internal import fixed_norms, refresh_statistics, running_norms
+from boldsam.nn.statistics import fixed_norms, refresh_statistics, running_norms
 from boldsam.optim.trainers import runs_only_probed
-from boldsam.recipe.presets import AS_NEEDED, MODELS, OWN_MODEL
+from boldsam.recipe.families import family_of
+from boldsam.recipe.presets import AS_NEEDED
 from boldsam.training._as_needed import ProbeAsNeeded
 from boldsam.training._batches import Batches
 from boldsam.training._callback import Callback, State
@@ -80,7 +81,7 @@ class HardeningRadius(Callback):
     """Sets a numeric k under `harden`: off in some early steps, and smaller in the last fifth."""
 
     def on_start(self, state: State) -> None:
-        self._hardening = MODELS.get(state.recipe.model, OWN_MODEL).hardening
+        self._hardening = family_of(state.recipe.model).hardening
         self._optimizer: Any = state.optimizer
         self._paused_k = 0
 

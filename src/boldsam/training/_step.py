@@ -10,7 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from boldsam.errors import TrainingError
 from boldsam.nn import flipped
-from boldsam.nn.internal import heads_of
+from boldsam.nn.outputs import heads_of
 from boldsam.optim import passes
 from boldsam.recipe.internal import blaming
 from boldsam.training._batches import Batch

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from boldsam.nn.internal import restore_weights, stored_weights
+from boldsam.nn.checkpoint import restore_weights, stored_weights
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import EPOCH_WORDS, is_factory
 from boldsam.tasks import Task

@@ -8,7 +8,7 @@ does most of the harm.
 import torch
 
 from boldsam.nn import binary_weights
-from boldsam.nn.internal import running_norms
+from boldsam.nn.statistics import running_norms
 from boldsam.optim import RandomFlips
 from boldsam.recipe.presets import USUAL_SHARE
 from boldsam.training._callback import Callback, State

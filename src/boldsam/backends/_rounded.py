@@ -1,0 +1,185 @@
+"""The product of signs whose backward pass rounds the gradient to bytes, and sums in integers."""
+
+import math
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from boldsam.backends.modes import stage_runner
+from boldsam.errors import TrainingError
+from boldsam.kernels.convolution import Window, pixels_read
+from boldsam.kernels.fused import rounding, signs
+from boldsam.kernels.fused.signs import BAND, Sizes
+from boldsam.kernels.fused.stage import LANES, Runner
+from boldsam.kernels.fused.tile import ROWS, block_of
+
+# A dense layer with many rows takes them so many at a time, as the pixels of one example.
+_FOLDED_ROWS, _MANY_ROWS = 16, 1024
+
+
+def empty(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+    """Every array that a stage writes comes from here."""
+    return torch.empty(shape, dtype=dtype, device="cpu")
+
+
+def refuse_second_derivative() -> None:
+    if torch.is_grad_enabled():
+        raise TrainingError(
+            "a rounded gradient has no second derivative: for create_graph=True, run the forward "
+            "pass outside rounded_gradients"
+        )
+
+
+@lru_cache(maxsize=256)
+def window_of(*settings: tuple[int, ...]) -> Window:
+    return Window(*((pair[0], pair[1]) for pair in settings))
+
+
+class Bits(NamedTuple):
+    """What the backward pass needs of the forward one."""
+
+    signs: Tensor
+    passes: Tensor
+    weights: Tensor
+
+
+class SignConvolution:
+    """The stages of one layer, for one shape of input. Tensors are contiguous, channels last."""
+
+    def __init__(self, window: Window, shape: tuple[int, ...], filters: int) -> None:
+        self.examples, height, width, channels = shape
+        self.image = window.positions(0, height), window.positions(1, width)
+        self.sizes = Sizes(channels, filters, math.prod(window.size))
+        self.inputs, self.pixels = height * width, math.prod(self.image)
+        self._octets = -(-self.examples // ROWS)
+        self._input_bands, self._bands = (
+            self._octets * -(-size // BAND) for size in (self.inputs, self.pixels)
+        )
+        self._window, self._shape = window, shape
+
+    def fits(self) -> bool:
+        """Whether the stages serve these sizes, and no integer sum can overflow."""
+        channels, filters, taps = self.sizes
+        terms = max(self.examples * self.pixels, filters * taps)
+        is_whole = channels % LANES == filters % LANES == 0
+        return is_whole and min(*self._shape, *self.image) > 0 and terms <= rounding.MAX_TERMS
+
+    @cached_property
+    def _pairs(self) -> list[Tensor]:
+        tables = signs.pair_tables(pixels_read(self._window, *self._shape[1:3]), self.inputs)
+        return list(map(torch.from_numpy, tables))
+
+    def forward(
+        self, run: Runner, x: Tensor, thresholds: Tensor | None, weight: Tensor, dtype: torch.dtype
+    ) -> tuple[Tensor, Bits]:
+        """The counts, as float32 or int16."""
+        sizes, examples = self.sizes, self.examples
+        blocks, words = sizes.filters // block_of(sizes.filters), sizes.words
+        size = self._octets * self.inputs * words * ROWS
+        lengths = size, size, sizes.filters * sizes.taps * words
+        bits = Bits(*(empty(length, dtype=torch.int32) for length in lengths))
+        counts = empty(examples, *self.image, sizes.filters, dtype=dtype)
+        packing = x, thresholds, bits.signs, bits.passes, examples, self.inputs
+        shifted = thresholds is not None
+        run(signs.pack_input, self._input_bands, *packing, channels=sizes.channels, shifted=shifted)
+        run(signs.pack_weights, blocks, weight.contiguous(), bits.weights, sizes=sizes)
+        counting = bits.signs, bits.weights, self._pairs[0], counts, examples, self.pixels
+        narrow = dtype == torch.int16
+        run(signs.count, self._bands * blocks, *counting, self.inputs, sizes=sizes, narrow=narrow)
+        return counts, bits
+
+    def rounded(self, run: Runner, grad: Tensor, peaks: Tensor, *norm: Tensor) -> "Rounded":
+        """`norm` is the counts and the terms of a norm, if `grad` is the gradient behind one."""
+        examples, filters = self.examples, self.sizes.filters
+        size = self._octets * ROWS * self.pixels * filters
+        by_example, by_filter = (empty(size, dtype=torch.uint8) for _ in range(2))
+        steps = empty(filters + examples)
+        run(rounding.find_steps, 1, peaks, steps, examples, filters=filters)
+        arrays = grad, *(norm or (None, None)), steps, by_example, by_filter
+        arguments = *arrays, examples, self.pixels, int(torch.randint(2**32, (), device="cpu"))
+        run(rounding.round_gradient, self._bands, *arguments, filters=filters, normed=bool(norm))
+        return Rounded(by_example, by_filter, steps)
+
+    def _expanded(
+        self, run: Runner, bits: Tensor, places: int, items: int, group: int
+    ) -> tuple[Tensor, Tensor]:
+        channels = self.sizes.channels
+        expanded = empty(places * items * channels, dtype=torch.int8)
+        sums = empty(places * channels, dtype=torch.int32)
+        arguments = bits, expanded, sums, places, items // 4
+        run(signs.expand, places, *arguments, channels=channels, group=group)
+        return expanded, sums
+
+    def to_input(self, run: Runner, grad: "Rounded", bits: Bits, out: Tensor, adds: bool) -> Tensor:
+        """Fill `out`, or add to it. Returns partial sums of the thresholds' gradient."""
+        channels, filters, taps = self.sizes
+        weights = self._expanded(run, bits.weights, taps, filters, block_of(filters))
+        sums = empty(self._input_bands, channels)
+        arrays = grad.by_example, grad.steps, *weights, bits.passes, self._pairs[1], out, sums
+        arguments = *arrays, self.examples, self.pixels, self.inputs
+        items = self._input_bands * (channels // block_of(channels))
+        run(signs.to_input, items, *arguments, sizes=self.sizes, adds=adds)
+        return sums
+
+    def to_weight(self, run: Runner, grad: "Rounded", bits: Bits) -> Tensor:
+        (channels, filters, _), padded = self.sizes, self._octets * ROWS
+        inputs = self._expanded(run, bits.signs, self.inputs, padded, ROWS)
+        out = empty(filters, channels, *self._window.size)
+        arrays = grad.by_filter, grad.steps, *inputs, self._pairs[2], out
+        items = filters // ROWS * (channels // block_of(channels))
+        arguments = *arrays, padded // 4, self.pixels, self.inputs
+        run(signs.to_weights, items, *arguments, sizes=self.sizes)
+        return out
+
+
+class Rounded(NamedTuple):
+    by_example: Tensor
+    by_filter: Tensor
+    steps: Tensor
+
+
+sign_convolution = lru_cache(maxsize=256)(SignConvolution)
+
+
+class _RoundedProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, layer: SignConvolution) -> Tensor:
+        ctx.run, ctx.layer = stage_runner(), layer
+        ctx.shapes = x.shape, weight.shape
+        with ctx.run as run:
+            counts, bits = layer.forward(run, x, None, weight, torch.float32)
+        ctx.save_for_backward(*bits)
+        # Detached, since autograd forbids changing in place a view that was made in here.
+        return counts.view(len(x), -1).detach() if x.dim() == 2 else counts
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+        refuse_second_derivative()
+        layer, bits, grad = ctx.layer, Bits(*ctx.saved_tensors), grad.contiguous()
+        filters, to_input, to_weight = layer.sizes.filters, None, None
+        peaks = empty(layer.examples, filters)
+        with ctx.run as run:
+            run(rounding.find_peaks, layer.examples, grad, peaks, layer.pixels, filters=filters)
+            rounded = layer.rounded(run, grad, peaks)
+            if ctx.needs_input_grad[0]:
+                layer.to_input(run, rounded, bits, to_input := empty(*ctx.shapes[0]), adds=False)
+            if ctx.needs_input_grad[1]:
+                to_weight = layer.to_weight(run, rounded, bits).view(ctx.shapes[1])
+        return to_input, to_weight, None
+
+
+def rounded_product(x: Tensor, weight: Tensor, *geometry: tuple[int, ...]) -> Tensor | None:
+    """Counts for contiguous x of [rows, features] or [batch, height, width, channels].
+
+    `geometry` is the stride, padding and dilation. None, if the stages cannot serve.
+    """
+    shape = tuple(x.shape)
+    if x.dim() == 2:
+        folded = math.gcd(len(x), _FOLDED_ROWS) if len(x) >= _MANY_ROWS else 1
+        shape = (len(x) // folded, 1, folded, x.shape[1])
+    layer = sign_convolution(window_of(weight.shape[2:] or (1, 1), *geometry), shape, len(weight))
+    if shape[3] != weight.shape[1] or not layer.fits():
+        return None
+    return _RoundedProduct.apply(x, weight, layer)

@@ -1,0 +1,279 @@
+"""Runs of layers as one autograd step each, which makes few trips through memory.
+
+`stem`, `filtered` and `residual` take tensors whose types and shapes `nn` has checked, and batch
+norms as modules. Each returns None for sizes that the stages cannot serve.
+"""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from boldsam.backends._rounded import (
+    Bits,
+    SignConvolution,
+    empty,
+    refuse_second_derivative,
+    sign_convolution,
+)
+from boldsam.backends.modes import stage_runner
+from boldsam.kernels.convolution import Window, pixels_read
+from boldsam.kernels.fused import depthwise, norm, real
+from boldsam.kernels.fused.stage import LANES, Runner
+
+# Partial sums of a real weight's gradient. It is fixed, so that threads change no result.
+_PARTS = 16
+_MOST_IN_INT16 = 2**15 - 1
+# A thread keeps a chunk of patches and of outputs on its stack.
+_MOST_ON_STACK = 4096
+SAME_SIZE = Window((3, 3), padding=(1, 1))
+
+
+def _channels_last(x: Tensor) -> Tensor:
+    return x.permute(0, 2, 3, 1).contiguous()
+
+
+def _channels_first(x: Tensor) -> Tensor:
+    """Detached, since autograd forbids changing in place a view that a Function has made."""
+    return x.permute(0, 3, 1, 2).detach()
+
+
+class _Norm:
+    """One pass through a batch norm. `after` is the shortcut and the slopes, if there are any."""
+
+    def __init__(self, run: Runner, module: Any, values: Tensor) -> None:
+        self._run, self._module, self._by_batch = run, module, module.training
+        self._examples, self._pixels = len(values), values.shape[1] * values.shape[2]
+        self._channels = values.shape[3]
+        self._kind = {"channels": self._channels, "narrow": values.dtype == torch.int16}
+
+    def forward(
+        self, values: Tensor, weight: Tensor, bias: Tensor, *after: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The output, and the terms."""
+        run, module, sums, sizes = self._run, self._module, None, (self._examples, self._pixels)
+        kept = module.running_mean, module.running_var, module.num_batches_tracked
+        if self._by_batch:
+            sums = empty(self._examples, norm.SUMS, self._channels)
+            run(norm.sum_moments, self._examples, values, sums, self._pixels, **self._kind)
+            torch.autograd.graph.increment_version(kept)
+        momentum = 1 / (int(kept[2]) + 1) if module.momentum is None else module.momentum
+        terms, out = empty(norm.TERMS, self._channels), empty(*values.shape)
+        arguments = values, sums, weight, bias, *kept, terms, *sizes, momentum, module.eps
+        run(norm.find_terms, 1, *arguments, **self._kind)
+        operands = values, terms, *(after or (None, None)), out, self._pixels
+        run(norm.normalise, self._examples, *operands, **self._kind, residual=bool(after))
+        return out, terms
+
+    def backward(self, grad: Tensor, values: Tensor, terms: Tensor, *after: Tensor) -> list[Any]:
+        """Completes the terms, and gives the gradients of the weight and the bias.
+
+        With `after`, also that of the slopes, the peaks, and the gradient before the PReLU.
+        """
+        run, examples, channels = self._run, self._examples, self._channels
+        sums, inner = empty(examples, norm.SUMS, channels), empty(*grad.shape) if after else None
+        arguments = grad, values, terms, *(after or (None, None)), inner, sums, self._pixels
+        run(norm.sum_gradient, examples, *arguments, **self._kind, residual=bool(after))
+        more = (empty(channels), empty(examples, channels)) if after else (None, None)
+        found = [empty(channels), empty(channels), *more]
+        share = self._by_batch / (examples * self._pixels)
+        run(norm.find_gradient_terms, 1, sums, terms, *found, examples, share, channels=channels)
+        return [*found, inner] if after else found[:2]
+
+
+@lru_cache(maxsize=256)
+def _reads(window: Window, height: int, width: int, pooled: bool) -> tuple[Tensor, int, int]:
+    """And the output's height and width. A pool's last window may hang over the edge."""
+    if not pooled:
+        reads = pixels_read(window, height, width)
+        image = window.positions(0, height), window.positions(1, width)
+        return torch.from_numpy(reads.astype(np.int32)), *image
+    side = window.size[0]
+    pixels = np.arange(height * width, dtype=np.int32).reshape(height, width)
+    pixels = np.pad(pixels, [(0, -height % side), (0, -width % side)], constant_values=-1)
+    reads = pixels.reshape(len(pixels) // side, side, -1, side).swapaxes(1, 2)
+    return torch.from_numpy(reads.copy()), *reads.shape[:2]
+
+
+class RealUnit:
+    """A real convolution and its norm. If `pooled`, the window is that of a pool before a 1×1."""
+
+    def __init__(
+        self, x: Tensor, window: Window, weight: Tensor, module: Any, pooled: bool
+    ) -> None:
+        (examples, channels, height, width), filters = x.shape, len(weight)
+        self.parameters = weight, module.weight, module.bias
+        self._reads, *image = _reads(window, height, width, pooled)
+        self.shape, self._module = (examples, *image, filters), module
+        self._sizes = examples * image[0] * image[1], image[0] * image[1], height * width
+        self._patches = real.Patches(channels, window.size[0] * window.size[1], pooled)
+        self._kind = {"patches": self._patches, "filters": filters}
+
+    def fits(self) -> bool:
+        filters = self.shape[3]
+        is_small = max(self._patches.size, filters) <= _MOST_ON_STACK
+        return is_small and filters % LANES == 0 and self._sizes[0] > 1
+
+    def forward(
+        self, run: Runner, x: Tensor, weight: Tensor, *of_norm: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The output, and the values and terms of the norm."""
+        values, chunks = empty(*self.shape), -(-self._sizes[0] // real.CHUNK)
+        arguments = x, weight.permute(2, 3, 1, 0).contiguous(), self._reads, values, *self._sizes
+        run(real.convolve, chunks, *arguments, **self._kind)
+        self._norm = _Norm(run, self._module, values)
+        out, terms = self._norm.forward(values, *of_norm)
+        return out, values, terms
+
+    def backward(
+        self, run: Runner, grad: Tensor, saved: list[Tensor], to_input: Tensor | None, wanted: bool
+    ) -> list[Any]:
+        """Partial sums of the weight's gradient, if `wanted`, and the gradients of the norm."""
+        x, weight, values, terms = saved
+        to_norm = self._norm.backward(grad, values, terms)
+        sums = empty(_PARTS, self._patches.stride, len(weight)) if wanted else None
+        arrays = grad, values, terms, x, weight.contiguous(), self._reads, sums, to_input
+        run(real.propagate, _PARTS, *arrays, _PARTS, *self._sizes, **self._kind)
+        return [sums, *to_norm]
+
+
+def _added_up(sums: Tensor | None, weight: Tensor) -> Tensor | None:
+    if sums is None:
+        return None
+    filters, channels, *size = weight.shape
+    total = sums.sum(0)[: weight.numel() // filters]
+    return total.view(*size, channels, filters).permute(3, 2, 0, 1)
+
+
+class _Stem(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, unit: RealUnit, x: Tensor, weight: Tensor, *of_norm: Tensor) -> Tensor:
+        ctx.run, ctx.unit = stage_runner(), unit
+        with ctx.run as run:
+            out, *saved = unit.forward(run, _channels_last(x), weight, *of_norm)
+        ctx.save_for_backward(x, weight, *saved)
+        return _channels_first(out)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+        refuse_second_derivative()
+        x, *saved = ctx.saved_tensors
+        saved, wanted = [_channels_last(x), *saved], ctx.needs_input_grad[2]
+        with ctx.run as run:
+            sums, *to_norm = ctx.unit.backward(run, _channels_last(grad), saved, None, wanted)
+        return None, None, _added_up(sums, saved[1]), *to_norm
+
+
+class _Plan(NamedTuple):
+    layer: SignConvolution
+    norm: nn.Module
+    projection: RealUnit | None
+
+
+class _Residual(torch.autograd.Function):
+    """Saves two bits an input, the counts as int16, and the shortcut."""
+
+    @staticmethod
+    def forward(ctx: Any, plan: _Plan, x: Tensor, *parameters: Tensor) -> Tensor:
+        thresholds, weight, scale, bias, slopes, *of_projection = parameters
+        ctx.run, ctx.plan, images = stage_runner(), plan, _channels_last(x)
+        shortcut, projected = images, list[Tensor]()
+        with ctx.run as run:
+            counts, bits = plan.layer.forward(run, images, thresholds, weight, torch.int16)
+            if plan.projection:
+                shortcut, *projected = plan.projection.forward(run, images, *of_projection)
+                projected = [shortcut, of_projection[0], *projected]
+            ctx.norm = _Norm(run, plan.norm, counts)
+            out, terms = ctx.norm.forward(counts, scale, bias, shortcut, slopes)
+            ctx.save_for_backward(x, slopes, counts, terms, *bits, *projected)
+            return _channels_first(out)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+        refuse_second_derivative()
+        layer, _, projection = ctx.plan
+        x, slopes, counts, terms, *saved = ctx.saved_tensors
+        images, bits = _channels_last(x), Bits(*saved[:3])
+        shortcut, *projected = saved[3:] or [images]
+        for_input, for_thresholds, for_weight = ctx.needs_input_grad[1:4]
+        with ctx.run as run:
+            found = ctx.norm.backward(_channels_last(grad), counts, terms, shortcut, slopes)
+            *to_real, peaks, to_input = found
+            rounded = layer.rounded(run, to_input, peaks, counts, terms)
+            if projection:
+                inner, to_input, wanted = to_input, empty(*images.shape), ctx.needs_input_grad[7]
+                to_real += projection.backward(run, inner, [images, *projected], to_input, wanted)
+            to_weight = layer.to_weight(run, rounded, bits) if for_weight else None
+            if for_input or for_thresholds:
+                sums = layer.to_input(run, rounded, bits, to_input, adds=True)
+            to_input = _channels_first(to_input)
+        if projection:
+            to_real[3] = _added_up(to_real[3], projected[0])
+        return None, to_input, sums.sum(0) if for_thresholds else None, to_weight, *to_real
+
+
+class _Depthwise(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, module: nn.Module, x: Tensor, *parameters: Tensor) -> Tensor:
+        weight, scale, bias, slopes = parameters
+        ctx.run, images = stage_runner(), _channels_last(x)
+        examples, height, width, channels = images.shape
+        ctx.reads = _reads(SAME_SIZE, height, width, False)[0]
+        ctx.sizes = _PARTS, examples, height * width
+        values, taps = empty(*images.shape), weight.reshape(channels, -1).T.contiguous()
+        arrays = images, taps, ctx.reads, empty(_PARTS, height * width + 1, channels), values
+        with ctx.run as run:
+            run(depthwise.convolve, _PARTS, *arrays, *ctx.sizes, channels=channels)
+            ctx.norm = _Norm(run, module, values)
+            out, terms = ctx.norm.forward(values, scale, bias, images, slopes)
+            ctx.save_for_backward(x, taps, slopes, values, terms)
+            return _channels_first(out)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+        refuse_second_derivative()
+        x, taps, slopes, values, terms = ctx.saved_tensors
+        images, channels = _channels_last(x), len(slopes)
+        spare, sums = empty(_PARTS, ctx.sizes[2] + 1, channels), empty(_PARTS, *taps.shape)
+        with ctx.run as run:
+            found = ctx.norm.backward(_channels_last(grad), values, terms, images, slopes)
+            *to_real, _, to_input = found
+            arrays = to_input, values, terms, images, taps, ctx.reads, spare, sums
+            run(depthwise.propagate, _PARTS, *arrays, *ctx.sizes, channels=channels)
+        return None, _channels_first(to_input), sums.sum(0).T.reshape(channels, 1, 3, 3), *to_real
+
+
+def stem(x: Tensor, window: Window, weight: Tensor, batch_norm: Any) -> Tensor | None:
+    """Compute a real convolution and its norm, for an x that needs no gradient."""
+    unit = RealUnit(x, window, weight, batch_norm, pooled=False)
+    return _Stem.apply(unit, x, *unit.parameters) if unit.fits() else None
+
+
+def filtered(x: Tensor, weight: Tensor, batch_norm: Any, slopes: Tensor) -> Tensor | None:
+    """Compute prelu(norm(conv(x)) + x), for a real 3×3 filter on each channel."""
+    if x.shape[1] % LANES or x.numel() == x.shape[1]:
+        return None
+    return _Depthwise.apply(batch_norm, x, weight, batch_norm.weight, batch_norm.bias, slopes)
+
+
+def residual(
+    x: Tensor,
+    thresholds: Tensor | None,
+    window: Window,
+    signs: Tensor,
+    batch_norm: Any,
+    projection: RealUnit | None,
+    slopes: Tensor,
+) -> Tensor | None:
+    """Compute prelu(norm(conv(sign(x + thresholds))) + x), or add `projection` of x instead."""
+    (examples, channels, *image), filters = x.shape, len(signs)
+    layer = sign_convolution(window, (examples, *image, channels), filters)
+    added = projection.shape[1:] if projection else (*image, channels)
+    fits = layer.fits() and (not projection or projection.fits()) and examples * layer.pixels > 1
+    if not fits or channels * layer.sizes.taps > _MOST_IN_INT16 or added != (*layer.image, filters):
+        return None
+    parameters = thresholds, signs, batch_norm.weight, batch_norm.bias, slopes
+    plan = _Plan(layer, batch_norm, projection)
+    return _Residual.apply(plan, x, *parameters, *(projection.parameters if projection else ()))

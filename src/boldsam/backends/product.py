@@ -1,0 +1,172 @@
+"""The product of sign(x) with ±1 weights, on the tuned path and the plain one.
+
+Both give exact counts. Their gradients are sums of the same terms, though a large layer's are added
+in another order.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from boldsam._core.cpu import cpu_features
+from boldsam.backends import _ops
+from boldsam.backends._rounded import rounded_product
+from boldsam.backends.modes import is_exporting, is_rounding, use_kernels
+from boldsam.backends.signs import window_sign
+
+# Below this many weights a tap in each group, most of every vector would be padding.
+_LEAST_GROUP = 128
+# Below any of these, tables of signed sums cost more to fill than they save.
+_LEAST_BATCH, _LEAST_FILTERS, _LEAST_FAN_IN, _LEAST_TERMS = 16, 16, 128, 1 << 24
+_HAS_MATRIX_UNIT = "amx-bf16" in cpu_features()
+
+
+class Geometry(NamedTuple):
+    """A convolution's settings. The defaults also describe a dense layer."""
+
+    stride: tuple[int, ...] = (1, 1)
+    padding: tuple[int, ...] = (0, 0)
+    dilation: tuple[int, ...] = (1, 1)
+    groups: int = 1
+
+
+def _channels_last(x: Tensor) -> Tensor:
+    return x.movedim(1, -1).contiguous()
+
+
+def _channels_first(x: Tensor) -> Tensor:
+    return x.movedim(-1, 1)
+
+
+def _gradients(ctx: Any, grad: Tensor, signs: Tensor, weight: Tensor) -> tuple[Any, Any]:
+    """`grad`, `signs` and the first result have their channels in the last dimension."""
+    for_input, for_weight = ctx.needs_input_grad[:2]
+    grad, signs, weight = (t.to(ctx.dtype) for t in (grad.contiguous(), signs, weight))
+    with torch.autocast(grad.device.type, enabled=False):
+        if weight.dim() == 2:
+            return grad @ weight if for_input else None, grad.T @ signs if for_weight else None
+        stride, padding, dilation, groups = ctx.geometry
+        to_input, to_weight, _ = torch.ops.aten.convolution_backward(
+            _channels_first(grad),
+            _channels_first(signs),
+            weight,
+            None,
+            stride,
+            padding,
+            dilation,
+            False,
+            (0, 0),
+            groups,
+            (for_input, for_weight, False),
+        )
+    return _channels_last(to_input) if for_input else None, to_weight if for_weight else None
+
+
+class _PlainProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, signs: Tensor, weight: Tensor, geometry: Geometry, dtype: torch.dtype
+    ) -> Tensor:
+        ctx.save_for_backward(signs, weight)
+        ctx.geometry, ctx.dtype = geometry, dtype
+        with torch.autocast(signs.device.type, enabled=False):
+            exact = weight.to(signs.dtype)
+            if weight.dim() == 2:
+                return F.linear(signs, exact)
+            # Winograd and FFT convolutions round; the true counts are whole numbers.
+            counts = F.conv2d(_channels_first(signs), exact, None, *geometry)
+            return _channels_last(counts).round()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+        return *_gradients(ctx, grad, *ctx.saved_tensors), None, None
+
+
+class _PackedProduct(torch.autograd.Function):
+    """Saves two bits an input for backward: its sign, and whether the gradient passes."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, geometry: Geometry, dtype: torch.dtype
+    ) -> Tensor:
+        counts, signs, window, packed = _ops.xnor_product(x, weight, *geometry)
+        ctx.save_for_backward(signs, window, packed, weight)
+        ctx.geometry, ctx.dtype = geometry, dtype
+        return counts
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+        bits, window, packed, weight = ctx.saved_tensors
+        channels = weight.shape[1]
+        if _tables_pay(ctx, grad, weight):
+            to_input, to_weight = _tabled_gradients(ctx, grad.contiguous(), bits, packed, weight)
+        else:
+            signs = _ops.unpack_signs(bits, channels, ctx.dtype)
+            to_input, to_weight = _gradients(ctx, grad, signs, weight)
+        if to_input is not None and torch.is_grad_enabled():  # create_graph=True
+            to_input = torch.where(_ops.unpack_signs(window, channels, ctx.dtype) > 0, to_input, 0)
+        elif to_input is not None:
+            _ops.keep_where_(to_input, window)
+        return to_input, to_weight, None, None
+
+
+def _tables_pay(ctx: Any, grad: Tensor, weight: Tensor) -> bool:
+    """Under autocast too, since only a matrix unit multiplies faster than the tables add."""
+    fan_in = weight.numel() // len(weight)
+    return (
+        not torch.is_grad_enabled()  # The kernels have no second derivative.
+        and not (_HAS_MATRIX_UNIT and ctx.dtype == torch.bfloat16)
+        and ctx.geometry.groups == 1
+        and len(grad) >= _LEAST_BATCH
+        and len(weight) >= _LEAST_FILTERS
+        and fan_in >= _LEAST_FAN_IN
+        and grad.numel() * fan_in >= _LEAST_TERMS
+    )
+
+
+def _tabled_gradients(
+    ctx: Any, grad: Tensor, bits: Tensor, packed: Tensor, weight: Tensor
+) -> tuple[Any, Any]:
+    for_input, for_weight = ctx.needs_input_grad[:2]
+    geometry, shape = ctx.geometry[:3], (*bits.shape[:-2], weight.shape[1])
+    return (
+        _ops.input_gradient(grad, packed, weight, shape, *geometry) if for_input else None,
+        _ops.weight_gradient(grad, bits, weight, *geometry) if for_weight else None,
+    )
+
+
+def sign_product(x: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
+    """Counts for x of [rows, features] or [batch, channels, height, width].
+
+    Under autocast they stay float32, since bfloat16 would round 1302 to 1304, and only the
+    backward pass may run at the lower precision.
+    """
+    if is_exporting():
+        signs = window_sign(x)
+        return F.linear(signs, weight) if x.dim() == 2 else F.conv2d(signs, weight, None, *geometry)
+    device = x.device.type
+    autocast = torch.is_autocast_enabled(device) and weight.dtype != torch.float64
+    dtype = torch.get_autocast_dtype(device) if autocast else weight.dtype
+    keep_layout = x.dim() == 4 and not _wants_channels_last(x, weight)
+    x = _channels_last(x)
+    if autocast:
+        x = x.float()
+    groups = geometry.groups
+    fills_vectors = groups == 1 or weight.shape[1] * weight.shape[0] // groups >= _LEAST_GROUP
+    may_round = is_rounding() and groups == 1 and use_kernels(x, weight)
+    if may_round and (rounded := rounded_product(x, weight, *geometry[:3])) is not None:
+        counts = rounded
+    elif use_kernels(x, weight) and fills_vectors and x.numel() > 0:
+        counts = _PackedProduct.apply(x, weight, geometry, dtype)
+    else:
+        signs = window_sign(x).to(torch.float32 if autocast else weight.dtype)
+        counts = _PlainProduct.apply(signs, weight, geometry, dtype)
+    counts = _channels_first(counts)
+    return counts.contiguous() if keep_layout else counts
+
+
+def _wants_channels_last(x: Tensor, weight: Tensor) -> bool:
+    """torch's own rule for a convolution's output, which a caller's `view` relies on."""
+    return not (x.is_contiguous() and weight.is_contiguous())

@@ -1,0 +1,1 @@
+"""The built-in architectures. Each file has a family's blocks, sizes and training defaults."""

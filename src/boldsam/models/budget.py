@@ -1,0 +1,150 @@
+"""Choosing the model that makes the most of a budget. It reads no data.
+
+Each size that a family asks about is built and lowered, so that its bytes, multiply-adds and RAM
+are those of the graph that an export writes.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, lru_cache, partial
+from typing import NamedTuple
+
+import torch
+
+from boldsam.engine.internal import (
+    Graph,
+    compressed,
+    encode,
+    form_of,
+    multiply_adds,
+    narrowed,
+    on_a_device,
+)
+from boldsam.errors import InputError
+from boldsam.export.direct import direct_graph
+from boldsam.inputs.preprocessing import Preprocessing
+from boldsam.models.building import built_in
+from boldsam.recipe import Recipe
+from boldsam.recipe.families import FAMILIES, Budget, Cost, Family, Shape, Size, family_of, keys_of
+from boldsam.recipe.internal import reals_for
+from boldsam.recipe.presets import BUDGET_MODEL, METHODS
+
+_SMALLEST_CONVOLVED_SIDE = 8
+# The file's text names each tensor's form and exponent, and how well that compresses depends on
+# the trained values. So the bound has this many bytes to spare: once, and for each tensor.
+_SPARE_BYTES, _SPARE_A_TENSOR = 32, 4
+
+
+class _Subject(NamedTuple):
+    """All that a model's graph depends on, beside its size."""
+
+    family: Family
+    shape: Shape
+    outputs: int
+    task: str | None
+    time_axis: int | None
+    reals: str
+
+    @classmethod
+    def of(cls, recipe: Recipe, family: Family, shape: Shape, outputs: int) -> "_Subject":
+        return cls(family, tuple(shape), outputs, recipe.task, recipe.time_axis, reals_for(recipe))
+
+
+def within_budget(
+    given: Recipe, shape: Shape, outputs: int, header: int, preprocessing: Preprocessing
+) -> Recipe:
+    """Fill in the model and size that fit the recipe's `budget` and `ram`, or check those given.
+
+    `header` is the bytes that the file spends on its classes, its preprocessing and its source.
+    """
+    assert given.budget is not None
+    room, files, arenas = given.budget - header, list[int](), list[int]()
+
+    @cache
+    def fits(subject: _Subject, size: Size) -> bool:
+        files.append(header + (own := _cost(subject, size).bytes))
+        if own > room or not given.ram:
+            return own <= room
+        graph = replace(_stand_in(subject, size), preprocessing=preprocessing)
+        arenas.append(on_a_device(graph)["ram_bytes"] or 0)
+        return arenas[-1] <= given.ram
+
+    for family in _families(given, shape):
+        subject, size = _Subject.of(given, family, shape, outputs), _given_size(given, family)
+        choose: Callable[[Budget], Size] = family.for_budget  # type: ignore[assignment]
+        size = size or choose(Budget(shape, partial(_cost, subject), partial(fits, subject)))
+        if fits(subject, size):
+            keys = {"model": family.name} | keys_of(size)
+            return given | {key: value for key, value in keys.items() if key not in given}
+    if arenas:
+        raise InputError(
+            f"no model for this data runs in {given.ram:,} bytes of RAM: pass --ram {min(arenas)} "
+            "or more, or use smaller inputs"
+        )
+    what = "that model" if given.stages or given.width else "the smallest model for this data"
+    raise InputError(
+        f"a budget of {given.budget:,} bytes is too small: {what} takes {min(files):,}. Pass "
+        f"--budget {min(files)} or more" + ", since an init run's carries over" * bool(given.init)
+    )
+
+
+def cost_of(recipe: Recipe, shape: Shape, outputs: int) -> Cost:
+    """Return the cost of the model that a recipe names. The bytes leave out the file's header."""
+    family = family_of(recipe.model)
+    size = family.size_from(recipe.width, recipe.stages)
+    return _cost(_Subject.of(recipe, family, shape, outputs), size)
+
+
+def _given_size(given: Recipe, family: Family) -> Size | None:
+    is_sized = given.width or (given.stages and family.has_stages)
+    return family.size_from(given.width, given.stages) if is_sized else None
+
+
+def _families(given: Recipe, shape: Shape) -> list[Family]:
+    """Return the families to try, the best first. Refuse a recipe that a budget cannot serve."""
+    if "model" in given and not family_of(given.model).for_budget:
+        sized = ", ".join(name for name in FAMILIES if family_of(name).for_budget)
+        raise InputError(
+            f"a budget picks the size of {sized}: leave out the model, or leave out the budget "
+            "and export with --reals int8"
+        )
+    if (METHODS[given.method].weights if given.method in METHODS else given.weights) == "float":
+        raise InputError(
+            f"a budget is for binary weights, and {given.method} trains floats: leave one out"
+        )
+    if given.posterior:
+        raise InputError("a budget is for one model, and a posterior has several: leave one out")
+    is_image = len(shape) == 3 and min(shape[1:]) >= _SMALLEST_CONVOLVED_SIDE
+    names = [BUDGET_MODEL, "mlp"] if is_image else ["mlp"]
+    if "model" in given or given.stages or (is_image and given.width):
+        names = [given.model if "model" in given else BUDGET_MODEL]
+    takes = (first := family_of(names[0])).takes
+    if len(shape) != {"images": 3, "series": 2}.get(takes, len(shape)):
+        raise InputError(f"{first.name} is for {takes}, and this data holds none: use mlp")
+    return list(map(family_of, names))
+
+
+@torch.no_grad()
+def _stand_in(subject: _Subject, size: Size) -> Graph:
+    """Return the graph of an untrained model that stores as much as a trained one."""
+    keys = {"model": subject.family.name, "task": subject.task, "time_axis": subject.time_axis}
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        model = built_in(Recipe() | keys | keys_of(size), subject.outputs, subject.shape, "boolean")
+        for values in (v for v in model.state_dict().values() if v.dim() == 1):
+            values.add_(0.1 + 0.1 * torch.rand_like(values))  # An export leaves out a 0 or a 1.
+    return narrowed(direct_graph(model.eval(), subject.shape), subject.reals)
+
+
+@lru_cache(maxsize=4096)
+def _cost(subject: _Subject, size: Size) -> Cost:
+    graph = _stand_in(subject, size)
+    spare = _SPARE_BYTES
+    for node in graph.nodes:
+        for role, tensor in node.tensors.items():
+            spare += _SPARE_A_TENSOR
+            if role != "weight" and role not in node.protected and tensor.dtype != bool:
+                # Whole numbers may take one byte here, and two after training.
+                spare += tensor.size * (form_of(tensor) == "int8")
+    stored = len(encode(graph)) - len(compressed(graph.interface(), {}))
+    return Cost(stored + spare, *multiply_adds(graph))

@@ -1,0 +1,121 @@
+"""Rounding a built-in model's real values to those that its file holds, as int8 or protected.
+
+The export then has nothing left to round, so the model scores as its file does.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from boldsam.engine.internal import (
+    INNER_BITS,
+    WEIGHT_BITS,
+    as_fixed_point,
+    as_float16,
+    as_whole,
+    channel_bits,
+    sign_divisors,
+)
+from boldsam.nn import Shift
+from boldsam.nn.blocks import Shortcut
+from boldsam.nn.layers import BINARY
+from boldsam.nn.whitened import WhitenedConv2d
+
+
+@torch.no_grad()
+def narrow_reals(model: nn.Module, reals: str = "int8") -> None:
+    """Round a model's real values in place. What stands next to a layer decides how."""
+    protects = reals == "protected"
+    rounded = partial(_rounded, protects=protects)
+    layers: list[Any] = [m for m in model.modules() if not _does_nothing(m)]
+    products = [layer for layer in layers if isinstance(layer, nn.Conv2d | nn.Linear)]
+    for layer, after in pairwise(layers):
+        if isinstance(after, Shortcut) and _are_norms(layer, after[-1]):
+            _move_bias(after[-1], layer)  # The file has one bias for both branches.
+    steps = None  # Those of the layer before, if it is a real product. The file scales by them.
+    for layer, after in zip(layers, [*layers[1:], None], strict=True):
+        if isinstance(layer, Shift | nn.PReLU):
+            (values,) = layer.parameters()
+            values.copy_(rounded(values))
+        elif _are_norms(layer):
+            is_signed = getattr(after, "binarize_input", False) and not protects
+            _round_norm(layer, steps, is_signed, rounded)
+        steps = None
+        if layer in products and not isinstance(layer, BINARY):
+            is_inner = protects and layer in products[1:-1] and layer.weight[0, 0].numel() == 1
+            bits = INNER_BITS if is_inner else WEIGHT_BITS
+            steps = _round_weights(layer, bits, None if _are_norms(after) else rounded)
+
+
+def _does_nothing(layer: nn.Module) -> bool:
+    """Tell whether a module is an identity, or only holds others. A shortcut with layers counts."""
+    if isinstance(layer, Shortcut):
+        return not len(layer)
+    return isinstance(layer, nn.Identity) or any(True for _ in layer.children())
+
+
+def _are_norms(*layers: Any) -> bool:
+    return all(isinstance(layer, _BatchNorm) for layer in layers)
+
+
+def _rounded(values: Tensor, protects: bool) -> Tensor:
+    """Round one value for each channel as the file does. It keeps a lone value exactly."""
+    own = values.detach().cpu().float().numpy()
+    if own.size > 1:
+        own = as_fixed_point(own, channel_bits(own)) if protects else as_float16(own)
+    return torch.tensor(own).double()
+
+
+def _round_weights(layer: Any, bits: int, rounded: Callable[..., Tensor] | None) -> Tensor:
+    """Make each filter whole multiples of one step, and return the steps.
+
+    `rounded` rounds the steps and the bias, unless a norm follows that takes them up.
+    """
+    if isinstance(layer, WhitenedConv2d):
+        layer.weight.copy_(layer.filters())
+        nn.init.eye_(layer.basis)
+    found = as_whole(layer.weight.detach().cpu().numpy(), bits)
+    whole, steps = (torch.tensor(part).double() for part in found)
+    steps = rounded(steps) if rounded else steps
+    layer.weight.copy_((whole.movedim(0, -1) * steps).movedim(-1, 0))
+    if rounded and layer.bias is not None:
+        layer.bias.copy_(rounded(layer.bias))
+    return steps
+
+
+def _round_norm(
+    norm: Any, steps: Tensor | None, is_signed: bool, rounded: Callable[..., Tensor]
+) -> None:
+    scale, bias = _line_of(norm)
+    steps = torch.ones_like(scale) if steps is None else steps
+    if is_signed:  # Only the threshold matters, so the file makes the scale ±1.
+        divisors = scale.new_tensor(sign_divisors((scale * steps).numpy(), bias.numpy()))
+        scale, bias = scale / divisors, bias / divisors
+    _set_line(norm, rounded(scale * steps) / steps, rounded(bias))
+
+
+def _move_bias(source: Any, target: Any) -> None:
+    (scale, bias), (own_scale, own_bias) = _line_of(source), _line_of(target)
+    _set_line(target, own_scale, own_bias + bias)
+    _set_line(source, scale, 0 * bias)
+
+
+def _line_of(norm: Any) -> tuple[Tensor, Tensor]:
+    """Return what a norm multiplies by and what it adds, in eval mode."""
+    scale = _exact(norm.weight) / (_exact(norm.running_var) + norm.eps).sqrt()
+    return scale, _exact(norm.bias) - _exact(norm.running_mean) * scale
+
+
+def _set_line(norm: Any, scale: Tensor, bias: Tensor) -> None:
+    """Make a norm multiply by `scale` and add `bias`. Its statistics stay, for further training."""
+    norm.weight.copy_(scale * (_exact(norm.running_var) + norm.eps).sqrt())
+    norm.bias.copy_(bias + _exact(norm.running_mean) * scale)
+
+
+def _exact(values: Tensor) -> Tensor:
+    return values.detach().cpu().double()
