@@ -6,7 +6,7 @@ from itertools import count
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from boldsam.nn.internal import WhitenedConv2d
+from boldsam.nn.whitened import WhitenedConv2d
 
 # Widths are multiples of this, so that doubled ones fill whole vectors of eight floats.
 WIDTH_STEP = 4
