@@ -146,7 +146,10 @@ def bound_error(
 
 
 def _warn_of_copies(inputs: Any) -> None:
-    """Only the caller knows whether equal inputs are copies, or draws that agree by chance."""
+    """Warn if some inputs are equal, since copies would void the bound.
+
+    Only the caller knows whether they are copies, or draws that agree by chance.
+    """
     if isinstance(inputs, Tensor):
         inputs = (inputs.float() if inputs.dtype == torch.bfloat16 else inputs).numpy(force=True)
     if not isinstance(inputs, np.ndarray) or inputs.dtype.kind not in "biuf":

@@ -39,7 +39,7 @@ class Probed(ProbingOptimizer):
         check_probe(self._ball, self._boolean)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        """Add a group to the base optimizer."""
+        """Add a group of parameters to the base optimizer, whose groups this one shares."""
         self.base.add_param_group(param_group)
 
     def _bound_probe(self) -> BoundProbe:
