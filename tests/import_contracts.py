@@ -25,7 +25,9 @@ class PrivateModules(Contract):
         return ContractCheck(kept=not found, metadata={"imports": found})
 
     def render_broken_contract(self, check):
-        output.print_error("Import these through their package's __init__ or internal.py:")
+        output.print_error(
+            "Import these from their package's __init__ or a module with no underscore:"
+        )
         for line in check.metadata["imports"]:
             output.print_error(f"- {line}", bold=False)
         output.new_line()

@@ -24,7 +24,7 @@ class Site(NamedTuple):
     """A worker's local settings, such as its device and data paths, which are no part of a cell."""
 
     device: str
-    locations: dict[str, str]  # Where a data set of the grid is here, by its name.
+    locations: dict[str, Any]  # This machine's path or paths for a data set, by its name.
     former: dict[str, Any]  # The defaults of an earlier release, if that began the grid.
 
 
