@@ -84,6 +84,7 @@ CLOCKS = {
     "time_ms": 20 * ROWS,
     "timestamp": 1_700_000_000 + ROWS // 25,
     "Time (s)": (ROWS + 0.3 * NOISE) / 50,
+    "host_t": (ROWS + 0.45 * NOISE) / 50,
     "when": pd.Timestamp("2024-01-01") + pd.to_timedelta(ROWS, "ns"),
     "k": 1_700_000_000 * 10**9 + 3 * ROWS,
 }
@@ -139,6 +140,16 @@ def test_a_bad_cell_costs_only_its_own_windows(column, cell):
     (_, error), *found = SERIES.read_all([Path("log.csv")], (10, 2), fitted)
     assert "row 111" in str(error)
     assert places([window for _, window in found]) == windows((0, 109), (110, 400))
+
+
+def test_readings_that_are_often_misspelt_are_refused():
+    with pytest.raises(InputError, match="row 0: '1,000,5' in column 'x'"):
+        load(log(x=np.where(ROWS < 50, "1,000,5", "7")), window=10)
+
+
+def test_a_class_that_only_the_test_groups_have_is_named():
+    with pytest.warns(UserWarning, match="the class '1' is in the test groups alone"):
+        load(log(who=ROWS // 100), group="who", test_groups="2,3")
 
 
 def test_another_rate_is_refused_and_another_unit_is_not():

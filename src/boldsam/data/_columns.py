@@ -99,7 +99,7 @@ def roles_in(tables: Sequence[Table], label: str | None, reading: Reading) -> Ro
     else:
         surveyed = tables if reading.reader > 2 else tables[:1]
         inputs, words = _sorted_columns(surveyed, names, categorical, finds_clock)
-    if reading.reader > 2 and label and table.position(label) < table.position(inputs[-1]):
+    if reading.reader > 2 and label and own[0] < max(*own, table.position(inputs[-1])):
         inputs, words = ([table.full_name(name) for name in own] for own in (inputs, words))
     return Roles(label, group, clock, inputs, words, finds_clock, keeps_labels)
 

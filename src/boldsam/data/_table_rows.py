@@ -17,10 +17,14 @@ from boldsam.data._labels import encoded, is_missing, refuse_measurements, witho
 from boldsam.data._pool import Reading
 from boldsam.data._rows import Spool
 from boldsam.errors import InputError
-from boldsam.inputs.tables import Table
+from boldsam.inputs.tables import Table, is_gap
 from boldsam.inputs.timeline import Pace, Timeline
 
 _CELLS_AT_ONCE = 1 << 15
+_FEW_ROWS, _MOST_MISSPELT = (
+    3,
+    0.05,
+)  # More are no accident, and leaving them out would bias the rest.
 
 
 class Sheet(NamedTuple):
@@ -55,7 +59,7 @@ class TableRows:
         self.paces: list[Pace] = []
         self._errors: list[InputError] = []
         self._firsts: dict[str, str] = {}  # Where each class first stands.
-        self._count = 0
+        self._count = self._misspelt = 0
 
     def read(self, sheets: Sequence[Sheet]) -> None:
         for sheet in sheets:
@@ -115,6 +119,8 @@ class TableRows:
                 is_borne = reading.window and reading.reader > 2
                 if not (is_borne or isinstance(error, _UnlabelledError)):
                     raise (error if labels else self._hinted(error)) from None
+                is_gap_free = not any(map(is_gap, cells)) and type(error) is InputError
+                self._misspelt += is_gap_free
                 timeline.add(row, cells, error.with_traceback(None))
                 values, label = [math.nan] * len(roles.inputs), None
             else:
@@ -131,10 +137,10 @@ class TableRows:
         return InputError(f"{error}{', or leave the column out with --ignore' * is_of_input}")
 
     def report_left_out(self) -> None:
-        """Warn of the rows that were left out, or refuse a log in which most are bad."""
+        """Warn of the rows that were left out, or refuse a log in which too many are bad."""
         unlabelled = [error for error in self._errors if isinstance(error, _UnlabelledError)]
         bad = [error for error in self._errors if not isinstance(error, _UnlabelledError)]
-        if len(bad) >= len(self.order):
+        if len(bad) >= len(self.order) or self._misspelt > _FEW_ROWS + _MOST_MISSPELT * self._count:
             raise self._hinted(bad[0])
         for errors, which in (unlabelled, "with no label"), (bad, "that cannot be read"):
             if errors:

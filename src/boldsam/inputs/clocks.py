@@ -122,7 +122,7 @@ def _marker(
         return None
     if _epoch_unit(exact[0] / BILLION) and (is_ordered or is_hinted):
         return clock._replace(is_sure=is_hinted)
-    if is_hinted and steps.is_even:
+    if is_hinted and (steps.is_even or (is_long and (is_series or ticks == len(times)))):
         return clock._replace(is_sure=False)
     ranked = _Steps.of(np.diff(np.sort(times)))
     if (is_named or name == "t") and ranked.is_even and ranked.repeats:  # Its rows are shuffled.
