@@ -16,11 +16,10 @@ from boldsam.data.internal import digest_of, holdout_of, loaded, parts_of
 from boldsam.errors import InputError
 from boldsam.store import StoredRun
 
-pytestmark = pytest.mark.filterwarnings("ignore:only .* training examples differ")
-
 ORDER = np.random.default_rng(0).permutation(600) % 100  # Six copies of each of 100.
 IMAGES, LABELS = random_images(100, 4, 4, 1)[ORDER], ORDER % 2
 ROWS = IMAGES.reshape(600, 16).astype(np.float32)
+DISTINCT = random_images(600, 4, 4, 1).reshape(600, 16).astype(np.float32)
 OLD_RUN, OLD_TABLE = FIXTURES / "copies-run-v1", FIXTURES / "copies-v1.csv"
 
 
@@ -43,7 +42,7 @@ def npz():
 
 
 def in_memory(inputs=ROWS):
-    return Data(Examples(inputs, LABELS), Examples(inputs[:20] + 1, LABELS[:20]), ["a", "b"])
+    return Data(Examples(inputs, LABELS), Examples(inputs[:20, ::-1], LABELS[:20]), ["a", "b"])
 
 
 def distinct(examples):
@@ -72,7 +71,7 @@ def test_no_input_is_in_two_parts(read):
 
 
 def test_with_no_copies_the_key_changes_nothing():
-    csv(ROWS + np.arange(600)[:, None])
+    csv(DISTINCT)
     found = []
     for copies in ("together", "apart"):
         data = loaded("t.csv", recipe := boldsam.Recipe(holdout=0.3, copies=copies))
@@ -93,20 +92,27 @@ def test_an_input_that_all_groups_share_ties_none():
     assert len(csv(rows, np.arange(600) // 30 % 2, group="c1").test) == 120
 
 
-def test_rows_that_are_equal_by_chance_can_be_split_apart():
+def test_rows_that_are_equal_by_chance_are_split_one_by_one():
     codes = np.random.default_rng(0).integers(3, size=(400, 2))
-    data, options = csv(codes, codes.sum(1) % 2), {"epochs": 1, "width": 8, "quiet": True}
-    with pytest.warns(UserWarning, match="set copies = apart"):
-        boldsam.train(data=data, **options)
-    for source in (data, "t.csv"):
-        run = boldsam.train(data=source, copies="apart", **options)
-        assert run.result["examples"] == boldsam.evaluate(run, source)["examples"] == 80
+    data = csv(codes, codes.sum(1) % 2)
+    assert len(data.test) == 80 and {len(distinct(p)) for p in (data.test, *split(data, 0.3))} == {
+        9
+    }
 
 
-def test_a_test_part_of_copies_is_named():
-    data = Data(Examples(ROWS, LABELS), Examples(ROWS[:20], LABELS[:20]), ["a", "b"])
-    with pytest.warns(UserWarning, match="20 of the 20 test examples have a copy"):
-        boldsam.train(data=data, epochs=1, width=8, quiet=True)
+def test_copies_can_be_split_apart():
+    for source in (csv(), "t.csv"):
+        run = boldsam.train(data=source, copies="apart", epochs=1, width=8, quiet=True)
+        assert run._stored.record.data.train == 432 and run.result["examples"] == 120
+        assert not distinct(loaded(source, run._stored.recipe).test).isdisjoint(
+            distinct(csv().train)
+        )
+
+
+def test_the_copies_of_a_test_part_are_not_trained_on():
+    data = Data(Examples(ROWS, LABELS), Examples(ROWS[ORDER < 5], LABELS[ORDER < 5]), ["a", "b"])
+    with pytest.warns(UserWarning, match="30 of the 600 training examples are near copies"):
+        assert distinct(parts_of(data, boldsam.Recipe())[0]).isdisjoint(distinct(data.test))
 
 
 @pytest.mark.parametrize("copies", ["together", "apart"])
@@ -125,7 +131,7 @@ def test_copies_of_noise_are_not_certified_as_learnt(copies):
 
 def test_a_common_input_that_the_model_gets_wrong_is_not_hidden_by_the_bound():
     labels = np.arange(1400) % 2
-    rows = np.c_[4.0 * labels - 2, np.arange(1400) / 1400]
+    rows = np.c_[4.0 * labels - 2, np.random.default_rng(0).random(1400)]
     rows[400:] = 0  # The same input, with both labels.
     data = Data(Examples(rows, labels), Examples(rows[:9] * 1.01, labels[:9]), ["a", "b"])
     run = boldsam.train(data=data, holdout=0.5, epochs=10, width=16, quiet=True)
@@ -172,13 +178,15 @@ def test_a_run_of_format_1_keeps_its_splits(read):
 
 
 def test_a_stored_certificate_that_counted_copies_is_named_and_can_be_renewed(monkeypatch):
-    rows = ROWS + np.arange(600)[:, None]
+    rows = DISTINCT.copy()
     held = holdout_of(in_memory(rows), boldsam.Recipe(holdout=0.5))
     rows[held[:100]] = rows[held[-1]]
     data = in_memory(rows)
     run = boldsam.train(data=data, holdout=0.5, copies="apart", epochs=1, width=8, quiet=True)
     with monkeypatch.context() as patch, pytest.warns(UserWarning, match="inputs differ"):
-        patch.setattr("boldsam.evaluation._certificates.originals", lambda x: np.arange(len(x)))
+        patch.setattr(
+            "boldsam.evaluation._certificates.originals_of", lambda x, _: np.arange(len(x))
+        )
         assert run.certify(data=data)["examples"] == 300
     with pytest.raises(InputError, match="all but 200 are copies"):
         run.check_certificate(data=data)

@@ -11,7 +11,6 @@ from support import write_image_folders
 
 import boldsam
 from boldsam.data._augment_signals import augmented_series
-from boldsam.data.internal import parts_of
 from boldsam.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*looks like an identifier")
@@ -20,7 +19,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*looks like an identifier")
 def log(rows=1200):
     time = np.arange(rows)
     columns = {"who": time // 200, "label": np.where(time % 200 < 90, "sit", "walk")}
-    return pd.DataFrame(columns | {"a": time + 0.5, "b": np.sin(time)})
+    return pd.DataFrame(
+        columns | {"a": time + 0.5, "b": np.random.default_rng(0).normal(size=rows)}
+    )
 
 
 def rows_in(examples):
@@ -28,7 +29,7 @@ def rows_in(examples):
 
 
 def assert_no_row_is_shared(data):
-    known, validation = parts_of(data, boldsam.Recipe(validation=0.2))
+    known, validation = boldsam.data.split(data, 0.2)
     rows = [set(rows_in(part).ravel()) for part in (known, validation, data.test)]
     assert all(rows) and sum(map(len, rows)) == len(set.union(*rows))
 
@@ -60,26 +61,13 @@ def windows():
 
 def test_overlapping_windows_in_an_npz_are_found_in_any_order():
     np.savez("w.npz", **windows()[0])
-    with pytest.warns(UserWarning, match="overlap, so they are split by stretches"):
-        assert_no_row_is_shared(boldsam.data.load("w.npz"))
+    assert_no_row_is_shared(boldsam.data.load("w.npz"))
 
 
 def test_overlaps_are_found_though_each_sample_is_held_for_two_rows():
     arrays = windows()[0]
     np.savez("w.npz", x=arrays["x"].repeat(2, axis=1), y=arrays["y"])
-    with pytest.warns(UserWarning, match="overlap, so they are split by stretches"):
-        assert_no_row_is_shared(boldsam.data.load("w.npz"))
-
-
-@pytest.mark.parametrize("channels", [(), (3,)], ids=["as a table", "as an image"])
-def test_overlaps_are_named_where_windows_pass_for_something_else(channels):
-    series = np.random.default_rng(0).integers(0, 256, (4000, *channels), np.uint8)
-    for hop, is_named in ((20, True), (40, False)):
-        x = np.stack([series[at : at + 40] for at in range(0, 3960, hop)])
-        np.savez(f"{hop}.npz", x=x, y=np.arange(len(x)) % 2)
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            boldsam.data.load(f"{hop}.npz")
-        assert any("seem to be windows" in str(each.message) for each in caught) == is_named
+    assert_no_row_is_shared(boldsam.data.load("w.npz"))
 
 
 def test_rows_of_codes_are_not_taken_for_windows():

@@ -82,8 +82,6 @@ def test_init_with_other_classes_starts_a_new_head_and_other_misfits_are_named()
     part = Examples(random_images(40, 8, 8, 1), np.arange(40) % 2)
     with pytest.warns(UserWarning, match="head.weight .* starts anew"):
         train(init="first", data=Data(part, part, "ab"))
-    with pytest.warns(UserWarning, match="trained on some of this run's validation data"):
-        train(init="first", seed=1)
     for settings, message in [
         ({"width": 16}, r"linear1.weight is \[32, 64\] there"),
         ({"method": "fp"}, "float model cannot start"),

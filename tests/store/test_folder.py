@@ -31,7 +31,8 @@ def weights(run):
 def test_the_folder_holds_what_repeats_the_run():
     run = train(epochs=2, k=7, out="first")
     assert set(contents("first")) - {".lock"} == {
-        *("run.json", "recipe.toml", "metrics.json", "metrics.png", "checkpoint.safetensors")
+        *("run.json", "recipe.toml", "metrics.json", "metrics.png", "checkpoint.safetensors"),
+        "split.safetensors",
     }
     assert [epoch["k"] for epoch in run.history] == [7, 7]
     record = json.loads(Path("first/run.json").read_text())
@@ -51,7 +52,7 @@ def test_a_run_is_never_overwritten_unasked():
     assert len(train(epochs=2, out=first.path, overwrite=True).history) == 2
 
 
-@pytest.mark.parametrize("writes", range(1, 11))
+@pytest.mark.parametrize("writes", range(2, 12))
 def test_a_disk_that_fills_at_any_write_loses_nothing(writes, monkeypatch, trained):
     settings, room = SMALL | {"epochs": 2}, iter(range(writes))
 

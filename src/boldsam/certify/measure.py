@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from boldsam.certify.certificate import Certificate, Plan
-from boldsam.data.internal import originals
+from boldsam.data.internal import fingerprints
 from boldsam.errors import InputError
 from boldsam.landscape.faults import Preprocess, as_batch, outputs_in_batches
 from boldsam.landscape.surface import Surface, bit_count, undisturbed
@@ -154,7 +154,7 @@ def _warn_of_copies(inputs: Any) -> None:
         inputs = (inputs.float() if inputs.dtype == torch.bfloat16 else inputs).numpy(force=True)
     if not isinstance(inputs, np.ndarray) or inputs.dtype.kind not in "biuf":
         return
-    if (distinct := len(np.unique(originals(inputs)))) < len(inputs):
+    if (distinct := len(np.unique(fingerprints(inputs)))) < len(inputs):
         warnings.warn(
             f"only {distinct:,} of the {len(inputs):,} inputs differ. If the rest are copies, and "
             "not equal by chance, the bound is void: pass each once",

@@ -62,7 +62,12 @@ def decoded_arrays(
 ) -> Pool:
     """For formats that have no columns, no groups and no image files."""
     reading.refuse_columns(source)
-    return decoded(source, files, Reading(reading.image_size, copies=reading.copies), decode)
+    return decoded(
+        source,
+        files,
+        Reading(reading.image_size, copies=reading.copies, reader=reading.reader),
+        decode,
+    )
 
 
 def _store(path: Path, pool: Pool, said: list[str], stamp: str) -> None:
@@ -73,6 +78,7 @@ def _store(path: Path, pool: Pool, said: list[str], stamp: str) -> None:
         "train_size": pool.train_size,
         "classes": pool.classes,
         "is_split_here": pool.is_split_here,
+        "unused": pool.unused,
         "columns": pool.columns,
         "pixel_range": pool.pixel_range,
         "categories": pool.categories,

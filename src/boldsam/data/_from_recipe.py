@@ -9,19 +9,15 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from boldsam._core.spelling import listed_sources
-from boldsam.data._copies import inseparable, originals
 from boldsam.data._datasets import dataset_data
-from boldsam.data._examples import Data, Examples, unread
+from boldsam.data._examples import Data, Examples
 from boldsam.data._load import frames_in, read_pool
 from boldsam.data._pool import READING_KEYS, Reading, reading_of, reread
-from boldsam.data._split import split_unread
 from boldsam.errors import InputError
 from boldsam.inputs.preprocessing import Preprocessing, pixel_range_of
 from boldsam.recipe import Recipe
 
 DataSource = Data | str | os.PathLike[str] | list[Any] | Dataset[Any] | tuple[Any, Any]
-
-_HOLDOUT_STREAM = 1
 
 
 def is_named(source: object) -> bool:
@@ -60,35 +56,6 @@ def loaded(source: Any, recipe: Recipe, fitted: Preprocessing | None = None) -> 
     if recipe.task == "regression":
         raise InputError("for regression, put arrays in Data(Examples(...), Examples(...), [name])")
     return dataset_data(*datasets_in(source), None, reading_in(recipe, fitted))
-
-
-def holdout_of(data: Data, recipe: Recipe) -> np.ndarray:
-    """The positions of S₁, which training never reads: ascending, and blind to the labels.
-
-    The draw is among the distinct inputs, and each brings its copies. Stored runs repeat it, so it
-    takes uniform numbers alone, which NumPy keeps stable.
-    """
-    if not (share := recipe.holdout):
-        return np.arange(0)
-    are_together = recipe.copies == "together"
-    firsts = originals(data.train.inputs) if are_together else np.arange(len(data.train))
-    count = len(distinct := np.unique(firsts))
-    if not 0 < (size := round(share * count)) < count:
-        raise InputError(
-            f"holdout = {share} of {count} different examples leaves one of the two parts empty"
-        )
-    order = np.random.Generator(np.random.PCG64([recipe.seed, 0, _HOLDOUT_STREAM])).random(count)
-    return np.flatnonzero(np.isin(firsts, distinct[order.argsort(kind="stable")[:size]]))
-
-
-def parts_of(data: Data, recipe: Recipe) -> tuple[Examples, Examples]:
-    """The training and validation examples, whose inputs are read only as they are used."""
-    train = data.train
-    if len(held := holdout_of(data, recipe)):
-        train = unread(train, np.delete(np.arange(len(train)), held))
-    shares = recipe.validation, recipe.train_size, recipe.label_noise
-    groups = inseparable(train) if recipe.copies == "together" else train.groups
-    return split_unread(train, groups, len(data.classes), *shares, recipe.seed)
 
 
 def refresh_batches(

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from boldsam._core.user_code import within
-from boldsam.data._copies import inseparable
+from boldsam.data._dealing import strata
 from boldsam.data._examples import Examples, shape_of
+from boldsam.data._families import Relatives
 from boldsam.data._labels import require_one_spelling
 from boldsam.data._pictures import stacked
 from boldsam.data._pool import Pool, Reading, pooled, with_test_last
@@ -34,7 +35,9 @@ def joined(sources: Sequence[Any], reading: Reading, read: Callable[[Any, Readin
         return pooled(replace(whole, train_size=0 if whole.is_split_here else 1), reading)
     examples = whole.examples
     sides = np.concatenate([np.arange(len(pool.examples)) >= pool.train_size for pool in pools])
-    ties = inseparable(examples) if reading.copies == "together" else examples.groups
+    ties = examples.groups
+    if reading.copies == "together":
+        ties = Relatives(examples.inputs, strata(examples.labels), ties).families(ties)
     if ties is not None:  # A copy, or a group's further example, goes where its first one is.
         _, firsts, own = np.unique(ties, True, True)
         sides = np.where(numbers[firsts[own]] < numbers, sides[firsts[own]], sides)

@@ -36,7 +36,9 @@ def in_windows(whole: Pool, rows: TableRows, reading: Reading) -> Pool:
             raise InputError(problem)
         if lost > _NOTABLE_LOSS:
             warnings.warn(problem, stacklevel=2)
-    examples, starts = windows_in(whole.examples, np.array(rows.edges), window, int(hop))
+    examples, starts = windows_in(
+        whole.examples, np.array(rows.edges), window, int(hop), reading.reader
+    )
     missed = () if reading.is_regression else np.setdiff1d(whole.examples.labels, examples.labels)
     if len(missed):
         warnings.warn(

@@ -2,7 +2,6 @@
 
 import re
 import tempfile
-import warnings
 import zipfile
 import zlib
 from dataclasses import replace
@@ -12,12 +11,12 @@ import numpy as np
 
 from boldsam._core.progress import counted
 from boldsam.data._cache import decoded
+from boldsam.data._earlier_splits import by_overlap
 from boldsam.data._examples import Examples, numbered, require_finite, unread, warn_if_rounded
 from boldsam.data._labels import encoded, refuse_measurements
 from boldsam.data._pool import Pool, Reading, pooled
 from boldsam.data._rows import Spool, scratch_folder
 from boldsam.data._source_parts import PARTS, pick_parts, warn_unread
-from boldsam.data._windows import by_overlap, seem_to_overlap
 from boldsam.errors import InputError
 from boldsam.inputs.standardization import chunks
 from boldsam.inputs.tables import listed, name_of
@@ -44,38 +43,20 @@ def _decode(path: Path, reading: Reading) -> Pool:
         ):
             whole = _read(path, archive, folder, reading)
             groups = whole.examples.groups
-            if groups is None and reading.reader > 1 and not reading.is_scoring:
-                whole = _without_leaks(whole, path)
+            if groups is None and reading.reader == 2 and not reading.is_scoring:
+                whole = _in_earlier_stretches(whole)
             return pooled(whole, reading, groups)
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise InputError(f"{path} is cut short, damaged or no NPZ file ({error})") from error
 
 
-def _without_leaks(whole: Pool, path: Path) -> Pool:
-    if seem_to_overlap(whole.examples.inputs):
-        warnings.warn(
-            f"the examples in {path} seem to be windows that overlap, so a split at random would "
-            "give scores that are too good: save them as floats of [n, time, channels], or add "
-            "`groups`",
-            stacklevel=2,
-        )
+def _in_earlier_stretches(whole: Pool) -> Pool:
+    """Group overlapping windows as format 3 did, without those that lie across two stretches."""
     if whole.examples.inputs.ndim != 3 or (stretches := by_overlap(whole.examples)) is None:
         return whole
     is_own_test = np.arange(len(stretches)) >= whole.train_size
-    if shared := np.isin(stretches[is_own_test], stretches[~is_own_test & (stretches >= 0)]).sum():
-        warnings.warn(
-            f"{shared:,} test windows in {path} are from the same stretch of time as training "
-            "ones, so the test scores may be too good",
-            stacklevel=2,
-        )
     kept = unread(
         replace(whole.examples, groups=stretches), np.flatnonzero((stretches >= 0) | is_own_test)
-    )
-    warnings.warn(
-        f"the windows in {path} overlap, so they are split by stretches of time, and the "
-        f"{len(stretches) - len(kept):,} that lie across two are left out. Add `groups` to say "
-        "which belong together",
-        stacklevel=2,
     )
     inputs = Spool(np.float32, kept.inputs.shape[1:]).extend(kept.inputs).finish()
     size = len(kept) - int(is_own_test.sum())
@@ -110,10 +91,10 @@ def _read(path: Path, archive: zipfile.ZipFile, scratch: str, reading: Reading) 
     if all("groups" in own for own in named):
         pairs = zip(named, views, strict=True)
         each = [_groups(array(own["groups"]), len(view), path) for own, view in pairs]
-        if len(each) > 1 and (shared := set(each[0]) & set(each[1])):
-            warnings.warn(
-                f"the group {min(shared)!r} in {path} has both training and test examples",
-                stacklevel=2,
+        if len(each) > 1 and (shared := set(each[0]) & set(each[1])) and reading.is_for_new_model:
+            raise InputError(
+                f"the group {min(shared)!r} in {path} has both training and test examples: move "
+                "it to one side"
             )
         groups = np.concatenate(each)
     elif "groups" in named[0]:

@@ -9,12 +9,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from boldsam._core.spelling import size_of
-from boldsam.data._copies import fingerprints, hashes, inseparable
+from boldsam.data._dealing import strata
+from boldsam.data._earlier_splits import earlier_test_part
 from boldsam.data._examples import Data, Examples, unread
+from boldsam.data._marks import hashes
 from boldsam.data._rows import Spool
-from boldsam.data._split import strata, whole_groups
+from boldsam.data._split import set_test_aside
 from boldsam.errors import InputError
-from boldsam.inputs.kinds import IMAGES
 from boldsam.inputs.standardization import Range
 from boldsam.inputs.tables import listed, name_of
 
@@ -28,8 +29,6 @@ READING_KEYS: tuple[str, ...] = (
     "task",
 )
 READING_KEYS += ("window", "hop", "test_groups", "categorical", "no_header", "time")
-
-_TEST_SHARE = 0.2
 
 
 class Reading(NamedTuple):
@@ -116,9 +115,8 @@ def reread(data: Data, wanted: Reading) -> Data:
     if data not in _HOW_READ:
         return data
     read, own = _HOW_READ[data]
-    is_split_alike = wanted.copies == own.copies or IMAGES.holds(data.train.inputs)
     has_range = not data.pixel_range or wanted.pixel_range in ("open", list(data.pixel_range))
-    if is_split_alike and has_range and (wanted.reader == own.reader or data.train.groups is None):
+    if has_range and (wanted.copies, wanted.reader) == (own.copies, own.reader):
         return data
     return read(
         own._replace(**{k: getattr(wanted, k) for k in ("copies", "pixel_range", "reader")})
@@ -133,6 +131,7 @@ class Pool:
     classes: Sequence[str]
     train_size: int
     is_split_here: bool = False
+    unused: int = 0  # So many examples, at the start, overlap test ones and are in neither part.
     columns: Sequence[str] | None = None
     pixel_range: Range = None  # None if no image had over 8 bits.
     categories: Mapping[str, Sequence[str]] | None = None
@@ -151,10 +150,13 @@ class Pool:
 
     def data(self) -> Data:
         whole, count = self.examples, self.train_size
-        if self.is_split_here and not 0 < count < len(whole):
+        if self.is_split_here and not self.unused < count < len(whole):
             unit = "examples" if whole.groups is None else "groups"
-            raise InputError(f"there are too few {unit} in each class to set a fifth aside as test")
-        train, test = whole.take(np.s_[:count]), whole.take(np.s_[count:])
+            raise InputError(
+                f"there are too few {unit} in each class to set a fifth aside as test. Near copies "
+                "count as one: if they are alike by chance, set copies = apart"
+            )
+        train, test = whole.take(np.s_[self.unused : count]), whole.take(np.s_[count:])
         facts = ("columns", "pixel_range", "categories", "sample_rate", "clock")
         return Data(train, test, self.classes, **{name: getattr(self, name) for name in facts})
 
@@ -184,22 +186,11 @@ def pooled(whole: Pool, reading: Reading, keys: Iterable[object] | None = None) 
     if has_test_part:
         return whole
     priority = hashes(str(key).encode(errors="replace") for key in (rows if keys is None else keys))
-
-    def test_part(groups: np.ndarray | None) -> np.ndarray:
-        return whole_groups(
-            strata(examples.labels), rows if groups is None else groups, priority, _TEST_SHARE
-        )
-
-    groups: np.ndarray | None
-    if is_image := IMAGES.holds(examples.inputs) and names is None:
-        # Even with no copies: these order the files that share a name, as stored runs have them.
-        groups = fingerprints(examples.inputs)
-    else:
-        groups = inseparable(examples) if reading.copies == "together" else examples.groups
-    is_test = test_part(groups)
-    if not (is_test.any() or is_image) and (is_test := test_part(examples.groups)).any():
-        warnings.warn("so few examples differ that the test data must hold copies", stacklevel=2)
-    return with_test_last(whole, is_test)
+    if reading.reader < 3:
+        return with_test_last(whole, earlier_test_part(examples, priority, reading.copies))
+    is_test, is_unused, groups = set_test_aside(examples, priority, reading.copies)
+    whole = replace(whole, examples=replace(examples, groups=groups))
+    return with_test_last(whole, is_test, is_unused)
 
 
 def _named_groups(names: np.ndarray | None, reading: Reading) -> np.ndarray:
@@ -213,9 +204,11 @@ def _named_groups(names: np.ndarray | None, reading: Reading) -> np.ndarray:
     return is_test
 
 
-def with_test_last(whole: Pool, is_test: np.ndarray) -> Pool:
-    examples = whole.examples
-    ordered = unread(examples, np.argsort(is_test, kind="stable"))
+def with_test_last(whole: Pool, is_test: np.ndarray, is_unused: Any = False) -> Pool:
+    """Reorder a pool: first any examples that overlap test ones, then training, then test ones."""
+    examples, sides = whole.examples, np.where(is_unused, -1, is_test)
+    ordered = unread(examples, np.argsort(sides, kind="stable"))
     inputs = Spool(examples.inputs.dtype, examples.inputs.shape[1:]).extend(ordered.inputs).finish()
-    ordered, count = replace(ordered, inputs=inputs), int((~is_test).sum())
-    return replace(whole, examples=ordered, train_size=count, is_split_here=True)
+    ordered = replace(ordered, inputs=inputs)
+    sizes: dict[str, Any] = {"train_size": int((sides < 1).sum()), "unused": int((sides < 0).sum())}
+    return replace(whole, examples=ordered, is_split_here=True, **sizes)

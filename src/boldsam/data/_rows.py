@@ -2,7 +2,7 @@
 
 import io
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -91,3 +91,22 @@ class Rows:
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.asarray(self._source[self._indices], dtype)
+
+
+class _Joined:
+    def __init__(self, parts: Sequence[Any]) -> None:
+        self._parts, self._starts = parts, np.cumsum([0, *map(len, parts)])
+        self.shape, self.dtype = (self._starts[-1], *parts[0].shape[1:]), parts[0].dtype
+        self.ndim = parts[0].ndim
+
+    def __getitem__(self, indices: np.ndarray) -> np.ndarray:
+        found = np.empty((len(indices), *self.shape[1:]), self.dtype)
+        for part, start in zip(self._parts, self._starts, strict=False):
+            is_own = (start <= indices) & (indices < start + len(part))
+            found[is_own] = part[indices[is_own] - start]
+        return found
+
+
+def joined_rows(*parts: Any) -> Rows:
+    """Return several arrays of examples as one, without reading or copying them."""
+    return Rows(_Joined(parts), np.arange(sum(map(len, parts))))

@@ -15,7 +15,7 @@ from boldsam._core.files import write_json
 from boldsam._core.formats import version_of
 from boldsam.certify.measure import HeldOut, require_same_count
 from boldsam.data import Data, Examples
-from boldsam.data.internal import DataSource, holdout_of, originals
+from boldsam.data.internal import DataSource, Split, holdout_of, originals_of, stretches_of_log
 from boldsam.errors import InputError
 from boldsam.landscape.surface import undisturbed
 from boldsam.nn import flipped
@@ -95,11 +95,11 @@ def require_prior(run: StoredRun, fresh_start: bool) -> None:
 
 
 def require_independent(data: Data) -> None:
-    if data.train.groups is not None:
+    if data.train.groups is not None or stretches_of_log(data.train) is not None:
         raise InputError(_GROUPED)
 
 
-def _held_out(run: StoredRun, data: Data) -> tuple[Examples, dict[str, Any]]:
+def _held_out(run: StoredRun, data: Data, firsts: np.ndarray) -> tuple[Examples, dict[str, Any]]:
     """S₁ with each input once, and what ties a certificate to it and to the run."""
     require_independent(data)
     indices = holdout_of(data, run.recipe)
@@ -116,7 +116,6 @@ def _held_out(run: StoredRun, data: Data) -> tuple[Examples, dict[str, Any]]:
             f"{run.path} did not hold out the examples that its recipe names, so it may have seen "
             "them: train it again"
         )
-    firsts = originals(data.train.inputs)
     if seen := np.isin(firsts[indices], np.delete(firsts, indices)).sum():
         raise InputError(
             f"{seen:,} of the {len(indices):,} examples that {run.path} held out have a copy among "
@@ -131,16 +130,18 @@ def _held_out(run: StoredRun, data: Data) -> tuple[Examples, dict[str, Any]]:
     return data.train.take(distinct), {"split": split, "model": model}
 
 
-def _about_copies(run: StoredRun, model: nn.Module, data: Data, bound: float) -> str | None:
+def _about_copies(
+    run: StoredRun, model: nn.Module, data: Data, bound: float, count: int
+) -> str | None:
     """What a certificate assumes of any copies. It warns if they would have made it higher."""
-    if not (count := len(data.train) - len(np.unique(originals(data.train.inputs)))):
+    if not count:
         return None
     everything = HeldOut(model, data.train.inputs, data.train.labels, run.preprocess)
     with undisturbed(model):
         error = everything.once_each((), 0, run.recipe.seed) / len(data.train)
     note = (
-        f"{count:,} examples repeat another's input. They are taken for copies and not for draws "
-        "of their own, so the bound is about data in which each counts once."
+        f"{count:,} examples repeat another's input, or nearly do. They are taken for copies and "
+        "not for draws of their own, so the bound is about data in which each counts once."
     )
     if error <= bound:
         return note
@@ -172,7 +173,8 @@ def certify_run(
                 "--prior RUN --overwrite"
             )
         data, model, seed = run.data(data), load_model(run, model), run.recipe.seed
-        examples, ties = _held_out(run, data)
+        firsts = originals_of(data.train, run.recipe.reader)
+        examples, ties = _held_out(run, data, firsts)
         options: dict[str, Any] = {"delta": delta, "fault_rates": fault_rates, "draws": draws}
         certificate = certify.bound_error(
             model, examples.inputs, examples.labels, **options, seed=seed, preprocess=run.preprocess
@@ -182,20 +184,21 @@ def certify_run(
         if _has_own_code(run.recipe, run.record.callbacks):
             record["assumes"] = "The user vouches that the starting weights never saw this data."
         clean = min(claim.bound for claim in certificate.claims if not claim.fault_rate)
-        if copies := _about_copies(run, model, data, clean):
+        if copies := _about_copies(run, model, data, clean, len(firsts) - len(np.unique(firsts))):
             record["copies"] = copies
+        test = data.test.take((split := run.split(data)).test)
         for claim, stored in zip(certificate.claims, record["claims"], strict=True):
-            stored["test_error"] = _test_errors(run, model, data, claim) / len(data.test)
+            stored["test_error"] = _test_errors(run, model, test, claim) / len(test)
             stored["run"] = _home(claim)
         folder.discard_adapted()
         if certificate.flips:
-            _store_adapted(run, model, certificate.flips, data)
+            _store_adapted(run, model, certificate.flips, split, test)
         write_json(run.path / CERTIFICATE, record)
     return record
 
 
-def _test_errors(run: StoredRun, model: nn.Module, data: Data, claim: certify.Claim) -> int:
-    test = HeldOut(model, data.test.inputs, data.test.labels, run.preprocess)
+def _test_errors(run: StoredRun, model: nn.Module, examples: Examples, claim: certify.Claim) -> int:
+    test = HeldOut(model, examples.inputs, examples.labels, run.preprocess)
     with undisturbed(model):
         return test.once_each(claim.flips, claim.fault_rate, run.recipe.seed)
 
@@ -204,18 +207,20 @@ def _home(claim: certify.Claim) -> str:
     return ADAPTED if claim.flips else "."
 
 
-def _store_adapted(run: StoredRun, model: nn.Module, flips: tuple[int, ...], data: Data) -> None:
+def _store_adapted(
+    run: StoredRun, model: nn.Module, flips: tuple[int, ...], split: Split, test: Examples
+) -> None:
     """The model that the PAC-Bayes bounds are about, as a run that every command can open."""
     if (run.path / ADAPTED).exists():
         raise InputError(f"the certified model belongs in {run.path / ADAPTED}: move that away")
     with locked(run.path / ADAPTED) as folder, flipped(model, flips):
-        folder.start(run.record.model_copy(update={"adapted_from": run.digest()}))
+        folder.start(run.record.model_copy(update={"adapted_from": run.digest()}), split)
         folder.write_recipe(run.recipe)
         with suppress(FileNotFoundError):
             shutil.copy(run.path / PLOT, folder.path)
-        prediction = run.task.read(outputs_of(model, data.test.inputs, run.preprocess))
-        test = run.task.scores(prediction, data.test.labels)
-        folder.finish(model, None, Metrics(epochs=run.metrics.epochs, test=test))
+        prediction = run.task.read(outputs_of(model, test.inputs, run.preprocess))
+        scores = run.task.scores(prediction, test.labels)
+        folder.finish(model, None, Metrics(epochs=run.metrics.epochs, test=scores))
 
 
 def check_run(run: StoredRun, data: DataSource | None, model: OwnModel | None) -> dict[str, Any]:
@@ -223,7 +228,9 @@ def check_run(run: StoredRun, data: DataSource | None, model: OwnModel | None) -
         raise InputError(f"{run.path} has no certificate: make one with `boldsam certify --prior`")
     require_prior(run, fresh_start=True)
     stored = certify.Certificate.from_dict(record)
-    examples, ties = _held_out(run, data := run.data(data))
+    data = run.data(data)
+    examples, ties = _held_out(run, data, originals_of(data.train, run.recipe.reader))
+    test = data.test.take(run.split(data).test)
     if changed := next((key for key in ties if record.get(key) != ties[key]), None):
         raise InputError(f"the certificate is for another {changed} than that of {run.path}")
     if record["examples"] == ties["split"]["s1"] > len(examples):
@@ -243,7 +250,7 @@ def check_run(run: StoredRun, data: DataSource | None, model: OwnModel | None) -
     for claim, own in zip(stored.claims, record["claims"], strict=True):
         if own.get("run") != _home(claim) or not isinstance(own.get("test_error"), float):
             raise InputError(f"{run.path / CERTIFICATE} is damaged: certify again")
-        found, trials = _test_errors(run, model, data, claim), len(data.test)
+        found, trials = _test_errors(run, model, test, claim), len(test)
         require_same_count(own["test_error"] * trials, found, trials, claim.fault_rate)
     counted = again.to_dict()
     claims = [old | new for old, new in zip(record["claims"], counted["claims"], strict=True)]

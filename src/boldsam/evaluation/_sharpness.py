@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from boldsam import bounds, landscape
 from boldsam._core.checks import confidence, whole
 from boldsam.bayes import Posterior
-from boldsam.data.internal import DataSource, parts_of
+from boldsam.data.internal import DataSource
 from boldsam.errors import InputError
 from boldsam.landscape.surface import LossFn, Surface, undisturbed
 from boldsam.nn import flipped
@@ -43,7 +43,7 @@ def checked_radii(run: StoredRun, radii: Iterable[int | float] | None) -> list[i
 def training_batches(
     run: StoredRun, network: nn.Module, examples: int, data: DataSource | None
 ) -> list[tuple[Tensor, Tensor]]:
-    train, _ = parts_of(run.data(data), run.recipe)
+    train, _ = run.split(own := run.data(data)).parts(own)
     rows = np.arange(min(examples, len(train)))  # Every prefix is stratified.
     like = next(network.parameters())
     return [

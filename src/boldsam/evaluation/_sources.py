@@ -9,14 +9,18 @@ from typing import Any, NamedTuple
 from boldsam._core.spelling import listed_sources
 from boldsam.data import Data, Examples
 from boldsam.data.internal import (
+    Marks,
     Reading,
     dataset_pool,
     datasets_in,
     digest_of,
     frames_in,
     is_named,
+    positions_in,
     read_pool,
     reread,
+    seen_among,
+    words_in,
 )
 from boldsam.errors import InputError
 
@@ -28,6 +32,8 @@ class Origin(NamedTuple):
     sha256: str
     reading: Reading  # As in training.
     fitting: Reading  # For other data.
+    scored: str | None = None  # Which of its own test examples count, if not all.
+    marks: Sequence[Marks] = ()  # Of what it was trained on. A packed file has none.
 
 
 class Scored(NamedTuple):
@@ -38,7 +44,35 @@ class Scored(NamedTuple):
 
 
 def examples_for(source: Any, origin: Origin) -> Scored:
-    """Other data with no test part is all test data."""
+    """Return the test examples of some data, without any that the model is known to have seen.
+
+    Other data with no test part is all test data.
+    """
+    found = _test_examples(source, origin)
+    if found.own is not None:
+        if not origin.scored:
+            return found
+        kept = positions_in(origin.scored, len(found.examples))
+        return found._replace(examples=found.examples.take(kept))
+    words = words_in(origin.fitting.columns, found.categories)
+    is_seen = seen_among(found.examples.inputs, words, origin.marks)
+    if is_seen.all():
+        warnings.warn(
+            "the model was trained on all of these examples, or on near copies, so this is a "
+            "training score",
+            stacklevel=4,
+        )
+    elif is_seen.any():
+        warnings.warn(
+            f"the model was trained on {is_seen.sum():,} of the {len(is_seen):,} examples, or on "
+            "near copies, and they are left out",
+            stacklevel=4,
+        )
+        return found._replace(examples=found.examples.take(~is_seen))
+    return found
+
+
+def _test_examples(source: Any, origin: Origin) -> Scored:
     if isinstance(source, Data):
         source = reread(source, origin.reading)
         is_own = digest_of(source) == origin.sha256
@@ -70,18 +104,18 @@ def examples_for(source: Any, origin: Origin) -> Scored:
             data = (read_pool(source, origin.reading) if again else pool).data()
             if digest_of(data) == origin.sha256:
                 return Scored(data.test, list(data.classes), data, data.categories)
-        warnings.warn(
-            f"the data has no test part, so all {len(pool.examples):,} examples are scored. Any "
-            "that the model was trained on make the scores too good",
-            stacklevel=4,
-        )
+        if not origin.marks:
+            warnings.warn(
+                f"the data has no test part, so all {len(pool.examples):,} examples are scored. "
+                "Any that the model was trained on make the scores too good",
+                stacklevel=5,
+            )
         return Scored(pool.examples, list(pool.classes), None, pool.categories)
     is_own = digest_of(data := pool.data()) == origin.sha256
-    if pool.is_split_here and not is_own:
-        warnings.warn(
+    if pool.is_split_here and not (is_own or origin.marks):
+        raise InputError(
             f"{source} has changed, so its test part may now hold examples that the model was "
-            "trained on",
-            stacklevel=4,
+            "trained on: evaluate a run of format 4 or later, or pass new examples as --data"
         )
     return Scored(data.test, list(data.classes), data if is_own else None, data.categories)
 

@@ -77,6 +77,7 @@ def stored_subject(
         raise InputError(f"{run.path} has no posterior to draw from: leave out draws")
     data, recipe = run.record.data, run.recipe | {"label": label or run.recipe.label}
     origin = _origin(data.location, data.sha256, recipe, run.input_shape, run.preprocessing)
+    origin = origin._replace(scored=data.scored, marks=run.marks())
     scored = examples_for(run.source if source is None else source, origin)
     test = _in_classes(run.classes, _recoded(scored, run.preprocessing), run.path)
     posterior = load_posterior(run, scored.own, model) if recipe.posterior else None
@@ -98,6 +99,7 @@ def packed_subject(
     classes, preprocessing, stored = facts_of(packed)
     facts = dict(stored or {"source": CUSTOM, "sha256": ""})
     source, sha256, shape = facts.pop("source"), facts.pop("sha256"), packed.input_shape
+    kept = facts.pop("scored", None)
     if given is None and source == CUSTOM:
         raise InputError(f"{path} does not name its data: pass --data")
     # A file that is handed round keeps the path as it was typed, and not the trainer's folders.
@@ -106,7 +108,7 @@ def packed_subject(
             raise InputError(f"{path} was trained on {one}, which is not here: pass --data")
     recipe = stored_recipe(facts | {"label": label or facts.get("label")})
     origin, kind = _origin(source, sha256, recipe, shape, preprocessing), kind_for(preprocessing)
-    scored = examples_for(source if given is None else given, origin)
+    scored = examples_for(source if given is None else given, origin._replace(scored=kept))
     kind.checked(scored.examples.inputs, shape, path, preprocessing)
     if packed.classes is None and len(classes) == len(scored.classes):
         classes = scored.classes
@@ -165,7 +167,8 @@ def foreign_inputs(source: DataSource, subject: Subject) -> np.ndarray:
         return np.stack(list(kind.examples(source, shape, fitted)))  # With no labels.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the data has no test part")
-        inputs = examples_for(source, subject.origin._replace(source=None)).examples.inputs
+        foreign = subject.origin._replace(source=None, marks=())
+        inputs = examples_for(source, foreign).examples.inputs
     if not kind.holds(inputs):
         return inputs  # The model says what is wrong with these.
     return np.stack(list(kind.examples(inputs, shape, fitted)))

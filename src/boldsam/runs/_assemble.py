@@ -17,11 +17,9 @@ from boldsam.bayes.fitting import build_posterior
 from boldsam.data import Data, Examples
 from boldsam.data.internal import (
     Rows,
-    holdout_of,
-    parts_of,
+    Split,
     refresh_batches,
     strata,
-    warn_of_copies,
     without_copies,
 )
 from boldsam.errors import InputError
@@ -63,6 +61,7 @@ class OwnParts(NamedTuple):
 def assemble(
     recipe: Recipe,
     data: Data,
+    split: Split,
     own: OwnParts,
     earlier: dict[str, StoredRun],
     device: torch.device,
@@ -75,7 +74,7 @@ def assemble(
     """A run that began under the first release's rules for a user's model goes on under them."""
     if recipe.tensorboard:
         training.require_tensorboard()
-    train, validation = _checked_parts(data, recipe)
+    train, validation = _checked_parts(data, split, recipe)
     task = task_for(recipe.to_dict()).fitted(train.labels)
     preprocessing = resumed.preprocessing if resumed else preprocessing_for(recipe, data, train)
     if not resumed and (start := trained_start(recipe, data)):
@@ -94,7 +93,7 @@ def assemble(
         scored = (
             data.test.inputs,
             validation.inputs,
-            Rows(data.train.inputs, holdout_of(data, recipe)),
+            Rows(data.train.inputs, split.holdout),
         )
         unlabelled = without_copies(unlabelled, train.inputs, scored)
 
@@ -136,14 +135,12 @@ def assemble(
     return trainer
 
 
-def _checked_parts(data: Data, recipe: Recipe) -> tuple[Examples, Examples]:
-    train, validation = parts_of(data, recipe)
+def _checked_parts(data: Data, split: Split, recipe: Recipe) -> tuple[Examples, Examples]:
+    train, validation = split.parts(data)
     if recipe.task == "regression" and not np.ptp(train.labels):
         raise InputError("regression needs training labels that differ")
     if len(train) < 2 or (len(data.classes) < 2 and recipe.task != "regression"):
         raise InputError("training needs at least two examples and two classes")
-    if recipe.copies == "together":
-        warn_of_copies(data)
     scored = {"test": data.test, **({"validation": validation} if recipe.validation else {})}
     for name, part in scored.items() if train.groups is not None else ():
         if len(absent := np.setdiff1d(strata(data.train.labels), strata(part.labels))):

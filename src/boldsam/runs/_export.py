@@ -29,11 +29,10 @@ _MOST_MENDED = 0.01
 _MOST_TRACED = 1 << 20  # Elements of an input. A record could claim one that takes gigabytes.
 
 
-def source_of(recipe: Recipe, sha256: str) -> dict[str, Any]:
-    """What `evaluate` needs to find a packed model's data again."""
-    return {"source": recipe.data, "sha256": sha256} | {
-        k: v for k, v in recipe if k in READING_KEYS
-    }
+def source_of(recipe: Recipe, sha256: str, scored: str | None = None) -> dict[str, Any]:
+    """Return what `evaluate` needs to find a packed model's test data again."""
+    found = {"source": recipe.data, "sha256": sha256} | ({"scored": scored} if scored else {})
+    return found | {key: value for key, value in recipe if key in READING_KEYS}
 
 
 def _usual(run: StoredRun, format: str) -> str | None:
@@ -88,7 +87,8 @@ def export_run(
     else:
         models = load_posterior(run, data, model).models(draws)
     example, preprocessing = torch.zeros(1, *run.input_shape), run.preprocessing
-    source, reals = source_of(run.recipe, run.record.data.sha256), reals or _usual(run, format)
+    source = source_of(run.recipe, run.record.data.sha256, run.record.data.scored)
+    reals = reals or _usual(run, format)
     save_with_data(models, path, example, run.classes, preprocessing, format, reals, source)
     if reals == "protected" and run.recipe.fault_rate > _MOST_MENDED:
         warnings.warn(

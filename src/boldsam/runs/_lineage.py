@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from boldsam._core.spelling import listed_sources, location_of
 from boldsam.backends.signs import hard_sign
 from boldsam.data import Data
-from boldsam.data.internal import READING_KEYS, digest_of_inputs, read_unlabelled
+from boldsam.data.internal import READING_KEYS, Marks, digest_of_inputs, marks_in, read_unlabelled
 from boldsam.errors import InputError
 from boldsam.inputs.tables import listed
 from boldsam.nn import binary_weights, boolean_weights
@@ -123,25 +124,25 @@ def describe_earlier(runs: dict[str, StoredRun]) -> dict[str, Any]:
     }
 
 
-def warn_of_leaks(
-    runs: dict[str, StoredRun], recipe: Recipe, sha256: str, location: str | list[str] | None
-) -> None:
-    for role, run in runs.items():
-        is_same = run.record.data.sha256 == sha256
-        is_resized = run.recipe.image_size != recipe.image_size
-        if not (is_same or is_resized) and location and run.record.data.location == location:
-            warnings.warn(
-                f"the {role} run read other data from {location}, or split it otherwise, so it "
-                "may have trained on this run's test data",
-                stacklevel=4,
-            )
-        other = [key for key in _SPLIT if getattr(run.recipe, key) != getattr(recipe, key)]
-        if other and recipe.validation and is_same:
-            warnings.warn(
-                f"the {role} run had another {other[0]}, so it has trained on some of this run's "
-                "validation data, whose scores will be too good. The test scores are not affected",
-                stacklevel=4,
-            )
+def marks_of(runs: dict[str, StoredRun], data: Data, recipe: Recipe) -> list[Marks]:
+    """Return the marks of all that these runs trained on, with the init run's last."""
+    return [m for role in reversed(runs) for m in _marks(role, runs[role], data, recipe)]
+
+
+def _marks(role: str, run: StoredRun, data: Data, recipe: Recipe) -> Sequence[Marks]:
+    """Return a run's marks. One of format 1 to 3 stores none, so its data is read again."""
+    if run.record.data.has_split:
+        return run.marks()
+    for source in (data, None):
+        with suppress(InputError), warnings.catch_warnings(action="ignore"):
+            own = run.data(source)
+            return [marks_in(own, run.split(own))]
+    doubt = f"the {role} run is too old to record what it trained on, and its data has changed"
+    places = listed_sources(location_of(recipe.data))
+    if any(place in places for place in listed_sources(run.record.data.location)):
+        raise InputError(f"{doubt}: restore that, and give the new examples as a second --data")
+    warnings.warn(f"{doubt} or is gone: score on none of those examples", stacklevel=4)
+    return []
 
 
 @torch.no_grad()

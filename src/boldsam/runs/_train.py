@@ -20,7 +20,17 @@ from boldsam._core.progress import quietly
 from boldsam._core.spelling import dataset_name, location_of
 from boldsam._core.user_code import within
 from boldsam.data import Data
-from boldsam.data.internal import DataSource, digest_of, holdout_of, is_named, loaded, parts_of
+from boldsam.data.internal import (
+    DataSource,
+    Split,
+    digest_of,
+    divided,
+    is_named,
+    loaded,
+    parts_of,
+    spelt_positions,
+    unread,
+)
 from boldsam.errors import InputError
 from boldsam.models.budget import within_budget
 from boldsam.nn import binary_weights, plain_torch
@@ -42,8 +52,8 @@ from boldsam.runs._inputs import (
 from boldsam.runs._lineage import (
     describe_earlier,
     earlier_runs,
+    marks_of,
     unlabelled_for,
-    warn_of_leaks,
     with_inherited,
 )
 from boldsam.runs._run import Run
@@ -148,6 +158,10 @@ def _train(
             recipe, given = taught_by(recipe, place), given | {"teacher": place}
 
     earlier = earlier_runs(given, resumed)
+    if resumed:
+        split = world.on_first(partial(resumed.split, data))
+    else:
+        split = divided(data, recipe, marks_of(earlier, data, recipe))
     device = usable_device(recipe.device, recipe.autocast, world)
     if world.size > 1:
         shared = recipe.to_dict() | _NO_PATHS | {"data": digest_of(data), "device": device.type}
@@ -155,7 +169,17 @@ def _train(
     with isolated(recipe, device, own.model), ExitStack() as lock:
         first_rules = resumed is not None and resumed.record.own_model_rules == 1
         trainer = assemble(
-            recipe, data, own, earlier, device, quiet, world, first_rules, unlabelled, resumed
+            recipe,
+            data,
+            split,
+            own,
+            earlier,
+            device,
+            quiet,
+            world,
+            first_rules,
+            unlabelled,
+            resumed,
         )
         if not (resumed or quiet):
             _tell_of_inputs(trainer, data)
@@ -168,9 +192,8 @@ def _train(
                 if not given.overwrite:  # Another process may have been quicker.
                     store.refuse_existing(folder.path)
                 origins = describe_earlier(earlier) | ({"unlabelled": origin} if origin else {})
-                record = _record(trainer, data, in_memory, callbacks, origins)
-                warn_of_leaks(earlier, recipe, record.data.sha256, record.data.location)
-                folder.start(record)
+                record = _record(trainer, data, split, in_memory, callbacks, origins)
+                folder.start(record, split)
             elif new := [n for n in _names(callbacks) if n not in resumed.record.callbacks]:
                 resumed.record.callbacks = [*resumed.record.callbacks, *new]
                 resumed.record.write(folder.path / store.RECORD)  # A certificate asks about them.
@@ -179,7 +202,7 @@ def _train(
 
         folder = world.on_first(open_folder)
         try:
-            train_to_end(trainer, data.test, folder, callbacks, quiet)
+            train_to_end(trainer, unread(data.test, split.test), folder, callbacks, quiet)
         except KeyboardInterrupt as interrupt:
             interrupt.add_note(
                 _how_to_continue(
@@ -206,7 +229,8 @@ def _try_without_teacher(
     device = usable_device(recipe.device, recipe.autocast, world)
     recipe |= {"teacher": None}
     with isolated(recipe, device, None), warnings.catch_warnings(action="ignore"):
-        assemble(recipe, data, own, earlier_runs(recipe, None), device, True, unlabelled=unlabelled)
+        split, earlier = divided(data, recipe), earlier_runs(recipe, None)
+        assemble(recipe, data, split, own, earlier, device, True, unlabelled=unlabelled)
 
 
 def _train_teacher(given: Recipe, out: Path, source: Any, quiet: bool, world: World) -> Path:
@@ -299,14 +323,21 @@ def isolated(recipe: Recipe, device: torch.device, model: nn.Module | None) -> I
 
 
 def _record(
-    trainer: Trainer, data: Data, in_memory: bool, own: list[Callback], more: dict[str, Any]
+    trainer: Trainer,
+    data: Data,
+    split: Split,
+    in_memory: bool,
+    own: list[Callback],
+    more: dict[str, Any],
 ) -> store.RunRecord:
     recipe, model = trainer.recipe, trainer.model
     about: dict[str, Any] = {}
     if not in_memory and dataset_name(recipe.data) is None:
         about["location"] = location_of(recipe.data)
-    if len(held := holdout_of(data, recipe)):
+    if len(held := split.holdout):
         about |= {"holdout": len(held), "holdout_sha256": store.holdout_digest(held)}
+    if len(split.test) < len(data.test):
+        about["scored"] = spelt_positions(split.test)
     bits = sum(weight.numel() for weight in binary_weights(model).values())
     reals = sum(parameter.numel() for parameter in model.parameters()) - bits
     environment = store.describe_environment(next(model.parameters()).device)
@@ -321,7 +352,8 @@ def _record(
             input_shape=list(trainer.input_shape),
             train=len(trainer.batches.train),
             validation=len(trainer.validation),
-            test=len(data.test),
+            test=len(split.test),
+            has_split=True,
             **about,
         ),
         model=store.ModelRecord(weights=weights_of(model), bits=bits, real_parameters=reals),

@@ -8,13 +8,17 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from filelock import FileLock, Timeout
 from torch import nn
+from torch.utils._pytree import tree_map_only
 
 from boldsam._core.files import PARTIAL, FileInUse, write_atomically
 from boldsam._core.spelling import listed_sources
 from boldsam.bayes import Posterior
 from boldsam.bayes.posterior import distribution_of
+from boldsam.data.internal import Split
 from boldsam.errors import InputError, TrainingError
 from boldsam.nn.checkpoint import stored_weights
 from boldsam.nn.tensors import read_state, write_state
@@ -30,6 +34,7 @@ from boldsam.store._run import (
     RECIPE,
     RECORD,
     RESUME,
+    SPLIT,
 )
 
 
@@ -91,12 +96,13 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.trials, self.logs = path, path / ".search", path / "tensorboard"
 
-    def start(self, record: RunRecord) -> None:
+    def start(self, record: RunRecord, split: Split) -> None:
         for name in FILES:
             (self.path / name).unlink(missing_ok=True)
         self.discard_adapted()
         self.discard_logs()
         shutil.rmtree(self.trials, ignore_errors=True)
+        write_state(self.path / SPLIT, tree_map_only(np.ndarray, torch.tensor, split._asdict()))
         record.write(self.path / RECORD)
 
     def discard_adapted(self) -> None:

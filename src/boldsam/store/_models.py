@@ -7,7 +7,7 @@ from boldsam._core.user_code import reported_as
 from boldsam.bayes import Posterior
 from boldsam.bayes.fitting import build_posterior
 from boldsam.bayes.posterior import load_stored
-from boldsam.data.internal import DataSource, parts_of, refresh_batches
+from boldsam.data.internal import DataSource, refresh_batches
 from boldsam.errors import InputError
 from boldsam.models.building import built_in
 from boldsam.models.own import own_model
@@ -81,6 +81,6 @@ def load_posterior(run: StoredRun, data: DataSource | None, model: OwnModel | No
     with reported_as(f"{path} is damaged"):
         load_stored(posterior, {key: state[key] for key in ("model", "posterior")})
     if run.recipe.refresh:
-        train, _ = parts_of(run.data(data), run.recipe)
+        train, _ = run.split(own := run.data(data)).parts(own)
         posterior.refresh = refresh_batches(train, run.recipe, run.preprocess)
     return posterior

@@ -62,6 +62,8 @@ class DataRecord(Record):
     train: PositiveInt
     validation: int
     test: int
+    has_split: bool = False  # Whether the run holds a file with the positions of its parts.
+    scored: str | None = None  # Which test examples count, if not all: see `spelt_positions`.
     holdout: int = 0
     holdout_sha256: str | None = None
 

@@ -1,17 +1,28 @@
 """Reading a run's folder."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from boldsam._core.spelling import spelt_sources
 from boldsam._core.user_code import reported_as, within
 from boldsam.data import Data
-from boldsam.data.internal import DataSource, digest_of, loaded, reading_in, reread
+from boldsam.data.internal import (
+    DataSource,
+    Marks,
+    Split,
+    digest_of,
+    earlier_split,
+    loaded,
+    reading_in,
+    reread,
+)
 from boldsam.errors import InputError
 from boldsam.inputs.kinds import kind_for
 from boldsam.nn.tensors import digest_of_state, read_state
@@ -24,11 +35,12 @@ RECIPE = "recipe.toml"
 METRICS = "metrics.json"
 PLOT = "metrics.png"
 CHECKPOINT = "checkpoint.safetensors"
+SPLIT = "split.safetensors"
 RESUME = "resume.safetensors"
 POSTERIOR = "posterior.safetensors"
 CERTIFICATE = "certificate.json"
 ADAPTED = "adapted"
-FILES = (CERTIFICATE, POSTERIOR, RESUME, CHECKPOINT, PLOT, METRICS, RECIPE, RECORD)
+FILES = (CERTIFICATE, POSTERIOR, RESUME, CHECKPOINT, PLOT, METRICS, SPLIT, RECIPE, RECORD)
 
 
 class StoredRun:
@@ -65,6 +77,20 @@ class StoredRun:
 
     def digest(self) -> str:
         return digest_of_state(self.weights())
+
+    def split(self, data: Data) -> Split:
+        """Return how the run divided its data. Before format 4, that follows from its recipe."""
+        return self._stored_split() or earlier_split(data, self.recipe)
+
+    def marks(self) -> Sequence[Marks]:
+        """Return the marks of all that the model was trained on. Before format 4 there are none."""
+        return stored.marks if (stored := self._stored_split()) else ()
+
+    def _stored_split(self) -> Split | None:
+        if not self.record.data.has_split:
+            return None
+        with reported_as(f"{self.path / SPLIT} is damaged"):
+            return Split(**tree_map_only(Tensor, Tensor.numpy, read_state(self.path / SPLIT)))
 
     def preprocess(self, inputs: np.ndarray) -> Tensor:
         inputs = kind_for(self.preprocessing).checked(
