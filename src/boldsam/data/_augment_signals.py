@@ -13,6 +13,7 @@ from boldsam.inputs.log_mel import LogMel
 from boldsam.inputs.standardization import chunks
 
 _SHIFT, _STRETCH = 0.12, 0.2  # Of the window, and of the logarithm of the speed.
+_FINE = 4  # A series is upsampled by this much before it is moved.
 _PITCH = 0.045  # Of the bands.
 _NOISE_DECADES = (-7, -2.2)  # Of the power, beside the loudest band's.
 _MASK = 0.05, 0.08  # Half of the most that is hidden, of the time and of the bands.
@@ -44,26 +45,41 @@ def _places(x: Tensor, axis: int) -> Tensor:
     return places[:, None] if axis == 1 else places
 
 
-def _warped(x: Tensor, axis: int, draws: _Draws, shift: float, stretch: float) -> Tensor:
-    """Moved and stretched along one axis. Its first and last values go on beyond its ends."""
+def _warped(
+    x: Tensor, axis: int, draws: _Draws, shift: float, stretch: float, is_wave: bool = False
+) -> Tensor:
+    """Move and stretch `x` along one axis. Its first and last values go on beyond its ends.
+
+    A wave is upsampled first. Straight lines between its own samples would damp its fast
+    vibrations, so that every example in training would be weaker than it is in use.
+    """
     if not (shift or stretch):
         return x
     last = x.shape[axis] - 1
     places = (_places(x, axis) - last / 2) * draws.uniform(-stretch, stretch).exp()
     places = (places + last * (0.5 + draws.uniform(-shift, shift))).clamp(0, last)
-    below = places.long()
-    low, high = (x.gather(axis, at.expand_as(x)) for at in (below, (below + 1).clamp(max=last)))
+    source, fine = (_upsampled(x), _FINE) if is_wave else (x, 1)
+    below = (places := places * fine).long()
+    ends = below, (below + 1).clamp(max=last * fine)
+    low, high = (source.gather(axis, at.expand_as(x)) for at in ends)
     return low.lerp(high, places - below)
 
 
-def _in_time(x: Tensor, names: Collection[str], draws: _Draws) -> Tensor:
-    return _warped(x, 1, draws, _SHIFT * ("shift" in names), _STRETCH * ("stretch" in names))
+def _upsampled(x: Tensor) -> Tensor:
+    """Interpolate in time by the Fourier series of `x` and its mirror image, which has no jump."""
+    spectrum = torch.fft.rfft(torch.cat([x, x.flip(1)], 1).float(), dim=1, norm="forward")
+    return torch.fft.irfft(spectrum, 2 * _FINE * x.shape[1], dim=1, norm="forward").to(x.dtype)
+
+
+def _in_time(x: Tensor, names: Collection[str], draws: _Draws, is_wave: bool = False) -> Tensor:
+    shift, stretch = _SHIFT * ("shift" in names), _STRETCH * ("stretch" in names)
+    return _warped(x, 1, draws, shift, stretch, is_wave)
 
 
 def augmented_series(x: Tensor, names: Collection[str], generator: torch.Generator) -> Tensor:
     """Its gain also leaks one channel into another, as a sensor that sits askew does."""
     draws, (length, channels) = _Draws(x, generator), x.shape[1:]
-    x = _in_time(x, names, draws)
+    x = _in_time(x, names, draws, is_wave=True)
     if "gain" in names:
         x = x * draws.normal(_GAIN, 1, channels).exp()
         x = x + x @ draws.normal(_CROSSTALK * min(1, (6 / channels) ** 0.5), channels, channels)

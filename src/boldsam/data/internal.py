@@ -1,6 +1,7 @@
 """What the other packages may use beside the public names. It can change in any release."""
 
 from boldsam.data._augment import augmenter
+from boldsam.data._augment_harm import harmful
 from boldsam.data._augment_signals import augmented_series, sound_batches
 from boldsam.data._corruptions.sets import Release, generated
 from boldsam.data._corruptions.table import CORRUPTIONS, SEVERITIES

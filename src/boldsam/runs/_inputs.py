@@ -4,7 +4,7 @@ from typing import Any
 
 from boldsam._core.text import printable
 from boldsam.data import Data, Examples
-from boldsam.data.internal import fitted, has_words_or_gaps, is_encoded, is_table, parts_of
+from boldsam.data.internal import fitted, harmful, has_words_or_gaps, is_encoded, is_table, parts_of
 from boldsam.errors import InputError
 from boldsam.inputs.encoding import Encoding
 from boldsam.inputs.kinds import SERIES, InputKind, kind_of, warn_of_new_words
@@ -43,6 +43,18 @@ def with_input_defaults(given: Recipe, data: Data) -> Recipe:
     if len(shape) == 2 and not given.time_axis and (data.columns or given.model == SERIES_MODEL):
         given |= {"time_axis": 1 if data.columns or shape[0] > shape[1] else 2}
     return given
+
+
+def with_safe_augmentation(recipe: Recipe, given: Recipe, data: Data) -> Recipe:
+    """Leave out each default augmentation that would mix up the training examples' labels."""
+    keys = [key for key in ("crop", "flip") if getattr(recipe, key) and key not in given]
+    if given.augment or not (names := recipe.augment or keys):
+        return recipe
+    train = parts_of(data, recipe)[0]
+    dropped = harmful(names, train, preprocessing_for(recipe, data, train), recipe)
+    if recipe.augment:
+        return recipe | {"augment": [name for name in names if name not in dropped] or ["none"]}
+    return recipe | {key: {"crop": 0, "flip": False}[key] for key in dropped}
 
 
 def preprocessing_for(recipe: Recipe, data: Data, train: Examples) -> Preprocessing:

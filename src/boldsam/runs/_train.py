@@ -48,6 +48,7 @@ from boldsam.runs._inputs import (
     kind_and_shape,
     preprocessing_for,
     with_input_defaults,
+    with_safe_augmentation,
 )
 from boldsam.runs._lineage import (
     describe_earlier,
@@ -304,6 +305,7 @@ def full_recipe(
         header = header_bytes(given, data, shape, preprocessing)
         given = within_budget(given, shape, len(data.classes), header, preprocessing)
     recipe = completed(given, kind, shape, examples, weights, machine_defaults(device))
+    recipe = with_safe_augmentation(recipe, given, data)
     return with_gentle_rates(start, recipe, given, examples) if start else recipe
 
 
