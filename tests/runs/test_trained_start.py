@@ -48,6 +48,14 @@ def test_rates_are_gentle_unless_they_are_given_or_the_start_is_new():
         assert rates(train(init=first, data=digits(np.s_[:300], "abcdefghij"))) == rates(first)
 
 
+def test_fewer_examples_than_the_first_run_had_get_fewer_epochs():
+    first = train(data=digits(np.s_[:200]), validation=0)
+    for count, epochs in [(200, 40), (100, 10), (20, 3)]:
+        assert (
+            train(init=first, data=digits(np.s_[-count:]), epochs=None).recipe["epochs"] == epochs
+        )
+
+
 def test_a_run_that_got_worse_ends_on_its_start_also_after_a_resume():
     first = train(data=digits(np.s_[:700]), epochs=3, out="first")
     expected = boldsam.load(first).state_dict()

@@ -156,6 +156,13 @@ def test_a_stop_does_not_cut_short_the_training_for_faults(faults, epoch):
     assert_same(weights(stopped), weights(train(epochs=10, **faults)))
 
 
+def test_a_run_that_was_interrupted_before_its_faults_is_not_exported():
+    with pytest.raises(KeyboardInterrupt):
+        train(epochs=5, fault_rate=0.05, out="cut", callbacks=[Interrupt(2)])
+    with pytest.raises(InputError, match="finish it with --resume"):
+        boldsam.Run("cut").export("model.safetensors")
+
+
 def test_neither_patience_nor_the_best_epoch_leaves_out_the_faults(validation):
     validation(*[0.9] * 9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3)
     run = train(epochs=15, patience=1, keep="best", fault_rate=0.05)

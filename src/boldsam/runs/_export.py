@@ -68,6 +68,10 @@ def export_run(
 ) -> Path:
     if path.name in FILES and (path.parent / RECORD).exists():
         raise InputError(f"{path} is part of a run: export to another name")
+    if (run.recipe.fault_rate or run.recipe.harden) and not run.is_finished:
+        raise InputError(
+            f"{run.path} trains for faults in its last epochs: finish it with --resume"
+        )
     kind, format = run.recipe.posterior, format_of(path, format, reals)
     if draws is None:
         draws = run.recipe.members if "members" in run.recipe else _DRAWS * bool(kind)

@@ -9,9 +9,8 @@ from boldsam.recipe import Recipe
 from boldsam.recipe.presets import METHODS
 from boldsam.store import StoredRun
 
-# Shares of the usual rates. At the first, a few bits flip in each step. At the second hardly any
-# do, which suits fewer examples than the model has had: it would learn those by heart.
-_GENTLE, _GENTLEST = 0.3, 0.1
+_GENTLE, _GENTLEST = 0.3, 0.1  # Shares of the usual rates.
+_FEWEST_EPOCHS = 3
 _RATES = ("lr", "real_lr")
 # Keys that are taken over together, and further keys that prevent it if they are given.
 _AUGMENTATION = ("augment", "crop", "flip", "cutout"), ()
@@ -50,8 +49,15 @@ def with_settings_of(run: StoredRun, given: Recipe, data: Data) -> Recipe:
 
 
 def with_gentle_rates(run: StoredRun, recipe: Recipe, given: Recipe, examples: int) -> Recipe:
-    """Lower the rates that were not given. If none was, also let the run fall back on its start."""
-    share = _GENTLE if examples >= run.record.data.train else _GENTLEST
+    """Lower the rates that were not given. If none was, also let the run fall back on its start.
+
+    With fewer examples than the model has had, it would learn those by heart and forget the rest,
+    and too few would validate to show it. So the rates are lower still, and the epochs fewer.
+    """
+    ratio = examples / run.record.data.train
+    share = _GENTLE if ratio >= 1 else _GENTLEST
+    if ratio < 1 and not ("epochs" in given or "lr" in given or recipe.real_epochs):
+        recipe |= {"epochs": max(_FEWEST_EPOCHS, round(recipe.epochs * ratio**2))}
     rates = [key for key in _RATES if key in recipe and key not in given]
     recipe |= {key: float(f"{share * getattr(recipe, key):.3g}") for key in rates}
     is_open = recipe.k != "search" and not any(key in given for key in (*_RATES, "fall_back"))
