@@ -145,3 +145,13 @@ def test_the_commands_take_every_data_flag(capsys):
             main(f"{line} --data a --data b --json".split())
         assert json.loads(capsys.readouterr().out)["examples"] == 10
     assert boldsam.Run("run").recipe["augment"] == ["crop", "flip"]
+
+
+def test_a_second_log_is_cut_into_the_first_ones_windows():
+    draw = np.random.default_rng(0)
+    for path, header, count in [("a.csv", "t x y label", 800), ("b.csv", "t y x label", 40)]:
+        rows = [(at / 50, *draw.normal(size=2), "ab"[at // 400]) for at in range(count)]
+        table(path, header, rows)
+    one, both = (load(source, window=10) for source in ("a.csv", ["a.csv", "b.csv"]))
+    assert both.columns == one.columns and named(one, one.test) <= named(both, both.test)
+    assert len(both.train) + len(both.test) > len(one.train) + len(one.test)

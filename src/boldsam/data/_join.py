@@ -75,7 +75,7 @@ def _fitted(pool: Pool, first: Pool, reading: Reading) -> Pool:
     inputs, wanted = pool.examples.inputs, first.examples.inputs
     if IMAGES.holds(inputs) and IMAGES.holds(wanted) and inputs.shape[1:] != wanted.shape[1:]:
         named = [(f"image {at}", image) for at, image in enumerate(inputs)]
-        inputs = stacked(named, lambda item, lost: item[1], Reading(like=shape_of(wanted)))[0]
+        inputs = stacked(named, lambda item, *_: item[1], Reading(like=shape_of(wanted)))[0]
     if _content(pool) != _content(first) or list(pool.columns or ()) != list(first.columns or ()):
         raise InputError(f"it holds {_content(pool)}")
     if pool.examples.labels.dtype != first.examples.labels.dtype:
