@@ -9,7 +9,9 @@ static uint64_t arena[MODEL_ARENA_BYTES / 8];
 
 int main(void) {
     float outputs[MODEL_OUTPUT_SIZE];
-    while (fread(samples, sizeof samples, 1, stdin) == 1)
-        puts(model_classes[model_run(samples, outputs, arena)]);
+    while (fread(samples, sizeof samples, 1, stdin) == 1) {
+        int best = model_run(samples, outputs, arena);
+        puts(best < 0 ? "(bad input)" : model_classes[best]);
+    }
     return 0;
 }

@@ -10,6 +10,7 @@ import boldsam
 from boldsam.data.internal import fitted
 from boldsam.errors import InputError
 from boldsam.inputs.encoding import Encoding
+from boldsam.inputs.rules import rules_for
 
 NAN = np.nan
 
@@ -46,7 +47,8 @@ def test_parquet_and_a_spreadsheets_csv_give_the_same_table():
 
 def test_a_hand_worked_encoding():
     rows = np.array([[1, 0], [2, 1], [NAN, 0], [4, NAN]], "f")
-    own = Encoding.fit(rows, ["n", "w"], {"w": ["b", "a"]}, as_signs=True)
+    own = Encoding(["n", "w"], rules_for(rows, np.zeros(4, int), {1: ["b", "a"]}, as_signs=True))
+    own = own.allowing_gaps([True, True])
     assert own.rules == [
         {"fill": 2, "steps": [1.5, 3], "gaps": True},
         {"words": {"a": 1, "b": 0}, "gaps": True},

@@ -2,20 +2,26 @@ import numpy as np
 import pytest
 import torch
 
-from boldsam.data import augment
-from boldsam.data.internal import augmenter
+from boldsam.data import Data, Examples, augment
+from boldsam.data.internal import augmenter, fitted
 from boldsam.errors import InputError
 from boldsam.inputs.kinds import FLOATS, IMAGES, kind_for, kind_of
+from boldsam.recipe import Recipe
 
 PIXELS = np.arange(2 * 8 * 12 * 3).reshape(2, 8, 12, 3).astype(np.uint8)
 ROWS = np.array([[1, 10], [3, 10]], np.float32)
+
+
+def fitted_to(inputs, **keys):
+    examples = Examples(inputs, np.arange(2))
+    return fitted(Data(examples, examples, "ab", **keys), examples, Recipe())
 
 
 @pytest.mark.parametrize(
     ("inputs", "kind", "shape"), [(PIXELS, IMAGES, (3, 8, 12)), (ROWS, FLOATS, (2,))]
 )
 def test_stored_examples_pass_through_their_kind(inputs, kind, shape):
-    preprocessing = kind_of(inputs).fit(inputs, None, True)
+    preprocessing = fitted_to(inputs)
     assert kind_of(inputs) is kind_for(preprocessing) is kind
     assert kind.shape_of(inputs) == preprocessing(inputs).shape[1:] == shape
     assert kind.checked(inputs, shape, "it") is inputs
@@ -30,8 +36,8 @@ def test_the_wrong_type_or_shape_is_named():
 
 
 def test_floats_are_scaled_only_if_asked():
-    assert FLOATS.fit(ROWS, ("a", "b"), True)(ROWS).tolist() == [[-1, 0], [1, 0]]
-    plain = FLOATS.fit(ROWS, ("a", "b"), False)
+    assert fitted_to(ROWS)(ROWS).tolist() == [[-1, 0], [1, 0]]
+    plain = fitted_to(ROWS, columns=("a", "b"), standardize=False)
     assert (plain(ROWS).tolist(), plain.columns) == (ROWS.tolist(), ["a", "b"])
 
 

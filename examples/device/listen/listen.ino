@@ -46,5 +46,6 @@ void loop() {
     if (window[at] > peak) peak = window[at];
   if (peak < QUIET) return;
   float outputs[MODEL_OUTPUT_SIZE];
-  Serial.println(model_classes[model_run(window, outputs, arena)]);
+  int best = model_run(window, outputs, arena);
+  if (best >= 0) Serial.println(model_classes[best]);
 }

@@ -9,7 +9,14 @@ from boldsam.data._datasets import dataset_pool
 from boldsam.data._dealing import balanced, strata, stratified_rows
 from boldsam.data._download import RELEASES
 from boldsam.data._examples import digest_of, shape_of, unread
-from boldsam.data._fitting import fitted, has_words_or_gaps, is_encoded, is_table
+from boldsam.data._fitting import (
+    fitted,
+    has_words_or_gaps,
+    is_encoded,
+    is_table,
+    refuse_marked_labels,
+    with_gaps_of,
+)
 from boldsam.data._from_recipe import (
     DataSource,
     datasets_in,

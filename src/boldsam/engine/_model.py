@@ -27,6 +27,7 @@ from boldsam.tasks import softmax
 _Input = str | os.PathLike[str] | Image.Image | np.ndarray | Mapping[str, Any] | Sequence[float]
 
 _AT_ONCE = 256
+_LARGEST = float(np.finfo(np.float32).max)
 _NO_PREPROCESSING = (
     "this model has no preprocessing for images or rows: export it with preprocessing=, or call it "
     "on floats"
@@ -90,6 +91,9 @@ class PackedModel:
             hint = ". Raw images go to predict()" if x.dtype.kind in "uUO" else ""
             mismatch = shape_mismatch(self.input_shape, x)
             raise InputError(f"the model takes floats of {mismatch}{hint}")
+        if self._standardize is None and x.size and not _are_finite(x):  # As in C.
+            at = next(at for at, one in enumerate(x) if not _are_finite(one))
+            raise InputError(f"example {at} (from 0) has a value that is not finite")
         return self._averaged([program(x, self.threads) for program in self._programs])
 
     def outputs(self, inputs: Iterable[_Input] | _Input) -> np.ndarray:
@@ -165,7 +169,9 @@ class PackedModel:
     def _softmax(self, outputs: np.ndarray) -> np.ndarray:
         outputs = outputs.astype(float)
         if not np.isfinite(outputs.max(axis=1)).all():
-            raise InputError("the model's outputs are not finite: export it again")
+            raise InputError(
+                "the model's outputs are not finite: an input is too large, or it trained badly"
+            )
         return outputs if self._gives_probabilities else softmax(outputs)
 
     def predict(self, inputs: Iterable[_Input] | _Input) -> list[Any]:
@@ -174,6 +180,10 @@ class PackedModel:
             return self.outputs(inputs)[:, 0].tolist()
         best, names = self.probabilities(inputs).argmax(axis=1), facts_of(self).classes
         return [names[index] for index in best]
+
+
+def _are_finite(x: np.ndarray) -> bool:
+    return bool(float(x.min()) >= -_LARGEST and float(x.max()) <= _LARGEST)
 
 
 class Facts(NamedTuple):

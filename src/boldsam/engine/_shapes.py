@@ -258,5 +258,5 @@ def _check_moments(own: Standardization | Scaling, shape: tuple[int, ...]) -> No
     )
     require(
         not isinstance(own, Scaling) or own.fits(shape),
-        f"columns must name each input of shape {list(shape)} once",
+        f"columns must name each input of shape {list(shape)} once, and limits rise through 0",
     )

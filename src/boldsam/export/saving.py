@@ -192,6 +192,8 @@ def _standardization(given: Any, channels: int) -> Preprocessing | None:
         for key, value in parts.items():
             if key == "pixel_range":
                 parts[key] = list(map(float, value))
+            elif key == "limits":
+                parts[key] = value
             elif key != "columns":
                 parts[key] = np.broadcast_to(np.ravel(value), channels).astype(float).tolist()
             elif value is not None:

@@ -14,7 +14,7 @@ from boldsam.inputs._kind import Columns, InputKind, Named, Shape
 from boldsam.inputs.frames import holds_rows, table_at
 from boldsam.inputs.losses import Losses
 from boldsam.inputs.preprocessing import Preprocessing
-from boldsam.inputs.standardization import Range, Scaling, shape_mismatch
+from boldsam.inputs.standardization import Scaling, shape_mismatch
 from boldsam.inputs.tables import Table, listed, tidy
 
 _FEWEST_SUMMED = 3
@@ -23,14 +23,6 @@ _FEWEST_SUMMED = 3
 class Floats(InputKind):
     name, types = "floats", (np.floating, np.signedinteger)
     preprocessing: type[Preprocessing] = Scaling
-
-    def fit(
-        self, inputs: Any, columns: Columns, standardize: bool, pixel_range: Range = None
-    ) -> Scaling:
-        if standardize:
-            return Scaling.fit(inputs, columns)
-        channels = inputs.shape[1]
-        return Scaling([0.0] * channels, [1.0] * channels, list(columns) if columns else None)
 
     def examples(self, given: Any, shape: Shape, fitted: Preprocessing) -> Iterator[np.ndarray]:
         is_one_row = isinstance(given, list | tuple) and any(isinstance(v, Number) for v in given)
@@ -54,7 +46,8 @@ class Floats(InputKind):
                 yield f"{path}:{at}", values
             return
         if (columns := fitted.columns) is None or not holds_rows(path):
-            kind = f"a .npy file of shape {['n', *shape]}" if columns is None else "a .csv file"
+            arrays = f"a .npy file of shape {['n', *self.stored_shape(shape, fitted)]}"
+            kind = arrays if columns is None else "a .csv file"
             raise InputError(f"this model takes {kind}".replace("'", "") + f", which {path} is not")
         yield from self._of_table(table_at(path, columns), shape, fitted)
 
@@ -81,11 +74,16 @@ class Floats(InputKind):
                 yield f"{path}:{row}", last.astype(np.float32)
             except InputError as error:
                 yield f"{path}:{row}", error
-        if count > _FEWEST_SUMMED and last.any() and np.allclose(last, above, 1e-4, 0):
-            warnings.warn(
-                f"the last row of {path} is the sum of the others: if it is no example, remove it",
-                stacklevel=2,
-            )
+        warn_of_total(path, last, above, count)
+
+
+def warn_of_total(path: Path, last: np.ndarray, above: Any, count: int) -> None:
+    """Warn if the `last` of `count` rows equals the sum of those `above` it."""
+    if count > _FEWEST_SUMMED and last.any() and np.allclose(last, above, 1e-4, 0):
+        warnings.warn(
+            f"the last row of {path} is the sum of the others: if it is no example, remove it",
+            stacklevel=2,
+        )
 
 
 def _by_name(given: Any, columns: Columns) -> Any:

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from boldsam.inputs.readings import are_limits, sampled, scale_of, scale_table, standardized
 from boldsam.inputs.timeline import is_clock
 
 # The values of an image of over 8 bits that become level 0 and, just above the last, level 256.
@@ -36,6 +38,15 @@ def are_moments(mean: Any, std: Any, count: int) -> bool:
         all(isinstance(values, list) and len(values) == count for values in (mean, std))
         and all(is_float32(value) and abs(value) < 1e30 for value in mean + std)
         and min(std) > 1e-30
+    )
+
+
+def are_columns(names: Any, shape: tuple[int, ...]) -> bool:
+    """Say whether a file's `columns` are None, or name each input of this shape once."""
+    return names is None or (
+        isinstance(names, list)
+        and all(isinstance(name, str) for name in names)
+        and shape == (len(names),) == (len(set(names)),)
     )
 
 
@@ -80,29 +91,29 @@ class DeepStandardization(Standardization):
 
 @dataclass(frozen=True)
 class Scaling:
-    """(x − mean)/std for floats, along axis 1: a table's columns, or a signal's channels."""
+    """(x − mean)/std for floats, along axis 1: a table's columns, or a signal's channels.
+
+    `limits` keep a wild reading from drowning the others, as `readings.standardized` says.
+    """
 
     mean: list[float]
     std: list[float]
     columns: list[str] | None
-
-    @classmethod
-    def fit(cls, inputs: Any, columns: Sequence[str] | None) -> Self:
-        return cls(*_moments(inputs, 1), None if columns is None else list(columns))
+    limits: list[list[int]] | None = None
 
     def fits(self, shape: tuple[int, ...]) -> bool:
-        return are_moments(self.mean, self.std, shape[0]) and (
-            self.columns is None
-            or (
-                isinstance(self.columns, list)
-                and all(isinstance(name, str) for name in self.columns)
-                and shape == (len(self.columns),) == (len(set(self.columns)),)
-            )
+        return (
+            are_moments(self.mean, self.std, shape[0])
+            and are_limits(self.limits, shape[0])
+            and are_columns(self.columns, shape)
         )
 
+    @cached_property
+    def table(self) -> np.ndarray:
+        return scale_table(self.mean, self.std, self.limits)
+
     def __call__(self, inputs: Any) -> np.ndarray:
-        mean, std = (np.reshape(v, (-1, *[1] * (inputs.ndim - 2))) for v in (self.mean, self.std))
-        return ((np.asarray(inputs) - mean) / std).astype(np.float32)
+        return standardized(np.asarray(inputs), self.table, 1)
 
 
 @dataclass(frozen=True)
@@ -118,34 +129,23 @@ class WindowScaling:
     hop: int
     group: str | None
     clock: dict[str, Any] | None = None  # As `Data.clock`.
-
-    @classmethod
-    def fit(
-        cls, windows: Any, columns: Sequence[str] | None, scales: bool, hop: int, group: str | None
-    ) -> Self:
-        channels = windows.shape[2]
-        mean, std = _moments(windows, 2) if scales else ([0.0] * channels, [1.0] * channels)
-        return cls(mean, std, None if columns is None else list(columns), hop, group)
+    limits: list[list[int]] | None = None  # As `Scaling.limits`.
 
     def fits(self, shape: tuple[int, ...]) -> bool:
         is_cut = type(self.hop) is int and self.hop > 0 and isinstance(self.group, str | None)
-        scaling = Scaling(self.mean, self.std, self.columns)
+        scaling = Scaling(self.mean, self.std, self.columns, self.limits)
         return is_cut and is_clock(self.clock) and len(shape) == 2 and scaling.fits(shape[1:])
 
+    @cached_property
+    def table(self) -> np.ndarray:
+        return scale_table(self.mean, self.std, self.limits)
+
     def __call__(self, windows: Any) -> np.ndarray:
-        return ((np.asarray(windows) - self.mean) / self.std).astype(np.float32)
+        return standardized(np.asarray(windows), self.table, 2)
 
 
-def _moments(inputs: Any, axis: int) -> tuple[list[float], list[float]]:
-    """Of each channel. One that does not vary is not scaled."""
-    channels = inputs.shape[axis]
-
-    def mean_of(values: Iterator[np.ndarray]) -> np.ndarray:
-        total = sum(v.reshape(len(v), channels, -1).sum((0, 2), float) for v in values)
-        return np.asarray(total) * channels / np.prod(inputs.shape)
-
-    mean = mean_of(chunk.swapaxes(1, axis) for chunk in chunks(inputs))
-    centre = mean.reshape(-1, *[1] * (inputs.ndim - 2))
-    std = np.sqrt(mean_of((chunk.swapaxes(1, axis) - centre) ** 2 for chunk in chunks(inputs)))
-    varies = std > np.maximum(1e-9 * abs(mean), 1e-29)
-    return mean.tolist(), np.where(varies, std, 1).tolist()
+def scales_of(inputs: Any, labels: np.ndarray, axis: int) -> dict[str, Any]:
+    """Return the `mean`, `std` and `limits` of the channels along `axis`."""
+    inputs, classes = sampled(inputs, labels)
+    found = [scale_of(own.reshape(len(own), -1), classes) for own in np.moveaxis(inputs, axis, 0)]
+    return dict(zip(("mean", "std", "limits"), map(list, zip(*found, strict=True)), strict=True))

@@ -1,24 +1,39 @@
 """What a run's inputs settle in its recipe, and saying how they were read."""
 
+import warnings
 from typing import Any
+
+import numpy as np
 
 from boldsam._core.text import printable
 from boldsam.data import Data, Examples
-from boldsam.data.internal import fitted, harmful, has_words_or_gaps, is_encoded, is_table, parts_of
+from boldsam.data.internal import (
+    fitted,
+    harmful,
+    has_words_or_gaps,
+    is_encoded,
+    is_table,
+    parts_of,
+    refuse_marked_labels,
+    with_gaps_of,
+)
 from boldsam.errors import InputError
 from boldsam.inputs.encoding import Encoding
 from boldsam.inputs.kinds import SERIES, InputKind, kind_of, warn_of_new_words
 from boldsam.inputs.log_mel import LogMel
 from boldsam.inputs.preprocessing import Preprocessing
-from boldsam.inputs.standardization import WindowScaling
+from boldsam.inputs.rules import MOST_WORDS
+from boldsam.inputs.standardization import WindowScaling, chunks
 from boldsam.inputs.tables import listed
 from boldsam.inputs.timeline import rate_in_words
 from boldsam.recipe import Recipe
+from boldsam.recipe.internal import SELF, names_a_run
 from boldsam.recipe.presets import BUDGET_MODEL, SERIES_MODEL, SOUND_STAGES, TABLE_MODEL
 from boldsam.store import StoredRun
 from boldsam.teachers import require_same_columns
 
 _SHORTEST_SERIES, _COLUMNS_SHOWN = 8, 60
+_WIDEST_THERMOMETERS = 64  # Columns. With many more, standardised ones were learnt better.
 
 
 def with_input_defaults(given: Recipe, data: Data) -> Recipe:
@@ -26,7 +41,9 @@ def with_input_defaults(given: Recipe, data: Data) -> Recipe:
     if given.task and is_regression != (given.task == "regression"):
         wanted = "whole numbers" if is_regression else "floats"
         raise InputError(f"for {given.task}, the labels of the data must be {wanted}")
-    given |= {"task": "regression"} if is_regression else {}
+    if is_regression:
+        refuse_marked_labels(data)
+        given |= {"task": "regression"}
     is_series = len(shape) == 2 and (
         data.columns or given.time_axis or max(shape) >= _SHORTEST_SERIES
     )
@@ -36,7 +53,7 @@ def with_input_defaults(given: Recipe, data: Data) -> Recipe:
             given |= {"model": BUDGET_MODEL, **({} if is_sized else {"stages": SOUND_STAGES})}
         elif is_series:
             given |= {"model": SERIES_MODEL}
-        elif has_words_or_gaps(data) or (is_regression and is_table(data)):
+        elif has_words_or_gaps(data) or (is_table(data) and _suits_thermometers(given, data)):
             given |= {"model": TABLE_MODEL}
     if given.time_axis and (len(shape) != 2 or (data.columns and given.time_axis == 2)):
         raise InputError("time_axis is for arrays of windows: leave it out")
@@ -57,12 +74,33 @@ def with_safe_augmentation(recipe: Recipe, given: Recipe, data: Data) -> Recipe:
     return recipe | {key: {"crop": 0, "flip": False}[key] for key in dropped}
 
 
+def _suits_thermometers(given: Recipe, data: Data) -> bool:
+    """Say whether a table of numbers is better read as signs than standardised.
+
+    Weights of ±1 on standardised columns cannot single one column out. On signs they can.
+    """
+    if given.teacher and given.teacher != SELF:  # It must understand the student's inputs.
+        return _teachers_encoding(given) is not None
+    if data.columns and data.train.labels.dtype.kind == "f":
+        return True
+    return data.standardize and data.input_shape[0] <= _WIDEST_THERMOMETERS
+
+
+def _teachers_encoding(recipe: Recipe) -> Encoding | None:
+    is_run = recipe.teacher and names_a_run(recipe.teacher)
+    theirs = StoredRun(recipe.teacher or "").preprocessing if is_run else None
+    return theirs if isinstance(theirs, Encoding) else None
+
+
 def preprocessing_for(recipe: Recipe, data: Data, train: Examples) -> Preprocessing:
-    """The weights of an `init` run mean something only for that run's features."""
+    """Fit the preprocessing. A table keeps the features of an `init` run, or else of a teacher."""
     own = fitted(data, train, recipe)
-    if not (recipe.init and isinstance(own, Encoding | LogMel)):
+    if isinstance(own, Encoding) and not (recipe.init or _teachers_encoding(recipe)):
+        _warn_of_lost_words(own, train, recipe.budget)
         return own
-    theirs = (run := StoredRun(recipe.init)).preprocessing
+    if not (isinstance(own, Encoding) or (recipe.init and isinstance(own, LogMel))):
+        return own
+    theirs = (run := StoredRun(recipe.init or recipe.teacher or "")).preprocessing
     if isinstance(own, LogMel):
         if isinstance(theirs, LogMel) and theirs.rate != own.rate:
             raise InputError(
@@ -77,7 +115,22 @@ def preprocessing_for(recipe: Recipe, data: Data, train: Examples) -> Preprocess
         )
     for name, words in own.words.items():
         warn_of_new_words(name, [word for word in words if word not in theirs.words[name]])
-    return theirs.recoded(data.categories or {})
+    return with_gaps_of(data, theirs.recoded(data.categories or {}))
+
+
+def _warn_of_lost_words(encoding: Encoding, train: Examples, budget: int | None) -> None:
+    for name, words in encoding.words.items():
+        codes = np.concatenate(
+            [rows[:, encoding.names.index(name)] for rows in chunks(train.inputs)]
+        )
+        is_lost = (codes >= 0) & ~np.isin(codes, list(words.values()))
+        if is_lost.any() and (codes != codes[0]).any():
+            limit = "the budget" if budget else f"the limit of {MOST_WORDS:,} words"
+            warnings.warn(
+                f"{is_lost.sum():,} of the {len(codes):,} training rows lose their word in column "
+                f"{name!r}, since {limit} leaves room for the {len(words):,} that tell most",
+                stacklevel=2,
+            )
 
 
 def kind_and_shape(recipe: Recipe, data: Data) -> tuple[InputKind, tuple[int, ...]]:
@@ -108,14 +161,16 @@ def _inputs_in_words(recipe: Recipe, data: Data, found: Preprocessing) -> list[s
         return [f"Each window has {steps} of {channels:,} channels{named}."]
     if not isinstance(found, Encoding):
         return [f"Every column is a number: {listed(data.columns)}."] if data.columns else []
-    names = [printable(name)[:30] for name in found.columns[:_COLUMNS_SHOWN]]
+    names = [printable(name)[:30] for name in found.names[:_COLUMNS_SHOWN]]
     rules = zip(names, found.rules, strict=False)
     lines = [f"  {name:{max(map(len, names))}}  {_in_words(rule)}" for name, rule in rules]
-    more = len(found.columns) - len(names)
+    more = len(found.rules) - len(names)
     return ["The columns are read as:", *lines, *[f"  and {more:,} more"] * (more > 0)]
 
 
 def _in_words(rule: dict[str, Any]) -> str:
+    if not any(map(rule.get, ("gaps", "words", "steps", "std"))):
+        return "nothing, since it tells no training rows apart"
     if "words" in rule:
         return f"words{' and gaps' * rule['gaps']}: {listed(list(rule['words']))}"
     steps = f", in {len(rule['steps']) + 1} levels" if "steps" in rule else ""

@@ -79,6 +79,9 @@ def teacher_from(
     scale, shift = (
         v.to(like.dtype).to(device) for v in (std / own_std, (mean - own_mean) / own_std)
     )
+    if limits := getattr(own, "limits", None):  # What never varied for the teacher stays 0.
+        varies = torch.tensor(list(map(any, limits)), device=device).view_as(scale)
+        scale, shift = scale * varies, shift * varies
 
     @torch.no_grad()
     def logits(x: Tensor) -> Tensor:

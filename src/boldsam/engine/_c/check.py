@@ -11,7 +11,7 @@ from boldsam.engine._c.program import Program
 from boldsam.engine._c.toolchains import run_c
 from boldsam.engine._graph import Graph
 from boldsam.engine._model import PackedModel
-from boldsam.inputs.kinds import as_stored
+from boldsam.inputs.encoding import Encoding
 
 # A measurement agrees if it is this near, beside the spread of all of them.
 _NEAR = 1e-3
@@ -20,10 +20,12 @@ _NEAR = 1e-3
 def compared(source: Path, graph: Graph, inputs: np.ndarray, target: str) -> dict[str, Any]:
     """`inputs` are raw, and laid out as examples are stored."""
     program, packed = Program(graph), PackedModel(graph, None, None)
+    if isinstance(graph.preprocessing, Encoding):
+        inputs = graph.preprocessing.as_floats(inputs)
     inputs = np.ascontiguousarray(inputs, raw_input(graph).dtype)
     ran = run_c(source, inputs, len(program.stages), target)
     run = packed.outputs if graph.preprocessing else packed
-    expected = run(as_stored(inputs, graph.preprocessing)).reshape(len(inputs), -1)
+    expected = run(inputs).reshape(len(inputs), -1)
     gaps = np.abs(ran.outputs - expected).max(axis=1)
     agrees = ran.best == expected.argmax(axis=1)
     if expected.shape[1] == 1:

@@ -39,12 +39,14 @@ extern "C" {{
 #define {upper}_INPUT_SIZE {inputs} /* elements */
 #define {upper}_OUTPUT_SIZE {outputs}
 #define {upper}_ARENA_BYTES {arena}
+#define {upper}_BAD_INPUT (-1) /* {name}_run: a NaN or an infinity that the model cannot take */
 {defines}typedef {type} {name}_input_t;
 
 extern const char *const {name}_classes[{upper}_OUTPUT_SIZE];
 {declared}
 /* Writes the outputs, and returns the index of the largest. `arena` is {upper}_ARENA_BYTES of
- * memory, aligned to 8 bytes, and holds nothing from one call to the next. */
+ * memory, aligned to 8 bytes, and holds nothing from one call to the next. For floats that the
+ * model cannot take, it returns {upper}_BAD_INPUT, and the outputs are NaN. */
 int {name}_run(const {name}_input_t *input, float *outputs, void *arena);
 
 #ifdef __cplusplus
@@ -54,19 +56,20 @@ int {name}_run(const {name}_input_t *input, float *outputs, void *arena);
 #endif
 """
 _WORD_DECLARED = """
-/* The input for a word of that column, or -1 if the model does not know the word. Give a word of
- * over one letter in lower case. */
+/* Returns the input for a word of that column, or {unknown:g} if the model does not know the word.
+ * Give a word of over one letter in lower case. A category that is a number of up to 7 digits needs
+ * no call: it stands for itself. */
 float {name}_word(int column, const char *word);
 """
 _WORD = """\
-static const struct {{ int32_t column, code; const char *word; }} words[{count}] = {words};
+static const struct {{ int32_t column; float value; const char *word; }} words[{count}] = {words};
 
 float {name}_word(int column, const char *word) {{
     int32_t at;
     for (at = 0; at < {count}; at++)
         if (words[at].column == column && !strcmp(words[at].word, word))
-            return (float)words[at].code;
-    return -1;
+            return words[at].value;
+    return {unknown};
 }}"""
 
 
@@ -91,9 +94,9 @@ def raw_input(graph: Graph) -> RawInput:
         about = f"{own.samples / own.rate:g} seconds of sound in one channel, at {own.rate} Hz"
         return RawInput(np.dtype(np.int16), (own.samples,), about)
     if isinstance(own, Encoding):
-        return RawInput(
-            floats, (len(own.columns),), "a table's row, in its own units, with NAN for a gap"
-        )
+        gaps = ", ".join(map(str, np.flatnonzero(~own.required)))
+        about = f", with NAN for a gap in the columns {gaps} (from 0)" * bool(gaps)
+        return RawInput(floats, (len(own.rules),), f"a table's row, in its own units{about}")
     if isinstance(own, WindowScaling):
         steps = f"{shape[0]} steps of time{rate_in_words(own.clock)}"
         about = f"{steps}, each with {shape[1]} channels in their own units"
@@ -122,12 +125,13 @@ def _names(graph: Graph, name: str) -> tuple[str, list[str]]:
         defined.append(f"{array} = {text.braced(list(map(text.string, columns)))};")
     if isinstance(own, Encoding) and any(own.words.values()):
         words = [
-            f"{{{own.columns.index(column)}, {code}, {text.string(word)}}}"
-            for column, codes in own.words.items()
-            for word, code in codes.items()
+            f"{{{at}, {text.number(floats[code])}, {text.string(word)}}}"
+            for at, floats in own.floats.items()
+            for word, code in own.rules[at]["words"].items()
         ]
-        declared += _WORD_DECLARED.format(name=name)
-        defined.append(_WORD.format(name=name, count=len(words), words=text.braced(words)))
+        declared += _WORD_DECLARED.format(name=name, unknown=own.unknown_float)
+        table = {"count": len(words), "words": text.braced(words)}
+        defined.append(_WORD.format(name=name, unknown=text.number(own.unknown_float), **table))
     return declared, defined
 
 

@@ -12,12 +12,15 @@ from boldsam.engine._c.stage import Stage, index_bytes, row_bytes
 from boldsam.engine._graph import Graph
 from boldsam.engine._plan import Buffer, Plan
 from boldsam.errors import InputError
+from boldsam.inputs.encoding import Encoding
+from boldsam.inputs.log_mel import LogMel
+from boldsam.inputs.standardization import Standardization
 
 _MOST_ROWS = 20_000
 _RUN = """\
 int {name}_run(const {name}_input_t *input, float *outputs, void *arena) {{
     uint8_t *memory = (uint8_t *)arena;
-    int32_t at, best = 0;
+    int32_t at, best = 0;{check}
     for (at = 0; at < {calls}; at++) {{
         const bs_offset *call = calls + 3 * at;
         uint8_t *scratch = memory + call[2], *kept = memory + kept_at[call[0]];
@@ -28,6 +31,12 @@ int {name}_run(const {name}_input_t *input, float *outputs, void *arena) {{
         if (outputs[at] > outputs[best]) best = at;
     return (int)best;
 }}"""
+_CHECK = """
+    if (!bs_accepts(input, {upper}_INPUT_SIZE, {gaps})) {{
+        const uint32_t nan_bits = 0x7FC00000u;
+        for (at = 0; at < {upper}_OUTPUT_SIZE; at++) memcpy(outputs + at, &nan_bits, sizeof(float));
+        return {upper}_BAD_INPUT;
+    }}"""
 _TYPES = """\
 typedef {offset}_t bs_offset;
 typedef uint{index}_t bs_index;
@@ -66,6 +75,10 @@ class Program:
         self.stages = [Stage(at, job, plan, self._names) for at, job in enumerate(plan.stages)]
         for stage in self.stages:
             SOURCES[stage.job.op](stage, graph.preprocessing)
+        own = graph.preprocessing
+        self._takes_floats = not isinstance(own, Standardization | LogMel)
+        gaps = ~own.required if isinstance(own, Encoding) else np.empty(0)
+        self._gaps = self.stages[0].array("gaps", gaps.astype(np.uint8))
         self._bodies, sizes = [stage.body() for stage in self.stages], dict[Hashable, int]()
         self._layout = laid_out([stage.needs(sizes) for stage in self.stages], sizes)
         self._tables = self._offset_tables()
@@ -97,7 +110,8 @@ class Program:
 
     def source(self, name: str) -> list[str]:
         """The parts of the file, between its includes and its names."""
-        kernels = dict.fromkeys(["base", *(k for stage in self.stages for k in stage.kernels)])
+        common = ["base", *["readings"] * self._takes_floats]
+        kernels = dict.fromkeys([*common, *(k for stage in self.stages for k in stage.kernels)])
         parts = [_TYPES.format(name=name, offset=self._offset, index=8 * index_bytes(self._plan))]
         parts += [kernel_text(kernel) if kernel.isidentifier() else kernel for kernel in kernels]
         parts += [text.array(own, table, "bs_offset") for own, table in self._tables.items()]
@@ -105,4 +119,6 @@ class Program:
             parts += [*stage.constants, body]
         functions = text.braced([f"stage{stage.index}" for stage in self.stages])
         parts.append(f"static void (*const stages[])(BS_STAGE_ARGUMENTS) = {functions};")
-        return [*parts, _RUN.format(name=name, upper=name.upper(), calls=len(self._layout.calls))]
+        upper, calls = name.upper(), len(self._layout.calls)
+        check = _CHECK.format(upper=upper, gaps=self._gaps) * self._takes_floats
+        return [*parts, _RUN.format(name=name, upper=upper, calls=calls, check=check)]

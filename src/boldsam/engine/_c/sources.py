@@ -9,9 +9,9 @@ import numpy as np
 from boldsam.engine._c import convolutions, text
 from boldsam.engine._c.stage import Stage
 from boldsam.engine._plan import Constant
-from boldsam.inputs.encoding import SCALED, Encoding
+from boldsam.inputs.encoding import EQUAL, Encoding
 from boldsam.inputs.log_mel import FLOOR, LEAST_PEAK, LogMel
-from boldsam.inputs.standardization import Scaling, Standardization
+from boldsam.inputs.standardization import Scaling, Standardization, WindowScaling
 
 
 def _sums(stage: Stage, kernel: str) -> int:
@@ -74,18 +74,22 @@ def _gather(stage: Stage, preprocessing: Any) -> None:
     stage.call = f"bs_gather({source}, {_flat_index(stage)}, {channels}, sums);"
 
 
-def _scaling(stage: Stage, own: Any) -> None:
-    """A mean comes in two parts, since it may be far larger than the deviation."""
-    levels, index = 255 if isinstance(own, Standardization) else 1, f"{_flat_index(stage)} + c"
-    mean, std = (np.float32(levels) * np.array(v, np.float32) for v in (own.mean, own.std))
-    each = math.prod(stage.job.shape) // len(mean)
+def _pixels(stage: Stage, own: Standardization) -> None:
+    mean, std = (np.float32(255) * np.array(v, np.float32) for v in (own.mean, own.std))
+    centred = f"(float)input[{_flat_index(stage)} + c] - {stage.array('means', mean)}[c]"
+    stage.value = f"({centred}) / {stage.array('deviations', std)}[c]"
+
+
+def _scales(stage: Stage, table: np.ndarray) -> str:
+    """Store a `scale_table` for `bs_scaled`. A mean may be huge, so it has two parts."""
+    rests = table[:, 0] - table[:, 0].astype("f")
+    return stage.array("scales", np.insert(table, 1, rests, axis=1).astype("f"))
+
+
+def _scaling(stage: Stage, own: Scaling | WindowScaling) -> None:
+    index, each = f"{_flat_index(stage)} + c", math.prod(stage.job.shape) // len(own.mean)
     channel = f"({index}) / {each}" if isinstance(own, Scaling) else "c"
-    centred = f"(float)input[{index}] - {stage.array('means', mean)}[{channel}]"
-    if levels == 1:
-        centred += (
-            f" - {stage.array('rests', (own.mean - mean.astype(float)).astype('f'))}[{channel}]"
-        )
-    stage.value = f"({centred}) / {stage.array('deviations', std)}[{channel}]"
+    stage.value = f"bs_scaled(input[{index}], {_scales(stage, own.table)} + 7 * ({channel}))"
 
 
 def _encoding(stage: Stage, own: Encoding) -> None:
@@ -93,11 +97,11 @@ def _encoding(stage: Stage, own: Encoding) -> None:
     tests = np.array([4 * feature.column + feature.test for feature in features])
     kind = np.min_scalar_type(tests.max())
     stage.kernels.insert(0, f"typedef {kind}_t bs_test;")
-    divisors = [feature.divisor for feature in features if feature.test == SCALED]
-    values = np.array([feature.value for feature in features], "f")
-    arrays = own.fills, tests.astype(kind), values, np.array(divisors, "f")
+    values = [own.floats[at][int(v)] if test == EQUAL else v for at, test, v in features]
+    fills = own.as_floats(own.fills[None])
+    arrays = fills, tests.astype(kind), np.array(values, "f")
     names = ", ".join(stage.array("encoding", array) for array in arrays)
-    stage.call = f"bs_encode(input, {names}, {count}, sums);"
+    stage.call = f"bs_encode(input, {names}, {_scales(stage, own.table)}, {count}, sums);"
 
 
 def _log_mel(stage: Stage, own: LogMel) -> None:
@@ -124,7 +128,8 @@ def _log_mel(stage: Stage, own: LogMel) -> None:
 
 def _preprocess(stage: Stage, own: Any) -> None:
     sources: dict[type, Callable[[Stage, Any], None]] = {Encoding: _encoding, LogMel: _log_mel}
-    sources.get(type(own), _scaling)(stage, own)
+    sources |= {Scaling: _scaling, WindowScaling: _scaling}
+    sources.get(type(own), _pixels)(stage, own)
 
 
 SOURCES: dict[str, Callable[[Stage, Any], None]] = {
