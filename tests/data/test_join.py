@@ -155,3 +155,16 @@ def test_a_second_log_is_cut_into_the_first_ones_windows():
     one, both = (load(source, window=10) for source in ("a.csv", ["a.csv", "b.csv"]))
     assert both.columns == one.columns and named(one, one.test) <= named(both, both.test)
     assert len(both.train) + len(both.test) > len(one.train) + len(one.test)
+
+
+def test_windows_that_overlap_test_ones_stay_out_of_training():
+    draw = np.random.default_rng(0)
+    for name in ("a.npz", "b.npz"):
+        log = draw.normal(size=(3000, 2)).astype("f")
+        windows = np.stack([log[at : at + 32] for at in range(0, 2960, 8)])
+        np.savez(name, x=windows, y=np.arange(len(windows)) // 185)
+    both = load(["a.npz", "b.npz"])
+    train, test = (
+        {*part.inputs.ravel().view(np.int64).tolist()} for part in (both.train, both.test)
+    )
+    assert test and not train & test

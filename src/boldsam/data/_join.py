@@ -34,17 +34,22 @@ def joined(sources: Sequence[Any], reading: Reading, read: Callable[[Any, Readin
     if reading.test_groups:  # This refuses them if a source has a test part of its own.
         return pooled(replace(whole, train_size=0 if whole.is_split_here else 1), reading)
     examples = whole.examples
-    sides = np.concatenate([np.arange(len(pool.examples)) >= pool.train_size for pool in pools])
+    is_test = np.concatenate([np.arange(len(p.examples)) >= p.train_size for p in pools])
+    is_unused = np.concatenate([np.arange(len(p.examples)) < p.unused for p in pools])
     ties = examples.groups
     if reading.copies == "together":
         ties = Relatives(examples.inputs, strata(examples.labels), ties).families(ties)
-    if ties is not None:  # A copy, or a group's further example, goes where its first one is.
-        _, firsts, own = np.unique(ties, True, True)
-        sides = np.where(numbers[firsts[own]] < numbers, sides[firsts[own]], sides)
+    # An example joins its relatives from earlier sources, or neither side if they are on both.
+    for number in range(1, len(pools)) if ties is not None else ():
+        tested, trained = (
+            (numbers == number) & np.isin(ties, ties[(numbers < number) & (side | is_unused)])
+            for side in (is_test, ~is_test)
+        )
+        is_test, is_unused = (is_test | tested) & ~trained, is_unused | (tested & trained)
     if examples.groups is not None:
         groups = np.unique(examples.groups, return_inverse=True)[1]
         whole = replace(whole, examples=replace(examples, groups=groups))
-    return replace(with_test_last(whole, sides), is_split_here=whole.is_split_here)
+    return replace(with_test_last(whole, is_test, is_unused), is_split_here=whole.is_split_here)
 
 
 def _content(pool: Pool) -> str:
