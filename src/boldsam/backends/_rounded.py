@@ -20,7 +20,7 @@ _FOLDED_ROWS, _MANY_ROWS = 16, 1024
 
 
 def empty(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-    """Every array that a stage writes comes from here."""
+    """Allocate an array for a stage to write. All come from here, so that a test can guard them."""
     return torch.empty(shape, dtype=dtype, device="cpu")
 
 
@@ -32,13 +32,8 @@ def refuse_second_derivative() -> None:
         )
 
 
-@lru_cache(maxsize=256)
-def window_of(*settings: tuple[int, ...]) -> Window:
-    return Window(*((pair[0], pair[1]) for pair in settings))
-
-
 class Bits(NamedTuple):
-    """What the backward pass needs of the forward one."""
+    """The packed signs of the input, the mask |x| <= 1 and the weights, kept for backward."""
 
     signs: Tensor
     passes: Tensor
@@ -46,7 +41,10 @@ class Bits(NamedTuple):
 
 
 class SignConvolution:
-    """The stages of one layer, for one shape of input. Tensors are contiguous, channels last."""
+    """Runs the stages of one binary convolution, for one shape of input.
+
+    Its tensors are contiguous, with their channels last.
+    """
 
     def __init__(self, window: Window, shape: tuple[int, ...], filters: int) -> None:
         self.examples, height, width, channels = shape
@@ -60,7 +58,7 @@ class SignConvolution:
         self._window, self._shape = window, shape
 
     def fits(self) -> bool:
-        """Whether the stages serve these sizes, and no integer sum can overflow."""
+        """Tell whether the stages serve these sizes, and no integer sum can overflow."""
         channels, filters, taps = self.sizes
         terms = max(self.examples * self.pixels, filters * taps)
         is_whole = channels % LANES == filters % LANES == 0
@@ -74,7 +72,7 @@ class SignConvolution:
     def forward(
         self, run: Runner, x: Tensor, thresholds: Tensor | None, weight: Tensor, dtype: torch.dtype
     ) -> tuple[Tensor, Bits]:
-        """The counts, as float32 or int16."""
+        """Return the counts as `dtype`, float32 or int16, and the bits for backward."""
         sizes, examples = self.sizes, self.examples
         blocks, words = sizes.filters // block_of(sizes.filters), sizes.words
         size = self._octets * self.inputs * words * ROWS
@@ -91,7 +89,10 @@ class SignConvolution:
         return counts, bits
 
     def rounded(self, run: Runner, grad: Tensor, peaks: Tensor, *norm: Tensor) -> "Rounded":
-        """`norm` is the counts and the terms of a norm, if `grad` is the gradient behind one."""
+        """Round the counts' gradient to bytes.
+
+        If `grad` is the gradient after a batch norm, `norm` gives that norm's counts and terms.
+        """
         examples, filters = self.examples, self.sizes.filters
         size = self._octets * ROWS * self.pixels * filters
         by_example, by_filter = (empty(size, dtype=torch.uint8) for _ in range(2))
@@ -113,7 +114,7 @@ class SignConvolution:
         return expanded, sums
 
     def to_input(self, run: Runner, grad: "Rounded", bits: Bits, out: Tensor, adds: bool) -> Tensor:
-        """Fill `out`, or add to it. Returns partial sums of the thresholds' gradient."""
+        """Write or add the input's gradient to `out`, and return partial sums of it by channel."""
         channels, filters, taps = self.sizes
         weights = self._expanded(run, bits.weights, taps, filters, block_of(filters))
         sums = empty(self._input_bands, channels)
@@ -135,6 +136,8 @@ class SignConvolution:
 
 
 class Rounded(NamedTuple):
+    """A gradient as bytes, once in each example's steps and once in each filter's."""
+
     by_example: Tensor
     by_filter: Tensor
     steps: Tensor
@@ -170,16 +173,18 @@ class _RoundedProduct(torch.autograd.Function):
         return to_input, to_weight, None
 
 
-def rounded_product(x: Tensor, weight: Tensor, *geometry: tuple[int, ...]) -> Tensor | None:
-    """Counts for contiguous x of [rows, features] or [batch, height, width, channels].
+def rounded_product(x: Tensor, weight: Tensor, *geometry: Any) -> Tensor | None:
+    """Multiply sign(x) by ±1 weights, with a backward pass that rounds to bytes.
 
-    `geometry` is the stride, padding and dilation. None, if the stages cannot serve.
+    x is contiguous, of [rows, features] or [batch, height, width, channels]. `geometry` is the
+    stride, padding and dilation. Returns None if the stages cannot serve these sizes.
     """
     shape = tuple(x.shape)
     if x.dim() == 2:
         folded = math.gcd(len(x), _FOLDED_ROWS) if len(x) >= _MANY_ROWS else 1
         shape = (len(x) // folded, 1, folded, x.shape[1])
-    layer = sign_convolution(window_of(weight.shape[2:] or (1, 1), *geometry), shape, len(weight))
+    size: Any = tuple(weight.shape[2:]) or (1, 1)
+    layer = sign_convolution(Window(size, *geometry), shape, len(weight))
     if shape[3] != weight.shape[1] or not layer.fits():
         return None
     return _RoundedProduct.apply(x, weight, layer)

@@ -1,4 +1,4 @@
-"""`nn.BatchNorm2d` after a Boolean layer, which saves the counts for backward at half the size."""
+"""Batch norm for the counts of a binary layer, which takes half the memory in training."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +12,7 @@ from boldsam.kernels.count_norm import narrow, norm_gradients
 
 
 class _Anchor(torch.autograd.Function):
-    """Zeros that take no memory and hold x's place in the graph, for a second derivative."""
+    """Gives zeros that take no memory and stand for x in the graph, for a second derivative."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
@@ -57,6 +57,8 @@ class _CountNorm(torch.autograd.Function):
 
 
 class CountNorm(nn.BatchNorm2d):
+    """An `nn.BatchNorm2d` that saves its input for backward as int16, if that is exact."""
+
     def forward(self, input: Tensor) -> Tensor:
         stock = super().forward
         if not (self.training and input.numel() and use_eager_kernels(input, self.weight)):

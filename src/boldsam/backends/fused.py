@@ -36,12 +36,12 @@ def _channels_last(x: Tensor) -> Tensor:
 
 
 def _channels_first(x: Tensor) -> Tensor:
-    """Detached, since autograd forbids changing in place a view that a Function has made."""
+    """Move the channels to dimension 1, and detach, so that a caller may change it in place."""
     return x.permute(0, 3, 1, 2).detach()
 
 
 class _Norm:
-    """One pass through a batch norm. `after` is the shortcut and the slopes, if there are any."""
+    """Runs one pass through a batch norm. Any `after` is the shortcut and the PReLU's slopes."""
 
     def __init__(self, run: Runner, module: Any, values: Tensor) -> None:
         self._run, self._module, self._by_batch = run, module, module.training
@@ -52,7 +52,7 @@ class _Norm:
     def forward(
         self, values: Tensor, weight: Tensor, bias: Tensor, *after: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The output, and the terms."""
+        """Return the output, and the per-channel terms that the backward pass needs."""
         run, module, sums, sizes = self._run, self._module, None, (self._examples, self._pixels)
         kept = module.running_mean, module.running_var, module.num_batches_tracked
         if self._by_batch:
@@ -68,9 +68,10 @@ class _Norm:
         return out, terms
 
     def backward(self, grad: Tensor, values: Tensor, terms: Tensor, *after: Tensor) -> list[Any]:
-        """Completes the terms, and gives the gradients of the weight and the bias.
+        """Return the gradients of the norm's weight and bias, and add backward's rows to `terms`.
 
-        With `after`, also that of the slopes, the peaks, and the gradient before the PReLU.
+        With `after`, also return the slopes' gradient, a bound on the gradient's size, and the
+        gradient before the PReLU.
         """
         run, examples, channels = self._run, self._examples, self._channels
         sums, inner = empty(examples, norm.SUMS, channels), empty(*grad.shape) if after else None
@@ -85,7 +86,10 @@ class _Norm:
 
 @lru_cache(maxsize=256)
 def _reads(window: Window, height: int, width: int, pooled: bool) -> tuple[Tensor, int, int]:
-    """And the output's height and width. A pool's last window may hang over the edge."""
+    """Return the input pixels that each output pixel reads, and the output's height and width.
+
+    A pool's last window may hang over the edge.
+    """
     if not pooled:
         reads = pixels_read(window, height, width)
         image = window.positions(0, height), window.positions(1, width)
@@ -98,7 +102,7 @@ def _reads(window: Window, height: int, width: int, pooled: bool) -> tuple[Tenso
 
 
 class RealUnit:
-    """A real convolution and its norm. If `pooled`, the window is that of a pool before a 1×1."""
+    """Runs a real convolution and its norm. If `pooled`, it is a 1×1 after a pool of `window`."""
 
     def __init__(
         self, x: Tensor, window: Window, weight: Tensor, module: Any, pooled: bool
@@ -119,7 +123,7 @@ class RealUnit:
     def forward(
         self, run: Runner, x: Tensor, weight: Tensor, *of_norm: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The output, and the values and terms of the norm."""
+        """Return the output, the convolution's own output, and the norm's terms."""
         values, chunks = empty(*self.shape), -(-self._sizes[0] // real.CHUNK)
         arguments = x, weight.permute(2, 3, 1, 0).contiguous(), self._reads, values, *self._sizes
         run(real.convolve, chunks, *arguments, **self._kind)
@@ -130,7 +134,7 @@ class RealUnit:
     def backward(
         self, run: Runner, grad: Tensor, saved: list[Tensor], to_input: Tensor | None, wanted: bool
     ) -> list[Any]:
-        """Partial sums of the weight's gradient, if `wanted`, and the gradients of the norm."""
+        """Return partial sums of the weight's gradient, if `wanted`, and the norm's gradients."""
         x, weight, values, terms = saved
         to_norm = self._norm.backward(grad, values, terms)
         sums = empty(_PARTS, self._patches.stride, len(weight)) if wanted else None
@@ -140,6 +144,7 @@ class RealUnit:
 
 
 def _added_up(sums: Tensor | None, weight: Tensor) -> Tensor | None:
+    """Add up the partial sums of a real weight's gradient, into the weight's shape."""
     if sums is None:
         return None
     filters, channels, *size = weight.shape
@@ -173,7 +178,7 @@ class _Plan(NamedTuple):
 
 
 class _Residual(torch.autograd.Function):
-    """Saves two bits an input, the counts as int16, and the shortcut."""
+    """The step of `residual`. It saves two bits an input, int16 counts, and the shortcut."""
 
     @staticmethod
     def forward(ctx: Any, plan: _Plan, x: Tensor, *parameters: Tensor) -> Tensor:

@@ -82,7 +82,7 @@ def kernel_threads() -> int:
 
 
 def is_rounding() -> bool:
-    """Tracers see the exact layers, whose kernels are torch operators."""
+    """Tell whether layers should round their gradients now. Under a tracer they never do."""
     if _rounding is None or _plain or _stock:
         return False
     return not (torch.compiler.is_compiling() or torch.jit.is_tracing())
@@ -94,26 +94,28 @@ def stage_runner() -> Runner:
 
 
 def use_kernels(*tensors: Tensor) -> bool:
+    """Tell whether the compiled kernels are switched on, and can take these tensors."""
     return not _plain and all(t.is_cpu and t.dtype == torch.float32 for t in tensors)
 
 
 def is_queued(tensor: Tensor) -> bool:
+    """Tell whether a tensor's device runs ahead of the host, so that reading it stalls."""
     return tensor.device.type in _QUEUED_DEVICES
 
 
 def use_eager_kernels(*tensors: Tensor) -> bool:
-    """For backward passes that replace a stock one, which `torch.compile` fuses by itself."""
+    """Tell whether to replace a stock backward pass. `torch.compile` fuses those by itself."""
     return torch.is_grad_enabled() and not torch.compiler.is_compiling() and use_kernels(*tensors)
 
 
 def is_exporting() -> bool:
-    """Whether `torch.export` is tracing, and so should see stock operations alone."""
+    """Tell whether an export is watching, which should see only torch's own operations."""
     # Some releases answer `is_exporting` with True inside `torch.compile` too.
     return _stock or (torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling())
 
 
 def in_memory_order(*tensors: Tensor) -> list[np.ndarray] | None:
-    """Flat, writable views in one shared order, or None where the kernels cannot serve."""
+    """Return flat, writable views of tensors in one order, or None if kernels cannot serve."""
     if not use_kernels(*tensors):
         return None
     if all(t.is_contiguous() for t in tensors):

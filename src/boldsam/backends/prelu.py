@@ -1,4 +1,4 @@
-"""`nn.PReLU` for images, whose stock backward pass takes a fifth of a Boolean ResNet's step."""
+"""A faster `nn.PReLU`. The stock one's backward pass takes a fifth of a Boolean ResNet's step."""
 
 from typing import Any
 

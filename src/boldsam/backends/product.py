@@ -1,4 +1,4 @@
-"""The product of sign(x) with ±1 weights, on the tuned path and the plain one.
+"""The product of sign(x) with ±1 weights, by the compiled kernels or by plain torch.
 
 Both give exact counts. Their gradients are sums of the same terms, though a large layer's are added
 in another order.
@@ -31,6 +31,9 @@ class Geometry(NamedTuple):
     dilation: tuple[int, ...] = (1, 1)
     groups: int = 1
 
+    def steps(self) -> tuple[int, ...]:
+        return *self.stride, *self.padding, *self.dilation
+
 
 def _channels_last(x: Tensor) -> Tensor:
     return x.movedim(1, -1).contiguous()
@@ -41,27 +44,20 @@ def _channels_first(x: Tensor) -> Tensor:
 
 
 def _gradients(ctx: Any, grad: Tensor, signs: Tensor, weight: Tensor) -> tuple[Any, Any]:
-    """`grad`, `signs` and the first result have their channels in the last dimension."""
+    """Return the gradients of the input and the weight, computed by torch.
+
+    `grad`, `signs` and the input's gradient have their channels in the last dimension.
+    """
     for_input, for_weight = ctx.needs_input_grad[:2]
     grad, signs, weight = (t.to(ctx.dtype) for t in (grad.contiguous(), signs, weight))
     with torch.autocast(grad.device.type, enabled=False):
         if weight.dim() == 2:
             return grad @ weight if for_input else None, grad.T @ signs if for_weight else None
-        stride, padding, dilation, groups = ctx.geometry
-        to_input, to_weight, _ = torch.ops.aten.convolution_backward(
-            _channels_first(grad),
-            _channels_first(signs),
-            weight,
-            None,
-            stride,
-            padding,
-            dilation,
-            False,
-            (0, 0),
-            groups,
-            (for_input, for_weight, False),
-        )
-    return _channels_last(to_input) if for_input else None, to_weight if for_weight else None
+        tensors = _channels_first(grad), _channels_first(signs), weight
+        settings = *ctx.geometry[:3], False, (0, 0), ctx.geometry.groups  # It is not transposed.
+        wanted = for_input, for_weight, False
+        found = torch.ops.aten.convolution_backward(*tensors, None, *settings, wanted)
+    return _channels_last(found[0]) if for_input else None, found[1] if for_weight else None
 
 
 class _PlainProduct(torch.autograd.Function):
@@ -85,14 +81,14 @@ class _PlainProduct(torch.autograd.Function):
 
 
 class _PackedProduct(torch.autograd.Function):
-    """Saves two bits an input for backward: its sign, and whether the gradient passes."""
+    """Multiplies by XNOR and popcount, and saves two bits an input: its sign, and |x| <= 1."""
 
     @staticmethod
     def forward(
         ctx: Any, x: Tensor, weight: Tensor, geometry: Geometry, dtype: torch.dtype
     ) -> Tensor:
-        counts, signs, window, packed = _ops.xnor_product(x, weight, *geometry)
-        ctx.save_for_backward(signs, window, packed, weight)
+        counts, *bits = _ops.xnor_product(x, weight, geometry.steps(), geometry.groups)
+        ctx.save_for_backward(*bits, weight)
         ctx.geometry, ctx.dtype = geometry, dtype
         return counts
 
@@ -113,7 +109,10 @@ class _PackedProduct(torch.autograd.Function):
 
 
 def _tables_pay(ctx: Any, grad: Tensor, weight: Tensor) -> bool:
-    """Under autocast too, since only a matrix unit multiplies faster than the tables add."""
+    """Tell whether tables of signed sums give this layer's gradients faster than torch does.
+
+    They do under autocast too, unless the CPU has a matrix unit.
+    """
     fan_in = weight.numel() // len(weight)
     return (
         not torch.is_grad_enabled()  # The kernels have no second derivative.
@@ -130,17 +129,17 @@ def _tabled_gradients(
     ctx: Any, grad: Tensor, bits: Tensor, packed: Tensor, weight: Tensor
 ) -> tuple[Any, Any]:
     for_input, for_weight = ctx.needs_input_grad[:2]
-    geometry, shape = ctx.geometry[:3], (*bits.shape[:-2], weight.shape[1])
+    steps, shape = ctx.geometry.steps(), (*bits.shape[:-2], weight.shape[1])
     return (
-        _ops.input_gradient(grad, packed, weight, shape, *geometry) if for_input else None,
-        _ops.weight_gradient(grad, bits, weight, *geometry) if for_weight else None,
+        _ops.input_gradient(grad, packed, weight, shape, steps) if for_input else None,
+        _ops.weight_gradient(grad, bits, weight, steps) if for_weight else None,
     )
 
 
 def sign_product(x: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
-    """Counts for x of [rows, features] or [batch, channels, height, width].
+    """Multiply sign(x) by ±1 weights, for x of [rows, features] or [batch, channels, h, w].
 
-    Under autocast they stay float32, since bfloat16 would round 1302 to 1304, and only the
+    Under autocast the counts stay float32, since bfloat16 would round 1302 to 1304. Only the
     backward pass may run at the lower precision.
     """
     if is_exporting():
@@ -168,5 +167,5 @@ def sign_product(x: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
 
 
 def _wants_channels_last(x: Tensor, weight: Tensor) -> bool:
-    """torch's own rule for a convolution's output, which a caller's `view` relies on."""
+    """Tell whether torch's convolution would put the channels last. A `view` may rely on that."""
     return not (x.is_contiguous() and weight.is_contiguous())

@@ -9,6 +9,7 @@ from boldsam.backends.modes import is_exporting
 
 
 def hard_sign(x: Tensor) -> Tensor:
+    """Return +1 where x >= 0, and −1 elsewhere, with no gradient."""
     if is_exporting():
         return torch.where(x >= 0, 1.0, -1.0).to(x.dtype)
     return (x >= 0).to(x.dtype).mul_(2).sub_(1)
@@ -36,10 +37,10 @@ class _ThroughSign(torch.autograd.Function):
 
 
 def window_sign(x: Tensor) -> Tensor:
-    """Sign, passing the gradient where |x| <= 1."""
+    """Return sign(x), whose gradient passes where |x| <= 1."""
     return hard_sign(x) if is_exporting() else _WindowSign.apply(x)
 
 
 def through_sign(x: Tensor) -> Tensor:
-    """Sign, passing the gradient everywhere."""
+    """Return sign(x), whose gradient passes everywhere."""
     return _ThroughSign.apply(x)

@@ -15,7 +15,7 @@ from boldsam._core.llvm import ADDRESS, I64, Code, Pointer, Value
 
 
 class _DiskCache(FunctionCache):
-    """Numba keys on the instruction set and one file; vector code lives in the other files."""
+    """Numba's disk cache, keyed on all of the kernels' files, since vector code lies in several."""
 
     def _index_key(self, sig: Any, codegen: Any) -> tuple[Any, ...]:
         return (*super()._index_key(sig, codegen), source_digest(__file__))

@@ -14,7 +14,7 @@ _GRAIN = 1 << 18
 
 
 def over_rows(work: Callable[..., Any], *arrays: np.ndarray, threads: int) -> list[Any]:
-    """What `work` returns for each part of the arrays. The first one's size sets the parts."""
+    """Split the arrays by rows among threads, and return what `work` gives for each part."""
     rows = len(arrays[0])
     grain = _GRAIN * rows // max(arrays[0].size, 1)
     return run_in_parts(lambda a, b: work(*(x[a:b] for x in arrays)), rows, grain, threads)
@@ -23,7 +23,10 @@ def over_rows(work: Callable[..., Any], *arrays: np.ndarray, threads: int) -> li
 def sum_over_rows(
     work: Callable[..., None], like: np.ndarray, *arrays: np.ndarray, threads: int
 ) -> np.ndarray:
-    """Partial sums shaped `like`: `work(sums, *arrays)` adds row r to sums[r // ROWS_A_SUM]."""
+    """Add up rows on several threads, and return partial sums that are each shaped `like`.
+
+    `work(sums, *arrays)` must add row r to sums[r // ROWS_A_SUM].
+    """
     sums = np.zeros((-(-len(arrays[0]) // ROWS_A_SUM), *like.shape), like.dtype)
 
     def add_up(first: int, stop: int) -> None:

@@ -20,7 +20,7 @@ _CACHE_LINE = 64
 
 @kernel
 def aligned_zeros(size: int) -> np.ndarray:
-    """A vector that straddles two cache lines costs two loads."""
+    """Allocate float32 zeros that start on a cache line. A vector across two costs two loads."""
     spare = np.zeros(size + _CACHE_LINE // 4, np.float32)
     start = -np.int64(spare.ctypes.data) % _CACHE_LINE // 4
     return spare[start : start + size]
@@ -47,7 +47,7 @@ def fill_tables(code: Code, block: Pointer, at: Value, stride: Value, tables: Po
 def add_signed_sums(
     code: Code, tables: Pointer, words: Pointer, size: Value, out: Pointer, at: Value, stride: Value
 ) -> None:
-    """For each word i: the row at out[at + i·stride] gains the tabled rows, signed by its bits."""
+    """Add the tabled rows, signed by the bits of word i, to the row at out[at + i·stride]."""
     with code.loop(0, size) as index:
         word, picked = (words + index).load().cast("zext", I64) * SIDE, []
         for table in range(_TABLES):
@@ -83,7 +83,7 @@ def transpose(
     to: int,
     to_stride: int,
 ) -> None:
-    """target[to + c·to_stride + r] = source[at + r·stride + c], for flat float32 arrays."""
+    """Transpose flat floats: target[to + c·to_stride + r] = source[at + r·stride + c]."""
     for top in range(0, rows, 8):
         for left in range(0, columns, 8):
             first, to_first = at + top * stride + left, to + left * to_stride + top

@@ -32,7 +32,7 @@ def _popcount(totals: list[Variable], read: _ReadWords, filters: Pointer, depth:
 def _lookup(
     totals: list[Variable], read: _ReadWords, filters: Pointer, depth: Value, width: int
 ) -> None:
-    """Four input bits pick a table of popcount(a xor b), and a byte shuffle looks up every lane."""
+    """Count mismatches by look-up: four input bits pick a table, which a shuffle reads."""
     code = filters.code
     tables = code.table("distances", _DISTANCES)
     with code.loop(0, depth, _WORDS_PER_WIDENING) as first:
@@ -51,7 +51,10 @@ def _lookup(
 
 @cache
 def tiles() -> dict[str, int]:
-    """The tiles that this CPU can run, the fastest first: a look-up's bytes, or 0 for popcount."""
+    """Map the names of the tiles that this CPU can run, fastest first, to a look-up's bytes.
+
+    The tile that uses popcount has 0.
+    """
     # NUMBA_CPU_NAME can have Numba compile for less than the CPU has.
     features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
     known = [("lookup-avx512", "+avx512bw", 64), ("lookup-avx2", "+avx2", 32)]
@@ -61,7 +64,7 @@ def tiles() -> dict[str, int]:
 
 
 def arranged(blocks: np.ndarray, width: int) -> np.ndarray:
-    """[..., depth, LANES] words, as the bytes that the tile of this width reads."""
+    """Lay out [..., depth, LANES] words as the bytes that the tile of this width reads."""
     words = np.ascontiguousarray(blocks)
     if not width:
         return words.view(np.uint8)
@@ -80,7 +83,7 @@ def count_tile(
     filters: Pointer,
     counts: Pointer,
 ) -> None:
-    """counts[r, lane] = mismatches of bits[starts[r] + offsets] against the lane's filter."""
+    """Set counts[r, lane] to the mismatches of bits[starts[r] + offsets] with the lane's filter."""
     origins = [bits + starts[row] for row in range(ROWS)]
 
     def read(step: Value) -> list[Value]:

@@ -18,7 +18,7 @@ Pair = tuple[int, int]
 
 @dataclass(frozen=True)
 class Window:
-    """Where a filter lands on the image."""
+    """The size, stride, padding and dilation of a convolution's filter."""
 
     size: Pair = (1, 1)
     stride: Pair = (1, 1)
@@ -32,7 +32,7 @@ class Window:
 
 @lru_cache(maxsize=256)
 def pixels_read(window: Window, height: int, width: int) -> np.ndarray:
-    """[output pixel, tap]: the input pixel that it reads, or −1 for padding."""
+    """Return, for each [output pixel, tap], the input pixel that it reads, or −1 for padding."""
     places = []
     for axis, length in enumerate((height, width)):
         corners = np.arange(window.positions(axis, length)) * window.stride[axis]
@@ -46,9 +46,10 @@ def pixels_read(window: Window, height: int, width: int) -> np.ndarray:
 
 @lru_cache(maxsize=256)
 def _plan(window: Window, height: int, width: int, groups: int, words: int) -> list[np.ndarray]:
-    """Each pixel's first word in the padded image, and the way to each word that it reads.
+    """Return the four index tables that a convolution of packed bits needs.
 
-    Then each pixel's kind of border, and for each kind a 1 for every tap that falls on padding.
+    They hold each pixel's first word in the padded image, the offsets of the words that it reads,
+    its kind of border, and for each kind a 1 for every tap that falls on padding.
     """
     padded = height + 2 * window.padding[0], width + 2 * window.padding[1]
     reads = pixels_read(replace(window, padding=(0, 0)), *padded) * groups * words
@@ -104,7 +105,7 @@ def _sweep(
 
 
 def kernel_names() -> list[str]:
-    """The kernels that this CPU can run. The first is the default."""
+    """Name the kernels that this CPU can run. The first is the default."""
     return list(tiles())
 
 

@@ -57,7 +57,10 @@ def norm_gradients(
     to_input: np.ndarray,
     threads: int = 1,
 ) -> np.ndarray:
-    """Fill `to_input`, [rows, channels]. Returns the gradients of the scale and the bias."""
+    """Write a batch norm's input gradient to `to_input`, and return those of its scale and bias.
+
+    The arrays are [rows, channels].
+    """
     rows, channels = counts.shape
     sums = sum_over_rows(_moments, np.empty((4, channels)), grad, counts, threads=threads)
     with np.errstate(all="ignore"):  # A GradScaler overflows on purpose.

@@ -15,10 +15,10 @@ def add_corrections(
     stride: tuple[int, int],
     dilation: tuple[int, int],
 ) -> None:
-    """Flip f turns the weight at `positions[f]` of `signs` over for `examples[f]` alone.
+    """Correct a convolution's output `out` for weights that are flipped for single examples.
 
-    `out` and the padded `x` are [examples, channels, height, width], and `signs` is a torch
-    convolution's weight.
+    Flip f negates the weight at `positions[f]` of `signs` for `examples[f]` alone. `out` and the
+    padded `x` are [examples, channels, height, width], and `signs` is a torch convolution's weight.
     """
     filters, channels, height, width = signs.shape
     filters_a_group = filters // (x.shape[1] // channels)

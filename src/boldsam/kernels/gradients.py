@@ -29,7 +29,7 @@ _LEAST_TASKS = 16
 
 @kernel
 def _pack_first_axis(bits: np.ndarray) -> np.ndarray:
-    """Bits of [items, places, channels], repacked from along the channels to along the items."""
+    """Repack bits of [items, places, channels], from along the channels to along the items."""
     items, places, words = bits.shape
     out = np.zeros((-(-items // SIDE), places, words * SIDE), np.uint32)
     for block in range(len(out)):
@@ -47,7 +47,10 @@ def _pack_first_axis(bits: np.ndarray) -> np.ndarray:
 def _to_input(
     grad: np.ndarray, signs: np.ndarray, reads: np.ndarray, out: np.ndarray, tasks: np.ndarray
 ) -> None:
-    """Lanes are 32 images. A task is its first image, a span of pixels and one of channels."""
+    """Compute these tasks' share of the input's gradient, with 32 images as the lanes.
+
+    A task is its first image, a span of pixels and a span of channels.
+    """
     batch, pixels, filters = grad.shape
     flat_grad, flat_out = grad.reshape(-1), out.reshape(-1)
     tables, block = aligned_zeros(TABLE_FLOATS), aligned_zeros(SIDE * SIDE)
@@ -79,7 +82,10 @@ def _to_input(
 def _to_weights(
     grad: np.ndarray, signs: np.ndarray, reads: np.ndarray, out: np.ndarray, tasks: np.ndarray
 ) -> None:
-    """Lanes are 32 filters. A task is its first filter, its part of the sum, and its channels."""
+    """Compute these tasks' share of the weights' gradient, with 32 filters as the lanes.
+
+    A task is its first filter, its part of the sum, and a span of channels.
+    """
     batch, pixels, filters = grad.shape
     parts, taps, steps = len(out), reads.shape[1], len(signs) * pixels
     flat_grad = grad.reshape(-1)
@@ -121,7 +127,7 @@ def _check(window: Window, grad: np.ndarray, image: tuple[int, ...], *agree: boo
 def input_gradient(
     grad: np.ndarray, filters: np.ndarray, window: Window, out: np.ndarray, threads: int = 1
 ) -> None:
-    """Fill `out`, from `grad` and the packed `filters` of [filters, taps, words].
+    """Write the input's gradient to `out`, from the packed `filters` of [filters, taps, words].
 
     `grad` and `out` are contiguous float32 [batch, height, width, channels]. There is one group.
     """
@@ -141,9 +147,10 @@ def input_gradient(
 def weight_gradient(
     grad: np.ndarray, bits: np.ndarray, window: Window, out: np.ndarray, threads: int = 1
 ) -> None:
-    """Fill `out`, contiguous float32 [filters, channels, taps], from `grad` and the input's signs.
+    """Write the weights' gradient to `out`, contiguous float32 [filters, channels, taps].
 
-    `grad` is as in `input_gradient`, and `bits` is [batch, height, width, words].
+    `grad` is as in `input_gradient`. `bits` holds the input's signs, as [batch, height, width,
+    words].
     """
     batch, height, width, words = bits.shape
     filters, channels, taps = out.shape

@@ -15,7 +15,7 @@ def words_for(channels: int) -> int:
 
 @vector_code
 def _compare(code: Code, x: Pointer, at: Value, signs: Pointer, window: Pointer, to: Value) -> None:
-    """The words of (x >= 0) and (|x| <= 1), for 32 floats."""
+    """Store one word of the bits x >= 0, and one of |x| <= 1, for 32 floats."""
     values = (x + at).load(WORD)
     (signs + to).store((values >= 0).viewed_as(I32))
     (window + to).store((values.intrinsic("fabs") <= 1).viewed_as(I32))
@@ -25,7 +25,7 @@ def _compare(code: Code, x: Pointer, at: Value, signs: Pointer, window: Pointer,
 def _choose(
     code: Code, out: Pointer, at: Value, word: Value, on: Pointer, on_at: Value, off: Value
 ) -> None:
-    """For 32 lanes: out[at + i] = on[on_at + i] if bit i of the word is set, else off."""
+    """Set out[at + i] to on[on_at + i] if bit i of the word is set, or else to `off`, for 32 i."""
     is_set = word.cast("trunc", I32).viewed_as(I1, WORD)
     (out + at).store(is_set.choose((on + on_at).load(WORD), off.cast("trunc", out.element)))
 
@@ -48,7 +48,7 @@ def _pack(x: np.ndarray, signs: np.ndarray, window: np.ndarray) -> None:
 
 @kernel
 def _select(bits: np.ndarray, on: np.ndarray, step: int, off: int, out: np.ndarray) -> None:
-    """out = where(bits, on, off); with step 0, one row of `on` serves every row."""
+    """Set out = where(bits, on, off). With a step of 0, one row of `on` serves every row."""
     rows, channels = out.shape
     whole = channels // WORD
     for row in range(rows):
@@ -75,7 +75,7 @@ def _pack_strided(weights: np.ndarray, signs: np.ndarray) -> None:
 
 @kernel
 def all_unit(values: np.ndarray) -> bool:
-    """Whether every value of a flat float32 array is exactly +1 or -1."""
+    """Tell whether every value of a flat float32 array is exactly +1 or -1."""
     off = False
     for index in range(values.size):
         off |= abs(values[index]) != 1
@@ -104,7 +104,7 @@ def pack_filters(weights: np.ndarray, threads: int = 1) -> np.ndarray:
 
 
 def expand_bits(bits: np.ndarray, on: int, off: int, out: np.ndarray, threads: int = 1) -> None:
-    """out = where(bits, on, off). Floats come as integer patterns, so any float type will do."""
+    """Set out = where(bits, on, off). Floats come as integer patterns, so any type will do."""
     row = np.full((1, out.shape[1]), on, out.dtype)
     over_rows(lambda part, own: _select(own, row, 0, off, part), out, bits, threads=threads)
 

@@ -7,7 +7,7 @@ from boldsam.kernels._compile import kernel
 
 @kernel
 def pick_pixels(images: np.ndarray, rows: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
-    """out[n, r, c] = images[n, rows[n, r], columns[n, c]], for [n, height, width, channels]."""
+    """Set out[n, r, c] = images[n, rows[n, r], columns[n, c]], for [n, height, width, channels]."""
     count, height, width, channels = images.shape
     sources = np.empty(width * channels, np.uint32)
     for image in range(count):

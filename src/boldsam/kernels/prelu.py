@@ -23,7 +23,7 @@ def _sweep(
 def prelu_gradients(
     grad: np.ndarray, x: np.ndarray, slopes: np.ndarray, to_input: np.ndarray, threads: int = 1
 ) -> np.ndarray:
-    """Fill `to_input`, for contiguous float32 [rows, channels].
+    """Write a PReLU's input gradient to `to_input`. Arrays are contiguous [rows, channels].
 
     Returns partial sums of the slopes' gradient, [parts, channels].
     """

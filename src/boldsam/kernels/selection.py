@@ -21,7 +21,7 @@ _GRAIN = 1 << 23
 
 
 class Layer(NamedTuple):
-    """Flat float32 weights of ±1 and gradients, in memory order, and how that maps to positions.
+    """A layer's flat float32 weights and gradients, in memory order, and its first position.
 
     A channels-last weight gives its `channels` and `taps`; a row-major one leaves both at 1.
     """
@@ -46,7 +46,7 @@ def _collect(
     keys: np.ndarray,
     count: int,
 ) -> tuple[int, int]:
-    """Append keys above `floor` until `keys` is full. Returns where it stopped, and the count."""
+    """Append keys above `floor` until `keys` is full. Return where it stopped, and the count."""
     cell = np.empty(1, np.float32)
     pattern = cell.view(np.int32)
     ordered = floor >> 32
@@ -79,7 +79,7 @@ def _collect(
 
 
 def _largest(keys: np.ndarray, k: int) -> np.ndarray:
-    """The k largest keys, with the least of them first if any were dropped."""
+    """Return the k largest keys, with the least of them first if any were dropped."""
     return np.partition(keys, -k)[-k:] if len(keys) >= k else keys
 
 
@@ -99,7 +99,7 @@ def _scan(layers: Sequence[Layer], k: int, first: int, last: int) -> np.ndarray:
 
 
 def top_variation(layers: Sequence[Layer], k: int, threads: int = 1) -> np.ndarray:
-    """Positions of the k largest −w·g over all layers, ascending. Gradients must be finite."""
+    """Return the ascending positions of the k largest −w·g in all layers. g must be finite."""
     size = sum(layer.weights.size for layer in layers)
     grain = max(_GRAIN, size // threads)  # Each part has to find its own threshold.
     found = run_in_parts(lambda a, b: _scan(layers, k, a, b), size, grain, threads)

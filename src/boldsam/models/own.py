@@ -13,8 +13,9 @@ from boldsam.recipe.internal import imported, options_for, parameters_of, runnin
 
 
 def own_model(spec: str, recipe: Recipe, classes: int, shape: Sequence[int]) -> nn.Module:
+    """Build a model with the user's factory, which `spec` names as `package.module:factory`."""
     if isinstance(factory := imported(spec), nn.Module):
-        raise InputError(f"{spec} is a model, and no function or class that makes one")
+        raise InputError(f"{spec} is a model, and no function or class that makes one: name that")
     named, takes_any = parameters_of(spec)
     facts: dict[str, Any] = {"input_shape": tuple(shape)} if "input_shape" in named else {}
     if takes_any or "num_classes" in named:

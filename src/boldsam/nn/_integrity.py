@@ -15,6 +15,7 @@ def holds_bits(weight: Tensor) -> bool:
 
 
 def not_bits(name: str, weight: Tensor) -> InputError:
+    """Return the error for a Boolean weight that holds something other than ±1."""
     strays = weight.detach()[weight.abs() != 1]
     return InputError(
         f"Boolean weight {name} must hold only ±1, but {len(strays)} of its {weight.numel()} "
@@ -25,7 +26,10 @@ def not_bits(name: str, weight: Tensor) -> InputError:
 
 
 def name_in_model(layer: nn.Module) -> str:
-    """A layer knows neither its name nor its parent, so ask every module alive. For errors only."""
+    """Find the name of a layer's weight in its model, for an error message.
+
+    A layer knows neither its name nor its parent, so this searches every live module.
+    """
     alive = [thing for thing in gc.get_objects() if issubclass(type(thing), nn.Module)]
     parents = [module for module in alive if vars(module).get("_modules")]
     paths = [path for model in parents for path, module in model.named_modules() if module is layer]

@@ -10,6 +10,7 @@ from boldsam.nn.weights import boolean_weights, require_bits
 
 
 def stored_weights(model: nn.Module) -> dict[str, Any]:
+    """Return a model's state dict, with each Boolean weight marked for storage as bits."""
     weights = boolean_weights(model)
     require_bits(weights)
     packed = {id(weight) for weight in weights.values()}
@@ -18,11 +19,12 @@ def stored_weights(model: nn.Module) -> dict[str, Any]:
 
 
 def restore_weights(model: nn.Module, stored: dict[str, Any]) -> None:
-    """Checks everything first, so that a model that does not fit is left as it was."""
+    """Load stored weights into a model. One that they do not fit is left as it was."""
     model.load_state_dict(fitting_state(model, stored))
 
 
 def fitting_state(model: nn.Module, stored: dict[str, Any]) -> dict[str, Any]:
+    """Return stored weights as a state dict, or raise if they do not fit this model."""
     own = stored_weights(model)
     for name in sorted(stored.keys() | own.keys()):
         if (ours := _described(own, name)) != (other := _described(stored, name)):

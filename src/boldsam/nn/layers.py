@@ -20,12 +20,12 @@ _Size = int | tuple[int, ...]
 
 
 class BooleanLayer(nn.Module):
-    """Owns a weight that holds exactly ±1."""
+    """The base of layers whose weight holds exactly ±1."""
 
     weight: Tensor
 
     def reset_parameters(self) -> None:
-        """The signs of the float layer's own draw, so one seed starts all kinds of weight alike."""
+        """Take the signs of the float layer's draw, so that one seed starts all kinds alike."""
         super().reset_parameters()  # type: ignore[misc]
         with torch.no_grad():
             self.weight.copy_(hard_sign(self.weight))
@@ -47,7 +47,7 @@ class BooleanLayer(nn.Module):
 
 
 class LatentLayer(nn.Module):
-    """Owns a real weight whose sign is used."""
+    """The base of layers that keep a real weight, and multiply by its sign."""
 
     weight: Tensor
 
@@ -63,16 +63,19 @@ BINARY = (BooleanLayer, LatentLayer)
 
 
 def as_latent(bits: Tensor) -> Tensor:
-    """Latent weights of these signs, about as easy to flip as those of a new layer."""
+    """Return latent weights of these signs, about as easy to flip as those of a new layer."""
     return bits * bits[0].numel() ** -0.5
 
 
 def _must_be_called(layer: nn.Module, arguments: Any) -> None:
-    """With no hook, `nn.TransformerEncoderLayer` would use the weight as a float layer's."""
+    """Do nothing. Without a hook, `nn.TransformerEncoderLayer` would bypass the layer's forward."""
 
 
 class _SignLayer(nn.Module):
-    """What comes before and after the product. `convert` supplies the threshold and the gain."""
+    """The forward pass that all binary layers share: threshold, sign, product, gain and bias.
+
+    Only a layer that `convert` made has a threshold and a gain.
+    """
 
     _signs: Any
     bias: Any
@@ -141,7 +144,7 @@ class _SignLinear(_SignLayer, nn.Linear):
 
 
 class _SignConvolution(_SignLayer, _ConvNd):
-    """A 1-D one counts as a 2-D one over a single row."""
+    """A binary convolution. A 1-D one runs as a 2-D one over a single row."""
 
     def __init__(
         self,

@@ -16,7 +16,7 @@ BATCH = 256
 
 @contextmanager
 def full_precision() -> Iterator[None]:
-    """No TF32 or bfloat16 inside float32 products: either would carry values across a sign."""
+    """Inside this block, float32 products use no TF32 or bfloat16, which could change a sign."""
     backends: Any = torch.backends
     cudnn, mkldnn = backends.cudnn, backends.mkldnn
     products = cudnn.conv, cudnn.rnn, backends.cuda.matmul, mkldnn.matmul, mkldnn.conv
@@ -39,13 +39,13 @@ def full_precision() -> Iterator[None]:
 
 
 def are_probabilities(outputs: Tensor) -> Tensor:
-    """Whether a softmax made them, as a tensor, so that a GPU need not wait for it to be read."""
+    """Tell whether outputs look like a softmax's. It gives a tensor, so a GPU need not wait."""
     values, rounding = outputs.detach().float(), max(1e-5, 2 * torch.finfo(outputs.dtype).eps)
     return (values >= 0).all() & ((values.sum(dim=1) - 1).abs() < rounding).all()
 
 
 def as_logits(outputs: Tensor) -> Tensor:
-    """The logarithm of probabilities. Logits, log-probabilities among them, stay as they are."""
+    """Return outputs as logits: take the logarithm of probabilities, and leave all else alone."""
     if outputs.shape[1:] == (1,):  # A measurement, which may well be 1.
         return outputs
     chosen = are_probabilities(outputs)
@@ -54,7 +54,7 @@ def as_logits(outputs: Tensor) -> Tensor:
 
 
 def heads_of(outputs: Any, shape: Sequence[int]) -> list[Tensor]:
-    """Of all that a model gives in training: the main output, and then any auxiliary ones.
+    """Pick the main output, and then any auxiliary ones, from all that a model gives in training.
 
     They are those of the `shape` that one example's output has in eval mode.
     """
@@ -72,7 +72,7 @@ def outputs_of(
     preprocess: Callable[[Any], Tensor],
     read: Callable[[Tensor], Tensor] = as_logits,
 ) -> np.ndarray:
-    """In float64, a batch at a time. Leaves the model in eval mode."""
+    """Run a model over inputs in batches, and return float64 outputs. It is left in eval mode."""
     model.eval()
     like = next(model.parameters())
     batches = (preprocess(inputs[at : at + BATCH]) for at in range(0, len(inputs), BATCH))

@@ -7,6 +7,7 @@ ABOVE_ZERO = 1e-4
 
 
 def along(values: Tensor, x: Tensor, dim: int) -> Tensor:
+    """Reshape one value for each channel, so that it broadcasts along dimension `dim` of x."""
     return values.view(-1, *[1] * (x.dim() - 1 - dim % x.dim()))
 
 
@@ -44,7 +45,7 @@ class Scale(nn.Module):
 
 
 class Threshold(nn.Module):
-    """Where a converted layer's input turns from −1 to +1, for each channel.
+    """Subtracts, from each channel of a converted layer's input, the level where its sign turns.
 
     After a ReLU a level of 0 or less would make every sign +1, so `floor` keeps it above that.
     """
@@ -64,7 +65,7 @@ class Threshold(nn.Module):
 
 
 class Gain(nn.Module):
-    """From a converted layer's counts to the size of the float layer's outputs.
+    """Scales and shifts a converted layer's counts to the size of the float layer's outputs.
 
     The learned `factor` starts at 1, and multiplies a fixed `unit`, as in `Scale`.
     """

@@ -1,4 +1,4 @@
-"""Taking batch norm's running statistics anew."""
+"""Finding a model's batch norms, and measuring their running statistics again."""
 
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import ExitStack
@@ -14,13 +14,16 @@ def running_norms(model: nn.Module) -> dict[str, _BatchNorm]:
 
 
 def fixed_norms(norms: Mapping[str, _BatchNorm]) -> list[str]:
-    """While a model trains: those that it keeps in eval mode, as fine-tuning often does."""
+    """Name the norms that a training model keeps in eval mode, as fine-tuning often does."""
     return [name for name, norm in norms.items() if not norm.training]
 
 
 @torch.no_grad()
 def refresh_statistics(model: nn.Module, batches: Iterable[Tensor], fixed: Collection[str]) -> None:
-    """Unlike torch's `update_bn`, this spares `fixed`, and puts the settings back on any exit."""
+    """Measure the running statistics of all norms but the `fixed` ones again, on these batches.
+
+    Unlike torch's `update_bn`, it puts the norms' settings back on any exit.
+    """
     if not (norms := [norm for name, norm in running_norms(model).items() if name not in fixed]):
         return
     with ExitStack() as stack:

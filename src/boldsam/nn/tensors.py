@@ -34,13 +34,14 @@ def digest_of_state(state: dict[str, Any]) -> str:
 
 
 def write_state(path: Path, state: dict[str, Any]) -> None:
+    """Store nested tensors and plain data in one safetensors file, with a checksum."""
     layout, tensors = _flattened(state)
     header = {"format": str(version_of("checkpoint")), "layout": layout}
     write_atomically(path, save(tensors, header | {"sha256": _digest(layout, tensors)}))
 
 
 def read_state(path: Path) -> dict[str, Any]:
-    """What `write_state` was given. `Bits` come back as `Bits`, in float32."""
+    """Read the state that `write_state` stored. `Bits` come back as `Bits`, in float32."""
     try:
         with safe_open(path, "pt") as file:
             header = file.metadata() or {}

@@ -20,28 +20,29 @@ def _weights_of(model: nn.Module, kind: type[nn.Module]) -> dict[str, nn.Paramet
 
 
 def boolean_weights(model: nn.Module) -> dict[str, nn.Parameter]:
-    """The Boolean weights by name, in the order of `named_parameters`. A tied one comes once."""
+    """Return the Boolean weights by name, in the order of `named_parameters`, a tied one once."""
     return _weights_of(model, BooleanLayer)
 
 
 def latent_weights(model: nn.Module) -> dict[str, nn.Parameter]:
-    """The real weights behind the latent layers, by name."""
+    """Return the real weights behind the latent layers, by name."""
     return _weights_of(model, LatentLayer)
 
 
 def binary_weights(model: nn.Module) -> dict[str, nn.Parameter]:
-    """Every weight that acts as ±1: the Boolean ones, and then the latent ones."""
+    """Return every weight that acts as ±1, by name: the Boolean ones, and then the latent ones."""
     return boolean_weights(model) | latent_weights(model)
 
 
 def require_bits(weights: dict[str, nn.Parameter]) -> None:
+    """Raise an error that names the first of these weights with a value other than ±1."""
     for name, weight in weights.items():
         if not holds_bits(weight):
             raise not_bits(repr(name), weight)
 
 
 def checked_positions(bits: Any, size: int) -> Tensor:
-    """Ascending and distinct."""
+    """Turn positions or a mask over `size` bits into distinct, ascending positions, or raise."""
     bits = torch.as_tensor(sorted(bits) if isinstance(bits, set | frozenset) else bits)
     if bits.dtype == torch.bool:
         if bits.numel() != size:
@@ -53,14 +54,14 @@ def checked_positions(bits: Any, size: int) -> Tensor:
 
 
 def split_by_layer(bits: Tensor, weights: Sequence[Tensor]) -> list[Tensor]:
-    """Ascending positions over all the weights, as positions within each."""
+    """Split ascending positions over all the weights into positions within each weight."""
     starts = [0, *accumulate(weight.numel() for weight in weights[:-1])]
     parts = bits.tensor_split(torch.searchsorted(bits, bits.new_tensor(starts)).tolist()[1:])
     return [(p - start).to(w.device) for p, start, w in zip(parts, starts, weights, strict=False)]
 
 
 def masks_by_layer(bits: Tensor, weights: Sequence[Tensor]) -> list[Tensor]:
-    """As `split_by_layer`, but as flat masks, whose sizes the host knows without asking."""
+    """Turn positions over all the weights into a flat mask for each, without waiting for a GPU."""
     sizes = [weight.numel() for weight in weights]
     mask = weights[0].new_zeros(sum(sizes), dtype=torch.bool)
     masks = mask.index_fill_(0, bits.to(mask.device, non_blocking=True), True).split(sizes)
@@ -69,7 +70,7 @@ def masks_by_layer(bits: Tensor, weights: Sequence[Tensor]) -> list[Tensor]:
 
 @contextmanager
 def flipped_on_device(model: nn.Module, bits: Tensor) -> Iterator[None]:
-    """`flipped` for positions among the Boolean weights, which the host never reads."""
+    """Flip Boolean weights inside a `with` block, as `flipped` does, without waiting for a GPU."""
     weights = [weight.detach() for weight in boolean_weights(model).values()]
     masks = masks_by_layer(bits, weights)
 
@@ -128,4 +129,5 @@ def _write(weight: Tensor, positions: Tensor, values: Tensor) -> None:
 
 
 def weights_of(model: nn.Module) -> Literal["boolean", "latent", "float"]:
+    """Tell which kind of weights a model has."""
     return "boolean" if boolean_weights(model) else "latent" if latent_weights(model) else "float"

@@ -12,7 +12,7 @@ _MOST_PATCHES = 1 << 15
 
 
 class WhitenedConv2d(nn.Conv2d):
-    """Its filters are `weight` times `basis`.
+    """A convolution that learns its filters in a whitened basis: they are `weight` times `basis`.
 
     Neighbouring pixels are so alike that plain filters learn brightness quickly and edges slowly.
     """
@@ -32,7 +32,7 @@ class WhitenedConv2d(nn.Conv2d):
 
     @torch.no_grad()
     def fit_basis(self, images: Tensor) -> None:
-        """The one in which these images' patches are uncorrelated, with variance 1."""
+        """Set the basis so that these images' patches are uncorrelated in it, with variance 1."""
         geometry: Any = self.kernel_size, self.dilation, self.padding, self.stride
         each = max(1, images[0, 0].numel() // (self.stride[0] * self.stride[1]))
         some = images[: max(1, _MOST_PATCHES // each)].cpu().double()

@@ -35,19 +35,20 @@ def _read(word: Pointer) -> Value:
 
 
 def _change(how: str, word: Pointer, value: Value | int) -> Value:
-    """Atomically. Returns what the word held before."""
+    """Change a word atomically, and return what it held before."""
     raw = value.raw if isinstance(value, Value) else I64(value)
     return Value(word.code, word.code.builder.atomic_rmw(how, word.raw, raw, "acq_rel"))
 
 
 def _take(word: Pointer, ticket: Value) -> Value:
-    """Whether this ticket was still the next one."""
+    """Try to claim a ticket atomically, and tell whether it was still the next one."""
     builder = word.code.builder
     swap = builder.cmpxchg(word.raw, ticket.raw, (ticket + 1).raw, "acq_rel", "acquire")
     return Value(word.code, builder.extract_value(swap, 1))
 
 
 def _emit_post(module: Any) -> None:
+    """Emit `post`, which puts a stage in a slot of the board and issues its tickets."""
     code = Code.define(module, "post", ADDRESS, I64, I64, I64, I64)
     board = Pointer(code, code.arguments[0].raw, I64)
     number, function, operands, items = code.arguments[1:]
@@ -62,7 +63,10 @@ def _emit_post(module: Any) -> None:
 
 
 def _emit_work(module: Any) -> None:
-    """work(board, number). Number 0, the caller, returns when all that is posted is done."""
+    """Emit `work(board, number)`, which runs posted parts.
+
+    Number 0 is the caller, and returns when all that is posted is done.
+    """
     code = Code.define(module, "work", ADDRESS, I64)
     board, number = Pointer(code, code.arguments[0].raw, I64), code.arguments[1]
     idle, kind = Variable(code.constant(0)), ir.FunctionType(VOID, [I64] * 3).as_pointer()
@@ -107,12 +111,13 @@ def _loaded() -> Callable[[str], int]:
 
 
 class Team:
+    """A queue of stages, and the helper threads that work on it beside the caller."""
+
     def __init__(self) -> None:
         word, address = ctypes.c_int64, ctypes.c_void_p
         post = ctypes.PYFUNCTYPE(None, address, word, word, ctypes.c_char_p, word)
-        self._code = (
-            _loaded()
-        )  # Kept, since threads that miss the cache together each get their own.
+        # The team keeps its code, since threads that miss the cache together each get their own.
+        self._code = _loaded()
         self._post = post(self._code("post"))
         self._work = ctypes.CFUNCTYPE(None, address, word)(self._code("work"))
         self._board = (word * (_HEAD + _SLOTS * _SLOT))()
@@ -120,13 +125,14 @@ class Team:
         self._in_use: list[object] = []
 
     def muster(self, threads: int) -> None:
+        """Start helpers, until the team has this many threads with the caller."""
         self._board[_THREADS] = threads
         for number in range(1, threads):
             if number not in self._helpers or self._helpers[number].done():
                 self._helpers[number] = pool().submit(self._help, number)
 
     def _help(self, number: int) -> None:
-        """As a method it keeps the team's code alive, if the caller's thread ends first."""
+        """Work as a helper. As a method, it keeps the code alive if the caller's thread ends."""
         self._work(self._board, number)
 
     def post(self, function: int, operands: bytes, items: int, arrays: object) -> None:
@@ -141,16 +147,13 @@ class Team:
         self._in_use.clear()
 
 
-class _OfThread(threading.local):
-    team: Team | None = None
-
-
-_own = _OfThread()
+_own = threading.local()
 
 
 def team() -> Team:
-    """Each calling thread has a queue of its own."""
-    _own.team = _own.team or Team()
+    """Return the calling thread's own team."""
+    if not hasattr(_own, "team"):
+        _own.team = Team()
     return _own.team
 
 

@@ -19,7 +19,7 @@ TAPS = 9
 def _each_example(
     part: Value, parts: Value, examples: Value, spare: Pointer, pixels: Value, channels: int
 ) -> Iterator[tuple[Value, Pointer]]:
-    """And where pixel 0 of this part's spare image is."""
+    """Loop over a part's examples. Yield each one's number, and where the spare image starts."""
     clear(zeros := spare + part * (pixels + 1) * channels, channels)
     with part.code.loop(examples * part // parts, examples * (part + 1) // parts) as example:
         yield example, zeros + channels
@@ -30,7 +30,7 @@ def _neighbours(image: Pointer, reads: Pointer, pixel: Value, channels: int) -> 
 
 
 def _filtered(values: list[Value], weights: list[Value]) -> Value:
-    """Row by row, so that three sums advance at once."""
+    """Sum the nine products of values and weights, as three sums that advance at once."""
     rows = [values[tap] * weights[tap] for tap in range(3)]
     for tap in range(3, TAPS):
         rows[tap % 3] = values[tap].times_plus(weights[tap], rows[tap % 3])
@@ -41,6 +41,7 @@ def convolve(
     code: Code, part: Value, x: Floats, weights: Floats, reads: Words, spare: Floats, out: Floats,
     parts: Count, examples: Count, pixels: Count, *, channels: int,
 ) -> None:  # fmt: skip
+    """Filter each channel of one part of the batch, from `x` to `out`."""
     with _each_example(part, parts, examples, spare, pixels, channels) as (example, image):
         start = example * pixels * channels
         with each_vector(code, example, pixels, channels) as (at, _):
@@ -58,9 +59,10 @@ def propagate(
     weights: Floats, reads: Words, spare: Floats, to_weights: Floats, parts: Count, examples: Count,
     pixels: Count, *, channels: int,
 ) -> None:  # fmt: skip
-    """`grad` is the gradient behind the norm, and gains that of the input.
+    """Add the filter's input gradient to `grad`, and write partial sums of the weights' gradient.
 
-    `to_weights` is [parts, taps, channels]. Seen from an input pixel, the taps are mirrored.
+    `grad` comes in as the gradient after the norm. `to_weights` is [parts, taps, channels]. Seen
+    from an input pixel, the taps are mirrored.
     """
     normed, sums = Normed(values, terms, channels, False), to_weights + part * (TAPS * channels)
     clear(sums, TAPS * channels)
@@ -75,10 +77,8 @@ def propagate(
             totals = [Variable(code.constant(0, F32, LANES)) for _ in places]
             with code.loop(0, pixels) as pixel:
                 at = start + pixel * channels + channel
-                near, value = (
-                    _neighbours(image + channel, reads, pixel, channels),
-                    (x + at).load(LANES),
-                )
+                near = _neighbours(image + channel, reads, pixel, channels)
+                value = (x + at).load(LANES)
                 add_to(grad + at, _filtered(near, own))
                 for total, one in zip(totals, near, strict=True):
                     total.value = one.times_plus(value, total.value)

@@ -28,7 +28,7 @@ _G, _G_V, _TO_SLOPE, _PEAK_G, _PEAK_V = range(SUMS := 5)
 
 
 class Normed:
-    """Reads 16 channels at `at` of the values, which are the channels from `channel` on."""
+    """Reads a norm's input, 16 channels at a time: those at `at`, the first being `channel`."""
 
     def __init__(self, values: Pointer, terms: Pointer, channels: int, narrow: bool) -> None:
         self._values, self._terms = values.to(I16 if narrow else F32), terms
@@ -48,7 +48,7 @@ class Normed:
         return centred.times_plus(self.term(_GAIN, channel), self.term(_BIAS, channel))
 
     def gradient(self, grad: Pointer, at: Value, channel: Value) -> Value:
-        """The values' gradient, from that of the norm's output."""
+        """Return the gradient of the norm's input, from that of its output."""
         along, level = self.term(_ALONG, channel), self.term(_LEVEL, channel)
         rest = self.centred(at, channel).times_plus(along, level)
         return in_order(grad + at).load(LANES).times_plus(self.term(_GAIN, channel), rest)
@@ -56,7 +56,7 @@ class Normed:
 
 @contextmanager
 def each_vector(code: Code, example: Value, pixels: Value, channels: int) -> Iterator[list[Value]]:
-    """Over one example: where each vector starts, and its first channel."""
+    """Loop over one example's vectors. Yield where each starts, and its first channel."""
     size = pixels * channels
     with (
         code.loop(example * size, (example + 1) * size, channels) as row,
@@ -69,7 +69,10 @@ def sum_moments(
     code: Code, example: Value, values: Bytes, sums: Floats, pixels: Count,
     *, channels: int, narrow: bool,
 ) -> None:  # fmt: skip
-    """Σd and Σd², where d is measured from the batch's first value so that little cancels."""
+    """Write one example's Σd and Σd² for each channel to `sums`.
+
+    d is a value's distance from the batch's first, so that little cancels.
+    """
     normed, own = Normed(values, sums, channels, narrow), sums + example * (SUMS * channels)
     clear(own, 2 * channels)
     with each_vector(code, example, pixels, channels) as (at, channel):
@@ -90,7 +93,10 @@ def find_terms(
     variances: Floats, batches: Bytes, terms: Floats, examples: Count, pixels: Count,
     momentum: Real, eps: Real, *, channels: int, narrow: bool,
 ) -> None:  # fmt: skip
-    """From `sums`, which then also advance the running statistics. Without `sums`, from those."""
+    """Write the norm's forward terms, from the batch's `sums`, and advance the running statistics.
+
+    Without `sums`, the terms come from the running statistics, which stay as they are.
+    """
     count = (examples * pixels).cast("sitofp", F32)
     with code.when(is_given(sums)):
         add_to(batches.to(I64), code.constant(1))
@@ -114,7 +120,7 @@ def normalise(
     code: Code, example: Value, values: Bytes, terms: Floats, shortcut: Floats, slopes: Floats,
     out: Floats, pixels: Count, *, channels: int, narrow: bool, residual: bool,
 ) -> None:  # fmt: skip
-    """There is a shortcut and a PReLU only if `residual`."""
+    """Normalise one example into `out`. If `residual`, add the shortcut and apply the PReLU."""
     normed = Normed(values, terms, channels, narrow)
     with each_vector(code, example, pixels, channels) as (at, channel):
         y = normed.normalised(normed.centred(at, channel), channel)
@@ -129,7 +135,10 @@ def sum_gradient(
     slopes: Floats, to_shortcut: Floats, sums: Floats, pixels: Count,
     *, channels: int, narrow: bool, residual: bool,
 ) -> None:  # fmt: skip
-    """If `residual`, `to_shortcut` gets the gradient before the PReLU, which is the norm's too."""
+    """Write the sums over one example that the norm's backward pass needs.
+
+    If `residual`, `to_shortcut` gets the gradient before the PReLU, which is the norm's too.
+    """
     normed, own = Normed(values, terms, channels, narrow), sums + example * (SUMS * channels)
     clear(own, SUMS * channels)
     with each_vector(code, example, pixels, channels) as (at, channel):
@@ -150,9 +159,10 @@ def find_gradient_terms(
     code: Code, _: Value, sums: Floats, terms: Floats, to_weight: Floats, to_bias: Floats,
     to_slopes: Floats, peaks: Floats, examples: Count, share: Real, *, channels: int,
 ) -> None:  # fmt: skip
-    """`share` is each value's weight in the statistics: 0 if these were the running ones.
+    """Add up the examples' sums into the norm's backward terms and its parameters' gradients.
 
-    With a PReLU, `peaks` [examples, channels] gets a bound on the size of the values' gradient.
+    `share` is each value's weight in the statistics, or 0 if these were the running ones. With a
+    PReLU, `peaks` [examples, channels] gets a bound on the size of the values' gradient.
     """
     with code.loop(0, channels, LANES) as channel:
         own = [terms + row * channels + channel for row in range(TERMS)]

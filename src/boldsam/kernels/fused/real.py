@@ -29,19 +29,19 @@ class Patches(NamedTuple):
 
     @property
     def stride(self) -> int:
-        """The size, padded to whole tiles."""
+        """The floats from one patch to the next: its size, padded to whole tiles."""
         return -(-self.size // ROWS) * ROWS
 
 
 class _Window:
-    """What each row, an output pixel of an example, reads."""
+    """Finds the input pixels that a row reads. A row is one output pixel of one example."""
 
     def __init__(self, reads: Pointer, pixels: Value, inputs: Value, patches: Patches) -> None:
         self._reads, self._pixels, self._inputs, self._patches = reads, pixels, inputs, patches
 
     @contextmanager
     def each_tap(self, row: Value) -> Iterator[tuple[Value, Value, Value]]:
-        """A tap that is inside the image, where its pixel starts, and its weight in a mean."""
+        """Loop over a row's taps in the image. Yield each, its offset, and its share of a mean."""
         code, (channels, taps, pooled) = row.code, self._patches
         reads, image = self._reads + row % self._pixels * taps, row // self._pixels * self._inputs
         inside = Variable(code.constant(0 if pooled else 1, F32))
@@ -52,7 +52,7 @@ class _Window:
             yield index, (image + reads[index]) * channels, share
 
     def gather(self, x: Pointer, top: Value, stop: Value) -> Pointer:
-        """[CHUNK, stride]: the patches of these rows, and zeros after them."""
+        """Copy the patches of these rows into a [CHUNK, stride] array, with zeros after them."""
         code, (channels, _, pooled), stride = x.code, self._patches, self._patches.stride
         gathered = code.scratch(F32, CHUNK * stride)
         clear(gathered, CHUNK * stride)
@@ -72,7 +72,7 @@ class _Window:
 def _multiply(
     target: Target, totals: Pointer, rows: int, lanes: int, depth: int, operands: Operands
 ) -> None:
-    """`totals` is [rows, lanes]."""
+    """Add the matrix product of the operands to `totals`, which is [rows, lanes]."""
     code, block = totals.code, block_of(lanes)
     with code.loop(0, lanes, block) as left, code.loop(0, rows, ROWS) as top:
         own = operands._replace(
@@ -86,7 +86,7 @@ def convolve(
     code: Code, chunk: Value, x: Floats, weights: Floats, reads: Words, out: Floats, rows: Count,
     pixels: Count, inputs: Count, *, patches: Patches, filters: int, target: Target,
 ) -> None:  # fmt: skip
-    """`weights` is [patch size, filters], and `out` is [rows, filters]."""
+    """Convolve one chunk of rows. `weights` is [patch size, filters], `out` [rows, filters]."""
     top, stop = chunk * CHUNK, (chunk * CHUNK + CHUNK).at_most(rows)
     gathered = _Window(reads, pixels, inputs, patches).gather(x, top, stop)
     totals = code.scratch(F32, CHUNK * filters)
@@ -102,9 +102,10 @@ def propagate(
     weights: Floats, reads: Words, to_weights: Floats, to_input: Floats, parts: Count, rows: Count,
     pixels: Count, inputs: Count, *, patches: Patches, filters: int, target: Target,
 ) -> None:  # fmt: skip
-    """From the gradient behind the norm to `to_weights`, [parts, patch stride, filters].
+    """Write one part's gradient of the weights, from the gradient after the norm.
 
-    If `pooled`, also to `to_input`, by `weights` of [filters, channels]. Either may be absent.
+    `to_weights` is [parts, patch stride, filters]. If `pooled`, the input's gradient goes to
+    `to_input`, by `weights` of [filters, channels]. Either may be absent.
     """
     window, normed = _Window(reads, pixels, inputs, patches), Normed(values, terms, filters, False)
     channels, stride, end = patches.channels, patches.stride, rows * (part + 1) // parts

@@ -36,7 +36,7 @@ _ZERO_PATTERN = 0x43000000
 def find_peaks(
     code: Code, example: Value, grad: Floats, peaks: Floats, pixels: Count, *, filters: int
 ) -> None:
-    """[examples, filters]: the largest size of the gradient."""
+    """Write one example's largest gradient size for each filter to `peaks` [examples, filters]."""
     own = peaks + example * filters
     clear(own, filters)
     with each_vector(code, example, pixels, filters) as (at, channel):
@@ -46,7 +46,7 @@ def find_peaks(
 def find_steps(
     code: Code, _: Value, peaks: Floats, steps: Floats, examples: Count, *, filters: int
 ) -> None:
-    """`steps` gets each filter's step, and then each example's. A peak of NaN makes both NaN."""
+    """Write each filter's rounding step to `steps`, and then each example's. A NaN carries over."""
     clear(steps, filters)
     with code.loop(0, examples) as example:
         largest = Variable(code.constant(0, F32, LANES))
@@ -62,8 +62,11 @@ def find_steps(
 
 
 def _noise(at: Value, seed: Value) -> Value:
-    """32 bits for each element, from its place. The map is one to one, so a uniform seed makes
-    them exactly uniform. Its constants are those of MurmurHash3's finaliser."""
+    """Hash each element's place and a seed into 32 random bits.
+
+    The map is one to one, so a uniform seed makes them exactly uniform. Its constants are those of
+    MurmurHash3's finaliser.
+    """
     lanes = at.code.table("lanes", bytes(range(LANES))).load(LANES).cast("zext", I32)
     bits = lanes + (at + seed).cast("trunc", I32)
     bits = (bits ^ (bits >> 16)) * 0x85EBCA6B
@@ -81,10 +84,11 @@ def round_gradient(
     by_example: Bytes, by_filter: Words, examples: Count, pixels: Count, seed: Count,
     *, filters: int, normed: bool,
 ) -> None:  # fmt: skip
-    """If `normed`, `grad` is the gradient behind a norm of these `counts`.
+    """Round one band of a gradient to bytes, in each example's steps and in each filter's.
 
-    `by_example` is [octet, pixel, 8 examples, filter], and `by_filter` is
-    [filter / 8, pixel, example / 4, 8 filters, 4 examples]. Both are padded with steps of 0.
+    If `normed`, `grad` is the gradient after a norm of these `counts`. `by_example` is [octet,
+    pixel, 8 examples, filter], and `by_filter` is [filter / 8, pixel, example / 4, 8 filters, 4
+    examples]. Both are padded with steps of 0.
     """
     octet, first, stop = band_of(item, pixels)
     quads, norm = (examples + (ROWS - 1)) // ROWS * 2, Normed(counts, terms, filters, True)

@@ -51,9 +51,10 @@ class Sizes(NamedTuple):
 
 
 def pair_tables(reads: np.ndarray, inputs: int) -> list[np.ndarray]:
-    """For `count`, `to_input` and `to_weights`, from [output pixel, tap]: the input pixel, or −1.
+    """Build the tables of pairs that `count`, `to_input` and `to_weights` loop over.
 
-    A table starts with where each key's pairs start, in units of pairs. They follow, key by key.
+    `reads` is [output pixel, tap]: the input pixel, or −1. A table starts with where each key's
+    pairs start, in units of pairs. They follow, key by key.
     """
     outputs, taps = np.nonzero(reads >= 0)
     pixels, bands = reads[outputs, taps], -(-len(reads) // BAND)
@@ -71,7 +72,7 @@ def pair_tables(reads: np.ndarray, inputs: int) -> list[np.ndarray]:
 
 
 def band_of(item: Value, pixels: Value) -> tuple[Value, Value, Value]:
-    """An item's octet, and where its band starts and stops."""
+    """Return an item's octet of examples, and the pixels where its band starts and stops."""
     bands = (pixels + (BAND - 1)) // BAND
     first = item % bands * BAND
     return item // bands, first, (first + BAND).at_most(pixels)
@@ -83,7 +84,7 @@ def _pack_row(
     outputs: dict[Callable[..., Value], Pointer],
     stride: int,
 ) -> None:
-    """For each test: its bits over the channels, in words that lie `stride` apart."""
+    """Apply each test to a row's channels, and store its bits in words that lie `stride` apart."""
 
     def pack(channel: Value, lanes: int) -> None:
         found = values(channel, lanes)
@@ -102,7 +103,7 @@ def pack_input(
     code: Code, item: Value, x: Floats, thresholds: Floats, signs: Words, passes: Words,
     examples: Count, pixels: Count, *, channels: int, shifted: bool,
 ) -> None:  # fmt: skip
-    """The bits of x ≥ 0 and of |x| ≤ 1, after adding the `thresholds` if `shifted`."""
+    """Pack the bits of x ≥ 0 and of |x| ≤ 1, after adding the `thresholds` if `shifted`."""
     octet, first, stop = band_of(item, pixels)
     with code.loop(0, ROWS) as member, code.loop(first, stop) as pixel:
         row = x + ((octet * ROWS + member).at_most(examples - 1) * pixels + pixel) * channels
@@ -117,7 +118,7 @@ def pack_input(
 
 
 def pack_weights(code: Code, block: Value, weights: Floats, bits: Words, *, sizes: Sizes) -> None:
-    """`weights` is [filters, channels, taps]."""
+    """Pack the signs of one block of filters. `weights` is [filters, channels, taps]."""
     (channels, filters, taps), words = sizes, sizes.words
     lanes = block_of(filters)
     with code.loop(0, lanes) as lane:
@@ -142,7 +143,10 @@ def count(
     code: Code, item: Value, signs: Words, weights: Words, pairs: Words, out: Bytes,
     examples: Count, pixels: Count, inputs: Count, *, sizes: Sizes, narrow: bool, target: Target,
 ) -> None:  # fmt: skip
-    """An item is an octet, a band and a block. `out` is float, or int16 if `narrow`."""
+    """Convolve the packed signs of one octet and band with one block of filters.
+
+    `out` gets the counts as floats, or as int16 if `narrow`.
+    """
     (channels, filters, taps), words, lanes = sizes, sizes.words, block_of(sizes.filters)
     block = item % (filters // lanes)
     octet, first, stop = band_of(item // (filters // lanes), pixels)
@@ -169,7 +173,7 @@ def expand(
     code: Code, place: Value, bits: Words, signs: Words, sums: Words, places: Count, quads: Count,
     *, channels: int, group: int,
 ) -> None:  # fmt: skip
-    """From the bits of the input (a group of 8) or of the weights, to bytes of ±1.
+    """Unpack the bits of the input (in groups of 8) or of the weights to bytes of ±1, with sums.
 
     A place is a pixel or a tap, and a quad is four examples or filters. `signs` is
     [block, place, quad, the block's channels, 4], and `sums` is [block, place, its channels].
@@ -194,7 +198,7 @@ def expand(
 
 
 def _offset(sums: Pointer, pairs: Pointer, terms: tuple[Value, Value], lanes: int) -> Value:
-    """What bytes that all stood for 0 would add up to. int32 wraps round, which this undoes."""
+    """Return what bytes that all stood for 0 would add up to. Subtracting it undoes any wrap."""
     total = Variable(sums.code.constant(0, I32, lanes))
     with sums.code.loop(*terms) as pair:
         total.value += (sums + pairs[2 * pair + 1] * lanes).load(lanes)
@@ -206,9 +210,10 @@ def to_input(
     passes: Words, pairs: Words, out: Floats, to_thresholds: Floats, examples: Count, pixels: Count,
     inputs: Count, *, sizes: Sizes, adds: bool, target: Target,
 ) -> None:  # fmt: skip
-    """An item is an octet, a band and a block. The gradient is added to `out` if `adds`.
+    """Compute the input's gradient for one octet, band and block of channels.
 
-    `to_thresholds`, if given, gets its sum over each octet and band.
+    It is written to `out`, or added if `adds`. `to_thresholds`, if given, gets its sum over the
+    octet and band.
     """
     (channels, filters, taps), lanes, quads = sizes, block_of(sizes.channels), sizes.filters // 4
     part, block = item // (channels // lanes), item % (channels // lanes)
@@ -245,7 +250,7 @@ def to_weights(
     pairs: Words, out: Floats, quads: Count, pixels: Count, inputs: Count,
     *, sizes: Sizes, target: Target,
 ) -> None:  # fmt: skip
-    """An item is a block and eight filters. `out` is [filters, channels, taps]."""
+    """Write the weights' gradient, [filters, channels, taps], for eight filters and one block."""
     (channels, filters, taps), lanes = sizes, block_of(sizes.channels)
     block, eight = item // (filters // ROWS), item % (filters // ROWS)
     totals = code.scratch(I32, taps * ROWS * lanes)

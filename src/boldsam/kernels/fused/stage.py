@@ -47,7 +47,7 @@ def clear(array: Pointer, count: int) -> None:
 
 
 def in_order(array: Pointer, lanes: int = LANES, ahead: Value | int | None = None) -> Pointer:
-    """Has the CPU fetch the elements that lie `ahead`. Its own look-ahead ends at each page."""
+    """Return the pointer, and prefetch the elements `ahead` of it. The CPU stops at each page."""
     size = 4 if array.element == F32 else array.element.width // 8
     soon = array + (_BYTES_AHEAD // size if ahead is None else ahead)
     for line in range(0, lanes, _CACHE_LINE // size):
@@ -60,7 +60,7 @@ def add_to(array: Pointer, value: Value) -> None:
 
 
 def larger_size(first: Value, second: Value) -> Value:
-    """max(|first|, |second|), or NaN if either is: as integers, NaNs lie above infinity."""
+    """Return max(|first|, |second|), or NaN if either is. As integers, NaNs lie above infinity."""
     one, other = (v.intrinsic("fabs").viewed_as(I32, v.lanes) for v in (first, second))
     return one.at_least(other).viewed_as(F32, first.lanes)
 

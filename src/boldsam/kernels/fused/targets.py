@@ -29,5 +29,5 @@ TARGETS = (
 
 
 def usable_targets() -> list[Target]:
-    """The fastest first. `portable` runs anywhere, and is correct but not tuned."""
+    """List the targets that this CPU can run, the fastest first. `portable` runs anywhere."""
     return [target for target in TARGETS if cpu_features().issuperset(target.needs)]

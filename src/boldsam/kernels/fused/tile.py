@@ -16,12 +16,15 @@ ROWS = 8
 
 
 def block_of(channels: int) -> int:
-    """The lanes of one block."""
+    """Return the lanes of one block: 32 if that divides the channels, or else 16."""
     return LANES if channels % (2 * LANES) else 2 * LANES
 
 
 class Arithmetic(NamedTuple):
-    """`step(sums, row, lanes)` gives new sums. Narrow ones are widened every `capacity` steps."""
+    """How a product accumulates: `step(sums, row, lanes)` gives the new sums.
+
+    Narrow sums are passed through `widen` every `capacity` steps.
+    """
 
     step: Callable[[Value, Value, Value], Value]
     capacity: int = 0
@@ -37,7 +40,7 @@ def _x86(name: str, like: Value, *arguments: Value) -> Value:
 
 
 def _sum_of_halves(sums: Value) -> Value:
-    """Each word's two signed 16-bit halves."""
+    """Add each word's two signed 16-bit halves."""
     low, high = (Value(v.code, v.code.builder.ashr(*v.paired(16))) for v in (sums << 16, sums))
     return low + high
 
@@ -51,7 +54,7 @@ def floats(target: Target) -> Arithmetic:
 
 
 def mismatches(target: Target) -> Arithmetic:
-    """The bits in which two words differ."""
+    """Return the arithmetic that counts the bits in which two words differ."""
     if "avx512vpopcntdq" in target.needs:
         return Arithmetic(lambda sums, row, lanes: sums + (row ^ lanes).intrinsic("ctpop"))
 
@@ -62,7 +65,7 @@ def mismatches(target: Target) -> Arithmetic:
 
 
 def bytes_by_signs(target: Target) -> Arithmetic:
-    """A row's four unsigned bytes, times a lane's four bytes of ±1."""
+    """Return the arithmetic that multiplies a row's four unsigned bytes by a lane's four of ±1."""
     width = 32 * target.lanes
     if any("vnni" in name for name in target.needs):
         return Arithmetic(lambda sums, *two: _x86(f"avx512.vpdpbusd.{width}", sums, sums, *two))
@@ -82,7 +85,11 @@ def bytes_by_signs(target: Target) -> Arithmetic:
 
 
 class Operands(NamedTuple):
-    """Word k is `rows[r·row_stride + k·row_step]` for row r, and `lanes[k·lane_step + lane]`."""
+    """Where the two factors of a tile's product lie.
+
+    Word k is `rows[r·row_stride + k·row_step]` for row r, and `lanes[k·lane_step + lane]` for a
+    lane.
+    """
 
     rows: Pointer
     row_stride: int
@@ -102,7 +109,7 @@ def add_products(
     operands: Callable[[Value], Operands],
     terms: tuple[Value | int, Value | int] = (0, 1),
 ) -> None:
-    """totals[r·stride + lane] gains `depth` words' products, for each term in `range(*terms)`."""
+    """Add `depth` words' products to totals[r·stride + lane], for each term in `range(*terms)`."""
     step, capacity, widen = arithmetic(target)
     lanes = min(block, 2 * target.lanes)
     places = list(product(range(target.rows), range(0, lanes, target.lanes)))

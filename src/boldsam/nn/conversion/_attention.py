@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 
 def can_split(module: nn.Module) -> bool:
+    """Tell whether a module is a stock attention module that `SplitAttention` can replace."""
     return type(module) is nn.MultiheadAttention and not (
         module.bias_k is not None
         or module.add_zero_attn
@@ -31,7 +32,7 @@ def _additive(mask: Tensor, like: Tensor) -> Tensor:
 
 
 class SplitAttention(nn.Module):
-    """Takes the stock module's arguments, and gives its results."""
+    """Computes what an `nn.MultiheadAttention` does, with a linear layer for each projection."""
 
     # With these, torch's transformer layers never take the fused path that reads the weights.
     in_proj_weight = in_proj_bias = None

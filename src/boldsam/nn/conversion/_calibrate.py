@@ -19,14 +19,17 @@ _CLEARANCE = 2**-17
 
 
 def calibrate(model: nn.Module, targets: dict[nn.Module, _Moments], example: Any) -> None:
-    """In one pass, so that each layer is fitted to the converted layers before it."""
+    """Set converted layers' thresholds and gains, so that their outputs have the target moments.
+
+    It takes one pass, so that each layer is fitted to the converted layers before it.
+    """
     waiting = dict(targets)
     least: dict[Any, Tensor] = {}
 
     def centre(layer: Any, arguments: Any, options: Any) -> None:
         x = arguments[0] if arguments else options["input"]
         if not x.isfinite().all():
-            raise InputError("the example, or what the model makes of it, is not finite")
+            raise InputError("the example gives a layer a NaN or an infinity: pass another example")
         if (threshold := layer.threshold) is not None and x.numel():
             if layer in waiting:
                 std, mean = moments(x, threshold.dim)

@@ -45,7 +45,7 @@ def convert(
     example: Any = None,
     quiet: bool = False,
 ) -> nn.Module:
-    """A copy of `model` whose `Linear`, `Conv1d` and `Conv2d` layers have binary weights.
+    """Return a copy of `model` whose `Linear`, `Conv1d` and `Conv2d` layers have binary weights.
 
     Each starts from the signs of its float weights, with a learned scale for each output channel
     and a learned threshold for each input channel. The copy needs training. Its
@@ -112,7 +112,7 @@ def convert(
 
 
 def _layers_of(model: nn.Module) -> Paths:
-    """Every module that multiplies by a matrix of its own."""
+    """Find every module that multiplies by a matrix of its own, with its names."""
     return {
         module: paths
         for module, paths in paths_of(model).items()
@@ -136,7 +136,7 @@ def _check_patterns(model: nn.Module, patterns: list[str]) -> None:
 
 
 def _splittable(model: nn.Module, patterns: list[str]) -> list[nn.Module]:
-    """Attention whose projections can become layers without changing what anything else sees."""
+    """Find the attention modules whose projections can become layers, with no other effect."""
     barred = set(read_in_code(model, "in_proj_weight", set())) | _matching(model, patterns)
     users = Counter(p for module in model.modules() for p in module.parameters(recurse=False))
     return [
@@ -149,7 +149,10 @@ def _splittable(model: nn.Module, patterns: list[str]) -> list[nn.Module]:
 
 
 def _warn_of_positive_inputs(model: nn.Module, binarize: dict[nn.Module, bool]) -> None:
-    """By the order of definition. A threshold just above 0 suits a ReLU, but not a mean of many."""
+    """Warn if a layer takes signs right after pooling or a sigmoid, in the order of definition.
+
+    A threshold just above 0 suits a ReLU, but not a mean of many.
+    """
     is_positive = False
     for name, module in model.named_modules():
         if is_positive and binarize.get(module):
@@ -166,6 +169,7 @@ def _warn_of_positive_inputs(model: nn.Module, binarize: dict[nn.Module, bool]) 
 
 
 def _reason_to_keep(layer: nn.Module, found: Survey, is_binary: bool) -> str | None:
+    """Say why a layer cannot be converted, or return None if it can."""
     kind = stock_kind(layer)
     if is_binary:
         if not isinstance(layer, BINARY):
@@ -193,7 +197,7 @@ def _reason_to_keep(layer: nn.Module, found: Survey, is_binary: bool) -> str | N
 def _tied_to_the_rest(
     model: nn.Module, paths: Paths, kept: dict[nn.Module, str]
 ) -> dict[nn.Module, str]:
-    """A shared weight is binary for all of its users, or for none."""
+    """Find the layers that must stay real because they share a weight with one that does."""
     real = {
         id(parameter): name or "the model"
         for name, module in model.named_modules()

@@ -7,7 +7,7 @@ _NAMES_SHOWN = 4
 
 @dataclass(frozen=True)
 class ConversionReport:
-    """`str` gives a summary.
+    """What `convert` changed and what it left. `str` gives a summary.
 
     Attributes:
         converted: Each changed layer's name, and what it became.

@@ -20,7 +20,7 @@ _OPERATIONS = (
 
 
 class PlainForm(NamedTuple):
-    """The stock layer that computes the same."""
+    """Describes the stock layer that computes the same as a subclass."""
 
     weight: Tensor
     is_standardised: bool  # Each filter was centred and scaled, perhaps by a parameter.
@@ -28,7 +28,7 @@ class PlainForm(NamedTuple):
 
 
 def pad_same(layer: Any, arguments: tuple[Tensor, ...]) -> Tensor:
-    """A hook for TensorFlow's SAME: size/stride outputs, rounded up, with any odd pixel last."""
+    """Pad a layer's input as TensorFlow's SAME does, with any odd pixel last. It is a pre-hook."""
     (x,), widths = arguments, []
     for axis in range(-1, -1 - len(layer.stride), -1):
         span = layer.dilation[axis] * (layer.kernel_size[axis] - 1)
@@ -65,7 +65,10 @@ def has_own_forward(layer: nn.Module, stock: type) -> bool:
 
 
 def plain_form(layer: Any) -> PlainForm | None:
-    """Found by watching it run, in both modes, on several ranks or sizes of input."""
+    """Return the stock layer's form if a subclass computes just that one product, or else None.
+
+    It watches the layer run, in both modes, on several ranks or sizes of input.
+    """
     if len(inspect.signature(layer.forward).parameters) != 1:
         return None
     for pads_same in (False, True):

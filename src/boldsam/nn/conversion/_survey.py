@@ -22,7 +22,7 @@ _METADATA = ("dtype", "device", "shape", "size", "ndim")
 
 
 def moments(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
-    """Each channel's deviation and mean."""
+    """Return each channel's standard deviation and mean."""
     rows = x.detach().movedim(dim, -1).reshape(-1, x.shape[dim])
     return torch.std_mean(rows.to(torch.promote_types(x.dtype, torch.float32)), 0, correction=0)
 
@@ -32,7 +32,7 @@ def channel_dim(layer: Any) -> int:
 
 
 class _Detaching(TorchFunctionMode):
-    """`deepcopy` refuses a computed tensor, such as a pruned weight or the last features."""
+    """Lets `deepcopy` copy a computed tensor, such as a pruned weight, by detaching it."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is Tensor.__deepcopy__ and not args[0].is_leaf:
@@ -41,13 +41,13 @@ class _Detaching(TorchFunctionMode):
 
 
 def copy_of(model: nn.Module) -> nn.Module:
-    """Without `torch.compile`'s wrapper."""
+    """Return a deep copy of a model, without `torch.compile`'s wrapper."""
     with _Detaching():
         return copy.deepcopy(getattr(model, "_orig_mod", model))
 
 
 def run_example(model: nn.Module, example: Any) -> None:
-    """In eval mode, which is put back, as is the random state."""
+    """Run a model once on an example in eval mode, and put back its modes and the random state."""
     with ExitStack() as stack, torch.no_grad(), torch.random.fork_rng(devices=[]):
         for module in model.modules():
             stack.callback(setattr, module, "training", module.training)
@@ -61,7 +61,10 @@ def run_example(model: nn.Module, example: Any) -> None:
 
 
 class Survey(TorchFunctionMode):
-    """With no example, the order is that of definition, and only code shows direct reads."""
+    """Records the order of a model's layers, their outputs' moments, and outside reads of weights.
+
+    With no example, the order is that of definition, and only the source code shows reads.
+    """
 
     def __init__(self, model: nn.Module, layers: list[nn.Module], example: Any) -> None:
         self.order = layers if example is None else []
@@ -97,7 +100,7 @@ class Survey(TorchFunctionMode):
 
 
 def read_in_code(model: nn.Module, attribute: str, unreadable: set[str]) -> Iterator[nn.Module]:
-    """Each module NAME for which the code of a module above it reads `NAME.attribute`."""
+    """Yield each module NAME for which the code of a module above it reads `NAME.attribute`."""
     for parent in (module for module in model.modules() if module._modules):
         reads: set[Any] = set().union(*map(_reads_of, type(parent).__mro__))
         try:
@@ -110,7 +113,10 @@ def read_in_code(model: nn.Module, attribute: str, unreadable: set[str]) -> Iter
 
 
 def _traced_reads(module: nn.Module, unreadable: set[str]) -> Iterator[tuple[str, ...]]:
-    """For a class typed at a prompt: runs on symbols, in each mode, down each side of an `if`."""
+    """Yield the attributes that a module's forward reads, for a class that has no source file.
+
+    It traces the module on symbols, in each mode, down each side of an `if`.
+    """
     finished = False
     for training, answer in product((True, False), repeat=2):
         tracer: Any = fx.Tracer()
@@ -129,7 +135,7 @@ def _traced_reads(module: nn.Module, unreadable: set[str]) -> Iterator[tuple[str
 
 @cache
 def _reads_of(kind: type) -> set[tuple[str, str]]:
-    """Each (a, b) for which a method of the class, other than its set-up, reads `….a.b`."""
+    """Find each (a, b) for which a method of the class, other than its set-up, reads `….a.b`."""
     if kind.__module__ in (nn.Module.__module__, nn.TransformerEncoderLayer.__module__):
         return set()  # The latter read only on a fused path, which binary layers switch off.
     dots: list[ast.Attribute] = []

@@ -35,11 +35,12 @@ def paths_of(model: nn.Module) -> Paths:
 
 
 def stock_kind(layer: nn.Module) -> Any:
+    """Return the torch class with a binary twin that a layer derives from, or None."""
     return next((kind for kind in TWINS if isinstance(layer, kind)), None)
 
 
 def replaced(model: nn.Module, swaps: Mapping[nn.Module, nn.Module]) -> nn.Module:
-    """In place, wherever a module is held: as a child, or in a plain list, tuple or dict."""
+    """Swap modules in place, whether a model holds them as children or in a list, tuple or dict."""
 
     def swapped(value: Any) -> Any:
         if type(value) in (list, tuple):
@@ -64,7 +65,10 @@ def with_split_attention(model: nn.Module, chosen: list[Any]) -> nn.Module:
 
 
 def twins_of(binarize: Mapping[nn.Module, bool], kind: str) -> dict[nn.Module, nn.Module]:
-    """For each layer, with or without a sign on its input. A binary layer is changed in place."""
+    """Make each layer's binary twin, which takes its input's sign if `binarize` says so.
+
+    A layer that is binary already is changed in place.
+    """
     weights: dict[Any, nn.Parameter] = {}
     return {layer: _twin(layer, kind, signs, weights) for layer, signs in binarize.items()}
 
@@ -75,7 +79,7 @@ def _twin(layer: Any, kind: str, binarize: bool, shared: dict[Any, nn.Parameter]
     if plain := is_subclass and plain_form(layer):
         weight = plain.weight
     if not weight.isfinite().all():
-        raise InputError(f"the weights of {layer} are not finite")
+        raise InputError(f"the weights of {layer} are not finite: load sound ones first")
     if kind == "boolean":
         start = hard_sign(weight)
     else:
@@ -105,7 +109,7 @@ def _twin(layer: Any, kind: str, binarize: bool, shared: dict[Any, nn.Parameter]
 def converted_like(
     model: nn.Module, stored: Mapping[str, Any], kind: str, weights_only: bool
 ) -> nn.Module:
-    """In place, to fit these stored weights, whatever `convert` would now choose."""
+    """Convert a model in place to fit these stored weights, whatever `convert` would now choose."""
 
     def value(paths: list[str], name: str) -> Any:
         return stored.get(f"{paths[0]}.{name}".lstrip("."))
