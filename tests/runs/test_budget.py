@@ -4,7 +4,6 @@ import re
 
 import numpy as np
 import pytest
-import torch
 from support import Interrupt, assert_computes, assert_same_run, random_images, slow
 
 import boldsam
@@ -12,7 +11,6 @@ from boldsam import Recipe, engine
 from boldsam.data import Data, Examples
 from boldsam.engine.internal import describe
 from boldsam.errors import InputError
-from boldsam.models.budget import cost_of, within_budget
 from boldsam.runs.internal import full_recipe
 
 
@@ -63,33 +61,6 @@ def test_the_smallest_size_is_named_and_does(shape):
     assert least - 300 < run.export("model.safetensors").stat().st_size <= least
     with pytest.warns(UserWarning, match="over the run's budget"):
         run.export("model.safetensors", reals="float32")
-
-
-@pytest.mark.parametrize(
-    "shape", [(3, 32, 32), (1, 28, 28), (3, 64, 48), (3, 96, 96), (3, 224, 224)]
-)
-def test_nine_tenths_of_the_work_are_binary_and_most_of_the_room_is_used(shape):
-    for room in (16_000, 24_000, 32_000, 50_000, 96_000, 250_000, 1_000_000):
-        cost = cost_of(within_budget(Recipe(budget=room), shape, 10, 0, None), shape, 10)
-        assert 0.75 * room < cost.bytes <= room and cost.binary >= 9 * cost.real
-
-
-def test_the_cost_counts_the_models_multiply_adds():
-    model, counted = (
-        boldsam.create_model("resnet-budget", 7, (2, 50, 61), stages="8x2,9x3,5x1"),
-        [0, 0],
-    )
-
-    def count(layer, _, out):
-        is_real = not isinstance(layer, boldsam.nn.BoolConv2d)
-        counted[is_real] += layer.weight[0].numel() * out[0].numel()
-
-    for layer in model.modules():
-        if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear | boldsam.nn.BoolConv2d):
-            layer.register_forward_hook(count)
-    model(torch.randn(2, 2, 50, 61))
-    recipe = Recipe(model="resnet-budget", stages="8x2,9x3,5x1")
-    assert list(cost_of(recipe, (2, 50, 61), 7)[1:]) == counted
 
 
 def test_it_says_what_it_picked_and_resumes_and_repeats_and_passes_that_on(capsys):

@@ -1,0 +1,94 @@
+"""A block and a family that are defined here alone work like the built-in ones."""
+
+import json
+from collections import OrderedDict
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from support import assert_computes
+from torch import nn
+
+import boldsam
+from boldsam.cli import main
+from boldsam.data import Data, Examples
+from boldsam.errors import InputError
+from boldsam.nn import rounded_gradients
+from boldsam.nn.blocks import Block, ChannelsLast, Shortcut, depthwise, is_all_fused, stem
+from boldsam.recipe.families import FAMILIES, Family, register
+
+
+def mixer(parts, channels):
+    """The toy block: a binary 1×1 layer with no threshold, and a norm after the activation."""
+    layers = OrderedDict(
+        conv=replace(parts, window=(1, 1)).conv(channels, channels),
+        norm=parts.norm(channels, of_counts=True),
+        shortcut=Shortcut(),
+        activation=parts.rectifier(channels),
+        last=parts.norm(channels),
+    )
+    return Block(layers)
+
+
+def toy_net(parts, shape, outputs, width):
+    first = stem(parts, nn.Conv2d(shape[0], width, 2, 2, bias=False))
+    body = first, depthwise(parts, width), mixer(parts, width)
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, outputs)
+    return nn.Sequential(ChannelsLast(), *body, *head)
+
+
+@pytest.fixture
+def toy_family():
+    defaults = {"schedule": "linear", "tuned": {"bold": {"real_lr": 0.03}}}
+    family = Family("toy", 16, lambda budget: budget.largest(range(16, 257, 16)), **defaults)
+    register(family)(toy_net)
+    yield
+    del FAMILIES["toy"]
+
+
+def dark_and_light():
+    labels = np.arange(60) % 2
+    noise = np.random.default_rng(0).integers(80, size=(60, 8, 8, 3))
+    examples = Examples((noise + 170 * labels[:, None, None, None]).astype(np.uint8), labels)
+    return Data(examples.take(np.arange(44)), examples.take(np.arange(44, 60)), ["dark", "light"])
+
+
+@pytest.mark.parametrize(("budget", "width"), [(None, 16), (3500, 48)])
+def test_a_toy_family_trains_exports_and_predicts(toy_family, budget, width, capsys):
+    data = dark_and_light()
+    run = boldsam.train(data=data, model="toy", budget=budget, epochs=5, batch_size=8, quiet=True)
+    expected = {"width": width, "schedule": "linear", "real_lr": 0.03}
+    assert expected.items() <= run.recipe.items() and run.result["accuracy"] == 1
+
+    path, x = run.export("toy.safetensors"), run.preprocess(data.test.inputs)
+    assert_computes(boldsam.engine.load(path)(x), boldsam.load(run), x)
+    assert not budget or 0.75 * budget < path.stat().st_size <= budget
+    Image.fromarray(data.test.inputs[1]).save("one.png")
+    with pytest.raises(SystemExit):
+        main(["predict", "toy.safetensors", "one.png", "--json"])
+    assert json.loads(capsys.readouterr().out)["predictions"][0]["class"] == "light"
+
+
+def test_a_new_arrangement_of_known_layers_is_fused(toy_family):
+    model, x = boldsam.create_model("toy", 2, (3, 8, 8)), torch.randn(4, 3, 8, 8)
+    exact = model(x)
+    with rounded_gradients():
+        fused = model(x)
+    steps, step = [], fused.grad_fn
+    while step:
+        steps.append(step.name())
+        inputs = [earlier for earlier, _ in step.next_functions if earlier]
+        step = next((one for one in inputs if "Accumulate" not in one.name()), None)
+    assert steps[-3:] == ["_ResidualBackward", "_DepthwiseBackward", "_StemBackward"]
+    assert is_all_fused(model)
+
+    torch.testing.assert_close(fused, exact, rtol=1e-3, atol=1e-4)
+    found = (torch.autograd.grad(y.square().sum(), model[3].conv.weight)[0] for y in (fused, exact))
+    assert torch.cosine_similarity(*(gradient.flatten() for gradient in found), dim=0) > 0.99
+
+
+def test_a_family_is_unknown_until_it_is_registered():
+    with pytest.raises(InputError, match="toy"):
+        boldsam.Recipe(model="toy")
