@@ -29,7 +29,7 @@ import boldsam
 from boldsam.data import Data, Examples
 from boldsam.data.internal import fitted, loaded, parts_of
 from boldsam.families.resnet_1d import OneRow
-from boldsam.runs._train import full_recipe
+from boldsam.runs.plan import plan_for
 from boldsam.store import describe_environment
 from boldsam.training._batches import Batches
 from boldsam.training.internal import ALONE
@@ -105,7 +105,7 @@ def main() -> None:
     keywords = {one.arg: ast.literal_eval(one.value) for one in call.keywords}
     for seed in options.seeds:
         given, started = boldsam.Recipe(**keywords, seed=seed), time.process_time()
-        recipe = full_recipe(given, data := loaded(given.data, given))
+        recipe = plan_for(given, data := loaded(given.data, given)).recipe
         parts = {"validation": parts_of(data, recipe)[1]} | (
             {} if options.trial else {"test": data.test}
         )

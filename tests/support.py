@@ -260,3 +260,9 @@ def write_sound_folders(root, count=12):
             sound = chirp(name == "up", pitch=0.8 + 0.1 * (take % 4) + 0.002 * take)
             soundfile.write(root / name / f"{'abcd'[take % 4]}_{take}.wav", sound, 8000)
     return root
+
+
+def full_recipe(given, data):
+    from boldsam.runs.plan import plan_for
+
+    return plan_for(given, data).recipe

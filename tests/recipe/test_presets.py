@@ -2,15 +2,17 @@
 
 import json
 
-from support import ROOT
+import numpy as np
+from support import ROOT, full_recipe, random_images
 
 import boldsam
-from boldsam.runs.internal import full_recipe
+from boldsam.data import Data, Examples
 
 
 def test_the_defaults_for_few_images_are_the_searchs_choices():
     chosen = json.loads((ROOT / "results/cpu/report.json").read_text())["groups"][0]["methods"]
-    data = boldsam.data.load()
+    images = Examples(random_images(5700, 4, 4, 1), np.arange(5700) % 2)
+    data = Data(images.take(np.s_[100:]), images.take(np.s_[:100]), "ab")
     for settings in (method["settings"] for method in chosen if method["search"]):
         given = {"model": "resnet-tiny", "method": settings["method"]}
         few, many = (

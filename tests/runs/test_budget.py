@@ -4,14 +4,13 @@ import re
 
 import numpy as np
 import pytest
-from support import Interrupt, assert_computes, assert_same_run, random_images, slow
+from support import Interrupt, assert_computes, assert_same_run, full_recipe, random_images, slow
 
 import boldsam
 from boldsam import Recipe, engine
 from boldsam.data import Data, Examples
 from boldsam.engine.internal import describe
 from boldsam.errors import InputError
-from boldsam.runs.internal import full_recipe
 
 
 def data_of(shape, classes=3):

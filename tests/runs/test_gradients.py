@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from support import Interrupt, assert_same_run, random_images
+from support import Interrupt, assert_same_run, full_recipe, random_images
 
 import boldsam
 from boldsam.backends import modes
@@ -13,7 +13,6 @@ from boldsam.data import Data, Examples
 from boldsam.kernels.fused.targets import TARGETS
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import stored_recipe
-from boldsam.runs._train import full_recipe
 from boldsam.training import Callback
 
 EXAMPLES = Examples(random_images(96, 8, 8, 3), np.arange(96) % 3)
@@ -43,7 +42,7 @@ def train(out, **settings):
 )
 def test_rounding_is_the_default_only_where_it_pays(settings, best, expected, monkeypatch):
     usable = [target for target in TARGETS if target.name == best]
-    monkeypatch.setattr("boldsam.runs._devices.usable_targets", lambda: usable)
+    monkeypatch.setattr("boldsam.runs.devices.usable_targets", lambda: usable)
     recipe = full_recipe(Recipe(**{"device": "cpu"} | settings), PHOTOGRAPHS)
     assert recipe.to_dict()["gradients"] == expected
 

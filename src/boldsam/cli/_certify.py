@@ -35,7 +35,7 @@ def certify(
     as_json: JsonFlag = False,
 ) -> None:
     """Train on half of the training data, and bound the model's true error with the other half."""
-    from boldsam.runs.internal import train_and_certify
+    from boldsam.runs.certifying import train_and_certify
     from boldsam.training.internal import is_launched
 
     if is_launched():

@@ -17,7 +17,7 @@ def info(source: RunOrFileArgument, as_json: JsonFlag = False) -> None:
     if engine.is_meant_as_packed(source := source.expanduser()):
         (print_json if as_json else _print_file)(engine.describe(source))
     else:
-        from boldsam.runs.internal import describe_run
+        from boldsam.runs.exporting import describe_run
 
         (print_json if as_json else _print_run)(describe_run(source))
 

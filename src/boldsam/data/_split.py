@@ -167,19 +167,19 @@ def divided(
     if left_out := is_related[:count].sum():
         _tell(left_out, count, "training", "are near copies of test examples, or overlap them")
 
-    # The earlier run's validation examples stay so, and new ones fill up the share.
-    is_held = validated_among(inputs, words, earlier) & ~is_seen & ~relatives.is_by_chance
-    kept = rows[is_held[rows] & bool(recipe.validation)]
-    own = np.setdiff1d(rows[~is_seen[rows]], kept)
-    share = recipe.validation
-    if len(own) < len(rows):
-        share = np.clip((share * len(rows) - len(kept)) / max(1, len(own)), 0, max(share, 0.5))
-    families = relatives.families()[own] if groups is None else _tied(relatives, groups, own)
-    is_plain = groups is None and len(np.unique(families)) == len(own)
-    held, rest = _validation(
-        classes[own], None if is_plain else families, share, generator, groups is not None
-    )
-    held, rest = np.concatenate([kept, own[held]]), np.concatenate([own[rest], rows[is_seen[rows]]])
+    def drawn(own: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
+        families = relatives.families()[own] if groups is None else _tied(relatives, groups, own)
+        is_plain = groups is None and len(np.unique(families)) == len(own)
+        ties = None if is_plain else families
+        held, rest = _validation(classes[own], ties, share, generator, groups is not None)
+        return own[held], own[rest]
+
+    held, rest = drawn(rows, recipe.validation)
+    if is_seen[held].any():  # The earlier run's validation examples stay so, and new ones fill up.
+        was_held = validated_among(inputs, words, earlier) & ~is_seen & ~relatives.is_by_chance
+        kept, new = rows[was_held[rows]], rows[~(is_seen | was_held)[rows]]
+        more = drawn(new, np.clip((len(held) - len(kept)) / max(1, len(new)), 0, 0.5))[0]
+        rest = np.setdiff1d(rows, held := np.concatenate([kept, more]))
     is_held = np.bincount(held, minlength=len(inputs)) > 0
     train, labels = _subset(data, rest[~relatives.of(is_held)[rest]], recipe, generator)
     marks = [*earlier, marks_of(inputs, words, relatives, train, held)]

@@ -11,20 +11,19 @@ import numpy as np
 from boldsam._core.progress import counted
 from boldsam.data._examples import Data, require_finite
 from boldsam.data._families import Relatives
-from boldsam.data._fitting import fitted, is_table
+from boldsam.data._fitting import is_table
 from boldsam.data._rows import Rows, Spool, joined_rows
 from boldsam.errors import InputError
 from boldsam.inputs.kinds import kind_for
-from boldsam.recipe import Recipe
+from boldsam.inputs.preprocessing import Preprocessing
 
 
-def read_unlabelled(path: Path, data: Data, recipe: Recipe) -> np.ndarray:
-    """As `predict` would read them for a model of this data."""
+def read_unlabelled(path: Path, data: Data, own: Preprocessing) -> np.ndarray:
+    """Read examples without labels, as `predict` would for a model with this preprocessing."""
     known = data.train.inputs
     spool = Spool(known.dtype, known.shape[1:])
     if not path.expanduser().exists():
         raise InputError(f"there are no unlabelled examples at {path}: check the path")
-    own = fitted(data, data.train if is_table(data) else data.train.take(slice(2)), recipe)
     found = kind_for(own).read_all([path], data.input_shape, own)
     for _, example in counted(found, "Reading unlabelled examples", "examples"):
         if isinstance(example, InputError):

@@ -16,15 +16,9 @@ from boldsam.grids._schedule import Plan
 from boldsam.nn.outputs import outputs_of
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import names_a_run, stored_recipe, total_epochs
-from boldsam.runs.internal import (
-    OwnParts,
-    assemble,
-    earlier_runs,
-    full_recipe,
-    isolated,
-    usable_device,
-    warn_of_leaks,
-)
+from boldsam.runs.build import OwnParts, build_trainer, isolated
+from boldsam.runs.devices import usable_device
+from boldsam.runs.plan import plan_for
 from boldsam.training.internal import Trainer, take_step
 
 _LEAST_STEPS, _MOST_STEPS, _ENOUGH_SECONDS = 1, 10, 1
@@ -36,12 +30,12 @@ def _trainer(cell: Cell, sources: Sources) -> Trainer:
     given, data = sources.prepared(cell)
     if given.unlabelled or (given.teacher and not names_a_run(given.teacher)):
         raise InputError("a grid's teacher must be a run, and it takes no unlabelled examples")
-    recipe = full_recipe(given, data)
+    recipe = (plan := plan_for(given, data)).recipe
     if recipe.task == "regression":
         raise InputError("a grid compares classifiers: for regression, use `boldsam train`")
     device = usable_device(recipe.device, recipe.autocast)
     with isolated(recipe, device, None):
-        return assemble(recipe, data, OwnParts(), earlier_runs(given, None), device, quiet=True)
+        return build_trainer(plan, OwnParts(), device)
 
 
 def check_plan(plan: Plan, sources: Sources, may_download: bool) -> None:
@@ -59,8 +53,6 @@ def check_plan(plan: Plan, sources: Sources, may_download: bool) -> None:
         if wanted and (may_download or wanted not in RELEASES):
             with within(f"the corruptions of {cell.data}"):
                 source_for(wanted, trainer.recipe.data, data.test, len(data.classes))
-        if tried and (earlier := earlier_runs(trainer.recipe, None)):
-            warn_of_leaks(earlier, tried[0], sources.digest(data), None)
 
 
 def _check_trial(trainer: Trainer, tried: list[Recipe]) -> None:
@@ -93,7 +85,7 @@ def _check_finished(plan: Plan, sources: Sources, growing: set[int]) -> None:
                     f"the finished cells in {plan.store.out} had other data for {cell.data}: "
                     "give that data, or another --out"
                 )
-            key = grows and differing_key(result.recipe, full_recipe(given, data).to_dict())
+            key = grows and differing_key(result.recipe, plan_for(given, data).recipe.to_dict())
             if key:
                 raise InputError(
                     f"{cell} ran when {key} had another default, "

@@ -21,7 +21,7 @@ from boldsam.grids._schedule import Plan, run_plan
 from boldsam.grids._summary import summarise
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import former_defaults
-from boldsam.runs.internal import AUTO, resolved, usable_device
+from boldsam.runs.devices import AUTO, resolved, usable_device
 
 
 def compare(

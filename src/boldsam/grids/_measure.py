@@ -14,7 +14,8 @@ from boldsam.inputs.kinds import IMAGES
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import gather, is_factory
 from boldsam.runs import evaluate, load, train
-from boldsam.runs.internal import full_recipe, with_inherited
+from boldsam.runs.lineage import with_inherited
+from boldsam.runs.plan import plan_for
 from boldsam.store import RECORD, StoredRun
 
 _SHARPNESS_EXAMPLES = 1000
@@ -50,7 +51,7 @@ class Sources:
         if key not in self._data:
             self._data[key] = loaded(source, given)
         if cell.epoch_factor != 1:
-            epochs = full_recipe(given, self._data[key]).epochs
+            epochs = plan_for(given, self._data[key]).recipe.epochs
             given |= {"epochs": max(1, round(cell.epoch_factor * epochs))}
         return given, self._data[key]
 

@@ -15,9 +15,9 @@ from boldsam.data.internal import DataSource
 from boldsam.engine.internal import is_meant_as_packed, read
 from boldsam.errors import InputError
 from boldsam.nn.outputs import full_precision
-from boldsam.runs._devices import AUTO, usable_device, using_threads
-from boldsam.runs._export import packed_graph
 from boldsam.runs._run import Run
+from boldsam.runs.devices import AUTO, usable_device, using_threads
+from boldsam.runs.exporting import packed_graph
 from boldsam.store import OwnModel, StoredRun, load_model
 
 

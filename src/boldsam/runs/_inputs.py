@@ -11,9 +11,7 @@ from boldsam.data.internal import (
     fitted,
     harmful,
     has_words_or_gaps,
-    is_encoded,
     is_table,
-    parts_of,
     refuse_marked_labels,
     with_gaps_of,
 )
@@ -62,13 +60,14 @@ def with_input_defaults(given: Recipe, data: Data) -> Recipe:
     return given
 
 
-def with_safe_augmentation(recipe: Recipe, given: Recipe, data: Data) -> Recipe:
+def with_safe_augmentation(
+    recipe: Recipe, given: Recipe, train: Examples, own: Preprocessing
+) -> Recipe:
     """Leave out each default augmentation that would mix up the training examples' labels."""
     keys = [key for key in ("crop", "flip") if getattr(recipe, key) and key not in given]
     if given.augment or not (names := recipe.augment or keys):
         return recipe
-    train = parts_of(data, recipe)[0]
-    dropped = harmful(names, train, preprocessing_for(recipe, data, train), recipe)
+    dropped = harmful(names, train, own, recipe)
     if recipe.augment:
         return recipe | {"augment": [name for name in names if name not in dropped] or ["none"]}
     return recipe | {key: {"crop": 0, "flip": False}[key] for key in dropped}
@@ -133,13 +132,8 @@ def _warn_of_lost_words(encoding: Encoding, train: Examples, budget: int | None)
             )
 
 
-def kind_and_shape(recipe: Recipe, data: Data) -> tuple[InputKind, tuple[int, ...]]:
-    """The shape is that of the model's input."""
-    kind = SERIES if recipe.time_axis else kind_of(data.train.inputs)
-    if not is_encoded(data, recipe):
-        return kind, data.input_shape
-    encoding: Any = preprocessing_for(recipe, data, parts_of(data, recipe)[0])
-    return kind, (len(encoding.features),)
+def kind_of_inputs(recipe: Recipe, data: Data) -> InputKind:
+    return SERIES if recipe.time_axis else kind_of(data.train.inputs)
 
 
 def how_it_was_read(recipe: Recipe, data: Data, found: Preprocessing) -> list[str]:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from boldsam.bayes import Posterior
 from boldsam.data.internal import DataSource
 from boldsam.evaluation import certify_run, check_run, measure_sharpness, stored_certificate
-from boldsam.runs._export import export_run
+from boldsam.runs.exporting import export_run
 from boldsam.store import OwnModel, StoredRun, load_model, load_posterior
 
 

@@ -18,15 +18,14 @@ _BALANCE = ("balance", "class_weights"), ("loss",)
 _FAULTS = ("fault_rate", "harden"), ("method", "k", "probe")
 
 
-def trained_start(recipe: Recipe, data: Data) -> StoredRun | None:
+def trained_start(run: StoredRun | None, recipe: Recipe, data: Data) -> StoredRun | None:
     """Return the `init` run, unless there is none or this run must teach it something new.
 
     That is a new class, bits in place of floats, a posterior, or more faults than it was trained
     for. Such a run needs the usual defaults.
     """
-    if not recipe.init or recipe.posterior:
+    if run is None or recipe.posterior:
         return None
-    run = StoredRun(recipe.init)
     stays_float = recipe.method in METHODS and METHODS[recipe.method].weights == "float"
     is_new = (
         not {*data.classes} <= {*run.classes}

@@ -1,10 +1,9 @@
-"""What a run learns from beside its data: earlier runs, and unlabelled examples."""
+"""Finding what a run learns from beside its data: earlier runs, and unlabelled examples."""
 
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,13 +14,13 @@ from boldsam.backends.signs import hard_sign
 from boldsam.data import Data
 from boldsam.data.internal import READING_KEYS, Marks, digest_of_inputs, marks_in, read_unlabelled
 from boldsam.errors import InputError
+from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.inputs.tables import listed
 from boldsam.nn import binary_weights, boolean_weights
 from boldsam.nn.layers import as_latent
 from boldsam.nn.tensors import Bits
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import CUSTOM, EPOCH_WORDS, is_factory, is_own, names_a_run, pass_again
-from boldsam.runs._inputs import with_input_defaults
 from boldsam.store import RESUME, Origin, StoredRun
 from boldsam.teachers import require_same_columns
 
@@ -100,28 +99,21 @@ def _path_of(role: str, given: Recipe) -> str | None:
 
 
 def unlabelled_for(
-    given: Recipe, data: Data, resumed: StoredRun | None
-) -> tuple[np.ndarray, Origin] | tuple[None, None]:
+    given: Recipe, data: Data, fitted: Preprocessing, resumed: StoredRun | None
+) -> tuple[np.ndarray, Origin] | None:
+    """Read the run's unlabelled examples, if it has any, and say where they came from."""
     stored = resumed.record.unlabelled if resumed else None
     if not (place := given.unlabelled or (stored and stored.location)):
-        return None, None
+        return None
     if not (resumed or given.teacher):
         raise InputError(
             "unlabelled examples need a teacher to label them: add --teacher timm:NAME, self or RUN"
         )
-    recipe = resumed.recipe if resumed else with_input_defaults(given, data)
-    inputs = read_unlabelled(path := Path(place).expanduser(), data, recipe)
+    inputs = read_unlabelled(path := Path(place).expanduser(), data, fitted)
     origin = Origin(location=str(path.absolute()), sha256=digest_of_inputs(inputs))
     if resumed and stored and origin.sha256 != stored.sha256:
         raise InputError(f"{path} does not hold the unlabelled examples that {resumed.path} had")
     return inputs, origin
-
-
-def describe_earlier(runs: dict[str, StoredRun]) -> dict[str, Any]:
-    return {
-        role: Origin(location=str(run.path.absolute()), sha256=run.digest())
-        for role, run in runs.items()
-    }
 
 
 def marks_of(runs: dict[str, StoredRun], data: Data, recipe: Recipe) -> list[Marks]:

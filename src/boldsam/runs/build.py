@@ -1,12 +1,14 @@
-"""From a full recipe to a trainer. Whatever can be wrong fails here, before a file is written."""
+"""Building a plan's model, optimizer and trainer. Any mistake shows before a file is written."""
 
 import warnings
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.backends import cudnn
 from torch.optim import Optimizer
 
 from boldsam._core.progress import quietly
@@ -17,30 +19,28 @@ from boldsam.bayes.fitting import build_posterior
 from boldsam.data import Data, Examples
 from boldsam.data.internal import (
     Rows,
-    Split,
     refresh_batches,
-    strata,
     without_copies,
 )
 from boldsam.errors import InputError
 from boldsam.landscape.surface import undisturbed
 from boldsam.models.building import built_in, fit_units
 from boldsam.models.own import own_model
-from boldsam.nn import Sign, binary_weights
+from boldsam.nn import Sign, binary_weights, plain_torch
 from boldsam.nn.conversion import convert
 from boldsam.nn.conversion.first_release import layers_kept_real
 from boldsam.nn.outputs import are_probabilities, as_logits
 from boldsam.nn.weights import weights_of
 from boldsam.nn.whitened import whiten_stem
 from boldsam.optim.methods import build_optimizer
+from boldsam.optim.snapshots import save_random_state, seed_generators
 from boldsam.recipe import Recipe
 from boldsam.recipe.internal import is_factory, is_own
 from boldsam.recipe.presets import METHODS, POSTERIORS
-from boldsam.runs._inputs import preprocessing_for
-from boldsam.runs._lineage import start_from
-from boldsam.runs._trained_start import trained_start, with_scaling_of
-from boldsam.store import StoredRun
-from boldsam.tasks import Task, task_for
+from boldsam.runs.devices import using_threads
+from boldsam.runs.lineage import start_from
+from boldsam.runs.plan import Plan
+from boldsam.tasks import Task
 from boldsam.teachers import Lessons, lessons_for, pretrained
 from boldsam.training import internal as training
 
@@ -50,7 +50,7 @@ _CALIBRATION_EXAMPLES = 128
 
 
 class OwnParts(NamedTuple):
-    """What the caller has passed as objects, by the recipe's key for each."""
+    """The objects that the caller has passed in place of names, by the recipe's key for each."""
 
     model: nn.Module | None = None
     method: OwnOptimizer | None = None
@@ -58,54 +58,43 @@ class OwnParts(NamedTuple):
     teacher: nn.Module | None = None
 
 
-def assemble(
-    recipe: Recipe,
-    data: Data,
-    split: Split,
+@contextmanager
+def isolated(recipe: Recipe, device: torch.device, model: nn.Module | None) -> Iterator[None]:
+    """Set a run's threads, kernels and seed, and put the caller's back afterwards."""
+    with ExitStack() as stack, plain_torch(not recipe.kernels), using_threads(recipe.threads):
+        stack.callback(save_random_state(device))
+        for weight in binary_weights(model or nn.Module()).values():
+            stack.callback(weight.requires_grad_, weight.requires_grad)
+        # Otherwise cuDNN may pick its algorithms by timing, and add in any order.
+        for switch, value in [("deterministic", True), ("benchmark", False)]:
+            stack.callback(setattr, cudnn, switch, getattr(cudnn, switch))
+            setattr(cudnn, switch, value)
+        seed_generators(device, recipe.seed)
+        yield
+
+
+def build_trainer(
+    plan: Plan,
     own: OwnParts,
-    earlier: dict[str, StoredRun],
     device: torch.device,
-    quiet: bool,
+    quiet: bool = True,
     world: training.World = training.ALONE,
-    first_rules: bool = False,
-    unlabelled: Any = None,
-    resumed: StoredRun | None = None,
 ) -> training.Trainer:
-    """A run that began under the first release's rules for a user's model goes on under them."""
+    """Build all that trains under a plan, and try its model and loss on two examples."""
+    recipe, data, task, train = plan.recipe, plan.data, plan.task, plan.train
+    validation, preprocessing, first_rules = plan.validation, plan.preprocessing, plan.first_rules
     if recipe.tensorboard:
         training.require_tensorboard()
-    train, validation = _checked_parts(data, split, recipe)
-    task = task_for(recipe.to_dict()).fitted(train.labels)
-    preprocessing = resumed.preprocessing if resumed else preprocessing_for(recipe, data, train)
-    if not resumed and (start := trained_start(recipe, data)):
-        preprocessing = with_scaling_of(start, preprocessing)
     example = torch.from_numpy(preprocessing(train.inputs[:_CALIBRATION_EXAMPLES]))
-
-    init = earlier.get("init")
-    model = _model(recipe, task, data, own.model, init, example, quiet, first_rules).to(device)
-    if not is_own(recipe.model) and init is None:
+    model = _model(plan, own.model, example, quiet).to(device)
+    if not is_own(recipe.model) and "init" not in plan.earlier:
         fit_units(model, train.labels)
     # A model of the user's may call `view` on a layout that it expects.
     if is_queued(like := next(model.parameters())) and not is_own(recipe.model):
         model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     _check_options(recipe, model, validation)
-    if unlabelled is not None:
-        scored = (
-            data.test.inputs,
-            validation.inputs,
-            Rows(data.train.inputs, split.holdout),
-        )
-        unlabelled = without_copies(unlabelled, train.inputs, scored)
-
-    def take_lessons() -> Lessons:
-        teacher = earlier.get("teacher") or own.teacher
-        if teacher is None and recipe.teacher:
-            teacher = pretrained(recipe)
-        examples = data, train, unlabelled, preprocessing
-        return lessons_for(teacher, recipe, *examples, device, quiet, first_rules)
-
     with quietly(quiet):
-        lessons = world.after_first_on_machine(take_lessons)
+        lessons = world.after_first_on_machine(partial(_lessons, plan, own, device, quiet))
     batches = training.Batches(lessons.train, preprocessing, recipe, like, world, lessons.logits)
     if recipe.freeze_bits:
         for weight in binary_weights(model).values():
@@ -135,19 +124,17 @@ def assemble(
     return trainer
 
 
-def _checked_parts(data: Data, split: Split, recipe: Recipe) -> tuple[Examples, Examples]:
-    train, validation = split.parts(data)
-    if recipe.task == "regression" and not np.ptp(train.labels):
-        raise InputError("regression needs training labels that differ")
-    if len(train) < 2 or (len(data.classes) < 2 and recipe.task != "regression"):
-        raise InputError("training needs at least two examples and two classes")
-    scored = {"test": data.test, **({"validation": validation} if recipe.validation else {})}
-    for name, part in scored.items() if train.groups is not None else ():
-        if len(absent := np.setdiff1d(strata(data.train.labels), strata(part.labels))):
-            lack = f"has no example of {data.classes[absent[0]]!r}" if len(part) else "is empty"
-            warnings.warn(f"there are so few groups that the {name} data {lack}", stacklevel=5)
-            break
-    return train, validation
+def _lessons(plan: Plan, own: OwnParts, device: torch.device, quiet: bool) -> Lessons:
+    recipe, data, unlabelled = plan.recipe, plan.data, None
+    if plan.unlabelled:
+        held = Rows(data.train.inputs, plan.split.holdout)
+        scored = data.test.inputs, plan.validation.inputs, held
+        unlabelled = without_copies(plan.unlabelled[0], plan.train.inputs, scored)
+    teacher = plan.earlier.get("teacher") or own.teacher
+    if teacher is None and recipe.teacher:
+        teacher = pretrained(recipe)
+    examples = data, plan.train, unlabelled, plan.preprocessing
+    return lessons_for(teacher, recipe, *examples, device, quiet, plan.first_rules)
 
 
 def _check_options(recipe: Recipe, model: nn.Module, validation: Examples) -> None:
@@ -187,7 +174,7 @@ def _optimizer(
 
 
 def _wanted_weights(recipe: Recipe) -> str | None:
-    """None if the user's own optimizer does not say."""
+    """Return the kind of weights that the method trains, or None if the user's does not say."""
     if recipe.method in METHODS:
         return METHODS[recipe.method].weights
     if recipe.posterior and not recipe.weights:
@@ -195,28 +182,20 @@ def _wanted_weights(recipe: Recipe) -> str | None:
     return recipe.weights
 
 
-def _model(
-    recipe: Recipe,
-    task: Task,
-    data: Data,
-    model: nn.Module | None,
-    init: StoredRun | None,
-    example: Tensor,
-    quiet: bool,
-    first_rules: bool,
-) -> nn.Module:
+def _model(plan: Plan, model: nn.Module | None, example: Tensor, quiet: bool) -> nn.Module:
+    recipe, data, init = plan.recipe, plan.data, plan.earlier.get("init")
     name, wanted, classes = recipe.model, _wanted_weights(recipe), len(data.classes)
     is_binary_init = init is not None and init.record.model.weights != "float"
     if is_factory(name):
-        model = own_model(name, recipe, classes, tuple(example.shape[1:]))
+        model = own_model(name, recipe, classes, plan.input_shape)
         if init is not None and not is_binary_init and weights_of(model) == "float":
             start_from(init, model, data)  # First, so that the scales come from its weights.
             init = None
         if wanted and wanted != weights_of(model):
-            _trial_outputs(model, example[:2], task, data)
-            model = _converted(model, wanted, recipe, example, quiet, first_rules)
+            _trial_outputs(model, example[:2], plan.task, data)
+            model = _converted(model, wanted, plan, example, quiet)
     elif model is None:
-        model = built_in(recipe, classes, tuple(example.shape[1:]), wanted or "boolean")
+        model = built_in(recipe, classes, plan.input_shape, wanted or "boolean")
         whiten_stem(model, example)
     if init is not None:
         if is_binary_init and weights_of(model) == "float":
@@ -226,14 +205,15 @@ def _model(
 
 
 def _converted(
-    model: nn.Module, weights: str, recipe: Recipe, example: Tensor, quiet: bool, first_rules: bool
+    model: nn.Module, weights: str, plan: Plan, example: Tensor, quiet: bool
 ) -> nn.Module:
+    recipe = plan.recipe
     if weights == "float":
         raise InputError(f"{recipe.method} trains float weights, but this model has binary ones")
     named = [recipe.keep] if isinstance(recipe.keep, str) else recipe.keep
     keep = [n for n in named if "keep" in recipe and n not in training.epoch_words(recipe, model)]
     example, only = example.to(next(model.parameters())), recipe.weights_only
-    keep += layers_kept_real(model) if first_rules else []
+    keep += layers_kept_real(model) if plan.first_rules else []
     try:
         return convert(
             model, keep, weights=weights, weights_only=only, example=example, quiet=quiet

@@ -1,0 +1,168 @@
+"""Turning the user's recipe and the data into a complete plan. Nothing later decides a setting."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import nn
+
+from boldsam.data import Data, Examples
+from boldsam.data.internal import Split, digest_of, divided, spelt_positions, strata, unread
+from boldsam.engine.internal import Graph, compressed
+from boldsam.errors import InputError
+from boldsam.inputs.preprocessing import Preprocessing
+from boldsam.models.budget import cost_of, within_budget
+from boldsam.nn.weights import weights_of
+from boldsam.recipe import Recipe
+from boldsam.recipe.internal import completed
+from boldsam.runs._inputs import (
+    how_it_was_read,
+    kind_of_inputs,
+    preprocessing_for,
+    with_input_defaults,
+    with_safe_augmentation,
+)
+from boldsam.runs._trained_start import (
+    trained_start,
+    with_gentle_rates,
+    with_scaling_of,
+    with_settings_of,
+)
+from boldsam.runs.devices import machine_defaults, resolved
+from boldsam.runs.exporting import source_of
+from boldsam.runs.lineage import earlier_runs, marks_of, unlabelled_for
+from boldsam.store import Origin, StoredRun
+from boldsam.tasks import Task, task_for
+
+# These say where a run goes, and are no part of what it stores.
+NO_PLACE = dict.fromkeys(("out", "resume", "overwrite"))
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Everything that is decided about a run before its model is built.
+
+    Attributes:
+        recipe: Every setting that the run uses.
+        sha256: The data's digest.
+        input_shape: Of one example, as the model takes it.
+        earlier: The `init` and `teacher` runs, by those keys.
+        unlabelled: Further examples for the teacher to label, with where they came from.
+        first_rules: Whether the run began under the first release's rules for a user's model.
+    """
+
+    recipe: Recipe
+    data: Data
+    sha256: str
+    split: Split
+    preprocessing: Preprocessing
+    input_shape: tuple[int, ...]
+    earlier: Mapping[str, StoredRun]
+    unlabelled: tuple[np.ndarray, Origin] | None = None
+    first_rules: bool = False
+
+    @cached_property
+    def train(self) -> Examples:
+        return self.split.parts(self.data)[0]
+
+    @cached_property
+    def validation(self) -> Examples:
+        return unread(self.data.train, self.split.validation)
+
+    @cached_property
+    def test(self) -> Examples:
+        return unread(self.data.test, self.split.test)
+
+    @cached_property
+    def task(self) -> Task:
+        return task_for(self.recipe.to_dict()).fitted(self.train.labels)
+
+    @property
+    def scored(self) -> str | None:
+        """The positions of the test examples that count, as short text. None if all do."""
+        return spelt_positions(self.split.test) if len(self.test) < len(self.data.test) else None
+
+    @property
+    def header_bytes(self) -> int:
+        """The bytes that a packed file spends on its classes, preprocessing and source."""
+        stored = self.recipe | {"copies": self.recipe.copies, "reader": self.recipe.reader}
+        classes, source = tuple(self.data.classes), source_of(stored, self.sha256, self.scored)
+        graph = Graph(self.input_shape, [], (len(classes),), classes, self.preprocessing, source)
+        return len(compressed(graph.interface(), {}))
+
+    def in_words(self) -> list[str]:
+        """Say how the inputs are read, and which model a budget has picked."""
+        recipe, lines = self.recipe, how_it_was_read(self.recipe, self.data, self.preprocessing)
+        if recipe.budget:
+            cost = cost_of(recipe, self.input_shape, len(self.data.classes))
+            size = f"stages {recipe.stages}" if recipe.stages else f"width {recipe.width}"
+            lines.append(
+                f"For {recipe.budget:,} bytes: {recipe.model} with {size}. Its file takes at most "
+                f"{cost.bytes + self.header_bytes:,} bytes, and an example {cost.binary:,} binary "
+                f"and {cost.real:,} real multiply-adds."
+            )
+        return lines
+
+
+def plan_for(
+    given: Recipe, data: Data, model: nn.Module | None = None, student: Plan | None = None
+) -> Plan:
+    """Plan a new run: split the data, fit its preprocessing, and fill in every default.
+
+    Args:
+        model: The caller's own, if it is passed as an object.
+        student: The plan of the run that this one will teach, whose split it shares.
+    """
+    earlier, device = earlier_runs(given, None), resolved(given.device)
+    if model is not None and "device" not in given:  # It is trained in place, so it stays there.
+        device = str(next(model.parameters(), torch.empty(0)).device)
+    start = trained_start(earlier.get("init"), given, data)
+    given = with_settings_of(start, given, data) if start else given
+    given = with_input_defaults(given, data) | NO_PLACE | {"device": device}
+
+    split = student.split if student else divided(data, given, marks_of(earlier, data, given))
+    train = _checked_parts(data, split, given)
+    fitted = preprocessing_for(given, data, train)
+    fitted = with_scaling_of(start, fitted) if start else fitted
+    shape = fitted(train.inputs[:1]).shape[1:]
+    more = unlabelled_for(given, data, fitted, None)
+    sha256 = student.sha256 if student else digest_of(data)
+    plan = Plan(given, data, sha256, split, fitted, shape, earlier, more)
+
+    if given.budget:
+        given = within_budget(given, shape, len(data.classes), plan.header_bytes, fitted)
+    examples = (given.train_size or len(data.train)) + (len(more[0]) if more else 0)
+    weights, machine = None if model is None else weights_of(model), machine_defaults(device)
+    recipe = completed(given, kind_of_inputs(given, data), shape, examples, weights, machine)
+    recipe = with_safe_augmentation(recipe, given, train, fitted)
+    recipe = with_gentle_rates(start, recipe, given, examples) if start else recipe
+    return replace(plan, recipe=recipe)
+
+
+def stored_plan(run: StoredRun, recipe: Recipe, given: Recipe, data: Data, split: Split) -> Plan:
+    """Return the plan of a run that is resumed. `given` may say where its sources have moved."""
+    record, fitted = run.record, run.preprocessing
+    sources = earlier_runs(given, run), unlabelled_for(given, data, fitted, run)
+    first_rules = record.own_model_rules == 1
+    return Plan(
+        recipe, data, record.data.sha256, split, fitted, run.input_shape, *sources, first_rules
+    )
+
+
+def _checked_parts(data: Data, split: Split, recipe: Recipe) -> Examples:
+    """Return the training examples, after checking that they and the other parts are of use."""
+    train, validation = split.parts(data)
+    if recipe.task == "regression" and not np.ptp(train.labels):
+        raise InputError("regression needs training labels that differ")
+    if len(train) < 2 or (len(data.classes) < 2 and recipe.task != "regression"):
+        raise InputError("training needs at least two examples and two classes")
+    scored = {"test": data.test, **({"validation": validation} if recipe.validation else {})}
+    for name, part in scored.items() if train.groups is not None else ():
+        if len(absent := np.setdiff1d(strata(data.train.labels), strata(part.labels))):
+            lack = f"has no example of {data.classes[absent[0]]!r}" if len(part) else "is empty"
+            warnings.warn(f"there are so few groups that the {name} data {lack}", stacklevel=5)
+            break
+    return train

@@ -1,0 +1,26 @@
+"""A run is decided once, before anything is built."""
+
+import dataclasses
+from unittest import mock
+
+import pytest
+
+import boldsam
+from boldsam.runs import plan
+
+
+def test_a_budget_splits_fits_and_hashes_the_data_once(monkeypatch):
+    spies = {name: mock.Mock(wraps=getattr(plan, name)) for name in ("divided", "digest_of")}
+    spies["preprocessing_for"] = mock.Mock(wraps=plan.preprocessing_for)
+    for name, spy in spies.items():
+        monkeypatch.setattr(plan, name, spy)
+    boldsam.train(budget="4KiB", model="mlp", epochs=1)
+    assert [spy.call_count for spy in spies.values()] == [1, 1, 1]
+
+
+def test_a_run_stores_its_plans_recipe_and_cannot_change_it():
+    given, data = boldsam.Recipe(width=8, epochs=1), boldsam.data.load()
+    planned = plan.plan_for(given, data)
+    assert boldsam.train(given, quiet=True).recipe == planned.recipe.to_dict()
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        planned.recipe = given
