@@ -63,6 +63,15 @@ def test_the_values_in_use_fill_the_levels_in_training_and_in_predictions(low, s
     assert np.array_equal(list(IMAGES.examples(paths, (1, 6, 6), fitted)), LEVELS[..., None])
 
 
+@pytest.mark.filterwarnings("ignore:the images hold")
+def test_a_hot_pixel_is_clipped_and_takes_no_levels_from_the_others():
+    values, expected = (4 * LEVELS).astype(np.uint16), LEVELS.copy()
+    values[:, 2, 3], expected[:, 2, 3] = 65535, 255
+    write(values)
+    assert np.array_equal(in_order(load("set")), expected)
+    assert loaded("set", boldsam.Recipe(reader=2)).pixel_range == (0, 65536)
+
+
 @pytest.mark.filterwarnings("error")
 def test_values_that_fit_eight_bits_lose_nothing():
     write(LEVELS.astype(np.uint16))

@@ -26,6 +26,7 @@ _SAMPLE = 64
 _LARGEST_KEPT, _USUAL_SIDE = 224, 64
 _LEAST_SIDE, _LONGEST = 16, 2048
 _SAME_SHAPE, _OBLONG = 0.03, 1.55  # A relative difference, and a ratio beyond a camera's 3:2.
+_STRAY_FACTOR = 8
 _LEAST_FOR_THREADS, _MOST_THREADS = 200 * 200, 8
 
 
@@ -49,11 +50,18 @@ def _common_size(sizes: list[tuple[int, ...]], keeps_shape: bool) -> tuple[int, 
     return (short, min(round(short * ratio), _LONGEST))[:: 1 if usual > 0 else -1]
 
 
+def _extremes(pixels: np.ndarray, skips_strays: bool) -> np.ndarray:
+    """Return the least and the greatest value, and then the same without a few stray pixels."""
+    strays = min(1 + pixels.size // 1000, (pixels.size - 1) // 2) * skips_strays
+    places = [0, -1, strays, -1 - strays]
+    return np.partition(pixels, places, axis=None)[places]
+
+
 class _Picture(NamedTuple):
     name: object
     pixels: np.ndarray
     lost: set[Loss]
-    deep: np.ndarray | None  # The least and the greatest value, if it has over 8 bits.
+    deep: np.ndarray | None  # Its `_extremes`, if it has over 8 bits.
     is_widened: bool
 
 
@@ -77,7 +85,7 @@ def stacked(
     def fit(item: Any) -> _Picture:
         pixels = whole = decode(item, lost := set[Loss](), is_new and given is not None)
         shape = (reading.like[0] if reading.like else 1 if pixels.shape[2] < 3 else 3, *size)
-        deep = None if whole.dtype == np.uint8 else np.array([whole.min(), whole.max()])
+        deep = None if whole.dtype == np.uint8 else _extremes(whole, is_new)
         if isinstance(given, str):
             pixels = fitted(pixels, shape, lost)
         else:
@@ -127,7 +135,10 @@ class _Waiting:
     def filled_in(self, images: np.ndarray) -> tuple[np.ndarray, Range]:
         if not self.extremes:
             return images, None
-        values = np.concatenate(self.extremes)
+        values, usual = np.split(np.array(self.extremes), 2, axis=1)
+        # Hot pixels are clipped, since they would leave only a few levels for all the others.
+        if 0 < _STRAY_FACTOR * np.ptp(usual.astype(float)) < np.ptp(values.astype(float)):
+            values = usual
         if self._are_widened:
             values = np.array([0, 65535])
         least, most, are_whole = float(values.min()), float(values.max()), values.dtype.kind != "f"
