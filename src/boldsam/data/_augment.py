@@ -22,7 +22,7 @@ def check_sizes(height: int, width: int, crop: int, cutout: int) -> None:
 def augmenter(
     shape: tuple[int, ...], settings: Mapping[str, Any]
 ) -> Callable[[Tensor, torch.Generator], Tensor]:
-    """What augments a batch of this `shape` as a recipe says. The sizes are checked at once."""
+    """Return a function that augments batches of this `shape`, after checking the sizes."""
     crop, flip, cutout = (settings.get(key) or 0 for key in ("crop", "flip", "cutout"))
     if len(shape) != 3 or not (crop or flip or cutout):
         return lambda x, generator: x
@@ -71,7 +71,7 @@ def augment(
 
 
 def _picked(pixels: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """Of [n, height, width, channels]: each image's own rows and columns."""
+    """Gather each image's own rows and columns from [n, height, width, channels]."""
     count, _, width, channels = pixels.shape
     if pixels.is_cpu and pixels.dtype == torch.float32 and not pixels.requires_grad:
         out = torch.empty_like(pixels)

@@ -17,13 +17,13 @@ _FINE = 4  # A series is upsampled by this much before it is moved.
 _PITCH = 0.045  # Of the bands.
 _NOISE_DECADES = (-7, -2.2)  # Of the power, beside the loudest band's.
 _MASK = 0.05, 0.08  # Half of the most that is hidden, of the time and of the bands.
-# A recording at a lower rate has nothing above some band.
+# How often the top bands are removed, as in a recording at a lower rate, and from which share on.
 _DULL_CHANCE, _LOWEST_EDGE = 0.2, 0.65
 _GAIN, _CROSSTALK, _OFFSET, _JITTER = 0.15, 0.1, 0.1, 0.03  # Deviations, for a series.
 
 
 class _Draws:
-    """Each example gets its own."""
+    """Draws random numbers for a batch, separately for each example."""
 
     def __init__(self, like: Tensor, generator: torch.Generator) -> None:
         self._like, self._generator = like, generator
@@ -77,7 +77,10 @@ def _in_time(x: Tensor, names: Collection[str], draws: _Draws, is_wave: bool = F
 
 
 def augmented_series(x: Tensor, names: Collection[str], generator: torch.Generator) -> Tensor:
-    """Its gain also leaks one channel into another, as a sensor that sits askew does."""
+    """Apply the named augmentations to a batch of series, [n, time, channels].
+
+    `gain` also leaks one channel into another, as a sensor that sits askew does.
+    """
     draws, (length, channels) = _Draws(x, generator), x.shape[1:]
     x = _in_time(x, names, draws, is_wave=True)
     if "gain" in names:
@@ -107,7 +110,10 @@ def _augmented_powers(x: Tensor, names: Collection[str], draws: _Draws) -> Tenso
 def sound_batches(
     clips: Any, front_end: LogMel, names: Collection[str]
 ) -> Callable[[np.ndarray, torch.Generator], Tensor]:
-    """From row numbers to a model's inputs. Spectra take most of the time, so they are kept."""
+    """Return a function from row numbers to augmented spectrograms of those clips.
+
+    The spectra take most of the time, so they are computed once.
+    """
     spool = Spool(np.float32, front_end.shape[1:])
     for chunk in chunks(clips):
         spool.extend(front_end.powers(chunk))

@@ -35,7 +35,7 @@ def _is_example(path: Path) -> bool:
 
 
 def visible_entries(folder: Path) -> list[Path]:
-    """Without runs, whose plots would be a class for whoever trains inside their data's folder."""
+    """List a folder without the runs in it, whose plots would otherwise become a class."""
 
     def holds_runs(path: Path) -> bool:
         return (path / "run.json").exists() or any(path.glob("*/run.json"))
@@ -44,7 +44,7 @@ def visible_entries(folder: Path) -> list[Path]:
 
 
 def _parts_below(root: Path) -> dict[str, Path]:
-    """A folder named like a part is one only if it holds folders: "train" may be a class."""
+    """Find the train and test folders. They must hold folders, as "train" may be a class."""
     folders = [path for path in visible_entries(root) if path.is_dir()]
     if not any(part_in(folder.name) for folder in folders):
         return {"train": root}
@@ -68,7 +68,7 @@ def _parts_below(root: Path) -> dict[str, Path]:
 
 
 def _class_folders(root: Path, reading: Reading) -> list[ClassFolder]:
-    """Of images or of sounds, whichever there are more of. Empty if there are neither."""
+    """Find the class folders of images or of sounds, whichever there are more of."""
     found, loose = [], []
     for part, parent in _parts_below(root).items():
         for path in visible_entries(parent):
@@ -136,7 +136,7 @@ def read_folders(root: Path, reading: Reading) -> Pool | None:
 
 
 def groups_in_names(files: list[Path], pattern: str) -> np.ndarray:
-    """What the pattern's first brackets match in each file's name, or else all of it."""
+    """Return each file's group: the first brackets' match in its name, or the whole match."""
     try:
         search = re.compile(pattern).search
     except re.error as error:

@@ -68,10 +68,10 @@ class _Picture(NamedTuple):
 def stacked(
     items: Any, decode: Callable[[Any, set[Loss], bool], np.ndarray], reading: Reading
 ) -> tuple[np.ndarray, Range]:
-    """Memory-mapped, and grey unless some pixel has a colour, whatever the files' modes.
+    """Decode images into one memory-mapped array, and return it with its `Pool.pixel_range`.
 
-    An item is a name, and what `decode` takes. A sample decides the size if `reading` does not:
-    the first items, if they can be read only once. The range is `Pool.pixel_range`.
+    An item is a name, and what `decode` takes. The array is grey unless some pixel has a colour. If
+    `reading` gives no size a sample decides: the first items, if they can be read only once.
     """
     if isinstance(items, Iterator):
         items = chain(sample := list(islice(items, _SAMPLE)), items)
@@ -113,7 +113,7 @@ def stacked(
 
 
 class _Waiting:
-    """Images of over 8 bits, until the last one has shown the range of them all."""
+    """Holds the images of over 8 bits until the range of them all is known."""
 
     def __init__(self, size: tuple[int, ...]) -> None:
         self.extremes: list[np.ndarray] = []
@@ -161,7 +161,7 @@ class _Waiting:
 
 
 def resized(pool: Pool, reading: Reading) -> Pool:
-    """For sources that hold arrays of one size."""
+    """Scale a pool of images that all have one size to the size that `reading` asks for."""
     inputs = pool.examples.inputs
     if reading.image_size is None:
         return pool

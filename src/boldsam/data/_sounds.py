@@ -45,7 +45,10 @@ def _rate_and_length(
 def stacked_clips(
     files: Sequence[Path], for_training: int, reading: Reading
 ) -> tuple[np.ndarray, np.ndarray, int]:
-    """The clips, which of the files could be read, and the rate. The first files choose that."""
+    """Read sound files, and return the clips, which files could be read, and the rate.
+
+    The first `for_training` files choose the rate and the window.
+    """
     as_before, first = reading.reader < 3, files[:for_training] or files
     rate, length = reading.sound or _rate_and_length(first, reading.window, as_before)
     spool, losses, failures = Spool(np.int16, (length,)), Losses("clips"), list[str]()

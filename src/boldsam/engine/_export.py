@@ -1,4 +1,4 @@
-"""Which format a file's name asks for, and writing a graph in those that need no torch."""
+"""Choosing an export's format, and writing the formats that need no torch."""
 
 import re
 import warnings
@@ -46,7 +46,7 @@ def _refuse_foreign(path: Path) -> None:
 
 
 def format_of(path: Path, format: str | None, reals: str | None = None) -> str:
-    """Raises if that file cannot be written so."""
+    """Return the format in which to write `path`. Raise if it cannot or must not be written."""
     suffix = path.suffix.lower()
     format = format or _OWN_SUFFIXES.get(suffix, "packed")
     check_name("format", format, FORMATS)

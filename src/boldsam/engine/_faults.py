@@ -1,4 +1,4 @@
-"""A graph as it would be read back from memory that flips bits."""
+"""Simulating a graph that is read back from memory that flips bits."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -19,7 +19,7 @@ def _is_boolean(role: str, tensor: np.ndarray) -> bool:
 
 
 def stored_bits(graph: Graph) -> tuple[int, int]:
-    """Of one draw: its Boolean weights, and the bits that hold its other values."""
+    """Count one draw's Boolean weights, and the bits that store its other values."""
     boolean = other = 0
     for node in graph.nodes:
         for role, tensor in node.tensors.items():
@@ -31,7 +31,11 @@ def stored_bits(graph: Graph) -> tuple[int, int]:
 
 
 def faulty_outputs(graph: Graph) -> Callable[..., np.ndarray]:
-    """Takes a batch, and then what `faulty` does. Several draws give their probabilities' sum."""
+    """Return a function that runs a batch through the graph with random faults.
+
+    It takes the batch, and then the arguments of `faulty`. Several draws give the sum of their
+    probabilities.
+    """
     target = target_named(None)
     compiled = [Program(graph.draws()[0], target)]
 
@@ -46,9 +50,10 @@ def faulty_outputs(graph: Graph) -> Callable[..., np.ndarray]:
 
 
 def faulty(graph: Graph, rate: float, draws: np.random.Generator, strikes_reals: bool) -> Graph:
-    """Each stored bit of the Boolean weights flips with this chance, and perhaps every other too.
+    """Return a copy of a graph in which each Boolean weight has flipped with the chance `rate`.
 
-    A `gather`'s positions are wiring, which is spared as the graph is.
+    With `strikes_reals` the stored bits of all other values do too. A `gather`'s positions are
+    wiring, and are spared as the graph is.
     """
 
     def struck(node: Node, role: str, tensor: np.ndarray) -> np.ndarray:

@@ -56,7 +56,7 @@ def checksum(text: str, arrays: dict[str, np.ndarray]) -> str:
 
 
 def compressed(interface: dict[str, Any], nodes: dict[str, Any]) -> bytes:
-    """As one JSON object. Its two parts are packed apart, so that a budget can add their sizes."""
+    """Compress two dicts into one JSON object, separately, so a budget can add their sizes."""
     first, second = (
         json.dumps(part, separators=(",", ":"), allow_nan=False).encode()
         for part in (interface, nodes)
@@ -127,7 +127,7 @@ def _require_in_proportion(graph: Graph, arrays: dict[str, np.ndarray]) -> None:
 
 
 def is_meant_as_packed(path: Path) -> bool:
-    """For commands that take a run or a packed file. A run's checkpoint stands for its run."""
+    """Return whether a path names a packed file and not a run. A checkpoint stands for its run."""
     if path.name in ("checkpoint.safetensors", "run.json"):
         return path.is_file() and not (path.parent / "run.json").exists()
     return path.is_file() or (path.suffix == ".safetensors" and not path.exists())
@@ -212,7 +212,7 @@ def _inflated(arrays: dict[str, np.ndarray]) -> bytes:
 
 
 def _is_protected(arrays: dict[str, np.ndarray]) -> bool:
-    """Such a file is meant to outlive faults in its values. zlib has a checksum for its graph."""
+    """Return whether a file has protected values, and so is meant to outlive flipped bits."""
     with suppress(GraphError):
         return f'"form":"{PROTECTED}"'.encode() in _inflated(arrays)
     return False
@@ -273,7 +273,7 @@ def _decode_nodes(
 
 
 def _described(key: str, described: Any, **more: type) -> list[Any]:
-    """Its name for a message, its type, its shape, and whichever of `more` it has."""
+    """Check a tensor's description, and return its name for messages, its type and its shape."""
     what = f"the tensor {key!r:.40}"
     more = {name: more[name] for name in more if isinstance(described, dict) and name in described}
     kind, shape, *_ = _fields(described, what, type=str, shape=list, **more)
@@ -297,7 +297,7 @@ def _next(
 def _named(
     arrays: dict[str, np.ndarray], draw: int, key: str, described: Any, shared: np.ndarray | None
 ) -> np.ndarray:
-    """Version 1 stored each tensor under a name of its own."""
+    """Read a tensor from a file of version 1, which stored each under a name of its own."""
     key = f"{draw}/{key}" if f"{draw}/{key}" in arrays else key
     what, kind, shape = _described(key, described)
     require(key in arrays, f"{what} is missing")

@@ -14,7 +14,7 @@ _PLACES = 1 << np.arange(WORD_BITS)
 
 
 def with_checks(bits: np.ndarray) -> np.ndarray:
-    """Each 12 of the bits, followed by their checks. Zeros fill up the last."""
+    """Add 12 check bits after each 12 bits. Zeros fill up the last word."""
     words = np.pad(bits, (0, -len(bits) % WORD_BITS)).reshape(-1, WORD_BITS)
     return np.hstack([words, words @ _MATRIX & 1]).ravel()
 
@@ -25,7 +25,7 @@ def _syndromes(blocks: np.ndarray) -> np.ndarray:
 
 @cache
 def _mends() -> np.ndarray:
-    """For each syndrome, the data bits that flipped. None, if more than three bits did."""
+    """Return a table from each syndrome to the data bits that flipped: none, if over three did."""
     places = [own for count in (1, 2, 3) for own in combinations(range(2 * WORD_BITS), count)]
     errors = np.zeros((len(places), 2 * WORD_BITS), np.uint8)
     for error, own in zip(errors, places, strict=True):

@@ -20,12 +20,12 @@ PROTECTED, MOST_PROTECTED_BITS = "protected", 24
 
 
 def _exponent(values: np.ndarray) -> int:
-    """The power of two that brings the largest finite value just within float16."""
+    """Return the power of two that brings the largest finite value just within float16."""
     return int(np.frexp(np.abs(values[np.isfinite(values)]).max(initial=0))[1]) - 15
 
 
 def as_float16(values: np.ndarray) -> np.ndarray:
-    """The nearest float32 values that the form float16 holds."""
+    """Round float32 values to the nearest that the stored form float16 holds."""
     exponent = _exponent(values)
     with np.errstate(over="ignore"):
         return np.ldexp(np.ldexp(values, -exponent).astype(np.float16).astype("f"), exponent)
@@ -43,7 +43,7 @@ def form_of(tensor: np.ndarray) -> str:
 
 
 def _fixed_point(values: np.ndarray, bits: int) -> tuple[np.ndarray, int]:
-    """Whole numbers of so many bits, and the power of two that they count."""
+    """Round values to whole numbers of so many bits, and return those with their power of two."""
     if values.dtype.kind != "f":
         return values.astype(np.int64), 0
     exponent, most = _exponent(values) + 16 - bits, (1 << bits - 1) - 1
@@ -52,7 +52,7 @@ def _fixed_point(values: np.ndarray, bits: int) -> tuple[np.ndarray, int]:
 
 
 def as_fixed_point(values: np.ndarray, bits: int) -> np.ndarray:
-    """The nearest float32 values that the protected form holds."""
+    """Round float32 values to the nearest that the protected form holds."""
     return np.ldexp(*_fixed_point(values, bits)).astype("f")
 
 
@@ -69,7 +69,7 @@ def _with_check_bits(bits: np.ndarray) -> bytes:
 
 
 def stored(tensor: np.ndarray, protected: int | None = None) -> tuple[dict[str, Any], bytes]:
-    """What a reader must know beside the type and the shape, and the bytes."""
+    """Encode a tensor, and return the description of its form together with its bytes."""
     form, flat = form_of(tensor), tensor.ravel()
     if protected:
         whole, exponent = _fixed_point(flat, protected)

@@ -147,7 +147,7 @@ def _graph_of(models: Iterable[tuple[nn.Module, Any]], x: Tensor, labels: dict[s
 
 
 def _inputs(example: Any, format: str) -> Example:
-    """On the CPU, in float32, and with the batch size that the format is traced at."""
+    """Convert an example to float32 on the CPU, at the batch size that the format is traced at."""
     given = Example(example if isinstance(example, tuple) else (example,), {})
     given = Example((), dict(example)) if isinstance(example, Mapping) else given
     is_onnx = format in engine.ONNX_FORMATS

@@ -17,8 +17,8 @@ from boldsam.inputs.losses import Loss, Losses, is_widened, to_levels
 from boldsam.inputs.preprocessing import Preprocessing, pixel_range_of
 from boldsam.inputs.standardization import DeepStandardization, Range, Standardization
 
-# Spelt out, since asking Pillow loads every one of its readers. It cannot read a few of these, and
-# then says so, where skipping them would lose images in silence.
+# Asking Pillow for these would load all of its readers. A few that it cannot read are listed too,
+# so that such files give an error and are not skipped.
 _SUFFIXES = frozenset(
     ".apng .avif .bmp .gif .heic .heif .jfif .jp2 .jpe .jpeg .jpg .jxl .pbm .pgm .png .pnm .ppm "  # noqa: SIM905
     ".tga .tif .tiff .webp".split()
@@ -28,7 +28,7 @@ _LITTER = ("thumbs.db", "desktop.ini")
 # Just below the size at which Pillow warns.
 MOST_PIXELS = 80_000_000
 _TOO_LARGE = f"over {MOST_PIXELS // 10**6} million pixels, which is the limit: scale it down"
-_LEAST_SHARE_KEPT = 0.97  # A crop that keeps this much needs no word.
+_LEAST_SHARE_KEPT = 0.97  # A crop that keeps this much gives no warning.
 _LUMA = np.array([[0.299], [0.587], [0.114]])  # Pillow's weights for grey.
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -50,13 +50,13 @@ def is_image(path: Path) -> bool:
 
 
 def entries_of(folder: Path) -> list[Path]:
-    """In order of name, without what desktops and archivers leave behind."""
+    """List a folder in order of name, without the files that desktops and archivers leave."""
     paths = sorted(folder.iterdir(), key=lambda path: path.name)
     return [p for p in paths if not p.name.startswith(_HIDDEN) and p.name.lower() not in _LITTER]
 
 
 def files_below(folder: Path, above: tuple[Path, ...] = ()) -> list[Path]:
-    """In order of name, without hidden files, and without following a link round in a circle."""
+    """List all files below a folder in order of name, skipping hidden ones and circular links."""
     if (real := folder.resolve()) in above:
         return []
     found = []
@@ -147,7 +147,9 @@ def _is_planar(image: Image.Image) -> bool:
 
 
 def _dropped_by_pillow(image: Image.Image, is_deep: bool) -> set[Loss]:
-    """Only the header shows these, so ask before the image is loaded."""
+    """Return what Pillow will drop from an image. Only its header shows that, so ask before
+    loading.
+    """
     tiles, tags = getattr(image, "tile", None) or [], getattr(image, "tag_v2", {})
     has_wide_colours = any(
         re.search(r";16[BLN]", str(options))
@@ -191,7 +193,7 @@ def read_image(
 
 
 def fitted(pixels: np.ndarray, shape: Shape, lost: set[Loss]) -> np.ndarray:
-    """To suit (channels, height, width): grey or colour, scaled, and cropped to the centre.
+    """Scale an image to (channels, height, width), crop it to its centre, and match its colours.
 
     Values of over 8 bits become floats, and such grey stays grey.
     """
@@ -220,7 +222,7 @@ def fitted(pixels: np.ndarray, shape: Shape, lost: set[Loss]) -> np.ndarray:
 
 
 def for_model(pixels: np.ndarray, shape: Shape, pixel_range: Range, lost: set[Loss]) -> np.ndarray:
-    """`fitted`, in 8 bits. With no range those are the top 8 of 16, and are scaled as such."""
+    """Fit an image to a model's shape, in 8 bits. With no range, those are the top 8 of 16."""
     if pixel_range is not None:
         pixels = fitted(pixels, shape, lost)
     return fitted(to_levels(pixels, pixel_range, lost), shape, lost)

@@ -26,7 +26,11 @@ RATES = tuple(_BANDS)
 
 @dataclass(frozen=True)
 class LogMel:
-    """int16 [n, samples] to float32 [n, 1, frames, bands]. The packed format has the formulas."""
+    """The front end for sound, which turns clips into log-mel spectrograms.
+
+    It takes int16 [n, samples] and gives float32 [n, 1, frames, bands]. The packed format's page
+    has the formulas.
+    """
 
     mean: list[float]
     std: list[float]
@@ -65,12 +69,12 @@ class LogMel:
 
     @cached_property
     def taper(self) -> np.ndarray:
-        """Hann's, which also brings the samples to a full scale of 1."""
+        """Return the Hann window for a frame, which also scales the samples to at most 1."""
         return (np.hanning(self.frame + 1)[:-1] / FULL_SCALE).astype(np.float32)
 
     @cached_property
     def filters(self) -> np.ndarray:
-        """[bands, frequencies]: triangles that are evenly spaced on the mel scale."""
+        """Return the mel filters as [bands, frequencies]: triangles, evenly spaced in mels."""
         ends = np.log1p(np.array([_LOWEST, _HIGHEST_SHARE * self.rate]) / 700)
         edges = 700 * np.expm1(np.linspace(ends[0], ends[1], self.bands + 2))[:, None]
         hertz, widths = np.fft.rfftfreq(self.frame, 1 / self.rate), np.diff(edges, axis=0)
@@ -78,7 +82,7 @@ class LogMel:
         return np.minimum(rising, falling).clip(0).astype(np.float32)
 
     def powers(self, clips: Any) -> np.ndarray:
-        """[n, frames, bands]."""
+        """Return the power in each band of each frame, as [n, frames, bands]."""
         found = np.empty((len(clips), *self.shape[1:]), np.float32)
         for at in range(0, len(clips), _CLIPS_AT_ONCE):
             part = np.asarray(clips[at : at + _CLIPS_AT_ONCE])
@@ -88,7 +92,7 @@ class LogMel:
         return found
 
     def levels(self, powers: np.ndarray) -> np.ndarray:
-        """Neither the clip's loudness nor a microphone's colouring is left in these."""
+        """Turn powers into log levels, without the clip's loudness or each band's mean."""
         peaks = powers.max(axis=(1, 2), keepdims=True, initial=LEAST_PEAK)
         logs = np.log(powers / peaks + FLOOR)
         logs -= logs.mean(axis=1, keepdims=True)

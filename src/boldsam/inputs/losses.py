@@ -1,4 +1,4 @@
-"""What an image or a clip loses on its way to a model's input, and saying so."""
+"""Warnings about what an image or a clip loses on its way to a model's input."""
 
 import math
 import warnings
@@ -62,12 +62,12 @@ class Losses:
 
 
 def is_widened(pixels: np.ndarray) -> bool:
-    """Whether these 16 bits are 8, each written twice."""
+    """Return whether these 16-bit pixels are 8-bit ones with each byte written twice."""
     return pixels.dtype == np.uint16 and not (pixels % 257).any()
 
 
 def range_for(least: float, most: float, are_whole: bool) -> list[float]:
-    """A range that holds these values, starts at 0 if it can, and is a power of two wide.
+    """Return a range that holds these values, is a power of two wide, and starts at 0 if it can.
 
     It is coarse, so that a few more images seldom change it, and later ones find room in it.
     """
@@ -90,7 +90,7 @@ def to_levels(pixels: np.ndarray, pixel_range: Range, lost: set[Loss]) -> np.nda
             lost.add(Loss.LOW_BITS)
         return (pixels >> 8).astype(np.uint8)
     low, high = pixel_range
-    # A hair above, so that rounding while scaling drops no whole number to the level below.
+    # The 1e-3 keeps a rounding error in scaling from dropping a value to the level below.
     levels = np.floor((pixels.astype(float) - low) * (_LEVELS / (high - low)) + 1e-3)
     if levels.min() < 0 or levels.max() > _LEVELS:
         lost.add(Loss.CLIPPED)

@@ -1,4 +1,4 @@
-"""Sound files, as one channel of int16 at a model's rate."""
+"""Reading sound files as one channel of int16 samples, at a model's rate."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ from boldsam.inputs.losses import Loss
 LONGEST_CLIP = 120  # Seconds.
 LOWEST_RATE, HIGHEST_RATE, MOST_CHANNELS = 4000, 384_000, 64
 
-# libsndfile cannot read the last few, and then says so, where skipping them would lose clips.
+# libsndfile cannot read the last three. They are listed so that they are reported, not skipped.
 _SUFFIXES = frozenset(
     ".wav .wave .flac .ogg .oga .opus .mp3 .aif .aiff .au .caf .m4a .aac .wma".split()  # noqa: SIM905
 )
@@ -98,7 +98,7 @@ def _blocks(path: Path, rate: int, longest: float, as_before: bool = False) -> I
 
 
 def as_samples(values: np.ndarray) -> np.ndarray:
-    """Floats may go beyond full scale. Loudness means nothing to the model, and clipping would."""
+    """Convert floats to int16. A clip beyond full scale is made quieter, and is not clipped."""
     peak = max(1, float(np.abs(values).max(initial=0)))
     return np.rint(values * ((FULL_SCALE - 1) / peak)).astype(np.int16)
 
@@ -117,12 +117,12 @@ def energy_so_far(samples: np.ndarray) -> np.ndarray:
 
 
 def in_window(samples: np.ndarray, length: int, lost: set[Loss]) -> np.ndarray:
-    """The loudest stretch of that length, with the middle of its energy in the middle."""
+    """Cut or pad a clip to `length`, keeping its loudest stretch with the energy centred."""
     if len(samples) == length:
         return samples
     if len(samples) > length:
         lost.add(Loss.STRETCH)
-    # Its own level fills up, since a step from a recorder's offset to 0 would be a click.
+    # Pad with the clip's mean, since a step from a recorder's offset to 0 would be a click.
     padded = np.pad(samples, length, constant_values=round(samples.mean()))
     energy = energy_so_far(padded)
     start = int((energy[length:] - energy[:-length]).argmax())
@@ -135,7 +135,7 @@ def in_window(samples: np.ndarray, length: int, lost: set[Loss]) -> np.ndarray:
 
 
 def windows_of(path: Path, rate: int, length: int, hop: int) -> Iterator[tuple[int, np.ndarray]]:
-    """Each window's first sample, and its samples. Silence fills up the last."""
+    """Yield the start and the samples of each window of a file. Silence fills up the last."""
     held, first, start, covered = np.zeros(0, np.float32), 0, 0, 0
     for block in _blocks(path, rate, np.inf):
         held = np.concatenate([held, block])

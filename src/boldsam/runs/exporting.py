@@ -40,13 +40,13 @@ def _usual(run: StoredRun, format: str) -> str | None:
 
 
 def packed_graph(run: StoredRun, model: nn.Module) -> Graph:
-    """What `export` would write of this one model."""
+    """Return the graph that `export` would write for this model of the run."""
     graph = graph_of(model, run.input_shape, tuple(run.classes), run.preprocessing)
     return narrowed(graph, reals_for(run.recipe))
 
 
 def describe_run(path: Path) -> dict[str, Any]:
-    """With its layers' shapes and its size in C, if its model is built in."""
+    """Describe a run, with its layers' shapes and its size in C if its model is built in."""
     about = describe(run := StoredRun(path))
     if is_own(run.recipe.model) or not run.is_finished or math.prod(run.input_shape) > _MOST_TRACED:
         return about
