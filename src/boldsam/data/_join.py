@@ -36,11 +36,12 @@ def joined(sources: Sequence[Any], reading: Reading, read: Callable[[Any, Readin
     examples = whole.examples
     is_test = np.concatenate([np.arange(len(p.examples)) >= p.train_size for p in pools])
     is_unused = np.concatenate([np.arange(len(p.examples)) < p.unused for p in pools])
-    ties = examples.groups
+    ties = np.arange(len(examples)) if examples.groups is None else examples.groups
     if reading.copies == "together":
-        ties = Relatives(examples.inputs, strata(examples.labels), ties).families(ties)
+        relatives = Relatives(examples.inputs, strata(examples.labels), examples.groups)
+        ties = relatives.families(examples.groups)
     # An example joins its relatives from earlier sources, or neither side if they are on both.
-    for number in range(1, len(pools)) if ties is not None else ():
+    for number in range(1, len(pools)):
         tested, trained = (
             (numbers == number) & np.isin(ties, ties[(numbers < number) & (side | is_unused)])
             for side in (is_test, ~is_test)
