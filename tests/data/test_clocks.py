@@ -101,7 +101,7 @@ def test_a_clock_is_found_and_orders_the_rows(name):
 
 
 def test_shuffled_rows_are_ordered_also_in_a_plain_table():
-    frame = log(time=ROWS / 50)
+    frame = log(time=(ROWS + 0.3 * NOISE) / 50)
     shuffled = frame.sample(frac=1, random_state=0)
     assert trained_on(shuffled) == windows((0, 400))
     assert digest_of(load(shuffled)) == digest_of(load(frame))

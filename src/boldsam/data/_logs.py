@@ -39,7 +39,7 @@ def in_windows(whole: Pool, rows: TableRows, reading: Reading) -> Pool:
     examples, starts = windows_in(
         whole.examples, np.array(rows.edges), window, int(hop), reading.reader
     )
-    missed = () if reading.is_regression else np.setdiff1d(whole.examples.labels, examples.labels)
+    missed = [] if reading.is_regression else np.setdiff1d(whole.examples.labels, examples.labels)
     if len(missed):
         warnings.warn(
             f"the class {whole.classes[missed[0]]!r} never lasts for {window:,} rows, so no "

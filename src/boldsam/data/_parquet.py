@@ -55,7 +55,7 @@ def _holds_images(file: Any, field: Any) -> bool:
         for cell in batch.column(0).to_pylist():
             with suppress(InputError, TypeError):
                 content = cell.get("bytes") if isinstance(cell, dict) else cell
-                return read_image(io.BytesIO(content), set(), field.name) is not None
+                return read_image(io.BytesIO(content or b""), set(), field.name) is not None
     return False
 
 

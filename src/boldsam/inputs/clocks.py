@@ -101,8 +101,8 @@ def _marker(
         return None
     times, groups = (exact - exact[0]).astype(float), groups[is_read]
     order = groups.argsort(kind="stable")
-    in_groups = np.diff(times[order])[np.diff(groups[order]) == 0]
-    shapes = [_Steps.of(in_groups), _Steps.of(np.diff(times))]
+    is_within = np.diff(groups[order]) == 0
+    shapes = [_Steps.of(np.diff(times[order])[is_within]), _Steps.of(np.diff(times))]
     steps = max(shapes, key=lambda own: (own.is_even, own.forward))
     is_ordered, words, ticks = steps.forward >= 0.9, _words(name), len(np.unique(times))
     is_named = bool(words & _TIMES) and words <= _HINTS
@@ -124,13 +124,13 @@ def _marker(
         return clock._replace(is_sure=is_hinted)
     if is_hinted and (steps.is_even or (is_long and (is_series or ticks == len(times)))):
         return clock._replace(is_sure=False)
-    ranked = _Steps.of(np.diff(np.sort(times)))
+    ranked = _Steps.of(np.diff(times[np.lexsort((times, groups))])[is_within], jitter=0.5)
     if (is_named or name == "t") and ranked.is_even and ranked.repeats:  # Its rows are shuffled.
         return clock
-    is_row_number = is_first and ranked.is_even and ranked.tick == BILLION
+    is_row_number = is_first and np.ptp(times) < 1.25 * BILLION * ticks
     if are_whole and ticks == len(times) and (is_row_number or ID_NAME.fullmatch(name)):
         return Marker(name, False, False)
-    is_from_zero = abs(exact.min()) <= steps.tick
+    is_from_zero = abs(exact.min()) <= max(steps.tick, are_whole * np.ptp(times) / 10)
     goes_on = steps.forward == 1 and are_whole
     is_steady = steps.is_even and is_long and (is_series or is_from_zero or goes_on)
     if is_steady and (steps.repeats if is_first else are_whole and steps.repeats == 1):
@@ -147,11 +147,11 @@ class _Steps(NamedTuple):
     repeats: int = 0  # The rows for which each value stands, or 0 if that varies.
 
     @classmethod
-    def of(cls, steps: np.ndarray) -> "_Steps":
+    def of(cls, steps: np.ndarray, jitter: float = 0.25) -> "_Steps":
         if len(places := np.flatnonzero(steps)) < 2:
             return cls(len(places))
         moves, counts = steps[places] * (np.sign(np.sign(steps).sum()) or 1), np.diff(places)
         tick, usual = float(np.median(moves)), int(np.median(counts))
-        is_even = (abs(moves - tick) <= tick / 4).mean() >= 0.8
+        is_even = (abs(moves - tick) <= jitter * tick).mean() >= 0.8
         are_alike = (abs(counts - usual) <= (usual >= 10)).mean() >= 0.8
         return cls((moves > 0).mean(), tick, is_even, usual * are_alike)

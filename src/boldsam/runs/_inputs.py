@@ -151,8 +151,8 @@ def _inputs_in_words(recipe: Recipe, data: Data, found: Preprocessing) -> list[s
     if recipe.time_axis:
         length, channels = data.input_shape[:: 1 if isinstance(found, WindowScaling) else -1]
         named = f": {listed(data.columns)}" if data.columns else ""
-        steps = f"{length:,} steps{rate_in_words(data.clock)}"
-        return [f"Each window has {steps} of {channels:,} channels{named}."]
+        rate = rate_in_words(data.clock)
+        return [f"Each window has {length:,} steps of {channels:,} channels{rate}{named}."]
     if not isinstance(found, Encoding):
         return [f"Every column is a number: {listed(data.columns)}."] if data.columns else []
     names = [printable(name)[:30] for name in found.names[:_COLUMNS_SHOWN]]
