@@ -98,7 +98,7 @@ def test_a_measurement_is_not_taken_for_classes():
     frame = people(300).assign(label=np.arange(300) % 100 / 4)
     with pytest.raises(InputError, match="looks like a measurement: pass --task regression"):
         boldsam.data.load(frame)
-    assert len(boldsam.data.load(frame, task="classification").classes) == 100
+    assert len(boldsam.data.load(frame, task="classification", copies="apart").classes) == 100
     data = boldsam.data.load(frame, task="regression")
     assert sorted([*data.train.labels, *data.test.labels]) == sorted(frame.label)
 
