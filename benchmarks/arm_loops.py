@@ -9,11 +9,11 @@ import llvmlite.binding as llvm
 from timing import report
 
 from boldsam._core.jit import optimised, target_machine
-from boldsam.engine._file import read
-from boldsam.engine._native.lowering import Lowering
-from boldsam.engine._native.stage import Stage
-from boldsam.engine._native.targets import TARGETS
-from boldsam.engine._plan import Plan
+from boldsam.engine.format.file import read
+from boldsam.engine.llvm.lowering import Lowering
+from boldsam.engine.llvm.stage import Stage
+from boldsam.engine.llvm.targets import TARGETS
+from boldsam.engine.plan.stages import Plan
 
 MODEL = Path(__file__).parent.parent / "results/models/cifar10.safetensors"
 # The instruction that each kind of stage is built round, and its multiply-adds.

@@ -14,9 +14,9 @@ from inference import images, like_trained, packed_file
 from timing import report
 
 from boldsam import engine
-from boldsam.engine._file import read
-from boldsam.engine._native.targets import target_named
-from boldsam.engine._plan import Plan
+from boldsam.engine.format.file import read
+from boldsam.engine.llvm.targets import target_named
+from boldsam.engine.plan.stages import Plan
 
 KINDS = {"BinaryConvolution": "binary", "PixelConvolution": "pixels", "RealConvolution": "real"}
 KINDS |= {"TiledBinaryConvolution": "binary in tiles", "TiledRealConvolution": "real in tiles"}

@@ -31,8 +31,8 @@ from boldsam.data.internal import fitted, loaded, parts_of
 from boldsam.families.resnet_1d import OneRow
 from boldsam.runs.plan import plan_for
 from boldsam.store import describe_environment
-from boldsam.training._batches import Batches
-from boldsam.training.internal import ALONE
+from boldsam.training.batches import Batches
+from boldsam.training.world import ALONE
 
 
 def cnn(shape: tuple[int, ...], classes: int, last: int) -> nn.Module:

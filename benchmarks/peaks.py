@@ -9,9 +9,9 @@ import numpy as np
 
 from boldsam._core.code_cache import source_digest
 from boldsam._core.llvm import ADDRESS, F32, I8, I16, I32, I64, Code, Pointer, Value, Variable
-from boldsam.engine._native import tiles
-from boldsam.engine._native.library import Library
-from boldsam.engine._native.targets import Target
+from boldsam.engine.llvm import tiles
+from boldsam.engine.llvm.library import Library
+from boldsam.engine.llvm.targets import Target
 
 _ROUNDS = 100_000
 _SOURCE = source_digest(__file__)  # A loop's repr keys the cache of machine code.

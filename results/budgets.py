@@ -13,7 +13,7 @@ from pathlib import Path
 from record import run_of
 
 import boldsam
-from boldsam.engine.internal import describe
+from boldsam.engine.describing import describe
 
 
 def measure(command: str) -> dict[str, object]:

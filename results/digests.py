@@ -21,7 +21,7 @@ import torch
 
 import boldsam
 from boldsam.data import Data, Examples
-from boldsam.recipe.internal import former_defaults
+from boldsam.migrations.recipes import FORMER_DEFAULTS
 
 TABLE = Path(__file__).parent.parent / "tests" / "fixtures" / "table-v1.csv"
 METHODS = ("bold-sam", "bold", "bop", "ste", "ste-sam", "fp", "fp-sam")
@@ -61,14 +61,14 @@ def digest_of(*parts: Any) -> str:
 def measure(folder: Path) -> dict[str, Any]:
     digests = {}
     for name, recipe in recipes(folder).items():
-        run = boldsam.train(**former_defaults() | SHARED | recipe, out=folder / name)
+        run = boldsam.train(**FORMER_DEFAULTS | SHARED | recipe, out=folder / name)
         parts = list(boldsam.load(run).state_dict().values())
         if "posterior" in recipe:
             with run.posterior().draw(0) as model:
                 parts += [value.clone() for value in model.state_dict().values()]
         if "holdout" in recipe:
             parts.append(run.certify(fault_rates=0.01, draws=500)["claims"])
-        others = ("data", "teacher", "init", *former_defaults())
+        others = ("data", "teacher", "init", *FORMER_DEFAULTS)
         settings = [item for item in run.recipe.items() if item[0] not in others]
         digests[name] = {"weights": digest_of(*parts), "recipe": digest_of(settings)}
     return {"environment": json.loads((run.path / "run.json").read_text())["environment"]} | digests

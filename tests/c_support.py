@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from boldsam.engine._c.files import raw_input, write_c
-from boldsam.engine._c.program import Program
-from boldsam.engine._c.toolchains import run_c
+from boldsam.engine.c.files import raw_input, write_c
+from boldsam.engine.c.program import Program
+from boldsam.engine.c.toolchains import run_c
 
 STRICT = ("-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror")
 SANITIZED = ("-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")

@@ -6,7 +6,7 @@ from statistics import fmean, stdev
 
 from support import ROOT
 
-from boldsam.engine.internal import describe
+from boldsam.engine.describing import describe
 
 KERNELS = {"znver3": "avx2", "emeraldrapids": "amx", "vnni-emeraldrapids": "avx512-popcount"}
 HARDENED, UNHARDENED = "budget model, harden", "budget model, long bold"

@@ -1,4 +1,4 @@
-"""A block and a family that are defined here alone work like the built-in ones."""
+"""What is defined here alone, such as a family or a task, works like the built-in ones."""
 
 import json
 from collections import OrderedDict
@@ -18,6 +18,8 @@ from boldsam.errors import InputError
 from boldsam.nn import rounded_gradients
 from boldsam.nn.blocks import Block, ChannelsLast, Shortcut, depthwise, is_all_fused, stem
 from boldsam.recipe.families import FAMILIES, Family, register
+from boldsam.tasks import TASKS
+from boldsam.tasks.regression import Regression
 
 
 def mixer(parts, channels):
@@ -92,3 +94,46 @@ def test_a_new_arrangement_of_known_layers_is_fused(toy_family):
 def test_a_family_is_unknown_until_it_is_registered():
     with pytest.raises(InputError, match="toy"):
         boldsam.Recipe(model="toy")
+
+
+class Ceiling(Regression):
+    """The toy task: a value that nine labels in ten stay below."""
+
+    name, epoch_scores = "ceiling", ("covered", "pinball")
+
+    def loss(self, functional, outputs, labels, smoothing, weights):
+        excess = (labels - outputs[:, 0]) / self.spread
+        return torch.maximum(0.9 * excess, -0.1 * excess).mean().float()
+
+    def scores(self, prediction, labels):
+        pinball = float(
+            self.loss(None, torch.tensor(prediction)[:, None], torch.tensor(labels), 0, 0)
+        )
+        covered = float((labels < prediction).mean())
+        return {"covered": covered, "pinball": pinball, "examples": len(labels)}
+
+    def mean_loss(self, scores, prefix=""):
+        return scores[f"{prefix}pinball"]
+
+    def score_line(self, scores):
+        return f"cover {scores['covered']:.0%}"
+
+    def answers(self, prediction, names, top=None):
+        return [{"ceiling": value} for value in prediction.tolist()]
+
+
+def test_a_toy_task_trains_exports_and_predicts(monkeypatch, capsys):
+    monkeypatch.setitem(TASKS, "ceiling", Ceiling())
+    x, spread = np.random.default_rng(0).uniform(size=(2, 1500))
+    np.savetxt("t.csv", np.c_[x, x + spread], "%.4f", ",", header="x,label", comments="")
+
+    def printed(line):
+        with pytest.raises(SystemExit):
+            main(line.split())
+        return capsys.readouterr().out
+
+    assert "test cover" in printed("train --data t.csv --task ceiling --epochs 4 --out run")
+    path = boldsam.Run("run").export("m.safetensors")
+    assert boldsam.evaluate(path)["covered"] == pytest.approx(0.9, abs=0.07)
+    answers = json.loads(printed("predict m.safetensors t.csv --json"))["predictions"]
+    assert np.mean([answer["ceiling"] for answer in answers] - x) == pytest.approx(0.9, abs=0.07)

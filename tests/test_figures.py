@@ -24,7 +24,7 @@ from deployment_figures import (
 )
 from support import ROOT
 
-from boldsam.engine.internal import describe
+from boldsam.engine.describing import describe
 
 SCORES = ("accuracy", "nll", "ece")
 POSTERIORS = ("sgvb", "sgvb-lrt", "sgvb-geometry", "sgld", "swag", "swag-diag", "mc-dropout")

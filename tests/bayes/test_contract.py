@@ -14,8 +14,8 @@ from support import FIXTURES, assert_same
 from torch import nn
 
 from boldsam import bayes, create_model
-from boldsam._core.formats import MIGRATIONS
 from boldsam.errors import InputError, TrainingError
+from boldsam.migrations.formats import MIGRATIONS
 from boldsam.nn import BoolConv2d, BoolLinear
 from boldsam.optim import BOLD, SAM, EuclideanBall, HammingBall, passes
 

@@ -11,9 +11,9 @@ from scipy import stats
 from torch import nn
 
 from boldsam import bounds
-from boldsam._core.formats import MIGRATIONS
 from boldsam.certify import Certificate, bound_error, recheck
 from boldsam.errors import InputError
+from boldsam.migrations.formats import MIGRATIONS
 from boldsam.nn import BoolLinear
 
 CELLS, DELTA, RATE, REPEATS = 40, 0.1, 0.05, 200

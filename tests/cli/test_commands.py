@@ -56,7 +56,7 @@ def test_ctrl_c_says_how_to_go_on(cli, monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("boldsam.training._loop.take_step", interrupt)
+    monkeypatch.setattr("boldsam.training.loop.take_step", interrupt)
     status, _, err = cli(f"{TINY} --out broken")
     assert status == 130 and "boldsam train --resume --out broken" in err
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import torch
+from support import full_recipe
 
 from boldsam import Recipe
 from boldsam.data import Data, Examples
 from boldsam.data._augment_signals import augmented_series
-from boldsam.runs._train import full_recipe
 
 LABELS, TIME = np.arange(160) % 2, np.arange(64)
 CLASS = LABELS[:, None]

@@ -8,11 +8,11 @@ import pytest
 from c_support import STRICT, needs
 
 from boldsam.engine import PackedModel
-from boldsam.engine._c.check import compared
-from boldsam.engine._c.files import write_c
-from boldsam.engine._c.program import Program
-from boldsam.engine._c.toolchains import run_c
-from boldsam.engine._graph import Graph, Node
+from boldsam.engine.c.check import compared
+from boldsam.engine.c.files import write_c
+from boldsam.engine.c.program import Program
+from boldsam.engine.c.toolchains import run_c
+from boldsam.engine.format.graph import Graph, Node
 from boldsam.errors import InputError
 from boldsam.inputs.encoding import Encoding
 from boldsam.inputs.standardization import Scaling, WindowScaling

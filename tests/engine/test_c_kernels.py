@@ -9,8 +9,8 @@ from c_support import TARGETS, needs, run_graph
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from boldsam.engine._c.memory import Needs, laid_out
-from boldsam.engine._c.sources import _as_digits
+from boldsam.engine.c.memory import Needs, laid_out
+from boldsam.engine.c.sources import _as_digits
 
 every_target = pytest.mark.parametrize("target", TARGETS)
 

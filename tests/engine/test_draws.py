@@ -14,7 +14,7 @@ from torch import nn
 
 import boldsam
 from boldsam import bayes, engine, export, metrics
-from boldsam.engine._file import checksum
+from boldsam.engine.format.file import checksum
 from boldsam.errors import InputError
 
 SHAPE = (3, 8, 8)

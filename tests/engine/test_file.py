@@ -13,11 +13,12 @@ from safetensors.numpy import load_file, save_file
 from support import FIXTURES, mutations
 
 from boldsam import engine
-from boldsam._core.formats import MIGRATIONS
-from boldsam.engine._describe import describe
-from boldsam.engine._file import checksum, encode, read
-from boldsam.engine._shapes import _RULES
+from boldsam.engine.describing import describe
+from boldsam.engine.format.file import checksum, encode, read
+from boldsam.engine.format.shapes import _RULES
 from boldsam.errors import InputError
+from boldsam.migrations.formats import MIGRATIONS
+from boldsam.migrations.packed import in_one_stream
 
 V1 = FIXTURES / "packed-v1.safetensors"
 V2 = FIXTURES / "packed-narrow-v2.safetensors"
@@ -162,7 +163,7 @@ def test_a_migration_reaches_older_files_alone(monkeypatch):
     def migrate(content):
         content["graph"]["classes"] = content["graph"].pop("names")
         content["tensors"] = {name[4:]: array for name, array in content["tensors"].items()}
-        return content
+        return in_one_stream(content)
 
     header, graph, arrays = parts()
     graph["names"] = graph.pop("classes")

@@ -16,14 +16,14 @@ from hypothesis import strategies as st
 
 from boldsam._core.jit import optimised, target_machine, this_machine
 from boldsam.engine import kernel_names
-from boldsam.engine._file import read
-from boldsam.engine._graph import Node
-from boldsam.engine._native.library import emit_stages
-from boldsam.engine._native.lowering import Lowering
-from boldsam.engine._native.targets import TARGETS, target_named
-from boldsam.engine._plan import Plan
-from boldsam.engine._program import Program
-from boldsam.engine._shapes import FUNCTIONS
+from boldsam.engine.format.file import read
+from boldsam.engine.format.graph import Node
+from boldsam.engine.format.shapes import FUNCTIONS
+from boldsam.engine.llvm.library import emit_stages
+from boldsam.engine.llvm.lowering import Lowering
+from boldsam.engine.llvm.program import Program
+from boldsam.engine.llvm.targets import TARGETS, target_named
+from boldsam.engine.plan.stages import Plan
 
 every_kernel = pytest.mark.parametrize("kernel", kernel_names())
 FENCE = 0xFF  # As a float this is NaN, so reading it shows too.

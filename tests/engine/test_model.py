@@ -18,8 +18,8 @@ import boldsam
 from boldsam import engine
 from boldsam._core import code_cache
 from boldsam._core.files import cache_folder
-from boldsam.engine import _program
-from boldsam.engine._native import library
+from boldsam.engine.llvm import library
+from boldsam.engine.llvm import program as _program
 from boldsam.errors import InputError
 
 V1 = FIXTURES / "packed-v1.safetensors"

@@ -11,12 +11,12 @@ from torch import nn
 
 import boldsam
 from boldsam import engine
-from boldsam.engine._describe import describe
-from boldsam.engine._export import export_file
-from boldsam.engine._file import encode, read
-from boldsam.engine._graph import Graph, Node
-from boldsam.engine._narrow import narrowed
-from boldsam.engine._storage import Stream, stored
+from boldsam.engine.describing import describe
+from boldsam.engine.exporting import export_file
+from boldsam.engine.format.file import encode, read
+from boldsam.engine.format.graph import Graph, Node
+from boldsam.engine.format.storage import Stream, stored
+from boldsam.engine.plan.narrow import narrowed
 from boldsam.errors import InputError
 from boldsam.export import save
 

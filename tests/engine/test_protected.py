@@ -12,10 +12,10 @@ from support import packed, settled
 
 import boldsam
 from boldsam import engine
-from boldsam.engine._export import export_file
-from boldsam.engine._faults import faulty, stored_bits
-from boldsam.engine._file import read
-from boldsam.engine._golay import mended, with_checks
+from boldsam.engine.exporting import export_file
+from boldsam.engine.faults import faulty, stored_bits
+from boldsam.engine.format.file import read
+from boldsam.engine.format.golay import mended, with_checks
 from boldsam.errors import InputError
 
 FILE = Path("model.safetensors")

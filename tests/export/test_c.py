@@ -14,11 +14,11 @@ from torch import nn
 
 import boldsam
 from boldsam import engine
-from boldsam.engine._c.program import Program
-from boldsam.engine._c.toolchains import run_c
-from boldsam.engine._export import export_file
-from boldsam.engine._file import read
-from boldsam.engine._narrow import narrowed
+from boldsam.engine.c.program import Program
+from boldsam.engine.c.toolchains import run_c
+from boldsam.engine.exporting import export_file
+from boldsam.engine.format.file import read
+from boldsam.engine.plan.narrow import narrowed
 from boldsam.errors import InputError
 from boldsam.export import save
 from boldsam.export.saving import graph_of

@@ -12,9 +12,9 @@ from torch.nn.utils import prune
 
 import boldsam
 from boldsam import engine
-from boldsam.engine._describe import describe
-from boldsam.engine._file import read
-from boldsam.engine._native.products import BinaryConvolution
+from boldsam.engine.describing import describe
+from boldsam.engine.format.file import read
+from boldsam.engine.llvm.products import BinaryConvolution
 from boldsam.errors import InputError
 from boldsam.export import save
 from boldsam.models import MODELS

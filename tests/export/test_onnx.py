@@ -17,7 +17,7 @@ from support import assert_computes, settled, slow
 from torch import nn
 
 import boldsam
-from boldsam.engine.internal import format_of
+from boldsam.engine.exporting import format_of
 from boldsam.errors import InputError
 from boldsam.export import _onnx, save
 from boldsam.nn import BoolLinear, Sign, boolean_weights, latent_weights

@@ -10,7 +10,7 @@ from operation_cases import BINARY, CASES, IMAGE, TOKENS, Own
 from support import packed, settled, signs
 from torch import nn
 
-from boldsam.engine._describe import describe
+from boldsam.engine.describing import describe
 from boldsam.errors import InputError
 from boldsam.nn import BoolConv2d, Sign
 

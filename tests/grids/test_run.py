@@ -19,6 +19,7 @@ from boldsam.errors import InputError
 from boldsam.grids import _worker as worker
 from boldsam.grids._cells import Store
 from boldsam.grids._measure import Site, Sources
+from boldsam.migrations.recipes import FORMER_DEFAULTS
 from boldsam.recipe._key import Key
 from boldsam.recipe.keys import KEYS
 
@@ -207,7 +208,8 @@ def test_cells_of_format_1_are_found_and_reported(monkeypatch):
 def test_a_grid_of_format_1_goes_on_with_its_own_defaults(monkeypatch):
     shutil.copytree(FIXTURES / "comparison-v1", "out")
     field = KEYS["label_smoothing"]
-    changed = field._replace(default=0.3, key=Key("", field.key.span, formerly=0.0))
+    changed = field._replace(default=0.3, key=Key("", field.key.span, stored=True))
+    monkeypatch.setitem(FORMER_DEFAULTS, field.name, 0.0)
     monkeypatch.setitem(KEYS, field.name, changed)
     sites = []
     monkeypatch.setattr(

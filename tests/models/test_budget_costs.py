@@ -6,7 +6,9 @@ from support import ROOT, settled, slow
 
 import boldsam
 from boldsam import Recipe
-from boldsam.engine.internal import compressed, encode, narrowed, on_a_device, read
+from boldsam.engine.describing import on_a_device
+from boldsam.engine.format.file import compressed, encode, read
+from boldsam.engine.plan.narrow import narrowed
 from boldsam.errors import InputError
 from boldsam.export.direct import direct_graph
 from boldsam.export.saving import graph_of

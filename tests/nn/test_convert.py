@@ -12,7 +12,7 @@ from torch.nn.utils import parametrizations, prune
 
 import boldsam
 from boldsam import landscape
-from boldsam.engine._describe import describe
+from boldsam.engine.describing import describe
 from boldsam.errors import InputError
 from boldsam.nn import (
     BoolConv1d,

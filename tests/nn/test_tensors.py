@@ -4,8 +4,8 @@ import pytest
 import torch
 from support import assert_same
 
-from boldsam._core.formats import MIGRATIONS
 from boldsam.errors import InputError
+from boldsam.migrations.formats import MIGRATIONS
 from boldsam.nn.tensors import read_state, write_state
 
 

@@ -38,7 +38,7 @@ def like_a_gpu(monkeypatch):
     def pretending():
         with monkeypatch.context() as patch, plain_torch():
             patch.setattr("boldsam.backends.modes._QUEUED_DEVICES", ("cpu",))
-            patch.setattr("boldsam.training._batches._free_bytes", lambda device: 1e9)
+            patch.setattr("boldsam.training.batches._free_bytes", lambda device: 1e9)
             adam = __import__("torch.optim.adam", fromlist=["adam"])
             patch.setattr(adam, "_get_capturable_supported_devices", lambda **_: ["cpu"])
             yield
@@ -118,7 +118,7 @@ def test_a_run_learns_from_data_that_stays_on_the_device(method, like_a_gpu, mon
     settings = {"model": "resnet-tiny", "epochs": 2, "crop": 1, "train_size": 512, "quiet": True}
     with like_a_gpu():
         resident = boldsam.train(method=method, out="resident", **settings)
-        monkeypatch.setattr("boldsam.training._batches._SHARE_OF_FREE_MEMORY", 0)
+        monkeypatch.setattr("boldsam.training.batches._SHARE_OF_FREE_MEMORY", 0)
         streamed = boldsam.train(method=method, out="streamed", **settings)
     assert_same(*(boldsam.load(run).state_dict() for run in (resident, streamed)))
     assert resident.history[1]["train_loss"] < 0.7 * resident.history[0]["train_loss"]

@@ -3,8 +3,8 @@
 import pytest
 from optimizer_cases import Case
 
-from boldsam._core.formats import MIGRATIONS
 from boldsam.errors import InputError
+from boldsam.migrations.formats import MIGRATIONS
 
 
 @pytest.mark.parametrize("name", ["bold-sam", "sam"])

@@ -12,9 +12,12 @@ from support import FIXTURES, ROOT, assert_same, python
 import boldsam
 from boldsam import Recipe
 from boldsam.errors import InputError
+from boldsam.migrations.recipes import FORMER_DEFAULTS
 from boldsam.recipe._key import Key
-from boldsam.recipe.internal import gather, stored_recipe, to_toml
+from boldsam.recipe.files import to_toml
+from boldsam.recipe.gathering import gather
 from boldsam.recipe.keys import KEYS
+from boldsam.recipe.settings import stored_recipe
 
 RECORDS = sorted([*FIXTURES.glob("*/run.json"), *ROOT.glob("results/*/run.json")])
 
@@ -77,7 +80,7 @@ def test_any_name_survives_the_recipes_file():
 
 
 def test_a_key_that_format_1_left_out_still_means_what_it_did():
-    """A default that changes needs `formerly`, or these runs would resume as other ones."""
+    """A default that changes needs a former one, or these runs would resume as other ones."""
     meant = {"holdout": 0, "validate_every": 1, "train_size": None, "balance": False, "mixup": 0}
     meant |= {"real_epochs": 0, "label_smoothing": 0, "batch_parts": 1, "k_warmup": 0, "rho": 0}
     meant |= {"k_split": "global", "weights_only": False, "rank": 0, "members": 1, "refresh": 0}
@@ -91,7 +94,8 @@ def test_an_old_run_resumes_to_the_same_bits_after_a_default_changes(monkeypatch
         return boldsam.load(boldsam.train(out=name, resume=True, quiet=True)).state_dict()
 
     before, field = resumed("before"), KEYS["label_smoothing"]
-    changed = Key("", field.key.span, formerly=0.0)
+    monkeypatch.setitem(FORMER_DEFAULTS, field.name, 0.0)
+    changed = Key("", field.key.span, stored=True)
     monkeypatch.setitem(KEYS, field.name, field._replace(default=0.3, key=changed))
     assert boldsam.train(epochs=1, width=8, quiet=True).recipe["label_smoothing"] == 0.3
     assert_same(resumed("after"), before)

@@ -9,7 +9,7 @@ from support import Interrupt, assert_computes, assert_same_run, full_recipe, ra
 import boldsam
 from boldsam import Recipe, engine
 from boldsam.data import Data, Examples
-from boldsam.engine.internal import describe
+from boldsam.engine.describing import describe
 from boldsam.errors import InputError
 
 

@@ -12,7 +12,7 @@ from boldsam.backends import modes
 from boldsam.data import Data, Examples
 from boldsam.kernels.fused.targets import TARGETS
 from boldsam.recipe import Recipe
-from boldsam.recipe.internal import stored_recipe
+from boldsam.recipe.settings import stored_recipe
 from boldsam.training import Callback
 
 EXAMPLES = Examples(random_images(96, 8, 8, 3), np.arange(96) % 3)

@@ -128,7 +128,7 @@ def test_one_that_holds_the_metrics_costs_no_epoch(monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(TrainingError, match="close any program"):
         hold_open(patch, "metrics.json")
         boldsam.train(**SMALL, out="run")
-    monkeypatch.setattr("boldsam.training._loop.Trainer._epoch", None)
+    monkeypatch.setattr("boldsam.training.loop.Trainer._epoch", None)
     assert len(boldsam.train(out="run", resume=True, quiet=True).history) == 2
 
 

@@ -8,7 +8,7 @@ from support import FIXTURES
 
 import boldsam
 from boldsam import engine
-from boldsam.engine.internal import describe
+from boldsam.engine.describing import describe
 
 FOLDER = FIXTURES / "v3"
 OUTPUTS = json.loads((FOLDER / "outputs.json").read_text())

@@ -12,8 +12,8 @@ from safetensors.numpy import load_file
 from support import FIXTURES, write_image_folders
 
 import boldsam
-from boldsam._core.formats import MIGRATIONS
 from boldsam.errors import InputError
+from boldsam.migrations.formats import MIGRATIONS
 from boldsam.models import MODELS
 
 

@@ -55,9 +55,9 @@ def validation(monkeypatch):
                 state.metrics["validation_accuracy"] = accuracies[state.epoch - 1]
                 state.metrics["validation_nll"] = 1.0
 
-        monkeypatch.setattr("boldsam.training._loop.Trainer._epoch", scripted)
+        monkeypatch.setattr("boldsam.training.loop.Trainer._epoch", scripted)
 
-    epoch = boldsam.training._loop.Trainer._epoch
+    epoch = boldsam.training.loop.Trainer._epoch
     return script
 
 

@@ -7,7 +7,8 @@ import torch.nn.functional as F
 import boldsam
 from boldsam.nn.outputs import as_logits
 from boldsam.tasks import task_for
-from boldsam.training.internal import Batch, Objective, criterion_for
+from boldsam.training.batches import Batch
+from boldsam.training.objective import Objective, criterion_for
 
 
 def test_the_loss_is_the_formula():

@@ -13,11 +13,11 @@ from torch import Tensor, nn
 
 from boldsam import metrics
 from boldsam._core.checks import whole
-from boldsam._core.formats import upgraded, version_of
 from boldsam.data.internal import Rows
 from boldsam.errors import InputError, TrainingError
 from boldsam.landscape.faults import Preprocess, as_batch
 from boldsam.landscape.surface import LossFn, Surface, undisturbed
+from boldsam.migrations.formats import upgraded, version_of
 from boldsam.nn.checkpoint import fitting_state, stored_weights
 from boldsam.nn.conversion import copy_of
 from boldsam.nn.outputs import are_probabilities

@@ -11,10 +11,10 @@ from numbers import Real
 from typing import Any
 
 from boldsam._core.checks import confidence, real, whole
-from boldsam._core.formats import upgraded, version_of
 from boldsam._core.user_code import reported_as
 from boldsam.bounds import clopper_pearson, flip_kl, kl_inverse
 from boldsam.errors import InputError
+from boldsam.migrations.formats import upgraded, version_of
 
 MOST_RATES = 20
 MOST_DRAWS = 100_000_000

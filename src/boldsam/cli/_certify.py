@@ -36,7 +36,7 @@ def certify(
 ) -> None:
     """Train on half of the training data, and bound the model's true error with the other half."""
     from boldsam.runs.certifying import train_and_certify
-    from boldsam.training.internal import is_launched
+    from boldsam.training.world import is_launched
 
     if is_launched():
         raise InputError(

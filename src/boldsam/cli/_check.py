@@ -28,19 +28,22 @@ def check(
     as_json: JsonFlag = False,
 ) -> None:
     """Compile a C export and compare its answers with the engine's. Exit with 1 if they differ."""
-    from boldsam.engine import internal as engine
+    from boldsam.engine.c.check import compared
+    from boldsam.engine.c.files import packed_in
+    from boldsam.engine.c.toolchains import require_tools
+    from boldsam.engine.format.file import read
 
     source, target = source.expanduser(), target.strip().lower()
-    engine.require_tools(target)
+    require_tools(target)
     most = whole("--examples", examples, 1) if examples is not None else None
     most = most or (None if target == "host" else _EMULATED_EXAMPLES)
     with tempfile.TemporaryDirectory() as folder:
-        (packed := Path(folder, source.name)).write_bytes(engine.packed_in(source))
+        (packed := Path(folder, source.name)).write_bytes(packed_in(source))
         try:
-            inputs = _inputs(packed, graph := engine.read(packed), data, most)
+            inputs = _inputs(packed, graph := read(packed), data, most)
         except InputError as error:
             raise InputError(str(error).replace(str(packed), str(source))) from error
-    found = engine.compared(source, graph, inputs, target)
+    found = compared(source, graph, inputs, target)
     (print_json if as_json else _print)(found)
     raise typer.Exit(int(found["agreement"] < _LEAST_AGREEMENT))
 

@@ -70,7 +70,7 @@ def evaluate(
         print_json({**score, "run": str(run)})
         return
     print(f"{run}: {score_line(score)}")
-    if "rmse" in score:
+    if "confusion" not in score:
         return
     _print_details(score)
     if reliability:

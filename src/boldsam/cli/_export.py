@@ -27,7 +27,8 @@ def export(
     as_json: JsonFlag = False,
 ) -> None:
     """Write a run's model, or a packed one, as one file with its class names and preprocessing."""
-    from boldsam.engine.internal import export_file, is_meant_as_packed
+    from boldsam.engine.exporting import export_file
+    from boldsam.engine.format.file import is_meant_as_packed
 
     format, reals = (name and name.strip().lower() for name in (format, reals))
     if not is_meant_as_packed(source := run.expanduser()):

@@ -60,7 +60,7 @@ def _read(
     quiet: Annotated[bool, typer.Option("--quiet", help="Print no progress.")] = False,
 ) -> RecipeFlags:
     """Combine the keys' flags with `--set`, `--config` and `--quiet`, which this declares."""
-    from boldsam.recipe.internal import parse_settings
+    from boldsam.recipe.files import parse_settings
 
     # Commas separate the items of a list, but a path or a column's name may hold one.
     lists = [key for key in flags if KEYS[key].type == list[str] and KEYS[key].key.flag != "COLUMN"]

@@ -12,10 +12,11 @@ _CLASSES_SHOWN = 20
 
 def info(source: RunOrFileArgument, as_json: JsonFlag = False) -> None:
     """Show a run's recipe, progress and layers, or a packed file's sizes and operations."""
-    from boldsam.engine import internal as engine
+    from boldsam.engine.describing import describe
+    from boldsam.engine.format.file import is_meant_as_packed
 
-    if engine.is_meant_as_packed(source := source.expanduser()):
-        (print_json if as_json else _print_file)(engine.describe(source))
+    if is_meant_as_packed(source := source.expanduser()):
+        (print_json if as_json else _print_file)(describe(source))
     else:
         from boldsam.runs.exporting import describe_run
 
@@ -23,18 +24,17 @@ def info(source: RunOrFileArgument, as_json: JsonFlag = False) -> None:
 
 
 def _print_run(run: dict[str, Any]) -> None:
+    from boldsam.tasks import task_for
+
     recipe, data, environment = run["recipe"], run["data"], run["environment"]
+    task = task_for(recipe.get("task"))
     facts = {
         "Run": run["run"],
         "Model": f"{recipe['model']}, {run['weights']}: {run['bits']:,} bits and "
         f"{run['real_parameters']:,} real parameters",
         "Data": f"{spelt_sources(recipe['data'])}: {data['train']:,} training and "
         f"{data['validation']:,} validation examples, "
-        + (
-            "regression"
-            if recipe.get("task") == "regression"
-            else f"{len(data['classes'])} classes"
-        ),
+        + (f"{len(data['classes'])} classes" if task.has_classes else task.name),
         "Inputs": _inputs(run["standardization"]),
         "Epochs": f"{run['epochs_done']} of {run['epochs']}"
         + f", and the weights are those of epoch {run['kept_epoch']}" * bool(run["kept_epoch"])

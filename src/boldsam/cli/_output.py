@@ -32,13 +32,9 @@ def print_table(titles: list[str], rows: list[list[str]]) -> None:
 
 
 def score_line(score: dict[str, Any]) -> str:
-    if "rmse" in score:
-        explained = "" if score["r2"] is None else f", R² {score['r2']:.3f}"
-        return (
-            f"test RMSE {score['rmse']:,.6g}, MAE {score['mae']:,.6g}{explained} on "
-            f"{score['examples']:,} examples"
-        )
+    from boldsam.tasks import task_of_scores
+
+    draws = f", from {score['draws']:,} draws" if "draws" in score else ""
     return (
-        f"test accuracy {score['accuracy']:.2%}, NLL {score['nll']:.3f}, ECE {score['ece']:.3f} "
-        f"on {score['examples']:,} examples"
-    ) + (f", from {score['draws']:,} draws" if "draws" in score else "")
+        f"test {task_of_scores(score).score_line(score)} on {score['examples']:,} examples{draws}"
+    )

@@ -17,7 +17,6 @@ from boldsam.cli._output import print_json, say
 from boldsam.errors import InputError
 
 _CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_UNCERTAINTY = ("entropy", "aleatoric", "epistemic")
 _FORMS = {"confidence": "{:.1%}", "time": "{:.2f}", "value": "{:.7g}"}
 
 Row = dict[str, Any]
@@ -40,15 +39,15 @@ def predict(
 ) -> None:
     """Answer with a packed model. The exit status is 1 if any input is unreadable."""
     from boldsam import engine
-    from boldsam.engine.internal import facts_of
+    from boldsam.engine.model import facts_of
     from boldsam.inputs.kinds import kind_for
 
     if as_json and as_csv:
         raise InputError("--json and --csv are two formats: keep one")
     model = engine.load(file, threads=threads)
     facts = facts_of(model)
-    if top is not None and whole("--top", top, 1) and facts.is_regression:
-        raise InputError("--top ranks classes, and this model gives a measurement: leave it out")
+    if top is not None and whole("--top", top, 1):
+        facts.task.require_classes("--top")
     kind, sizes = kind_for(facts.preprocessing), (model.input_shape, facts.preprocessing)
     found: Iterator[tuple[Row, Any]]
     if hop is None:
@@ -68,29 +67,18 @@ def predict(
                 yield one
 
     with quietly(quiet):
-        answers = _answers(model, facts, counted(examples(), "Predicting", "inputs"), top)
+        prediction = facts.task.packed_prediction(
+            model, counted(examples(), "Predicting", "inputs")
+        )
+    answers = facts.task.answers(prediction, facts.classes, top)
     rows = [row | answer for row, answer in zip(rows, answers, strict=True)]
     if as_json:
         print_json({"predictions": rows, "errors": errors})
     elif as_csv:
-        usual = ["input", *["value"] * facts.is_regression]
-        usual += ["class", "confidence", *_UNCERTAINTY * (model.draws > 1)] * (len(usual) == 1)
-        _print_csv(list(map(_flat, rows)), usual)
+        _print_csv(list(map(_flat, rows)), ["input", *facts.task.fields(model.draws)])
     elif rows:
         _print_table(list(map(_flat, rows)))
     raise typer.Exit(1 if errors else 0)
-
-
-def _answers(model: Any, facts: Any, examples: Any, top: int | None) -> list[Row]:
-    if facts.is_regression:
-        return [{"value": value} for value in model.predict(examples)]
-    found, answers = model.uncertainty(examples), []
-    for at, own in enumerate(found.probabilities):
-        order = (-own).argsort(kind="stable")[: top or 1]
-        ranked = [{"class": facts.classes[one], "confidence": float(own[one])} for one in order]
-        doubts = {name: float(getattr(found, name)[at]) for name in _UNCERTAINTY if model.draws > 1}
-        answers.append(ranked[0] | doubts | ({"top": ranked} if top else {}))
-    return answers
 
 
 def _flat(row: Row) -> Row:

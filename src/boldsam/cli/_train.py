@@ -18,23 +18,16 @@ def train(flags: RecipeFlags, as_json: JsonFlag = False) -> None:
         more = {"search": run.search, "validation": run.validation, "kept_epoch": run.kept_epoch}
         print_json(run.result | details | {key: v for key, v in more.items() if v or v == 0})
         return
-    if run.search and "rmse" in run.result:
-        rows = [
-            [f"{row['k']:,}", f"{row['validation_rmse']:.6g}", "chosen" * row["chosen"]]
-            for row in run.search
-        ]
-        print_table(["k", "Validation RMSE", ""], rows)
-    elif run.search:
+    if run.search:
+        from boldsam.tasks import task_of_scores
+
+        columns = {"k": ("k", "{:,}")} | task_of_scores(run.result).search_columns
         rows = [
             [
-                f"{row['k']:,}",
-                f"{row['validation_accuracy']:.2%}",
-                f"{row['validation_nll']:.3f}",
-                f"{row['train_accuracy']:.2%}",
-                f"{row['sharpness'] or 0:.3f}",
+                *(form.format(row[key] or 0) for key, (_, form) in columns.items()),
                 "chosen" * row["chosen"],
             ]
             for row in run.search
         ]
-        print_table(["k", "Validation", "NLL", "Training", "Sharpness", ""], rows)
+        print_table([*(title for title, _ in columns.values()), ""], rows)
     print(f"{run.path}: {score_line(run.result)}")

@@ -18,6 +18,7 @@ from boldsam.data._split import set_test_aside
 from boldsam.errors import InputError
 from boldsam.inputs.standardization import Range
 from boldsam.inputs.tables import listed, name_of
+from boldsam.tasks import task_for
 
 READING_KEYS: tuple[str, ...] = (
     "image_size",
@@ -64,7 +65,7 @@ class Reading(NamedTuple):
 
     @property
     def is_regression(self) -> bool:
-        return self.task == "regression"
+        return not task_for(self.task).has_classes
 
     @property
     def doubts_task(self) -> bool:

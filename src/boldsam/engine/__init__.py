@@ -1,6 +1,6 @@
 """Running packed models, without torch."""
 
-from boldsam.engine._model import PackedModel, load
-from boldsam.engine._native.targets import kernel_names
+from boldsam.engine.llvm.targets import kernel_names
+from boldsam.engine.model import PackedModel, load
 
 __all__ = ["PackedModel", "kernel_names", "load"]

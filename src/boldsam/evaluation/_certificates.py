@@ -12,19 +12,19 @@ from torch import nn
 
 from boldsam import certify
 from boldsam._core.files import write_json
-from boldsam._core.formats import version_of
 from boldsam.certify.measure import HeldOut, require_same_count
 from boldsam.data import Data, Examples
 from boldsam.data.internal import DataSource, Split, holdout_of, originals_of, stretches_of_log
 from boldsam.errors import InputError
 from boldsam.landscape.surface import undisturbed
+from boldsam.migrations.formats import version_of
 from boldsam.nn import flipped
 from boldsam.nn.checkpoint import stored_weights
 from boldsam.nn.outputs import outputs_of
 from boldsam.nn.tensors import digest_of_state
 from boldsam.recipe import Recipe
-from boldsam.recipe.internal import is_own
 from boldsam.recipe.presets import METHODS
+from boldsam.recipe.values import is_own
 from boldsam.store import (
     ADAPTED,
     CERTIFICATE,
@@ -38,6 +38,7 @@ from boldsam.store import (
     load_model,
     locked,
 )
+from boldsam.tasks import task_for
 
 _GROUPED = "a certificate needs independent examples, and those of one group or series are not"
 _WHICH_COPY = (0, 5)  # A stream of the seed that neither training nor `certify` uses.
@@ -63,8 +64,7 @@ def _has_own_code(recipe: Recipe, callbacks: Sequence[str] = ()) -> bool:
 
 
 def require_certifiable(recipe: Recipe, fresh_start: bool, callbacks: Sequence[str] = ()) -> None:
-    if recipe.task == "regression":
-        raise InputError("a certificate bounds the share of wrong classes, and regression has none")
+    task_for(recipe.task).require_classes("a certificate")
     if recipe.posterior:
         raise InputError("a certificate is about one model, not a posterior: train without one")
     if key := next((key for key in ("init", "teacher") if key in recipe), None):

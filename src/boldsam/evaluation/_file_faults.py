@@ -6,7 +6,8 @@ import numpy as np
 
 from boldsam.data import Examples
 from boldsam.data.internal import stratified_rows
-from boldsam.engine.internal import Graph, faulty_outputs, stored_bits
+from boldsam.engine.faults import faulty_outputs, stored_bits
+from boldsam.engine.format.graph import Graph
 from boldsam.evaluation._bit_flips import LEAST_DRAWS, RATES
 
 _LARGEST_BATCH = 500

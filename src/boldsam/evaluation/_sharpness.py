@@ -60,8 +60,7 @@ def loss_of(run: StoredRun, network: nn.Module) -> LossFn:
 
     It ignores any smoothing, class weights or other loss that the run was trained with.
     """
-    if run.recipe.task == "regression":
-        raise InputError("sharpness is measured in a classifier's loss, and this run is regression")
+    run.task.require_classes("sharpness")
     return lambda batch: run.task.loss(F, as_logits(network(batch[0])), batch[1], 0.0, None)
 
 

@@ -14,7 +14,7 @@ from boldsam._core.spelling import dataset_name, listed_sources
 from boldsam.bayes import Posterior
 from boldsam.data import Data, Examples
 from boldsam.data.internal import DataSource, reading_in
-from boldsam.engine.internal import facts_of
+from boldsam.engine.model import facts_of
 from boldsam.errors import InputError
 from boldsam.evaluation._sources import Origin, Scored, examples_for
 from boldsam.inputs.encoding import UNKNOWN, Encoding
@@ -26,9 +26,10 @@ from boldsam.inputs.standardization import WindowScaling
 from boldsam.inputs.tables import listed
 from boldsam.nn.outputs import outputs_of
 from boldsam.recipe import Recipe
-from boldsam.recipe.internal import CUSTOM, stored_recipe
+from boldsam.recipe.settings import stored_recipe
+from boldsam.recipe.values import CUSTOM
 from boldsam.store import StoredRun, load_posterior
-from boldsam.tasks import Task, task_for
+from boldsam.tasks import Task
 
 
 class Subject(NamedTuple):
@@ -96,7 +97,7 @@ def packed_subject(
     path: Path, given: DataSource | None, label: str | None, threads: int | None = None
 ) -> Subject:
     packed = engine.load(path, threads=threads)
-    classes, preprocessing, stored = facts_of(packed)
+    classes, preprocessing, stored, task = facts_of(packed)
     facts = dict(stored or {"source": CUSTOM, "sha256": ""})
     source, sha256, shape = facts.pop("source"), facts.pop("sha256"), packed.input_shape
     kept = facts.pop("scored", None)
@@ -112,14 +113,11 @@ def packed_subject(
     kind.checked(scored.examples.inputs, shape, path, preprocessing)
     if packed.classes is None and len(classes) == len(scored.classes):
         classes = scored.classes
-    known = task_for(facts), preprocessing, shape, classes
+    known = task, preprocessing, shape, classes
     test = _in_classes(classes, _recoded(scored, preprocessing), path)
 
     def predict(inputs: Any) -> Any:
-        x = as_stored(inputs, preprocessing)
-        return (
-            np.array(packed.predict(x)) if facts_of(packed).is_regression else packed.uncertainty(x)
-        )
+        return task.packed_prediction(packed, as_stored(inputs, preprocessing))
 
     return Subject(predict, *known, origin, source, test, scored.own)
 

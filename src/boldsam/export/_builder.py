@@ -13,7 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from boldsam.engine.internal import Node, Shape, as_three, require, result_shape
+from boldsam.engine.format.graph import Node, Shape, as_three
+from boldsam.engine.format.shapes import require, result_shape
 
 EXAMPLES = 2
 MIXES_EXAMPLES = "it mixes the examples of a batch, or treats them differently"

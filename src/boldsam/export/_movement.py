@@ -10,7 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from boldsam.engine.internal import as_three, require, sign_values, simplified
+from boldsam.engine.format.graph import as_three, sign_values
+from boldsam.engine.format.shapes import require
+from boldsam.engine.plan.simplify import simplified
 from boldsam.export._builder import EXAMPLES, MIXES_EXAMPLES, Traced, as_image, image_value
 from boldsam.export._pointwise import add
 

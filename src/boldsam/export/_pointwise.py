@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from boldsam.engine.internal import require
+from boldsam.engine.format.shapes import require
 from boldsam.export._builder import MIXES_EXAMPLES, Traced, constant
 
 _GELUS = {"none": "gelu", "tanh": "gelu_tanh"}

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from boldsam.engine.internal import as_three, require
+from boldsam.engine.format.graph import as_three
+from boldsam.engine.format.shapes import require
 from boldsam.export._builder import Builder, Groups, Traced, as_image, constant, image_value
 from boldsam.export._pointwise import add, mul, scaled
 from boldsam.export._reductions import Sizes, in_one_row, pair, softmax

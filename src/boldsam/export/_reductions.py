@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from boldsam.engine.internal import require
+from boldsam.engine.format.shapes import require
 from boldsam.export._builder import Groups, Traced, as_image, constant, image_value
 from boldsam.export._movement import cat, pad
 from boldsam.export._pointwise import mul, scaled

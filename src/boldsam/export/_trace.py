@@ -13,7 +13,8 @@ from torch import Tensor, fx, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from boldsam._core.user_code import reported_as
-from boldsam.engine.internal import GraphError, Node, require
+from boldsam.engine.format.graph import Node
+from boldsam.engine.format.shapes import GraphError, require
 from boldsam.errors import InputError
 from boldsam.export._builder import EXAMPLES, Builder, Traced
 from boldsam.export._movement import MOVEMENT, VIEWS, view

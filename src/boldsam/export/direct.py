@@ -14,7 +14,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from boldsam.backends.modes import stock_operations
-from boldsam.engine.internal import Graph, GraphError, as_three, simplified
+from boldsam.engine.format.graph import Graph, as_three
+from boldsam.engine.format.shapes import GraphError
+from boldsam.engine.plan.simplify import simplified
 from boldsam.errors import InputError
 from boldsam.export._builder import EXAMPLES, Builder, Traced
 from boldsam.export._trace import lower_operation, output_value

@@ -10,24 +10,16 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from boldsam.engine import internal as engine
-from boldsam.engine.internal import (
-    MAX_DRAWS,
-    Graph,
-    GraphError,
-    Node,
-    as_three,
-    check_draws,
-    check_labels,
-    require,
-    simplified,
-)
+from boldsam.engine.exporting import FORMATS, ONNX_FORMATS, format_of, write, write_graph
+from boldsam.engine.format.graph import Graph, Node, as_three
+from boldsam.engine.format.shapes import MAX_DRAWS, GraphError, check_draws, check_labels, require
+from boldsam.engine.plan.simplify import simplified
 from boldsam.errors import InputError
 from boldsam.export._builder import EXAMPLES
 from boldsam.export._trace import Example, frozen_copy, lower, require_any_batch_size
 from boldsam.inputs.preprocessing import Preprocessing, preprocessing_from
 
-FORMATS = engine.FORMATS
+FORMATS = FORMATS
 """The formats that a model can be saved in."""
 
 
@@ -77,7 +69,7 @@ def save_with_data(
     data: dict[str, Any] | None,
 ) -> Path:
     path = Path(path).expanduser()
-    format = engine.format_of(path, format, reals)
+    format = format_of(path, format, reals)
     if isinstance(classes, str):
         raise InputError(f"classes must be a list of names, not the one text {classes!r}")
     inputs = _inputs(example, format)
@@ -89,12 +81,12 @@ def save_with_data(
         "preprocessing": _standardization(preprocessing, (*shape, 1)[0]),
     }
     try:
-        if format not in engine.ONNX_FORMATS:
+        if format not in ONNX_FORMATS:
             graph = _graph_of(models, inputs.arguments[0], labels | {"data": data})
-            return engine.write_graph(graph, path, format, reals)
+            return write_graph(graph, path, format, reals)
         if several:
             raise InputError(f"{format} holds one model: export several as a packed file")
-        return engine.write(path, format, _onnx_of(*next(models), inputs, labels, format))
+        return write(path, format, _onnx_of(*next(models), inputs, labels, format))
     except GraphError as error:
         raise InputError(f"cannot export the model: {error}") from error
 
@@ -150,7 +142,7 @@ def _inputs(example: Any, format: str) -> Example:
     """Convert an example to float32 on the CPU, at the batch size that the format is traced at."""
     given = Example(example if isinstance(example, tuple) else (example,), {})
     given = Example((), dict(example)) if isinstance(example, Mapping) else given
-    is_onnx = format in engine.ONNX_FORMATS
+    is_onnx = format in ONNX_FORMATS
     is_one = len(given.arguments) == 1 and (
         not is_onnx or not isinstance(given.arguments[0], tuple | list | dict)
     )

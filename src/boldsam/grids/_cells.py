@@ -14,7 +14,8 @@ from boldsam.errors import InputError
 from boldsam.grids._file import Evaluation
 from boldsam.grids._grid import Grid, Group, Method
 from boldsam.grids._records import Failure, Result
-from boldsam.recipe.internal import Settings, stored_recipe
+from boldsam.recipe.files import Settings
+from boldsam.recipe.settings import stored_recipe
 
 
 def _digest(content: Any) -> str:

@@ -15,11 +15,14 @@ from boldsam.grids._measure import Sources, corruptions_of
 from boldsam.grids._schedule import Plan
 from boldsam.nn.outputs import outputs_of
 from boldsam.recipe import Recipe
-from boldsam.recipe.internal import names_a_run, stored_recipe, total_epochs
+from boldsam.recipe.completing import total_epochs
+from boldsam.recipe.settings import stored_recipe
+from boldsam.recipe.values import names_a_run
 from boldsam.runs.build import OwnParts, build_trainer, isolated
 from boldsam.runs.devices import usable_device
 from boldsam.runs.plan import plan_for
-from boldsam.training.internal import Trainer, take_step
+from boldsam.training.loop import Trainer
+from boldsam.training.step import take_step
 
 _LEAST_STEPS, _MOST_STEPS, _ENOUGH_SECONDS = 1, 10, 1
 # For the estimate: an attack's rounds, and the examples that cost as much to score as one round.
@@ -31,8 +34,7 @@ def _trainer(cell: Cell, sources: Sources) -> Trainer:
     if given.unlabelled or (given.teacher and not names_a_run(given.teacher)):
         raise InputError("a grid's teacher must be a run, and it takes no unlabelled examples")
     recipe = (plan := plan_for(given, data)).recipe
-    if recipe.task == "regression":
-        raise InputError("a grid compares classifiers: for regression, use `boldsam train`")
+    plan.task.require_classes("a grid")
     device = usable_device(recipe.device, recipe.autocast)
     with isolated(recipe, device, None):
         return build_trainer(plan, OwnParts(), device)

@@ -19,8 +19,8 @@ from boldsam.grids._measure import Site, Sources
 from boldsam.grids._report import refuse_foreign, write_report
 from boldsam.grids._schedule import Plan, run_plan
 from boldsam.grids._summary import summarise
+from boldsam.migrations.recipes import FORMER_DEFAULTS
 from boldsam.recipe import Recipe
-from boldsam.recipe.internal import former_defaults
 from boldsam.runs.devices import AUTO, resolved, usable_device
 
 
@@ -92,7 +92,7 @@ def compare(
 def _former(entries: list[Entry], store: Store) -> dict[str, Any]:
     """Return the old defaults that the finished cells trained with, for new cells to use."""
     recipes = [result.recipe for entry in entries for result in store.results(store.cells(entry))]
-    return {k: value for k, value in former_defaults().items() if any(k not in r for r in recipes)}
+    return {k: value for k, value in FORMER_DEFAULTS.items() if any(k not in r for r in recipes)}
 
 
 def _sites(

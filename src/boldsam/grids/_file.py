@@ -9,7 +9,7 @@ from boldsam._core.checks import check_name
 from boldsam._core.user_code import within
 from boldsam.errors import InputError
 from boldsam.recipe import Recipe
-from boldsam.recipe.internal import Settings, parse_settings
+from boldsam.recipe.files import Settings, parse_settings
 from boldsam.recipe.keys import KEYS
 
 _OWN_PLACES = {

@@ -19,7 +19,7 @@ from boldsam.grids._file import (
     require_distinct,
     seeds_in,
 )
-from boldsam.recipe.internal import Settings, read_toml
+from boldsam.recipe.files import Settings, read_toml
 from boldsam.recipe.presets import METHODS
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("shipped").glob("*.toml"))}

@@ -12,7 +12,8 @@ from boldsam.grids._cells import Cell
 from boldsam.grids._records import Result
 from boldsam.inputs.kinds import IMAGES
 from boldsam.recipe import Recipe
-from boldsam.recipe.internal import gather, is_factory
+from boldsam.recipe.gathering import gather
+from boldsam.recipe.values import is_factory
 from boldsam.runs import evaluate, load, train
 from boldsam.runs.lineage import with_inherited
 from boldsam.runs.plan import plan_for

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from boldsam.recipe.internal import Settings
+from boldsam.recipe.files import Settings
 from boldsam.store import Record
 
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from boldsam._core.formats import version_of
 from boldsam.errors import InputError
 from boldsam.grids._cells import Entry, Store, differing_key
 from boldsam.grids._grid import Grid, Group
 from boldsam.grids._records import Result
+from boldsam.migrations.formats import version_of
 
 Spread = dict[str, Any]
 

@@ -11,22 +11,18 @@ from typing import NamedTuple
 
 import torch
 
-from boldsam.engine.internal import (
-    Graph,
-    compressed,
-    encode,
-    form_of,
-    multiply_adds,
-    narrowed,
-    on_a_device,
-)
+from boldsam.engine.describing import multiply_adds, on_a_device
+from boldsam.engine.format.file import compressed, encode
+from boldsam.engine.format.graph import Graph
+from boldsam.engine.format.storage import form_of
+from boldsam.engine.plan.narrow import narrowed
 from boldsam.errors import InputError
 from boldsam.export.direct import direct_graph
 from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.models.building import built_in
 from boldsam.recipe import Recipe
+from boldsam.recipe.completing import reals_for
 from boldsam.recipe.families import FAMILIES, Budget, Cost, Family, Shape, Size, family_of, keys_of
-from boldsam.recipe.internal import reals_for
 from boldsam.recipe.presets import BUDGET_MODEL, METHODS
 
 _SMALLEST_CONVOLVED_SIDE = 8

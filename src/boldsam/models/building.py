@@ -14,6 +14,7 @@ from boldsam.errors import InputError
 from boldsam.nn.blocks import KINDS, Parts
 from boldsam.recipe import Recipe
 from boldsam.recipe.families import FAMILIES, family_of
+from boldsam.tasks import task_for
 
 MODELS = tuple(FAMILIES)
 """The names that `create_model` takes."""
@@ -83,10 +84,10 @@ class Units(nn.Module):
 
 
 def built_in(recipe: Recipe, outputs: int, shape: Sequence[int], weights: str) -> nn.Module:
-    """Build the model that a recipe names. For regression it ends in `Units`."""
+    """Build the model that a recipe names. One that predicts a number ends in `Units`."""
     sizes: dict[str, Any] = {"stages": recipe.stages, "time_axis": recipe.time_axis}
     model = create_model(recipe.model, outputs, shape, weights, recipe.width, **sizes)
-    if recipe.task == "regression":
+    if not task_for(recipe.task).has_classes:
         model = (
             model if isinstance(model, nn.Sequential) else nn.Sequential(OrderedDict(body=model))
         )

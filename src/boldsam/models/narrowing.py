@@ -12,11 +12,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from boldsam.engine.internal import (
+from boldsam.engine.format.storage import as_fixed_point, as_float16
+from boldsam.engine.plan.narrow import (
     INNER_BITS,
     WEIGHT_BITS,
-    as_fixed_point,
-    as_float16,
     as_whole,
     channel_bits,
     sign_divisors,

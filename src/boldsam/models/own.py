@@ -9,7 +9,8 @@ from torch import nn
 from boldsam.errors import InputError
 from boldsam.nn.conversion import run_example
 from boldsam.recipe import Recipe
-from boldsam.recipe.internal import imported, options_for, parameters_of, running
+from boldsam.recipe.factories import imported, parameters_of, running
+from boldsam.recipe.settings import options_for
 
 
 def own_model(spec: str, recipe: Recipe, classes: int, shape: Sequence[int]) -> nn.Module:

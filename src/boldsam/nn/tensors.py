@@ -13,9 +13,9 @@ from safetensors.torch import save
 from torch import Tensor
 
 from boldsam._core.files import write_atomically
-from boldsam._core.formats import checked_version, upgraded, version_of
 from boldsam._core.user_code import reported_as
 from boldsam.errors import InputError
+from boldsam.migrations.formats import checked_version, upgraded, version_of
 
 
 class Bits(NamedTuple):

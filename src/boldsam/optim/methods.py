@@ -14,8 +14,10 @@ from boldsam.optim._boolean import BOLD, BOLDSAM, Bop
 from boldsam.optim.radius import ExponentialDecay, TargetSharpness
 from boldsam.optim.sam import SAM
 from boldsam.recipe import Recipe
-from boldsam.recipe.internal import imported, is_factory, options_for, parameters_of, running
+from boldsam.recipe.factories import imported, parameters_of, running
 from boldsam.recipe.presets import AS_NEEDED, K_GRID, METHODS
+from boldsam.recipe.settings import options_for
+from boldsam.recipe.values import is_factory
 
 
 def _values(recipe: Recipe, *keys: str) -> dict[str, Any]:

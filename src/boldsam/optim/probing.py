@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from boldsam._core.formats import upgraded, version_of
 from boldsam.backends.modes import is_queued
 from boldsam.errors import InputError, TrainingError
+from boldsam.migrations.formats import upgraded, version_of
 from boldsam.optim._lost_batches import Mark, check_closure, mark_of
 from boldsam.optim._passes import BOTH_FORMS, Passes, are_finite, require_gradients
 from boldsam.optim._ranks import Ranks, wrapper_in

@@ -5,9 +5,9 @@ from types import NoneType
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from boldsam._core.checks import check_name
-from boldsam.recipe import _values
+from boldsam.recipe import values
 
-_READERS = {int: _values.number, float: _values.number, bool: _values.word, str: _values.text}
+_READERS = {int: values.number, float: values.number, bool: values.word, str: values.text}
 
 
 class Key:
@@ -22,8 +22,6 @@ class Key:
         form: What a value must be, if the type alone does not say.
         stored: Whether a run that uses the key stores its default too.
         goes_with: Another key. A run that has no use for that one has none for this one.
-        formerly: What earlier releases did, if that is not the default. Their runs, which lack
-            the key, resume with this, and new runs store it. So "off" needs a value, such as 0.
     """
 
     __is_annotated_types_grouped_metadata__ = True  # So pydantic asks `__iter__` for the limits.
@@ -38,11 +36,9 @@ class Key:
         form: str = "",
         stored: bool = False,
         goes_with: str | None = None,
-        formerly: Any = None,
     ) -> None:
         self.help, self.span, self.flag, self.read, self.form = help, span, flag, read, form
-        self.goes_with, self.formerly = goes_with, formerly
-        self.stored = stored or formerly is not None
+        self.goes_with, self.stored = goes_with, stored
 
     def __iter__(self) -> Iterator[object]:
         from pydantic import Field
@@ -72,8 +68,8 @@ class Field(NamedTuple):
     def read(self, value: Any) -> Any:
         if self.key.read or not self.choices:
             return (self.key.read or _READERS[self.type])(value)
-        check_name(self.name, _values.word(value), self.choices)
-        return _values.word(value)
+        check_name(self.name, values.word(value), self.choices)
+        return values.word(value)
 
     @property
     def form(self) -> str:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from boldsam._core.spelling import DATASETS
-from boldsam.recipe import _values as read
+from boldsam.recipe import values as read
 from boldsam.recipe._key import Field, Key
 from boldsam.recipe.families import FAMILIES
 from boldsam.recipe.presets import METHODS, POSTERIORS
@@ -38,9 +38,9 @@ class Keys:
         flag="N|WxH", read=read.image_size, form="a side, or WIDTHxHEIGHT",
     )] = None
     label: Annotated[str | None, _Column("The column that holds the class or measurement.")] = None
-    task: Annotated[Literal["classification", "regression"] | None, Key(
+    task: Annotated[str | None, Key(
         "regression predicts a measurement. By default the label is a class.",
-        flag="classification|regression",
+        flag="classification|regression", read=read.task,
     )] = None
     group: Annotated[str | None, _Column(
         "Examples with one value here stay in one split. For images and sounds, it is a regular "
@@ -78,11 +78,11 @@ class Keys:
     )] = []
     copies: Annotated[Literal["together", "apart"], Key(
         "Whether examples with equal inputs stay in one split. Use apart if they are equal by "
-        "chance.", formerly="apart",
+        "chance.", stored=True,
     )] = "together"
     reader: Annotated[int, Key(
         "The version of the rules that read and split the data. A stored run keeps its own.",
-        (1, 3), formerly=1,
+        (1, 3), stored=True,
     )] = 3
     holdout: Annotated[float, Key("The share that is set aside for a certificate.", _SHARE)] = 0.0
     validation: Annotated[float, _Stored("The share that is set aside to validate.", _SHARE)] = 0.1
@@ -278,7 +278,7 @@ class Keys:
     gradients: Annotated[Literal["exact", "rounded"], Key(
         "rounded takes the backward pass in 8-bit integers. On a CPU with AVX2, that is the "
         "default for the built-in binary models other than mlp.",
-        flag="exact|rounded", formerly="exact",
+        flag="exact|rounded", stored=True,
     )] = "exact"
     kernels: Annotated[bool, _Stored("False runs layers and optimizers in plain torch.")] = True
     device: Annotated[str, _Stored(

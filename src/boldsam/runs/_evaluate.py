@@ -12,7 +12,7 @@ from boldsam._core.checks import whole
 from boldsam._core.pictures import picture_format, write_picture
 from boldsam.data import Examples
 from boldsam.data.internal import DataSource
-from boldsam.engine.internal import is_meant_as_packed, read
+from boldsam.engine.format.file import is_meant_as_packed, read
 from boldsam.errors import InputError
 from boldsam.nn.outputs import full_precision
 from boldsam.runs._run import Run
@@ -98,8 +98,7 @@ def evaluate(
         task, test, predict = subject.task, subject.test, subject.predict
         asked = {"ood": ood, "reliability": reliability, "corruptions": corruptions or None}
         asked |= {"bit_flips": bit_flips or None}
-        if task.step_score == "rmse" and (keys := [key for key in asked if asked[key] is not None]):
-            raise InputError(f"{keys[0]} is for classes, and regression has none: leave it out")
+        task.require_classes(*(key for key in asked if asked[key] is not None))
         if corruptions:
             named = subject.named if data is None else data
             release = evaluation.source_for(corruptions, named, test, len(subject.classes))

@@ -25,9 +25,10 @@ from boldsam.inputs.standardization import WindowScaling, chunks
 from boldsam.inputs.tables import listed
 from boldsam.inputs.timeline import rate_in_words
 from boldsam.recipe import Recipe
-from boldsam.recipe.internal import SELF, names_a_run
 from boldsam.recipe.presets import BUDGET_MODEL, SERIES_MODEL, SOUND_STAGES, TABLE_MODEL
+from boldsam.recipe.values import SELF, names_a_run
 from boldsam.store import StoredRun
+from boldsam.tasks import TASKS, task_for
 from boldsam.teachers import require_same_columns
 
 _SHORTEST_SERIES, _COLUMNS_SHOWN = 8, 60
@@ -35,13 +36,18 @@ _WIDEST_THERMOMETERS = 64  # Columns. With many more, standardised ones were lea
 
 
 def with_input_defaults(given: Recipe, data: Data) -> Recipe:
-    is_regression, shape = data.train.labels.dtype.kind == "f", data.input_shape
-    if given.task and is_regression != (given.task == "regression"):
-        wanted = "whole numbers" if is_regression else "floats"
-        raise InputError(f"for {given.task}, the labels of the data must be {wanted}")
-    if is_regression:
+    has_classes, shape = data.train.labels.dtype.kind != "f", data.input_shape
+    task = (
+        task_for(given.task)
+        if given.task
+        else next(t for t in TASKS.values() if t.has_classes == has_classes)
+    )
+    if task.has_classes != has_classes:
+        wanted = "whole numbers" if task.has_classes else "floats"
+        raise InputError(f"for {task.name}, the labels of the data must be {wanted}")
+    if not has_classes:
         refuse_marked_labels(data)
-        given |= {"task": "regression"}
+        given |= {"task": task.name}
     is_series = len(shape) == 2 and (
         data.columns or given.time_axis or max(shape) >= _SHORTEST_SERIES
     )

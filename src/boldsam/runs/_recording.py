@@ -6,9 +6,9 @@ from boldsam import store
 from boldsam._core.spelling import dataset_name, location_of
 from boldsam.nn import binary_weights
 from boldsam.nn.weights import weights_of
-from boldsam.recipe.internal import is_own
+from boldsam.recipe.values import is_own
 from boldsam.runs.plan import Plan
-from boldsam.training.internal import Trainer
+from boldsam.training.loop import Trainer
 
 
 def record_of(

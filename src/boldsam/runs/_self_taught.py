@@ -5,7 +5,7 @@ from pathlib import Path
 from boldsam.data.internal import READING_KEYS
 from boldsam.errors import InputError
 from boldsam.recipe import Recipe
-from boldsam.recipe.internal import CUSTOM, is_factory
+from boldsam.recipe.values import CUSTOM, is_factory
 
 SELF_TEACHER = "self-teacher"
 

@@ -26,7 +26,10 @@ from boldsam.errors import InputError
 from boldsam.nn.checkpoint import restore_weights
 from boldsam.optim import Probe
 from boldsam.recipe import Recipe
-from boldsam.recipe.internal import SELF, code_in, continued, gather, names_a_run
+from boldsam.recipe.factories import code_in
+from boldsam.recipe.gathering import gather
+from boldsam.recipe.resuming import continued
+from boldsam.recipe.values import SELF, names_a_run
 from boldsam.runs._recording import record_of
 from boldsam.runs._run import Run
 from boldsam.runs._self_taught import SELF_TEACHER, taught_by, teachers_recipe
@@ -37,7 +40,9 @@ from boldsam.runs.lineage import (
 )
 from boldsam.runs.plan import NO_PLACE, Plan, plan_for, stored_plan
 from boldsam.training import Callback
-from boldsam.training.internal import Loss, World, train_to_end, world_of
+from boldsam.training.fit import train_to_end
+from boldsam.training.objective import Loss
+from boldsam.training.world import World, world_of
 
 # Paths, which may differ from one machine to the next.
 _NO_PATHS = dict.fromkeys(("init", "teacher", "unlabelled"))

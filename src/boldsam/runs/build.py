@@ -28,21 +28,24 @@ from boldsam.models.building import built_in, fit_units
 from boldsam.models.own import own_model
 from boldsam.nn import Sign, binary_weights, plain_torch
 from boldsam.nn.conversion import convert
-from boldsam.nn.conversion.first_release import layers_kept_real
-from boldsam.nn.outputs import are_probabilities, as_logits
 from boldsam.nn.weights import weights_of
 from boldsam.nn.whitened import whiten_stem
 from boldsam.optim.methods import build_optimizer
 from boldsam.optim.snapshots import save_random_state, seed_generators
 from boldsam.recipe import Recipe
-from boldsam.recipe.internal import is_factory, is_own
 from boldsam.recipe.presets import METHODS, POSTERIORS
+from boldsam.recipe.values import is_factory, is_own
 from boldsam.runs.devices import using_threads
 from boldsam.runs.lineage import start_from
 from boldsam.runs.plan import Plan
 from boldsam.tasks import Task
 from boldsam.teachers import Lessons, lessons_for, pretrained
-from boldsam.training import internal as training
+from boldsam.training.batches import Batches
+from boldsam.training.loop import Trainer
+from boldsam.training.objective import Loss, Objective, criterion_for
+from boldsam.training.stopping import epoch_words
+from boldsam.training.tensorboard import require_tensorboard
+from boldsam.training.world import ALONE, World
 
 OwnOptimizer = Optimizer | Callable[[nn.Module], Optimizer]
 
@@ -54,7 +57,7 @@ class OwnParts(NamedTuple):
 
     model: nn.Module | None = None
     method: OwnOptimizer | None = None
-    loss: training.Loss | None = None
+    loss: Loss | None = None
     teacher: nn.Module | None = None
 
 
@@ -78,13 +81,13 @@ def build_trainer(
     own: OwnParts,
     device: torch.device,
     quiet: bool = True,
-    world: training.World = training.ALONE,
-) -> training.Trainer:
+    world: World = ALONE,
+) -> Trainer:
     """Build all that trains under a plan, and try its model and loss on two examples."""
     recipe, data, task, train = plan.recipe, plan.data, plan.task, plan.train
-    validation, preprocessing, first_rules = plan.validation, plan.preprocessing, plan.first_rules
+    validation, preprocessing = plan.validation, plan.preprocessing
     if recipe.tensorboard:
-        training.require_tensorboard()
+        require_tensorboard()
     example = torch.from_numpy(preprocessing(train.inputs[:_CALIBRATION_EXAMPLES]))
     model = _model(plan, own.model, example, quiet).to(device)
     if not is_own(recipe.model) and "init" not in plan.earlier:
@@ -95,7 +98,7 @@ def build_trainer(
     _check_options(recipe, model, validation)
     with quietly(quiet):
         lessons = world.after_first_on_machine(partial(_lessons, plan, own, device, quiet))
-    batches = training.Batches(lessons.train, preprocessing, recipe, like, world, lessons.logits)
+    batches = Batches(lessons.train, preprocessing, recipe, like, world, lessons.logits)
     if recipe.freeze_bits:
         for weight in binary_weights(model).values():
             weight.requires_grad_(False)
@@ -104,20 +107,14 @@ def build_trainer(
     optimizer, posterior = _optimizer(recipe, model, own.method, len(train))
 
     outputs = _trial_outputs(model, example[:2], task, data)
-    read = as_logits if is_own(recipe.model) and not first_rules else lambda outputs: outputs
-    if first_rules and are_probabilities(outputs):
-        warnings.warn(
-            "the model ends in a softmax, and this run began by taking its probabilities for "
-            "logits. It goes on that way: train anew for the right loss and scores",
-            stacklevel=4,
-        )
-    loss = training.criterion_for(recipe, task, own.loss, train.labels, data.classes, outputs, read)
+    read = plan.read_outputs if is_own(recipe.model) else lambda outputs: outputs
+    loss = criterion_for(recipe, task, own.loss, train.labels, data.classes, outputs, read)
     with undisturbed(model), torch.enable_grad():
         loss(outputs.requires_grad_(), torch.tensor(train.labels[:2], device=device))
-    objective = training.Objective(recipe, task, loss, lessons.live, read, outputs.shape[1:])
+    objective = Objective(recipe, task, loss, lessons.live, read, outputs.shape[1:])
 
     learner = model, wrapped, optimizer, posterior, objective
-    trainer = training.Trainer(recipe, task, *learner, batches, validation, preprocessing, world)
+    trainer = Trainer(recipe, task, *learner, batches, validation, preprocessing, world)
     if posterior and recipe.refresh:
         posterior.refresh = refresh_batches(train, recipe, trainer.preprocess)
     trainer.teachers_digest = lessons.digest
@@ -134,14 +131,14 @@ def _lessons(plan: Plan, own: OwnParts, device: torch.device, quiet: bool) -> Le
     if teacher is None and recipe.teacher:
         teacher = pretrained(recipe)
     examples = data, plan.train, unlabelled, plan.preprocessing
-    return lessons_for(teacher, recipe, *examples, device, quiet, plan.first_rules)
+    return lessons_for(teacher, recipe, *examples, device, quiet, plan.read_outputs)
 
 
 def _check_options(recipe: Recipe, model: nn.Module, validation: Examples) -> None:
     choosers = {
         "k = search": recipe.k == "search",
         "patience": recipe.patience,
-        "keep = best": "best" in training.epoch_words(recipe, model),
+        "keep = best": "best" in epoch_words(recipe, model),
     }
     for chooser in filter(choosers.get, choosers):
         if not len(validation):
@@ -211,9 +208,9 @@ def _converted(
     if weights == "float":
         raise InputError(f"{recipe.method} trains float weights, but this model has binary ones")
     named = [recipe.keep] if isinstance(recipe.keep, str) else recipe.keep
-    keep = [n for n in named if "keep" in recipe and n not in training.epoch_words(recipe, model)]
+    keep = [n for n in named if "keep" in recipe and n not in epoch_words(recipe, model)]
     example, only = example.to(next(model.parameters())), recipe.weights_only
-    keep += layers_kept_real(model) if plan.first_rules else []
+    keep += plan.kept_real(model)
     try:
         return convert(
             model, keep, weights=weights, weights_only=only, example=example, quiet=quiet

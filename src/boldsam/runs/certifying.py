@@ -9,7 +9,9 @@ from boldsam.certify.certificate import Plan
 from boldsam.data.internal import loaded
 from boldsam.errors import InputError
 from boldsam.evaluation import require_certifiable, require_independent, require_prior
-from boldsam.recipe.internal import Settings, gather, is_own
+from boldsam.recipe.files import Settings
+from boldsam.recipe.gathering import gather
+from boldsam.recipe.values import is_own
 from boldsam.runs._run import Run
 from boldsam.runs._train import train
 from boldsam.store import StoredRun

@@ -12,7 +12,7 @@ import torch
 from boldsam._core.cpu import cpu_features, within_quota
 from boldsam.errors import InputError
 from boldsam.kernels.fused.targets import usable_targets
-from boldsam.training.internal import ALONE, World
+from boldsam.training.world import ALONE, World
 
 AUTO = "auto"
 

@@ -10,18 +10,16 @@ from torch import nn
 
 from boldsam._core.checks import whole
 from boldsam.data.internal import READING_KEYS, DataSource
-from boldsam.engine.internal import (
-    MAX_DRAWS,
-    ONNX_FORMATS,
-    Graph,
-    describe_graph,
-    format_of,
-    narrowed,
-)
+from boldsam.engine.describing import describe_graph
+from boldsam.engine.exporting import ONNX_FORMATS, format_of
+from boldsam.engine.format.graph import Graph
+from boldsam.engine.format.shapes import MAX_DRAWS
+from boldsam.engine.plan.narrow import narrowed
 from boldsam.errors import InputError
 from boldsam.export.saving import graph_of, save_with_data
 from boldsam.recipe import Recipe
-from boldsam.recipe.internal import is_own, reals_for
+from boldsam.recipe.completing import reals_for
+from boldsam.recipe.values import is_own
 from boldsam.store import FILES, RECORD, OwnModel, StoredRun, describe, load_model, load_posterior
 
 _DRAWS = 8

@@ -20,7 +20,8 @@ from boldsam.nn import binary_weights, boolean_weights
 from boldsam.nn.layers import as_latent
 from boldsam.nn.tensors import Bits
 from boldsam.recipe import Recipe
-from boldsam.recipe.internal import CUSTOM, EPOCH_WORDS, is_factory, is_own, names_a_run, pass_again
+from boldsam.recipe.factories import pass_again
+from boldsam.recipe.values import CUSTOM, EPOCH_WORDS, is_factory, is_own, names_a_run
 from boldsam.store import RESUME, Origin, StoredRun
 from boldsam.teachers import require_same_columns
 

@@ -1,23 +1,25 @@
 """Turning the user's recipe and the data into a complete plan. Nothing later decides a setting."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from boldsam.data import Data, Examples
 from boldsam.data.internal import Split, digest_of, divided, spelt_positions, strata, unread
-from boldsam.engine.internal import Graph, compressed
-from boldsam.errors import InputError
+from boldsam.engine.format.file import compressed
+from boldsam.engine.format.graph import Graph
 from boldsam.inputs.preprocessing import Preprocessing
+from boldsam.migrations.own_models import rules_for_own_models
 from boldsam.models.budget import cost_of, within_budget
+from boldsam.nn.outputs import as_logits
 from boldsam.nn.weights import weights_of
 from boldsam.recipe import Recipe
-from boldsam.recipe.internal import completed
+from boldsam.recipe.completing import completed
 from boldsam.runs._inputs import (
     how_it_was_read,
     kind_of_inputs,
@@ -51,7 +53,8 @@ class Plan:
         input_shape: Of one example, as the model takes it.
         earlier: The `init` and `teacher` runs, by those keys.
         unlabelled: Further examples for the teacher to label, with where they came from.
-        first_rules: Whether the run began under the first release's rules for a user's model.
+        read_outputs: Turns the outputs of a user's model, or of a teacher, into logits.
+        kept_real: Names further layers of a user's model that are not converted.
     """
 
     recipe: Recipe
@@ -62,7 +65,8 @@ class Plan:
     input_shape: tuple[int, ...]
     earlier: Mapping[str, StoredRun]
     unlabelled: tuple[np.ndarray, Origin] | None = None
-    first_rules: bool = False
+    read_outputs: Callable[[Tensor], Tensor] = as_logits
+    kept_real: Callable[[nn.Module], list[str]] = lambda model: []
 
     @cached_property
     def train(self) -> Examples:
@@ -78,7 +82,7 @@ class Plan:
 
     @cached_property
     def task(self) -> Task:
-        return task_for(self.recipe.to_dict()).fitted(self.train.labels)
+        return task_for(self.recipe.task).fitted(self.train.labels, self.data.classes)
 
     @property
     def scored(self) -> str | None:
@@ -146,19 +150,14 @@ def stored_plan(run: StoredRun, recipe: Recipe, given: Recipe, data: Data, split
     """Return the plan of a run that is resumed. `given` may say where its sources have moved."""
     record, fitted = run.record, run.preprocessing
     sources = earlier_runs(given, run), unlabelled_for(given, data, fitted, run)
-    first_rules = record.own_model_rules == 1
-    return Plan(
-        recipe, data, record.data.sha256, split, fitted, run.input_shape, *sources, first_rules
-    )
+    plan = Plan(recipe, data, record.data.sha256, split, fitted, run.input_shape, *sources)
+    return replace(plan, **rules_for_own_models(record.own_model_rules))
 
 
 def _checked_parts(data: Data, split: Split, recipe: Recipe) -> Examples:
     """Return the training examples, after checking that they and the other parts are of use."""
     train, validation = split.parts(data)
-    if recipe.task == "regression" and not np.ptp(train.labels):
-        raise InputError("regression needs training labels that differ")
-    if len(train) < 2 or (len(data.classes) < 2 and recipe.task != "regression"):
-        raise InputError("training needs at least two examples and two classes")
+    task_for(recipe.task).fitted(train.labels, data.classes)
     scored = {"test": data.test, **({"validation": validation} if recipe.validation else {})}
     for name, part in scored.items() if train.groups is not None else ():
         if len(absent := np.setdiff1d(strata(data.train.labels), strata(part.labels))):

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from boldsam.nn.tensors import Bits
-from boldsam.recipe.internal import total_epochs
+from boldsam.recipe.completing import total_epochs
 from boldsam.store._run import CHECKPOINT, StoredRun
 
 

@@ -23,7 +23,7 @@ from boldsam.errors import InputError, TrainingError
 from boldsam.nn.checkpoint import stored_weights
 from boldsam.nn.tensors import read_state, write_state
 from boldsam.recipe import Recipe
-from boldsam.recipe.internal import to_toml
+from boldsam.recipe.files import to_toml
 from boldsam.store._records import Metrics, RunRecord
 from boldsam.store._run import (
     ADAPTED,

@@ -16,7 +16,7 @@ from boldsam.nn.conversion import converted_like
 from boldsam.nn.tensors import read_state
 from boldsam.nn.weights import weights_of
 from boldsam.optim import BOLD
-from boldsam.recipe.internal import is_factory, is_own
+from boldsam.recipe.values import is_factory, is_own
 from boldsam.store._run import POSTERIOR, RESUME, StoredRun
 
 OwnModel = nn.Module | str  # A model, or the name of its factory.

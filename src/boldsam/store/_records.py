@@ -10,11 +10,11 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
 
 from boldsam._core.files import write_json
-from boldsam._core.formats import upgraded, version_of
 from boldsam.errors import InputError
 from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.inputs.standardization import Scaling, Standardization
-from boldsam.tasks import task_for
+from boldsam.migrations.formats import upgraded, version_of
+from boldsam.tasks import task_of_scores
 
 if TYPE_CHECKING:
     Figures = dict[str, Any]
@@ -126,8 +126,7 @@ class Metrics(Record):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        is_regression = "rmse" in (self.test or {})
-        needed = ("examples", *(("rmse", "mae") if is_regression else task_for({}).epoch_scores))
+        needed = ("examples", *task_of_scores(self.test or {}).epoch_scores[:2])
         if self.test is not None and None in map(self.test.get, needed):
             raise ValueError(f"a test result has {', '.join(needed)}")
         return self

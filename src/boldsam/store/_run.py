@@ -26,7 +26,8 @@ from boldsam.data.internal import (
 from boldsam.errors import InputError
 from boldsam.inputs.kinds import kind_for
 from boldsam.nn.tensors import digest_of_state, read_state
-from boldsam.recipe.internal import CUSTOM, stored_recipe
+from boldsam.recipe.settings import stored_recipe
+from boldsam.recipe.values import CUSTOM
 from boldsam.store._records import Metrics, RunRecord
 from boldsam.tasks import task_for
 
@@ -53,7 +54,7 @@ class StoredRun:
         self.record = RunRecord.read(self.path / RECORD)
         with within(f"{self.path / RECORD} is damaged, or from a newer boldsam"):
             self.recipe = stored_recipe(self.record.recipe)
-        self.task = task_for(self.record.recipe)
+        self.task = task_for(self.recipe.task)
         self.classes, self.preprocessing = self.record.data.classes, self.record.standardization
         self.input_shape = tuple(self.record.data.input_shape)
         self.columns: list[str] | None = getattr(self.preprocessing, "columns", None)

@@ -13,7 +13,8 @@ from boldsam.inputs.preprocessing import Preprocessing, pixel_range_of
 from boldsam.inputs.standardization import WindowScaling
 from boldsam.nn.outputs import as_logits
 from boldsam.recipe import Recipe
-from boldsam.recipe.internal import is_factory, is_own, pass_again
+from boldsam.recipe.factories import pass_again
+from boldsam.recipe.values import is_factory, is_own
 from boldsam.store import StoredRun, load_model
 
 
@@ -28,7 +29,7 @@ def teacher_from(
     data: Data,
     student: Preprocessing,
     device: torch.device,
-    first_rules: bool = False,
+    read: Callable[[Tensor], Tensor] = as_logits,
 ) -> Callable[[Tensor], Tensor]:
     """Return a function from a student's batch to the run's logits, in the student's class order.
 
@@ -85,7 +86,6 @@ def teacher_from(
 
     @torch.no_grad()
     def logits(x: Tensor) -> Tensor:
-        outputs = model(x.to(like) * scale + shift)
-        return (outputs if first_rules else as_logits(outputs))[:, order]
+        return read(model(x.to(like) * scale + shift))[:, order]
 
     return logits

@@ -14,7 +14,7 @@ from boldsam.errors import InputError
 from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.nn.outputs import BATCH
 from boldsam.recipe import Recipe
-from boldsam.recipe.internal import CUSTOM
+from boldsam.recipe.values import CUSTOM
 from boldsam.store import StoredRun
 from boldsam.teachers._earlier import teacher_from
 from boldsam.teachers._head import head_logits
@@ -39,7 +39,7 @@ def lessons_for(
     preprocessing: Preprocessing,
     device: torch.device,
     quiet: bool,
-    first_rules: bool,
+    read: Callable[[Tensor], Tensor],
 ) -> Lessons:
     """Prepare the teacher, and add the unlabelled examples with the classes that it predicts."""
     if teacher is None:
@@ -48,7 +48,7 @@ def lessons_for(
     if unlabelled is not None:
         inputs = Spool(inputs.dtype, inputs.shape[1:]).extend(inputs).extend(unlabelled).finish()
     if isinstance(teacher, StoredRun):
-        live = teacher_from(teacher, recipe, data, preprocessing, device, first_rules)
+        live = teacher_from(teacher, recipe, data, preprocessing, device, read)
         batches = (inputs[at : at + BATCH] for at in range(count, len(inputs), BATCH))
         guesses = [live(torch.from_numpy(preprocessing(x))).argmax(1).cpu() for x in batches]
         if not guesses:

@@ -25,7 +25,8 @@ from boldsam.inputs.standardization import Standardization, chunks
 from boldsam.landscape.surface import undisturbed
 from boldsam.nn.outputs import as_logits
 from boldsam.recipe import Recipe
-from boldsam.recipe.internal import PRETRAINED_KEYS, TIMM
+from boldsam.recipe.completing import PRETRAINED_KEYS
+from boldsam.recipe.values import TIMM
 
 _BATCH = 32
 

@@ -9,8 +9,8 @@ from boldsam.nn.weights import weights_of
 from boldsam.optim import StepReport
 from boldsam.optim.trainers import euclidean_radius, pending_report
 from boldsam.training._callback import Callback, State
-from boldsam.training._loop import NOT_FINITE_MEND
-from boldsam.training._world import World
+from boldsam.training.loop import NOT_FINITE_MEND
+from boldsam.training.world import World
 
 
 class StepFigures(Callback):

@@ -6,13 +6,10 @@ import warnings
 from boldsam._core.files import FileInUse, write_atomically
 from boldsam._core.pictures import encoded
 from boldsam.store import PLOT, History, RunFolder
-from boldsam.tasks import Scores
+from boldsam.tasks import Scores, task_of_scores
 
 _SECONDS_BETWEEN_PLOTS = 30
 _PANELS: dict[str, dict[str, str | None]] = {
-    "Loss (nats)": {"train_loss": "training", "validation_nll": "validation"},
-    "Accuracy": {"train_accuracy": "training", "validation_accuracy": "validation"},
-    "RMSE, in the label's units": {"train_rmse": "training", "validation_rmse": "validation"},
     "Bits flipped a step": {"flips": None},
     "Batch sharpness (a lower bound)": {"sharpness": None},
     "Signs that SAM's probe flips": {"probe_flips": "counted", "expected_flips": "Eq. 29"},
@@ -27,9 +24,8 @@ def draw_history(history: History) -> bytes:
     def measured(key: str) -> bool:
         return any(epoch.get(key) for epoch in history)
 
-    panels = {title: lines for title, lines in _PANELS.items() if any(map(measured, lines))}
-    if measured("train_rmse"):
-        panels.pop("Loss (nats)", None)
+    panels = task_of_scores(history[0] if history else {}, "validation_").panels | _PANELS
+    panels = {title: lines for title, lines in panels.items() if any(map(measured, lines))}
     if len({epoch["k"] for epoch in history}) > 1:
         panels["Radius k (bits)"] = {"k": None}
     figure = Figure((3.4 * max(len(panels), 1), 3), layout="constrained")

@@ -6,12 +6,12 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import Progress
 
+from boldsam.tasks import TASKS
 from boldsam.training._callback import Callback, State
 
 _SHOWN = {
     "train_loss": "loss {:.3f}",
-    "validation_accuracy": "validation {:.1%}",
-    "validation_rmse": "validation RMSE {:.4g}",
+    **{f"validation_{task.epoch_scores[0]}": task.progress for task in TASKS.values()},
     "flips": "flips {:.1f}",
     "sharpness": "sharpness {:.3f}",
     "k": "k {:,}",

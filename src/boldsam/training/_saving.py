@@ -11,7 +11,7 @@ from boldsam.bayes.posterior import can_stop, distribution_of, load_stored
 from boldsam.nn.checkpoint import restore_weights, stored_weights
 from boldsam.store import RESUME, Metrics, RunFolder
 from boldsam.training._callback import Callback, State
-from boldsam.training._loop import Trainer
+from boldsam.training.loop import Trainer
 
 
 class Checkpoints(Callback):

@@ -17,7 +17,7 @@ from boldsam.optim.radius import bits_in
 from boldsam.recipe.presets import K_GRID
 from boldsam.store import History, RunFolder
 from boldsam.training._callback import Callback, State
-from boldsam.training._loop import Trainer
+from boldsam.training.loop import Trainer
 
 
 def _first_weights(scratch: Path, model: nn.Module) -> dict[str, Any]:

@@ -16,11 +16,11 @@ from boldsam.optim.trainers import runs_only_probed
 from boldsam.recipe.families import family_of
 from boldsam.recipe.presets import AS_NEEDED
 from boldsam.training._as_needed import ProbeAsNeeded
-from boldsam.training._batches import Batches
 from boldsam.training._callback import Callback, State
-from boldsam.training._loop import Trainer
 from boldsam.training._toughening import Toughening, usual_steps
-from boldsam.training._world import World
+from boldsam.training.batches import Batches
+from boldsam.training.loop import Trainer
+from boldsam.training.world import World
 
 _BATCHES_AFTER_PROBES, _BATCHES_FOR_THE_MODE = 100, 10
 _WARM_UP = 0.05

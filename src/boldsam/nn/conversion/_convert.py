@@ -18,9 +18,9 @@ from boldsam.errors import InputError
 from boldsam.nn.conversion._attention import can_split
 from boldsam.nn.conversion._calibrate import calibrate
 from boldsam.nn.conversion._report import ConversionReport
-from boldsam.nn.conversion._subclasses import has_own_forward, plain_form
 from boldsam.nn.conversion._survey import Survey, copy_of, read_in_code
-from boldsam.nn.conversion._twins import (
+from boldsam.nn.conversion.subclasses import has_own_forward, plain_form
+from boldsam.nn.conversion.twins import (
     TWINS,
     Paths,
     paths_of,

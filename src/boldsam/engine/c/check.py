@@ -1,0 +1,49 @@
+"""Comparing an export with the engine."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from boldsam.engine.c.files import raw_input
+from boldsam.engine.c.program import Program
+from boldsam.engine.c.toolchains import run_c
+from boldsam.engine.format.graph import Graph
+from boldsam.engine.model import PackedModel
+from boldsam.inputs.encoding import Encoding
+
+# A measurement agrees if it is this near, beside the spread of all of them.
+_NEAR = 1e-3
+
+
+def compared(source: Path, graph: Graph, inputs: np.ndarray, target: str) -> dict[str, Any]:
+    """`inputs` are raw, and laid out as examples are stored."""
+    program, packed = Program(graph), PackedModel(graph, None, None)
+    if isinstance(graph.preprocessing, Encoding):
+        inputs = graph.preprocessing.as_floats(inputs)
+    inputs = np.ascontiguousarray(inputs, raw_input(graph).dtype)
+    ran = run_c(source, inputs, len(program.stages), target)
+    run = packed.outputs if graph.preprocessing else packed
+    expected = run(inputs).reshape(len(inputs), -1)
+    gaps = np.abs(ran.outputs - expected).max(axis=1)
+    agrees = ran.best == expected.argmax(axis=1)
+    if expected.shape[1] == 1:
+        agrees = gaps <= _NEAR * expected.std() + 1e-6 * np.abs(expected[:, 0])
+    found = {"file": str(source), "target": target, "examples": len(inputs)}
+    found |= {"agreement": float(agrees.mean())}
+    if ran.instructions is None:
+        return found
+    layers: Counter[str] = Counter()
+    for stage, count in zip(program.stages, ran.instructions.mean(axis=0), strict=True):
+        layers[stage.job.node.name] += round(count)
+    totals = ran.instructions.sum(axis=1)
+    return found | {
+        "instructions": round(totals.mean()),
+        "most_instructions": round(totals.max()),
+        "flash_bytes": ran.code_bytes + ran.constant_bytes,
+        "code_bytes": ran.code_bytes,
+        "ram_bytes": program.arena_bytes + ran.stack_bytes,
+        "arena_bytes": program.arena_bytes,
+        "layers": [{"name": name, "instructions": count} for name, count in layers.items()],
+    }

@@ -1,0 +1,124 @@
+"""A graph as C: its stages, the order of their rows, and the memory that all this takes."""
+
+from collections.abc import Hashable
+from importlib.resources import files
+
+import numpy as np
+
+from boldsam.engine.c import text
+from boldsam.engine.c.memory import laid_out
+from boldsam.engine.c.sources import SOURCES
+from boldsam.engine.c.stage import Stage, index_bytes, row_bytes
+from boldsam.engine.format.graph import Graph
+from boldsam.engine.plan.stages import Buffer, Plan
+from boldsam.errors import InputError
+from boldsam.inputs.encoding import Encoding
+from boldsam.inputs.log_mel import LogMel
+from boldsam.inputs.standardization import Standardization
+
+_MOST_ROWS = 20_000
+_RUN = """\
+int {name}_run(const {name}_input_t *input, float *outputs, void *arena) {{
+    uint8_t *memory = (uint8_t *)arena;
+    int32_t at, best = 0;{check}
+    for (at = 0; at < {calls}; at++) {{
+        const bs_offset *call = calls + 3 * at;
+        uint8_t *scratch = memory + call[2], *kept = memory + kept_at[call[0]];
+        stages[call[0]](input, outputs, memory, scratch, kept, (int32_t)call[1]);
+        BS_AFTER_STAGE(call[0]);
+    }}
+    for (at = 1; at < {upper}_OUTPUT_SIZE; at++)
+        if (outputs[at] > outputs[best]) best = at;
+    return (int)best;
+}}"""
+_CHECK = """
+    if (!bs_accepts(input, {upper}_INPUT_SIZE, {gaps})) {{
+        const uint32_t nan_bits = 0x7FC00000u;
+        for (at = 0; at < {upper}_OUTPUT_SIZE; at++) memcpy(outputs + at, &nan_bits, sizeof(float));
+        return {upper}_BAD_INPUT;
+    }}"""
+_TYPES = """\
+typedef {offset}_t bs_offset;
+typedef uint{index}_t bs_index;
+typedef int{index}_t bs_total;
+
+#define BS_STAGE_ARGUMENTS \\
+    const {name}_input_t *input, float *outputs, uint8_t *arena, uint8_t *scratch, \\
+    uint8_t *kept, int32_t y
+#ifndef BS_AFTER_STAGE /* For profiling. */
+#define BS_AFTER_STAGE(stage)
+#endif"""
+
+
+def kernel_text(name: str) -> str:
+    return files(__package__).joinpath("kernels", f"{name}.c").read_text("ascii").strip()
+
+
+class Program:
+    """Raises `InputError` for what C does not cover."""
+
+    def __init__(self, graph: Graph) -> None:
+        if graph.further_draws:
+            raise InputError("C holds one model, and not several draws: export with --draws 0")
+        # The kernel for pixels keeps sums of the weights, which a fault would not reach.
+        is_protected = any(node.protected for node in graph.nodes)
+        self._plan = plan = Plan(graph, True, 0 if is_protected else 127, pads=False)
+        if other := next((job for job in plan.stages if job.op not in SOURCES), None):
+            raise InputError(
+                f"cannot export {other.node.name or 'the model'} to C, which has no {other.op}: "
+                "use a packed file or ONNX"
+            )
+        if sum(job.shape[0] for job in plan.stages) > _MOST_ROWS:
+            raise InputError(f"for C, the layers' outputs may have {_MOST_ROWS:,} rows in all")
+        written = [buffer for job in plan.stages for buffer in job.buffers("store")]
+        self._names = {buffer: f"rows{at}" for at, buffer in enumerate([plan.input, *written])}
+        self.stages = [Stage(at, job, plan, self._names) for at, job in enumerate(plan.stages)]
+        for stage in self.stages:
+            SOURCES[stage.job.op](stage, graph.preprocessing)
+        own = graph.preprocessing
+        self._takes_floats = not isinstance(own, Standardization | LogMel)
+        gaps = ~own.required if isinstance(own, Encoding) else np.empty(0)
+        self._gaps = self.stages[0].array("gaps", gaps.astype(np.uint8))
+        self._bodies, sizes = [stage.body() for stage in self.stages], dict[Hashable, int]()
+        self._layout = laid_out([stage.needs(sizes) for stage in self.stages], sizes)
+        self._tables = self._offset_tables()
+        self._offset = np.dtype(
+            "u2" if max(t.max() for t in self._tables.values()) >> 16 == 0 else "u4"
+        )
+
+    def _offset_tables(self) -> dict[str, np.ndarray]:
+        calls, offsets, _ = self._layout
+
+        def rows(buffer: Buffer) -> list[int]:
+            return [offsets.get((buffer, y), y * row_bytes(buffer)) for y in range(buffer.shape[0])]
+
+        tables: dict[str, list[int]] = {
+            name: rows(buffer) for buffer, name in self._names.items() if buffer.kind != "raw"
+        }
+        tables["calls"] = [n for call in calls for n in (*call, offsets["scratch", *call])]
+        tables["kept_at"] = [offsets["kept", at] for at in range(len(self.stages))]
+        return {name: np.array(table) for name, table in tables.items()}
+
+    @property
+    def arena_bytes(self) -> int:
+        return self._layout.size
+
+    @property
+    def constant_bytes(self) -> int:
+        entries = sum(table.size for table in self._tables.values())
+        return sum(stage.flash + 4 for stage in self.stages) + entries * self._offset.itemsize
+
+    def source(self, name: str) -> list[str]:
+        """The parts of the file, between its includes and its names."""
+        common = ["base", *["readings"] * self._takes_floats]
+        kernels = dict.fromkeys([*common, *(k for stage in self.stages for k in stage.kernels)])
+        parts = [_TYPES.format(name=name, offset=self._offset, index=8 * index_bytes(self._plan))]
+        parts += [kernel_text(kernel) if kernel.isidentifier() else kernel for kernel in kernels]
+        parts += [text.array(own, table, "bs_offset") for own, table in self._tables.items()]
+        for stage, body in zip(self.stages, self._bodies, strict=True):
+            parts += [*stage.constants, body]
+        functions = text.braced([f"stage{stage.index}" for stage in self.stages])
+        parts.append(f"static void (*const stages[])(BS_STAGE_ARGUMENTS) = {functions};")
+        upper, calls = name.upper(), len(self._layout.calls)
+        check = _CHECK.format(upper=upper, gaps=self._gaps) * self._takes_floats
+        return [*parts, _RUN.format(name=name, upper=upper, calls=calls, check=check)]

@@ -1,0 +1,89 @@
+"""Summaries of a packed model: its sizes, and the work that one example takes in each layer."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from safetensors import safe_open
+
+from boldsam.engine.c.program import Program
+from boldsam.engine.format.file import read
+from boldsam.engine.format.graph import Graph, Node, Shape, is_binary, sign_values
+from boldsam.engine.format.shapes import value_shapes
+from boldsam.engine.format.storage import stored
+from boldsam.errors import InputError
+
+COLUMNS = ("bits", "real_parameters", "bytes", "binary_operations", "real_operations")
+
+_MOVES = ("take", "gather", "remap", "concat", "constant")
+
+
+def describe(path: Path) -> dict[str, Any]:
+    """Read a packed file, and return `describe_graph` of it with its path, format and size."""
+    graph = read(path)
+    with safe_open(path, "np") as file:
+        version = int(file.metadata()["version"])
+    file_facts = {"file": str(path), "format": version}
+    return file_facts | describe_graph(graph) | {"bytes": path.stat().st_size}
+
+
+def describe_graph(graph: Graph) -> dict[str, Any]:
+    """Return a model's interface, and its weights, bytes and operations by layer and in total."""
+    shapes, signs = value_shapes(graph), sign_values(graph.nodes)
+    layers: dict[str, dict[str, Any]] = {}
+    for node, shape in zip(graph.nodes, shapes[1:], strict=True):
+        layer = layers.setdefault(node.name, {"name": node.name} | dict.fromkeys(COLUMNS, 0))
+        for role, tensor in node.tensors.items():
+            layer["bytes"] += len(stored(tensor, node.protected.get(role))[1])
+            if role == "weight" and tensor.dtype == bool:
+                layer["bits"] += tensor.size
+            elif role not in ("direction", "positions"):
+                layer["real_parameters"] += tensor.size
+        kind = "binary_operations" if is_binary(node, signs) else "real_operations"
+        layer[kind] += _operations(node, shape, shapes)
+        layer["output_shape"] = list(shape)
+    totals = {key: sum(layer[key] for layer in layers.values()) for key in COLUMNS}
+    return {
+        "draws": len(graph.draws()),
+        **graph.interface(),
+        **totals,
+        **on_a_device(graph),
+        "layers": [layer for layer in layers.values() if any(layer[key] for key in COLUMNS)],
+    }
+
+
+def multiply_adds(graph: Graph) -> tuple[int, int]:
+    """Count the binary and the real multiply-adds of one example."""
+    shapes, signs, counts = value_shapes(graph), sign_values(graph.nodes), [0, 0]
+    for node, shape in zip(graph.nodes, shapes[1:], strict=True):
+        if node.op in ("conv", "matmul"):
+            counts[not is_binary(node, signs)] += _operations(node, shape, shapes)
+    return counts[0], counts[1]
+
+
+def on_a_device(graph: Graph) -> dict[str, int | None]:
+    """Return the bytes of constants (flash) and of working memory (RAM) of a model's C export.
+
+    Both are None if the model cannot be exported to C.
+    """
+    try:
+        program = Program(graph)
+    except InputError:
+        return {"flash_bytes": None, "ram_bytes": None}
+    return {"flash_bytes": program.constant_bytes, "ram_bytes": program.arena_bytes}
+
+
+def _operations(node: Node, shape: Shape, shapes: list[Shape]) -> int:
+    """Count a node's operations for one example, given its result's shape and all values' shapes.
+
+    A multiply-add counts as one operation, and so does any other step on one number. Moving numbers
+    counts as none.
+    """
+    if node.op == "conv":
+        return math.prod(shape) * node.tensors["weight"][0].size
+    if node.op == "matmul":
+        return math.prod(shape) * shapes[node.inputs[0]][2]
+    if node.op == "pool":
+        sides = (sum(b - a for a, b in node.settings[key]) for key in ("rows", "columns"))
+        return math.prod(sides) * shape[2]
+    return 0 if node.op in _MOVES else math.prod(shape)

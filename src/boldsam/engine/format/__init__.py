@@ -1,0 +1,1 @@
+"""The packed file: its graph, how its values are stored, and the checks on reading it."""

@@ -1,0 +1,1 @@
+"""Everything that exists only so that the files of earlier releases keep opening."""
