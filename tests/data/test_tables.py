@@ -297,8 +297,14 @@ def test_a_row_of_totals_is_named_in_predictions():
 
 
 def test_a_column_that_float32_flattens_is_named():
-    with pytest.warns(UserWarning, match="column 'a' .* from 1700000000 to 1700000019"):
-        table(column(*(str(1_700_000_000 + n) for n in range(20))))
+    with pytest.warns(UserWarning, match="column 'a' .* from 1700000000 to 1700019019"):
+        table(column(*(str(1_700_000_000 + n * 7 % 20 * 1001) for n in range(20))))
+    with pytest.raises(InputError, match=r"column 'a' .* from 1700000000 to 1700000019"):
+        table(column(*(str(1_700_000_000 + n * 7 % 20) for n in range(20))))
+    windows = np.random.default_rng(0).normal(size=(20, 9, 2)) + np.array([0, 1e9])
+    np.savez("a.npz", x=windows, y=np.arange(20) % 2)
+    with pytest.raises(InputError, match="column 1 of x in"):
+        load("a.npz")
 
 
 def test_test_files_that_cannot_score_are_named():

@@ -89,21 +89,31 @@ def require_finite(inputs: Any, source: object, has_gaps: bool = False) -> None:
         start += len(chunk)
 
 
-def warn_if_rounded(inputs: np.ndarray, source: object, names: Sequence[str] | None = None) -> None:
-    """Of a column or channel that varies too little beside its size, as a timestamp does."""
+def warn_if_rounded(
+    inputs: np.ndarray, source: object, names: Sequence[str] | None = None, refuses: bool = False
+) -> None:
+    """Warn of a column or channel that float32 blurs, since it varies little beside its size.
+
+    If `refuses`, raise for one that keeps only a few levels.
+    """
     if inputs.dtype.itemsize < 4 or inputs.dtype == np.float32 or not inputs.size:
         return
+    if inputs.ndim == 3 and inputs.shape[1] > inputs.shape[2]:  # [n, time, channels]
+        inputs = inputs.swapaxes(1, 2)
     others = (0, *range(2, inputs.ndim))
     least, most = (f.reduce(inputs, others).astype(float) for f in (np.fmin, np.fmax))
-    is_narrow = (least < most) & (most - least < 256 * _FLOAT32_STEP * abs(most))
-    for at in np.flatnonzero(is_narrow).tolist():
+    levels = (most - least) / (_FLOAT32_STEP * abs(most).clip(1e-30))
+    narrow = np.flatnonzero((levels > 1e-6) & (levels < 256))  # Less is float64's own rounding.
+    for at in narrow[levels[narrow].argsort()].tolist():
         if not np.array_equal(inputs[:, at].astype(np.float32), inputs[:, at], equal_nan=True):
-            warnings.warn(
+            problem = (
                 f"column {names[at] if names else at!r} of {source} runs from "
                 f"{least[at]:.15g} to {most[at]:.15g}, and is held to 7 digits, which hides much "
-                "of that: subtract what its values share",
-                stacklevel=3,
+                "of that: subtract what its values share"
             )
+            if refuses and levels[at] < 32:
+                raise InputError(f"{problem}, or leave it out")
+            warnings.warn(problem, stacklevel=3)
             return
 
 

@@ -83,7 +83,7 @@ def _read(path: Path, archive: zipfile.ZipFile, scratch: str, reading: Reading) 
         if view.shape[1:] != spool.shape:
             raise InputError(f"{source} has another shape than the training inputs")
         require_finite(view, source)
-        warn_if_rounded(view, source)
+        warn_if_rounded(view, source, refuses=reading.is_for_new_model and reading.reader > 2)
         for chunk in counted(chunks(view), "Reading arrays", "blocks"):
             spool.extend(chunk)
         labels += _labels(y, len(view), source)

@@ -82,7 +82,8 @@ def table_pool(train: list[Sheet], test: list[Sheet], label: str | None, reading
             "give them one name",
             stacklevel=2,
         )
-    warn_if_rounded(exact := rows.values.finish(), first.path, columns)
+    is_new = reading.is_for_new_model and reading.reader > 2 and reading.time != "none"
+    warn_if_rounded(exact := rows.values.finish(), first.path, columns, refuses=is_new)
     if not reading.columns and not reading.time:
         warn_of_rising(exact, columns, roles.words, first.path)
     kept = Rows(exact, np.array(rows.order))
