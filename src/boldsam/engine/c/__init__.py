@@ -1,1 +1,1 @@
-"""The C back end: a plan's stages as C99 for any CPU, tuned for a Cortex-M4."""
+"""The C back end, which writes a model as C99 for any CPU, tuned for a Cortex-M4."""

@@ -1,4 +1,4 @@
-"""Comparing an export with the engine."""
+"""Runs a C export and compares its answers with the engine's."""
 
 from collections import Counter
 from pathlib import Path
@@ -13,12 +13,15 @@ from boldsam.engine.format.graph import Graph
 from boldsam.engine.model import PackedModel
 from boldsam.inputs.encoding import Encoding
 
-# A measurement agrees if it is this near, beside the spread of all of them.
+# Two regression outputs agree if they differ by at most this share of the outputs' deviation.
 _NEAR = 1e-3
 
 
 def compared(source: Path, graph: Graph, inputs: np.ndarray, target: str) -> dict[str, Any]:
-    """`inputs` are raw, and laid out as examples are stored."""
+    """Run an export on stored examples, and report how often it agrees with the engine.
+
+    On an emulated board the report also has its instructions, flash and RAM.
+    """
     program, packed = Program(graph), PackedModel(graph, None, None)
     if isinstance(graph.preprocessing, Encoding):
         inputs = graph.preprocessing.as_floats(inputs)

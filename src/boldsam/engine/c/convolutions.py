@@ -1,4 +1,4 @@
-"""Convolutions as calls of the kernels, with their weights laid out as those want them."""
+"""Writes each kind of convolution as a call of a C kernel, with weights in that kernel's layout."""
 
 import math
 from typing import Any
@@ -11,10 +11,11 @@ from boldsam.engine.format.storage import form_of
 from boldsam.engine.plan.stages import WORD, Constant, is_depthwise, pixel_terms
 
 _TILE, _FILTERS, _QUAD = 4, 4, 4
-_LIST = 240 + WORD + 1  # As binary.c has it.
+_LIST = 240 + WORD + 1  # The entries of the list that `bs_binary` needs.
 
 
 def _geometry(stage: Stage) -> str:
+    """Note the rows that a convolution reads, and return the address of a `bs_conv` for it."""
     job, settings = stage.job, stage.job.node.settings
     filters, rows, columns, _ = job.node.tensors["weight"].shape
     (stride, _), (dilation, _), top = (
@@ -35,22 +36,24 @@ def _geometry(stage: Stage) -> str:
 
 
 def _filled(values: np.ndarray, axis: int, unit: int) -> np.ndarray:
+    """Pad one axis with zeros to a multiple of `unit`."""
     widths = [(0, -size % unit if at == axis else 0) for at, size in enumerate(values.shape)]
     return np.pad(values, widths)
 
 
 def _in_blocks(weight: np.ndarray, groups: int, filters: int) -> np.ndarray:
-    """As [groups, blocks, depth, filters]."""
+    """Arrange weights as [groups, blocks, depth, filters], with so many filters in a block."""
     grouped = _filled(weight.reshape(groups, len(weight) // groups, -1), 1, filters)
     return grouped.reshape(groups, -1, filters, grouped.shape[2]).swapaxes(2, 3)
 
 
 def _packed(bits: np.ndarray, dtype: str = "u1") -> np.ndarray:
+    """Pack booleans into unsigned words, low bit first."""
     return np.packbits(bits, bitorder="little").view(f"<{dtype}")
 
 
 def _weights(stage: Stage, values: np.ndarray) -> tuple[str, str]:
-    """Their name, and their form."""
+    """Store weights in their narrowest form, and return the C names of the array and the form."""
     if values.dtype == bool:
         return stage.array("weights", _packed(values)), "BS_BITS"
     constant = Constant(values, stage.job.node.protected.get("weight"))
@@ -60,7 +63,10 @@ def _weights(stage: Stage, values: np.ndarray) -> tuple[str, str]:
 
 
 def _shared(stage: Stage, kernel: str, constants: str, parameters: dict[str, str]) -> str:
-    """The name of a copy of the kernel for these constants, which alike stages share."""
+    """Define a copy of an inline kernel for these constant arguments, and return its name.
+
+    Stages with the same constants share the copy, which saves flash.
+    """
     name = "_".join([f"bs_{kernel}", *constants.lower().replace("bs_", "").split(", ")])
     declared = ", ".join(f"{kind}{own}" for own, kind in parameters.items())
     stage.kernels.append(
@@ -74,6 +80,7 @@ _PIXEL = {"in": "bs_rows ", "y": "int32_t ", "x": "int32_t ", "sums": "float *"}
 
 
 def real(stage: Stage, preprocessing: Any) -> None:
+    """Make the stage compute a convolution of floats."""
     job, weight = stage.job, stage.job.node.tensors["weight"]
     conv, rows, filters = _geometry(stage), stage.rows(job.inputs[0]), len(weight)
     if is_depthwise(job):
@@ -94,6 +101,7 @@ def real(stage: Stage, preprocessing: Any) -> None:
 
 
 def binary(stage: Stage, preprocessing: Any) -> None:
+    """Make the stage compute a convolution of signs with weights of ±1."""
     job, weight, half = stage.job, stage.job.node.tensors["weight"], WORD // 2
     conv, filters, groups = _geometry(stage), len(weight), job.node.settings["groups"]
     blocks, whole = _in_blocks(weight, groups, WORD), (filters // groups + half - 1) // WORD
@@ -117,6 +125,7 @@ def binary(stage: Stage, preprocessing: Any) -> None:
 
 
 def pixels(stage: Stage, preprocessing: Any) -> None:
+    """Make the stage compute a first convolution on raw pixels, with their standardisation."""
     job, weight = stage.job, stage.job.node.tensors["weight"]
     conv, filters, (scales, shifts) = _geometry(stage), len(weight), pixel_terms(preprocessing)
     taps = _filled(weight.reshape(filters, -1, weight.shape[3]).swapaxes(1, 2), 2, _QUAD)

@@ -1,4 +1,4 @@
-"""The two files of an export: the header with the interface, and the source."""
+"""Writes the two files of a C export: the header with the interface, and the source."""
 
 import base64
 import math
@@ -80,6 +80,7 @@ class RawInput(NamedTuple):
 
 
 def raw_input(graph: Graph) -> RawInput:
+    """Return the type and shape of what `model_run` takes, and its description for the header."""
     own, shape, floats = graph.preprocessing, graph.input_shape, np.dtype(np.float32)
     if isinstance(own, Standardization):
         channels, height, width = shape
@@ -106,6 +107,7 @@ def raw_input(graph: Graph) -> RawInput:
 
 
 def prefix_of(path: Path) -> str:
+    """Return the prefix of an export's C names, which comes from its file's name."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_.-]*", path.stem) or path.suffix.lower() != ".c":
         raise InputError(
             f"{path.name} cannot name C's functions: start it with a letter, go on with letters, "
@@ -115,7 +117,7 @@ def prefix_of(path: Path) -> str:
 
 
 def _names(graph: Graph, name: str) -> tuple[str, list[str]]:
-    """What the header declares beside the classes, and the definitions of all the names."""
+    """Return the header's declarations and the definitions for classes, columns and words."""
     count, own = math.prod(graph.output_shape), graph.preprocessing
     classes = text.braced(list(map(text.string, graph.classes or map(str, range(count)))))
     declared, defined = "", [f"const char *const {name}_classes[{count}] = {classes};"]
@@ -136,6 +138,7 @@ def _names(graph: Graph, name: str) -> tuple[str, list[str]]:
 
 
 def write_c(graph: Graph, path: Path) -> Path:
+    """Write a graph as the C file `path`, with a header beside it."""
     name, header, program = prefix_of(path), path.with_suffix(".h"), Program(graph)
     taken, (declared, defined) = raw_input(graph), _names(graph, name)
     rate = getattr(graph.preprocessing, "rate", None)
@@ -161,6 +164,7 @@ def write_c(graph: Graph, path: Path) -> Path:
 
 
 def packed_in(path: Path) -> bytes:
+    """Return the packed model that an export holds in its last comment."""
     try:
         _, is_there, rest = path.read_text("latin-1").rpartition(_PACKED)
         if is_there:

@@ -1,4 +1,4 @@
-"""The order in which the stages compute their rows, and where in the arena each row lies.
+"""Plans the order in which the stages compute their rows, and where in the arena each row lies.
 
 A row is kept from when it is written until it is last read. Neighbouring stages may take turns,
 so that only a few rows of a large value exist at once.
@@ -15,7 +15,7 @@ Call = tuple[int, int]  # A stage, and a row of its result.
 
 
 class Needs(NamedTuple):
-    """Of one stage. A block is any piece of the arena, such as a row."""
+    """The blocks that one stage reads and writes. A block is a piece of the arena, as a row is."""
 
     reads: list[list[Hashable]]  # For each row of its result.
     writes: list[list[Hashable]]
@@ -28,7 +28,7 @@ class Layout(NamedTuple):
 
 
 def _order(stages: Sequence[Needs], cuts: Iterable[int]) -> list[Call]:
-    """Between two cuts, the latest stage that has its inputs goes next."""
+    """Order all rows' computations. Between two cuts, the last stage with its inputs goes next."""
     calls, written, first = [], set[Hashable](), 0
     for end in sorted({*cuts, len(stages)}):
         done, at = dict.fromkeys(range(first, end), 0), end - 1
@@ -45,6 +45,7 @@ def _order(stages: Sequence[Needs], cuts: Iterable[int]) -> list[Call]:
 
 
 def _lives(stages: Sequence[Needs], calls: list[Call]) -> dict[Hashable, list[int]]:
+    """Return the indices of the first and the last call that use each block."""
     lives: dict[Hashable, list[int]] = {}
     for time, (stage, row) in enumerate(calls):
         for block in (*stages[stage].reads[row], *stages[stage].writes[row]):
@@ -53,7 +54,7 @@ def _lives(stages: Sequence[Needs], calls: list[Call]) -> dict[Hashable, list[in
 
 
 def _peaks(stages: Sequence[Needs], sizes: dict[Hashable, int], cuts: set[int]) -> list[int]:
-    """The most that is in use during each stage, from the greatest down."""
+    """Return the most bytes that are in use during each stage, sorted from the greatest down."""
     calls, peaks = _order(stages, cuts), [0] * len(stages)
     changes = [0] * (len(calls) + 1)
     for block, (first, last) in _lives(stages, calls).items():
@@ -67,6 +68,7 @@ def _peaks(stages: Sequence[Needs], sizes: dict[Hashable, int], cuts: set[int]) 
 
 
 def _best_cuts(stages: Sequence[Needs], sizes: dict[Hashable, int], cuts: set[int]) -> set[int]:
+    """Add or remove one cut between stages at a time, for as long as that lowers the peaks."""
     best, has_gained = _peaks(stages, sizes, cuts), True
     while has_gained:
         has_gained = False
@@ -79,7 +81,7 @@ def _best_cuts(stages: Sequence[Needs], sizes: dict[Hashable, int], cuts: set[in
 def _placed(
     firsts: np.ndarray, lasts: np.ndarray, sizes: np.ndarray, order: np.ndarray
 ) -> np.ndarray:
-    """Each block in turn takes the lowest place that is free for all of its life."""
+    """Return each block's offset. In `order`, each takes the lowest that is free while it lives."""
     offsets = np.full(len(sizes), -1)
     for at in order:
         others = np.flatnonzero((offsets >= 0) & (firsts <= lasts[at]) & (lasts >= firsts[at]))
@@ -91,6 +93,7 @@ def _placed(
 
 
 def laid_out(stages: Sequence[Needs], sizes: dict[Hashable, int]) -> Layout:
+    """Return the order of calls and the offsets with the smallest arena, of several attempts."""
     sizes = {block: size + -size % ALIGNMENT for block, size in sizes.items()}
     found = []
     for start in (set(range(1, len(stages))), set[int]()):

@@ -1,4 +1,4 @@
-"""A graph as C: its stages, the order of their rows, and the memory that all this takes."""
+"""Turns a graph into C: a function for each stage, and the loop that calls them row by row."""
 
 from collections.abc import Hashable
 from importlib.resources import files
@@ -45,7 +45,7 @@ typedef int{index}_t bs_total;
 #define BS_STAGE_ARGUMENTS \\
     const {name}_input_t *input, float *outputs, uint8_t *arena, uint8_t *scratch, \\
     uint8_t *kept, int32_t y
-#ifndef BS_AFTER_STAGE /* For profiling. */
+#ifndef BS_AFTER_STAGE /* `boldsam check` defines this, to count each stage's instructions. */
 #define BS_AFTER_STAGE(stage)
 #endif"""
 
@@ -55,12 +55,12 @@ def kernel_text(name: str) -> str:
 
 
 class Program:
-    """Raises `InputError` for what C does not cover."""
+    """A graph's C source and its memory needs. Raises `InputError` for what C cannot run."""
 
     def __init__(self, graph: Graph) -> None:
         if graph.further_draws:
             raise InputError("C holds one model, and not several draws: export with --draws 0")
-        # The kernel for pixels keeps sums of the weights, which a fault would not reach.
+        # A protected model avoids the kernel for pixels, whose sums of weights have no check bits.
         is_protected = any(node.protected for node in graph.nodes)
         self._plan = plan = Plan(graph, True, 0 if is_protected else 127, pads=False)
         if other := next((job for job in plan.stages if job.op not in SOURCES), None):
@@ -87,6 +87,7 @@ class Program:
         )
 
     def _offset_tables(self) -> dict[str, np.ndarray]:
+        """Return the C tables of offsets: each value's rows, the calls, and each stage's memory."""
         calls, offsets, _ = self._layout
 
         def rows(buffer: Buffer) -> list[int]:
@@ -105,11 +106,12 @@ class Program:
 
     @property
     def constant_bytes(self) -> int:
+        """The flash that the model's constants and tables take."""
         entries = sum(table.size for table in self._tables.values())
         return sum(stage.flash + 4 for stage in self.stages) + entries * self._offset.itemsize
 
     def source(self, name: str) -> list[str]:
-        """The parts of the file, between its includes and its names."""
+        """Return the C file's types, kernels, constants, stages and run function, in pieces."""
         common = ["base", *["readings"] * self._takes_floats]
         kernels = dict.fromkeys([*common, *(k for stage in self.stages for k in stage.kernels)])
         parts = [_TYPES.format(name=name, offset=self._offset, index=8 * index_bytes(self._plan))]

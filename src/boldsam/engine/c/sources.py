@@ -1,4 +1,4 @@
-"""What gives a stage its values, for each kind of job that C has."""
+"""The sources of stages: for each operation, a function that adds its C code to a `Stage`."""
 
 import math
 from collections.abc import Callable
@@ -15,6 +15,7 @@ from boldsam.inputs.standardization import Scaling, Standardization, WindowScali
 
 
 def _sums(stage: Stage, kernel: str) -> int:
+    """Include a kernel, reserve `sums` for one pixel's channels, and return their number."""
     stage.kernels.append(kernel)
     stage.room("sums", "float", 4 * stage.job.shape[2])
     return stage.job.shape[2]
@@ -35,6 +36,7 @@ def _softmax(stage: Stage, preprocessing: Any) -> None:
 
 
 def _flat_index(stage: Stage) -> str:
+    """Return the C expression for the index of pixel (y, x)'s first channel."""
     _, width, channels = stage.job.shape
     return f"(y * {width} + x) * {channels}"
 
@@ -46,7 +48,7 @@ def _constant(stage: Stage, preprocessing: Any) -> None:
 
 
 def _as_digits(places: np.ndarray) -> list[np.ndarray]:
-    """Short tables whose entries add up to the places, as gather.c reads them."""
+    """Split a table of places into short tables whose entries add up to them, as gather.c reads."""
     for base in (n for n in range(2, math.isqrt(len(places)) * 8) if len(places) % n == 0):
         if base == len(places) or not (places >= 0).any():
             break
@@ -75,6 +77,7 @@ def _gather(stage: Stage, preprocessing: Any) -> None:
 
 
 def _pixels(stage: Stage, own: Standardization) -> None:
+    """Make the stage standardise raw pixels."""
     mean, std = (np.float32(255) * np.array(v, np.float32) for v in (own.mean, own.std))
     centred = f"(float)input[{_flat_index(stage)} + c] - {stage.array('means', mean)}[c]"
     stage.value = f"({centred}) / {stage.array('deviations', std)}[c]"
@@ -87,12 +90,14 @@ def _scales(stage: Stage, table: np.ndarray) -> str:
 
 
 def _scaling(stage: Stage, own: Scaling | WindowScaling) -> None:
+    """Make the stage standardise raw floats."""
     index, each = f"{_flat_index(stage)} + c", math.prod(stage.job.shape) // len(own.mean)
     channel = f"({index}) / {each}" if isinstance(own, Scaling) else "c"
     stage.value = f"bs_scaled(input[{index}], {_scales(stage, own.table)} + 7 * ({channel}))"
 
 
 def _encoding(stage: Stage, own: Encoding) -> None:
+    """Make the stage turn a table's row into features."""
     count, features = _sums(stage, "encode"), own.features
     tests = np.array([4 * feature.column + feature.test for feature in features])
     kind = np.min_scalar_type(tests.max())
@@ -105,6 +110,7 @@ def _encoding(stage: Stage, own: Encoding) -> None:
 
 
 def _log_mel(stage: Stage, own: LogMel) -> None:
+    """Make the stage turn samples of sound into a log-mel spectrogram."""
     _, frames, bands = own.shape
     half, used = own.frame // 2, [np.flatnonzero(band) for band in own.filters]
     angles, bits = -2 * np.pi * np.arange(half) / own.frame, half.bit_length() - 1

@@ -1,4 +1,4 @@
-"""One stage as a C function that computes a row: its source, and then its steps on each value."""
+"""Writes one stage as a C function that computes one row of the stage's result."""
 
 import textwrap
 from collections.abc import Callable, Hashable, Iterable
@@ -19,14 +19,15 @@ def row_bytes(buffer: Buffer) -> int:
 
 
 def index_bytes(plan: Plan) -> int:
-    """Of a number that counts a binary filter's weights, up or down."""
+    """Return the bytes of an integer that can index or sum the weights of any binary filter."""
     sizes = [job.node.tensors["weight"][0].size for job in plan.stages if job.op == "binary"]
     return 2 if max(sizes, default=0) < 1 << 15 else 4
 
 
 class Stage:
-    """A source adds to it: constants, memory, kernels, and the code that gives the values.
+    """The C code of one stage: a source such as a convolution, and then steps on each value.
 
+    A function of `SOURCES` adds the source's constants, memory, kernels and code.
     `call` computes `tile` pixels from x on, and `value` is that of pixel p of those, at channel c.
     """
 
@@ -38,11 +39,12 @@ class Stage:
         self.kernels: list[str] = []
         self.constants: list[str] = []
         self.flash = 0
-        self.first_row: list[str] = []  # What is done once, before row 0.
+        self.first_row: list[str] = []  # Statements that run once, before row 0.
         self.locals: list[str] = []
         self.sizes = {"scratch": 0, "kept": 0}
 
     def array(self, role: str, values: np.ndarray) -> str:
+        """Store values in flash, and return the C name of the array, or a null pointer if empty."""
         if not values.size:
             return "0"
         name = f"{role}{self.index}_{len(self.constants)}"
@@ -51,18 +53,24 @@ class Stage:
         return name
 
     def room(self, name: str, kind: str, size: int, where: str = "scratch") -> str:
-        """In the arena: `scratch` lasts for a row, and `kept` for all of the stage's rows."""
+        """Reserve `size` bytes of the arena for a local pointer, and return the pointer's name.
+
+        `scratch` memory lasts for one row, and `kept` memory for all of the stage's rows.
+        """
         self.locals.append(f"{kind} *{name} = ({kind} *)(void *)({where} + {self.sizes[where]});")
         self.sizes[where] += size + -size % ALIGNMENT
         return name
 
     def reals(self, role: str, constant: Constant, dtype: Any = np.float32) -> str:
-        """As floats or int8. Protected values stay so in flash, and are mended into the arena."""
+        """Store a constant as floats or int8, and return the C name of its values.
+
+        A protected one keeps its check bits in flash, and is mended into the arena before row 0.
+        """
         values, width = as_floats(constant.values), constant.protected
         if not width:
             return self.array(role, values.astype(dtype))
         is_whole = dtype == np.int8 or constant.values.dtype.kind != "f"
-        width = max(width, 2)  # For ±1.
+        width = max(width, 2)  # ±1 needs two bits as a signed number.
         form, content = stored(values.astype(np.int32) if is_whole else values, width)
         blocks, own = self.array(role, np.frombuffer(content, np.uint8)), np.empty(0, dtype)
         name = self.room(f"mended_{blocks}", text.type_of(own), own.itemsize * values.size, "kept")
@@ -73,13 +81,15 @@ class Stage:
         return name
 
     def _base(self, buffer: Buffer) -> str:
+        """Return the C name of the memory in which a buffer lies."""
         return {self._plan.input: "input", self._plan.output: "outputs"}.get(buffer, "arena")
 
     def rows(self, buffer: Buffer) -> str:
+        """Return the C expression for a buffer's `bs_rows`."""
         return f"bs_rows_at({self._base(buffer)}, {self._names[buffer]})"
 
     def needs(self, sizes: dict[Hashable, int]) -> Needs:
-        """Adds the size of each of its blocks to `sizes`."""
+        """Return the blocks that each row reads and writes, and add their sizes to `sizes`."""
         job, rows = self.job, range(self.job.shape[0])
 
         def blocks(buffers: list[Buffer], own: Iterable[int]) -> list[Hashable]:
@@ -101,6 +111,7 @@ class Stage:
         return Needs(reads, writes)
 
     def _step(self, at: int, step: Step, after_pixel: list[str]) -> str:
+        """Return the C statement for a step. What must follow each pixel goes to `after_pixel`."""
         name, values = f"v{at}", [f"v{slot}" for slot in step.inputs]
         if step.op not in ("load", "store"):
             constants: Any = step.operands
@@ -123,7 +134,7 @@ class Stage:
         )
 
     def body(self) -> str:
-        """Call it once, after the source has been added."""
+        """Return the stage's C function. Call this once, after the source has been added."""
         (_, width, channels), steps = self.job.shape, list(enumerate(self.job.steps, 1))
         after_pixel: list[str] = []
         used = _used_slots(self.job.steps)
@@ -159,6 +170,7 @@ class Stage:
 
 
 def _used_slots(steps: list[Step]) -> set[int]:
+    """Return the numbers of the steps that store a value, and of those that they depend on."""
     used = set()
     for at, step in reversed(list(enumerate(steps, 1))):
         if step.op == "store" or at in used:
@@ -175,6 +187,7 @@ def _loop(head: str, lines: list[str]) -> str:
 
 
 def _formula(step: Step, x: str, *others: str) -> str:
+    """Return the C expression that applies a step to `x` and its other operands."""
     match step.op, step.settings:
         case ("add", _) | ("affine", ("bias",)):
             return f"{x} + {others[0]}"

@@ -1,4 +1,4 @@
-"""Numbers, arrays and users' names as C spells them."""
+"""Spells numbers, arrays and users' names as C source."""
 
 import re
 import textwrap
@@ -10,6 +10,7 @@ _PLAIN = re.compile(rb"[A-Za-z0-9 _.,:;<=>+()\[\]!#%&|~^-]")
 
 
 def number(value: float) -> str:
+    """Return the C literal of a float32."""
     own = np.float32(value)
     if not np.isfinite(own):
         return "NAN" if np.isnan(own) else "-" * bool(own < 0) + "INFINITY"
@@ -17,12 +18,13 @@ def number(value: float) -> str:
 
 
 def string(text: str) -> str:
-    """As UTF-8. Whatever could end the literal, a line or a comment is written in octal."""
+    """Return a C literal of UTF-8, in octal wherever a byte could end it, a line or a comment."""
     octets = (bytes([octet]) for octet in text.encode(errors="backslashreplace"))
     return '"' + "".join(o.decode() if _PLAIN.match(o) else f"\\{o[0]:03o}" for o in octets) + '"'
 
 
 def in_comment(name: str) -> str:
+    """Shorten a name, and replace whatever would be unsafe in a C comment."""
     return re.sub(r"[^A-Za-z0-9_. -]", "_", name)[:60]
 
 
@@ -31,6 +33,7 @@ def type_of(values: np.ndarray) -> str:
 
 
 def braced(items: list[str]) -> str:
+    """Return a C initialiser list, wrapped into lines."""
     lines, line = [], ""
     for item in items:
         if line and len(line) + len(item) > _WIDTH - 6:
@@ -41,6 +44,7 @@ def braced(items: list[str]) -> str:
 
 
 def array(name: str, values: np.ndarray, kind: str | None = None) -> str:
+    """Return the definition of a constant C array."""
     spell = number if values.dtype.kind == "f" else "{}u".format if values.dtype == "u4" else str
     items = list(map(spell, values.ravel().tolist()))
     return f"static const {kind or type_of(values)} {name}[{len(items)}] = {braced(items)};"

@@ -1,4 +1,4 @@
-"""Compiling an export with its harness, and running it: here, or on a board that qemu emulates."""
+"""Compiles an export with a harness, and runs it here or on a board that qemu emulates."""
 
 import os
 import re
@@ -25,11 +25,13 @@ _PACKAGES = {
     "qemu-system-arm": "qemu-system-arm",
 }
 _QEMU = "-nographic -monitor none -serial none -nic none -semihosting -icount shift=7"
-# An instruction then takes 128 ns, and the board's timer ticks every 40.
+# With those flags an instruction takes 128 ns, and the board's timer ticks every 40 ns.
 _INSTRUCTIONS_A_TICK = 40 / 128
 
 
 class Board(NamedTuple):
+    """An emulated board: qemu's name for it, and compiler flags for its CPU and the harness."""
+
     machine: str
     cpu: str
     harness: str
@@ -48,6 +50,8 @@ BOARDS = {
 
 
 class Ran(NamedTuple):
+    """What an export returned for each input, and on a board that counts, what it cost."""
+
     best: np.ndarray
     outputs: np.ndarray
     instructions: np.ndarray | None = None  # [inputs, stages]
@@ -69,6 +73,7 @@ def _host_compiler() -> list[str]:
 
 
 def _output_of(command: Sequence[object], folder: str, failure: str) -> str:
+    """Run a command and return what it printed. If it fails, raise with its likeliest cause."""
     arguments = list(map(str, command))
     done = subprocess.run(
         arguments, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, errors="replace"
@@ -84,6 +89,7 @@ def _output_of(command: Sequence[object], folder: str, failure: str) -> str:
 def run_c(
     source: Path, inputs: np.ndarray, stages: int, target: str, flags: Sequence[str] = ()
 ) -> Ran:
+    """Compile an export of so many stages for a target, and run it on each raw input."""
     name, board = prefix_of(source), BOARDS.get(target)
     macros = {"MODEL_FILE": f'"{source.name}"', "RUN": f"{name}_run", "STAGES": stages}
     macros |= {key: f"{name.upper()}_{key}" for key in ("INPUT_SIZE", "OUTPUT_SIZE", "ARENA_BYTES")}

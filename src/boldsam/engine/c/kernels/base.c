@@ -11,7 +11,8 @@
 #define BS_UNROLL
 #endif
 
-/* GCC would load many words early, and then run out of registers. This keeps the written order. */
+/* Makes GCC compute a value where it is written. It would load many words early, and then run out of
+ * registers. */
 #if defined(__GNUC__) && defined(__arm__)
 #define BS_IN_ORDER(value) __asm__ volatile("" : "+r"(value) : : "memory")
 #else
@@ -24,12 +25,14 @@
 #define BS_TIMES_PLUS(a, b, c) ((a) * (b) + (c))
 #endif
 
+/* Where the rows of one value lie: row y starts at base + offsets[y]. */
 typedef struct {
     const uint8_t *base;
     const bs_offset *offsets;
 } bs_rows;
 
-/* `height`, `width` and `channels` are the input's. Padding lies above and to the left of it. */
+/* The sizes of a convolution. `height`, `width` and `channels` are the input's, `rows` and `columns`
+ * count a filter's taps, and `top` and `left` are the padding before the input. */
 typedef struct {
     int32_t height, width, channels, filters, groups;
     int32_t rows, columns, row_stride, column_stride, row_dilation, column_dilation, top, left;
@@ -48,7 +51,7 @@ BS_INLINE const void *bs_row(bs_rows rows, int32_t y) {
     return rows.base + rows.offsets[y];
 }
 
-/* The input's row for this output row and tap, or -1 in the padding. */
+/* Returns the input's row that a tap reads for output row y, or -1 in the padding. */
 BS_INLINE int32_t bs_tap_row(const bs_conv *conv, int32_t y, int32_t tap) {
     int32_t row = y * conv->row_stride - conv->top + tap * conv->row_dilation;
     return (uint32_t)row < (uint32_t)conv->height ? row : -1;
@@ -59,6 +62,7 @@ BS_INLINE int32_t bs_tap_column(const bs_conv *conv, int32_t x, int32_t tap) {
     return (uint32_t)column < (uint32_t)conv->width ? column : -1;
 }
 
+/* Returns weight number `at` as a float, from an array in one of those three forms. */
 BS_INLINE float bs_weight(const void *weights, int form, int32_t at) {
     if (form == BS_FLOATS) return ((const float *)weights)[at];
     if (form == BS_INT8) return (float)((const int8_t *)weights)[at];

@@ -1,4 +1,4 @@
-/* A convolution of signs, with no popcount.
+/* Computes a convolution of signs with weights of +1 and -1, and needs no popcount instruction.
  *
  * The sum of sign times weight is twice the sum of the weights whose sign is +1, less the sum of
  * all weights. So only about half of the inputs need any work. They are listed once for a pixel,
@@ -8,15 +8,16 @@
  * Weights are [group][32 filters][tap][channel]. If at most 16 filters are left at a group's end,
  * they have half-words of their own, [group][tap][channel]. */
 
-#define BS_LISTED 240 /* The most at a time, so that a count fits a byte. */
+#define BS_LISTED 240 /* The most inputs that are counted at a time, so that a count fits a byte. */
 
 typedef struct {
     const uint32_t *words;
     const uint16_t *halves;
 } bs_signs;
 
-/* Two words of one digit travel as a pair: one of them, and where they differ. Two full adders in a
- * row then take 8 operations, not 10. They add four words to `sum`, and give a pair of carries. */
+/* Two words of one binary digit, held as one of them and the bits where they differ. In this form two
+ * full adders in a row, bs_add_first and bs_add_second, take 8 operations, not 10. Together they add
+ * four words to `sum`, and return a pair of carries. */
 typedef struct {
     uint32_t one, odd;
 } bs_pair;
@@ -40,7 +41,7 @@ BS_INLINE bs_pair bs_add_second(uint32_t early, bs_pair words, uint32_t *sum) {
     return carries;
 }
 
-/* One full adder. */
+/* Adds a pair of words to `sum`, and returns the carries: one full adder. */
 BS_INLINE uint32_t bs_add_pair(bs_pair words, uint32_t *sum) {
     uint32_t carry = words.one ^ ((words.one ^ *sum) & words.odd);
     *sum ^= words.odd;
@@ -65,6 +66,8 @@ BS_INLINE uint32_t bs_listed(const void *weights, int is_half, bs_index at) {
     return is_half ? ((const uint16_t *)weights)[at] : ((const uint32_t *)weights)[at];
 }
 
+/* Returns the weights of two listed inputs as a pair. bs_four and bs_eight add those of so many to
+ * the low digits d0 and d1, and return the carries. */
 BS_INLINE bs_pair bs_two(const void *weights, int is_half, const bs_index *list) {
     bs_pair words;
     words.one = bs_listed(weights, is_half, list[0]);
@@ -114,7 +117,7 @@ BS_INLINE void bs_count(const void *weights, int is_half, const bs_index *list, 
         BS_ADD2(carry, d6);
         d7 ^= carry;
     }
-    /* Turned over, byte b of word w is the count of filter 8 b + w. */
+    /* Transposes the bits, so that byte b of word w is the count of filter 8 b + w. */
     BS_SWAP(d0, d1, 1, 0x55555555u);
     BS_SWAP(d2, d3, 1, 0x55555555u);
     BS_SWAP(d4, d5, 1, 0x55555555u);
@@ -149,7 +152,8 @@ BS_KERNEL void bs_count_halves(const uint16_t *weights, const bs_index *list, in
     bs_count(weights, 1, list, listed, counts);
 }
 
-/* `counts` has room for 32 beyond the last filter. Weights there are 0, and add nothing. */
+/* Does bs_count for all filters of a group. `counts` has room for 32 beyond the last filter, where
+ * the weights are 0 and add nothing. */
 BS_KERNEL void bs_count_group(const bs_conv *conv, bs_signs weights, int32_t group,
                               const bs_index *list, int32_t listed, int32_t *counts) {
     int32_t filters = conv->filters / conv->groups, words = (filters + 15) / 32, word;
@@ -162,12 +166,13 @@ BS_KERNEL void bs_count_group(const bs_conv *conv, bs_signs weights, int32_t gro
         bs_count_halves(weights.halves + group * depth, list, listed, counts + 32 * words);
 }
 
-/* `totals` is [taps + 1][filters]. This gives the sums of the weights of the first `rows` and
- * `columns` of taps. */
+/* Returns each filter's sum of the weights in the first `rows` and `columns` of taps. `totals` is
+ * [taps + 1][filters]. */
 BS_INLINE bs_total *bs_corner(const bs_conv *conv, bs_total *totals, int32_t rows, int32_t columns) {
     return rows && columns ? totals + ((rows - 1) * conv->columns + columns) * conv->filters : totals;
 }
 
+/* Fills `totals` with the sums of weights that bs_corner reads. `counts` and `list` are scratch. */
 BS_KERNEL void bs_binary_totals(const bs_conv *conv, bs_signs weights, bs_total *totals,
                                 int32_t *counts, bs_index *list) {
     int32_t channels = conv->channels / conv->groups, filters = conv->filters;
@@ -190,7 +195,8 @@ BS_KERNEL void bs_binary_totals(const bs_conv *conv, bs_signs weights, bs_total 
     }
 }
 
-/* Appends `first` plus the place of each set bit. It writes one entry beyond the last. */
+/* Appends `first` plus the place of each set bit to a list, and returns its new end. It may write
+ * one entry beyond that. */
 BS_INLINE bs_index *bs_list_bits(bs_index *end, uint32_t bits, int32_t first) {
 #if defined(__GNUC__) && defined(__ARM_FEATURE_CLZ)
     int32_t last = first + 31;
@@ -209,7 +215,8 @@ BS_INLINE bs_index *bs_list_bits(bs_index *end, uint32_t bits, int32_t first) {
     return end;
 }
 
-/* One pixel, into `sums`. `list` has room for BS_LISTED + 33 entries. */
+/* Writes each filter's sum for output pixel (y, x) to `sums`.
+ * `list` has room for BS_LISTED + 33 entries. */
 BS_KERNEL void bs_binary(const bs_conv *conv, bs_signs weights, bs_total *totals, bs_rows in,
                          int32_t y, int32_t x, int32_t *sums, bs_index *list) {
     int32_t channels = conv->channels / conv->groups, words = (channels + 31) / 32;

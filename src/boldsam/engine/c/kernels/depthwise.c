@@ -1,5 +1,6 @@
-/* A filter for each channel, on one pixel. Weights are [tap][channel]. */
+/* Computes a depthwise convolution, with one filter for each channel. Weights are [tap][channel]. */
 
+/* Sums the listed taps for `count` channels from `first` on, at most 8. */
 BS_INLINE void bs_channels(const void *weights, int form, const uint8_t *base, const int32_t *taps,
                            const int32_t *end, int32_t first, int count, float *sums) {
     float own[8];
@@ -16,7 +17,8 @@ BS_INLINE void bs_channels(const void *weights, int form, const uint8_t *base, c
     for (at = 0; at < count; at++) sums[first + at] = own[at];
 }
 
-/* `taps` has room for two numbers a tap: where its pixel lies, and where its weights do. */
+/* Writes each channel's sum for output pixel (y, x) to `sums`. `taps` is scratch for two numbers a
+ * tap: where its pixel lies, and where its weights do. */
 BS_INLINE void bs_depthwise(const bs_conv *conv, const void *weights, int form, bs_rows in,
                             int32_t y, int32_t x, float *sums, int32_t *taps) {
     int32_t *end = taps, channels = conv->channels, row, column, first;

@@ -1,4 +1,4 @@
-/* Activations beyond those that are one comparison. */
+/* The activation functions that need <math.h>. */
 
 BS_INLINE float bs_sigmoid(float x) { return 1 / (1 + expf(-x)); }
 

@@ -1,6 +1,6 @@
-/* Copies `count` values of a result, from its `first` on. A value's number is read as digits, the
- * lowest first. Each digit has a table, and the tables' entries add up to where the value lies. A
- * negative entry makes it 0. */
+/* Gathers `count` values of a rearranged input, from number `first` on. A value's number is read as
+ * digits in `bases`, the lowest first. Each digit has a table, and the tables' entries add up to
+ * where the value lies. A negative entry makes it 0. */
 
 BS_KERNEL void bs_gather(bs_rows in, int32_t row_size, const int32_t *bases, int32_t digits,
                          const int32_t *tables, int32_t first, int32_t count, float *values) {

@@ -1,10 +1,10 @@
-/* From samples of sound to their loudness by frame and band. A frame's real spectrum comes from a
- * complex transform of half its size. */
+/* Turns samples of sound into their loudness by frame and band. A frame's real spectrum comes from a
+ * complex Fourier transform of half its size. */
 
 typedef struct {
     int32_t frame, step, frames, bands;
     float least_peak, floor, mean, std;
-    const float *taper;   /* Its first half, and its middle. */
+    const float *taper;   /* The window's first half, and its middle value. */
     const float *turns;   /* The cosine and the sine of -2 pi k / frame, for k below frame / 2. */
     const uint8_t *order; /* Each of frame / 2 numbers, with its bits reversed. */
     const int32_t *spans; /* Each band's first frequency, and how many it has. */
@@ -15,7 +15,7 @@ BS_INLINE float bs_tapered(const bs_front_end *own, const int16_t *samples, int3
     return (float)samples[at] * own->taper[2 * at <= own->frame ? at : own->frame - at];
 }
 
-/* Leaves the power at frequency k in z[2 k], for k from 1 to below frame / 2. */
+/* Computes one frame's power spectrum. Frequency k goes to z[2 k], for k from 1 to below frame / 2. */
 BS_KERNEL void bs_powers(const bs_front_end *own, const int16_t *samples, float *z) {
     int32_t half = own->frame / 2, span, k;
     float *a, *end = z + own->frame;
@@ -51,7 +51,8 @@ BS_KERNEL void bs_powers(const bs_front_end *own, const int16_t *samples, float 
     }
 }
 
-/* `levels` is [frame][band], and `z` has room for a frame. */
+/* Writes a clip's standardised log-mel spectrogram to `levels`, as [frame][band]. `z` is scratch for
+ * one frame. */
 BS_KERNEL void bs_log_mel(const bs_front_end *own, const int16_t *samples, float *levels, float *z) {
     int32_t bands = own->bands, frame, band, at;
     float peak = own->least_peak, *level = levels;

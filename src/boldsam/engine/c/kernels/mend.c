@@ -16,6 +16,7 @@ BS_INLINE int bs_has_at_most(uint32_t bits, int ones) {
     return !bits;
 }
 
+/* Returns the 12 data bits of a three-byte block, with up to three flipped bits corrected. */
 BS_KERNEL uint32_t bs_mended(const uint8_t *block) {
     uint32_t bits = block[0] | (uint32_t)(block[1] & 15) << 8, back;
     uint32_t syndrome = bs_checks_of(bits) ^ ((uint32_t)block[1] >> 4 | (uint32_t)block[2] << 4);
@@ -30,7 +31,7 @@ BS_KERNEL uint32_t bs_mended(const uint8_t *block) {
     return bits;
 }
 
-/* Whole numbers of `width` bits, which become int8, or else floats that count steps. */
+/* Decodes `count` signed numbers of `width` bits to `out`: as int8, or as floats times `step`. */
 BS_KERNEL void bs_mend(const uint8_t *blocks, int32_t count, int width, int form, float step,
                        void *out) {
     uint32_t held = 0, sign = (uint32_t)1 << (width - 1);

@@ -1,4 +1,4 @@
-/* The first layer, on raw pixels and in whole numbers, for `pixels` of a row at once: 1 or 4.
+/* Computes the first convolution on raw pixels, in whole numbers.
  *
  * A standardised pixel is pixel * scale - shift, with a scale and a shift for each channel. So each
  * channel has a sum of its own. Weights are [filter][channel][taps, filled up to fours]. */
@@ -8,7 +8,7 @@
 #include <arm_acle.h>
 #endif
 
-/* The pixels of four taps: the first, the third, the second and the fourth. */
+/* The pixels under four taps, in the order 1, 3, 2, 4, which suits Arm's paired multiplies. */
 typedef union {
     uint16_t taps[4];
     uint64_t all;
@@ -20,7 +20,7 @@ typedef struct {
     const float *shares; /* [tap][filter]: each tap's part of that. */
 } bs_levels;
 
-/* Four weights, the first in the lowest byte. */
+/* Returns four weights as signed bytes, the first in the lowest. */
 BS_INLINE uint32_t bs_quad(const void *weights, int form, int32_t at) {
     uint32_t bits;
     if (form == BS_INT8) return ((const uint32_t *)weights)[at];
@@ -32,6 +32,7 @@ BS_INLINE int32_t bs_byte(uint32_t quad, int32_t at) {
     return (int32_t)((quad >> 8 * at & 255) ^ 128) - 128;
 }
 
+/* Returns `sum` plus four weights times their pixels. Without `has_odd`, taps 2 and 4 are left out. */
 BS_INLINE int32_t bs_dot(uint32_t quad, const bs_taps *four, int has_odd, int32_t sum) {
 #ifdef BS_SIMD32
     uint64_t all = has_odd ? *(const volatile uint64_t *)&four->all : four->all; /* One load. */
@@ -43,7 +44,8 @@ BS_INLINE int32_t bs_dot(uint32_t quad, const bs_taps *four, int has_odd, int32_
 #endif
 }
 
-/* `sums` is [pixel][filter], and `patches` [channel][four taps][pixel]. */
+/* Writes the sums of 1 or 4 `pixels` of output row y, from x on, to `sums`, as [pixel][filter].
+ * `patches` is scratch for [channel][four taps][pixel]. */
 BS_INLINE void bs_pixels(const bs_conv *conv, const void *weights, int form, int pixels,
                          bs_levels levels, const uint8_t *image, int32_t y, int32_t x, float *sums,
                          bs_taps *patches) {

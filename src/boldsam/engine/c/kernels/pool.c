@@ -1,7 +1,9 @@
-/* One pixel of a pool. `rows` and `columns` each point at a start and a stop. */
+/* Computes one pixel of a max, mean or sum pool into `sums`. `rows` and `columns` each point at the
+ * start and the stop of its window. */
 
 enum { BS_MAX, BS_MEAN, BS_SUM };
 
+/* Pools `count` channels from `first` on, at most 8. */
 BS_INLINE void bs_pooled(int kind, bs_rows in, int32_t channels, const int32_t *rows,
                          const int32_t *columns, int32_t first, int count, float *sums) {
     float own[8], area = (float)((rows[1] - rows[0]) * (columns[1] - columns[0]));

@@ -1,8 +1,8 @@
-/* A convolution of floats, for `pixels` of a row at once: 1, 4 or 8. With four filters at a time,
- * or two for 8 pixels, the sums fill 16 registers. Weights are [group][those filters][tap][channel]
- * [filter], and `sums` is [pixel][filter]. */
+/* Computes a convolution of floats, for 1, 4 or 8 `pixels` of a row at once. It takes a block of four
+ * filters at a time, or two for 8 pixels, so that the sums fill 16 registers. Weights are
+ * [group][block][tap][channel][filter]. */
 
-/* The next values, in one instruction where there is one for that. */
+/* Copies `pixels` floats to `own`, in one instruction on Arm, and returns where the next ones lie. */
 BS_INLINE const float *bs_load(const float *values, int pixels, float *own) {
     int at;
 #if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FP)
@@ -26,6 +26,7 @@ BS_INLINE const float *bs_load(const float *values, int pixels, float *own) {
     return values + pixels;
 }
 
+/* Copies one group's inputs under the taps to `patches`, as [tap][channel][pixel]. Padding gives 0. */
 BS_INLINE void bs_patches(const bs_conv *conv, bs_rows in, int32_t y, int32_t x, int32_t group,
                           int pixels, float *patches) {
     int32_t channels = conv->channels / conv->groups, row, column, pixel, at;
@@ -45,7 +46,7 @@ BS_INLINE void bs_patches(const bs_conv *conv, bs_rows in, int32_t y, int32_t x,
     }
 }
 
-/* `sums` has room for 3 beyond each pixel's last filter. */
+/* Writes the sums of output row y, from x on, to `sums`, as [pixel][filters + 3]. */
 BS_INLINE void bs_real(const bs_conv *conv, const void *weights, int form, int pixels, bs_rows in,
                        int32_t y, int32_t x, float *sums, float *patches) {
     int32_t depth = conv->rows * conv->columns * (conv->channels / conv->groups);

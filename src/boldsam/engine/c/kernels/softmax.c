@@ -1,4 +1,4 @@
-/* Over one pixel's channels. */
+/* Writes the softmax of one pixel's channels to `out`, or its logarithm if `is_log`. */
 
 BS_KERNEL void bs_softmax(const float *x, int32_t channels, int is_log, float *out) {
     float most = x[0], total = 0;
