@@ -130,7 +130,7 @@ def _recoded(scored: Scored, encoding: Preprocessing) -> Scored:
         raise InputError("the data has words in other columns than the model: pass its path")
     rows = np.array(scored.examples.inputs)
     for name, codes in encoding.words.items():
-        column, words = rows[:, encoding.columns.index(name)], categories[name]
+        column, words = rows[:, encoding.names.index(name)], categories[name]
         theirs = column[is_word := ~np.isnan(column)].astype(int)
         column[is_word] = np.array([codes.get(word, UNKNOWN) for word in words])[theirs]
         warn_of_new_words(name, [words[at] for at in np.unique(theirs) if words[at] not in codes])

@@ -74,7 +74,7 @@ class EncodedRows(Floats):
 
         coders = {name: partial(code_of, name, codes) for name, codes in fitted.words.items()}
         values = table.reader_of(fitted.names, words=coders, has_gaps=True)
-        last, above, count = np.zeros(len(fitted.rules)), 0, 0
+        (last, above), count = np.zeros((2, len(fitted.rules))), 0
         for row, cells in table.rows():
             try:
                 found = np.array(values(row, cells))

@@ -89,7 +89,8 @@ class Encoding:
         """The `scale_table` of the scaled features."""
         rules = [rule for rule in self.rules if "mean" in rule]
         moments = np.array([[rule["mean"], rule["std"]] for rule in rules], np.float32)
-        rows = [scale_table(*own, r.get("limits")) for own, r in zip(moments, rules, strict=True)]
+        pairs = zip(moments, rules, strict=True)
+        rows = [scale_table(m, s, r.get("limits")) for (m, s), r in pairs]
         return np.array(rows, np.float32).reshape(-1, 6)
 
     @cached_property
@@ -137,7 +138,7 @@ class Encoding:
             features[:, is_scaled] = standardized(x[:, is_scaled], self.table, 1)
         return features
 
-    def require_values(self, gaps: np.ndarray, source: str) -> None:
+    def require_values(self, gaps: Any, source: str) -> None:
         """Raise if a column that is marked in `gaps` must have a value."""
         if (wrong := gaps & self.required).any():
             raise InputError(
