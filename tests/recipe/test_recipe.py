@@ -46,7 +46,7 @@ def test_a_recipe_knows_what_was_set_and_changes_by_copy():
         ({"epochs": True}, "epochs must be a whole number from 1 to 2147483647, not True"),
         ({"lr": "nan"}, "lr must be a number from 0 to 1e+37, not 'nan'"),
         ({"flip": "maybe"}, "flip must be true or false, not 'maybe'"),
-        ({"data": 3}, "data must be a name or a path, not 3"),
+        ({"data": 3}, "data must be a name or a path, or a list of them, not 3"),
         ({"k": 1.0}, "k must be a count of bits such as 500, a share below 1 such as 0.001, as-"),
         ({"schedule": "cosin"}, "unknown schedule 'cosin': did you mean 'cosine'?"),
         ({"posterior": "swagg"}, "unknown posterior 'swagg': did you mean 'swag'?"),

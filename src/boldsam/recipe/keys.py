@@ -41,6 +41,7 @@ class Keys:
     task: Annotated[str | None, Key(
         "regression predicts a measurement. By default the label is a class.",
         flag="classification|regression", read=read.task,
+        form="classification or regression",
     )] = None
     group: Annotated[str | None, _Column(
         "Examples with one value here stay in one split. For images and sounds, it is a regular "
