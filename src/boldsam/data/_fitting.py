@@ -15,7 +15,7 @@ from boldsam.inputs.readings import bulk_of
 from boldsam.inputs.rules import rules_for
 from boldsam.inputs.standardization import Scaling, WindowScaling, chunks, scales_of
 from boldsam.recipe import Recipe
-from boldsam.recipe.presets import TABLE_MODEL
+from boldsam.recipe.families import family_of
 
 # What loggers write for "no reading": nines, or the end of a type's range.
 _MARKER = re.compile(r"-?(9{3,}(\.9+)?|3276[78]|65535|214748364[78]|4294967295|.*e\+[3-9]\d+)")
@@ -35,9 +35,10 @@ def has_words_or_gaps(data: Data) -> bool:
 
 
 def is_encoded(data: Data, recipe: Recipe) -> bool:
-    if recipe.model == TABLE_MODEL and not is_table(data):
-        raise InputError(f"{TABLE_MODEL} is for tables, and this data holds none: use mlp")
-    return recipe.model == TABLE_MODEL or has_words_or_gaps(data)
+    takes_signs = family_of(recipe.model).takes == "signs"
+    if takes_signs and not is_table(data):
+        raise InputError(f"{recipe.model} is for tables, and this data holds none: use mlp")
+    return takes_signs or has_words_or_gaps(data)
 
 
 def with_gaps_of(data: Data, encoding: Encoding) -> Encoding:
@@ -54,7 +55,8 @@ def fitted(data: Data, train: Examples, recipe: Recipe) -> Preprocessing:
     if is_encoded(data, recipe):
         words = {(columns or []).index(name): own for name, own in (data.categories or {}).items()}
         # A teacher needs its student's features, and is trained without its budget.
-        budget, as_signs = None if recipe.teacher else recipe.budget, recipe.model == TABLE_MODEL
+        budget = None if recipe.teacher else recipe.budget
+        as_signs = family_of(recipe.model).takes == "signs"
         found = Encoding(columns, rules_for(inputs, train.labels, words, as_signs, budget))
         if not found.features:
             raise InputError("no column varies among the training rows")

@@ -33,7 +33,7 @@ class _Lowering(TorchDispatchMode):
         given = tree_map_only(Tensor, lambda x: self.traced.get(x, x), (args, kwargs or {}))
         if any(isinstance(leaf, Traced) for leaf in tree_leaves(given)):
             self.builder.name = self.paths[-1]
-            lowered = lower_operation(func, *given, result, tree_leaves(args)[0])
+            lowered = lower_operation(func, given[0], given[1], result, tree_leaves(args)[0])
             self.traced.update(zip(tree_leaves(result), tree_leaves(lowered), strict=False))
         return result
 

@@ -25,6 +25,7 @@ from boldsam.inputs.standardization import WindowScaling, chunks
 from boldsam.inputs.tables import listed
 from boldsam.inputs.timeline import rate_in_words
 from boldsam.recipe import Recipe
+from boldsam.recipe.families import family_of
 from boldsam.recipe.presets import BUDGET_MODEL, SERIES_MODEL, SOUND_STAGES, TABLE_MODEL
 from boldsam.recipe.values import SELF, names_a_run
 from boldsam.store import StoredRun
@@ -61,7 +62,8 @@ def with_input_defaults(given: Recipe, data: Data) -> Recipe:
             given |= {"model": TABLE_MODEL}
     if given.time_axis and (len(shape) != 2 or (data.columns and given.time_axis == 2)):
         raise InputError("time_axis is for arrays of windows: leave it out")
-    if len(shape) == 2 and not given.time_axis and (data.columns or given.model == SERIES_MODEL):
+    takes_series = family_of(given.model).takes == "series"
+    if len(shape) == 2 and not given.time_axis and (data.columns or takes_series):
         given |= {"time_axis": 1 if data.columns or shape[0] > shape[1] else 2}
     return given
 

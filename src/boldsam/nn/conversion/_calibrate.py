@@ -29,7 +29,7 @@ def calibrate(model: nn.Module, targets: dict[nn.Module, _Moments], example: Any
     def centre(layer: Any, arguments: Any, options: Any) -> None:
         x = arguments[0] if arguments else options["input"]
         if not x.isfinite().all():
-            raise InputError("the example gives a layer a NaN or an infinity: pass another example")
+            raise InputError("the example gives a layer values that are not finite: pass another")
         if (threshold := layer.threshold) is not None and x.numel():
             if layer in waiting:
                 std, mean = moments(x, threshold.dim)
