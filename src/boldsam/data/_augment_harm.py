@@ -86,6 +86,10 @@ def _pooled(x: Tensor, most: int) -> Tensor:
     return F.adaptive_avg_pool1d(x, min(most, x.shape[-1]))
 
 
+def _shrunk(x: Tensor, most: int) -> Tensor:
+    return F.adaptive_avg_pool2d(x, (min(most, x.shape[2]), min(most, x.shape[3])))
+
+
 def _of_series(x: Tensor) -> Tensor:
     """Describe each channel of [n, time, channels] by its level, spectrum and course in time."""
     x = x.transpose(1, 2)
@@ -98,15 +102,14 @@ def _of_series(x: Tensor) -> Tensor:
 
 def _of_pictures(x: Tensor) -> Tensor:
     """Describe pictures by their rows, their columns, and what random filters find anywhere."""
-    x = F.adaptive_avg_pool2d(x, [min(side, 2 * _SIDE) for side in x.shape[2:]])
+    x = _shrunk(x, 2 * _SIDE)
     found = [F.adaptive_avg_pool2d(x, 6)]
     found += [_pooled(x.square().mean(1).mean(axis)[:, None], _SIDE) for axis in (1, 2)]
     generator = torch.Generator().manual_seed(0)
     filters = torch.randn(_FILTERS, x.shape[1], 5, 5, generator=generator)
     filters -= filters.mean((2, 3), keepdim=True)
     for most in (_SIDE, _SIDE // 2):
-        small = F.adaptive_avg_pool2d(x, [min(side, most) for side in x.shape[2:]])
-        responses = F.conv2d(F.pad(small, [2] * 4, "replicate"), filters).flatten(2)
+        responses = F.conv2d(F.pad(_shrunk(x, most), [2] * 4, "replicate"), filters).flatten(2)
         size = responses.square().mean((1, 2))[:, None].sqrt() + 1e-6
         found += [responses.amax(2) / size, responses.amin(2) / size, responses.std(2) / size]
     return torch.cat([part.flatten(1) for part in found], 1)

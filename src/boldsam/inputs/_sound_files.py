@@ -82,8 +82,8 @@ def to_its_end(content: IO[bytes]) -> Any:
         if not tag or tag.start() + int.from_bytes(tag[2]) + _MP3_TAGS < size:
             source = _Masked(content, tag and tag.start(1), size * _LEAST_BIT_RATE_SHARE)
     elif stated := _WAV_SIZE.search(head):
-        field, order = (1, "little") if stated[1] else (2, "big")
-        order = "big" if head.startswith(b"RIFX") else order
+        field = 1 if stated[1] else 2
+        order: Any = "big" if field == 2 or head.startswith(b"RIFX") else "little"
         end = stated.end(field) + int.from_bytes(stated[field], order)
         content.seek(end)
         chunk = _CHUNK.match(content.read(16))

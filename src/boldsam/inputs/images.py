@@ -218,7 +218,8 @@ def fitted(pixels: np.ndarray, shape: Shape, lost: set[Loss]) -> np.ndarray:
     else:
         values = pixels @ _LUMA if channels < pixels.shape[2] else pixels
         planes = [Image.fromarray(one.astype(np.float32)) for one in np.moveaxis(values, 2, 0)]
-    return np.dstack([ImageOps.fit(p, (width, height), Image.Resampling.BILINEAR) for p in planes])
+    scaled = (ImageOps.fit(plane, (width, height), Image.Resampling.BILINEAR) for plane in planes)
+    return np.dstack(list(map(np.asarray, scaled)))
 
 
 def for_model(pixels: np.ndarray, shape: Shape, pixel_range: Range, lost: set[Loss]) -> np.ndarray:
