@@ -27,9 +27,11 @@ from torch import nn
 
 import boldsam
 from boldsam.data import Data, Examples
-from boldsam.data.internal import fitted, loaded, parts_of
+from boldsam.data.fitting import fitted
+from boldsam.data.from_recipe import loaded
 from boldsam.families.resnet_1d import OneRow
 from boldsam.runs.plan import plan_for
+from boldsam.splits.division import parts_of
 from boldsam.store import describe_environment
 from boldsam.training.batches import Batches
 from boldsam.training.world import ALONE

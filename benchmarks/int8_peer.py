@@ -39,10 +39,11 @@ import boldsam
 from boldsam._core.allocator import ask_for_huge_pages, keep_freed_memory
 from boldsam._core.cpu import cpu_features
 from boldsam.data import Examples, augment
-from boldsam.data.internal import parts_of, stratified_rows
 from boldsam.evaluation._bit_flips import LEAST_DRAWS, RATES
-from boldsam.inputs.standardization import Standardization
+from boldsam.inputs.images.standardization import Standardization
 from boldsam.nn.whitened import WhitenedConv2d
+from boldsam.splits.dealing import stratified_rows
+from boldsam.splits.division import parts_of
 from boldsam.store import describe_environment
 
 WARM_UP = 0.1

@@ -16,7 +16,7 @@ from timing import ratios, report
 _LOAD = """
 import json, re, sys, threading, time
 import boldsam.data
-from boldsam.inputs.standardization import Standardization
+from boldsam.inputs.images.standardization import Standardization
 from boldsam.data.internal import parts_of
 
 def private():

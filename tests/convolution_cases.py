@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from boldsam.engine.format.graph import Graph, Node, as_three
 from boldsam.engine.format.shapes import result_shape
-from boldsam.inputs.standardization import Standardization
+from boldsam.inputs.images.standardization import Standardization
 
 PLAIN = {"size": (3, 3), "slack": (2, 3), "batch": 2, "stride": (1, 1), "dilation": (1, 1)}
 PLAIN |= {"padding": (1, 1, 1, 1)}

@@ -10,7 +10,7 @@ from support import FIXTURES, assert_same, contents
 
 import boldsam
 from boldsam.data import Data, Examples
-from boldsam.data.internal import holdout_of
+from boldsam.splits.division import holdout_of
 
 V1 = FIXTURES / "certified-run-v1"
 

@@ -8,7 +8,7 @@ from PIL import Image
 from support import write_image_folders
 
 from boldsam.data import load
-from boldsam.data.internal import digest_of
+from boldsam.examples.labelled import digest_of
 
 
 @pytest.fixture

@@ -10,11 +10,11 @@ import pytest
 
 import boldsam
 from boldsam.data import load
-from boldsam.data._examples import digest_of
 from boldsam.errors import InputError
-from boldsam.inputs._moments import moments
+from boldsam.examples.labelled import digest_of
+from boldsam.inputs.images.standardization import WindowScaling
 from boldsam.inputs.kinds import SERIES
-from boldsam.inputs.standardization import WindowScaling
+from boldsam.inputs.tables._moments import moments
 
 ROWS = np.arange(400)
 NOISE = np.random.default_rng(0).uniform(-1, 1, len(ROWS))

@@ -12,8 +12,10 @@ from support import FIXTURES, random_images
 
 import boldsam
 from boldsam.data import Data, Examples, from_dataset, load, split
-from boldsam.data.internal import digest_of, holdout_of, loaded, parts_of
+from boldsam.data.from_recipe import loaded
 from boldsam.errors import InputError
+from boldsam.examples.labelled import digest_of
+from boldsam.splits.division import holdout_of, parts_of
 from boldsam.store import StoredRun
 
 ORDER = np.random.default_rng(0).permutation(600) % 100  # Six copies of each of 100.

@@ -11,7 +11,7 @@ from scipy import ndimage
 from support import random_images, write_release
 
 from boldsam.data import CORRUPTIONS, corrupt
-from boldsam.data._corruptions import sets
+from boldsam.data.corruptions import sets
 from boldsam.errors import InputError
 
 IMAGES = random_images(4, 32, 32, 3)

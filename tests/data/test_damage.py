@@ -12,8 +12,8 @@ from support import mutations, write_idx
 
 from boldsam.data import load
 from boldsam.errors import InputError
+from boldsam.inputs.images.standardization import Scaling
 from boldsam.inputs.kinds import FLOATS
-from boldsam.inputs.standardization import Scaling
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::UserWarning"),
@@ -28,7 +28,7 @@ SPELLINGS = [TABLE, "sep=;\nTitle\n" + TABLE.replace(",", ";").replace(".", ",")
 @pytest.fixture(autouse=True)
 def no_cache(monkeypatch):
     """Two files of one size, written within a tick of the clock, could pass for the same."""
-    monkeypatch.setattr("boldsam.data._cache._store", lambda *_: None)
+    monkeypatch.setattr("boldsam.sources.cache._store", lambda *_: None)
 
 
 def succeeds(read):

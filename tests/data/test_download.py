@@ -14,7 +14,7 @@ import pytest
 from support import write_idx
 
 import boldsam
-from boldsam.data import _download, load
+from boldsam.data import download, load
 from boldsam.errors import InputError
 
 IMAGES = "train-images-idx3-ubyte.gz"
@@ -26,9 +26,9 @@ def served(tmp_path, monkeypatch):
     folder, requests = tmp_path / "mirror" / "mnist", []
     arrays = write_idx(folder)
     sums = {path.name: hashlib.md5(path.read_bytes()).hexdigest() for path in folder.iterdir()}
-    remote = _download.REMOTES["mnist"]
+    remote = download.REMOTES["mnist"]
     assert sums.keys() == remote.md5.keys()
-    monkeypatch.setitem(_download.REMOTES, "mnist", remote._replace(md5=sums))
+    monkeypatch.setitem(download.REMOTES, "mnist", remote._replace(md5=sums))
 
     class Handler(SimpleHTTPRequestHandler):
         def do_GET(self):

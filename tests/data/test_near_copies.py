@@ -9,9 +9,10 @@ from support import random_images
 
 import boldsam
 from boldsam.data import Data, Examples, load
-from boldsam.data._families import Relatives
-from boldsam.data.internal import divided, stretches_of_log
 from boldsam.errors import InputError
+from boldsam.splits.division import divided
+from boldsam.splits.families import Relatives
+from boldsam.splits.stretches import stretches_of_log
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*left out")
 

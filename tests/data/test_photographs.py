@@ -12,11 +12,11 @@ from support import random_images, write_image_folders
 
 import boldsam
 from boldsam.data import load
-from boldsam.data._examples import digest_of
-from boldsam.data.internal import parts_of
 from boldsam.errors import InputError
-from boldsam.inputs.standardization import Standardization
+from boldsam.examples.labelled import digest_of
+from boldsam.inputs.images.standardization import Standardization
 from boldsam.recipe import Recipe
+from boldsam.splits.division import parts_of
 
 
 def write(root, images, save=lambda pixels, path, at: Image.fromarray(pixels).save(f"{path}.png")):
@@ -117,7 +117,7 @@ def test_an_image_past_the_limit_is_named_from_its_header(side):
 
 
 def test_loading_and_splitting_hold_no_copy_of_the_images(monkeypatch):
-    monkeypatch.setattr("boldsam.inputs.standardization._CHUNK_VALUES", 1 << 14)
+    monkeypatch.setattr("boldsam.inputs.images.standardization._CHUNK_VALUES", 1 << 14)
     write("set", random_images(200, 4, 4, 3))
     load("set")
     tracemalloc.start()

@@ -10,8 +10,8 @@ import torch
 from support import write_image_folders
 
 import boldsam
-from boldsam.data._augment_signals import augmented_series
 from boldsam.errors import InputError
+from boldsam.inputs.sound.augmentation import augmented_series
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*looks like an identifier")
 

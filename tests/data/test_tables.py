@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 from boldsam.data import load, split
-from boldsam.data._examples import digest_of
 from boldsam.errors import InputError
+from boldsam.examples.labelled import digest_of
+from boldsam.inputs.images.standardization import Scaling
 from boldsam.inputs.kinds import FLOATS
-from boldsam.inputs.standardization import Scaling
 
 CLEAN = "a,größe,kind\n" + "".join(f"{n}.5,{-n},{'xy'[n % 2]}\n" for n in range(20))
 

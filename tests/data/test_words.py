@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 import boldsam
-from boldsam.data.internal import fitted
+from boldsam.data.fitting import fitted
 from boldsam.errors import InputError
-from boldsam.inputs.encoding import Encoding
-from boldsam.inputs.rules import rules_for
+from boldsam.inputs.tables.encoding import Encoding
+from boldsam.inputs.tables.rules import rules_for
 
 NAN = np.nan
 

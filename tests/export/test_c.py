@@ -22,7 +22,7 @@ from boldsam.engine.plan.narrow import narrowed
 from boldsam.errors import InputError
 from boldsam.export import save
 from boldsam.export.saving import graph_of
-from boldsam.inputs.standardization import Standardization
+from boldsam.inputs.images.standardization import Standardization
 from boldsam.models import MODELS
 from boldsam.nn import BoolLinear
 

@@ -10,7 +10,7 @@ from support import random_images, write_image_folders
 
 import boldsam
 from boldsam.errors import InputError
-from boldsam.inputs.images import images_below, read_image
+from boldsam.inputs.images.decoding import images_below, read_image
 
 
 @pytest.mark.parametrize("suffix", ["png", "tiff"])

@@ -3,8 +3,9 @@ import pytest
 import torch
 
 from boldsam.data import Data, Examples, augment
-from boldsam.data.internal import augmenter, fitted
+from boldsam.data.fitting import fitted
 from boldsam.errors import InputError
+from boldsam.inputs.images.augmentation import augmenter
 from boldsam.inputs.kinds import FLOATS, IMAGES, kind_for, kind_of
 from boldsam.recipe import Recipe
 

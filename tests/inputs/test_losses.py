@@ -15,11 +15,11 @@ from support import FIXTURES, random_images
 import boldsam
 from boldsam import engine
 from boldsam.data import from_dataset, load
-from boldsam.data.internal import loaded
+from boldsam.data.from_recipe import loaded
 from boldsam.errors import InputError
+from boldsam.inputs.images.standardization import Standardization
 from boldsam.inputs.kinds import IMAGES
-from boldsam.inputs.losses import range_for
-from boldsam.inputs.standardization import Standardization
+from boldsam.sources.losses import range_for
 
 LEVELS = random_images(20, 6, 6).astype(np.int32)
 PLAIN = Standardization([0], [1])

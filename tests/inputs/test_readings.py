@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from boldsam.data import Data, Examples
-from boldsam.data.internal import fitted
+from boldsam.data.fitting import fitted
 from boldsam.errors import InputError
-from boldsam.inputs.encoding import Encoding
-from boldsam.inputs.rules import rules_for
-from boldsam.inputs.standardization import Scaling
+from boldsam.inputs.images.standardization import Scaling
+from boldsam.inputs.tables.encoding import Encoding
+from boldsam.inputs.tables.rules import rules_for
 from boldsam.recipe import Recipe
 from boldsam.runs._inputs import preprocessing_for, with_input_defaults
 

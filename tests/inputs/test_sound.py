@@ -10,12 +10,12 @@ import torch
 from support import chirp, mutations, write_sound_folders
 
 import boldsam
-from boldsam.data._from_recipe import loaded
+from boldsam.data.from_recipe import loaded
 from boldsam.errors import InputError
 from boldsam.inputs.kinds import SOUND
-from boldsam.inputs.log_mel import LogMel
-from boldsam.inputs.losses import Loss
-from boldsam.inputs.recordings import as_samples, in_window, read_sound, windows_of
+from boldsam.inputs.sound.log_mel import LogMel
+from boldsam.inputs.sound.recordings import as_samples, in_window, read_sound, windows_of
+from boldsam.sources.losses import Loss
 
 FORMATS = ("wav", "flac", "ogg", "mp3")
 

@@ -30,7 +30,7 @@ def test_a_student_learns_from_its_teacher_alone_with_classes_matched_by_name():
 
 
 def test_a_teacher_gets_inputs_in_its_own_standardisation():
-    from boldsam.inputs.standardization import Standardization
+    from boldsam.inputs.images.standardization import Standardization
     from boldsam.teachers._earlier import teacher_from
 
     run, data, other = train(method="fp"), boldsam.data.load(), Standardization([0.9], [3.0])

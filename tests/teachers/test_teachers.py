@@ -14,8 +14,9 @@ from torch import nn
 
 import boldsam
 from boldsam.data import Data, Examples
-from boldsam.data.internal import parts_of, without_copies
+from boldsam.data.unlabelled import without_copies
 from boldsam.errors import InputError
+from boldsam.splits.division import parts_of
 from boldsam.teachers._head import head_logits
 
 DIGITS = boldsam.data.load()

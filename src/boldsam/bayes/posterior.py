@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from boldsam import metrics
 from boldsam._core.checks import whole
-from boldsam.data.internal import Rows
 from boldsam.errors import InputError, TrainingError
+from boldsam.examples.rows import Rows
 from boldsam.landscape.faults import Preprocess, as_batch
 from boldsam.landscape.surface import LossFn, Surface, undisturbed
 from boldsam.migrations.formats import upgraded, version_of

@@ -13,13 +13,13 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from boldsam.certify.certificate import Certificate, Plan
-from boldsam.data.internal import fingerprints
 from boldsam.errors import InputError
 from boldsam.landscape.faults import Preprocess, as_batch, outputs_in_batches
 from boldsam.landscape.surface import Surface, bit_count, undisturbed
 from boldsam.nn import flipped
 from boldsam.nn.outputs import as_logits
 from boldsam.optim.ascent import largest
+from boldsam.splits.marks import fingerprints
 
 _BATCH = 256
 _GRADIENT_EXAMPLES = 10_000

@@ -51,8 +51,8 @@ def check(
 def _inputs(packed: Path, graph: Any, data: str | None, most: int | None) -> Any:
     import numpy as np
 
+    from boldsam.inputs.images.standardization import Scaling
     from boldsam.inputs.kinds import FLOATS, kind_for
-    from boldsam.inputs.standardization import Scaling
 
     own, shape = graph.preprocessing, graph.input_shape
     if own is None and data is None:
@@ -62,8 +62,8 @@ def _inputs(packed: Path, graph: Any, data: str | None, most: int | None) -> Any
     path = Path(data or "").expanduser()
     is_labelled = path.suffix.lower() in (".npz", ".gz") or any(p.is_dir() for p in path.glob("*"))
     if own and (data is None or not path.exists() or is_labelled or any(path.glob("*test*.csv"))):
-        from boldsam.data.internal import strata, stratified_rows
         from boldsam.evaluation import packed_subject
+        from boldsam.splits.dealing import strata, stratified_rows
 
         test = packed_subject(packed, data, None).test
         return test.inputs[np.sort(stratified_rows(strata(test.labels))[:most])]

@@ -83,7 +83,7 @@ def _in_c(model: dict[str, Any]) -> dict[str, str]:
 
 
 def _inputs(preprocessing: dict[str, Any] | None) -> str:
-    from boldsam.inputs.timeline import rate_in_words
+    from boldsam.inputs.tables.timeline import rate_in_words
 
     if preprocessing is None:
         return "floats, with no stored preprocessing"

@@ -9,18 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boldsam.data._cache import decoded
-from boldsam.data._examples import Examples
-from boldsam.data._labels import require_one_spelling
-from boldsam.data._pictures import stacked
-from boldsam.data._pool import Pool, Reading, pooled
-from boldsam.data._sounds import stacked_clips
-from boldsam.data._source_parts import one_for_each_part, part_in, pick_parts, warn_unread
 from boldsam.errors import InputError
-from boldsam.inputs.images import entries_of, files_below, is_image, read_image
-from boldsam.inputs.recordings import is_sound
-from boldsam.inputs.standardization import Range, chunks
-from boldsam.inputs.tables import is_table, name_of, tidy
+from boldsam.examples.labelled import Examples
+from boldsam.inputs.images.decoding import entries_of, files_below, is_image, read_image
+from boldsam.inputs.images.stacking import stacked
+from boldsam.inputs.images.standardization import Range, chunks
+from boldsam.inputs.sound._stacking import stacked_clips
+from boldsam.inputs.sound.recordings import is_sound
+from boldsam.sources.cache import decoded
+from boldsam.sources.labels import require_one_spelling
+from boldsam.sources.parts import one_for_each_part, part_in, pick_parts, warn_unread
+from boldsam.sources.pool import Pool, Reading, pooled
+from boldsam.sources.table import is_table, name_of, tidy
 
 
 class ClassFolder(NamedTuple):

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from boldsam._core.user_code import within
-from boldsam.data._dealing import strata
-from boldsam.data._examples import Examples, shape_of
-from boldsam.data._families import Relatives
-from boldsam.data._labels import require_one_spelling
-from boldsam.data._pictures import stacked
-from boldsam.data._pool import Pool, Reading, pooled, with_test_last
-from boldsam.data._rows import Spool
 from boldsam.errors import InputError
+from boldsam.examples.labelled import Examples, shape_of
+from boldsam.examples.rows import Spool
+from boldsam.inputs.images.stacking import stacked
+from boldsam.inputs.images.standardization import chunks
 from boldsam.inputs.kinds import IMAGES
-from boldsam.inputs.standardization import chunks
-from boldsam.inputs.tables import listed
+from boldsam.sources.labels import require_one_spelling
+from boldsam.sources.pool import Pool, Reading, pooled, with_test_last
+from boldsam.sources.table import listed
+from boldsam.splits.dealing import strata
+from boldsam.splits.families import Relatives
 
 
 def joined(sources: Sequence[Any], reading: Reading, read: Callable[[Any, Reading], Pool]) -> Pool:

@@ -18,9 +18,9 @@ from boldsam.engine.format.graph import Graph
 from boldsam.engine.llvm.program import Program
 from boldsam.engine.llvm.targets import target_named
 from boldsam.errors import InputError
+from boldsam.inputs.images.standardization import Standardization, shape_mismatch
 from boldsam.inputs.kinds import IMAGES, kind_for
 from boldsam.inputs.preprocessing import Preprocessing
-from boldsam.inputs.standardization import Standardization, shape_mismatch
 from boldsam.metrics import Prediction, average
 from boldsam.tasks import Task, softmax, task_for
 

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from boldsam.data import Data, Examples
-from boldsam.data.internal import stratified_rows
 from boldsam.errors import InputError
 from boldsam.evaluation._sharpness import loss_of, training_batches
 from boldsam.landscape.attack import attack
@@ -17,6 +16,7 @@ from boldsam.landscape.faults import draw_faults
 from boldsam.landscape.surface import LossFn
 from boldsam.nn import flipped
 from boldsam.nn.outputs import full_precision
+from boldsam.splits.dealing import stratified_rows
 from boldsam.store import StoredRun
 
 RATES = (0.001, 0.003, 0.01, 0.03, 0.05, 0.1, 0.2)

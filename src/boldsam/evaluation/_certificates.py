@@ -14,7 +14,7 @@ from boldsam import certify
 from boldsam._core.files import write_json
 from boldsam.certify.measure import HeldOut, require_same_count
 from boldsam.data import Data, Examples
-from boldsam.data.internal import DataSource, Split, holdout_of, originals_of, stretches_of_log
+from boldsam.data.from_recipe import DataSource
 from boldsam.errors import InputError
 from boldsam.landscape.surface import undisturbed
 from boldsam.migrations.formats import version_of
@@ -25,6 +25,8 @@ from boldsam.nn.tensors import digest_of_state
 from boldsam.recipe import Recipe
 from boldsam.recipe.presets import METHODS
 from boldsam.recipe.values import is_own
+from boldsam.splits.division import Split, holdout_of, originals_of
+from boldsam.splits.stretches import stretches_of_log
 from boldsam.store import (
     ADAPTED,
     CERTIFICATE,

@@ -11,16 +11,13 @@ import numpy as np
 from boldsam import metrics
 from boldsam._core.spelling import dataset_name
 from boldsam.data import CORRUPTIONS, Examples
-from boldsam.data.internal import (
-    RELEASES,
-    SEVERITIES,
-    Release,
-    generated,
-    shape_of,
-    stratified_rows,
-)
+from boldsam.data.corruptions.sets import Release, generated
+from boldsam.data.corruptions.table import SEVERITIES
+from boldsam.data.download import RELEASES
 from boldsam.errors import InputError
-from boldsam.inputs.images import fitted
+from boldsam.examples.labelled import shape_of
+from boldsam.inputs.images.decoding import fitted
+from boldsam.splits.dealing import stratified_rows
 
 GENERATED = "generated"
 

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from boldsam.data import Examples
-from boldsam.data.internal import stratified_rows
 from boldsam.engine.faults import faulty_outputs, stored_bits
 from boldsam.engine.format.graph import Graph
 from boldsam.evaluation._bit_flips import LEAST_DRAWS, RATES
+from boldsam.splits.dealing import stratified_rows
 
 _LARGEST_BATCH = 500
 

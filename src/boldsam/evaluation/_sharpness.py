@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from boldsam import bounds, landscape
 from boldsam._core.checks import confidence, whole
 from boldsam.bayes import Posterior
-from boldsam.data.internal import DataSource
+from boldsam.data.from_recipe import DataSource
 from boldsam.errors import InputError
 from boldsam.landscape.surface import LossFn, Surface, undisturbed
 from boldsam.nn import flipped

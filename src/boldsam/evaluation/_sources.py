@@ -8,21 +8,13 @@ from typing import Any, NamedTuple
 
 from boldsam._core.spelling import listed_sources
 from boldsam.data import Data, Examples
-from boldsam.data.internal import (
-    Marks,
-    Reading,
-    dataset_pool,
-    datasets_in,
-    digest_of,
-    frames_in,
-    is_named,
-    positions_in,
-    read_pool,
-    reread,
-    seen_among,
-    words_in,
-)
+from boldsam.data.datasets import dataset_pool
+from boldsam.data.from_recipe import datasets_in, is_named
+from boldsam.data.loading import frames_in, read_pool
 from boldsam.errors import InputError
+from boldsam.examples.labelled import digest_of
+from boldsam.sources.pool import Reading, reread
+from boldsam.splits.seen import Marks, positions_in, seen_among, words_in
 
 
 class Origin(NamedTuple):

@@ -13,21 +13,22 @@ from boldsam import engine, metrics
 from boldsam._core.spelling import dataset_name, listed_sources
 from boldsam.bayes import Posterior
 from boldsam.data import Data, Examples
-from boldsam.data.internal import DataSource, reading_in
+from boldsam.data.from_recipe import DataSource, reading_in
 from boldsam.engine.model import facts_of
 from boldsam.errors import InputError
 from boldsam.evaluation._sources import Origin, Scored, examples_for
-from boldsam.inputs.encoding import UNKNOWN, Encoding
-from boldsam.inputs.frames import holds_rows
-from boldsam.inputs.kinds import IMAGES, as_stored, kind_for, warn_of_new_words
-from boldsam.inputs.log_mel import LogMel
+from boldsam.inputs.images.standardization import WindowScaling
+from boldsam.inputs.kinds import IMAGES, kind_for
 from boldsam.inputs.preprocessing import Preprocessing
-from boldsam.inputs.standardization import WindowScaling
-from boldsam.inputs.tables import listed
+from boldsam.inputs.sound.log_mel import LogMel
+from boldsam.inputs.tables._coded_rows import as_stored, warn_of_new_words
+from boldsam.inputs.tables.encoding import UNKNOWN, Encoding
 from boldsam.nn.outputs import outputs_of
 from boldsam.recipe import Recipe
 from boldsam.recipe.settings import stored_recipe
 from boldsam.recipe.values import CUSTOM
+from boldsam.sources.frames import holds_rows
+from boldsam.sources.table import listed
 from boldsam.store import StoredRun, load_posterior
 from boldsam.tasks import Task
 

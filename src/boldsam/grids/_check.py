@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from boldsam._core.user_code import within
-from boldsam.data.internal import CORRUPTIONS, RELEASES, SEVERITIES
+from boldsam.data.corruptions.table import CORRUPTIONS, SEVERITIES
+from boldsam.data.download import RELEASES
 from boldsam.errors import InputError
 from boldsam.evaluation import source_for
 from boldsam.grids._cells import Cell, differing_key

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from boldsam._core.checks import check_name
 from boldsam._core.user_code import within
-from boldsam.data.internal import READING_KEYS
 from boldsam.errors import InputError
 from boldsam.grids._file import (
     Block,
@@ -21,6 +20,7 @@ from boldsam.grids._file import (
 )
 from boldsam.recipe.files import Settings, read_toml
 from boldsam.recipe.presets import METHODS
+from boldsam.sources.pool import READING_KEYS
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("shipped").glob("*.toml"))}
 MOST_CELLS = 10_000

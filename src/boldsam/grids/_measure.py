@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from boldsam.data import Data
-from boldsam.data.internal import READING_KEYS, digest_of, loaded
+from boldsam.data.from_recipe import loaded
 from boldsam.evaluation import default_source
+from boldsam.examples.labelled import digest_of
 from boldsam.grids._cells import Cell
 from boldsam.grids._records import Result
 from boldsam.inputs.kinds import IMAGES
@@ -17,6 +18,7 @@ from boldsam.recipe.values import is_factory
 from boldsam.runs import evaluate, load, train
 from boldsam.runs.lineage import with_inherited
 from boldsam.runs.plan import plan_for
+from boldsam.sources.pool import READING_KEYS
 from boldsam.store import RECORD, StoredRun
 
 _SHARPNESS_EXAMPLES = 1000

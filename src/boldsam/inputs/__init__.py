@@ -1,1 +1,1 @@
-"""Decoding and preprocessing, shared by training and prediction. Internal, and free of torch."""
+"""The kinds of input, one folder each. Internal, and only augmentation needs torch."""

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from boldsam.inputs._floats import Floats
-from boldsam.inputs._kind import InputKind
-from boldsam.inputs._rows import EncodedRows
-from boldsam.inputs._rows import as_stored as as_stored
-from boldsam.inputs._rows import warn_of_new_words as warn_of_new_words
-from boldsam.inputs.images import Images
+from boldsam.inputs.arrays.scaling import Floats
+from boldsam.inputs.images.decoding import Images
+from boldsam.inputs.kind import InputKind
 from boldsam.inputs.preprocessing import Preprocessing
-from boldsam.inputs.series import Series
-from boldsam.inputs.sound import Sound
+from boldsam.inputs.series.scaling import Series
+from boldsam.inputs.sound.kind import Sound
+from boldsam.inputs.tables._coded_rows import EncodedRows
+from boldsam.inputs.tables._coded_rows import as_stored as as_stored
+from boldsam.inputs.tables._coded_rows import warn_of_new_words as warn_of_new_words
 
 IMAGES, SOUND, FLOATS, SERIES = Images(), Sound(), Floats(), Series()
 # The last two are floats too, which only their preprocessing tells apart.

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from boldsam.inputs.encoding import Encoding
-from boldsam.inputs.log_mel import LogMel
-from boldsam.inputs.standardization import (
+from boldsam.inputs.images.standardization import (
     DeepStandardization,
     Range,
     Scaling,
     Standardization,
     WindowScaling,
 )
+from boldsam.inputs.sound.log_mel import LogMel
+from boldsam.inputs.tables.encoding import Encoding
 
 Preprocessing = Standardization | DeepStandardization | Scaling | WindowScaling | LogMel | Encoding
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from boldsam._core.spelling import stages_of
 from boldsam.errors import InputError
-from boldsam.inputs.kinds import SOUND, InputKind
+from boldsam.inputs.kind import InputKind
+from boldsam.inputs.kinds import SOUND
 from boldsam.recipe.families import Family, family_of, keys_of
 from boldsam.recipe.keys import KEYS
 from boldsam.recipe.presets import (

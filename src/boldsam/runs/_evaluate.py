@@ -11,7 +11,7 @@ from boldsam import evaluation, metrics
 from boldsam._core.checks import whole
 from boldsam._core.pictures import picture_format, write_picture
 from boldsam.data import Examples
-from boldsam.data.internal import DataSource
+from boldsam.data.from_recipe import DataSource
 from boldsam.engine.format.file import is_meant_as_packed, read
 from boldsam.errors import InputError
 from boldsam.nn.outputs import full_precision

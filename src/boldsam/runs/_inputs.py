@@ -7,27 +7,29 @@ import numpy as np
 
 from boldsam._core.text import printable
 from boldsam.data import Data, Examples
-from boldsam.data.internal import (
+from boldsam.data.fitting import (
     fitted,
-    harmful,
     has_words_or_gaps,
     is_table,
     refuse_marked_labels,
     with_gaps_of,
 )
+from boldsam.data.harm import harmful
 from boldsam.errors import InputError
-from boldsam.inputs.encoding import Encoding
-from boldsam.inputs.kinds import SERIES, InputKind, kind_of, warn_of_new_words
-from boldsam.inputs.log_mel import LogMel
+from boldsam.inputs.images.standardization import WindowScaling, chunks
+from boldsam.inputs.kind import InputKind
+from boldsam.inputs.kinds import SERIES, kind_of
 from boldsam.inputs.preprocessing import Preprocessing
-from boldsam.inputs.rules import MOST_WORDS
-from boldsam.inputs.standardization import WindowScaling, chunks
-from boldsam.inputs.tables import listed
-from boldsam.inputs.timeline import rate_in_words
+from boldsam.inputs.sound.log_mel import LogMel
+from boldsam.inputs.tables._coded_rows import warn_of_new_words
+from boldsam.inputs.tables.encoding import Encoding
+from boldsam.inputs.tables.rules import MOST_WORDS
+from boldsam.inputs.tables.timeline import rate_in_words
 from boldsam.recipe import Recipe
 from boldsam.recipe.families import family_of
 from boldsam.recipe.presets import BUDGET_MODEL, SERIES_MODEL, SOUND_STAGES, TABLE_MODEL
 from boldsam.recipe.values import SELF, names_a_run
+from boldsam.sources.table import listed
 from boldsam.store import StoredRun
 from boldsam.tasks import TASKS, task_for
 from boldsam.teachers import require_same_columns

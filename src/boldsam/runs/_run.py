@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from boldsam.bayes import Posterior
-from boldsam.data.internal import DataSource
+from boldsam.data.from_recipe import DataSource
 from boldsam.evaluation import certify_run, check_run, measure_sharpness, stored_certificate
 from boldsam.runs.exporting import export_run
 from boldsam.store import OwnModel, StoredRun, load_model, load_posterior

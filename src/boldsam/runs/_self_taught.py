@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from boldsam.data.internal import READING_KEYS
 from boldsam.errors import InputError
 from boldsam.recipe import Recipe
 from boldsam.recipe.values import CUSTOM, is_factory
+from boldsam.sources.pool import READING_KEYS
 
 SELF_TEACHER = "self-teacher"
 

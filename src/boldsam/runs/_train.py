@@ -17,11 +17,7 @@ from torch.optim import Optimizer
 from boldsam import store
 from boldsam._core.progress import quietly
 from boldsam._core.user_code import within
-from boldsam.data.internal import (
-    DataSource,
-    is_named,
-    loaded,
-)
+from boldsam.data.from_recipe import DataSource, is_named, loaded
 from boldsam.errors import InputError
 from boldsam.nn.checkpoint import restore_weights
 from boldsam.optim import Probe

@@ -17,12 +17,10 @@ from boldsam.backends.modes import is_queued
 from boldsam.bayes import Posterior
 from boldsam.bayes.fitting import build_posterior
 from boldsam.data import Data, Examples
-from boldsam.data.internal import (
-    Rows,
-    refresh_batches,
-    without_copies,
-)
+from boldsam.data.from_recipe import refresh_batches
+from boldsam.data.unlabelled import without_copies
 from boldsam.errors import InputError
+from boldsam.examples.rows import Rows
 from boldsam.landscape.surface import undisturbed
 from boldsam.models.building import built_in, fit_units
 from boldsam.models.own import own_model

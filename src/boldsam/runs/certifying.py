@@ -6,7 +6,7 @@ from typing import Any
 
 from boldsam._core.progress import quietly
 from boldsam.certify.certificate import Plan
-from boldsam.data.internal import loaded
+from boldsam.data.from_recipe import loaded
 from boldsam.errors import InputError
 from boldsam.evaluation import require_certifiable, require_independent, require_prior
 from boldsam.recipe.files import Settings

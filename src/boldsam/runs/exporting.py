@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from boldsam._core.checks import whole
-from boldsam.data.internal import READING_KEYS, DataSource
+from boldsam.data.from_recipe import DataSource
 from boldsam.engine.describing import describe_graph
 from boldsam.engine.exporting import ONNX_FORMATS, format_of
 from boldsam.engine.format.graph import Graph
@@ -20,6 +20,7 @@ from boldsam.export.saving import graph_of, save_with_data
 from boldsam.recipe import Recipe
 from boldsam.recipe.completing import reals_for
 from boldsam.recipe.values import is_own
+from boldsam.sources.pool import READING_KEYS
 from boldsam.store import FILES, RECORD, OwnModel, StoredRun, describe, load_model, load_posterior
 
 _DRAWS = 8

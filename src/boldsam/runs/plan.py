@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from boldsam.data import Data, Examples
-from boldsam.data.internal import Split, digest_of, divided, spelt_positions, strata, unread
 from boldsam.engine.format.file import compressed
 from boldsam.engine.format.graph import Graph
+from boldsam.examples.labelled import digest_of, unread
 from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.migrations.own_models import rules_for_own_models
 from boldsam.models.budget import cost_of, within_budget
@@ -36,6 +36,9 @@ from boldsam.runs._trained_start import (
 from boldsam.runs.devices import machine_defaults, resolved
 from boldsam.runs.exporting import source_of
 from boldsam.runs.lineage import earlier_runs, marks_of, unlabelled_for
+from boldsam.splits.dealing import strata
+from boldsam.splits.division import Split, divided
+from boldsam.splits.seen import spelt_positions
 from boldsam.store import Origin, StoredRun
 from boldsam.tasks import Task, task_for
 

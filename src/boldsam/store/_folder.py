@@ -18,12 +18,12 @@ from boldsam._core.files import PARTIAL, FileInUse, write_atomically
 from boldsam._core.spelling import listed_sources
 from boldsam.bayes import Posterior
 from boldsam.bayes.posterior import distribution_of
-from boldsam.data.internal import Split
 from boldsam.errors import InputError, TrainingError
 from boldsam.nn.checkpoint import stored_weights
 from boldsam.nn.tensors import read_state, write_state
 from boldsam.recipe import Recipe
 from boldsam.recipe.files import to_toml
+from boldsam.splits.division import Split
 from boldsam.store._records import Metrics, RunRecord
 from boldsam.store._run import (
     ADAPTED,

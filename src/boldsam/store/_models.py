@@ -7,7 +7,7 @@ from boldsam._core.user_code import reported_as
 from boldsam.bayes import Posterior
 from boldsam.bayes.fitting import build_posterior
 from boldsam.bayes.posterior import load_stored
-from boldsam.data.internal import DataSource, refresh_batches
+from boldsam.data.from_recipe import DataSource, refresh_batches
 from boldsam.errors import InputError
 from boldsam.models.building import built_in
 from boldsam.models.own import own_model

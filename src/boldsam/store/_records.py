@@ -11,8 +11,8 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError,
 
 from boldsam._core.files import write_json
 from boldsam.errors import InputError
+from boldsam.inputs.images.standardization import Scaling, Standardization
 from boldsam.inputs.preprocessing import Preprocessing
-from boldsam.inputs.standardization import Scaling, Standardization
 from boldsam.migrations.formats import upgraded, version_of
 from boldsam.tasks import task_of_scores
 

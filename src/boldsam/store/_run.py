@@ -13,21 +13,16 @@ from torch.utils._pytree import tree_map_only
 from boldsam._core.spelling import spelt_sources
 from boldsam._core.user_code import reported_as, within
 from boldsam.data import Data
-from boldsam.data.internal import (
-    DataSource,
-    Marks,
-    Split,
-    digest_of,
-    earlier_split,
-    loaded,
-    reading_in,
-    reread,
-)
+from boldsam.data.from_recipe import DataSource, loaded, reading_in
 from boldsam.errors import InputError
+from boldsam.examples.labelled import digest_of
 from boldsam.inputs.kinds import kind_for
 from boldsam.nn.tensors import digest_of_state, read_state
 from boldsam.recipe.settings import stored_recipe
 from boldsam.recipe.values import CUSTOM
+from boldsam.sources.pool import reread
+from boldsam.splits.division import Split, earlier_split
+from boldsam.splits.seen import Marks
 from boldsam.store._records import Metrics, RunRecord
 from boldsam.tasks import task_for
 

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from boldsam.data import Data
 from boldsam.errors import InputError
-from boldsam.inputs.encoding import Encoding
+from boldsam.inputs.images.standardization import WindowScaling
 from boldsam.inputs.kinds import SERIES, kind_for
 from boldsam.inputs.preprocessing import Preprocessing, pixel_range_of
-from boldsam.inputs.standardization import WindowScaling
+from boldsam.inputs.tables.encoding import Encoding
 from boldsam.nn.outputs import as_logits
 from boldsam.recipe import Recipe
 from boldsam.recipe.factories import pass_again

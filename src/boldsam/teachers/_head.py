@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax
 
-from boldsam.data.internal import stratified_rows
-from boldsam.inputs.standardization import chunks
+from boldsam.inputs.images.standardization import chunks
+from boldsam.splits.dealing import stratified_rows
 
 # The spread of the weights' prior, as a variance, for features whose rows have length 1.
 _PRIORS = (0.3, 3, 30, 300, 3000)

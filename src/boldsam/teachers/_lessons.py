@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from boldsam.data import Data, Examples
-from boldsam.data.internal import Spool
 from boldsam.errors import InputError
+from boldsam.examples.rows import Spool
 from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.nn.outputs import BATCH
 from boldsam.recipe import Recipe

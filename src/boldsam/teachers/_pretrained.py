@@ -18,10 +18,10 @@ from boldsam._core.files import cache_folder
 from boldsam._core.progress import counted
 from boldsam._core.spelling import size_of
 from boldsam._core.user_code import reported_as
-from boldsam.data.internal import Spool, write_npy
 from boldsam.errors import BoldsamError, InputError
+from boldsam.examples.rows import Spool, write_npy
+from boldsam.inputs.images.standardization import Standardization, chunks
 from boldsam.inputs.preprocessing import Preprocessing
-from boldsam.inputs.standardization import Standardization, chunks
 from boldsam.landscape.surface import undisturbed
 from boldsam.nn.outputs import as_logits
 from boldsam.recipe import Recipe

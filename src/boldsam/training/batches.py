@@ -10,12 +10,15 @@ from torch import Tensor
 
 from boldsam.backends.modes import is_queued
 from boldsam.data import Examples
-from boldsam.data.internal import augmented_series, augmenter, balanced, shape_of, sound_batches
 from boldsam.errors import InputError
-from boldsam.inputs.log_mel import LogMel
+from boldsam.examples.labelled import shape_of
+from boldsam.inputs.images.augmentation import augmenter
+from boldsam.inputs.images.standardization import Standardization, chunks
 from boldsam.inputs.preprocessing import Preprocessing
-from boldsam.inputs.standardization import Standardization, chunks
+from boldsam.inputs.sound.augmentation import augmented_series, sound_batches
+from boldsam.inputs.sound.log_mel import LogMel
 from boldsam.recipe import Recipe
+from boldsam.splits.dealing import balanced
 from boldsam.training.world import World
 
 _SHARE_OF_FREE_MEMORY = 0.25

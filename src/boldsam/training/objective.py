@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from boldsam.errors import InputError
-from boldsam.inputs.tables import listed
 from boldsam.recipe import Recipe
 from boldsam.recipe.factories import blaming, imported
+from boldsam.sources.table import listed
 from boldsam.tasks import Task
 from boldsam.training.batches import Batch
 

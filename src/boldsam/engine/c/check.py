@@ -11,7 +11,7 @@ from boldsam.engine.c.program import Program
 from boldsam.engine.c.toolchains import run_c
 from boldsam.engine.format.graph import Graph
 from boldsam.engine.model import PackedModel
-from boldsam.inputs.encoding import Encoding
+from boldsam.inputs.tables.encoding import Encoding
 
 # Two regression outputs agree if they differ by at most this share of the outputs' deviation.
 _NEAR = 1e-3

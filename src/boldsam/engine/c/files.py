@@ -14,10 +14,10 @@ from boldsam.engine.c.program import Program
 from boldsam.engine.format.file import encode
 from boldsam.engine.format.graph import Graph
 from boldsam.errors import InputError
-from boldsam.inputs.encoding import Encoding
-from boldsam.inputs.log_mel import LogMel
-from boldsam.inputs.standardization import Standardization, WindowScaling
-from boldsam.inputs.timeline import rate_in_words
+from boldsam.inputs.images.standardization import Standardization, WindowScaling
+from boldsam.inputs.sound.log_mel import LogMel
+from boldsam.inputs.tables.encoding import Encoding
+from boldsam.inputs.tables.timeline import rate_in_words
 
 MARK = "/* Written by `boldsam export`."
 _PACKED = (

@@ -12,9 +12,9 @@ from boldsam.engine.c.stage import Stage, index_bytes, row_bytes
 from boldsam.engine.format.graph import Graph
 from boldsam.engine.plan.stages import Buffer, Plan
 from boldsam.errors import InputError
-from boldsam.inputs.encoding import Encoding
-from boldsam.inputs.log_mel import LogMel
-from boldsam.inputs.standardization import Standardization
+from boldsam.inputs.images.standardization import Standardization
+from boldsam.inputs.sound.log_mel import LogMel
+from boldsam.inputs.tables.encoding import Encoding
 
 _MOST_ROWS = 20_000
 _RUN = """\

@@ -9,9 +9,9 @@ import numpy as np
 from boldsam.engine.c import convolutions, text
 from boldsam.engine.c.stage import Stage
 from boldsam.engine.plan.stages import Constant
-from boldsam.inputs.encoding import EQUAL, Encoding
-from boldsam.inputs.log_mel import FLOOR, LEAST_PEAK, LogMel
-from boldsam.inputs.standardization import Scaling, Standardization, WindowScaling
+from boldsam.inputs.images.standardization import Scaling, Standardization, WindowScaling
+from boldsam.inputs.sound.log_mel import FLOOR, LEAST_PEAK, LogMel
+from boldsam.inputs.tables.encoding import EQUAL, Encoding
 
 
 def _sums(stage: Stage, kernel: str) -> int:

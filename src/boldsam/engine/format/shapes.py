@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boldsam.engine.format.graph import Graph, Node, Shape, as_three
+from boldsam.inputs.images.standardization import Scaling, Standardization, are_moments, is_float32
 from boldsam.inputs.preprocessing import pixel_range_of
-from boldsam.inputs.standardization import Scaling, Standardization, are_moments, is_float32
 
 MAX_DRAWS = 256
 MAX_NODES = 10_000

@@ -20,7 +20,7 @@ from boldsam.engine.format.graph import (
     sign_values,
 )
 from boldsam.engine.format.shapes import value_shapes
-from boldsam.inputs.standardization import Standardization
+from boldsam.inputs.images.standardization import Standardization
 
 WORD = 32
 NO_PADDING = (0, 0, 0, 0)

@@ -1,0 +1,67 @@
+"""The data that a recipe names, and the parts into which it divides that."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from boldsam._core.spelling import listed_sources
+from boldsam.data.datasets import dataset_data
+from boldsam.data.loading import frames_in, read_pool
+from boldsam.errors import InputError
+from boldsam.examples.labelled import Data, Examples
+from boldsam.inputs.preprocessing import Preprocessing, pixel_range_of
+from boldsam.recipe import Recipe
+from boldsam.sources.pool import READING_KEYS, Reading, reading_of, reread
+
+DataSource = Data | str | os.PathLike[str] | list[Any] | Dataset[Any] | tuple[Any, Any]
+
+
+def is_named(source: object) -> bool:
+    """Say whether a source is a name or a path, or a list of those."""
+    return all(isinstance(one, str | os.PathLike) for one in listed_sources(source) or [None])
+
+
+def reading_in(recipe: Recipe, fitted: Preprocessing | None = None) -> Reading:
+    """With `fitted`, for a model that has been trained."""
+    reading = reading_of(**{key: getattr(recipe, key) for key in READING_KEYS})
+    return reading if fitted is None else reading._replace(pixel_range=pixel_range_of(fitted))
+
+
+def datasets_in(source: Any) -> tuple[Any, Any]:
+    parts = source if isinstance(source, tuple) and len(source) == 2 else (source, None)
+    if isinstance(source, list) and any(
+        isinstance(one, Data | str | os.PathLike) or frames_in(one) for one in source
+    ):
+        raise InputError("only names and paths can be joined in a list: join other data yourself")
+    if isinstance(parts[0], np.ndarray | Tensor | Mapping):
+        raise InputError(
+            "data must be a name, a path, a data frame or a torch Dataset, a pair of them or a "
+            "boldsam.data.Data: put arrays in Data(Examples(...), Examples(...), classes)"
+        )
+    return parts
+
+
+def loaded(source: Any, recipe: Recipe, fitted: Preprocessing | None = None) -> Data:
+    if is_named(source) or frames_in(source):
+        return read_pool(source, reading_in(recipe, fitted)).data()
+    allowed = ["copies", "reader", "task", *["image_size"] * (not isinstance(source, Data))]
+    if unused := [key for key in READING_KEYS if key in recipe and key not in allowed]:
+        raise InputError(f"{unused[0]} is for data that is read from files: leave it out")
+    if isinstance(source, Data):
+        return reread(source, reading_in(recipe, fitted))
+    if recipe.task == "regression":
+        raise InputError("for regression, put arrays in Data(Examples(...), Examples(...), [name])")
+    return dataset_data(*datasets_in(source), None, reading_in(recipe, fitted))
+
+
+def refresh_batches(
+    train: Examples, recipe: Recipe, preprocess: Callable[[np.ndarray], Tensor]
+) -> list[Tensor]:
+    """Up to `refresh` whole batches, not augmented. Every prefix of `train` is stratified."""
+    size = recipe.batch_size
+    count = min(recipe.refresh, max(1, len(train) // size))
+    return [preprocess(train.inputs[at * size : (at + 1) * size]) for at in range(count)]

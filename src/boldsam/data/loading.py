@@ -1,0 +1,158 @@
+"""From a name or a path to the reader that fits."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from boldsam._core.checks import check_name
+from boldsam._core.spelling import DATASETS, dataset_name, listed_sources
+from boldsam.data._folders import read_folders
+from boldsam.data._join import joined
+from boldsam.data.download import REMOTES, SYSTEM_COPIES, fetch
+from boldsam.errors import InputError
+from boldsam.examples.labelled import Data, Examples, digest_of, numbered
+from boldsam.inputs.arrays._npz import read_npz
+from boldsam.inputs.images._cifar import read_cifar_archive, read_cifar_folder
+from boldsam.inputs.images._idx import read_idx
+from boldsam.inputs.images._parquet import parquet_files, read_parquet
+from boldsam.inputs.images.stacking import resized
+from boldsam.inputs.tables._folders import read_table_folders
+from boldsam.inputs.tables.files import frame_pool, read_tables
+from boldsam.recipe import Recipe
+from boldsam.sources.frames import is_frame
+from boldsam.sources.pool import READING_KEYS, Pool, Reading, reading_of, remembered
+
+
+def _tables_by_label(path: Path, reading: Reading) -> Pool | None:
+    is_asked = (reading.label or reading.columns) and not parquet_files(path)
+    return read_tables(path, reading) if is_asked else None
+
+
+# A reader gives None for a path that is not in its format, and the first that answers wins.
+_READERS: tuple[Callable[[Path, Reading], Pool | None], ...] = (
+    read_idx,
+    read_cifar_folder,
+    # Pictures may lie beside tables, and notes in tables beside pictures.
+    partial(read_parquet, needs_parts=True),
+    _tables_by_label,
+    read_folders,
+    read_parquet,
+    read_table_folders,
+    read_tables,
+    read_npz,
+    read_cifar_archive,
+)
+_LAYOUTS = "images, sounds or CSVs in a folder for each class, or CSV, NPZ, Parquet, IDX or CIFAR"
+# Where the official archives, and torchvision, put the files below the folder that users name.
+_NESTED = (
+    *("cifar-10-batches-py", "cifar-10-python.tar.gz", "cifar-100-python"),
+    *("cifar-100-python.tar.gz", "raw", "MNIST/raw", "FashionMNIST/raw"),
+)
+
+
+def load(
+    source: Any = "digits",
+    *,
+    image_size: int | str | None = None,
+    label: str | None = None,
+    group: str | None = None,
+    ignore: str | Iterable[str] = (),
+    **reading: Any,
+) -> Data:
+    """Read one of `DATASETS`, downloading it once, the data at a path, or a data frame.
+
+    Files are decoded once into a cache, from which the inputs are memory-mapped, read-only. A
+    source with no test part gives a fixed fifth of each class as one.
+
+    Args:
+        source: A name wins over a folder of that name: write `./mnist`. Two data frames are the
+            training and the test rows. A list of names and paths is joined into one data set.
+        image_size: Scale and crop images to this side, or to `"WIDTHxHEIGHT"`.
+        label: The column of classes, in a table or in Parquet.
+        group: A table's column, or a regular expression on the names of images or sounds. Examples
+            that share its value stay on one side of every split.
+        ignore: A table's columns that are not inputs.
+        reading: Any of the recipe's keys `task`, `time`, `window`, `hop`, `test_groups`,
+            `categorical` and `no_header`.
+    """
+    for key in reading:
+        check_name("option", key, READING_KEYS)
+    checked = reading_of(image_size, label, group, ignore, **Recipe(**reading).to_dict())
+    return remembered(lambda own: read_pool(source, own).data(), checked)
+
+
+def frames_in(source: Any) -> list[Any]:
+    """None, unless it is one data frame or a pair."""
+    parts = list(source) if isinstance(source, tuple) and len(source) == 2 else [source]
+    return parts if all(map(is_frame, parts)) else []
+
+
+def read_pool(source: Any, reading: Reading) -> Pool:
+    if isinstance(source, list):
+        first, *more = sources = listed_sources(Recipe(data=source).data)
+        return joined(sources, reading, read_pool) if more else read_pool(first, reading)
+    if frames := frames_in(source):
+        return resized(frame_pool(frames, reading), reading)
+    if name := dataset_name(source):
+        reading.refuse_columns(name)
+        if name == "digits":
+            return resized(_digits(), reading)
+        pool = _read(_system_copy(name) or fetch(name), reading)
+        return replace(pool, classes=REMOTES[name].classes or pool.classes)
+    path = Path(source).expanduser()
+    if source == "" or not path.exists():
+        if len(path.parts) < 2 and not path.suffix:
+            check_name("data set or path", str(source), DATASETS)
+        raise InputError(f"no data at {path}: check the path")
+    try:
+        return _read(path.absolute(), reading)
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from error
+
+
+@cache
+def _digit_rows() -> np.ndarray:
+    """64 pixels and a label each. Importing scikit-learn would take longer than a short run."""
+    if not ((spec := find_spec("sklearn")) and spec.origin):
+        raise ModuleNotFoundError(name="sklearn")
+    file = Path(spec.origin).parent / "datasets" / "data" / "digits.csv.gz"
+    return np.loadtxt(file, np.int64, delimiter=",")
+
+
+def _digits() -> Pool:
+    """The 1,797 handwritten digits that ship inside scikit-learn (Alpaydin and Kaynak, 1998)."""
+    pixels, labels = _digit_rows()[:, :-1].reshape(-1, 8, 8, 1), _digit_rows()[:, -1]
+    whole = Examples(np.rint(pixels * 255 / 16).astype(np.uint8), labels)
+    # The set has no official test part. Every fifth image of each class is one that no seed moves.
+    is_test = np.zeros(len(whole), bool)
+    for label in range(10):
+        is_test[np.flatnonzero(whole.labels == label)[4::5]] = True
+    return Pool.of([whole.take(~is_test), whole.take(is_test)], numbered(10))
+
+
+def _system_copy(name: str) -> Path | None:
+    with suppress(KeyError, OSError, InputError):
+        folder, digest = SYSTEM_COPIES[name]
+        if digest_of(_read(folder, Reading()).data()) == digest:
+            return folder
+    return None
+
+
+def _read(path: Path, reading: Reading) -> Pool:
+    for read in _READERS:
+        if pool := read(path, reading):
+            return pool
+    if not path.is_dir():
+        raise InputError(f"cannot read data from the file {path}: give {_LAYOUTS}")
+    nested = [name for name in _NESTED if (path / name).exists()]
+    if len({name.split("-py")[0].removesuffix("-batches") for name in nested}) > 1:
+        raise InputError(f"{path} holds several data sets: name one of {', '.join(nested)}")
+    if nested:
+        return _read(path / nested[0], reading)
+    raise InputError(f"found no data in {path}: it needs {_LAYOUTS}")

@@ -1,0 +1,225 @@
+"""Labelled examples: images, sound, or floats such as a table's rows."""
+
+import hashlib
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, cast
+
+import numpy as np
+
+from boldsam.errors import InputError
+from boldsam.examples.rows import Rows
+from boldsam.inputs.images.standardization import Range, chunks
+from boldsam.inputs.kinds import IMAGES, SOUND, kind_of
+from boldsam.inputs.sound.log_mel import LONGEST_WINDOW, RATES, LogMel
+
+_FLOAT32_STEP = 2.0**-24
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Some inputs, which may be memory-mapped, and their labels.
+
+    Attributes:
+        inputs: Images, as uint8 [n, height, width, channels]. Sound, as int16 [n, samples]. Or
+            floats, laid out as the model takes them: [n, columns], [n, channels, ...] or
+            [n, time, channels].
+        labels: n class numbers, or for regression n floats.
+        groups: n values, or None. Examples with the same one stay on one side of every split.
+    """
+
+    inputs: np.ndarray
+    labels: np.ndarray
+    groups: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        labels = np.asarray(self.labels)
+        inputs = self.inputs if isinstance(self.inputs, Rows) else _checked(self.inputs)
+        if labels.shape != inputs.shape[:1] or labels.dtype.kind not in "iuf":
+            raise InputError(
+                f"{len(inputs)} inputs need as many whole-number labels, or floats, "
+                f"not {labels.dtype} of shape {list(labels.shape)}"
+            )
+        if self.groups is not None:
+            object.__setattr__(self, "groups", np.asarray(self.groups))
+            if self.groups.shape != labels.shape:
+                raise InputError(f"{len(inputs)} inputs need as many groups")
+        object.__setattr__(self, "inputs", inputs)
+        object.__setattr__(
+            self, "labels", labels.astype(float if labels.dtype.kind == "f" else np.int64)
+        )
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, indices: np.ndarray | slice) -> "Examples":
+        """The examples at these indices, in memory."""
+        groups = None if self.groups is None else self.groups[indices]
+        return Examples(self.inputs[indices], self.labels[indices], groups)
+
+
+def unread(examples: Examples, indices: Any) -> Examples:
+    """As `Examples.take`, but the inputs are read only when they are used."""
+    groups = None if examples.groups is None else examples.groups[indices]
+    return Examples(cast(Any, Rows(examples.inputs, indices)), examples.labels[indices], groups)
+
+
+def _checked(given: Any) -> np.ndarray:
+    inputs = np.asarray(given)
+    is_whole = (inputs.dtype, inputs.ndim) in ((np.uint8, 4), (np.int16, 2))
+    if not (is_whole or (inputs.dtype.kind == "f" and inputs.ndim >= 2)) or 0 in inputs.shape[1:]:
+        raise InputError(
+            "inputs must be uint8 images of shape [n, height, width, channels], int16 sound of "
+            f"shape [n, samples], or floats of shape [n, ...], not {inputs.dtype} of shape "
+            f"{list(inputs.shape)}"
+        )
+    warn_if_rounded(inputs, "the inputs")
+    return np.ascontiguousarray(inputs, None if is_whole else np.float32)
+
+
+def require_finite(inputs: Any, source: object, has_gaps: bool = False) -> None:
+    start = 0
+    for chunk in chunks(inputs) if inputs.dtype.kind == "f" else ():
+        are_fine = ~np.isinf(chunk) if has_gaps else np.isfinite(chunk)
+        if not (finite := are_fine.reshape(len(chunk), -1).all(axis=1)).all():
+            raise InputError(
+                f"{source}, example {start + finite.argmin()} (from 0): a value is not finite"
+            )
+        start += len(chunk)
+
+
+def warn_if_rounded(
+    inputs: np.ndarray, source: object, names: Sequence[str] | None = None, refuses: bool = False
+) -> None:
+    """Warn of a column or channel that float32 blurs, since it varies little beside its size.
+
+    If `refuses`, raise for one that keeps only a few levels.
+    """
+    if inputs.dtype.itemsize < 4 or inputs.dtype == np.float32 or not inputs.size:
+        return
+    if inputs.ndim == 3 and inputs.shape[1] > inputs.shape[2]:  # [n, time, channels]
+        inputs = inputs.swapaxes(1, 2)
+    others = (0, *range(2, inputs.ndim))
+    least, most = (f.reduce(inputs, others).astype(float) for f in (np.fmin, np.fmax))
+    levels = (most - least) / (_FLOAT32_STEP * abs(most).clip(1e-30))
+    narrow = np.flatnonzero((levels > 1e-6) & (levels < 256))  # Less is float64's own rounding.
+    for at in narrow[levels[narrow].argsort()].tolist():
+        if not np.array_equal(inputs[:, at].astype(np.float32), inputs[:, at], equal_nan=True):
+            problem = (
+                f"column {names[at] if names else at!r} of {source} runs from "
+                f"{least[at]:.15g} to {most[at]:.15g}, and is held to 7 digits, which hides much "
+                "of that: subtract what its values share"
+            )
+            if refuses and levels[at] < 32:
+                raise InputError(f"{problem}, or leave it out")
+            warnings.warn(problem, stacklevel=3)
+            return
+
+
+def shape_of(inputs: Any) -> tuple[int, ...]:
+    """One example's shape, as a model takes it."""
+    return kind_of(inputs).shape_of(inputs)
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """Training and test examples.
+
+    Attributes:
+        train: Validation data is split from these.
+        test: Scored once, after training.
+        classes: The name of each class. For regression, the one name of what is measured.
+        columns: For a table, the name of each input, and NaN is then a gap. For windows of
+            [n, time, channels], the name of each channel.
+        standardize: False if the inputs are floats that a model should get just as they are.
+        pixel_range: If the images had over 8 bits, the values that became level 0 and level 256.
+        categories: For each column that holds words, those words. Its values count among them.
+        sample_rate: Of sound: 8000 or 16000.
+        clock: Of a log: its `column`, the `step` from one row to the next, and whether that is
+            `in_seconds`.
+    """
+
+    train: Examples
+    test: Examples
+    classes: Sequence[str]
+    _: KW_ONLY
+    columns: Sequence[str] | None = None
+    standardize: bool = True
+    pixel_range: Range = None
+    categories: Mapping[str, Sequence[str]] | None = None
+    sample_rate: int | None = None
+    clock: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "classes", tuple(map(str, self.classes)))
+        for part, examples in [("training", self.train), ("test", self.test)]:
+            if not len(examples):
+                raise InputError(f"there are no {part} examples")
+            _check_labels(examples.labels, self.train.labels, len(self.classes), part)
+            has_gaps = self.columns is not None and examples.inputs.ndim == 2
+            require_finite(examples.inputs, f"the {part} data", has_gaps)
+        if self.sample_rate or SOUND.holds(self.train.inputs):
+            _check_sound(self.train.inputs, self.sample_rate)
+        kinds = [f"{e.inputs.dtype} {list(e.inputs.shape[1:])}" for e in (self.train, self.test)]
+        if kinds[0] != kinds[1]:
+            raise InputError(f"training inputs are {kinds[0]}, but test inputs are {kinds[1]}")
+        if self.columns is not None:
+            object.__setattr__(self, "columns", tuple(map(str, self.columns)))
+            *time, count = self.input_shape
+            if len(time) > 1 or not count == len(self.columns) == len({*self.columns}):
+                raise InputError(f"columns must name each of the inputs, {kinds[0]}, once")
+        if self.categories and not {*self.categories} <= {*(self.columns or ())}:
+            raise InputError("categories must give the words of some of the columns, by name")
+        if self.pixel_range is not None:
+            ends = tuple(map(float, self.pixel_range))
+            if len(ends) != 2 or not -np.inf < ends[0] < ends[1] < np.inf:
+                raise InputError("pixel_range must be two finite numbers, the lower one first")
+            object.__setattr__(self, "pixel_range", ends)
+        if not self.standardize and IMAGES.holds(self.train.inputs):
+            raise InputError("uint8 images are always standardised: pass floats instead")
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """As `create_model` takes it: (channels, height, width) for images.
+
+        For sound it is that of the spectrogram. A table's encoding may give a model more inputs.
+        """
+        if self.sample_rate:
+            return LogMel.of(self.sample_rate, self.train.inputs.shape[1]).shape
+        return shape_of(self.train.inputs)
+
+
+def _check_labels(labels: np.ndarray, train: np.ndarray, classes: int, part: str) -> None:
+    if labels.dtype != train.dtype or (labels.dtype.kind == "f" and classes != 1):
+        raise InputError(
+            "classes need whole-number labels. For regression, all labels are floats, and classes "
+            "has one name"
+        )
+    if labels.dtype.kind == "f":
+        require_finite(labels[:, None], f"the {part} labels")
+    elif labels.min() < 0 or labels.max() >= classes:
+        raise InputError(f"{part} labels must be from 0 to {classes - 1}")
+
+
+def _check_sound(inputs: Any, rate: Any) -> None:
+    front_end = LogMel.of(rate, inputs.shape[1]) if SOUND.holds(inputs) and rate in RATES else None
+    if front_end is None or not front_end.fits(front_end.shape):
+        raise InputError(
+            f"sound must be int16 clips of 0.1 to {LONGEST_WINDOW} seconds, with a sample_rate of "
+            f"{' or '.join(map(str, RATES))}"
+        )
+
+
+def digest_of(data: Data) -> str:
+    digest = hashlib.sha256()
+    for examples in (data.train, data.test):
+        digest.update(examples.inputs.data)
+        digest.update(examples.labels.data)
+        if examples.groups is not None:
+            digest.update(np.unique(examples.groups, return_inverse=True)[1].astype("<i8").data)
+    return digest.hexdigest()
+
+
+def numbered(classes: int) -> tuple[str, ...]:
+    return tuple(map(str, range(classes)))

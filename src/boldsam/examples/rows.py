@@ -1,0 +1,112 @@
+"""Examples that stay on disk: writing them one by one, and picking some without reading them."""
+
+import io
+import tempfile
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from boldsam._core.files import cache_folder, write_atomically
+from boldsam.errors import InputError
+from boldsam.inputs.images.standardization import chunks
+
+
+def scratch_folder() -> str | None:
+    """The cache, since the system's temporary folder is often memory. None if that is read-only."""
+    try:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=cache_folder()).close()
+    except OSError:
+        return None
+    return str(cache_folder())
+
+
+def remove_cached(pattern: str) -> None:
+    """For what earlier releases cached in formats that are no longer read."""
+    for path in cache_folder().glob(pattern):
+        with suppress(OSError):
+            path.unlink()
+
+
+def write_npy(path: Path, dtype: Any, shape: tuple[int, ...], parts: Iterable[np.ndarray]) -> None:
+    """From consecutive parts of the array, since the whole may not fit in memory."""
+    header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(start := io.BytesIO(), header)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, chain([start.getvalue()], (part.tobytes() for part in parts)))
+
+
+class Spool:
+    """Collects equal arrays in a nameless file."""
+
+    def __init__(self, dtype: Any, shape: tuple[int, ...]) -> None:
+        self.dtype, self.shape, self._count = np.dtype(dtype), shape, 0
+        self._file = tempfile.TemporaryFile(dir=scratch_folder())  # noqa: SIM115
+
+    def __del__(self) -> None:
+        self._file.close()
+
+    def extend(self, rows: Any) -> Self:
+        try:
+            for chunk in chunks(rows):
+                chunk = np.broadcast_to(chunk, (len(chunk), *self.shape))
+                self._file.write(np.ascontiguousarray(chunk, self.dtype).data)
+        except OSError as error:
+            raise InputError(
+                f"cannot write the decoded data to {cache_folder()}: {error.strerror}. Free some "
+                "space, or set BOLDSAM_CACHE"
+            ) from error
+        self._count += len(rows)
+        return self
+
+    def finish(self) -> np.ndarray:
+        self._file.flush()
+        shape = (self._count, *self.shape)
+        if 0 in shape:  # An empty file cannot be mapped.
+            return np.empty(shape, self.dtype)
+        return np.asarray(np.memmap(self._file, self.dtype, "r", 0, shape))
+
+
+class Rows:
+    """`source[indices]`, read only when it is made an array. A slice of it stays unread too."""
+
+    def __init__(self, source: Any, indices: np.ndarray) -> None:
+        if isinstance(source, Rows):
+            source, indices = source._source, source._indices[indices]
+        self._source: np.ndarray = source
+        self._indices: np.ndarray = indices
+        self.shape, self.dtype = (len(indices), *source.shape[1:]), source.dtype
+        self.ndim = source.ndim
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __getitem__(self, key: Any) -> Any:
+        picked = self._indices[key]
+        return Rows(self._source, picked) if isinstance(key, slice) else self._source[picked]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self._source[self._indices], dtype)
+
+
+class _Joined:
+    def __init__(self, parts: Sequence[Any]) -> None:
+        self._parts, self._starts = parts, np.cumsum([0, *map(len, parts)])
+        self.shape, self.dtype = (self._starts[-1], *parts[0].shape[1:]), parts[0].dtype
+        self.ndim = parts[0].ndim
+
+    def __getitem__(self, indices: np.ndarray) -> np.ndarray:
+        found = np.empty((len(indices), *self.shape[1:]), self.dtype)
+        for part, start in zip(self._parts, self._starts, strict=False):
+            is_own = (start <= indices) & (indices < start + len(part))
+            found[is_own] = part[indices[is_own] - start]
+        return found
+
+
+def joined_rows(*parts: Any) -> Rows:
+    """Return several arrays of examples as one, without reading or copying them."""
+    return Rows(_Joined(parts), np.arange(sum(map(len, parts))))

@@ -1,0 +1,1 @@
+"""Any other arrays of floats, stored as the model takes them."""

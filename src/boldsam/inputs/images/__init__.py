@@ -1,0 +1,1 @@
+"""Images, stored as uint8 arrays of [height, width, channels]."""

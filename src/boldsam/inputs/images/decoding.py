@@ -1,0 +1,290 @@
+"""Images as a kind of input: from files to uint8 arrays of [height, width, channels]."""
+
+import io
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from boldsam.errors import InputError
+from boldsam.inputs.images.standardization import DeepStandardization, Range, Standardization
+from boldsam.inputs.kind import Columns, InputKind, Named, Shape
+from boldsam.inputs.preprocessing import Preprocessing, pixel_range_of
+from boldsam.sources.losses import Loss, Losses, is_widened, to_levels
+
+# Asking Pillow for these would load all of its readers. A few that it cannot read are listed too,
+# so that such files give an error and are not skipped.
+_SUFFIXES = frozenset(
+    ".apng .avif .bmp .gif .heic .heif .jfif .jp2 .jpe .jpeg .jpg .jxl .pbm .pgm .png .pnm .ppm "  # noqa: SIM905
+    ".tga .tif .tiff .webp".split()
+)
+_HIDDEN = (".", "__MACOSX", "@eaDir")
+_LITTER = ("thumbs.db", "desktop.ini")
+# Just below the size at which Pillow warns.
+MOST_PIXELS = 80_000_000
+_TOO_LARGE = f"over {MOST_PIXELS // 10**6} million pixels, which is the limit: scale it down"
+_LEAST_SHARE_KEPT = 0.97  # A crop that keeps this much gives no warning.
+_LUMA = np.array([[0.299], [0.587], [0.114]])  # Pillow's weights for grey.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+class TooLarge(InputError):
+    pass
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES
+
+
+def entries_of(folder: Path) -> list[Path]:
+    """List a folder in order of name, without the files that desktops and archivers leave."""
+    paths = sorted(folder.iterdir(), key=lambda path: path.name)
+    return [p for p in paths if not p.name.startswith(_HIDDEN) and p.name.lower() not in _LITTER]
+
+
+def files_below(folder: Path, above: tuple[Path, ...] = ()) -> list[Path]:
+    """List all files below a folder in order of name, skipping hidden ones and circular links."""
+    if (real := folder.resolve()) in above:
+        return []
+    found = []
+    for path in entries_of(folder):
+        found += files_below(path, (*above, real)) if path.is_dir() else [path]
+    return found
+
+
+def images_below(folder: Path) -> list[Path]:
+    return list(filter(is_image, files_below(folder)))
+
+
+def pixels_of(image: Image.Image, lost: set[Loss], deep_colour: bool = False) -> np.ndarray:
+    """Return an image as [height, width, 1 or 3], upright, and on white where it is transparent.
+
+    Grey of over 8 bits keeps its type, and with `deep_colour` so does opaque colour of 16 bits.
+    What had to be dropped is added to `lost`.
+    """
+    if image.width * image.height > MOST_PIXELS:
+        raise TooLarge(f"an image has {_TOO_LARGE}")
+    is_16 = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
+    is_deep = is_16 or image.mode in ("I", "F")
+    dropped = _dropped_by_pillow(image, is_deep)
+    halves = _halves(image) if deep_colour and Loss.DEEP_COLOUR in dropped else []
+    lost |= dropped - {Loss.DEEP_COLOUR} if halves else dropped
+    if halves:
+        high, low = (np.asarray(_upright(half), np.uint16)[..., :3] for half in halves)
+        return _unless_widened(high << 8 | low)
+    image = _upright(image)
+    if is_deep:
+        if not np.isfinite(values := np.asarray(image, np.uint16 if is_16 else None)).all():
+            raise InputError("an image has a pixel that is not finite")
+        return _unless_widened(values[..., None])
+    grey = Image.getmodebase(image.mode) == "L"
+    if image.has_transparency_data:
+        image = image.convert("RGBA")
+        if np.asarray(image.getchannel("A")).min() < 255:
+            lost.add(Loss.ALPHA)
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+    return np.atleast_3d(np.asarray(image.convert("L" if grey else "RGB")))
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    image.load()  # This turns a TIFF upright, and drops its tag.
+    # `exif_transpose` writes the EXIF data again, and fails on a camera's sloppy tags.
+    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return image if turn is None else image.transpose(turn)
+
+
+def _unless_widened(values: np.ndarray) -> np.ndarray:
+    """Return 8 bits if they were only widened to 16. With few levels that may be chance."""
+    is_8 = is_widened(values) and len(np.unique(values)) > 3
+    return (values >> 8).astype(np.uint8) if is_8 else values
+
+
+def _halves(image: Any) -> list[Image.Image]:
+    """Decode the high and the low bytes of opaque 16-bit colour, or return [] for other images.
+
+    Pillow keeps only the high bytes. Told that the byte order is the other one, it keeps the low.
+    """
+    image.fp.seek(0)
+    content, halves = image.fp.read(), []
+    for is_low in (False, True):
+        half: Any = Image.open(io.BytesIO(content))
+        half.seek(image.tell())
+        for at, tile in enumerate(half.tile):
+            codec, (layout, *rest) = tile[0], [tile[3]] if isinstance(tile[3], str) else tile[3]
+            if (codec, rest) == ("ppm", [65535]):
+                codec, layout, rest = "raw", "RGB;16B", []
+            bands, _, order = layout.replace(";16N", f";16{sys.byteorder[0].upper()}").partition(
+                ";16"
+            )
+            if bands not in ("RGB", "RGBA", "RGBX") or not order or _is_planar(half):
+                return []
+            layout = f"{bands};16{'BL'[(order == 'L') != is_low]}"
+            half.tile[at] = tile._replace(
+                codec_name=codec, args=(layout, *rest) if rest else layout
+            )
+        halves.append(half)
+    is_opaque = (
+        not halves[0].has_transparency_data or halves[0].convert("RGBA").getextrema()[3][0] == 255
+    )
+    return halves if is_opaque else []
+
+
+def _is_planar(image: Image.Image) -> bool:
+    return getattr(image, "tag_v2", {}).get(ExifTags.Base.PlanarConfiguration) == 2
+
+
+def _dropped_by_pillow(image: Image.Image, is_deep: bool) -> set[Loss]:
+    """Return what Pillow will drop from an image. Only its header shows that, so ask before
+    loading.
+    """
+    tiles, tags = getattr(image, "tile", None) or [], getattr(image, "tag_v2", {})
+    has_wide_colours = any(
+        re.search(r";16[BLN]", str(options))
+        or (codec.startswith("ppm") and _peak(options) == 65535)
+        for codec, _, _, options in tiles
+    )
+    found = {
+        Loss.DEEP_COLOUR: has_wide_colours and not is_deep,
+        Loss.CHANNELS: tags.get(ExifTags.Base.SamplesPerPixel, 0)
+        > len({*image.getbands()} - {"X"}),
+        Loss.FRAMES: _has_frames(image),
+    }
+    return {loss for loss, applies in found.items() if applies}
+
+
+def _has_frames(image: Image.Image) -> bool:
+    try:  # A phone's JPEG holds previews as further frames.
+        return image.format != "MPO" and getattr(image, "is_animated", False)
+    except ValueError:  # A GIF that was loaded and then closed cannot look ahead.
+        return False
+
+
+def _peak(options: Any) -> int:
+    return options[-1] if isinstance(options[-1], int) else 0
+
+
+def read_image(
+    source: Path | IO[bytes], lost: set[Loss], deep_colour: bool = False, place: str | None = None
+) -> np.ndarray:
+    path = place or source
+    try:
+        with Image.open(source) as image:
+            return pixels_of(image, lost, deep_colour)
+    except (Image.DecompressionBombError, TooLarge) as error:
+        raise InputError(f"the image {path} has {_TOO_LARGE}") from error
+    except FileNotFoundError as error:
+        raise InputError(f"there is no image at {path}: check the path") from error
+    except Exception as error:  # A decoder can raise anything at a damaged file.
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"cannot read the image {path} ({cause}): replace or remove it") from error
+
+
+def fitted(pixels: np.ndarray, shape: Shape, lost: set[Loss]) -> np.ndarray:
+    """Scale an image to (channels, height, width), crop it to its centre, and match its colours.
+
+    Values of over 8 bits become floats, and such grey stays grey.
+    """
+    channels, height, width = shape
+    if pixels.shape == (height, width, channels):
+        return pixels
+    if channels not in (1, 3) or pixels.shape[2] not in (1, 2, 3, 4):
+        raise InputError(
+            f"the model takes images of shape [{height}, {width}, {channels}], "
+            f"and one of shape {list(pixels.shape)} cannot be converted"
+        )
+    if pixels.shape[2] in (2, 4):
+        pixels = pixels_of(Image.fromarray(pixels), lost)
+    if channels < pixels.shape[2] and (pixels != pixels[..., :1]).any():
+        lost.add(Loss.COLOUR)
+    ratio = pixels.shape[0] * width / (pixels.shape[1] * height)
+    if min(ratio, 1 / ratio) < _LEAST_SHARE_KEPT:
+        lost.add(Loss.EDGES)
+    if pixels.dtype == np.uint8:
+        image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+        planes = [image.convert("L" if channels == 1 else "RGB")]
+    else:
+        values = pixels @ _LUMA if channels < pixels.shape[2] else pixels
+        planes = [Image.fromarray(one.astype(np.float32)) for one in np.moveaxis(values, 2, 0)]
+    scaled = (ImageOps.fit(plane, (width, height), Image.Resampling.BILINEAR) for plane in planes)
+    return np.dstack(list(map(np.asarray, scaled)))
+
+
+def for_model(pixels: np.ndarray, shape: Shape, pixel_range: Range, lost: set[Loss]) -> np.ndarray:
+    """Fit an image to a model's shape, in 8 bits. With no range, those are the top 8 of 16."""
+    if pixel_range is not None:
+        pixels = fitted(pixels, shape, lost)
+    return fitted(to_levels(pixels, pixel_range, lost), shape, lost)
+
+
+class Images(InputKind):
+    name, types, preprocessing = "uint8 images", (np.uint8,), Standardization
+
+    def fit(
+        self, inputs: Any, columns: Columns, standardize: bool, pixel_range: Range = None
+    ) -> Standardization:
+        found = Standardization.fit(inputs)
+        if pixel_range is None:
+            return found
+        return DeepStandardization(found.mean, found.std, list(pixel_range))
+
+    def shape_of(self, inputs: Any) -> Shape:
+        return inputs.shape[3], *inputs.shape[1:3]
+
+    def stored_shape(self, shape: Shape, fitted: Any = None) -> Shape:
+        return *shape[1:], shape[0]
+
+    def examples(self, given: Any, shape: Shape, fitted: Preprocessing) -> Iterator[np.ndarray]:
+        if isinstance(given, np.ndarray) and given.dtype.kind not in "UO":
+            is_grey_stack = given.ndim == 3 and given.shape[2] > 4 and shape[0] == 1
+            is_lone = given.ndim != 4 and not is_grey_stack
+        else:
+            is_lone = isinstance(given, str | bytes) or not isinstance(given, Iterable)
+        losses = Losses()
+        for at, image in enumerate([given] if is_lone else given):
+            yield _example(image, shape, pixel_range_of(fitted), lost := set[Loss]())
+            losses.add(image if isinstance(image, str | os.PathLike) else f"image {at}", lost)
+        losses.warn(shape)
+
+    def read(self, path: Path, shape: Shape, fitted: Preprocessing, losses: Losses) -> Named:
+        try:
+            files = images_below(path) if path.is_dir() else [path]
+        except OSError as error:
+            raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
+        if not files:
+            raise InputError(f"{path} holds no images")
+        for file in files:
+            try:
+                yield str(file), _example(file, shape, pixel_range_of(fitted), lost := set[Loss]())
+                losses.add(file, lost)
+            except InputError as error:
+                yield str(file), error
+
+
+def _example(image: Any, shape: Shape, pixel_range: Range, lost: set[Loss]) -> np.ndarray:
+    if isinstance(image, str | os.PathLike):
+        image = read_image(Path(image).expanduser(), lost, bool(pixel_range))
+    elif isinstance(image, Image.Image):
+        image = pixels_of(image, lost, bool(pixel_range))
+    elif not isinstance(image, np.ndarray):
+        raise InputError(f"an image is a path, a PIL image or an array, not {type(image)}")
+    else:
+        is_deep = pixel_range and image.dtype == np.uint16 and image.shape[2:] in ((), (1,), (3,))
+        if not (is_deep or image.dtype == np.uint8) or image.ndim not in (2, 3) or not image.size:
+            raise InputError(
+                "an image must be uint8 of shape [height, width, channels], "
+                f"not {image.dtype} of shape {list(image.shape)}"
+            )
+    return for_model(np.atleast_3d(image), shape, pixel_range, lost)

@@ -1,0 +1,1 @@
+"""Clips of sound, stored as int16 arrays of [samples] at the model's rate."""

@@ -1,0 +1,148 @@
+"""Reading sound files as one channel of int16 samples, at a model's rate."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from boldsam.errors import InputError
+from boldsam.inputs.sound.log_mel import FULL_SCALE
+from boldsam.sources.losses import Loss
+
+LONGEST_CLIP = 120  # Seconds.
+LOWEST_RATE, HIGHEST_RATE, MOST_CHANNELS = 4000, 384_000, 64
+
+# libsndfile cannot read the last three. They are listed so that they are reported, not skipped.
+_SUFFIXES = frozenset(
+    ".wav .wave .flac .ogg .oga .opus .mp3 .aif .aiff .au .caf .m4a .aac .wma".split()  # noqa: SIM905
+)
+_BLOCK = 1 << 15
+_SILENT_RANGE = 4  # In steps of 16 bits, which leaves room for dither.
+_OPPOSED = -0.5  # Below this correlation, averaging two channels cancels most of their sound.
+
+
+def is_sound(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES
+
+
+@contextmanager
+def opened(path: Path, as_before: bool = False) -> Iterator[Any]:
+    """Open a sound file. With `as_before` it is read as runs before `reader = 3` read it."""
+    import soundfile
+
+    from boldsam.inputs.sound._lengths import Recording, to_its_end
+
+    try:
+        if not path.stat().st_size:
+            raise InputError(f"the sound {path} is empty: replace or remove it")
+        with path.open("rb") as content, (Recording if as_before else to_its_end)(content) as file:
+            if not LOWEST_RATE <= file.samplerate <= HIGHEST_RATE or file.channels > MOST_CHANNELS:
+                raise InputError(
+                    f"the sound {path} has {file.channels} channels at {file.samplerate:,} Hz, and "
+                    f"the limits are {MOST_CHANNELS} channels and {LOWEST_RATE:,} to "
+                    f"{HIGHEST_RATE:,} Hz: convert it"
+                )
+            yield file
+    except OSError as error:
+        raise InputError(f"cannot read the sound {path}: {error.strerror}") from error
+    except soundfile.LibsndfileError as error:
+        raise InputError(
+            f"the sound {path} is cut short, damaged, or not WAV, FLAC, OGG or MP3 "
+            f"({error.error_string.strip(' .')}): replace or remove it"
+        ) from error
+
+
+class Mixer:
+    """Averages the channels of one recording, block by block.
+
+    A channel in opposite phase to the first loud one is inverted, since the two would cancel.
+    """
+
+    def __init__(self) -> None:
+        self._products: Any = 0.0
+
+    def __call__(self, block: np.ndarray) -> np.ndarray:
+        if block.shape[1] == 1:
+            return block[:, 0]
+        centred = block - block.mean(axis=0, dtype=float)
+        self._products = self._products + centred.T @ centred
+        powers = self._products.diagonal()
+        first = (4 * powers >= powers.max()).argmax()
+        is_opposed = self._products[first] < _OPPOSED * np.sqrt(powers[first] * powers)
+        return (block * np.where(is_opposed, np.float32(-1), np.float32(1))).mean(axis=1)
+
+
+def _blocks(path: Path, rate: int, longest: float, as_before: bool = False) -> Iterator[np.ndarray]:
+    import soxr
+
+    mixed = partial(np.mean, axis=1) if as_before else Mixer()
+    with opened(path, as_before) as file:
+        resampler, frames = soxr.ResampleStream(file.samplerate, rate, 1), 0
+        while len(block := file.read(_BLOCK, "float32", always_2d=True)):
+            if (frames := frames + len(block)) > longest * file.samplerate:
+                raise InputError(
+                    f"the sound {path} lasts over {longest} seconds, the limit of a clip: cut it "
+                    "into clips, or go through it with `predict --hop`"
+                )
+            if not np.isfinite(block).all():
+                raise InputError(f"the sound {path} has a sample that is not finite: replace it")
+            yield resampler.resample_chunk(mixed(block))
+        if file.is_cut(frames):
+            raise InputError(f"the sound {path} is cut short: replace or remove it")
+        if not frames:
+            raise InputError(f"the sound {path} is empty: replace or remove it")
+        yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+
+
+def as_samples(values: np.ndarray) -> np.ndarray:
+    """Convert floats to int16. A clip beyond full scale is made quieter, and is not clipped."""
+    peak = max(1, float(np.abs(values).max(initial=0)))
+    return np.rint(values * ((FULL_SCALE - 1) / peak)).astype(np.int16)
+
+
+def read_sound(path: Path, rate: int, as_before: bool = False) -> np.ndarray:
+    samples = as_samples(np.concatenate(list(_blocks(path, rate, LONGEST_CLIP, as_before))))
+    # Resampling makes a constant level ring at its two ends.
+    inner = samples[rate // 50 : -rate // 50] if len(samples) > rate // 10 else samples
+    if not len(inner) or int(inner.max()) - int(inner.min()) <= _SILENT_RANGE:
+        raise InputError(f"the sound {path} is silent: replace or remove it")
+    return samples
+
+
+def energy_so_far(samples: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.square(samples - samples.mean()).cumsum()])
+
+
+def in_window(samples: np.ndarray, length: int, lost: set[Loss]) -> np.ndarray:
+    """Cut or pad a clip to `length`, keeping its loudest stretch with the energy centred."""
+    if len(samples) == length:
+        return samples
+    if len(samples) > length:
+        lost.add(Loss.STRETCH)
+    # Pad with the clip's mean, since a step from a recorder's offset to 0 would be a click.
+    padded = np.pad(samples, length, constant_values=round(samples.mean()))
+    energy = energy_so_far(padded)
+    start = int((energy[length:] - energy[:-length]).argmax())
+    own = np.diff(energy[start : start + length + 1])
+    start += round(own @ np.arange(length) / own.sum() - length / 2) if own.any() else 0
+    if len(samples) < length:
+        start = min(max(start, len(samples)), length)  # All of a short clip stays.
+    start = min(max(start, 0), len(padded) - length)
+    return padded[start : start + length]
+
+
+def windows_of(path: Path, rate: int, length: int, hop: int) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield the start and the samples of each window of a file. Silence fills up the last."""
+    held, first, start, covered = np.zeros(0, np.float32), 0, 0, 0
+    for block in _blocks(path, rate, np.inf):
+        held = np.concatenate([held, block])
+        while start + length <= first + len(held):
+            yield start, as_samples(held[start - first :][:length])
+            covered, start = start + length, start + hop
+        passed = min(start - first, len(held))
+        held, first = held[passed:], first + passed
+    if len(held) and covered < first + len(held):
+        yield start, as_samples(np.pad(held, (0, length - len(held))))

@@ -1,0 +1,1 @@
+"""A table's rows, stored as a float for each column."""

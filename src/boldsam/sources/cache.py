@@ -1,0 +1,111 @@
+"""Decoded data on disk, memory-mapped, until its files change.
+
+The inputs are a `.npy` file, and all the rest is JSON beside it. One checksum covers both, so a
+pair that a crash or a second writer has mixed is decoded again, like a damaged one.
+"""
+
+import hashlib
+import json
+import warnings
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from boldsam._core.files import cache_folder, write_atomically
+from boldsam.errors import BoldsamError
+from boldsam.examples.labelled import Examples
+from boldsam.examples.rows import remove_cached, write_npy
+from boldsam.inputs.images.stacking import resized
+from boldsam.inputs.images.standardization import chunks
+from boldsam.sources.pool import Pool, Reading
+
+_VERSION = 7  # Raise this when a reader changes, so that nothing stale is read.
+
+
+def decoded(source: Path, files: list[Path], reading: Reading, decode: Callable[[], Pool]) -> Pool:
+    """What `decode` warned of is said again each time."""
+    pool, said = _pool_and_warnings(source, files, reading, decode)
+    for text in said:
+        warnings.warn(text, stacklevel=2)
+    return pool
+
+
+def _pool_and_warnings(
+    source: Path, files: list[Path], reading: Reading, decode: Callable[[], Pool]
+) -> tuple[Pool, list[str]]:
+    stamp = _hash([(str(f), (s := f.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for f in files])
+    # What was decoded for training serves the trained model too, if it has the same range.
+    for key in (reading._replace(pixel_range="open"), reading):
+        path = cache_folder() / "decoded" / f"{_hash([_VERSION, str(source), key])}.npy"
+        with suppress(Exception):  # NumPy can raise anything at a damaged header.
+            pool, said = _opened(path, stamp)
+            if key == reading or pool.pixel_range in (None, list(reading.pixel_range or ())):
+                return pool, said
+    remove_cached("decoded/*.rows")
+    with warnings.catch_warnings(record=True, action="ignore") as caught:
+        warnings.simplefilter("always", UserWarning)
+        pool = resized(decode(), reading)
+    said = list(dict.fromkeys(str(warning.message) for warning in caught or ()))
+    try:
+        _store(path, pool, said, stamp)
+        return _opened(path, stamp)
+    except (OSError, ValueError, BoldsamError) as error:
+        return pool, [*said, f"the decoded data was not cached: {error}"]
+
+
+def decoded_arrays(
+    source: Path, files: list[Path], reading: Reading, decode: Callable[[], Pool]
+) -> Pool:
+    """For formats that have no columns, no groups and no image files."""
+    reading.refuse_columns(source)
+    return decoded(
+        source,
+        files,
+        Reading(reading.image_size, copies=reading.copies, reader=reading.reader),
+        decode,
+    )
+
+
+def _store(path: Path, pool: Pool, said: list[str], stamp: str) -> None:
+    inputs, groups = pool.examples.inputs, pool.examples.groups
+    rest = {
+        "labels": pool.examples.labels.tolist(),
+        "groups": None if groups is None else groups.tolist(),
+        "train_size": pool.train_size,
+        "classes": pool.classes,
+        "is_split_here": pool.is_split_here,
+        "unused": pool.unused,
+        "columns": pool.columns,
+        "pixel_range": pool.pixel_range,
+        "categories": pool.categories,
+        "sample_rate": pool.sample_rate,
+        "clock": pool.clock,
+        "group_names": pool.group_names,
+        "warnings": said,
+    }
+    write_npy(path, inputs.dtype, inputs.shape, chunks(inputs))
+    content = {"stamp": stamp, "checksum": _checksum(inputs, rest), **rest}
+    write_atomically(path.with_suffix(".json"), json.dumps(content).encode())
+
+
+def _opened(path: Path, stamp: str) -> tuple[Pool, list[str]]:
+    rest, inputs = json.loads(path.with_suffix(".json").read_bytes()), np.load(path, "r")
+    if rest.pop("stamp") != stamp or rest.pop("checksum") != _checksum(inputs, rest):
+        raise ValueError("it is damaged, or its files have changed")
+    said = rest.pop("warnings")
+    return Pool(Examples(inputs, rest.pop("labels"), rest.pop("groups")), **rest), said
+
+
+def _checksum(inputs: Any, rest: dict[str, Any]) -> int:
+    checksum = zlib.crc32(json.dumps([inputs.dtype.str, inputs.shape, rest]).encode())
+    for chunk in chunks(inputs):
+        checksum = zlib.crc32(chunk.data, checksum)
+    return checksum
+
+
+def _hash(content: object) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:32]
