@@ -4,6 +4,7 @@ import copy
 import math
 import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -31,6 +32,7 @@ from boldsam.nn import (
     real_activations,
     rounded_gradients,
 )
+from boldsam.nn.blocks import Parts, residual
 from boldsam.optim import BOLD, BOLDSAM, _boolean, passes
 
 
@@ -78,23 +80,35 @@ def whole_steps(shape):
 
 
 def assert_exact(layer, x, grad=None):
+    """Two bits give whole numbers of thirds, so a gradient three times as large stays whole."""
     x.requires_grad_()
     with plain_torch():
         grad = whole_steps(layer(x).shape) if grad is None else grad
+        grad = grad * (2**layer.activation_bits - 1)
         exact = pass_through(copy.deepcopy(layer).double(), x.double(), grad.double())
     with rounded_gradients():
-        assert_same([t.double() for t in pass_through(layer, x, grad)], exact)
+        found = [t.double() for t in pass_through(layer, x, grad)]
+    if layer.activation_bits == 2:
+        found[0], exact[0], exact[2] = (
+            (3 * found[0]).round(),
+            (3 * exact[0]).round(),
+            exact[2].round(),
+        )
+    assert_same(found, exact)
 
 
-def test_products_equal_integer_arithmetic(target, guarded):
+@pytest.mark.parametrize("bits", [1, 2])
+def test_products_equal_integer_arithmetic(target, guarded, bits):
     """Half a word, two bands, an odd batch, and more steps than a narrow sum can take."""
-    assert_exact(BoolConv2d(48, 32, 3, padding=1), 2 * torch.randn(11, 48, 9, 8))
-    assert_exact(BoolConv2d(48, 32, 3, stride=2, padding=(0, 3)), torch.randn(3, 48, 8, 5))
+    conv, x = partial(BoolConv2d, 48, 32, 3, activation_bits=bits), torch.randn(11, 48, 9, 8)
+    assert_exact(conv(padding=1), (6 * x).round() / 3)  # Many lie on an edge between levels.
+    assert_exact(conv(stride=2, padding=(0, 3)), x[:3, :, :8, :5])
     assert guarded
 
 
-def test_the_largest_sums_of_a_layer_do_not_overflow(target):
-    layer, x = BoolLinear(1056, 288), torch.ones(520, 1056)
+@pytest.mark.parametrize("bits", [1, 2])
+def test_the_largest_sums_of_a_layer_do_not_overflow(target, bits):
+    layer, x = BoolLinear(1056, 288, activation_bits=bits), torch.ones(520, 1056)
     for sign in (1, -1):
         layer.weight.data.fill_(sign)
         assert_exact(layer, x * sign, torch.full((520, 288), 127.0))
@@ -111,11 +125,12 @@ def test_the_longest_sum_allowed_does_not_overflow(byte):
     ones, sums = torch.ones(16 * 64, dtype=torch.int8), torch.full((16,), 64, dtype=torch.int32)
     arguments = grad, torch.ones(16), ones, sums, pairs, out, 64 // 4, 1, 1
     with Runner(usable_targets()[0], 1) as run:
-        run(stages.to_weights, 2, *arguments, sizes=stages.Sizes(16, 16, 1))
+        run(stages.to_weights, 2, *arguments, sizes=stages.Sizes(16, 16, 1), top=1)
     assert_same(out, torch.full_like(out, (byte - 128) * 64 * count))
-    assert _rounded.SignConvolution(Window(), (rounding.MAX_TERMS, 1, 1, 16), 16).fits()
-    assert not _rounded.SignConvolution(Window(), (rounding.MAX_TERMS + 1, 1, 1, 16), 16).fits()
-    assert not _rounded.SignConvolution(Window((4, 4)), (1, 4, 4, 16), 2**20).fits()
+    assert _rounded.SignConvolution(Window(), (rounding.MAX_TERMS, 1, 1, 16), 16, 1).fits()
+    assert not _rounded.SignConvolution(Window(), (rounding.MAX_TERMS, 1, 1, 16), 16, 2).fits()
+    assert not _rounded.SignConvolution(Window(), (rounding.MAX_TERMS + 1, 1, 1, 16), 16, 1).fits()
+    assert not _rounded.SignConvolution(Window((4, 4)), (1, 4, 4, 16), 2**20, 1).fits()
 
 
 @pytest.mark.parametrize(
@@ -205,6 +220,13 @@ def test_a_fused_part_does_what_its_modules_do(name, shape, training, guarded):
         norm.momentum = None if name == "stem" else 0.3
         norm.weight.data[::3] *= -1
     check_fused(part, shape, guarded)
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_a_block_with_two_bits_is_fused(training, guarded):
+    block = residual(Parts("boolean", (1, 1), activation_bits=2), 48, 48)
+    assert block.conv.activation_bits == 2
+    check_fused(settled(block, 48, 5, 4).train(training), (11, 48, 5, 4), guarded)
 
 
 @pytest.mark.parametrize("training", [True, False])

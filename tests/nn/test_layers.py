@@ -11,7 +11,14 @@ from torch import nn
 from boldsam.backends.count_norm import CountNorm
 from boldsam.backends.prelu import PReLU
 from boldsam.errors import InputError
-from boldsam.nn import BoolConv2d, BoolLinear, LatentConv2d, LatentLinear, plain_torch
+from boldsam.nn import (
+    BoolConv2d,
+    BoolLinear,
+    LatentConv2d,
+    LatentLinear,
+    plain_torch,
+    real_activations,
+)
 
 both_paths = pytest.mark.parametrize("plain", [False, True], ids=["tuned", "plain"])
 
@@ -20,6 +27,13 @@ def straight_through(x):
     """The reference: exactly sign(x) forward, and the identity backward where |x| <= 1."""
     passing = torch.where(x.abs() <= 1, x, 0)
     return torch.where(x >= 0, 1, -1) + (passing - passing.detach())
+
+
+def two_bit_thirds(x):
+    """The reference for two bits: three times the level, and a clamp's gradient."""
+    passing = 3 * torch.where(x.abs() <= 1, x, 0)
+    edges = torch.tensor([-2 / 3, 0, 2 / 3]).to(x.dtype)
+    return 2 * (x[..., None] >= edges).sum(-1) - 3 + (passing - passing.detach())
 
 
 def results(layer, x, grad, before=lambda x: x):
@@ -93,6 +107,58 @@ def test_a_large_layer_runs_on_kernels_alone_and_exactly(ours, stock, arguments,
     assert not {"aten::mm", "aten::convolution", "aten::convolution_backward"} & ran
     with plain_torch():
         assert not any("boldsam" in name for name in operators(lambda: layer(x).sum().backward()))
+
+
+@both_paths
+@pytest.mark.parametrize(
+    ("ours", "stock", "arguments", "shape"),
+    [
+        (BoolConv2d, nn.Conv2d, (80, 12, 3, 2, 1, 1, 2), (2, 80, 7, 6)),
+        (BoolConv2d, nn.Conv2d, (40, 50, 3, 2, 1), (35, 40, 13, 12)),
+        (BoolLinear, nn.Linear, (70, 9), (2, 3, 70)),
+    ],
+    ids=["grouped", "tabled", "dense"],
+)
+def test_two_bits_give_exact_thirds(ours, stock, arguments, shape, plain):
+    layer, stock = ours(*arguments, activation_bits=2), stock(*arguments, bias=False).double()
+    stock.load_state_dict(layer.state_dict())
+    x = torch.randint(-8, 9, shape) / 6  # Each edge between levels is among these.
+    grad = torch.randint(-9, 9, layer(x).shape)
+    counts, to_input, to_weight = results(stock, x.double(), grad.double(), two_bit_thirds)
+    with plain_torch(plain):
+        found = results(layer, x, grad.float())
+    assert_same(found[:2], [counts * (1 / 3), to_input / 3])
+    torch.testing.assert_close(found[2], to_weight / 3, rtol=0, atol=0.01)
+
+
+@both_paths
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+def test_the_edges_between_levels_are_the_same_in_every_precision(plain, dtype):
+    layer = BoolLinear(1, 1, activation_bits=2).to(dtype)
+    layer.weight.data.fill_(1)
+    edges = torch.tensor([-2 / 3, -0.0, 2 / 3]).to(dtype)
+    x = torch.cat([edges, edges.nextafter(edges - 1), edges.nextafter(edges + 1)])[:, None]
+    with plain_torch(plain):
+        assert_same((3 * layer(x)).round().double(), two_bit_thirds(x.double()))
+
+
+def test_two_bits_work_under_autocast_the_compiler_and_real_activations():
+    layer, x = BoolConv2d(600, 8, 1, activation_bits=2), torch.randn(2, 600, 3, 3)
+    grad = torch.randint(-3, 3, (2, 8, 3, 3)).float()
+    expected = results(layer, x, grad)
+    compiled = torch.compile(layer, backend="aot_eager", fullgraph=True)
+    assert_same(results(compiled, x, grad), expected)
+    for plain in (False, True):
+        with plain_torch(plain), torch.autocast("cpu", torch.bfloat16):
+            assert_same(results(layer, x, grad)[:2], expected[:2])
+    with real_activations(layer):
+        assert_same(layer(x), F.conv2d(x.clamp(-1, 1), layer.weight))
+
+
+@pytest.mark.parametrize("options", [{"activation_bits": 3}, {"binarize_input": False}])
+def test_activation_bits_are_checked(options):
+    with pytest.raises(InputError, match="activation_bits"):
+        BoolLinear(2, 2, **{"activation_bits": 2} | options)
 
 
 def test_real_gradients_differ_between_the_paths_by_rounding_alone():

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from boldsam._core.levels import top_level
 from boldsam.backends.modes import stage_runner
 from boldsam.errors import TrainingError
 from boldsam.kernels.convolution import Window, pixels_read
@@ -38,15 +39,18 @@ class Bits(NamedTuple):
     signs: Tensor
     passes: Tensor
     weights: Tensor
+    lows: Tensor | None = None  # The second bit of each input, if it has one.
 
 
 class SignConvolution:
     """Runs the stages of one binary convolution, for one shape of input.
 
-    Its tensors are contiguous, with their channels last.
+    Its tensors are contiguous, with their channels last. Its counts are whole: an input of two
+    `bits` counts as ±1 or ±3, which is `top` times its level.
     """
 
-    def __init__(self, window: Window, shape: tuple[int, ...], filters: int) -> None:
+    def __init__(self, window: Window, shape: tuple[int, ...], filters: int, bits: int) -> None:
+        self._planes, self.top = bits, top_level(bits)
         self.examples, height, width, channels = shape
         self.image = window.positions(0, height), window.positions(1, width)
         self.sizes = Sizes(channels, filters, math.prod(window.size))
@@ -60,7 +64,7 @@ class SignConvolution:
     def fits(self) -> bool:
         """Tell whether the stages serve these sizes, and no integer sum can overflow."""
         channels, filters, taps = self.sizes
-        terms = max(self.examples * self.pixels, filters * taps)
+        terms = max(self.examples * self.pixels * self.top, filters * taps)
         is_whole = channels % LANES == filters % LANES == 0
         return is_whole and min(*self._shape, *self.image) > 0 and terms <= rounding.MAX_TERMS
 
@@ -76,16 +80,16 @@ class SignConvolution:
         sizes, examples = self.sizes, self.examples
         blocks, words = sizes.filters // block_of(sizes.filters), sizes.words
         size = self._octets * self.inputs * words * ROWS
-        lengths = size, size, sizes.filters * sizes.taps * words
+        lengths = size, size, sizes.filters * sizes.taps * words, *[size] * (self._planes - 1)
         bits = Bits(*(empty(length, dtype=torch.int32) for length in lengths))
         counts = empty(examples, *self.image, sizes.filters, dtype=dtype)
-        packing = x, thresholds, bits.signs, bits.passes, examples, self.inputs
-        shifted = thresholds is not None
-        run(signs.pack_input, self._input_bands, *packing, channels=sizes.channels, shifted=shifted)
+        packing = x, thresholds, bits.signs, bits.lows, bits.passes, examples, self.inputs
+        kind: dict[str, Any] = {"channels": sizes.channels, "shifted": thresholds is not None}
+        run(signs.pack_input, self._input_bands, *packing, **kind, planes=self._planes)
         run(signs.pack_weights, blocks, weight.contiguous(), bits.weights, sizes=sizes)
-        counting = bits.signs, bits.weights, self._pairs[0], counts, examples, self.pixels
-        narrow = dtype == torch.int16
-        run(signs.count, self._bands * blocks, *counting, self.inputs, sizes=sizes, narrow=narrow)
+        counting = bits.signs, bits.lows, bits.weights, self._pairs[0], counts, examples
+        kind = {"sizes": sizes, "narrow": dtype == torch.int16, "planes": self._planes}
+        run(signs.count, self._bands * blocks, *counting, self.pixels, self.inputs, **kind)
         return counts, bits
 
     def rounded(self, run: Runner, grad: Tensor, peaks: Tensor, *norm: Tensor) -> "Rounded":
@@ -104,34 +108,35 @@ class SignConvolution:
         return Rounded(by_example, by_filter, steps)
 
     def _expanded(
-        self, run: Runner, bits: Tensor, places: int, items: int, group: int
+        self, run: Runner, bits: Tensor, lows: Tensor | None, places: int, items: int, group: int
     ) -> tuple[Tensor, Tensor]:
         channels = self.sizes.channels
         expanded = empty(places * items * channels, dtype=torch.int8)
         sums = empty(places * channels, dtype=torch.int32)
-        arguments = bits, expanded, sums, places, items // 4
-        run(signs.expand, places, *arguments, channels=channels, group=group)
+        arguments = bits, lows, expanded, sums, places, items // 4
+        planes = 1 if lows is None else 2
+        run(signs.expand, places, *arguments, channels=channels, group=group, planes=planes)
         return expanded, sums
 
     def to_input(self, run: Runner, grad: "Rounded", bits: Bits, out: Tensor, adds: bool) -> Tensor:
         """Write or add the input's gradient to `out`, and return partial sums of it by channel."""
         channels, filters, taps = self.sizes
-        weights = self._expanded(run, bits.weights, taps, filters, block_of(filters))
+        weights = self._expanded(run, bits.weights, None, taps, filters, block_of(filters))
         sums = empty(self._input_bands, channels)
         arrays = grad.by_example, grad.steps, *weights, bits.passes, self._pairs[1], out, sums
         arguments = *arrays, self.examples, self.pixels, self.inputs
         items = self._input_bands * (channels // block_of(channels))
-        run(signs.to_input, items, *arguments, sizes=self.sizes, adds=adds)
+        run(signs.to_input, items, *arguments, sizes=self.sizes, adds=adds, top=self.top)
         return sums
 
     def to_weight(self, run: Runner, grad: "Rounded", bits: Bits) -> Tensor:
         (channels, filters, _), padded = self.sizes, self._octets * ROWS
-        inputs = self._expanded(run, bits.signs, self.inputs, padded, ROWS)
+        inputs = self._expanded(run, bits.signs, bits.lows, self.inputs, padded, ROWS)
         out = empty(filters, channels, *self._window.size)
         arrays = grad.by_filter, grad.steps, *inputs, self._pairs[2], out
         items = filters // ROWS * (channels // block_of(channels))
         arguments = *arrays, padded // 4, self.pixels, self.inputs
-        run(signs.to_weights, items, *arguments, sizes=self.sizes)
+        run(signs.to_weights, items, *arguments, sizes=self.sizes, top=self.top)
         return out
 
 
@@ -173,8 +178,8 @@ class _RoundedProduct(torch.autograd.Function):
         return to_input, to_weight, None
 
 
-def rounded_product(x: Tensor, weight: Tensor, *geometry: Any) -> Tensor | None:
-    """Multiply sign(x) by ±1 weights, with a backward pass that rounds to bytes.
+def rounded_product(x: Tensor, weight: Tensor, bits: int, *geometry: Any) -> Tensor | None:
+    """Multiply x, at one or two `bits`, by ±1 weights, with a backward pass that rounds to bytes.
 
     x is contiguous, of [rows, features] or [batch, height, width, channels]. `geometry` is the
     stride, padding and dilation. Returns None if the stages cannot serve these sizes.
@@ -184,7 +189,8 @@ def rounded_product(x: Tensor, weight: Tensor, *geometry: Any) -> Tensor | None:
         folded = math.gcd(len(x), _FOLDED_ROWS) if len(x) >= _MANY_ROWS else 1
         shape = (len(x) // folded, 1, folded, x.shape[1])
     size: Any = tuple(weight.shape[2:]) or (1, 1)
-    layer = sign_convolution(Window(size, *geometry), shape, len(weight))
+    layer = sign_convolution(Window(size, *geometry), shape, len(weight), bits)
     if shape[3] != weight.shape[1] or not layer.fits():
         return None
-    return _RoundedProduct.apply(x, weight, layer)
+    counts = _RoundedProduct.apply(x, weight, layer)
+    return counts if bits == 1 else counts * (1 / layer.top)

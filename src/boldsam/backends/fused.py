@@ -41,10 +41,13 @@ def _channels_first(x: Tensor) -> Tensor:
 
 
 class _Norm:
-    """Runs one pass through a batch norm. Any `after` is the shortcut and the PReLU's slopes."""
+    """Runs one pass through a batch norm. Any `after` is the shortcut and the PReLU's slopes.
 
-    def __init__(self, run: Runner, module: Any, values: Tensor) -> None:
-        self._run, self._module, self._by_batch = run, module, module.training
+    The norm's input is `values` times `unit`.
+    """
+
+    def __init__(self, run: Runner, module: Any, values: Tensor, unit: float = 1.0) -> None:
+        self._run, self._module, self._by_batch, self._unit = run, module, module.training, unit
         self._examples, self._pixels = len(values), values.shape[1] * values.shape[2]
         self._channels = values.shape[3]
         self._kind = {"channels": self._channels, "narrow": values.dtype == torch.int16}
@@ -62,7 +65,7 @@ class _Norm:
         momentum = 1 / (int(kept[2]) + 1) if module.momentum is None else module.momentum
         terms, out = empty(norm.TERMS, self._channels), empty(*values.shape)
         arguments = values, sums, weight, bias, *kept, terms, *sizes, momentum, module.eps
-        run(norm.find_terms, 1, *arguments, **self._kind)
+        run(norm.find_terms, 1, *arguments, self._unit, **self._kind)
         operands = values, terms, *(after or (None, None)), out, self._pixels
         run(norm.normalise, self._examples, *operands, **self._kind, residual=bool(after))
         return out, terms
@@ -178,7 +181,7 @@ class _Plan(NamedTuple):
 
 
 class _Residual(torch.autograd.Function):
-    """The step of `residual`. It saves two bits an input, int16 counts, and the shortcut."""
+    """The step of `residual`. It saves the input's bits, int16 counts, and the shortcut."""
 
     @staticmethod
     def forward(ctx: Any, plan: _Plan, x: Tensor, *parameters: Tensor) -> Tensor:
@@ -190,7 +193,7 @@ class _Residual(torch.autograd.Function):
             if plan.projection:
                 shortcut, *projected = plan.projection.forward(run, images, *of_projection)
                 projected = [shortcut, of_projection[0], *projected]
-            ctx.norm = _Norm(run, plan.norm, counts)
+            ctx.norm = _Norm(run, plan.norm, counts, 1 / plan.layer.top)
             out, terms = ctx.norm.forward(counts, scale, bias, shortcut, slopes)
             ctx.save_for_backward(x, slopes, counts, terms, *bits, *projected)
             return _channels_first(out)
@@ -200,8 +203,8 @@ class _Residual(torch.autograd.Function):
         refuse_second_derivative()
         layer, _, projection = ctx.plan
         x, slopes, counts, terms, *saved = ctx.saved_tensors
-        images, bits = _channels_last(x), Bits(*saved[:3])
-        shortcut, *projected = saved[3:] or [images]
+        images, bits = _channels_last(x), Bits(*saved[:4])
+        shortcut, *projected = saved[4:] or [images]
         for_input, for_thresholds, for_weight = ctx.needs_input_grad[1:4]
         with ctx.run as run:
             found = ctx.norm.backward(_channels_last(grad), counts, terms, shortcut, slopes)
@@ -266,18 +269,23 @@ def filtered(x: Tensor, weight: Tensor, batch_norm: Any, slopes: Tensor) -> Tens
 def residual(
     x: Tensor,
     thresholds: Tensor | None,
+    bits: int,
     window: Window,
     signs: Tensor,
     batch_norm: Any,
     projection: RealUnit | None,
     slopes: Tensor,
 ) -> Tensor | None:
-    """Compute prelu(norm(conv(sign(x + thresholds))) + x), or add `projection` of x instead."""
+    """Compute prelu(norm(conv(sign(x + thresholds))) + x), or add `projection` of x instead.
+
+    With two `bits`, four levels take the place of the sign.
+    """
     (examples, channels, *image), filters = x.shape, len(signs)
-    layer = sign_convolution(window, (examples, *image, channels), filters)
+    layer = sign_convolution(window, (examples, *image, channels), filters, bits)
     added = projection.shape[1:] if projection else (*image, channels)
     fits = layer.fits() and (not projection or projection.fits()) and examples * layer.pixels > 1
-    if not fits or channels * layer.sizes.taps > _MOST_IN_INT16 or added != (*layer.image, filters):
+    largest = channels * layer.sizes.taps * layer.top
+    if not fits or largest > _MOST_IN_INT16 or added != (*layer.image, filters):
         return None
     parameters = thresholds, signs, batch_norm.weight, batch_norm.bias, slopes
     plan = _Plan(layer, batch_norm, projection)

@@ -1,7 +1,7 @@
 """The product of sign(x) with ±1 weights, by the compiled kernels or by plain torch.
 
 Both give exact counts. Their gradients are sums of the same terms, though a large layer's are added
-in another order.
+in another order. An input of two bits gives an exact count of thirds, which is then scaled.
 """
 
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from boldsam._core.cpu import cpu_features
 from boldsam.backends import _ops
 from boldsam.backends._rounded import rounded_product
 from boldsam.backends.modes import is_exporting, is_rounding, use_kernels
-from boldsam.backends.signs import window_sign
+from boldsam.backends.signs import low_plane, window_sign
 
 # Below this many weights a tap in each group, most of every vector would be padding.
 _LEAST_GROUP = 128
@@ -63,49 +63,61 @@ def _gradients(ctx: Any, grad: Tensor, signs: Tensor, weight: Tensor) -> tuple[A
 class _PlainProduct(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, signs: Tensor, weight: Tensor, geometry: Geometry, dtype: torch.dtype
+        ctx: Any, signs: Tensor, weight: Tensor, geometry: Geometry, dtype: torch.dtype, bits: int
     ) -> Tensor:
         ctx.save_for_backward(signs, weight)
         ctx.geometry, ctx.dtype = geometry, dtype
         with torch.autocast(signs.device.type, enabled=False):
             exact = weight.to(signs.dtype)
+            whole = signs if bits == 1 else (signs * 3).round()
             if weight.dim() == 2:
-                return F.linear(signs, exact)
-            # Winograd and FFT convolutions round; the true counts are whole numbers.
-            counts = F.conv2d(_channels_first(signs), exact, None, *geometry)
-            return _channels_last(counts).round()
+                counts = F.linear(whole, exact)
+            else:  # Winograd and FFT convolutions round; the true counts are whole numbers.
+                counts = F.conv2d(_channels_first(whole), exact, None, *geometry)
+                counts = _channels_last(counts).round()
+            return counts if bits == 1 else counts * (1 / 3)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-        return *_gradients(ctx, grad, *ctx.saved_tensors), None, None
+        return *_gradients(ctx, grad, *ctx.saved_tensors), None, None, None
 
 
 class _PackedProduct(torch.autograd.Function):
-    """Multiplies by XNOR and popcount, and saves two bits an input: its sign, and |x| <= 1."""
+    """Multiplies by XNOR and popcount, and saves only an input's bits, and whether |x| <= 1."""
 
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, weight: Tensor, geometry: Geometry, dtype: torch.dtype
+        ctx: Any, x: Tensor, weight: Tensor, geometry: Geometry, dtype: torch.dtype, bits: int
     ) -> Tensor:
-        counts, *bits = _ops.xnor_product(x, weight, geometry.steps(), geometry.groups)
-        ctx.save_for_backward(*bits, weight)
+        settings = weight, geometry.steps(), geometry.groups
+        counts, high, window, packed = _ops.xnor_product(x, *settings)
+        planes = [high]
+        if bits == 2:
+            of_low, low, _, _ = _ops.xnor_product(low_plane(x), *settings)
+            counts, planes = _weighted([counts, of_low]), [high, low]
+        ctx.save_for_backward(window, packed, weight, *planes)
         ctx.geometry, ctx.dtype = geometry, dtype
         return counts
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-        bits, window, packed, weight = ctx.saved_tensors
+        window, packed, weight, *planes = ctx.saved_tensors
         channels = weight.shape[1]
         if _tables_pay(ctx, grad, weight):
-            to_input, to_weight = _tabled_gradients(ctx, grad.contiguous(), bits, packed, weight)
+            to_input, to_weight = _tabled_gradients(ctx, grad.contiguous(), planes, packed, weight)
         else:
-            signs = _ops.unpack_signs(bits, channels, ctx.dtype)
+            signs = _weighted([_ops.unpack_signs(bits, channels, ctx.dtype) for bits in planes])
             to_input, to_weight = _gradients(ctx, grad, signs, weight)
         if to_input is not None and torch.is_grad_enabled():  # create_graph=True
             to_input = torch.where(_ops.unpack_signs(window, channels, ctx.dtype) > 0, to_input, 0)
         elif to_input is not None:
             _ops.keep_where_(to_input, window)
-        return to_input, to_weight, None, None
+        return to_input, to_weight, None, None, None
+
+
+def _weighted(planes: list[Tensor]) -> Tensor:
+    """Combine what each plane of signs gave into what the activations themselves give."""
+    return planes[0] if len(planes) == 1 else (2 * planes[0] + planes[1]) * (1 / 3)
 
 
 def _tables_pay(ctx: Any, grad: Tensor, weight: Tensor) -> bool:
@@ -126,24 +138,25 @@ def _tables_pay(ctx: Any, grad: Tensor, weight: Tensor) -> bool:
 
 
 def _tabled_gradients(
-    ctx: Any, grad: Tensor, bits: Tensor, packed: Tensor, weight: Tensor
+    ctx: Any, grad: Tensor, planes: list[Tensor], packed: Tensor, weight: Tensor
 ) -> tuple[Any, Any]:
     for_input, for_weight = ctx.needs_input_grad[:2]
-    steps, shape = ctx.geometry.steps(), (*bits.shape[:-2], weight.shape[1])
+    steps, shape = ctx.geometry.steps(), (*planes[0].shape[:-2], weight.shape[1])
+    by_plane = [_ops.weight_gradient(grad, bits, weight, steps) for bits in planes if for_weight]
     return (
         _ops.input_gradient(grad, packed, weight, shape, steps) if for_input else None,
-        _ops.weight_gradient(grad, bits, weight, steps) if for_weight else None,
+        _weighted(by_plane) if for_weight else None,
     )
 
 
-def sign_product(x: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
-    """Multiply sign(x) by ±1 weights, for x of [rows, features] or [batch, channels, h, w].
+def sign_product(x: Tensor, weight: Tensor, geometry: Geometry, bits: int = 1) -> Tensor:
+    """Multiply sign(x), or its level of two `bits`, by ±1 weights.
 
-    Under autocast the counts stay float32, since bfloat16 would round 1302 to 1304. Only the
-    backward pass may run at the lower precision.
+    x is [rows, features] or [batch, channels, h, w]. Under autocast the counts stay float32, since
+    bfloat16 would round 1302 to 1304. Only the backward pass may run at the lower precision.
     """
     if is_exporting():
-        signs = window_sign(x)
+        signs = window_sign(x, bits)
         return F.linear(signs, weight) if x.dim() == 2 else F.conv2d(signs, weight, None, *geometry)
     device = x.device.type
     autocast = torch.is_autocast_enabled(device) and weight.dtype != torch.float64
@@ -155,13 +168,13 @@ def sign_product(x: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     groups = geometry.groups
     fills_vectors = groups == 1 or weight.shape[1] * weight.shape[0] // groups >= _LEAST_GROUP
     may_round = is_rounding() and groups == 1 and use_kernels(x, weight)
-    if may_round and (rounded := rounded_product(x, weight, *geometry[:3])) is not None:
+    if may_round and (rounded := rounded_product(x, weight, bits, *geometry[:3])) is not None:
         counts = rounded
     elif use_kernels(x, weight) and fills_vectors and x.numel() > 0:
-        counts = _PackedProduct.apply(x, weight, geometry, dtype)
+        counts = _PackedProduct.apply(x, weight, geometry, dtype, bits)
     else:
-        signs = window_sign(x).to(torch.float32 if autocast else weight.dtype)
-        counts = _PlainProduct.apply(signs, weight, geometry, dtype)
+        signs = window_sign(x, bits).to(torch.float32 if autocast else weight.dtype)
+        counts = _PlainProduct.apply(signs, weight, geometry, dtype, bits)
     counts = _channels_first(counts)
     return counts.contiguous() if keep_layout else counts
 

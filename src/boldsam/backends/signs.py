@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from boldsam._core.levels import EDGE
 from boldsam.backends.modes import is_exporting
 
 
@@ -15,15 +16,27 @@ def hard_sign(x: Tensor) -> Tensor:
     return (x >= 0).to(x.dtype).mul_(2).sub_(1)
 
 
+def low_plane(x: Tensor) -> Tensor:
+    """Return values whose signs are the second bit of each x."""
+    return x - EDGE * hard_sign(x).to(torch.promote_types(x.dtype, torch.float32))
+
+
+def hard_levels(x: Tensor, bits: int) -> Tensor:
+    """Return sign(x), or for two bits the nearest of ±1 and ±1/3, with no gradient."""
+    if bits == 1:
+        return hard_sign(x)
+    return (2 * hard_sign(x) + hard_sign(low_plane(x)).to(x.dtype)) * (1 / 3)
+
+
 class _WindowSign(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
+    def forward(ctx: Any, x: Tensor, bits: int) -> Tensor:
         ctx.save_for_backward(x.abs() <= 1)
-        return hard_sign(x)
+        return hard_levels(x, bits)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return torch.where(ctx.saved_tensors[0], grad, 0)
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return torch.where(ctx.saved_tensors[0], grad, 0), None
 
 
 class _ThroughSign(torch.autograd.Function):
@@ -36,9 +49,9 @@ class _ThroughSign(torch.autograd.Function):
         return grad
 
 
-def window_sign(x: Tensor) -> Tensor:
-    """Return sign(x), whose gradient passes where |x| <= 1."""
-    return hard_sign(x) if is_exporting() else _WindowSign.apply(x)
+def window_sign(x: Tensor, bits: int = 1) -> Tensor:
+    """Return sign(x), or its level of two bits, whose gradient passes where |x| <= 1."""
+    return hard_levels(x, bits) if is_exporting() else _WindowSign.apply(x, bits)
 
 
 def through_sign(x: Tensor) -> Tensor:

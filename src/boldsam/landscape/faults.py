@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from boldsam._core.checks import real, whole
 from boldsam._core.user_code import one_line
-from boldsam.backends.signs import hard_sign
+from boldsam.backends.signs import hard_levels, hard_sign
 from boldsam.errors import InputError
 from boldsam.kernels.faults import add_corrections
 from boldsam.landscape._reads import CannotCorrect, only_through
@@ -60,7 +60,8 @@ def _corrected(
     `faults` holds each example's positions within this layer's weight.
     """
     x = arguments[0] if arguments else options["input"]
-    x, signs = hard_sign(layer._before(x)) if layer.binarize_input else x, hard_sign(layer.weight)
+    x = hard_levels(layer._before(x), layer.activation_bits) if layer.binarize_input else x
+    signs = hard_sign(layer.weight)
     if layer.gain is not None:
         signs = signs * along(layer.gain.scale(), signs, 0)
     is_conv = signs.dim() > 2

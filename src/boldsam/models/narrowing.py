@@ -42,8 +42,8 @@ def narrow_reals(model: nn.Module, reals: str = "int8") -> None:
             (values,) = layer.parameters()
             values.copy_(rounded(values))
         elif _are_norms(layer):
-            is_signed = getattr(after, "binarize_input", False) and not protects
-            _round_norm(layer, steps, is_signed, rounded)
+            is_signed = getattr(after, "binarize_input", False) and after.activation_bits == 1
+            _round_norm(layer, steps, is_signed and not protects, rounded)
         steps = None
         if layer in products and not isinstance(layer, BINARY):
             is_inner = protects and layer in products[1:-1] and layer.weight[0, 0].numel() == 1

@@ -102,7 +102,8 @@ def _binary(
     is_known = takes_signs and (projection or not len(shortcut))
     if not (window and is_known and _are_vectors(conv.out_channels, prelu.weight)):
         return None
-    return fused.residual(x, thresholds, window, conv._signs(), norm, projection, prelu.weight)
+    product = thresholds, conv.activation_bits, window, conv._signs()
+    return fused.residual(x, *product, norm, projection, prelu.weight)
 
 
 def _projection(x: Tensor, shortcut: Any) -> fused.RealUnit | None:

@@ -6,6 +6,7 @@ and the rounding of its real values for a budget, are found from its layers.
 
 from collections import OrderedDict
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -53,11 +54,13 @@ class Parts:
         kind: One of `KINDS`.
         window: The size of a convolution's filters.
         gain: What a norm's weight starts at.
+        activation_bits: The bits, 1 or 2, that a binary convolution keeps of each input.
     """
 
     kind: str
     window: tuple[int, int] = (3, 3)
     gain: float = 1.0
+    activation_bits: int = 1
 
     @property
     def binary(self) -> bool:
@@ -66,7 +69,8 @@ class Parts:
     def conv(self, inputs: int, outputs: int, stride: int = 1) -> nn.Module:
         layer = {"boolean": BoolConv2d, "latent": LatentConv2d, "float": nn.Conv2d}[self.kind]
         padding = self.window[0] // 2, self.window[1] // 2
-        return layer(inputs, outputs, self.window, stride, padding=padding, bias=False)
+        bits: Any = {"activation_bits": self.activation_bits} if self.binary else {}
+        return layer(inputs, outputs, self.window, stride, padding=padding, bias=False, **bits)
 
     def linear(self, inputs: int, outputs: int, binarize_input: bool = True) -> nn.Module:
         if not self.binary:

@@ -82,9 +82,14 @@ class _SignLayer(nn.Module):
     binarize_input: bool
     _channel_dim: int
     _softened = False
+    activation_bits = 1
 
-    def _configure(self, binarize_input: bool) -> None:
-        self.binarize_input = binarize_input
+    def _configure(self, binarize_input: bool, activation_bits: int) -> None:
+        if activation_bits not in (1, 2):
+            raise InputError(f"activation_bits must be 1 or 2, not {activation_bits!r}")
+        if activation_bits == 2 and not binarize_input:
+            raise InputError("activation_bits=2 rounds the input, so it needs binarize_input=True")
+        self.binarize_input, self.activation_bits = binarize_input, int(activation_bits)
         self.threshold: nn.Module | None = None
         self.gain: Any = None
 
@@ -113,7 +118,8 @@ class _SignLayer(nn.Module):
         return InputError(f"{self} cannot take an input of shape {tuple(shape)}")
 
     def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, binarize_input={self.binarize_input}"
+        bits = ", activation_bits=2" if self.activation_bits == 2 else ""
+        return f"{super().extra_repr()}, binarize_input={self.binarize_input}{bits}"
 
 
 class _SignLinear(_SignLayer, nn.Linear):
@@ -128,9 +134,10 @@ class _SignLinear(_SignLayer, nn.Linear):
         dtype: torch.dtype | None = None,
         *,
         binarize_input: bool = True,
+        activation_bits: int = 1,
     ) -> None:
         super().__init__(in_features, out_features, bias, device, dtype)
-        self._configure(binarize_input)
+        self._configure(binarize_input, activation_bits)
         self.register_forward_pre_hook(_must_be_called)
 
     def _product(self, x: Tensor, bias: Tensor | None) -> Tensor:
@@ -139,7 +146,8 @@ class _SignLinear(_SignLayer, nn.Linear):
     def _counts(self, x: Tensor) -> Tensor:
         if x.shape[-1:] != (self.in_features,):
             raise self._misfit(x.shape)
-        counts = sign_product(x.reshape(-1, self.in_features), self._signs(), Geometry())
+        rows = x.reshape(-1, self.in_features)
+        counts = sign_product(rows, self._signs(), Geometry(), self.activation_bits)
         return counts.view(*x.shape[:-1], self.out_features)
 
 
@@ -161,6 +169,7 @@ class _SignConvolution(_SignLayer, _ConvNd):
         dtype: torch.dtype | None = None,
         *,
         binarize_input: bool = True,
+        activation_bits: int = 1,
     ) -> None:
         stock: Any = super().__init__
         geometry = (kernel_size, stride, padding, dilation, groups)
@@ -169,7 +178,7 @@ class _SignConvolution(_SignLayer, _ConvNd):
             min(self._reversed_padding_repeated_twice) < 0
         ):
             raise InputError("size, stride and dilation must be at least 1, and padding at least 0")
-        self._configure(binarize_input)
+        self._configure(binarize_input, activation_bits)
 
     def _product(self, x: Tensor, bias: Tensor | None) -> Tensor:
         return self._conv_forward(x, self._signs(), bias)
@@ -186,7 +195,8 @@ class _SignConvolution(_SignLayer, _ConvNd):
         if is_1d:
             x, signs = x.unsqueeze(2), signs.unsqueeze(2)
         stride, dilation = (1, *self.stride)[-2:], (1, *self.dilation)[-2:]
-        counts = sign_product(x, signs, Geometry(stride, (bottom, right), dilation, self.groups))
+        geometry = Geometry(stride, (bottom, right), dilation, self.groups)
+        counts = sign_product(x, signs, geometry, self.activation_bits)
         if (top, left) != (bottom, right):  # padding="same" with an even size pads less in front.
             counts = counts[:, :, bottom - top :, right - left :].clone()
         return counts.squeeze(2) if is_1d else counts
@@ -213,7 +223,8 @@ class BoolLinear(BooleanLayer, _SignLinear):
     """`nn.Linear` with weights of exactly ±1, for `BOLD`, `BOLDSAM` or `Bop` to flip.
 
     The bias is real, and off by default. With `binarize_input` the layer takes the sign of its
-    input, as `Sign()` does, and returns whole-number counts.
+    input, as `Sign()` does, and returns whole-number counts. With `activation_bits=2` it takes the
+    nearest of −1, −1/3, 1/3 and 1 instead, and returns whole numbers of thirds.
     """
 
 

@@ -91,11 +91,12 @@ def _total(sums: Pointer, row: int, channel: Value, examples: Value, channels: i
 def find_terms(
     code: Code, _: Value, values: Bytes, sums: Floats, weight: Floats, bias: Floats, means: Floats,
     variances: Floats, batches: Bytes, terms: Floats, examples: Count, pixels: Count,
-    momentum: Real, eps: Real, *, channels: int, narrow: bool,
+    momentum: Real, eps: Real, unit: Real, *, channels: int, narrow: bool,
 ) -> None:  # fmt: skip
     """Write the norm's forward terms, from the batch's `sums`, and advance the running statistics.
 
-    Without `sums`, the terms come from the running statistics, which stay as they are.
+    Without `sums`, the terms come from the running statistics, which stay as they are. Those are
+    statistics of the values times `unit`.
     """
     count = (examples * pixels).cast("sitofp", F32)
     with code.when(is_given(sums)):
@@ -104,14 +105,14 @@ def find_terms(
         mean, variance = (Variable((kept + channel).load(LANES)) for kept in (means, variances))
         with code.when(is_given(sums)):
             shift, square = (_total(sums, i, channel, examples, channels) / count for i in (0, 1))
-            mean.value = Normed(values, terms, channels, narrow).value(channel) + shift
-            variance.value = (square - shift * shift).at_least(0)
+            mean.value = (Normed(values, terms, channels, narrow).value(channel) + shift) * unit
+            variance.value = (square - shift * shift).at_least(0) * (unit * unit)
             unbiased = variance.value * (count / (count - 1))
             for kept, new in [(means + channel, mean.value), (variances + channel, unbiased)]:
                 kept.store(kept.load(LANES) * (1 - momentum) + new * momentum)
-        inverse_std = 1 / (variance.value + eps).intrinsic("sqrt")
+        inverse_std = unit / (variance.value + eps).intrinsic("sqrt")
         gain, offset = (weight + channel).load(LANES) * inverse_std, (bias + channel).load(LANES)
-        found = {_MEAN: mean.value, _INVERSE_STD: inverse_std, _GAIN: gain, _BIAS: offset}
+        found = {_MEAN: mean.value / unit, _INVERSE_STD: inverse_std, _GAIN: gain, _BIAS: offset}
         for row, value in found.items():
             (terms + row * channels + channel).store(value)
 

@@ -2,17 +2,19 @@
 
 An octet is eight examples, and a band is up to `BAND` pixels. The input's bits are
 [octet, pixel, word, 8 examples], and the weights' are [block, tap, word, the block's filters].
+An input of two bits has a second plane, `lows`, and stands for 2·sign + low: at most `top` = 3.
 
 Each product loops over a table of pairs, which leaves out the taps that fall on padding.
 """
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 from typing import NamedTuple
 
 import numpy as np
 
+from boldsam._core.levels import EDGE, top_level
 from boldsam._core.llvm import F32, I1, I8, I16, I32, Code, Pointer, Value, Variable
 from boldsam.kernels.fused.stage import (
     LANES,
@@ -99,11 +101,15 @@ def _is_plus(values: Value) -> Value:
     return values >= 0
 
 
+def _is_low_plus(values: Value) -> Value:
+    return values >= _is_plus(values).choose(values.code.constant(EDGE, F32, values.lanes), -EDGE)
+
+
 def pack_input(
-    code: Code, item: Value, x: Floats, thresholds: Floats, signs: Words, passes: Words,
-    examples: Count, pixels: Count, *, channels: int, shifted: bool,
+    code: Code, item: Value, x: Floats, thresholds: Floats, signs: Words, lows: Words,
+    passes: Words, examples: Count, pixels: Count, *, channels: int, shifted: bool, planes: int,
 ) -> None:  # fmt: skip
-    """Pack the bits of x ≥ 0 and of |x| ≤ 1, after adding the `thresholds` if `shifted`."""
+    """Pack x's planes and the bits of |x| ≤ 1, after adding the `thresholds` if `shifted`."""
     octet, first, stop = band_of(item, pixels)
     with code.loop(0, ROWS) as member, code.loop(first, stop) as pixel:
         row = x + ((octet * ROWS + member).at_most(examples - 1) * pixels + pixel) * channels
@@ -114,6 +120,8 @@ def pack_input(
             return found + (thresholds + channel).load(lanes) if shifted else found
 
         outputs = {_is_plus: signs + at, lambda v: v.intrinsic("fabs") <= 1: passes + at}
+        if planes == 2:
+            outputs[_is_low_plus] = lows + at
         _pack_row(values, channels, outputs, ROWS)
 
 
@@ -139,9 +147,14 @@ def pack_weights(code: Code, block: Value, weights: Floats, bits: Words, *, size
         code.sweep(channels, WORD, pack)
 
 
+def _weighted(planes: list[Value]) -> Value:
+    return reduce(lambda high, low: high * 2 + low, planes)
+
+
 def count(
-    code: Code, item: Value, signs: Words, weights: Words, pairs: Words, out: Bytes,
-    examples: Count, pixels: Count, inputs: Count, *, sizes: Sizes, narrow: bool, target: Target,
+    code: Code, item: Value, signs: Words, lows: Words, weights: Words, pairs: Words, out: Bytes,
+    examples: Count, pixels: Count, inputs: Count,
+    *, sizes: Sizes, narrow: bool, planes: int, target: Target,
 ) -> None:  # fmt: skip
     """Convolve the packed signs of one octet and band with one block of filters.
 
@@ -150,50 +163,54 @@ def count(
     (channels, filters, taps), words, lanes = sizes, sizes.words, block_of(sizes.filters)
     block = item % (filters // lanes)
     octet, first, stop = band_of(item // (filters // lanes), pixels)
-    totals, out = code.scratch(I32, ROWS * lanes), out.to(I16 if narrow else F32) + block * lanes
+    totals = [code.scratch(I32, ROWS * lanes) for _ in range(planes)]
+    out = out.to(I16 if narrow else F32) + block * lanes
 
-    def operands(pair: Value) -> Operands:
-        rows = signs + (octet * inputs + pairs[2 * pair]) * (words * ROWS)
+    def operands(plane: Pointer, pair: Value) -> Operands:
+        rows = plane + (octet * inputs + pairs[2 * pair]) * (words * ROWS)
         columns = weights + (block * taps + pairs[2 * pair + 1]) * (words * lanes)
         return Operands(rows, 1, ROWS, columns, lanes)
 
     with code.loop(first, stop) as pixel:
         terms = pairs[pixel], pairs[pixel + 1]
-        clear(totals, ROWS * lanes)
-        add_products(code, mismatches, target, totals, lanes, lanes, words, operands, terms)
-        perfect = ((terms[1] - terms[0]) * channels).cast("trunc", I32)
+        for total, plane in zip(totals, (signs, lows), strict=False):
+            clear(total, ROWS * lanes)
+            own = partial(operands, plane)
+            add_products(code, mismatches, target, total, lanes, lanes, words, own, terms)
+        perfect = ((terms[1] - terms[0]) * (channels * top_level(planes))).cast("trunc", I32)
         with code.loop(0, (examples - octet * ROWS).at_most(ROWS)) as member:
-            counts = perfect - (totals + member * lanes).load(lanes) * 2
+            counts = perfect - _weighted([(t + member * lanes).load(lanes) for t in totals]) * 2
             counts = counts.cast("trunc", I16) if narrow else counts.cast("sitofp", F32)
             place = out + ((octet * ROWS + member) * pixels + pixel) * filters
             in_order(place, lanes, ahead=4 * filters).store(counts)
 
 
 def expand(
-    code: Code, place: Value, bits: Words, signs: Words, sums: Words, places: Count, quads: Count,
-    *, channels: int, group: int,
+    code: Code, place: Value, bits: Words, lows: Words, signs: Words, sums: Words, places: Count,
+    quads: Count, *, channels: int, group: int, planes: int,
 ) -> None:  # fmt: skip
-    """Unpack the bits of the input (in groups of 8) or of the weights to bytes of ±1, with sums.
+    """Unpack the bits of the input (in groups of 8) or of the weights to signed bytes, with sums.
 
     A place is a pixel or a tap, and a quad is four examples or filters. `signs` is
     [block, place, quad, the block's channels, 4], and `sums` is [block, place, its channels].
     """
-    words, lanes = -(-channels // WORD), block_of(channels)
+    words, lanes, top = -(-channels // WORD), block_of(channels), top_level(planes)
+
+    def as_bytes(four: Pointer, shift: Value) -> Value:
+        masks = [((four + i).load() >> shift).cast("trunc", I16) for i in range(4)]
+        ones = [code.constant(1 << 8 * i, I32, LANES) for i in range(4)]
+        return reduce(or_, [masks[i].viewed_as(I1, LANES).choose(ones[i], 0) for i in range(4)])
+
     with code.loop(0, channels, LANES) as channel:
         row, lane = channel // lanes * places + place, channel % lanes
         total = Variable(code.constant(0, I32, LANES))
         with code.loop(0, quads) as quad:
             at = ((quad * 4 // group * places + place) * words + channel // WORD) * group
-            four, shift = bits + at + quad * 4 % group, (channel % WORD).cast("trunc", I32)
-            masks = [((four + i).load() >> shift).cast("trunc", I16) for i in range(4)]
-            ones = [
-                mask.viewed_as(I1, LANES).choose(code.constant(1 << 8 * i, I32, LANES), 0)
-                for i, mask in enumerate(masks)
-            ]
-            plus = reduce(or_, ones)
+            at, shift = at + quad * 4 % group, (channel % WORD).cast("trunc", I32)
+            plus = _weighted([as_bytes(plane + at, shift) for plane in (bits, lows)[:planes]])
             doubled = (plus * 2).viewed_as(I8, 4 * LANES)
-            (signs + (row * quads + quad) * lanes + lane).store(doubled - 1)
-            total.value += ((plus * 0x01010101) >> 24) * 2 - 4
+            (signs + (row * quads + quad) * lanes + lane).store(doubled - top)
+            total.value += ((plus * 0x01010101) >> 24) * 2 - 4 * top
         (sums + row * lanes + lane).store(total.value)
 
 
@@ -208,7 +225,7 @@ def _offset(sums: Pointer, pairs: Pointer, terms: tuple[Value, Value], lanes: in
 def to_input(
     code: Code, item: Value, by_example: Words, steps: Floats, signs: Words, sums: Words,
     passes: Words, pairs: Words, out: Floats, to_thresholds: Floats, examples: Count, pixels: Count,
-    inputs: Count, *, sizes: Sizes, adds: bool, target: Target,
+    inputs: Count, *, sizes: Sizes, adds: bool, top: int, target: Target,
 ) -> None:  # fmt: skip
     """Compute the input's gradient for one octet, band and block of channels.
 
@@ -236,7 +253,7 @@ def to_input(
             mask = (words + member).load() >> (left % WORD).cast("trunc", I32)
             mask = mask.cast("trunc", I32 if lanes == WORD else I16).viewed_as(I1, lanes)
             whole = ((totals + member * lanes).load(lanes) - offset).cast("sitofp", F32)
-            value = mask.choose(whole * (steps + filters + example).load(), 0)
+            value = mask.choose(whole * ((steps + filters + example).load() * top), 0)
             total.value += value
             place = out + (example * inputs + pixel) * channels + left
             in_order(place, lanes, ahead=2 * channels)
@@ -248,12 +265,12 @@ def to_input(
 def to_weights(
     code: Code, item: Value, by_filter: Words, steps: Floats, signs: Words, sums: Words,
     pairs: Words, out: Floats, quads: Count, pixels: Count, inputs: Count,
-    *, sizes: Sizes, target: Target,
+    *, sizes: Sizes, top: int, target: Target,
 ) -> None:  # fmt: skip
     """Write the weights' gradient, [filters, channels, taps], for eight filters and one block."""
     (channels, filters, taps), lanes = sizes, block_of(sizes.channels)
     block, eight = item // (filters // ROWS), item % (filters // ROWS)
-    totals = code.scratch(I32, taps * ROWS * lanes)
+    totals, arithmetic = code.scratch(I32, taps * ROWS * lanes), partial(bytes_by_signs, top=top)
     clear(totals, taps * ROWS * lanes)
 
     def operands(pair: Value) -> Operands:
@@ -264,7 +281,7 @@ def to_weights(
     # Band by band, so that all the taps find a pixel in the cache.
     with code.loop(0, (pixels + (BAND - 1)) // BAND * taps) as key:
         tile, terms = totals + key % taps * (ROWS * lanes), (pairs[key], pairs[key + 1])
-        add_products(code, bytes_by_signs, target, tile, lanes, lanes, quads, operands, terms)
+        add_products(code, arithmetic, target, tile, lanes, lanes, quads, operands, terms)
         offset = _offset(sums + block * inputs * lanes, pairs, terms, lanes)
         with code.loop(0, ROWS * lanes, lanes) as row:
             add_to(tile + row, 0 - offset)

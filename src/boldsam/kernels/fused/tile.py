@@ -39,10 +39,13 @@ def _x86(name: str, like: Value, *arguments: Value) -> Value:
     return like.code.call(f"llvm.x86.{name}", like.raw.type, *(a.raw for a in arguments))
 
 
+def _shifted_down(signed: Value, bits: int) -> Value:
+    return Value(signed.code, signed.code.builder.ashr(*signed.paired(bits)))
+
+
 def _sum_of_halves(sums: Value) -> Value:
     """Add each word's two signed 16-bit halves."""
-    low, high = (Value(v.code, v.code.builder.ashr(*v.paired(16))) for v in (sums << 16, sums))
-    return low + high
+    return _shifted_down(sums << 16, 16) + _shifted_down(sums, 16)
 
 
 def _sum_of_bytes(sums: Value) -> Value:
@@ -64,8 +67,8 @@ def mismatches(target: Target) -> Arithmetic:
     return Arithmetic(step, 255 // 8, _sum_of_bytes)
 
 
-def bytes_by_signs(target: Target) -> Arithmetic:
-    """Return the arithmetic that multiplies a row's four unsigned bytes by a lane's four of ±1."""
+def bytes_by_signs(target: Target, top: int = 1) -> Arithmetic:
+    """Return the arithmetic that multiplies a row's four unsigned bytes by four within ±top."""
     width = 32 * target.lanes
     if any("vnni" in name for name in target.needs):
         return Arithmetic(lambda sums, *two: _x86(f"avx512.vpdpbusd.{width}", sums, sums, *two))
@@ -77,11 +80,11 @@ def bytes_by_signs(target: Target) -> Arithmetic:
             pairs = _x86(name, halves, _as(I8, row), _as(I8, lanes))
         else:
             sizes, signs = _as(I16, row), _as(I16, lanes)
-            low, high = ((signs >> shift) & 2 for shift in (0, 8))  # 2 for −1, and 0 for +1.
-            pairs = (sizes & 255) * (1 - low) + (sizes >> 8) * (1 - high)
+            pairs = (sizes & 255) * _shifted_down(signs << 8, 8)
+            pairs += (sizes >> 8) * _shifted_down(signs, 8)
         return (halves + pairs).viewed_as(I32, sums.lanes)
 
-    return Arithmetic(step, (2**15 - 1) // (2 * 255), _sum_of_halves)
+    return Arithmetic(step, (2**15 - 1) // (2 * 255 * top), _sum_of_halves)
 
 
 class Operands(NamedTuple):
