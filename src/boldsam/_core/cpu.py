@@ -38,14 +38,14 @@ def within_quota(threads: int) -> int:
 
 
 def cpu_model() -> str:
-    """The name that its maker gives it."""
+    """Return the name that the CPU's maker gives it."""
     cpuinfo = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
     return named[1] if named else platform.processor()
 
 
 def cpu_name() -> str:
-    """LLVM's name for its family, such as znver4."""
+    """Return LLVM's name for this CPU's family, such as znver4."""
     import llvmlite.binding as llvm
 
     return llvm.get_host_cpu_name()
@@ -53,7 +53,7 @@ def cpu_name() -> str:
 
 @cache
 def known_features() -> dict[str, bool]:
-    """Each instruction set that LLVM knows for this architecture, and whether the CPU has it."""
+    """Map each instruction set that LLVM knows here to whether this CPU has it."""
     import llvmlite.binding as llvm
 
     try:
@@ -71,6 +71,6 @@ def cpu_features() -> frozenset[str]:
 
 @cache
 def may_use_tiles() -> bool:
-    """On a CPU with AMX. Linux lets a process use it once that has asked."""
+    """Ask Linux to let this process use the CPU's AMX tiles, and say whether it agreed."""
     arguments = map(ctypes.c_long, (_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA))
     return platform.system() == "Linux" and not ctypes.CDLL(None).syscall(*arguments)

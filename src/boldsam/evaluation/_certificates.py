@@ -47,7 +47,7 @@ _WHICH_COPY = (0, 5)  # A stream of the seed that neither training nor `certify`
 
 
 class _CertificateFile(Record):
-    """`certify.Certificate` checks the rest against the counts."""
+    """A run's stored certificate, with only its claims typed. `Certificate` checks the rest."""
 
     kind = "certificate"
 
@@ -61,7 +61,10 @@ def stored_certificate(run: StoredRun) -> dict[str, Any] | None:
 
 
 def _has_own_code(recipe: Recipe, callbacks: Sequence[str] = ()) -> bool:
-    """Any of it could bring in what was learnt from the examples that certify."""
+    """Say whether a run uses a model, method, loss or callback of the user's.
+
+    Any of those could bring in what was learnt from the examples that certify.
+    """
     return bool(callbacks) or any(map(is_own, (recipe.model, recipe.method, recipe.loss)))
 
 
@@ -102,7 +105,10 @@ def require_independent(data: Data) -> None:
 
 
 def _held_out(run: StoredRun, data: Data, firsts: np.ndarray) -> tuple[Examples, dict[str, Any]]:
-    """S₁ with each input once, and what ties a certificate to it and to the run."""
+    """Return a run's held-out examples, each input once, and the facts that identify them.
+
+    A certificate stores those facts, which tie it to the run and its data.
+    """
     require_independent(data)
     indices = holdout_of(data, run.recipe)
     split = {
@@ -135,7 +141,10 @@ def _held_out(run: StoredRun, data: Data, firsts: np.ndarray) -> tuple[Examples,
 def _about_copies(
     run: StoredRun, model: nn.Module, data: Data, bound: float, count: int
 ) -> str | None:
-    """What a certificate assumes of any copies. It warns if they would have made it higher."""
+    """Return a note on how a certificate treats its `count` copies, or None if there are none.
+
+    It also warns if the error with every copy counted is above the bound.
+    """
     if not count:
         return None
     everything = HeldOut(model, data.train.inputs, data.train.labels, run.preprocess)
@@ -212,7 +221,10 @@ def _home(claim: certify.Claim) -> str:
 def _store_adapted(
     run: StoredRun, model: nn.Module, flips: tuple[int, ...], split: Split, test: Examples
 ) -> None:
-    """The model that the PAC-Bayes bounds are about, as a run that every command can open."""
+    """Store the model with `flips` applied as a run of its own, which any command can open.
+
+    That is the model which the PAC-Bayes bounds are about.
+    """
     if (run.path / ADAPTED).exists():
         raise InputError(f"the certified model belongs in {run.path / ADAPTED}: move that away")
     with locked(run.path / ADAPTED) as folder, flipped(model, flips):
