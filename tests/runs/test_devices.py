@@ -8,7 +8,7 @@ import torch
 
 import boldsam
 from boldsam.errors import InputError
-from boldsam.runs import _devices
+from boldsam.runs import devices
 
 
 def train(**settings):
@@ -37,11 +37,11 @@ def test_the_default_device_is_the_best_that_is_present():
 )
 def test_each_rank_gets_a_gpu_of_its_own(name, local_rank, theirs, outcome, monkeypatch):
     cuda = SimpleNamespace(current_device=lambda: 0, device_count=lambda: 2, set_device=print)
-    monkeypatch.setattr(_devices, "torch", SimpleNamespace(cuda=cuda))
+    monkeypatch.setattr(devices, "torch", SimpleNamespace(cuda=cuda))
     monkeypatch.setenv("LOCAL_RANK", local_rank or "")
     world = SimpleNamespace(gathered=lambda own: [(*own[:2], theirs), own])
     if outcome.startswith("cuda"):
-        assert _devices._gpu_of_rank(name, world) == outcome
+        assert devices._gpu_of_rank(name, world) == outcome
     else:
         with pytest.raises(InputError, match=outcome):
-            _devices._gpu_of_rank(name, world)
+            devices._gpu_of_rank(name, world)

@@ -11,7 +11,7 @@ import boldsam
 from boldsam.errors import InputError, TrainingError
 from boldsam.nn import BoolLinear
 from boldsam.optim import BOLDSAM, HammingBall, TargetSharpness, passes
-from boldsam.training import _fit
+from boldsam.training import fit
 
 
 def train(**settings):
@@ -28,8 +28,8 @@ def weights(run):
 
 def test_a_search_keeps_the_run_that_is_best_on_validation_data(monkeypatch):
     tested = []
-    score = _fit.final_score
-    monkeypatch.setattr(_fit, "final_score", lambda *given: tested.append(1) or score(*given))
+    score = fit.final_score
+    monkeypatch.setattr(fit, "final_score", lambda *given: tested.append(1) or score(*given))
     run = short(k="search")
     assert [row["k"] for row in run.search] == [1, 3, 9, 30] and tested == [1]
     plain = {row["k"]: short(k=row["k"]) for row in run.search}
