@@ -27,9 +27,9 @@ from torch import nn
 
 import boldsam
 from boldsam.data import Data, Examples
-from boldsam.data.fitting import fitted
 from boldsam.data.from_recipe import loaded
 from boldsam.families.resnet_1d import OneRow
+from boldsam.inputs.kinds import kind_of
 from boldsam.runs.plan import plan_for
 from boldsam.splits.division import parts_of
 from boldsam.store import describe_environment
@@ -53,14 +53,15 @@ def in_int8(
     data: Data, recipe: boldsam.Recipe, scored: dict[str, Examples], lr: float
 ) -> dict[str, Any]:
     known, sizes = parts_of(data, recipe)[0], (data.input_shape, len(data.classes))
-    preprocessing = fitted(data, known, recipe)
+    kind = kind_of(data, recipe)
+    preprocessing = kind.fit(data, known, recipe, {})
     last = next(n for n in count(8) if bytes_of(cnn(*sizes, n + 1)) > recipe.budget)
     torch.manual_seed(recipe.seed)
     model = cnn(*sizes, last).to(memory_format=torch.channels_last)
     x = torch.from_numpy(preprocessing(known.inputs[:CALIBRATION_EXAMPLES]))
     if data.sample_rate:
         model[0][0].fit_basis(x[:128])
-    batches = Batches(known, preprocessing, recipe, x, ALONE)
+    batches = Batches(known, kind, preprocessing, recipe, x, ALONE)
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05, fused=True)
     steps = recipe.epochs * batches.steps
     rates = torch.optim.lr_scheduler.OneCycleLR(optimizer, lr, steps, pct_start=0.1)

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from boldsam.engine.c.files import raw_input, write_c
+from boldsam.engine.c.files import write_c
 from boldsam.engine.c.program import Program
 from boldsam.engine.c.toolchains import run_c
+from boldsam.inputs.kinds import NO_PREPROCESSING
 
 STRICT = ("-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror")
 SANITIZED = ("-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
@@ -26,7 +27,7 @@ TARGETS = [pytest.param(target, marks=needs(target)) for target in _TOOLS]
 def run_graph(graph, x, target="host"):
     """Any warning, and on the host any undefined behaviour, is an error."""
     source, flags = write_c(graph, Path("model.c")), STRICT + SANITIZED * (target == "host")
-    x = np.ascontiguousarray(x, raw_input(graph).dtype)
+    x = np.ascontiguousarray(x, (graph.preprocessing or NO_PREPROCESSING).dtype)
     ran = run_c(source, x, len(Program(graph).stages), target, flags)
     assert (ran.best == ran.outputs.argmax(axis=1)).all()
     return ran.outputs.reshape(len(x), *graph.output_shape)

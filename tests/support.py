@@ -19,7 +19,9 @@ from torch.overrides import TorchFunctionMode
 
 from boldsam import engine, evaluate, export, load
 from boldsam.data import CORRUPTIONS
+from boldsam.inputs.kinds import kind_of
 from boldsam.nn import boolean_weights, latent_weights, plain_torch
+from boldsam.recipe import Recipe
 from boldsam.training import Callback
 
 ROOT = Path(__file__).parent.parent
@@ -266,3 +268,8 @@ def full_recipe(given, data):
     from boldsam.runs.plan import plan_for
 
     return plan_for(given, data).recipe
+
+
+def preprocessing_of(data, **keys):
+    recipe = Recipe(**keys)
+    return kind_of(data, recipe).fit(data, data.train, recipe, {})

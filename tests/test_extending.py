@@ -2,7 +2,8 @@
 
 import json
 from collections import OrderedDict
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,9 +16,13 @@ import boldsam
 from boldsam.cli import main
 from boldsam.data import Data, Examples
 from boldsam.errors import InputError
+from boldsam.inputs.kind import InputKind
+from boldsam.inputs.kinds import KINDS
+from boldsam.inputs.preprocessing import FileInput
 from boldsam.nn import rounded_gradients
 from boldsam.nn.blocks import Block, ChannelsLast, Shortcut, depthwise, is_all_fused, stem
 from boldsam.recipe.families import FAMILIES, Family, register
+from boldsam.sources.files import FileType
 from boldsam.tasks import TASKS
 from boldsam.tasks.regression import Regression
 
@@ -137,3 +142,64 @@ def test_a_toy_task_trains_exports_and_predicts(monkeypatch, capsys):
     assert boldsam.evaluate(path)["covered"] == pytest.approx(0.9, abs=0.07)
     answers = json.loads(printed("predict m.safetensors t.csv --json"))["predictions"]
     assert np.mean([answer["ceiling"] for answer in answers] - x) == pytest.approx(0.9, abs=0.07)
+
+
+TALLIES = FileType("a tally", "tallies", frozenset({".tally"}))
+
+
+def counts_in(path):
+    return np.array([line.count("|") for line in path.read_text().split(",")], np.float32)
+
+
+@dataclass(frozen=True)
+class Shares(FileInput):
+    """The toy preprocessing: each count of a tally, as a share of the largest in training."""
+
+    largest: float
+    files = TALLIES
+
+    def __call__(self, inputs):
+        return np.asarray(inputs, np.float32) / np.float32(self.largest) - np.float32(0.5)
+
+    def fits(self, shape):
+        return self.largest > 0
+
+    def example(self, given, shape, lost):
+        return counts_in(given) if isinstance(given, Path) else given
+
+
+class Tallies(InputKind):
+    name, files, preprocessings = "tallies", TALLIES, (Shares,)
+
+    def read_files(self, files, train_size, reading):
+        counts = np.array(list(map(counts_in, files)))
+        return counts, np.ones(len(files), bool), {"kind": self.name}
+
+    def fit(self, data, train, recipe, earlier):
+        return Shares(float(np.max(train.inputs)))
+
+    def in_words(self, data, fitted, recipe):
+        return [f"The longest tally has {fitted.largest:g} strokes."]
+
+
+def test_a_toy_kind_of_input_is_read_trains_exports_and_predicts(capsys, request):
+    for at, counts in enumerate(np.random.default_rng(0).integers(9, size=(60, 3))):
+        (folder := Path("marks", ("few", "many")[at % 2])).mkdir(parents=True, exist_ok=True)
+        (folder / f"{at}.tally").write_text(",".join("|" * (n + 30 * (at % 2)) for n in counts))
+    with pytest.raises(InputError, match="found no data"):
+        boldsam.data.load("marks")
+    KINDS.append(Tallies())
+    request.addfinalizer(KINDS.pop)
+
+    run = boldsam.train(data="marks", epochs=5, batch_size=8, width=16)
+    assert "The longest tally has 38 strokes." in "".join(capsys.readouterr())
+    assert run.result["accuracy"] == 1 == boldsam.evaluate(run.path)["accuracy"]
+    path = run.export("toy.safetensors")
+    assert boldsam.evaluate(path)["accuracy"] == 1
+    assert boldsam.engine.load(path).predict(np.float32([[1, 2, 3]])) == ["few"]
+    Path("new.tally").write_text(",".join(["|" * 35] * 3))
+    with pytest.raises(SystemExit):
+        main(["predict", "toy.safetensors", "new.tally", "--json"])
+    assert json.loads(capsys.readouterr().out)["predictions"][0]["class"] == "many"
+    with pytest.raises(InputError, match="C has no front end"):
+        run.export("toy.c")

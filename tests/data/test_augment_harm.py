@@ -7,7 +7,7 @@ from support import full_recipe
 
 from boldsam import Recipe
 from boldsam.data import Data, Examples
-from boldsam.inputs.sound.augmentation import augmented_series
+from boldsam.inputs.series.augmentation import augmented_series
 
 LABELS, TIME = np.arange(160) % 2, np.arange(64)
 CLASS = LABELS[:, None]

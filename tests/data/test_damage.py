@@ -12,8 +12,7 @@ from support import mutations, write_idx
 
 from boldsam.data import load
 from boldsam.errors import InputError
-from boldsam.inputs.images.standardization import Scaling
-from boldsam.inputs.kinds import FLOATS
+from boldsam.inputs.arrays.scaling import Scaling
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::UserWarning"),
@@ -66,7 +65,7 @@ def test_damaged_tables():
         assert not np.isinf(load(path, label="kind", group="site").train.inputs).any()
 
     def predict():
-        assert np.isfinite(list(FLOATS.examples(path, (2,), fitted))).all()
+        assert np.isfinite(list(fitted.examples(path, (2,)))).all()
 
     for contents in zip(*(mutations(text.encode(), 100) for text in SPELLINGS), strict=False):
         for content in contents:

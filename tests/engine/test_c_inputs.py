@@ -14,7 +14,8 @@ from boldsam.engine.c.program import Program
 from boldsam.engine.c.toolchains import run_c
 from boldsam.engine.format.graph import Graph, Node
 from boldsam.errors import InputError
-from boldsam.inputs.images.standardization import Scaling, WindowScaling
+from boldsam.inputs.arrays.scaling import Scaling
+from boldsam.inputs.series.scaling import WindowScaling
 from boldsam.inputs.tables.encoding import Encoding
 
 pytestmark = needs("host")

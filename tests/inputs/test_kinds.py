@@ -1,39 +1,53 @@
+from dataclasses import asdict
+
 import numpy as np
 import pytest
 import torch
+from support import preprocessing_of
 
 from boldsam.data import Data, Examples, augment
-from boldsam.data.fitting import fitted
 from boldsam.errors import InputError
-from boldsam.inputs.images.augmentation import augmenter
-from boldsam.inputs.kinds import FLOATS, IMAGES, kind_for, kind_of
+from boldsam.inputs.arrays.kind import Arrays
+from boldsam.inputs.images.kind import Images
+from boldsam.inputs.kinds import kind_of, preprocessing_from
+from boldsam.inputs.tables.kind import Tables
 from boldsam.recipe import Recipe
 
 PIXELS = np.arange(2 * 8 * 12 * 3).reshape(2, 8, 12, 3).astype(np.uint8)
 ROWS = np.array([[1, 10], [3, 10]], np.float32)
 
 
-def fitted_to(inputs, **keys):
+def data_of(inputs, **keys):
     examples = Examples(inputs, np.arange(2))
-    return fitted(Data(examples, examples, "ab", **keys), examples, Recipe())
+    return Data(examples, examples, "ab", **keys)
+
+
+def fitted_to(inputs, **keys):
+    return preprocessing_of(data_of(inputs, **keys))
 
 
 @pytest.mark.parametrize(
-    ("inputs", "kind", "shape"), [(PIXELS, IMAGES, (3, 8, 12)), (ROWS, FLOATS, (2,))]
+    ("inputs", "kind", "shape"), [(PIXELS, Images, (3, 8, 12)), (ROWS, Tables, (2,))]
 )
 def test_stored_examples_pass_through_their_kind(inputs, kind, shape):
-    preprocessing = fitted_to(inputs)
-    assert kind_of(inputs) is kind_for(preprocessing) is kind
-    assert kind.shape_of(inputs) == preprocessing(inputs).shape[1:] == shape
-    assert kind.checked(inputs, shape, "it") is inputs
-    assert np.array_equal(list(kind.examples(inputs, shape, None)), inputs)
+    data, own = data_of(inputs), fitted_to(inputs)
+    assert type(kind_of(data)) is kind and type(own) in kind.preprocessings
+    assert preprocessing_from(asdict(own)) == own
+    assert data.input_shape == own(inputs).shape[1:] == shape
+    assert own.checked(inputs, shape, "it") is inputs
+    assert np.array_equal(list(own.examples(inputs, shape)), inputs)
+
+
+def test_a_kind_that_is_named_must_be_known():
+    with pytest.raises(InputError, match="tables"):
+        data_of(ROWS, kind="tabels")
 
 
 def test_the_wrong_type_or_shape_is_named():
     with pytest.raises(InputError, match=r"it takes uint8 images of shape \[n, 8, 12, 3\], not fl"):
-        IMAGES.checked(PIXELS / 255, (3, 8, 12), "it")
+        fitted_to(PIXELS).checked(PIXELS / 255, (3, 8, 12), "it")
     with pytest.raises(InputError, match=r"it takes floats of shape \[n, 3\], not .* \[2, 2\]"):
-        FLOATS.checked(ROWS, (3,), "it")
+        fitted_to(ROWS).checked(ROWS, (3,), "it")
 
 
 def test_floats_are_scaled_only_if_asked():
@@ -43,10 +57,10 @@ def test_floats_are_scaled_only_if_asked():
 
 
 def test_foreign_images_are_fitted():
-    assert np.shape(list(IMAGES.examples(PIXELS, (1, 4, 4), None))) == (2, 4, 4, 1)
+    assert np.shape(list(fitted_to(PIXELS).examples(PIXELS, (1, 4, 4)))) == (2, 4, 4, 1)
 
 
-@pytest.mark.parametrize("kind", [IMAGES, FLOATS])
+@pytest.mark.parametrize("kind", [Images(), Arrays()])
 def test_defaults_follow_the_shape(kind):
     shapes = [(3, 8, 8), (1, 33, 33), (1, 32, 32), (3,)]
     assert list(map(kind.default_model, shapes)) == ["resnet-tiny"] * 2 + ["mlp"] * 2
@@ -63,7 +77,11 @@ def test_defaults_follow_the_shape(kind):
 def test_an_augmenter_checks_at_once_and_then_augments():
     x, settings = torch.randn(4, 3, 8, 8), {"crop": 2, "flip": True, "cutout": 3}
     one, other = (torch.Generator().manual_seed(0) for _ in range(2))
-    assert augmenter((3, 8, 8), settings)(x, one).equal(augment(x, **settings, generator=other))
-    assert augmenter((3, 8, 8), dict.fromkeys(settings, 0))(x, one) is x
+
+    def batches(**keys):
+        return Arrays().batches(x, lambda rows: rows, Recipe(**keys), lambda rows: x)
+
+    assert batches(**settings)(range(4), one).equal(augment(x, **settings, generator=other))
+    assert batches()(range(4), one) is x
     with pytest.raises(InputError, match="crop must be from 0 to 7"):
-        augmenter((3, 8, 8), {"crop": 8})
+        batches(crop=8)

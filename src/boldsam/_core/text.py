@@ -1,6 +1,15 @@
 """Make users' text safe to print."""
 
+from collections.abc import Sequence
+
+_NAMES_SHOWN, _LONGEST_NAME = 12, 60
+
 
 def printable(text: str) -> str:
     """Escape the line breaks and control characters in `text`, so that no terminal obeys them."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def listed(names: Sequence[str]) -> str:
+    shown = (printable(name[:_LONGEST_NAME]) for name in names[:_NAMES_SHOWN])
+    return ", ".join(shown) + ", …" * (len(names) > _NAMES_SHOWN)

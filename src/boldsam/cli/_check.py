@@ -51,8 +51,7 @@ def check(
 def _inputs(packed: Path, graph: Any, data: str | None, most: int | None) -> Any:
     import numpy as np
 
-    from boldsam.inputs.images.standardization import Scaling
-    from boldsam.inputs.kinds import FLOATS, kind_for
+    from boldsam.inputs.kinds import NO_PREPROCESSING
 
     own, shape = graph.preprocessing, graph.input_shape
     if own is None and data is None:
@@ -67,7 +66,7 @@ def _inputs(packed: Path, graph: Any, data: str | None, most: int | None) -> Any
 
         test = packed_subject(packed, data, None).test
         return test.inputs[np.sort(stratified_rows(strata(test.labels))[:most])]
-    found = (kind_for(own) if own else FLOATS).read_all([path], shape, own or Scaling([], [], None))
+    found = (own or NO_PREPROCESSING).read_all([path], shape)
     inputs = [one for _, one in islice(found, most)]
     if wrong := next((one for one in inputs if isinstance(one, InputError)), None):
         raise wrong

@@ -83,18 +83,11 @@ def _in_c(model: dict[str, Any]) -> dict[str, str]:
 
 
 def _inputs(preprocessing: dict[str, Any] | None) -> str:
-    from boldsam.inputs.tables.timeline import rate_in_words
+    from boldsam.inputs.kinds import preprocessing_from
 
     if preprocessing is None:
         return "floats, with no stored preprocessing"
-    if rate := preprocessing.get("rate"):
-        return f"sound: {preprocessing['samples']:,} samples at {rate:,} Hz"
-    if "hop" in preprocessing:
-        rate = rate_in_words(preprocessing.get("clock"))
-        return f"windows of {', '.join(preprocessing['columns'] or ['a series'])}{rate}"
-    if columns := preprocessing.get("columns"):
-        return f"a table with the columns {', '.join(columns)}"
-    return "floats" if "columns" in preprocessing else "images"
+    return preprocessing_from(preprocessing).summary()
 
 
 def _print(facts: dict[str, str], layers: list[dict[str, Any]], **titles: str) -> None:

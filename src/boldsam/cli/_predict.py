@@ -40,7 +40,6 @@ def predict(
     """Answer with a packed model. The exit status is 1 if any input is unreadable."""
     from boldsam import engine
     from boldsam.engine.model import facts_of
-    from boldsam.inputs.kinds import kind_for
 
     if as_json and as_csv:
         raise InputError("--json and --csv are two formats: keep one")
@@ -48,12 +47,12 @@ def predict(
     facts = facts_of(model)
     if top is not None and whole("--top", top, 1):
         facts.task.require_classes("--top")
-    kind, sizes = kind_for(facts.preprocessing), (model.input_shape, facts.preprocessing)
+    own, shape = facts.preprocessing, model.input_shape
     found: Iterator[tuple[Row, Any]]
     if hop is None:
-        found = (({"input": name}, one) for name, one in kind.read_all(inputs, *sizes))
+        found = (({"input": name}, one) for name, one in own.read_all(inputs, shape))
     else:
-        found = kind.read_in_hops(inputs, *sizes, positive("--hop", hop))
+        found = own.read_in_hops(inputs, shape, positive("--hop", hop))
     rows: list[Row] = []
     errors: list[Row] = []
 

@@ -2,11 +2,11 @@
 
 from boldsam._core.spelling import DATASETS
 from boldsam.data.corruptions.table import CORRUPTIONS, corrupt
-from boldsam.data.datasets import from_dataset
+from boldsam.data.data_sets import Data, split
 from boldsam.data.loading import load
-from boldsam.examples.labelled import Data, Examples
+from boldsam.data.torch_sets import from_dataset
+from boldsam.examples.labelled import Examples
 from boldsam.inputs.images.augmentation import augment
-from boldsam.splits.division import split
 
 __all__ = [
     "CORRUPTIONS",

@@ -1,6 +1,5 @@
 """Folders of images or of sounds: `CLASS/`, or `train/CLASS/` and `test/CLASS/`."""
 
-import re
 import warnings
 from contextlib import nullcontext, suppress
 from difflib import get_close_matches
@@ -11,36 +10,36 @@ import numpy as np
 
 from boldsam.errors import InputError
 from boldsam.examples.labelled import Examples
-from boldsam.inputs.images.decoding import entries_of, files_below, is_image, read_image
-from boldsam.inputs.images.stacking import stacked
-from boldsam.inputs.images.standardization import Range, chunks
-from boldsam.inputs.sound._stacking import stacked_clips
-from boldsam.inputs.sound.recordings import is_sound
-from boldsam.sources.cache import decoded
+from boldsam.inputs.kind import InputKind
+from boldsam.inputs.kinds import KINDS
+from boldsam.sources.cells import tidy
+from boldsam.sources.files import (
+    FileType,
+    entries_of,
+    files_below,
+    groups_in_names,
+    visible_entries,
+)
 from boldsam.sources.labels import require_one_spelling
 from boldsam.sources.parts import one_for_each_part, part_in, pick_parts, warn_unread
-from boldsam.sources.pool import Pool, Reading, pooled
-from boldsam.sources.table import is_table, name_of, tidy
+from boldsam.sources.pool import Found, Pool, pooled
+from boldsam.sources.reading import Reading
+from boldsam.sources.table import is_table
 
 
-class ClassFolder(NamedTuple):
+class _ClassFolder(NamedTuple):
     path: Path
     is_test: bool
     name: str
     files: list[Path]
 
 
-def _is_example(path: Path) -> bool:
-    return is_image(path) or is_sound(path)
+def _file_types() -> dict[FileType, InputKind]:
+    return {kind.files: kind for kind in KINDS if kind.files}
 
 
-def visible_entries(folder: Path) -> list[Path]:
-    """List a folder without the runs in it, whose plots would otherwise become a class."""
-
-    def holds_runs(path: Path) -> bool:
-        return (path / "run.json").exists() or any(path.glob("*/run.json"))
-
-    return [path for path in entries_of(folder) if not (path.is_dir() and holds_runs(path))]
+def _holds_examples(folder: Path) -> bool:
+    return any(own.matches(file) for file in files_below(folder) for own in _file_types())
 
 
 def _parts_below(root: Path) -> dict[str, Path]:
@@ -50,9 +49,7 @@ def _parts_below(root: Path) -> dict[str, Path]:
         return {"train": root}
     nested = [f for f in folders if part_in(f.name) and any(map(Path.is_dir, entries_of(f)))]
     named = one_for_each_part(nested)
-    rest = [
-        path for path in folders if path not in nested and any(map(_is_example, files_below(path)))
-    ]
+    rest = [path for path in folders if path not in nested and _holds_examples(path)]
     strangers = [path for path in rest if not part_in(path.name)]
     if not named and rest and not strangers and "train" in {part_in(path.name) for path in rest}:
         raise InputError(f"the files in {rest[0]} have no class: move them into CLASS folders")
@@ -67,41 +64,41 @@ def _parts_below(root: Path) -> dict[str, Path]:
     return pick_parts(named)
 
 
-def _class_folders(root: Path, reading: Reading) -> list[ClassFolder]:
-    """Find the class folders of images or of sounds, whichever there are more of."""
+def _class_folders(root: Path, reading: Reading) -> tuple[list[_ClassFolder], FileType]:
+    """Find the class folders, and the commonest type of file in them, which alone is read."""
     found, loose = [], []
     for part, parent in _parts_below(root).items():
         for path in visible_entries(parent):
             if path.is_dir():
-                found.append(ClassFolder(path, part == "test", tidy(path.name), files_below(path)))
+                found.append(_ClassFolder(path, part == "test", tidy(path.name), files_below(path)))
             else:
                 loose.append(path)
     files = [file for folder in found for file in folder.files]
-    are_more = sum(map(is_sound, files)) > sum(map(is_image, files)) and reading.reader > 1
-    are_sounds = bool(reading.sound) or (are_more and not reading.like)
-    is_wanted, noun = (is_sound, "a sound") if are_sounds else (is_image, "an image")
-    if not any(map(is_wanted, files)):
-        return []
-    if (strays := list(filter(is_wanted, loose))) and not are_sounds:
+    types = [own for own in _file_types() if reading.files in (None, own.plural)]
+    types = types if reading.rules.reads_any_files else types[:1]
+    wanted = max(types, key=lambda own: sum(map(own.matches, files)))
+    if not any(map(is_wanted := wanted.matches, files)):
+        return [], wanted
+    if (strays := list(filter(is_wanted, loose))) and wanted.refuses_strays:
         raise InputError(f"{strays[0]} has no class: move it into {strays[0].parent / 'CLASS'}")
     warn_unread(strays, "it lies in no class's folder")
     if others := [file for file in files if not is_wanted(file)]:
         warnings.warn(
             f"skipped {len(others):,} of {len(files):,} files, whose names do not end like "
-            f"{noun}'s, such as {others[0]}",
+            f"{wanted.noun}'s, such as {others[0]}",
             stacklevel=2,
         )
     found = [folder._replace(files=list(filter(is_wanted, folder.files))) for folder in found]
-    things = noun.split()[1] + "s"
+    things = wanted.plural
     if empty := next((f for f in found if not (f.files or f.is_test or reading.is_scoring)), None):
         raise InputError(
             f"the class folder {empty.path} is empty: add {things} to it, or remove it"
         )
     _check_missing_classes(found, things)
-    return [folder for folder in found if folder.files]
+    return [folder for folder in found if folder.files], wanted
 
 
-def _check_missing_classes(folders: list[ClassFolder], things: str) -> None:
+def _check_missing_classes(folders: list[_ClassFolder], things: str) -> None:
     train, test = (
         {f.name: f.path for f in folders if f.is_test == is_test and f.files}
         for is_test in (False, True)
@@ -125,36 +122,21 @@ def _check_missing_classes(folders: list[ClassFolder], things: str) -> None:
             warnings.warn(f"the class {paths[0]} has {problem}.{more}", stacklevel=2)
 
 
-def read_folders(root: Path, reading: Reading) -> Pool | None:
-    if not (root.is_dir() and (folders := _class_folders(root, reading))):
+def read_folders(root: Path, reading: Reading) -> Found | None:
+    if not root.is_dir():
+        return None
+    folders, wanted = _class_folders(root, reading)
+    if not folders:
         return None
     files = [path for folder in folders for path in folder.files]
-    reading.refuse_columns(root, "group", *["window"] * is_sound(files[0]))
+    reading.refuse_columns(root, "group", *wanted.keys)
     tables = [file for file in entries_of(root) if is_table(file) and part_in(file.name)]
     warn_unread(tables, "the class folders are read instead, unless you pass --label")
-    return decoded(root, files, reading, lambda: _decode(root, folders, files, reading))
+    return Found(root, files, reading, lambda: _decode(root, folders, wanted, reading))
 
 
-def groups_in_names(files: list[Path], pattern: str) -> np.ndarray:
-    """Return each file's group: the first brackets' match in its name, or the whole match."""
-    try:
-        search = re.compile(pattern).search
-    except re.error as error:
-        raise InputError(
-            f"for files, group is a regular expression: {pattern!r} has {error}"
-        ) from None
-    names = []
-    for file in files:
-        if not ((match := search(file.name)) and (name := match[min(1, match.re.groups)])):
-            raise InputError(
-                f"group {pattern!r} finds nothing in the name of {file}. It is a regular "
-                "expression, such as '^([^_]+)_' for all before the first underscore"
-            )
-        names.append(name_of(name))
-    return np.array(names)
-
-
-def _decode(root: Path, folders: list[ClassFolder], files: list[Path], reading: Reading) -> Pool:
+def _decode(root: Path, folders: list[_ClassFolder], wanted: FileType, reading: Reading) -> Pool:
+    files = [path for folder in folders for path in folder.files]
     classes = sorted({folder.name for folder in folders})
     require_one_spelling(classes, root)
     sizes = [len(folder.files) for folder in folders]
@@ -169,24 +151,11 @@ def _decode(root: Path, folders: list[ClassFolder], files: list[Path], reading: 
         raise InputError(
             f"the group {str(min(shared))!r} is in both the training and the test part"
         )
-    if not is_sound(files[0]):
-        inputs, pixel_range = _pictures(root, files, reading)
-        whole = Pool(Examples(inputs, labels, groups), classes, train_size, pixel_range=pixel_range)
-        return pooled(whole, reading, keys)
-    inputs, is_read, rate = stacked_clips(files, train_size, reading)
+    inputs, is_read, facts = _file_types()[wanted].read_files(files, train_size, reading)
     if len(lost := np.setdiff1d(labels, labels[is_read])):
-        raise InputError(f"none of the sounds of the class {classes[lost[0]]!r} can be used")
-    examples = Examples(inputs, labels[is_read], None if groups is None else groups[is_read])
-    whole = Pool(examples, classes, int(is_read[:train_size].sum()), sample_rate=rate)
-    return pooled(whole, reading, keys[is_read])
-
-
-def _pictures(root: Path, files: list[Path], reading: Reading) -> tuple[np.ndarray, Range]:
-    named = [(path, path) for path in files]
-    inputs, pixel_range = stacked(named, lambda item, *how: read_image(item[1], *how), reading)
-    if len(inputs) > 1 and all((chunk == inputs[0]).all() for chunk in chunks(inputs)):
         raise InputError(
-            f"every image in {root} decodes to the same pixels: check for white drawings on a "
-            "transparent ground, or for differences at the edges or in later frames alone"
+            f"none of the {wanted.plural} of the class {classes[lost[0]]!r} can be used"
         )
-    return inputs, pixel_range
+    examples = Examples(inputs, labels[is_read], None if groups is None else groups[is_read])
+    whole = Pool(examples, classes, int(is_read[:train_size].sum()), **facts)
+    return pooled(whole, reading, keys[is_read])

@@ -8,14 +8,12 @@ import numpy as np
 
 from boldsam._core.user_code import within
 from boldsam.errors import InputError
-from boldsam.examples.labelled import Examples, shape_of
-from boldsam.examples.rows import Spool
-from boldsam.inputs.images.stacking import stacked
-from boldsam.inputs.images.standardization import chunks
-from boldsam.inputs.kinds import IMAGES
+from boldsam.examples.labelled import Examples
+from boldsam.examples.rows import Spool, chunks
+from boldsam.inputs.kinds import kind_of
 from boldsam.sources.labels import require_one_spelling
-from boldsam.sources.pool import Pool, Reading, pooled, with_test_last
-from boldsam.sources.table import listed
+from boldsam.sources.pool import Pool, pooled, with_test_last
+from boldsam.sources.reading import Reading
 from boldsam.splits.dealing import strata
 from boldsam.splits.families import Relatives
 
@@ -28,7 +26,7 @@ def joined(sources: Sequence[Any], reading: Reading, read: Callable[[Any, Readin
     pools = [first := read(sources[0], each := reading._replace(test_groups=()))]
     for source in sources[1:]:
         with within(f"cannot join {source} to {sources[0]}, which holds {_content(first)}"):
-            pools.append(_fitted(read(source, _like(first, each)), first, each))
+            pools.append(_fitted(read(source, kind_of(first).like(first, each)), first, each))
     numbers = np.repeat(np.arange(len(pools)), [len(pool.examples) for pool in pools])
     whole = _concatenated(pools)
     if reading.test_groups:  # This refuses them if a source has a test part of its own.
@@ -54,34 +52,13 @@ def joined(sources: Sequence[Any], reading: Reading, read: Callable[[Any, Readin
 
 
 def _content(pool: Pool) -> str:
-    inputs = pool.examples.inputs
-    if pool.sample_rate:
-        return f"sound in clips of {inputs.shape[1]:,} samples at {pool.sample_rate:,} Hz"
-    if IMAGES.holds(inputs):
-        return "images"
-    columns = f", with the columns {listed(pool.columns)}" if pool.columns else ""
-    return f"numbers of shape {list(inputs.shape[1:])}{columns}"
-
-
-def _like(first: Pool, reading: Reading) -> Reading:
-    """Return the reading that gives another source the first one's size, rate or columns."""
-    inputs = first.examples.inputs
-    if first.sample_rate:
-        return reading._replace(like=shape_of(inputs), sound=(first.sample_rate, inputs.shape[1]))
-    if IMAGES.holds(inputs):
-        return reading._replace(like=shape_of(inputs), pixel_range=first.pixel_range)
-    if first.columns and not reading.columns:
-        columns, words = tuple(first.columns), tuple(first.categories or ())
-        return reading._replace(columns=columns, words=words, clock=first.clock)
-    return reading
+    return kind_of(pool).content(pool)
 
 
 def _fitted(pool: Pool, first: Pool, reading: Reading) -> Pool:
-    """Scale a pool's images as the first pool's are, or refuse it if it holds something else."""
-    inputs, wanted = pool.examples.inputs, first.examples.inputs
-    if IMAGES.holds(inputs) and IMAGES.holds(wanted) and inputs.shape[1:] != wanted.shape[1:]:
-        named = [(f"image {at}", image) for at, image in enumerate(inputs)]
-        inputs = stacked(named, lambda item, *_: item[1], Reading(like=shape_of(wanted)))[0]
+    """Bring a pool into the first one's form, or refuse it if it holds something else."""
+    if (kind := kind_of(pool)) is kind_of(first):
+        pool = kind.matched(pool, first)
     if _content(pool) != _content(first) or list(pool.columns or ()) != list(first.columns or ()):
         raise InputError(f"it holds {_content(pool)}")
     if pool.examples.labels.dtype != first.examples.labels.dtype:
@@ -92,7 +69,7 @@ def _fitted(pool: Pool, first: Pool, reading: Reading) -> Pool:
         {*pool.classes} & {*first.classes}
     ):
         raise InputError("one numbers its classes, and the other names them: give them the same")
-    return replace(pool, examples=replace(pool.examples, inputs=inputs))
+    return pool
 
 
 def _concatenated(pools: list[Pool]) -> Pool:

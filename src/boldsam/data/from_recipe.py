@@ -9,13 +9,15 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from boldsam._core.spelling import listed_sources
-from boldsam.data.datasets import dataset_data
+from boldsam.data.data_sets import Data, data_in
 from boldsam.data.loading import frames_in, read_pool
+from boldsam.data.options import reading_in, reread
+from boldsam.data.torch_sets import dataset_data
 from boldsam.errors import InputError
-from boldsam.examples.labelled import Data, Examples
-from boldsam.inputs.preprocessing import Preprocessing, pixel_range_of
+from boldsam.examples.labelled import Examples
+from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.recipe import Recipe
-from boldsam.sources.pool import READING_KEYS, Reading, reading_of, reread
+from boldsam.sources.reading import READING_KEYS
 
 DataSource = Data | str | os.PathLike[str] | list[Any] | Dataset[Any] | tuple[Any, Any]
 
@@ -23,12 +25,6 @@ DataSource = Data | str | os.PathLike[str] | list[Any] | Dataset[Any] | tuple[An
 def is_named(source: object) -> bool:
     """Say whether a source is a name or a path, or a list of those."""
     return all(isinstance(one, str | os.PathLike) for one in listed_sources(source) or [None])
-
-
-def reading_in(recipe: Recipe, fitted: Preprocessing | None = None) -> Reading:
-    """With `fitted`, for a model that has been trained."""
-    reading = reading_of(**{key: getattr(recipe, key) for key in READING_KEYS})
-    return reading if fitted is None else reading._replace(pixel_range=pixel_range_of(fitted))
 
 
 def datasets_in(source: Any) -> tuple[Any, Any]:
@@ -47,7 +43,7 @@ def datasets_in(source: Any) -> tuple[Any, Any]:
 
 def loaded(source: Any, recipe: Recipe, fitted: Preprocessing | None = None) -> Data:
     if is_named(source) or frames_in(source):
-        return read_pool(source, reading_in(recipe, fitted)).data()
+        return data_in(read_pool(source, reading_in(recipe, fitted)))
     allowed = ["copies", "reader", "task", *["image_size"] * (not isinstance(source, Data))]
     if unused := [key for key in READING_KEYS if key in recipe and key not in allowed]:
         raise InputError(f"{unused[0]} is for data that is read from files: leave it out")

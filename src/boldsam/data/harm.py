@@ -6,29 +6,29 @@ examples.
 """
 
 import math
-from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from boldsam.examples.labelled import Examples
-from boldsam.inputs.images.augmentation import augment
+from boldsam.inputs.kind import InputKind
 from boldsam.inputs.preprocessing import Preprocessing
-from boldsam.inputs.sound.augmentation import augmented_series, sound_batches
-from boldsam.inputs.sound.log_mel import LogMel
 from boldsam.recipe import Recipe
 
 _A_CLASS, _LEAST, _MOST, _FEWEST = 100, 400, 1500, 8  # Examples in the sample.
 _BINS = 8  # A measurement is cut into this many classes.
-_TREES, _FILTERS, _SIDE, _CHUNK = 40, 24, 32, 50
+_TREES, _CHUNK = 40, 50
 # Harm is a rise in errors by this share of two classes' examples: of augmented ones, which are
 # harder anyway, or of clean ones. It must also be this many standard errors.
 _LEAST_RISES, _LEAST_ERRORS = (0.2, 0.1), 3.5
 
 
-def harmful(names: list[str], train: Examples, fitted: Preprocessing, recipe: Recipe) -> list[str]:
+def harmful(
+    names: list[str], kind: InputKind, train: Examples, fitted: Preprocessing, recipe: Recipe
+) -> list[str]:
     """Return those of the named augmentations that would mix up the labels of `train`."""
     labels = train.labels
     if labels.dtype.kind == "f":
@@ -37,12 +37,12 @@ def harmful(names: list[str], train: Examples, fitted: Preprocessing, recipe: Re
     classes, labels = np.unique(labels[rows], return_inverse=True)
     if len(rows) < _FEWEST * len(classes):  # Too few to show anything.
         return []
-    features = _featurizer(train, rows, fitted, recipe)
-    clean = features(())
+    features = partial(_features, kind, train.inputs, rows, fitted, recipe)
+    clean = features(None)
     (before,) = _guesses(labels, clean)
 
     def is_harmful(name: str) -> bool:
-        found = _guesses(labels, features([name]), clean)
+        found = _guesses(labels, features(name), clean)
         pairs = zip(found, _LEAST_RISES, strict=True)
         return any(_is_worse(after, before, labels, least) for after, least in pairs)
 
@@ -58,61 +58,19 @@ def _sample(labels: np.ndarray) -> np.ndarray:
     )
 
 
-def _featurizer(
-    train: Examples, rows: np.ndarray, fitted: Preprocessing, recipe: Recipe
-) -> Callable[[Collection[str]], np.ndarray]:
-    """Return a function that augments the rows as named, and gives each one's features."""
-
-    def of_part(part: np.ndarray, names: Collection[str], generator: torch.Generator) -> Tensor:
-        inputs = train.inputs[part]
-        if isinstance(fitted, LogMel):
-            batch = sound_batches(inputs, fitted, names)
-            return _of_pictures(batch(np.arange(len(part)), generator))
-        x = torch.tensor(fitted(inputs))
-        if recipe.time_axis:
-            return _of_series(augmented_series(x.transpose(1, recipe.time_axis), names, generator))
-        crop, flip = recipe.crop * ("crop" in names), "flip" in names
-        return _of_pictures(augment(x, crop=crop, flip=flip, generator=generator))
-
-    def features(names: Collection[str]) -> np.ndarray:
-        generator = torch.Generator().manual_seed(0)
-        parts = np.array_split(rows, math.ceil(len(rows) / _CHUNK))
-        return torch.cat([of_part(part, names, generator) for part in parts]).nan_to_num().numpy()
-
-    return features
-
-
-def _pooled(x: Tensor, most: int) -> Tensor:
-    return F.adaptive_avg_pool1d(x, min(most, x.shape[-1]))
-
-
-def _shrunk(x: Tensor, most: int) -> Tensor:
-    return F.adaptive_avg_pool2d(x, (min(most, x.shape[2]), min(most, x.shape[3])))
-
-
-def _of_series(x: Tensor) -> Tensor:
-    """Describe each channel of [n, time, channels] by its level, spectrum and course in time."""
-    x = x.transpose(1, 2)
-    centred = x - x.mean(2, keepdim=True)
-    spectrum = torch.fft.rfft(centred * torch.hann_window(x.shape[2]), 4 * x.shape[2]).abs()
-    levels = x.mean(2), centred.norm(dim=2), x.amax(2), x.amin(2), x.argmax(2), spectrum.argmax(2)
-    profiles = _pooled(spectrum, 32), _pooled(x, 12), _pooled(centred.abs(), 12)
-    return torch.cat([torch.stack(levels, 2), *profiles], 2).flatten(1)
-
-
-def _of_pictures(x: Tensor) -> Tensor:
-    """Describe pictures by their rows, their columns, and what random filters find anywhere."""
-    x = _shrunk(x, 2 * _SIDE)
-    found = [F.adaptive_avg_pool2d(x, 6)]
-    found += [_pooled(x.square().mean(1).mean(axis)[:, None], _SIDE) for axis in (1, 2)]
+def _features(
+    kind: InputKind, inputs: Any, rows: np.ndarray, fitted: Any, recipe: Recipe, name: str | None
+) -> np.ndarray:
+    """Return the outline of each of these rows, after the one augmentation of this name."""
+    recipe = kind.without(recipe, [own for own in kind.augmentations_in(recipe) if own != name])
     generator = torch.Generator().manual_seed(0)
-    filters = torch.randn(_FILTERS, x.shape[1], 5, 5, generator=generator)
-    filters -= filters.mean((2, 3), keepdim=True)
-    for most in (_SIDE, _SIDE // 2):
-        responses = F.conv2d(F.pad(_shrunk(x, most), [2] * 4, "replicate"), filters).flatten(2)
-        size = responses.square().mean((1, 2))[:, None].sqrt() + 1e-6
-        found += [responses.amax(2) / size, responses.amin(2) / size, responses.std(2) / size]
-    return torch.cat([part.flatten(1) for part in found], 1)
+
+    def of_part(part: np.ndarray) -> Tensor:
+        batch = kind.batches(part, fitted, recipe, lambda _: torch.tensor(fitted(part)))
+        return kind.outline(batch(np.arange(len(part)), generator), recipe)
+
+    parts = np.array_split(rows, math.ceil(len(rows) / _CHUNK))
+    return torch.cat([of_part(inputs[part]) for part in parts]).nan_to_num().numpy()
 
 
 def _guesses(labels: np.ndarray, *views: np.ndarray) -> np.ndarray:

@@ -1,9 +1,9 @@
 """From a name or a path to the reader that fits."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -14,40 +14,19 @@ from boldsam._core.checks import check_name
 from boldsam._core.spelling import DATASETS, dataset_name, listed_sources
 from boldsam.data._folders import read_folders
 from boldsam.data._join import joined
+from boldsam.data.data_sets import Data, data_in
 from boldsam.data.download import REMOTES, SYSTEM_COPIES, fetch
+from boldsam.data.options import reading_of, remembered
 from boldsam.errors import InputError
-from boldsam.examples.labelled import Data, Examples, digest_of, numbered
-from boldsam.inputs.arrays._npz import read_npz
-from boldsam.inputs.images._cifar import read_cifar_archive, read_cifar_folder
-from boldsam.inputs.images._idx import read_idx
-from boldsam.inputs.images._parquet import parquet_files, read_parquet
-from boldsam.inputs.images.stacking import resized
-from boldsam.inputs.tables._folders import read_table_folders
-from boldsam.inputs.tables.files import frame_pool, read_tables
+from boldsam.examples.labelled import Examples, digest_of, numbered
+from boldsam.inputs.kind import Rank
+from boldsam.inputs.kinds import KINDS, adapted
 from boldsam.recipe import Recipe
+from boldsam.sources.cache import decoded
 from boldsam.sources.frames import is_frame
-from boldsam.sources.pool import READING_KEYS, Pool, Reading, reading_of, remembered
+from boldsam.sources.pool import Pool
+from boldsam.sources.reading import READING_KEYS, Reading
 
-
-def _tables_by_label(path: Path, reading: Reading) -> Pool | None:
-    is_asked = (reading.label or reading.columns) and not parquet_files(path)
-    return read_tables(path, reading) if is_asked else None
-
-
-# A reader gives None for a path that is not in its format, and the first that answers wins.
-_READERS: tuple[Callable[[Path, Reading], Pool | None], ...] = (
-    read_idx,
-    read_cifar_folder,
-    # Pictures may lie beside tables, and notes in tables beside pictures.
-    partial(read_parquet, needs_parts=True),
-    _tables_by_label,
-    read_folders,
-    read_parquet,
-    read_table_folders,
-    read_tables,
-    read_npz,
-    read_cifar_archive,
-)
 _LAYOUTS = "images, sounds or CSVs in a folder for each class, or CSV, NPZ, Parquet, IDX or CIFAR"
 # Where the official archives, and torchvision, put the files below the folder that users name.
 _NESTED = (
@@ -84,7 +63,7 @@ def load(
     for key in reading:
         check_name("option", key, READING_KEYS)
     checked = reading_of(image_size, label, group, ignore, **Recipe(**reading).to_dict())
-    return remembered(lambda own: read_pool(source, own).data(), checked)
+    return remembered(lambda own: data_in(read_pool(source, own)), checked)
 
 
 def frames_in(source: Any) -> list[Any]:
@@ -98,11 +77,12 @@ def read_pool(source: Any, reading: Reading) -> Pool:
         first, *more = sources = listed_sources(Recipe(data=source).data)
         return joined(sources, reading, read_pool) if more else read_pool(first, reading)
     if frames := frames_in(source):
-        return resized(frame_pool(frames, reading), reading)
+        pools = (kind.read_frames(frames, reading) for kind in KINDS)
+        return adapted(next(filter(None, pools)), reading)
     if name := dataset_name(source):
         reading.refuse_columns(name)
         if name == "digits":
-            return resized(_digits(), reading)
+            return adapted(_digits(), reading)
         pool = _read(_system_copy(name) or fetch(name), reading)
         return replace(pool, classes=REMOTES[name].classes or pool.classes)
     path = Path(source).expanduser()
@@ -139,15 +119,16 @@ def _digits() -> Pool:
 def _system_copy(name: str) -> Path | None:
     with suppress(KeyError, OSError, InputError):
         folder, digest = SYSTEM_COPIES[name]
-        if digest_of(_read(folder, Reading()).data()) == digest:
+        if digest_of(data_in(_read(folder, Reading()))) == digest:
             return folder
     return None
 
 
 def _read(path: Path, reading: Reading) -> Pool:
-    for read in _READERS:
-        if pool := read(path, reading):
-            return pool
+    readers = [(Rank.CLASS_FOLDERS, read_folders), *(r for kind in KINDS for r in kind.readers())]
+    answers = (read(path, reading) for _, read in sorted(readers, key=lambda pair: pair[0]))
+    if found := next(filter(None, answers), None):
+        return decoded(found._replace(decode=lambda: adapted(found.decode(), found.reading)))
     if not path.is_dir():
         raise InputError(f"cannot read data from the file {path}: give {_LAYOUTS}")
     nested = [name for name in _NESTED if (path / name).exists()]

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from boldsam._core.progress import counted
-from boldsam.data.fitting import is_table
+from boldsam.data.data_sets import Data
 from boldsam.errors import InputError
-from boldsam.examples.labelled import Data, require_finite
+from boldsam.examples.labelled import require_finite
 from boldsam.examples.rows import Rows, Spool, joined_rows
-from boldsam.inputs.kinds import kind_for
 from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.splits.families import Relatives
 
@@ -24,12 +23,12 @@ def read_unlabelled(path: Path, data: Data, own: Preprocessing) -> np.ndarray:
     spool = Spool(known.dtype, known.shape[1:])
     if not path.expanduser().exists():
         raise InputError(f"there are no unlabelled examples at {path}: check the path")
-    found = kind_for(own).read_all([path], data.input_shape, own)
+    found = own.read_all([path], data.input_shape)
     for _, example in counted(found, "Reading unlabelled examples", "examples"):
         if isinstance(example, InputError):
             raise example
         spool.extend(example[None])
-    require_finite(inputs := spool.finish(), path, has_gaps=is_table(data))
+    require_finite(inputs := spool.finish(), path, has_gaps=known.ndim == 2)
     return inputs
 
 

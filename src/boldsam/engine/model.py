@@ -18,9 +18,7 @@ from boldsam.engine.format.graph import Graph
 from boldsam.engine.llvm.program import Program
 from boldsam.engine.llvm.targets import target_named
 from boldsam.errors import InputError
-from boldsam.inputs.images.standardization import Standardization, shape_mismatch
-from boldsam.inputs.kinds import IMAGES, kind_for
-from boldsam.inputs.preprocessing import Preprocessing
+from boldsam.inputs.preprocessing import Preprocessing, shape_mismatch
 from boldsam.metrics import Prediction, average
 from boldsam.tasks import Task, softmax, task_for
 
@@ -142,15 +140,15 @@ class PackedModel:
         """Each draw's, for some raw inputs at a time."""
         if (preprocessing := self._standardize) is None:
             raise InputError(_NO_PREPROCESSING)
-        kind, shape = kind_for(preprocessing), self.input_shape
-        is_stored = isinstance(inputs, np.ndarray) and inputs.dtype == np.uint8
-        if kind is IMAGES and is_stored and inputs.shape[1:] == kind.stored_shape(shape):
+        takes_pixels, shape = preprocessing.takes_pixels, self.input_shape
+        is_stored = isinstance(inputs, np.ndarray) and preprocessing.holds(inputs)
+        if takes_pixels and is_stored and inputs.shape[1:] == preprocessing.stored_shape(shape):
             yield [run(inputs, self.threads) for run in self._pixel_programs]
             return
-        examples = kind.examples(inputs, shape, preprocessing)
+        examples = preprocessing.examples(inputs, shape)
         while batch := list(islice(examples, _AT_ONCE)):
-            x = np.stack(batch) if kind is IMAGES else preprocessing(np.stack(batch))
-            programs = self._pixel_programs if kind is IMAGES else self._programs
+            x = np.stack(batch) if takes_pixels else preprocessing(np.stack(batch))
+            programs = self._pixel_programs if takes_pixels else self._programs
             yield [run(x, self.threads) for run in programs]
 
     @cached_property
@@ -159,8 +157,8 @@ class PackedModel:
         draws, shape = np.random.default_rng(0), self.input_shape
         if self._arguments[0].gives_probabilities:
             return True
-        if isinstance(self._standardize, Standardization):
-            pixels = draws.integers(256, size=(2, *IMAGES.stored_shape(shape)))
+        if self._standardize and self._standardize.takes_pixels:
+            pixels = draws.integers(256, size=(2, *self._standardize.stored_shape(shape)))
             outputs = self._pixel_programs[0](pixels, 1)
         else:
             outputs = self._programs[0](draws.normal(size=(2, *shape)), 1)

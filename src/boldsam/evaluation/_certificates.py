@@ -18,6 +18,7 @@ from boldsam.data.from_recipe import DataSource
 from boldsam.errors import InputError
 from boldsam.landscape.surface import undisturbed
 from boldsam.migrations.formats import version_of
+from boldsam.migrations.readers import rules_of
 from boldsam.nn import flipped
 from boldsam.nn.checkpoint import stored_weights
 from boldsam.nn.outputs import outputs_of
@@ -25,7 +26,7 @@ from boldsam.nn.tensors import digest_of_state
 from boldsam.recipe import Recipe
 from boldsam.recipe.presets import METHODS
 from boldsam.recipe.values import is_own
-from boldsam.splits.division import Split, holdout_of, originals_of
+from boldsam.splits.division import Split, holdout_of
 from boldsam.splits.stretches import stretches_of_log
 from boldsam.store import (
     ADAPTED,
@@ -184,7 +185,7 @@ def certify_run(
                 "--prior RUN --overwrite"
             )
         data, model, seed = run.data(data), load_model(run, model), run.recipe.seed
-        firsts = originals_of(data.train, run.recipe.reader)
+        firsts = rules_of(run.recipe.reader).originals(data.train)
         examples, ties = _held_out(run, data, firsts)
         options: dict[str, Any] = {"delta": delta, "fault_rates": fault_rates, "draws": draws}
         certificate = certify.bound_error(
@@ -243,7 +244,7 @@ def check_run(run: StoredRun, data: DataSource | None, model: OwnModel | None) -
     require_prior(run, fresh_start=True)
     stored = certify.Certificate.from_dict(record)
     data = run.data(data)
-    examples, ties = _held_out(run, data, originals_of(data.train, run.recipe.reader))
+    examples, ties = _held_out(run, data, rules_of(run.recipe.reader).originals(data.train))
     test = data.test.take(run.split(data).test)
     if changed := next((key for key in ties if record.get(key) != ties[key]), None):
         raise InputError(f"the certificate is for another {changed} than that of {run.path}")

@@ -12,11 +12,10 @@ from boldsam import metrics
 from boldsam._core.spelling import dataset_name
 from boldsam.data import CORRUPTIONS, Examples
 from boldsam.data.corruptions.sets import Release, generated
-from boldsam.data.corruptions.table import SEVERITIES
+from boldsam.data.corruptions.table import SEVERITIES, can_corrupt
 from boldsam.data.download import RELEASES
 from boldsam.errors import InputError
-from boldsam.examples.labelled import shape_of
-from boldsam.inputs.images.decoding import fitted
+from boldsam.inputs.images.decoding import fitted_image
 from boldsam.splits.dealing import stratified_rows
 
 GENERATED = "generated"
@@ -35,7 +34,7 @@ def source_for(
 
     True takes the default for `data`. It raises if the data are no images, or the classes differ.
     """
-    if test.inputs.dtype != np.uint8:
+    if not can_corrupt(test.inputs):
         raise InputError("corruptions are for images, and this data holds none: leave them out")
     if given is True:
         given = default_source(data)
@@ -61,7 +60,8 @@ def measure_corruptions(
     many more images than one subset would give it.
     """
     order = stratified_rows(test.labels if release is None else release.labels[0])
-    count, shape, errors = min(examples or len(order), len(order)), shape_of(test.inputs), {}
+    count, errors = min(examples or len(order), len(order)), {}
+    _, height, width, channels = test.inputs.shape
     for number, name in enumerate(CORRUPTIONS):
         rows = np.sort(order[(number * count + np.arange(count)) % len(order)])
         if release is None:
@@ -70,8 +70,9 @@ def measure_corruptions(
         else:
             images, labels = release.images(name)[:, rows], release.labels[:, rows]
         images = images.reshape(-1, *images.shape[2:])
-        if shape_of(images) != shape:
-            images = np.stack([fitted(image, shape, set()) for image in images])
+        if images.shape[1:] != test.inputs.shape[1:]:
+            shape = channels, height, width
+            images = np.stack([fitted_image(image, shape, set()) for image in images])
         guesses = predict(images).probabilities.argmax(axis=1).reshape(labels.shape)
         errors[name] = (guesses != labels).mean(axis=1).tolist()
     by_severity = [fmean(column) for column in zip(*errors.values(), strict=True)]

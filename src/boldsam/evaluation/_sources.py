@@ -8,12 +8,15 @@ from typing import Any, NamedTuple
 
 from boldsam._core.spelling import listed_sources
 from boldsam.data import Data, Examples
-from boldsam.data.datasets import dataset_pool
+from boldsam.data.data_sets import data_in
 from boldsam.data.from_recipe import datasets_in, is_named
 from boldsam.data.loading import frames_in, read_pool
+from boldsam.data.options import reread
+from boldsam.data.torch_sets import dataset_pool
 from boldsam.errors import InputError
 from boldsam.examples.labelled import digest_of
-from boldsam.sources.pool import Reading, reread
+from boldsam.inputs.preprocessing import Preprocessing
+from boldsam.sources.reading import Reading
 from boldsam.splits.seen import Marks, positions_in, seen_among, words_in
 
 
@@ -22,6 +25,7 @@ class Origin(NamedTuple):
 
     source: str | list[str] | None
     sha256: str
+    preprocessing: Preprocessing
     reading: Reading  # As in training.
     fitting: Reading  # For other data.
     scored: str | None = None  # Which of its own test examples count, if not all.
@@ -68,17 +72,7 @@ def _test_examples(source: Any, origin: Origin) -> Scored:
     if isinstance(source, Data):
         source = reread(source, origin.reading)
         is_own = digest_of(source) == origin.sha256
-        columns = origin.fitting.columns
-        if columns and source.columns and tuple(source.columns) != columns:
-            raise InputError("the data has other columns than the model, or has them reordered")
-        if (sound := origin.fitting.sound) and source.sample_rate != sound[0]:
-            raise InputError(f"the model takes sound at {sound[0]:,} Hz: pass the data's path")
-        ours = origin.reading.pixel_range or [0, 65536]
-        if source.pixel_range and list(source.pixel_range) != ours:
-            raise InputError(
-                "the data's images were read with another range of values than the model's: pass "
-                "their path or Dataset instead"
-            )
+        origin.preprocessing.require_suitable(source)
         return Scored(
             source.test, list(source.classes), source if is_own else None, source.categories
         )
@@ -93,7 +87,7 @@ def _test_examples(source: Any, origin: Origin) -> Scored:
         with suppress(InputError), warnings.catch_warnings(action="ignore"):
             # It may be too small to have been split, or be the model's own data in another place.
             again = origin.reading.test_groups
-            data = (read_pool(source, origin.reading) if again else pool).data()
+            data = data_in(read_pool(source, origin.reading) if again else pool)
             if digest_of(data) == origin.sha256:
                 return Scored(data.test, list(data.classes), data, data.categories)
         if not origin.marks:
@@ -103,7 +97,7 @@ def _test_examples(source: Any, origin: Origin) -> Scored:
                 stacklevel=5,
             )
         return Scored(pool.examples, list(pool.classes), None, pool.categories)
-    is_own = digest_of(data := pool.data()) == origin.sha256
+    is_own = digest_of(data := data_in(pool)) == origin.sha256
     if pool.is_split_here and not (is_own or origin.marks):
         raise InputError(
             f"{source} has changed, so its test part may now hold examples that the model was "

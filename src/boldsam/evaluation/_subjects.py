@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,24 +12,20 @@ from torch import nn
 
 from boldsam import engine, metrics
 from boldsam._core.spelling import dataset_name, listed_sources
+from boldsam._core.text import listed
 from boldsam.bayes import Posterior
 from boldsam.data import Data, Examples
-from boldsam.data.from_recipe import DataSource, reading_in
+from boldsam.data.from_recipe import DataSource
+from boldsam.data.options import reading_in
 from boldsam.engine.model import facts_of
 from boldsam.errors import InputError
 from boldsam.evaluation._sources import Origin, Scored, examples_for
-from boldsam.inputs.images.standardization import WindowScaling
-from boldsam.inputs.kinds import IMAGES, kind_for
 from boldsam.inputs.preprocessing import Preprocessing
-from boldsam.inputs.sound.log_mel import LogMel
-from boldsam.inputs.tables._coded_rows import as_stored, warn_of_new_words
-from boldsam.inputs.tables.encoding import UNKNOWN, Encoding
 from boldsam.nn.outputs import outputs_of
 from boldsam.recipe import Recipe
 from boldsam.recipe.settings import stored_recipe
 from boldsam.recipe.values import CUSTOM
 from boldsam.sources.frames import holds_rows
-from boldsam.sources.table import listed
 from boldsam.store import StoredRun, load_posterior
 from boldsam.tasks import Task
 
@@ -54,18 +51,9 @@ def _origin(
     preprocessing: Preprocessing,
 ) -> Origin:
     reading = reading_in(recipe, preprocessing)
-    fitting = reading._replace(test_groups=())
-    if isinstance(preprocessing, LogMel):
-        sound = preprocessing.rate, preprocessing.samples
-        return Origin(source, sha256, reading, fitting._replace(like=shape, sound=sound))
-    if kind_for(preprocessing) is IMAGES:
-        return Origin(source, sha256, reading, fitting._replace(like=shape))
-    known: dict[str, Any] = {"columns": tuple(preprocessing.columns or ()) or None}
-    if isinstance(preprocessing, Encoding):
-        known["words"] = tuple(preprocessing.words)
-    if isinstance(preprocessing, WindowScaling) and preprocessing.columns:
-        known |= {"window": shape[0], "hop": preprocessing.hop, "clock": preprocessing.clock}
-    return Origin(source, sha256, reading._replace(**known), fitting._replace(**known))
+    fitting = preprocessing.fitting(reading, shape)
+    home = fitting if preprocessing.columns else reading  # Its columns are not chosen anew.
+    return Origin(source, sha256, preprocessing, home, fitting._replace(test_groups=()))
 
 
 def stored_subject(
@@ -109,33 +97,26 @@ def packed_subject(
         if not (dataset_name(one) or Path(one).expanduser().exists()):
             raise InputError(f"{path} was trained on {one}, which is not here: pass --data")
     recipe = stored_recipe(facts | {"label": label or facts.get("label")})
-    origin, kind = _origin(source, sha256, recipe, shape, preprocessing), kind_for(preprocessing)
+    origin = _origin(source, sha256, recipe, shape, preprocessing)
     scored = examples_for(source if given is None else given, origin._replace(scored=kept))
-    kind.checked(scored.examples.inputs, shape, path, preprocessing)
+    preprocessing.checked(scored.examples.inputs, shape, path)
     if packed.classes is None and len(classes) == len(scored.classes):
         classes = scored.classes
     known = task, preprocessing, shape, classes
     test = _in_classes(classes, _recoded(scored, preprocessing), path)
 
     def predict(inputs: Any) -> Any:
-        return task.packed_prediction(packed, as_stored(inputs, preprocessing))
+        return task.packed_prediction(packed, preprocessing.as_stored(inputs))
 
     return Subject(predict, *known, origin, source, test, scored.own)
 
 
-def _recoded(scored: Scored, encoding: Preprocessing) -> Scored:
-    """Other data numbers its words in its own way."""
-    if scored.own is not None or not isinstance(encoding, Encoding):
+def _recoded(scored: Scored, own: Preprocessing) -> Scored:
+    """Number the words of other data as the model numbers them."""
+    if scored.own is not None:
         return scored
-    if encoding.words.keys() != (categories := scored.categories or {}).keys():
-        raise InputError("the data has words in other columns than the model: pass its path")
-    rows = np.array(scored.examples.inputs)
-    for name, codes in encoding.words.items():
-        column, words = rows[:, encoding.names.index(name)], categories[name]
-        theirs = column[is_word := ~np.isnan(column)].astype(int)
-        column[is_word] = np.array([codes.get(word, UNKNOWN) for word in words])[theirs]
-        warn_of_new_words(name, [words[at] for at in np.unique(theirs) if words[at] not in codes])
-    return scored._replace(examples=Examples(rows, scored.examples.labels))
+    inputs = own.translated(scored.examples.inputs, scored.categories or {})
+    return scored._replace(examples=replace(scored.examples, inputs=inputs))
 
 
 def _in_classes(classes: list[str], scored: Scored, owner: Path) -> Examples:
@@ -157,20 +138,16 @@ def _in_classes(classes: list[str], scored: Scored, owner: Path) -> Examples:
 
 
 def foreign_inputs(source: DataSource, subject: Subject) -> np.ndarray:
-    shape, fitted, kind = (
-        subject.input_shape,
-        subject.preprocessing,
-        kind_for(subject.preprocessing),
-    )
+    shape, fitted = subject.input_shape, subject.preprocessing
     if fitted.columns and isinstance(source, str | os.PathLike) and holds_rows(Path(source)):
-        return np.stack(list(kind.examples(source, shape, fitted)))  # With no labels.
+        return np.stack(list(fitted.examples(source, shape)))  # With no labels.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the data has no test part")
         foreign = subject.origin._replace(source=None, marks=())
         inputs = examples_for(source, foreign).examples.inputs
-    if not kind.holds(inputs):
+    if not fitted.holds(inputs):
         return inputs  # The model says what is wrong with these.
-    return np.stack(list(kind.examples(inputs, shape, fitted)))
+    return np.stack(list(fitted.examples(inputs, shape)))
 
 
 def auroc_against(familiar: metrics.Prediction, foreign: metrics.Prediction) -> dict[str, float]:

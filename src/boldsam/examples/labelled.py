@@ -3,16 +3,16 @@
 import hashlib
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
 
 from boldsam.errors import InputError
-from boldsam.examples.rows import Rows
-from boldsam.inputs.images.standardization import Range, chunks
-from boldsam.inputs.kinds import IMAGES, SOUND, kind_of
-from boldsam.inputs.sound.log_mel import LONGEST_WINDOW, RATES, LogMel
+from boldsam.examples.rows import Rows, chunks, spooled
+
+# The values of an image of over 8 bits that become level 0 and, just above the last, level 256.
+Range = Sequence[float] | None
 
 _FLOAT32_STEP = 2.0**-24
 
@@ -63,6 +63,12 @@ def unread(examples: Examples, indices: Any) -> Examples:
     """As `Examples.take`, but the inputs are read only when they are used."""
     groups = None if examples.groups is None else examples.groups[indices]
     return Examples(cast(Any, Rows(examples.inputs, indices)), examples.labels[indices], groups)
+
+
+def copied(examples: Examples, indices: np.ndarray) -> Examples:
+    """Return the examples at these indices, with their inputs in a temporary file."""
+    picked = unread(examples, indices)
+    return replace(picked, inputs=spooled(picked.inputs))
 
 
 def _checked(given: Any) -> np.ndarray:
@@ -117,39 +123,35 @@ def warn_if_rounded(
             return
 
 
-def shape_of(inputs: Any) -> tuple[int, ...]:
-    """One example's shape, as a model takes it."""
-    return kind_of(inputs).shape_of(inputs)
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Facts:
+    """What a source says about its inputs, beside their values. `Data` explains each field."""
 
-
-@dataclass(frozen=True, eq=False)
-class Data:
-    """Training and test examples.
-
-    Attributes:
-        train: Validation data is split from these.
-        test: Scored once, after training.
-        classes: The name of each class. For regression, the one name of what is measured.
-        columns: For a table, the name of each input, and NaN is then a gap. For windows of
-            [n, time, channels], the name of each channel.
-        standardize: False if the inputs are floats that a model should get just as they are.
-        pixel_range: If the images had over 8 bits, the values that became level 0 and level 256.
-        categories: For each column that holds words, those words. Its values count among them.
-        sample_rate: Of sound: 8000 or 16000.
-        clock: Of a log: its `column`, the `step` from one row to the next, and whether that is
-            `in_seconds`.
-    """
-
-    train: Examples
-    test: Examples
-    classes: Sequence[str]
-    _: KW_ONLY
     columns: Sequence[str] | None = None
     standardize: bool = True
     pixel_range: Range = None
     categories: Mapping[str, Sequence[str]] | None = None
     sample_rate: int | None = None
     clock: Mapping[str, Any] | None = None
+    kind: str | None = None
+
+    @property
+    def some_inputs(self) -> np.ndarray:
+        """Some of the stored inputs, which show the type and shape of all."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class BaseData(Facts):
+    """Training and test examples. The public `Data` adds what needs to know their kind."""
+
+    train: Examples
+    test: Examples
+    classes: Sequence[str]
+
+    @property
+    def some_inputs(self) -> np.ndarray:
+        return self.train.inputs
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "classes", tuple(map(str, self.classes)))
@@ -159,14 +161,12 @@ class Data:
             _check_labels(examples.labels, self.train.labels, len(self.classes), part)
             has_gaps = self.columns is not None and examples.inputs.ndim == 2
             require_finite(examples.inputs, f"the {part} data", has_gaps)
-        if self.sample_rate or SOUND.holds(self.train.inputs):
-            _check_sound(self.train.inputs, self.sample_rate)
         kinds = [f"{e.inputs.dtype} {list(e.inputs.shape[1:])}" for e in (self.train, self.test)]
         if kinds[0] != kinds[1]:
             raise InputError(f"training inputs are {kinds[0]}, but test inputs are {kinds[1]}")
         if self.columns is not None:
             object.__setattr__(self, "columns", tuple(map(str, self.columns)))
-            *time, count = self.input_shape
+            *time, count = self.train.inputs.shape[1:]
             if len(time) > 1 or not count == len(self.columns) == len({*self.columns}):
                 raise InputError(f"columns must name each of the inputs, {kinds[0]}, once")
         if self.categories and not {*self.categories} <= {*(self.columns or ())}:
@@ -176,18 +176,6 @@ class Data:
             if len(ends) != 2 or not -np.inf < ends[0] < ends[1] < np.inf:
                 raise InputError("pixel_range must be two finite numbers, the lower one first")
             object.__setattr__(self, "pixel_range", ends)
-        if not self.standardize and IMAGES.holds(self.train.inputs):
-            raise InputError("uint8 images are always standardised: pass floats instead")
-
-    @property
-    def input_shape(self) -> tuple[int, ...]:
-        """As `create_model` takes it: (channels, height, width) for images.
-
-        For sound it is that of the spectrogram. A table's encoding may give a model more inputs.
-        """
-        if self.sample_rate:
-            return LogMel.of(self.sample_rate, self.train.inputs.shape[1]).shape
-        return shape_of(self.train.inputs)
 
 
 def _check_labels(labels: np.ndarray, train: np.ndarray, classes: int, part: str) -> None:
@@ -202,16 +190,7 @@ def _check_labels(labels: np.ndarray, train: np.ndarray, classes: int, part: str
         raise InputError(f"{part} labels must be from 0 to {classes - 1}")
 
 
-def _check_sound(inputs: Any, rate: Any) -> None:
-    front_end = LogMel.of(rate, inputs.shape[1]) if SOUND.holds(inputs) and rate in RATES else None
-    if front_end is None or not front_end.fits(front_end.shape):
-        raise InputError(
-            f"sound must be int16 clips of 0.1 to {LONGEST_WINDOW} seconds, with a sample_rate of "
-            f"{' or '.join(map(str, RATES))}"
-        )
-
-
-def digest_of(data: Data) -> str:
+def digest_of(data: BaseData) -> str:
     digest = hashlib.sha256()
     for examples in (data.train, data.test):
         digest.update(examples.inputs.data)

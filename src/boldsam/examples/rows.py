@@ -1,8 +1,9 @@
 """Examples that stay on disk: writing them one by one, and picking some without reading them."""
 
 import io
+import math
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -12,7 +13,14 @@ import numpy as np
 
 from boldsam._core.files import cache_folder, write_atomically
 from boldsam.errors import InputError
-from boldsam.inputs.images.standardization import chunks
+
+_CHUNK_VALUES = 1 << 21
+
+
+def chunks(inputs: Any) -> Iterator[np.ndarray]:
+    """A few MB at a time, since the whole may not fit in memory."""
+    size = max(1, _CHUNK_VALUES // max(1, math.prod(inputs.shape[1:])))
+    return (np.asarray(inputs[at : at + size]) for at in range(0, len(inputs), size))
 
 
 def scratch_folder() -> str | None:
@@ -69,6 +77,11 @@ class Spool:
         if 0 in shape:  # An empty file cannot be mapped.
             return np.empty(shape, self.dtype)
         return np.asarray(np.memmap(self._file, self.dtype, "r", 0, shape))
+
+
+def spooled(rows: Any, dtype: Any = None) -> np.ndarray:
+    """Copy an array of examples to a temporary file, and return that memory-mapped."""
+    return Spool(dtype or rows.dtype, rows.shape[1:]).extend(rows).finish()
 
 
 class Rows:

@@ -17,7 +17,8 @@ from boldsam.engine.plan.simplify import simplified
 from boldsam.errors import InputError
 from boldsam.export._builder import EXAMPLES
 from boldsam.export._trace import Example, frozen_copy, lower, require_any_batch_size
-from boldsam.inputs.preprocessing import Preprocessing, preprocessing_from
+from boldsam.inputs.kinds import preprocessing_from
+from boldsam.inputs.preprocessing import Preprocessing
 
 FORMATS = FORMATS
 """The formats that a model can be saved in."""

@@ -20,7 +20,7 @@ from boldsam.grids._file import (
 )
 from boldsam.recipe.files import Settings, read_toml
 from boldsam.recipe.presets import METHODS
-from boldsam.sources.pool import READING_KEYS
+from boldsam.sources.reading import READING_KEYS
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("shipped").glob("*.toml"))}
 MOST_CELLS = 10_000

@@ -6,19 +6,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from boldsam.data import Data
+from boldsam.data.corruptions.table import can_corrupt
 from boldsam.data.from_recipe import loaded
 from boldsam.evaluation import default_source
 from boldsam.examples.labelled import digest_of
 from boldsam.grids._cells import Cell
 from boldsam.grids._records import Result
-from boldsam.inputs.kinds import IMAGES
 from boldsam.recipe import Recipe
 from boldsam.recipe.gathering import gather
 from boldsam.recipe.values import is_factory
 from boldsam.runs import evaluate, load, train
 from boldsam.runs.lineage import with_inherited
 from boldsam.runs.plan import plan_for
-from boldsam.sources.pool import READING_KEYS
+from boldsam.sources.reading import READING_KEYS
 from boldsam.store import RECORD, StoredRun
 
 _SHARPNESS_EXAMPLES = 1000
@@ -107,4 +107,4 @@ def corruptions_of(cell: Cell, data: Data) -> bool | str:
     wanted = cell.evaluate.corruptions if cell.evaluate else False
     if wanted is not True:
         return wanted
-    return IMAGES.holds(data.train.inputs) and default_source(cell.settings["data"])
+    return can_corrupt(data.train.inputs) and default_source(cell.settings["data"])

@@ -1,103 +1,164 @@
-"""What differs from one kind of input to another."""
+"""What loading and training ask of a kind of input."""
 
-import math
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from enum import IntEnum
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 
+from boldsam._core.text import listed
 from boldsam.errors import InputError
-from boldsam.inputs.images.standardization import shape_mismatch
-from boldsam.inputs.preprocessing import Preprocessing
-from boldsam.sources.losses import Losses
+from boldsam.examples.labelled import BaseData, Examples, Facts
+from boldsam.inputs.preprocessing import Preprocessing, Shape
+from boldsam.sources.files import FileType
+from boldsam.sources.pool import Found, Pool
+from boldsam.sources.reading import Reading
 
-Shape = tuple[int, ...]
-Columns = Sequence[str] | None
-Named = Iterator[tuple[str, np.ndarray | InputError]]
+if TYPE_CHECKING:
+    from boldsam.recipe import Recipe
 
-_MOST_DENSE_PIXELS = 32 * 32
+Reader = Callable[[Path, Reading], Found | None]
+# Takes the row numbers of some examples and a torch generator, and returns a batch for the model.
+Batcher = Callable[[np.ndarray, Any], Any]
 
 
-def signal_augmentation(
-    given: Mapping[str, Any], kind: str, known: Sequence[str]
-) -> dict[str, Any]:
-    asked = [*given.get("augment", ()), *filter(given.get, ("crop", "flip", "cutout"))]
-    if other := [name for name in asked if name not in (*known, "none")]:
-        raise InputError(f"{kind} has no {other[0]}: augment with none, or {', '.join(known)}")
-    return {"augment": list(known)}
+class Rank(IntEnum):
+    """The order in which readers are asked, since a folder may hold files of several formats."""
+
+    NAMED = 0  # The files' names show that they are the data set.
+    ASKED = 1  # An option shows that the user means this format.
+    CLASS_FOLDERS = 2
+    OTHER = 3
+    LAST = 4
+
+
+class EarlierRun(Protocol):
+    """A stored run that a new one starts from, or is taught by."""
+
+    path: Path
+    preprocessing: Preprocessing
+
+
+Earlier = Mapping[str, EarlierRun]  # By the recipe's keys `init` and `teacher`.
 
 
 class InputKind(ABC):
-    """`inputs` are examples as `Examples` stores them, and `shape` is one as a model takes it."""
+    """How one kind of input is read, which defaults it gets, and how it is augmented.
 
-    name: str
-    types: tuple[type, ...]  # Of an array's elements.
-    preprocessing: type[Preprocessing]
-    things = "images"  # What a warning counts.
+    Attributes:
+        name: What `Data.kind` and messages call it.
+        preprocessings: The classes that `fit` may return, so that files can name them.
+        owns: The recipe's keys that only this kind takes, each with a name for the data it is for.
+        files: The type of its files, if class folders hold one file for each example.
+        augmentations: The names that the key `augment` takes. All are used by default.
+        most_shown: On little data, the epochs rise until at most so many examples are shown.
+    """
 
-    @abstractmethod
-    def examples(self, given: Any, shape: Shape, fitted: Preprocessing) -> Iterator[np.ndarray]:
-        """Whatever users pass to `predict`, as stored examples."""
+    name: ClassVar[str]
+    preprocessings: ClassVar[tuple[type[Preprocessing], ...]]
+    owns: ClassVar[Mapping[str, str]] = {}
+    files: ClassVar[FileType | None] = None
+    augmentations: ClassVar[tuple[str, ...]] = ()
+    most_shown: ClassVar[int] = 2**63
 
-    @abstractmethod
-    def read(self, path: Path, shape: Shape, fitted: Preprocessing, losses: Losses) -> Named:
-        """Each example at a path, or what is wrong with it. Raises if there is none to name."""
+    def claims(self, facts: Facts, recipe: Recipe | None) -> bool:
+        """Say whether data that does not name its kind is of this one."""
+        return False
 
-    def read_all(self, paths: Iterable[Path], shape: Shape, fitted: Preprocessing) -> Named:
-        """As `read`, but it goes on after any mistake, and at the end warns of what was lost."""
-        losses = Losses(self.things)
-        for path in paths:
-            try:
-                yield from self.read(path.expanduser(), shape, fitted, losses)
-            except InputError as error:
-                yield str(path.expanduser()), error
-        losses.warn(shape)
+    def check(self, data: BaseData) -> None:  # noqa: B027
+        """Refuse data of this kind that cannot be used."""
 
-    def read_in_hops(
-        self, paths: Iterable[Path], shape: Shape, fitted: Any, hop: float
-    ) -> Iterator[tuple[dict[str, Any], np.ndarray | InputError]]:
-        """As `read_all`, for windows that start every `hop`. Each comes with where it lies."""
-        raise InputError("--hop is for a model of sound, or of a table's series: leave it out")
+    def input_shape(self, facts: Facts) -> Shape:
+        """Return the shape of one example as a model takes it."""
+        return facts.some_inputs.shape[1:]
 
-    def holds(self, inputs: Any) -> bool:
-        return issubclass(inputs.dtype.type, self.types)
+    def readers(self) -> list[tuple[Rank, Reader]]:
+        """List its readers of formats other than class folders. Each gives None for other paths."""
+        return []
 
-    def shape_of(self, inputs: Any) -> Shape:
-        return inputs.shape[1:]
+    def read_files(
+        self, files: list[Path], train_size: int, reading: Reading
+    ) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
+        """Read the files of class folders, of which the first `train_size` are training data.
 
-    def stored_shape(self, shape: Shape, fitted: Any = None) -> Shape:
-        return shape
+        Returns the stored examples, a mask of the files that gave one, and the fields of `Facts`.
+        """
+        raise NotImplementedError
 
-    def checked(self, inputs: Any, shape: Shape, owner: object, fitted: Any = None) -> np.ndarray:
-        inputs, stored = np.asarray(inputs), self.stored_shape(shape, fitted)
-        if not self.holds(inputs) or inputs.shape[1:] != stored:
-            raise InputError(f"{owner} takes {self.name} of {shape_mismatch(stored, inputs)}")
-        return inputs
+    def read_frames(self, frames: Sequence[Any], reading: Reading) -> Pool | None:
+        """Read one data frame or a pair, or return None if they are not for this kind."""
+        return None
+
+    def adapted(self, pool: Pool, reading: Reading) -> Pool:
+        """Apply the keys that it owns to examples that any reader has read."""
+        return pool
+
+    def content(self, pool: Pool) -> str:
+        """Describe what a pool holds. Pools can be joined only if this is the same for all."""
+        columns = f", with the columns {listed(pool.columns)}" if pool.columns else ""
+        return f"numbers of shape {list(pool.some_inputs.shape[1:])}{columns}"
+
+    def like(self, first: Pool, reading: Reading) -> Reading:
+        """Return the reading that gives another source the first one's size, rate or columns."""
+        return reading
+
+    def matched(self, pool: Pool, first: Pool) -> Pool:
+        """Bring a pool into the first one's form, if its reader could not."""
+        return pool
+
+    def defaults(self, given: Recipe, data: BaseData, earlier: Earlier) -> dict[str, Any]:
+        """Return the keys that the data settles before it is split, such as the family."""
+        return {}
 
     def default_model(self, shape: Shape) -> str:
-        channels, *sides = shape
-        is_convolved = len(sides) == 2 and (channels == 3 or math.prod(sides) > _MOST_DENSE_PIXELS)
-        return "resnet-tiny" if is_convolved else "mlp"
+        """Name the family for a run that has no budget, and got none from `defaults`."""
+        return "mlp"
+
+    @abstractmethod
+    def fit(
+        self, data: BaseData, train: Examples, recipe: Recipe, earlier: Earlier
+    ) -> Preprocessing:
+        """Learn the preprocessing from the training examples, to suit the earlier runs."""
+
+    def in_words(self, data: BaseData, fitted: Any, recipe: Recipe) -> list[str]:
+        """Return the lines with which `train` says how it read the inputs."""
+        return []
 
     def augmentation(
         self, shape: Shape, given: Mapping[str, Any], crop_share: float
     ) -> dict[str, Any]:
-        """The recipe's defaults. With a `crop_share` of 0 there is no flip unless it is named."""
-        (channels, *sides), names = shape, given.get("augment")
-        if other := sorted({*(names or ())} - {"none", "crop", "flip", "cutout"}):
-            raise InputError(f"the augmentation {other[0]} is for sound or series: leave it out")
-        if len(sides) != 2:
-            if {*(names or ())} - {"none"} or any(map(given.get, ("crop", "flip", "cutout"))):
-                raise InputError("this data holds no images to crop, flip or cut: leave that out")
-            return {"crop": 0, "flip": False, "cutout": 0}
-        if names is None:
-            # Grey sets are often digits or letters, which a mirror ruins.
-            flip = channels == 3 and crop_share > 0
-            return {"crop": int(crop_share * min(sides)), "flip": flip, "cutout": 0}
-        return {
-            "crop": max(1, int((crop_share or 1 / 8) * min(sides))) * ("crop" in names),
-            "flip": "flip" in names,
-            "cutout": max(1, min(sides) // 4) * ("cutout" in names),
-        }
+        """Return the default keys of augmentation, and refuse given ones that do not apply."""
+        known = self.augmentations
+        asked = [*given.get("augment", ()), *filter(given.get, ("crop", "flip", "cutout"))]
+        if other := [name for name in asked if name not in (*known, "none")]:
+            choices = f", or {', '.join(known)}" * bool(known)
+            raise InputError(f"{other[0]} is not for {self.name}: augment with none{choices}")
+        return {"augment": list(known)} if known else {}
+
+    def augmentations_in(self, recipe: Recipe) -> list[str]:
+        """Name the augmentations that a complete recipe turns on."""
+        return list(recipe.augment or ())
+
+    def without(self, recipe: Recipe, names: Collection[str]) -> Recipe:
+        """Return the recipe with these augmentations turned off."""
+        kept = [name for name in recipe.augment or () if name not in names]
+        return recipe | {"augment": kept or ["none"]}
+
+    def batches(
+        self, inputs: Any, fitted: Any, recipe: Recipe, plain: Callable[[np.ndarray], Any]
+    ) -> Batcher:
+        """Return what makes augmented batches of `inputs`. `plain` gives preprocessed rows."""
+        return lambda rows, generator: plain(rows)
+
+    def outline(self, batch: Any, recipe: Recipe) -> Any:
+        """Describe each example of a batch by features from which a small forest can classify."""
+        return batch.flatten(1)
+
+
+def require_same_columns(run: EarlierRun, data: BaseData) -> None:
+    if data.columns and (theirs := run.preprocessing.columns) and list(data.columns) != theirs:
+        raise InputError(f"{run.path} was trained on other columns, or on these in another order")

@@ -1,36 +1,247 @@
-"""Every kind of preprocessing, and reading one back from a file."""
+"""What a trained model knows of its inputs. It is stored with every run and packed file."""
 
-from collections.abc import Mapping
-from typing import Any
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
-from boldsam.inputs.images.standardization import (
-    DeepStandardization,
-    Range,
-    Scaling,
-    Standardization,
-    WindowScaling,
-)
-from boldsam.inputs.sound.log_mel import LogMel
-from boldsam.inputs.tables.encoding import Encoding
+import numpy as np
 
-Preprocessing = Standardization | DeepStandardization | Scaling | WindowScaling | LogMel | Encoding
+from boldsam.errors import InputError
+from boldsam.examples.labelled import BaseData
+from boldsam.sources.files import FileType
+from boldsam.sources.losses import Loss, Losses
+from boldsam.sources.reading import Reading
 
-# A key that only this kind has, among those not listed before it.
-_MARKS: dict[str, type[Preprocessing]] = {
-    "rate": LogMel,
-    "rules": Encoding,
-    "hop": WindowScaling,
-    "columns": Scaling,
-    "pixel_range": DeepStandardization,
-}
+Shape = tuple[int, ...]
+# Each example with the place that it came from, or what is wrong at that place.
+Named = Iterator[tuple[str, np.ndarray | InputError]]
+Placed = Iterator[tuple[dict[str, Any], np.ndarray | InputError]]
 
 
-def preprocessing_from(stored: Mapping[str, Any]) -> Preprocessing:
-    """Raises TypeError if the keys are those of none."""
-    return next((kind for mark, kind in _MARKS.items() if mark in stored), Standardization)(
-        **stored
+class Preprocessing(ABC):
+    """Reads users' inputs as stored examples, and turns those into what a model takes.
+
+    A subclass is a frozen dataclass. Files hold its fields alone, so no two subclasses may have
+    the same ones. In every method, `shape` is that of one example as the model takes it.
+
+    Attributes:
+        name: What a message calls the stored examples.
+        dtype: The type of a stored example's elements.
+        things: What a warning calls the examples when it counts them.
+        scales: The fields `mean`, `std` and `limits`, as far as it has them.
+        channel_axis: The axis of a batch along which the scales lie.
+        takes_pixels: Whether it only standardises uint8 images, which the engine does itself.
+        columns: The name of each input of a table, or None.
+    """
+
+    name: ClassVar[str] = "floats"
+    dtype: ClassVar[type] = np.float32
+    things: ClassVar[str] = "examples"
+    scales: ClassVar[tuple[str, ...]] = ()
+    channel_axis: ClassVar[int] = 1
+    takes_pixels: ClassVar[bool] = False
+    columns: list[str] | None
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    @abstractmethod
+    def __call__(self, inputs: Any) -> np.ndarray:
+        """Turn a batch of stored examples into the model's input, as float32."""
+
+    def on_device(self, send: Callable[[np.ndarray], Any]) -> tuple[Callable[[Any], Any], ...]:
+        """Return the step to do before examples are kept on a GPU, and the one for each batch."""
+        return self, lambda batch: batch
+
+    @abstractmethod
+    def fits(self, shape: Shape) -> bool:
+        """Say whether the fields that a file gave are valid, and give inputs of this shape."""
+
+    def flaw(self, shape: Shape) -> str | None:
+        """Say why a packed model with inputs of this shape cannot use it, or return None."""
+        problem = f"its preprocessing does not give inputs of shape {list(shape)}"
+        return None if self.fits(shape) else problem
+
+    def summary(self) -> str:
+        """Name the inputs in a few words, for `boldsam info`."""
+        return f"a table with the columns {', '.join(self.columns)}" if self.columns else self.name
+
+    def stored_shape(self, shape: Shape) -> Shape:
+        """Return the shape of one example before it is preprocessed."""
+        return shape
+
+    def holds(self, inputs: Any) -> bool:
+        """Say whether an array's elements have the type of the stored examples."""
+        return inputs.dtype.kind in "fi" if self.dtype is np.float32 else inputs.dtype == self.dtype
+
+    def checked(self, inputs: Any, shape: Shape, owner: object) -> np.ndarray:
+        """Return a batch of stored examples as an array, or refuse it in the name of `owner`."""
+        inputs, stored = np.asarray(inputs), self.stored_shape(shape)
+        if not self.holds(inputs) or inputs.shape[1:] != stored:
+            raise InputError(f"{owner} takes {self.name} of {shape_mismatch(stored, inputs)}")
+        return inputs
+
+    def as_stored(self, inputs: Any) -> Any:
+        """Mark a data set's examples, so that `examples` takes them as they are."""
+        return inputs
+
+    def as_given(self, stored: np.ndarray) -> np.ndarray:
+        """Return stored examples as a user would pass them to the engine or to C."""
+        return stored
+
+    @abstractmethod
+    def examples(self, given: Any, shape: Shape) -> Iterator[np.ndarray]:
+        """Yield the stored examples for whatever a user passes to a packed model's `predict`."""
+
+    @abstractmethod
+    def read(self, path: Path, shape: Shape, losses: Losses) -> Named:
+        """Yield each example at a path, or its error. Raise if the path holds none at all."""
+
+    def read_all(self, paths: Iterable[Path], shape: Shape) -> Named:
+        """Read several paths, going on after any error, and then warn of what the inputs lost."""
+        losses = Losses(self.things)
+        for path in paths:
+            try:
+                yield from self.read(path.expanduser(), shape, losses)
+            except InputError as error:
+                yield str(path.expanduser()), error
+        losses.warn(shape)
+
+    def read_in_hops(self, paths: Iterable[Path], shape: Shape, hop: float) -> Placed:
+        """Read long recordings as windows that start every `hop`, each with where it lies."""
+        raise InputError("--hop is for a model of sound, or of a table's series: leave it out")
+
+    def settled(self, reading: Reading) -> Reading:
+        """Return the reading that gives a trained model's own data again."""
+        return reading._replace(pixel_range=None)
+
+    def fitting(self, reading: Reading, shape: Shape) -> Reading:
+        """Return the reading that brings other labelled data into this model's form."""
+        return reading._replace(columns=tuple(self.columns or ()) or None)
+
+    def require_suitable(self, data: BaseData) -> None:
+        """Refuse to score data that was read already, in a way that does not suit this model."""
+        if self.columns and data.columns and list(data.columns) != self.columns:
+            raise InputError("the data has other columns than the model, or has them reordered")
+
+    def translated(self, inputs: np.ndarray, categories: Mapping[str, Sequence[str]]) -> np.ndarray:
+        """Return other data's inputs with its `categories` numbered as this model numbers them."""
+        return inputs
+
+    def with_scales_of(self, theirs: Any) -> Self:
+        """Take over the scales of the model that a run goes on from, if they are of this sort."""
+        ours: Any = self
+        if self.scales and type(theirs) is type(ours) and len(theirs.mean) == len(ours.mean):
+            return replace(ours, **{key: getattr(theirs, key) for key in self.scales})
+        return self
+
+    def require_like(self, other: "Preprocessing", teacher: Path) -> None:
+        """Refuse a teacher and a student whose inputs differ in more than their scales."""
+        if not self.scales and self != other:
+            raise encoded_otherwise(teacher)
+
+    def c_input(self, shape: Shape) -> str:
+        """Describe the input of `model_run`, for the comment in the C header."""
+        return f"floats of shape {list(shape)}, in their own units"
+
+    def c_defines(self) -> dict[str, int]:
+        """Return further macros for the C header, without the model's prefix."""
+        return {}
+
+    def c_functions(self, prefix: str) -> tuple[str, list[str]]:
+        """Return further declarations for the C header, and their definitions."""
+        return "", []
+
+    def c_gaps(self) -> np.ndarray:
+        """Return a mask of the inputs for which C takes NaN. It is empty if there can be none."""
+        return np.empty(0)
+
+    def write_c(self, stage: Any) -> None:
+        """Fill in the `engine.c.stage.Stage` that computes the model's input from the raw one."""
+        raise InputError(f"C has no front end for {self.summary()}: export a packed file")
+
+
+class FileInput(Preprocessing):
+    """A preprocessing for examples that are one file each. A subclass reads a single example."""
+
+    files: ClassVar[FileType]
+    columns = None
+
+    @abstractmethod
+    def example(self, given: Any, shape: Shape, lost: set[Loss]) -> np.ndarray:
+        """Turn a path or an array into one stored example, and add what it loses to `lost`."""
+
+    def is_one(self, array: np.ndarray, shape: Shape) -> bool:
+        """Say whether an array is a single example, and not a batch."""
+        return array.ndim == len(self.stored_shape(shape))
+
+    def examples(self, given: Any, shape: Shape) -> Iterator[np.ndarray]:
+        if isinstance(given, np.ndarray) and given.dtype.kind not in "UO":
+            is_one = self.is_one(given, shape)
+        else:
+            is_one = isinstance(given, str | bytes) or not isinstance(given, Iterable)
+        losses = Losses(self.things)
+        for at, one in enumerate([given] if is_one else given):
+            is_path = isinstance(one, str | os.PathLike)
+            yield self.example(
+                Path(one).expanduser() if is_path else one, shape, lost := set[Loss]()
+            )
+            losses.add(one if is_path else f"{self.things[:-1]} {at}", lost)
+        losses.warn(shape)
+
+    def read(self, path: Path, shape: Shape, losses: Losses) -> Named:
+        for file in self.files.at(path):
+            try:
+                yield str(file), self.example(file, shape, lost := set[Loss]())
+                losses.add(file, lost)
+            except InputError as error:
+                yield str(file), error
+
+    def fitting(self, reading: Reading, shape: Shape) -> Reading:
+        return reading._replace(files=self.files.plural, like=shape)
+
+
+def encoded_otherwise(teacher: Path) -> InputError:
+    return InputError(
+        f"the teacher {teacher} encodes its inputs in another way: train both with one model, "
+        "data and seed"
     )
 
 
-def pixel_range_of(preprocessing: Preprocessing) -> Range:
-    return getattr(preprocessing, "pixel_range", None)
+def shape_mismatch(shape: tuple[int, ...], given: np.ndarray) -> str:
+    """The end of a message about a batch whose examples should have this shape."""
+    wanted = ", ".join(map(str, ("n", *shape)))
+    return f"shape [{wanted}], not {given.dtype} of shape {list(given.shape)}"
+
+
+def is_float32(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) <= float(np.finfo("float32").max)
+
+
+def are_moments(mean: Any, std: Any, count: int) -> bool:
+    return (
+        all(isinstance(values, list) and len(values) == count for values in (mean, std))
+        and all(is_float32(value) and abs(value) < 1e30 for value in mean + std)
+        and min(std) > 1e-30
+    )
+
+
+def has_scales(own: Any, count: int) -> bool:
+    """Say whether a run's record has a mean and a positive deviation for each of the channels."""
+    return len(own.mean) == len(own.std) == count and min(own.std) > 0
+
+
+def moments_flaw(own: Any, count: int) -> str | None:
+    """Say what is wrong with a packed file's means and deviations, or return None."""
+    problem = f"preprocessing needs {count} finite means and positive deviations"
+    return None if are_moments(own.mean, own.std, count) else problem
+
+
+def are_columns(names: Any, shape: tuple[int, ...]) -> bool:
+    """Say whether a file's `columns` are None, or name each input of this shape once."""
+    return names is None or (
+        isinstance(names, list)
+        and all(isinstance(name, str) for name in names)
+        and shape == (len(names),) == (len(set(names)),)
+    )

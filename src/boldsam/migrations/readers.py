@@ -1,23 +1,66 @@
-"""How runs of formats 1 to 3 split their data, which knew of exact copies alone."""
+"""How runs of formats 1 to 3 read their data, and set its test part aside."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from boldsam.examples.labelled import Examples
-from boldsam.inputs.images.standardization import chunks
-from boldsam.inputs.kinds import IMAGES
+from boldsam.examples.labelled import Examples, copied
+from boldsam.examples.rows import chunks
+from boldsam.sources.rules import Rules
 from boldsam.splits.dealing import strata, whole_groups
 from boldsam.splits.marks import fingerprints
 
 _HEAD = 3  # Rows that are compared to find an overlap.
 
 
-def originals(inputs: Any) -> np.ndarray:
-    """Return, for each input, the position of the first that equals it."""
-    _, firsts, numbers = np.unique(fingerprints(inputs), True, True)
-    return firsts[numbers]
+class _Reader2(Rules):
+    """The rules of format 3, which knew of exact copies alone."""
+
+    reads_many_tables = finds_clocks = refuses_bad_values = counts_columns = False
+    follows_photos = mends_recordings = False
+
+    def test_part(self, examples: Examples, priority: np.ndarray, copies: str) -> Any:
+        def dealt(groups: np.ndarray | None) -> np.ndarray:
+            groups = np.arange(len(examples)) if groups is None else groups
+            return whole_groups(strata(examples.labels), groups, priority, 0.2)
+
+        if examples.inputs.dtype == np.uint8 and examples.groups is None:
+            return dealt(fingerprints(examples.inputs)), False, None
+        is_test = dealt(inseparable(examples) if copies == "together" else examples.groups)
+        return is_test if is_test.any() else dealt(examples.groups), False, examples.groups
+
+    def originals(self, examples: Examples) -> np.ndarray:
+        _, firsts, numbers = np.unique(fingerprints(examples.inputs), True, True)
+        return firsts[numbers]
+
+    def stretches(self, breaks: np.ndarray, classes: np.ndarray, window: int) -> np.ndarray:
+        totals, runs = np.bincount(classes), zip(breaks, np.diff(breaks), strict=False)
+        cuts = [at + _stretches(size, totals[classes[at]], window) for at, size in runs]
+        return np.unique(np.concatenate(cuts))
+
+    def ungrouped_arrays(self, examples: Examples, train_size: int) -> tuple[Examples, int]:
+        """Group overlapping windows by stretch of time, without those that lie across two."""
+        if examples.inputs.ndim != 3 or (stretches := _by_overlap(examples)) is None:
+            return examples, train_size
+        is_test = np.arange(len(stretches)) >= train_size
+        rows = np.flatnonzero((stretches >= 0) | is_test)
+        return copied(replace(examples, groups=stretches), rows), len(rows) - int(is_test.sum())
+
+
+class _Reader1(_Reader2):
+    """The rules of formats 1 and 2, which knew of no sound, series or regression."""
+
+    reads_any_files = reads_array_groups = doubts_labels = False
+
+    def ungrouped_arrays(self, examples: Examples, train_size: int) -> tuple[Examples, int]:
+        return examples, train_size
+
+
+def rules_of(reader: int) -> Rules:
+    """Return the rules that a recipe's key `reader` stands for."""
+    return {1: _Reader1, 2: _Reader2}.get(reader, Rules)()
 
 
 def inseparable(examples: Examples) -> np.ndarray | None:
@@ -35,26 +78,6 @@ def inseparable(examples: Examples) -> np.ndarray | None:
     links = coo_array((np.ones(len(own)), (own, size - 1 - numbers)), (size, size))
     tied = csgraph.connected_components(links, directed=False)[1][own]
     return tied if np.bincount(tied).max() <= len(tied) / 2 else groups
-
-
-def earlier_test_part(examples: Examples, priority: np.ndarray, copies: str) -> np.ndarray:
-    """Return a mask of the fifth of the examples that became the test data."""
-
-    def test_part(groups: np.ndarray | None) -> np.ndarray:
-        groups = np.arange(len(examples)) if groups is None else groups
-        return whole_groups(strata(examples.labels), groups, priority, 0.2)
-
-    if IMAGES.holds(examples.inputs) and examples.groups is None:
-        return test_part(fingerprints(examples.inputs))
-    is_test = test_part(inseparable(examples) if copies == "together" else examples.groups)
-    return is_test if is_test.any() else test_part(examples.groups)
-
-
-def earlier_stretches(edges: np.ndarray, classes: np.ndarray, window: int) -> np.ndarray:
-    """Return the edges of a log's stretches of time, given those of its unbroken runs."""
-    totals, runs = np.bincount(classes), zip(edges, np.diff(edges), strict=False)
-    cuts = [at + _stretches(size, totals[classes[at]], window) for at, size in runs]
-    return np.unique(np.concatenate(cuts))
 
 
 def _stretches(length: int, total: int, window: int) -> np.ndarray:
@@ -95,7 +118,7 @@ def _along_time(windows: np.ndarray) -> np.ndarray:
     return windows.swapaxes(1, 2) if windows.shape[2] > windows.shape[1] else windows
 
 
-def by_overlap(examples: Examples) -> np.ndarray | None:
+def _by_overlap(examples: Examples) -> np.ndarray | None:
     """Return each window's stretch of time, or −1 if it lies across two. None if none overlap."""
     windows = _along_time(examples.inputs)
     if (length := windows.shape[1]) <= _HEAD:

@@ -4,12 +4,10 @@ import math
 import warnings
 from collections.abc import Collection, Mapping
 from itertools import product
-from typing import Any
+from typing import Any, ClassVar, Protocol
 
 from boldsam._core.spelling import stages_of
 from boldsam.errors import InputError
-from boldsam.inputs.kind import InputKind
-from boldsam.inputs.kinds import SOUND
 from boldsam.recipe.families import Family, family_of, keys_of
 from boldsam.recipe.keys import KEYS
 from boldsam.recipe.presets import (
@@ -20,7 +18,6 @@ from boldsam.recipe.presets import (
     METHODS,
     MOST_EPOCHS,
     POSTERIORS,
-    SOUNDS_SHOWN,
     USUAL_SHARE,
 )
 from boldsam.recipe.settings import Recipe
@@ -48,6 +45,16 @@ _WORTH_THREADS = 2**24
 _FOR_CLASSES = ("balance", "class_weights", "label_smoothing", "posterior", "teacher", "holdout")
 
 
+class KindDefaults(Protocol):
+    """The defaults that a kind of input gives. `inputs.kind.InputKind` explains them."""
+
+    most_shown: ClassVar[int]
+
+    def default_model(self, shape: tuple[int, ...]) -> str: ...
+
+    def augmentation(self, shape: Any, given: Any, crop_share: float) -> dict[str, Any]: ...
+
+
 def total_epochs(recipe: Recipe) -> int:
     """An ensemble's members train one after another."""
     return recipe.epochs * recipe.members
@@ -60,7 +67,7 @@ def reals_for(recipe: Recipe) -> str:
 
 def completed(
     given: Recipe,
-    kind: InputKind,
+    kind: KindDefaults,
     shape: tuple[int, ...],
     examples: int,
     own_weights: str | None,
@@ -79,7 +86,7 @@ def completed(
     values |= kind.augmentation(shape, given.to_dict(), preset.crop)
     if examples < FEW_EXAMPLES:
         values |= {"epochs": max(preset.epochs, 40), "batch_size": 64}
-    shown = min(preset.examples_shown, SOUNDS_SHOWN) if kind is SOUND else preset.examples_shown
+    shown = min(preset.examples_shown, kind.most_shown)
     values["epochs"] = max(values["epochs"], min(shown // examples, MOST_EPOCHS))
     if given.fault_rate or given.harden:  # The toughening comes on top of the usual epochs.
         values["epochs"] = math.ceil(values["epochs"] / USUAL_SHARE)

@@ -23,10 +23,7 @@ class Posterior(NamedTuple):
 
 
 FEW_EXAMPLES, MOST_EPOCHS = 5000, 200
-# The families that some kinds of input get by default.
-BUDGET_MODEL, SERIES_MODEL, TABLE_MODEL = "resnet-budget", "resnet-1d", "mlp-binary"
-# For sound, which needs a smaller model and fewer steps than photographs do.
-SOUND_STAGES, SOUNDS_SHOWN = "32x1,64x2,64x2", 300_000
+BUDGET_MODEL = "resnet-budget"  # The default family for a budget.
 
 _RATES = ("lr", "real_lr", "weight_decay")
 _FLOAT = {"lr": 3e-3, "weight_decay": 0.05}

@@ -5,7 +5,7 @@ from pathlib import Path
 from boldsam.errors import InputError
 from boldsam.recipe import Recipe
 from boldsam.recipe.values import CUSTOM, is_factory
-from boldsam.sources.pool import READING_KEYS
+from boldsam.sources.reading import READING_KEYS
 
 SELF_TEACHER = "self-teacher"
 

@@ -1,10 +1,8 @@
 """The defaults of a run that goes on from a model which already does its task."""
 
-from dataclasses import replace
 from typing import Any
 
 from boldsam.data import Data
-from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.recipe import Recipe
 from boldsam.recipe.presets import METHODS
 from boldsam.store import StoredRun
@@ -61,14 +59,3 @@ def with_gentle_rates(run: StoredRun, recipe: Recipe, given: Recipe, examples: i
     recipe |= {key: float(f"{share * getattr(recipe, key):.3g}") for key in rates}
     is_open = recipe.k != "search" and not any(key in given for key in (*_RATES, "fall_back"))
     return recipe | {"fall_back": True} if is_open and recipe.validation else recipe
-
-
-def with_scaling_of(run: StoredRun, own: Preprocessing) -> Preprocessing:
-    """Put the run's means, spreads and limits in place of those fitted to the new data."""
-    ours: Any = own
-    theirs: Any = run.preprocessing
-    if type(ours) is not type(theirs) or not hasattr(ours, "mean"):
-        return own
-    units = [(len(one.mean), getattr(one, "pixel_range", None)) for one in (ours, theirs)]
-    fitted = {key: getattr(theirs, key) for key in ("mean", "std", "limits") if hasattr(ours, key)}
-    return replace(ours, **fitted) if units[0] == units[1] else own

@@ -96,7 +96,7 @@ def build_trainer(
     _check_options(recipe, model, validation)
     with quietly(quiet):
         lessons = world.after_first_on_machine(partial(_lessons, plan, own, device, quiet))
-    batches = Batches(lessons.train, preprocessing, recipe, like, world, lessons.logits)
+    batches = Batches(lessons.train, plan.kind, preprocessing, recipe, like, world, lessons.logits)
     if recipe.freeze_bits:
         for weight in binary_weights(model).values():
             weight.requires_grad_(False)

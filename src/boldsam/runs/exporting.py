@@ -20,7 +20,7 @@ from boldsam.export.saving import graph_of, save_with_data
 from boldsam.recipe import Recipe
 from boldsam.recipe.completing import reals_for
 from boldsam.recipe.values import is_own
-from boldsam.sources.pool import READING_KEYS
+from boldsam.sources.reading import READING_KEYS
 from boldsam.store import FILES, RECORD, OwnModel, StoredRun, describe, load_model, load_posterior
 
 _DRAWS = 8

@@ -10,23 +10,23 @@ import torch
 from torch import Tensor, nn
 
 from boldsam._core.spelling import listed_sources, location_of
+from boldsam._core.text import listed
 from boldsam.backends.signs import hard_sign
 from boldsam.data import Data
 from boldsam.data.unlabelled import digest_of_inputs, read_unlabelled
 from boldsam.errors import InputError
+from boldsam.inputs.kind import require_same_columns
 from boldsam.inputs.preprocessing import Preprocessing
+from boldsam.migrations.splits import marks_in
 from boldsam.nn import binary_weights, boolean_weights
 from boldsam.nn.layers import as_latent
 from boldsam.nn.tensors import Bits
 from boldsam.recipe import Recipe
 from boldsam.recipe.factories import pass_again
 from boldsam.recipe.values import CUSTOM, EPOCH_WORDS, is_factory, is_own, names_a_run
-from boldsam.sources.pool import READING_KEYS
-from boldsam.sources.table import listed
-from boldsam.splits.division import marks_in
+from boldsam.sources.reading import READING_KEYS
 from boldsam.splits.seen import Marks
 from boldsam.store import RESUME, Origin, StoredRun
-from boldsam.teachers import require_same_columns
 
 _ROLES = ("init", "teacher")
 _SPLIT = ("seed", "validation", "holdout")

@@ -13,6 +13,8 @@ from boldsam.data import Data, Examples
 from boldsam.engine.format.file import compressed
 from boldsam.engine.format.graph import Graph
 from boldsam.examples.labelled import digest_of, unread
+from boldsam.inputs.kind import InputKind
+from boldsam.inputs.kinds import kind_of
 from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.migrations.own_models import rules_for_own_models
 from boldsam.models.budget import cost_of, within_budget
@@ -21,16 +23,12 @@ from boldsam.nn.weights import weights_of
 from boldsam.recipe import Recipe
 from boldsam.recipe.completing import completed
 from boldsam.runs._inputs import (
-    how_it_was_read,
-    kind_of_inputs,
-    preprocessing_for,
     with_input_defaults,
     with_safe_augmentation,
 )
 from boldsam.runs._trained_start import (
     trained_start,
     with_gentle_rates,
-    with_scaling_of,
     with_settings_of,
 )
 from boldsam.runs.devices import machine_defaults, resolved
@@ -84,6 +82,10 @@ class Plan:
         return unread(self.data.test, self.split.test)
 
     @cached_property
+    def kind(self) -> InputKind:
+        return kind_of(self.data, self.recipe)
+
+    @cached_property
     def task(self) -> Task:
         return task_for(self.recipe.task).fitted(self.train.labels, self.data.classes)
 
@@ -102,7 +104,7 @@ class Plan:
 
     def in_words(self) -> list[str]:
         """Say how the inputs are read, and which model a budget has picked."""
-        recipe, lines = self.recipe, how_it_was_read(self.recipe, self.data, self.preprocessing)
+        recipe, lines = self.recipe, self.kind.in_words(self.data, self.preprocessing, self.recipe)
         if recipe.budget:
             cost = cost_of(recipe, self.input_shape, len(self.data.classes))
             size = f"stages {recipe.stages}" if recipe.stages else f"width {recipe.width}"
@@ -128,12 +130,13 @@ def plan_for(
         device = str(next(model.parameters(), torch.empty(0)).device)
     start = trained_start(earlier.get("init"), given, data)
     given = with_settings_of(start, given, data) if start else given
-    given = with_input_defaults(given, data) | NO_PLACE | {"device": device}
+    given = with_input_defaults(given, data, earlier) | NO_PLACE | {"device": device}
 
     split = student.split if student else divided(data, given, marks_of(earlier, data, given))
     train = _checked_parts(data, split, given)
-    fitted = preprocessing_for(given, data, train)
-    fitted = with_scaling_of(start, fitted) if start else fitted
+    kind = kind_of(data, given)
+    fitted = kind.fit(data, train, given, earlier)
+    fitted = fitted.with_scales_of(start.preprocessing) if start else fitted
     shape = fitted(train.inputs[:1]).shape[1:]
     more = unlabelled_for(given, data, fitted, None)
     sha256 = student.sha256 if student else digest_of(data)
@@ -143,8 +146,8 @@ def plan_for(
         given = within_budget(given, shape, len(data.classes), plan.header_bytes, fitted)
     examples = (given.train_size or len(data.train)) + (len(more[0]) if more else 0)
     weights, machine = None if model is None else weights_of(model), machine_defaults(device)
-    recipe = completed(given, kind_of_inputs(given, data), shape, examples, weights, machine)
-    recipe = with_safe_augmentation(recipe, given, train, fitted)
+    recipe = completed(given, kind, shape, examples, weights, machine)
+    recipe = with_safe_augmentation(recipe, given, kind, train, fitted)
     recipe = with_gentle_rates(start, recipe, given, examples) if start else recipe
     return replace(plan, recipe=recipe)
 

@@ -18,17 +18,16 @@ import numpy as np
 from boldsam._core.files import cache_folder, write_atomically
 from boldsam.errors import BoldsamError
 from boldsam.examples.labelled import Examples
-from boldsam.examples.rows import remove_cached, write_npy
-from boldsam.inputs.images.stacking import resized
-from boldsam.inputs.images.standardization import chunks
-from boldsam.sources.pool import Pool, Reading
+from boldsam.examples.rows import chunks, remove_cached, write_npy
+from boldsam.sources.pool import Found, Pool
+from boldsam.sources.reading import Reading
 
-_VERSION = 7  # Raise this when a reader changes, so that nothing stale is read.
+_VERSION = 8  # Raise this when a reader changes, so that nothing stale is read.
 
 
-def decoded(source: Path, files: list[Path], reading: Reading, decode: Callable[[], Pool]) -> Pool:
-    """What `decode` warned of is said again each time."""
-    pool, said = _pool_and_warnings(source, files, reading, decode)
+def decoded(found: Found) -> Pool:
+    """Return a source's pool, from the cache if possible. Its warnings are repeated each time."""
+    pool, said = _pool_and_warnings(*found)
     for text in said:
         warnings.warn(text, stacklevel=2)
     return pool
@@ -48,7 +47,7 @@ def _pool_and_warnings(
     remove_cached("decoded/*.rows")
     with warnings.catch_warnings(record=True, action="ignore") as caught:
         warnings.simplefilter("always", UserWarning)
-        pool = resized(decode(), reading)
+        pool = decode()
     said = list(dict.fromkeys(str(warning.message) for warning in caught or ()))
     try:
         _store(path, pool, said, stamp)
@@ -57,36 +56,11 @@ def _pool_and_warnings(
         return pool, [*said, f"the decoded data was not cached: {error}"]
 
 
-def decoded_arrays(
-    source: Path, files: list[Path], reading: Reading, decode: Callable[[], Pool]
-) -> Pool:
-    """For formats that have no columns, no groups and no image files."""
-    reading.refuse_columns(source)
-    return decoded(
-        source,
-        files,
-        Reading(reading.image_size, copies=reading.copies, reader=reading.reader),
-        decode,
-    )
-
-
 def _store(path: Path, pool: Pool, said: list[str], stamp: str) -> None:
     inputs, groups = pool.examples.inputs, pool.examples.groups
-    rest = {
-        "labels": pool.examples.labels.tolist(),
-        "groups": None if groups is None else groups.tolist(),
-        "train_size": pool.train_size,
-        "classes": pool.classes,
-        "is_split_here": pool.is_split_here,
-        "unused": pool.unused,
-        "columns": pool.columns,
-        "pixel_range": pool.pixel_range,
-        "categories": pool.categories,
-        "sample_rate": pool.sample_rate,
-        "clock": pool.clock,
-        "group_names": pool.group_names,
-        "warnings": said,
-    }
+    rest = {key: value for key, value in vars(pool).items() if key != "examples"}
+    rest |= {"labels": pool.examples.labels.tolist(), "warnings": said}
+    rest["groups"] = None if groups is None else groups.tolist()
     write_npy(path, inputs.dtype, inputs.shape, chunks(inputs))
     content = {"stamp": stamp, "checksum": _checksum(inputs, rest), **rest}
     write_atomically(path.with_suffix(".json"), json.dumps(content).encode())

@@ -1,7 +1,10 @@
 """Numbers as tables spell them: with a decimal point, or with a decimal comma."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +16,11 @@ _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})+,\d+")
 # Some languages write a true minus sign, and a space that does not break between thousands.
 _PLAIN = str.maketrans({"−": "-", "\xa0": None, "\u202f": None})
+
+
+_GAPS = {"", "?", "-", "--", ".", "na", "n/a", "#n/a", "n.a.", "<na>", "nan", "nat", "null", "\\n"}
+_GAPS |= {"none", "nil", "missing"}
+NUMBER = re.compile(r"[+-]?\d{1,18}(\.\d*)?([eE][+-]?\d\d?)?")
 
 
 class Doubt(NamedTuple):
@@ -70,3 +78,31 @@ def survey(
     is_odd = (separator, mark) == (";", ".") and not proven[mark]
     doubts = [doubt for doubt in doubts if doubt.is_among_wholes or is_odd]
     return mark, max(doubts, key=lambda doubt: doubt.is_among_wholes, default=None)
+
+
+def tidy(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def name_of(value: object) -> str:
+    """1.0, +1 and 1e0 are all 1. A code such as 007 stays as it is."""
+    text = tidy(str(value))
+    if NUMBER.fullmatch(text) and not text.isdigit() and (n := Decimal(text)) == int(n):
+        return str(int(n))
+    return text
+
+
+@lru_cache(4096)
+def word_of(cell: str) -> str:
+    """Case counts only in a lone letter."""
+    word = " ".join(name_of(cell).split())
+    return word.casefold() if len(word) > 1 else word
+
+
+def is_gap(cell: str) -> bool:
+    return cell.strip().lower() in _GAPS
+
+
+def is_number(cell: str) -> bool:
+    """With either decimal mark."""
+    return number(cell, ".") is not None or number(cell, ",") is not None

@@ -1,16 +1,14 @@
 """Data frames and Parquet files, which are read as if they were CSV files of the same cells."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from boldsam.errors import InputError
+from boldsam.sources.parquet import PARQUET, opened_parquet
 from boldsam.sources.table import Table, is_table
 
-PARQUET = ".parquet"
-
-_ROWS_AT_ONCE, _BUFFER_BYTES = 4096, 1 << 20
+_ROWS_AT_ONCE = 4096
 
 
 class _ColumnTable(Table):
@@ -60,20 +58,6 @@ def _cells(column: Any) -> list[Any]:
     for method in ("to_list", "tolist"):
         column = getattr(column, method, lambda own=column: own)()
     return list(column) if isinstance(column, list | tuple) else [column]
-
-
-@contextmanager
-def opened_parquet(path: Path) -> Iterator[Any]:
-    try:
-        import pyarrow
-        from pyarrow import parquet
-    except ImportError as error:
-        raise InputError("Parquet files need one more package: pip install pyarrow") from error
-    try:
-        with parquet.ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file:
-            yield file
-    except (pyarrow.ArrowException, OSError) as error:
-        raise InputError(f"{path} is cut short, damaged or not Parquet ({error})") from error
 
 
 def _parquet_table(path: Path) -> Table:

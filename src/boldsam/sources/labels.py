@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from boldsam.errors import InputError
-from boldsam.sources.table import NUMBER, name_of
+from boldsam.sources.cells import NUMBER, name_of
 
 _MOST_LONE_CLASSES, _MOST_COMPARED, _STRAYS_NAMED = 20, 200, 3
 _MISSING = ("na", "n/a", "#n/a", "nan", "null", "?")

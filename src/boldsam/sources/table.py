@@ -4,73 +4,32 @@ import csv
 import io
 import math
 import re
-import unicodedata
 import warnings
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from decimal import Decimal
-from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
 from boldsam._core.progress import counted
-from boldsam._core.text import printable
+from boldsam._core.text import listed
 from boldsam.errors import InputError
-from boldsam.sources.cells import number, survey
+from boldsam.sources.cells import is_gap, is_number, number, survey, tidy, word_of
 
-_NAMES_SHOWN, _LONGEST_NAME = 12, 60
 _SAMPLE = 100
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 30  # Rows.
 _LONGEST_LINE = 1 << 24
-_GAPS = {"", "?", "-", "--", ".", "na", "n/a", "#n/a", "n.a.", "<na>", "nan", "nat", "null", "\\n"}
-_GAPS |= {"none", "nil", "missing"}
 _NUMBERED = re.compile(r"column \d+(?: of (\d+))?")
 _HUGE = 1e30  # Loggers write the largest float for a failed reading, and scaling would overflow.
-
-NUMBER = re.compile(r"[+-]?\d{1,18}(\.\d*)?([eE][+-]?\d\d?)?")
 
 
 def is_table(path: Path) -> bool:
     return path.suffix.lower() in (".csv", ".tsv")
 
 
-def tidy(text: str) -> str:
-    return unicodedata.normalize("NFC", text.strip())
-
-
-def name_of(value: object) -> str:
-    """1.0, +1 and 1e0 are all 1. A code such as 007 stays as it is."""
-    text = tidy(str(value))
-    if NUMBER.fullmatch(text) and not text.isdigit() and (n := Decimal(text)) == int(n):
-        return str(int(n))
-    return text
-
-
-@lru_cache(4096)
-def word_of(cell: str) -> str:
-    """Case counts only in a lone letter."""
-    word = " ".join(name_of(cell).split())
-    return word.casefold() if len(word) > 1 else word
-
-
-def is_gap(cell: str) -> bool:
-    return cell.strip().lower() in _GAPS
-
-
-def is_number(cell: str) -> bool:
-    """With either decimal mark."""
-    return number(cell, ".") is not None or number(cell, ",") is not None
-
-
 def numbered_column(name: str) -> str:
     """Without a header, the columns are named by their number, from 1."""
     return f"column {int(name)}" if name.isdecimal() else name
-
-
-def listed(names: Sequence[str]) -> str:
-    shown = (printable(name[:_LONGEST_NAME]) for name in names[:_NAMES_SHOWN])
-    return ", ".join(shown) + ", …" * (len(names) > _NAMES_SHOWN)
 
 
 class Table:

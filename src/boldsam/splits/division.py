@@ -1,26 +1,29 @@
 """Dividing data into the parts that train, validate, certify and test, with no leak between."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from boldsam.errors import InputError
-from boldsam.examples.labelled import Data, Examples, unread
+from boldsam.examples.labelled import BaseData, Examples, unread
 from boldsam.examples.rows import joined_rows
-from boldsam.migrations import readers as earlier_rules
-from boldsam.recipe import Recipe
+from boldsam.migrations.readers import rules_of
+from boldsam.splits.aside import TEST_SHARE
 from boldsam.splits.dealing import strata, stratified_rows, whole_groups, with_every_class
 from boldsam.splits.families import Relatives
 from boldsam.splits.seen import Marks, marks_of, seen_among, validated_among, words_in
 from boldsam.splits.stretches import stretches_of_log
 
-TEST_SHARE = 0.2
+if TYPE_CHECKING:
+    from boldsam.recipe import Recipe
+
 
 _HOLDOUT_STREAM = 1
-_OVERLAPPING = 1 / 4  # If this share of the examples overlap, they are windows of recordings.
 
 
 class Split(NamedTuple):
@@ -42,80 +45,18 @@ class Split(NamedTuple):
     test: np.ndarray
     marks: Sequence[Marks] = ()
 
-    def parts(self, data: Data) -> tuple[Examples, Examples]:
+    def parts(self, data: BaseData) -> tuple[Examples, Examples]:
         """Return the training and validation examples, whose inputs are read as they are used."""
         train = replace(unread(data.train, self.train), labels=self.labels)
         return train, unread(data.train, self.validation)
 
 
-def split(
-    data: Data,
-    validation: float = 0.1,
-    *,
-    train_size: int | None = None,
-    label_noise: float = 0.0,
-    seed: int = 0,
-) -> tuple[Examples, Examples]:
-    """Divide the training data into (training, validation) examples, each stratified by class.
-
-    Args:
-        data: Only its training part is read. Near copies stay together, as do `groups`.
-        validation: The share held out. These labels get no noise.
-        train_size: How many of the rest to keep. A smaller subset lies within a larger one.
-        label_noise: The share of the kept labels that are drawn again, uniformly from all the
-            classes, so one in `len(data.classes)` of them comes out unchanged.
-        seed: Fixes all three choices.
-    """
-    shares: dict[str, Any] = {
-        "validation": validation,
-        "train_size": train_size,
-        "label_noise": label_noise,
-    }
-    parts = divided(data, Recipe.model_construct(**shares, seed=seed), tests=0).parts(data)
-    train, held = (part.take(np.arange(len(part))) for part in parts)
-    return train, held
-
-
-def parts_of(data: Data, recipe: Recipe) -> tuple[Examples, Examples]:
+def parts_of(data: BaseData, recipe: Recipe) -> tuple[Examples, Examples]:
     """Return the training and validation examples of a run that builds on no other."""
     return divided(data, recipe).parts(data)
 
 
-def set_test_aside(
-    examples: Examples, priority: np.ndarray, copies: str
-) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    """Choose a fifth of each class as test data, lowest priority first, in whole families.
-
-    Returns a mask of those, a mask of the other examples that overlap them, and the groups.
-    If the examples were cut from recordings, their stretches become the groups.
-    """
-    classes, groups = strata(examples.labels), examples.groups
-    groups = stretches_of_log(examples) if groups is None else groups
-    relatives = Relatives(examples.inputs, classes, groups) if copies == "together" else None
-    families = np.arange(len(examples)) if groups is None else groups
-    if relatives:
-        if examples.groups is not None:
-            relatives.forget_overlaps()
-        families = relatives.families(groups)
-        if groups is None and relatives.overlapping_share >= _OVERLAPPING:
-            groups = families
-        elif groups is None:  # Equal priorities, as of files with one name, go by the content.
-            families = relatives.fingerprints[families] + families * relatives.is_by_chance
-    is_test = whole_groups(classes, families, priority, TEST_SHARE)
-    if groups is not None:
-        is_test = with_every_class(is_test, classes, families, TEST_SHARE)
-    return is_test, (relatives.of(is_test) if relatives else is_test) & ~is_test, groups
-
-
-def originals_of(examples: Examples, reader: int) -> np.ndarray:
-    """Return, for each example, the position of the first in its family, heeding no label."""
-    if reader < 3:
-        return earlier_rules.originals(examples.inputs)
-    one_class = np.zeros(len(examples), int)
-    return Relatives(examples.inputs, one_class, is_strict=True).families(is_cut=False)
-
-
-def holdout_of(data: Data, recipe: Recipe) -> np.ndarray:
+def holdout_of(data: BaseData, recipe: Recipe) -> np.ndarray:
     """Draw the positions of S₁, which training never reads, in whole families and label-blind.
 
     A certificate's check repeats the draw, so it takes uniform numbers alone, which NumPy keeps
@@ -123,8 +64,8 @@ def holdout_of(data: Data, recipe: Recipe) -> np.ndarray:
     """
     if not (share := recipe.holdout):
         return np.arange(0)
-    are_together = recipe.copies == "together"
-    firsts = originals_of(data.train, recipe.reader) if are_together else np.arange(len(data.train))
+    originals = rules_of(recipe.reader).originals
+    firsts = originals(data.train) if recipe.copies == "together" else np.arange(len(data.train))
     count = len(distinct := np.unique(firsts))
     if not 0 < (size := round(share * count)) < count:
         raise InputError(
@@ -135,7 +76,7 @@ def holdout_of(data: Data, recipe: Recipe) -> np.ndarray:
 
 
 def divided(
-    data: Data, recipe: Recipe, earlier: Sequence[Marks] = (), tests: int | None = None
+    data: BaseData, recipe: Recipe, earlier: Sequence[Marks] = (), tests: int | None = None
 ) -> Split:
     """Divide the data as the recipe asks, heeding all test examples or only so many.
 
@@ -171,7 +112,7 @@ def divided(
         families = relatives.families()[own] if groups is None else _tied(relatives, groups, own)
         is_plain = groups is None and len(np.unique(families)) == len(own)
         ties = None if is_plain else families
-        held, rest = _validation(classes[own], ties, share, generator, groups is not None)
+        held, rest = drawn_validation(classes[own], ties, share, generator, groups is not None)
         return own[held], own[rest]
 
     held, rest = drawn(rows, recipe.validation)
@@ -181,26 +122,9 @@ def divided(
         more = drawn(new, np.clip((len(held) - len(kept)) / max(1, len(new)), 0, 0.5))[0]
         rest = np.setdiff1d(rows, held := np.concatenate([kept, more]))
     is_held = np.bincount(held, minlength=len(inputs)) > 0
-    train, labels = _subset(data, rest[~relatives.of(is_held)[rest]], recipe, generator)
+    train, labels = training_subset(data, rest[~relatives.of(is_held)[rest]], recipe, generator)
     marks = [*earlier, marks_of(inputs, words, relatives, train, held)]
     return Split(train, labels, held, holdout, np.flatnonzero(is_test[count:]), marks)
-
-
-def earlier_split(data: Data, recipe: Recipe) -> Split:
-    """Divide the data as a run of format 1 to 3 did, which did not store its split."""
-    holdout, generator = holdout_of(data, recipe), np.random.default_rng(recipe.seed)
-    pool = unread(data.train, rows := np.delete(np.arange(len(data.train)), holdout))
-    groups = earlier_rules.inseparable(pool) if recipe.copies == "together" else pool.groups
-    held, rest = _validation(strata(pool.labels), groups, recipe.validation, generator)
-    train, labels = _subset(data, rows[rest], recipe, generator)
-    return Split(train, labels, rows[held], holdout, np.arange(len(data.test)))
-
-
-def marks_in(data: Data, split: Split) -> Marks:
-    """Return the marks of a run that was stored without them."""
-    relatives = Relatives(data.train.inputs, strata(data.train.labels), data.train.groups)
-    words = words_in(data.columns, data.categories)
-    return marks_of(data.train.inputs, words, relatives, split.train, split.validation)
 
 
 def _tied(relatives: Relatives, groups: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -210,7 +134,7 @@ def _tied(relatives: Relatives, groups: np.ndarray, rows: np.ndarray) -> np.ndar
     return relatives.families(alone)[rows]
 
 
-def _with_their_groups(is_seen: np.ndarray, data: Data) -> np.ndarray:
+def _with_their_groups(is_seen: np.ndarray, data: BaseData) -> np.ndarray:
     """Widen a mask to whole groups: a model that knows a person is not tested on that person."""
     masks = zip(np.split(is_seen, [len(data.train)]), (data.train, data.test), strict=True)
     return np.concatenate(
@@ -260,7 +184,7 @@ def _tell(count: int, total: int, part: str, reason: str) -> None:
     )
 
 
-def _validation(
+def drawn_validation(
     classes: np.ndarray,
     families: np.ndarray | None,
     share: float,
@@ -277,8 +201,8 @@ def _validation(
     return order[is_held[order]], order[~is_held[order]]
 
 
-def _subset(
-    data: Data, rest: np.ndarray, recipe: Recipe, generator: np.random.Generator
+def training_subset(
+    data: BaseData, rest: np.ndarray, recipe: Recipe, generator: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return `train_size` of the remaining positions, and their labels with `label_noise`."""
     size, noise, labels = recipe.train_size, recipe.label_noise, data.train.labels

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from boldsam.examples.rows import Rows
-from boldsam.inputs.images.standardization import chunks
+from boldsam.examples.rows import Rows, chunks
 from boldsam.splits.marks import (
     CODE_BITS,
     are_rows,
@@ -159,7 +158,7 @@ def near_copies(
     is_tiny = inputs.ndim == 4 and np.prod(np.sort(inputs.shape[1:])[1:]) < _FEWEST_PIXELS
     is_strict = is_tiny or not (inputs.ndim == 4 or are_rows(inputs))
     # Unrelated codes differ in half of their bits. With few features, some come close by chance.
-    spread = np.hypot(CODE_BITS / np.pi / np.sqrt(max(1, np.count_nonzero(basis[1]))), 8)
+    spread = np.hypot(CODE_BITS / np.pi / np.sqrt(np.count_nonzero(basis[1]) or 1), 8)
     sure = max(CODE_BITS / 2 - spread * np.sqrt(4 * np.log(2 * len(codes))), _ALWAYS_CLOSE)
     ones, others, bits = near_pairs(codes, _RUNGS[0][0]).T
     is_link, class_sizes = np.zeros(len(bits), bool), np.bincount(classes)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boldsam.inputs.images.standardization import chunks
+from boldsam.examples.rows import chunks
 
 CODE_BITS = 256
 
@@ -219,7 +219,7 @@ def near_pairs(codes: np.ndarray, farthest: int) -> np.ndarray:
         order = codes[:, picked].copy().view(">u4")[:, 0].argsort(kind="stable")
         words = codes.view(np.uint64).take(order, axis=0)
         for gap in (1, 2):
-            bits = sum(np.bitwise_count(words[gap:] ^ words[:-gap]).T.astype(np.int16))
+            bits: Any = sum(np.bitwise_count(words[gap:] ^ words[:-gap]).T.astype(np.int16))
             at = np.flatnonzero(bits <= farthest)
             found.append(np.stack([rows[order[at]], rows[order[at + gap]], bits[at]], axis=1))
     return np.concatenate(found)

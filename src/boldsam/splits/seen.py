@@ -70,7 +70,8 @@ def seen_among(inputs: Any, words: Words, earlier: Sequence[Marks]) -> np.ndarra
 
 def spelt_positions(positions: np.ndarray) -> str:
     """Write ascending positions as short text, for a file that has few bytes to spare."""
-    return base64.b64encode(zlib.compress(np.packbits(np.bincount(positions) > 0), 9)).decode()
+    bits = np.packbits(np.bincount(positions) > 0).tobytes()
+    return base64.b64encode(zlib.compress(bits, 9)).decode()
 
 
 def positions_in(text: str, count: int) -> np.ndarray:

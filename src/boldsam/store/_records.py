@@ -3,15 +3,26 @@
 import hashlib
 import json
 import math
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    PositiveInt,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from boldsam._core.files import write_json
 from boldsam.errors import InputError
-from boldsam.inputs.images.standardization import Scaling, Standardization
+from boldsam.inputs.kinds import preprocessing_from
 from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.migrations.formats import upgraded, version_of
 from boldsam.tasks import task_of_scores
@@ -83,13 +94,25 @@ class Origin(Record):
     sha256: str  # Of a run's weights, or of examples.
 
 
+def _typed(stored: Any) -> Preprocessing:
+    """Build a record's preprocessing, and check the type of each of its fields."""
+    if isinstance(stored, Preprocessing):
+        return stored
+    try:
+        known: Any = type(preprocessing_from(stored))
+    except TypeError as error:
+        raise ValueError("it is of no known kind") from error
+    # A dataclass by itself takes no config.
+    return TypeAdapter(list[known], config={"allow_inf_nan": False}).validate_python([stored])[0]
+
+
 class RunRecord(Record):
     kind = "run"
 
     recipe: dict[str, Any]  # As its release wrote it. `StoredRun.recipe` is what it means.
     data: DataRecord
     model: ModelRecord
-    standardization: Preprocessing
+    standardization: Annotated[Preprocessing, PlainValidator(_typed), PlainSerializer(asdict)]
     environment: dict[str, str | int | list[str]]
     init: Origin | None = None
     teacher: Origin | None = None
@@ -102,11 +125,7 @@ class RunRecord(Record):
     @model_validator(mode="after")
     def _check(self) -> Self:
         own, shape = self.standardization, self.data.input_shape
-        if isinstance(own, Standardization | Scaling):
-            fits = len(own.mean) == len(own.std) == shape[0] and min(own.std) > 0
-        else:
-            fits = own.fits(tuple(shape))
-        if not fits:
+        if not own.fits(tuple(shape)):
             raise ValueError("its standardization does not fit its inputs")
         if math.prod(shape) > _MOST_VALUES:
             raise ValueError(f"an input has over {_MOST_VALUES:,} values")

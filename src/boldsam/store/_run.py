@@ -13,15 +13,15 @@ from torch.utils._pytree import tree_map_only
 from boldsam._core.spelling import spelt_sources
 from boldsam._core.user_code import reported_as, within
 from boldsam.data import Data
-from boldsam.data.from_recipe import DataSource, loaded, reading_in
+from boldsam.data.from_recipe import DataSource, loaded
+from boldsam.data.options import reading_in, reread
 from boldsam.errors import InputError
 from boldsam.examples.labelled import digest_of
-from boldsam.inputs.kinds import kind_for
+from boldsam.migrations.splits import earlier_split
 from boldsam.nn.tensors import digest_of_state, read_state
 from boldsam.recipe.settings import stored_recipe
 from boldsam.recipe.values import CUSTOM
-from boldsam.sources.pool import reread
-from boldsam.splits.division import Split, earlier_split
+from boldsam.splits.division import Split
 from boldsam.splits.seen import Marks
 from boldsam.store._records import Metrics, RunRecord
 from boldsam.tasks import task_for
@@ -52,7 +52,7 @@ class StoredRun:
         self.task = task_for(self.recipe.task)
         self.classes, self.preprocessing = self.record.data.classes, self.record.standardization
         self.input_shape = tuple(self.record.data.input_shape)
-        self.columns: list[str] | None = getattr(self.preprocessing, "columns", None)
+        self.columns = self.preprocessing.columns
         self.metrics = Metrics(epochs=[], test=None)
         if (self.path / METRICS).exists():
             self.metrics = Metrics.read(self.path / METRICS)
@@ -89,9 +89,7 @@ class StoredRun:
             return Split(**tree_map_only(Tensor, Tensor.numpy, read_state(self.path / SPLIT)))
 
     def preprocess(self, inputs: np.ndarray) -> Tensor:
-        inputs = kind_for(self.preprocessing).checked(
-            inputs, self.input_shape, self.path, self.preprocessing
-        )
+        inputs = self.preprocessing.checked(inputs, self.input_shape, self.path)
         return torch.from_numpy(self.preprocessing(inputs))
 
     @property

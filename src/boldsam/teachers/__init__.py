@@ -1,5 +1,4 @@
 """Teachers: other models whose outputs a run learns to match. This package is internal."""
 
-from boldsam.teachers._earlier import require_same_columns
 from boldsam.teachers._lessons import Lessons, lessons_for
 from boldsam.teachers._pretrained import pretrained

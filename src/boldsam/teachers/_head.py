@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax
 
-from boldsam.inputs.images.standardization import chunks
+from boldsam.examples.rows import chunks
 from boldsam.splits.dealing import stratified_rows
 
 # The spread of the weights' prior, as a variance, for features whose rows have length 1.

@@ -19,8 +19,7 @@ from boldsam._core.progress import counted
 from boldsam._core.spelling import size_of
 from boldsam._core.user_code import reported_as
 from boldsam.errors import BoldsamError, InputError
-from boldsam.examples.rows import Spool, write_npy
-from boldsam.inputs.images.standardization import Standardization, chunks
+from boldsam.examples.rows import Spool, chunks, write_npy
 from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.landscape.surface import undisturbed
 from boldsam.nn.outputs import as_logits
@@ -84,7 +83,7 @@ class Pretrained:
         self._like = like
         own: dict[str, Any] = getattr(model, "pretrained_cfg", None) or {}
         named = next((key for key in PRETRAINED_KEYS if key in recipe), None)
-        if (own or named) and not isinstance(student, Standardization):
+        if (own or named) and not student.takes_pixels:
             raise InputError(f"{named or 'this teacher'} is for images, and this data holds none")
         size = size_of(recipe.teacher_size) if recipe.teacher_size else None
         self._size = size or tuple(own.get("input_size", ())[1:])
@@ -170,7 +169,7 @@ class Pretrained:
 
     def _prepared(self, inputs: np.ndarray) -> Tensor:
         """Turn stored examples into the model's input: its channels, size and normalisation."""
-        if not isinstance(self._student, Standardization):
+        if not self._student.takes_pixels:
             return torch.from_numpy(self._student(inputs)).to(self._like)
         x = torch.tensor(inputs, device=self._like.device).permute(0, 3, 1, 2) / 255
         if self._channels and self._channels != x.shape[1]:

@@ -11,12 +11,9 @@ from torch import Tensor
 from boldsam.backends.modes import is_queued
 from boldsam.data import Examples
 from boldsam.errors import InputError
-from boldsam.examples.labelled import shape_of
-from boldsam.inputs.images.augmentation import augmenter
-from boldsam.inputs.images.standardization import Standardization, chunks
+from boldsam.examples.rows import chunks
+from boldsam.inputs.kind import InputKind
 from boldsam.inputs.preprocessing import Preprocessing
-from boldsam.inputs.sound.augmentation import augmented_series, sound_batches
-from boldsam.inputs.sound.log_mel import LogMel
 from boldsam.recipe import Recipe
 from boldsam.splits.dealing import balanced
 from boldsam.training.world import World
@@ -48,6 +45,7 @@ class Batches:
     def __init__(
         self,
         train: Examples,
+        kind: InputKind,
         preprocessing: Preprocessing,
         recipe: Recipe,
         like: Tensor,
@@ -56,7 +54,7 @@ class Batches:
     ) -> None:
         self.train, self._preprocessing, self._balance = train, preprocessing, recipe.balance
         self._like, self._world, self._taught = like, world, taught
-        self._recipe, self._augment = recipe, augmenter(shape_of(train.inputs), recipe.to_dict())
+        self._augmented = kind.batches(train.inputs, preprocessing, recipe, self._plain)
         # Whole batches only: a last batch of one or two would wreck the running statistics.
         self.steps = max(1, len(train) // recipe.batch_size)
         shares = world.size * recipe.batch_parts
@@ -81,23 +79,11 @@ class Batches:
         for step in range(self.steps):
             rows = order[step * self.size : (step + 1) * self.size][rank::ranks]
             taught = None if self._taught is None else self._sent(self._taught[rows])
-            yield Batch(
-                self._augmented(rows, generator), self._sent(self.train.labels[rows]), taught
-            )
+            x = self._augmented(rows, generator).to(self._like, non_blocking=True)
+            yield Batch(x, self._sent(self.train.labels[rows]), taught)
 
-    def _augmented(self, rows: np.ndarray, generator: torch.Generator) -> Tensor:
-        if isinstance(self._preprocessing, LogMel):
-            return self._sounds(rows, generator).to(self._like, non_blocking=True)
-        x = self._inputs(rows).to(self._like, non_blocking=True)
-        if axis := self._recipe.time_axis:
-            x = augmented_series(x.transpose(1, axis), self._recipe.augment or (), generator)
-            return x.transpose(1, axis)
-        return self._augment(x, generator)
-
-    @cached_property
-    def _sounds(self) -> Callable[[np.ndarray, torch.Generator], Tensor]:
-        assert isinstance(self._preprocessing, LogMel)
-        return sound_batches(self.train.inputs, self._preprocessing, self._recipe.augment or ())
+    def _plain(self, rows: np.ndarray) -> Tensor:
+        return self._inputs(rows).to(self._like, non_blocking=True)
 
     def _sent(self, values: np.ndarray) -> Tensor:
         return torch.tensor(values).to(self._like.device, non_blocking=True)
@@ -114,10 +100,6 @@ class Batches:
             self._like.device
         ):
             return lambda rows: torch.from_numpy(preprocessing(inputs[rows]))
-        if not isinstance(preprocessing, Standardization):
-            floats = torch.cat([self._sent(preprocessing(chunk)) for chunk in chunks(inputs)])
-            return lambda rows: floats[self._sent(rows)]
-        pixels = torch.cat([self._sent(chunk) for chunk in chunks(inputs)])
-        moments = preprocessing.mean, preprocessing.std
-        mean, std = (self._sent(255 * np.array(values, np.float32)) for values in moments)
-        return lambda rows: ((pixels[self._sent(rows)] - mean) / std).permute(0, 3, 1, 2)
+        before, after = preprocessing.on_device(self._sent)
+        kept = torch.cat([self._sent(before(chunk)) for chunk in chunks(inputs)])
+        return lambda rows: after(kept[self._sent(rows)])

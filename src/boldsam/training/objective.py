@@ -7,10 +7,10 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from boldsam._core.text import listed
 from boldsam.errors import InputError
 from boldsam.recipe import Recipe
 from boldsam.recipe.factories import blaming, imported
-from boldsam.sources.table import listed
 from boldsam.tasks import Task
 from boldsam.training.batches import Batch
 

@@ -9,7 +9,7 @@ from boldsam._core.checks import check_name, whole
 from boldsam.data.corruptions import geometry, pixels, weather
 from boldsam.data.corruptions.draws import Draws
 from boldsam.errors import InputError
-from boldsam.inputs.images.standardization import chunks
+from boldsam.examples.rows import chunks
 
 _LEVELS: dict[Callable[..., np.ndarray], list[Any]] = {
     pixels.gaussian_noise: [0.04, 0.06, 0.08, 0.09, 0.10],
@@ -53,6 +53,11 @@ def corrupted_chunks(images: Any, name: str, severity: int, seed: int) -> Iterat
     for chunk in chunks(images):
         draws = Draws([seed, number, severity], range(start, start := start + len(chunk)))
         yield pixels.as_bytes(function(chunk / np.float32(255), draws, *constants))
+
+
+def can_corrupt(inputs: Any) -> bool:
+    """Say whether a data set's inputs are images, which alone can be corrupted."""
+    return inputs.dtype == np.uint8
 
 
 def corrupt(images: np.ndarray, name: str, severity: int = 3, seed: int = 0) -> np.ndarray:

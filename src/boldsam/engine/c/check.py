@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from boldsam.engine.c.files import raw_input
 from boldsam.engine.c.program import Program
 from boldsam.engine.c.toolchains import run_c
 from boldsam.engine.format.graph import Graph
 from boldsam.engine.model import PackedModel
-from boldsam.inputs.tables.encoding import Encoding
+from boldsam.inputs.kinds import NO_PREPROCESSING
 
 # Two regression outputs agree if they differ by at most this share of the outputs' deviation.
 _NEAR = 1e-3
@@ -23,9 +22,8 @@ def compared(source: Path, graph: Graph, inputs: np.ndarray, target: str) -> dic
     On an emulated board the report also has its instructions, flash and RAM.
     """
     program, packed = Program(graph), PackedModel(graph, None, None)
-    if isinstance(graph.preprocessing, Encoding):
-        inputs = graph.preprocessing.as_floats(inputs)
-    inputs = np.ascontiguousarray(inputs, raw_input(graph).dtype)
+    own = graph.preprocessing or NO_PREPROCESSING
+    inputs = np.ascontiguousarray(own.as_given(inputs), own.dtype)
     ran = run_c(source, inputs, len(program.stages), target)
     run = packed.outputs if graph.preprocessing else packed
     expected = run(inputs).reshape(len(inputs), -1)

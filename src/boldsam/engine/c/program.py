@@ -1,20 +1,17 @@
 """Turns a graph into C: a function for each stage, and the loop that calls them row by row."""
 
 from collections.abc import Hashable
-from importlib.resources import files
 
 import numpy as np
 
-from boldsam.engine.c import text
+from boldsam._core import c_text
 from boldsam.engine.c.memory import laid_out
 from boldsam.engine.c.sources import SOURCES
 from boldsam.engine.c.stage import Stage, index_bytes, row_bytes
 from boldsam.engine.format.graph import Graph
 from boldsam.engine.plan.stages import Buffer, Plan
 from boldsam.errors import InputError
-from boldsam.inputs.images.standardization import Standardization
-from boldsam.inputs.sound.log_mel import LogMel
-from boldsam.inputs.tables.encoding import Encoding
+from boldsam.inputs.kinds import NO_PREPROCESSING
 
 _MOST_ROWS = 20_000
 _RUN = """\
@@ -51,7 +48,7 @@ typedef int{index}_t bs_total;
 
 
 def kernel_text(name: str) -> str:
-    return files(__package__).joinpath("kernels", f"{name}.c").read_text("ascii").strip()
+    return c_text.source(__package__, f"kernels/{name}.c")
 
 
 class Program:
@@ -75,10 +72,9 @@ class Program:
         self.stages = [Stage(at, job, plan, self._names) for at, job in enumerate(plan.stages)]
         for stage in self.stages:
             SOURCES[stage.job.op](stage, graph.preprocessing)
-        own = graph.preprocessing
-        self._takes_floats = not isinstance(own, Standardization | LogMel)
-        gaps = ~own.required if isinstance(own, Encoding) else np.empty(0)
-        self._gaps = self.stages[0].array("gaps", gaps.astype(np.uint8))
+        own = graph.preprocessing or NO_PREPROCESSING
+        self._takes_floats = own.dtype is np.float32
+        self._gaps = self.stages[0].array("gaps", own.c_gaps().astype(np.uint8))
         self._bodies, sizes = [stage.body() for stage in self.stages], dict[Hashable, int]()
         self._layout = laid_out([stage.needs(sizes) for stage in self.stages], sizes)
         self._tables = self._offset_tables()
@@ -116,10 +112,10 @@ class Program:
         kernels = dict.fromkeys([*common, *(k for stage in self.stages for k in stage.kernels)])
         parts = [_TYPES.format(name=name, offset=self._offset, index=8 * index_bytes(self._plan))]
         parts += [kernel_text(kernel) if kernel.isidentifier() else kernel for kernel in kernels]
-        parts += [text.array(own, table, "bs_offset") for own, table in self._tables.items()]
+        parts += [c_text.array(own, table, "bs_offset") for own, table in self._tables.items()]
         for stage, body in zip(self.stages, self._bodies, strict=True):
             parts += [*stage.constants, body]
-        functions = text.braced([f"stage{stage.index}" for stage in self.stages])
+        functions = c_text.braced([f"stage{stage.index}" for stage in self.stages])
         parts.append(f"static void (*const stages[])(BS_STAGE_ARGUMENTS) = {functions};")
         upper, calls = name.upper(), len(self._layout.calls)
         check = _CHECK.format(upper=upper, gaps=self._gaps) * self._takes_floats

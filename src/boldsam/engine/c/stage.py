@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from boldsam.engine.c import text
+from boldsam._core import c_text
 from boldsam.engine.c.memory import ALIGNMENT, Needs
 from boldsam.engine.format.graph import as_floats
 from boldsam.engine.format.storage import stored
@@ -48,7 +48,7 @@ class Stage:
         if not values.size:
             return "0"
         name = f"{role}{self.index}_{len(self.constants)}"
-        self.constants.append(text.array(name, values))
+        self.constants.append(c_text.array(name, values))
         self.flash += values.nbytes
         return name
 
@@ -60,6 +60,17 @@ class Stage:
         self.locals.append(f"{kind} *{name} = ({kind} *)(void *)({where} + {self.sizes[where]});")
         self.sizes[where] += size + -size % ALIGNMENT
         return name
+
+    def sums(self, kernel: str) -> int:
+        """Use a kernel that writes one pixel's channels to `sums`, and return their number."""
+        self.kernels.append(kernel)
+        self.room("sums", "float", 4 * self.job.shape[2])
+        return self.job.shape[2]
+
+    @property
+    def flat_index(self) -> str:
+        """The C expression for where pixel (y, x) starts, among all of the stage's values."""
+        return f"(y * {self.job.shape[1]} + x) * {self.job.shape[2]}"
 
     def reals(self, role: str, constant: Constant, dtype: Any = np.float32) -> str:
         """Store a constant as floats or int8, and return the C name of its values.
@@ -73,9 +84,11 @@ class Stage:
         width = max(width, 2)  # ±1 needs two bits as a signed number.
         form, content = stored(values.astype(np.int32) if is_whole else values, width)
         blocks, own = self.array(role, np.frombuffer(content, np.uint8)), np.empty(0, dtype)
-        name = self.room(f"mended_{blocks}", text.type_of(own), own.itemsize * values.size, "kept")
+        name = self.room(
+            f"mended_{blocks}", c_text.type_of(own), own.itemsize * values.size, "kept"
+        )
         kind, step = "BS_INT8" if dtype == np.int8 else "BS_FLOATS", 2.0 ** form["exponent"]
-        arguments = f"{blocks}, {values.size}, {width}, {kind}, {text.number(step)}, {name}"
+        arguments = f"{blocks}, {values.size}, {width}, {kind}, {c_text.number(step)}, {name}"
         self.first_row.append(f"bs_mend({arguments});")
         self.kernels.append("mend")
         return name
@@ -165,7 +178,7 @@ class Stage:
             _loop(f"x = 0; x < {width}; x += {self.tile}", [*filter(None, [self.call]), tile])
         )
         shape = " x ".join(map(str, self.job.shape))
-        title = f"/* {text.in_comment(self.job.node.name) or 'A layer'}: {shape} */\n"
+        title = f"/* {c_text.in_comment(self.job.node.name) or 'A layer'}: {shape} */\n"
         return title + _block(f"static void stage{self.index}(BS_STAGE_ARGUMENTS)", lines)
 
 
@@ -203,6 +216,6 @@ def _formula(step: Step, x: str, *others: str) -> str:
             return f"{x} * {others[0]} >= {others[1]} ? 1.0f : -1.0f"
         case "clamp", limits:
             pairs = zip("><", limits, strict=True)
-            bounds = [(side, text.number(limit)) for side, limit in pairs if limit is not None]
+            bounds = [(side, c_text.number(limit)) for side, limit in pairs if limit is not None]
             return "".join(f"{x} {side} {limit} ? {limit} : " for side, limit in bounds) + x
     return f"bs_{step.settings[0]}({x})"

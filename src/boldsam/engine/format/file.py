@@ -25,7 +25,7 @@ from boldsam.engine.format.shapes import (
 )
 from boldsam.engine.format.storage import PROTECTED, Part, Stream, stored
 from boldsam.errors import InputError
-from boldsam.inputs.preprocessing import preprocessing_from
+from boldsam.inputs.kinds import preprocessing_from
 from boldsam.migrations.formats import checked_version, upgraded, version_of
 from boldsam.tasks import TASKS, task_for
 
@@ -226,7 +226,6 @@ def _decode(document: dict[str, Any], stream: Stream) -> Graph:
     nodes = _decode_nodes(listed, stream, [])
     draws = tuple(_decode_nodes(own, stream, nodes) for own in further)
     if preprocessing is not None:
-        require(isinstance(preprocessing.get("pixel_range", []), list), "pixel_range is no list")
         try:
             preprocessing = preprocessing_from(preprocessing)
         except TypeError as error:

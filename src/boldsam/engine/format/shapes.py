@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boldsam.engine.format.graph import Graph, Node, Shape, as_three
-from boldsam.inputs.images.standardization import Scaling, Standardization, are_moments, is_float32
-from boldsam.inputs.preprocessing import pixel_range_of
+from boldsam.inputs.preprocessing import is_float32
 
 MAX_DRAWS = 256
 MAX_NODES = 10_000
@@ -235,28 +234,5 @@ def check_labels(graph: Graph) -> None:
             graph.output_shape == (len(graph.classes),),
             f"{len(graph.classes)} classes do not fit outputs of shape {list(graph.output_shape)}",
         )
-    if isinstance(graph.preprocessing, Standardization | Scaling):
-        _check_moments(graph.preprocessing, graph.input_shape)
-    elif graph.preprocessing is not None:
-        fits = graph.preprocessing.fits(tuple(graph.input_shape))
-        require(fits, f"its preprocessing does not give inputs of shape {list(graph.input_shape)}")
-
-
-def _check_moments(own: Standardization | Scaling, shape: tuple[int, ...]) -> None:
-    if (ends := pixel_range_of(own)) is not None:
-        require(
-            len(ends) == 2 and all(map(is_float32, ends)) and ends[1] - ends[0] > 1e-31,
-            "pixel_range must be two finite numbers, the lower one first",
-        )
-    require(
-        isinstance(own, Scaling) or len(shape) == 3,
-        "preprocessing needs inputs of [channels, height, width], or columns",
-    )
-    require(
-        are_moments(own.mean, own.std, shape[0]),
-        f"preprocessing needs {shape[0]} finite means and positive deviations",
-    )
-    require(
-        not isinstance(own, Scaling) or own.fits(shape),
-        f"columns must name each input of shape {list(shape)} once, and limits rise through 0",
-    )
+    if graph.preprocessing and (flaw := graph.preprocessing.flaw(tuple(graph.input_shape))):
+        raise GraphError(flaw)

@@ -20,7 +20,6 @@ from boldsam.engine.format.graph import (
     sign_values,
 )
 from boldsam.engine.format.shapes import value_shapes
-from boldsam.inputs.images.standardization import Standardization
 
 WORD = 32
 NO_PADDING = (0, 0, 0, 0)
@@ -129,7 +128,7 @@ class Plan:
         if not (is_raw and graph.preprocessing):
             self.input = Buffer(shape)
             return _Value(shape, buffers={("floats", NO_PADDING): self.input})
-        if not isinstance(graph.preprocessing, Standardization):
+        if not graph.preprocessing.takes_pixels:
             self.input = Buffer(shape, "raw")
             return self._start("preprocess", shape, self.input)
         self.input = Buffer(image := (*shape[1:], shape[0]), "raw")

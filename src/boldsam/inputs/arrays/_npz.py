@@ -10,16 +10,15 @@ from pathlib import Path
 import numpy as np
 
 from boldsam._core.progress import counted
+from boldsam._core.text import listed
 from boldsam.errors import InputError
-from boldsam.examples.labelled import Examples, numbered, require_finite, unread, warn_if_rounded
-from boldsam.examples.rows import Spool, scratch_folder
-from boldsam.inputs.images.standardization import chunks
-from boldsam.migrations.readers import by_overlap
-from boldsam.sources.cache import decoded
+from boldsam.examples.labelled import Examples, numbered, require_finite, warn_if_rounded
+from boldsam.examples.rows import Spool, chunks, scratch_folder
+from boldsam.sources.cells import name_of
 from boldsam.sources.labels import encoded, refuse_measurements
 from boldsam.sources.parts import PARTS, pick_parts, warn_unread
-from boldsam.sources.pool import Pool, Reading, pooled
-from boldsam.sources.table import listed, name_of
+from boldsam.sources.pool import Found, Pool, pooled
+from boldsam.sources.reading import Reading
 
 _ROLES = {
     **dict.fromkeys(("x", "images", "inputs", "features", "data"), "x"),
@@ -28,11 +27,11 @@ _ROLES = {
 _GROUPS = {"groups": "groups", "group": "groups"}
 
 
-def read_npz(path: Path, reading: Reading) -> Pool | None:
+def read_npz(path: Path, reading: Reading) -> Found | None:
     if path.suffix.lower() != ".npz" or path.is_dir():
         return None
     reading.refuse_columns(path, "task", "test_groups")
-    return decoded(path, [path], reading, lambda: _decode(path, reading))
+    return Found(path, [path], reading, lambda: _decode(path, reading))
 
 
 def _decode(path: Path, reading: Reading) -> Pool:
@@ -43,24 +42,12 @@ def _decode(path: Path, reading: Reading) -> Pool:
         ):
             whole = _read(path, archive, folder, reading)
             groups = whole.examples.groups
-            if groups is None and reading.reader == 2 and not reading.is_scoring:
-                whole = _in_earlier_stretches(whole)
+            if groups is None and not reading.is_scoring:
+                examples, size = reading.rules.ungrouped_arrays(whole.examples, whole.train_size)
+                whole = replace(whole, examples=examples, train_size=size)
             return pooled(whole, reading, groups)
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise InputError(f"{path} is cut short, damaged or no NPZ file ({error})") from error
-
-
-def _in_earlier_stretches(whole: Pool) -> Pool:
-    """Group overlapping windows as format 3 did, without those that lie across two stretches."""
-    if whole.examples.inputs.ndim != 3 or (stretches := by_overlap(whole.examples)) is None:
-        return whole
-    is_own_test = np.arange(len(stretches)) >= whole.train_size
-    kept = unread(
-        replace(whole.examples, groups=stretches), np.flatnonzero((stretches >= 0) | is_own_test)
-    )
-    inputs = Spool(np.float32, kept.inputs.shape[1:]).extend(kept.inputs).finish()
-    size = len(kept) - int(is_own_test.sum())
-    return replace(whole, examples=replace(kept, inputs=inputs), train_size=size)
 
 
 def _read(path: Path, archive: zipfile.ZipFile, scratch: str, reading: Reading) -> Pool:
@@ -83,7 +70,9 @@ def _read(path: Path, archive: zipfile.ZipFile, scratch: str, reading: Reading) 
         if view.shape[1:] != spool.shape:
             raise InputError(f"{source} has another shape than the training inputs")
         require_finite(view, source)
-        warn_if_rounded(view, source, refuses=reading.is_for_new_model and reading.reader > 2)
+        warn_if_rounded(
+            view, source, refuses=reading.is_for_new_model and reading.rules.refuses_bad_values
+        )
         for chunk in counted(chunks(view), "Reading arrays", "blocks"):
             spool.extend(chunk)
         labels += _labels(y, len(view), source)
@@ -129,7 +118,7 @@ def _groups(values: np.ndarray, count: int, path: Path) -> list[str]:
 def _arrays(path: Path, keys: list[str], reading: Reading) -> list[dict[str, str]]:
     """For each part, the name of its x, its y and any groups."""
     found: dict[str, dict[str, str]] = {}
-    known = _ROLES | (_GROUPS if reading.reader > 1 else {})
+    known = _ROLES | (_GROUPS if reading.rules.reads_array_groups else {})
     for key in keys:
         words = re.split("[-_ ]", key.lower())
         roles = [known[word] for word in words if word in known]

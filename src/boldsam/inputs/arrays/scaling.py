@@ -1,115 +1,69 @@
-"""Floats, stored as a model takes them: a table's rows, or arrays of [n, channels, ...]."""
+"""The preprocessing that standardises floats, channel by channel."""
 
-import os
-import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from numbers import Number
-from pathlib import Path
+import math
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from boldsam.errors import InputError
-from boldsam.inputs.images.standardization import Scaling, shape_mismatch
-from boldsam.inputs.kind import Columns, InputKind, Named, Shape
-from boldsam.inputs.preprocessing import Preprocessing
-from boldsam.sources.frames import holds_rows, table_at
-from boldsam.sources.losses import Losses
-from boldsam.sources.table import Table, listed, tidy
-
-_FEWEST_SUMMED = 3
+from boldsam.examples.labelled import BaseData, Examples
+from boldsam.inputs.arrays.floats import Floats
+from boldsam.inputs.arrays.readings import are_limits, sampled, scale_of, scale_table, standardized
+from boldsam.inputs.preprocessing import Shape, are_columns, has_scales, moments_flaw
 
 
-class Floats(InputKind):
-    name, types = "floats", (np.floating, np.signedinteger)
-    preprocessing: type[Preprocessing] = Scaling
+@dataclass(frozen=True)
+class Scaling(Floats):
+    """(x − mean)/std for floats, along axis 1: a table's columns, or a signal's channels.
 
-    def examples(self, given: Any, shape: Shape, fitted: Preprocessing) -> Iterator[np.ndarray]:
-        is_one_row = isinstance(given, list | tuple) and any(isinstance(v, Number) for v in given)
-        if isinstance(given, str | os.PathLike):
-            yield from self._unless_wrong(self.read_all([Path(given)], shape, fitted))
-        elif hasattr(given, "keys") or hasattr(given, "columns"):
-            yield from self._of_frame(given, shape, fitted)
-        elif hasattr(given, "shape") or not isinstance(given, Iterable) or is_one_row:
-            yield from self._of_array(given, shape, fitted)
-        else:
-            for item in given:
-                yield from self.examples(item, shape, fitted)
+    `limits` keep a wild reading from drowning the others, as `readings.standardized` says.
+    """
 
-    def read(self, path: Path, shape: Shape, fitted: Preprocessing, losses: Losses) -> Named:
-        if path.suffix.lower() == ".npy":
-            try:
-                array = np.load(path, "r")
-            except (OSError, ValueError, EOFError) as error:
-                raise InputError(f"cannot read the array {path} ({error})") from error
-            for at, values in enumerate(self._of_array(array, shape, fitted, f"{path}: ")):
-                yield f"{path}:{at}", values
-            return
-        if (columns := fitted.columns) is None or not holds_rows(path):
-            arrays = f"a .npy file of shape {['n', *self.stored_shape(shape, fitted)]}"
-            kind = arrays if columns is None else "a .csv file"
-            raise InputError(f"this model takes {kind}".replace("'", "") + f", which {path} is not")
-        yield from self._of_table(table_at(path, columns), shape, fitted)
+    mean: list[float]
+    std: list[float]
+    columns: list[str] | None
+    limits: list[list[int]] | None = None
 
-    @staticmethod
-    def _unless_wrong(found: Named) -> Iterator[np.ndarray]:
-        for _, one in found:
-            if isinstance(one, InputError):
-                raise one
-            yield one
+    scales = "mean", "std", "limits"
 
-    def _of_frame(self, given: Any, shape: Shape, fitted: Any) -> Iterator[np.ndarray]:
-        return _rows(_by_name(given, fitted.columns), shape)
+    def fits(self, shape: Shape) -> bool:
+        return has_scales(self, shape[0])
 
-    def _of_array(self, given: Any, shape: Shape, fitted: Any, source: str = "") -> Any:
-        return _rows(given, shape, source)
+    def flaw(self, shape: Shape) -> str | None:
+        is_valid = are_limits(self.limits, shape[0]) and are_columns(self.columns, shape)
+        problem = f"columns must name each input of shape {list(shape)} once"
+        problem += ", and limits rise through 0"
+        return moments_flaw(self, shape[0]) or (None if is_valid else problem)
 
-    def _of_table(self, table: Table, shape: Shape, fitted: Any) -> Named:
-        path, columns = table.path, fitted.columns
-        numbers, count = table.reader_of(columns, refuses_huge=True), 0
-        last, above = np.zeros((2, len(columns)))
-        for row, cells in table.rows():
-            try:
-                last, above, count = np.array(numbers(row, cells)), above + last, count + 1
-                yield f"{path}:{row}", last.astype(np.float32)
-            except InputError as error:
-                yield f"{path}:{row}", error
-        warn_of_total(path, last, above, count)
+    @cached_property
+    def table(self) -> np.ndarray:
+        return scale_table(self.mean, self.std, self.limits)
+
+    def __call__(self, inputs: Any) -> np.ndarray:
+        return standardized(np.asarray(inputs), self.table, 1)
+
+    def write_c(self, stage: Any) -> None:
+        each = math.prod(stage.job.shape) // len(self.mean)
+        write_scaled(stage, self.table, f"({stage.flat_index} + c) / {each}")
 
 
-def warn_of_total(path: Path, last: np.ndarray, above: Any, count: int) -> None:
-    """Warn if the `last` of `count` rows equals the sum of those `above` it."""
-    if count > _FEWEST_SUMMED and last.any() and np.allclose(last, above, 1e-4, 0):
-        warnings.warn(
-            f"the last row of {path} is the sum of the others: if it is no example, remove it",
-            stacklevel=2,
-        )
+def write_scaled(stage: Any, table: np.ndarray, channel: str) -> None:
+    """Make a C stage standardise each raw input. `channel` is the C for its row in the table."""
+    row = f"{c_scales(stage, table)} + 7 * ({channel})"
+    stage.value = f"bs_scaled(input[{stage.flat_index} + c], {row})"
 
 
-def _by_name(given: Any, columns: Columns) -> Any:
-    if columns is None:
-        raise InputError("this model's inputs have no names: pass an array")
-    is_frame = hasattr(given, "columns") and not isinstance(given, Mapping)
-    keys = list(given.columns if is_frame else given.keys())
-    folded = {tidy(str(key)).casefold(): key for key in keys}
-    names = {name: folded[name.casefold()] for name in columns if name.casefold() in folded}
-    names |= {str(key): key for key in keys}
-    if missing := [name for name in columns if name not in names]:
-        raise InputError(f"the input lacks the columns {listed(missing)}")
-    try:
-        return np.array([np.asarray(given[names[name]], float) for name in columns]).T
-    except (TypeError, ValueError) as error:
-        raise InputError(f"a column holds something other than numbers: {error}") from error
+def c_scales(stage: Any, table: np.ndarray) -> str:
+    """Store a `scale_table` for `bs_scaled`. A mean may be huge, so it has two parts."""
+    rests = table[:, 0] - table[:, 0].astype("f")
+    return stage.array("scales", np.insert(table, 1, rests, axis=1).astype("f"))
 
 
-def _rows(given: Any, shape: Shape, source: str = "") -> Iterator[np.ndarray]:
-    x = np.asarray(given)
-    x = x[None] if x.shape == shape else x
-    if len(shape) == 3 and x.shape[1:] != shape and x.shape[1:] == (*shape[1:], shape[0]):
-        x = x.transpose(0, 3, 1, 2)  # As the NPZ reader does.
-    if x.dtype.kind not in "biuf" or x.shape[1:] != shape:
-        raise InputError(f"{source}the model takes numbers of {shape_mismatch(shape, x)}")
-    for at, row in enumerate(x):
-        if not np.isfinite(row := row.astype(np.float32)).all():
-            raise InputError(f"{source}example {at} (from 0) has a value that is not finite")
-        yield row
+def scales_of(data: BaseData, train: Examples, axis: int) -> dict[str, Any]:
+    """Learn the `mean`, `std` and `limits` of the channels along `axis`."""
+    if not data.standardize:
+        return {"mean": [0.0] * train.inputs.shape[axis], "std": [1.0] * train.inputs.shape[axis]}
+    inputs, classes = sampled(train.inputs, train.labels)
+    found = [scale_of(own.reshape(len(own), -1), classes) for own in np.moveaxis(inputs, axis, 0)]
+    return dict(zip(("mean", "std", "limits"), map(list, zip(*found, strict=True)), strict=True))

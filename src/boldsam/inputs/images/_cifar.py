@@ -10,8 +10,9 @@ from typing import Any
 from boldsam._core.progress import counted
 from boldsam.errors import InputError
 from boldsam.examples.labelled import Examples
-from boldsam.sources.cache import decoded_arrays
-from boldsam.sources.pool import Pool, Reading
+from boldsam.inputs.images.stacking import found_arrays
+from boldsam.sources.pool import Found, Pool
+from boldsam.sources.reading import Reading
 
 # By the prefix of their labels' keys: the file of class names, the training files, the test file.
 _LAYOUTS = {
@@ -43,18 +44,18 @@ class _ArraysOnly(pickle.Unpickler):
         return super().find_class(current, name)
 
 
-def read_cifar_folder(path: Path, reading: Reading) -> Pool | None:
+def read_cifar_folder(path: Path, reading: Reading) -> Found | None:
     if not (files := sorted(file for name in _MEMBERS if (file := path / name).is_file())):
         return None
-    return decoded_arrays(
+    return found_arrays(
         path, files, reading, lambda: _decode({f.name: f.read_bytes() for f in files}, path)
     )
 
 
-def read_cifar_archive(path: Path, reading: Reading) -> Pool | None:
+def read_cifar_archive(path: Path, reading: Reading) -> Found | None:
     if {".tar", ".tgz"}.isdisjoint(path.suffixes) or path.is_dir():
         return None
-    return decoded_arrays(path, [path], reading, lambda: _decode(_unpacked(path), path))
+    return found_arrays(path, [path], reading, lambda: _decode(_unpacked(path), path))
 
 
 def _unpacked(path: Path) -> dict[str, bytes]:

@@ -11,8 +11,9 @@ import numpy as np
 
 from boldsam.errors import InputError
 from boldsam.examples.labelled import Examples, numbered
-from boldsam.sources.cache import decoded_arrays
-from boldsam.sources.pool import Pool, Reading
+from boldsam.inputs.images.stacking import found_arrays
+from boldsam.sources.pool import Found, Pool
+from boldsam.sources.reading import Reading
 
 _NAME = re.compile(r"(train|t10k|test)-(images|labels)[-.]idx\d-ubyte(\.gz)?", re.IGNORECASE)
 _ROLES = ("train-images", "train-labels", "t10k-images", "t10k-labels")
@@ -20,7 +21,7 @@ _UNSIGNED_BYTES = b"\0\0\x08"
 _MOST_VALUES, _BLOCK = 1 << 33, 1 << 20
 
 
-def read_idx(path: Path, reading: Reading) -> Pool | None:
+def read_idx(path: Path, reading: Reading) -> Found | None:
     """A folder with the four files, or any one of them. An unpacked one wins over its .gz."""
     folder = path.parent if _is_idx(path) else path
     if not (folder.is_dir() and (present := sorted(filter(_is_idx, folder.iterdir())))):
@@ -32,7 +33,7 @@ def read_idx(path: Path, reading: Reading) -> Pool | None:
             name = f"{role}-idx{3 if role.endswith('images') else 1}-ubyte"
             raise InputError(f"{folder} lacks {name} or {name}.gz: all four IDX files are needed")
         files.append(matches[0])
-    return decoded_arrays(folder, files, reading, lambda: _decode(files))
+    return found_arrays(folder, files, reading, lambda: _decode(files))
 
 
 def _is_idx(path: Path) -> bool:

@@ -10,39 +10,42 @@ from typing import Any
 
 import numpy as np
 
+from boldsam._core.text import listed
 from boldsam.errors import InputError
 from boldsam.examples.labelled import Examples
-from boldsam.inputs.images.decoding import entries_of, read_image
+from boldsam.inputs.images.decoding import read_image
 from boldsam.inputs.images.stacking import stacked
-from boldsam.inputs.tables.files import decode_tables
-from boldsam.sources.cache import decoded
-from boldsam.sources.frames import PARQUET, opened_parquet
 from boldsam.sources.labels import encoded
 from boldsam.sources.losses import Loss
-from boldsam.sources.parts import part_in, pick_parts, warn_unread
-from boldsam.sources.pool import Pool, Reading, pooled
-from boldsam.sources.table import listed
+from boldsam.sources.parquet import opened_parquet, parquet_files, picked_files
+from boldsam.sources.parts import warn_unread
+from boldsam.sources.pool import Found, Pool, pooled
+from boldsam.sources.reading import Reading
 
 _ROWS_AT_ONCE = 64
 
 
-def read_parquet(path: Path, reading: Reading, needs_parts: bool = False) -> Pool | None:
-    """With `needs_parts`, only files that are named as training or test data count."""
-    parts = parquet_files(path)
-    if not parts or (needs_parts and not any(part_in(str(f.relative_to(path))) for f in parts)):
+def read_parquet(path: Path, reading: Reading, needs_parts: bool = False) -> Found | None:
+    """Find Parquet files that have a column of images."""
+    if not (parts := parquet_files(path, needs_parts)):
         return None
-    return decoded(path, list(parts), reading, lambda: _decode_any(path, parts, reading))
-
-
-def _decode_any(root: Path, parts: dict[Path, str | None], reading: Reading) -> Pool:
     with opened_parquet(next(iter(parts))) as file:
-        has_images = any(_holds_images(file, field) for field in file.schema_arrow)
-    files = _picked(root, parts, reading if has_images else None)
-    if not has_images:
-        train, test = ([path for path in files if files[path] == part] for part in (False, True))
-        return decode_tables(train or test, test if train else [], reading)
-    reading.refuse_columns(root, "label")
-    return _decode(files, reading)
+        if not any(_holds_images(file, field) for field in file.schema_arrow):
+            return None
+    reading.refuse_columns(path, "label")
+    return Found(path, list(parts), reading, lambda: _decode(path, parts, reading))
+
+
+def _labelled(parts: dict[Path, str | None], label: str | None) -> dict[Path, str | None]:
+    """Leave out a competition's test files, whose labels the hub omits or fills with −1."""
+    train, test = ([path for path in parts if parts[path] == part] for part in ("train", "test"))
+    if train and test:
+        with opened_parquet(train[0]) as file:
+            label = _columns(train[0], file.schema_arrow, label)[1]
+        if _labels_in(test, label) <= {None, "", -1} - _labels_in(train, label):
+            warn_unread(test, "it has no labels")
+            return {path: part for path, part in parts.items() if part != "test"}
+    return parts
 
 
 def _holds_images(file: Any, field: Any) -> bool:
@@ -59,34 +62,6 @@ def _holds_images(file: Any, field: Any) -> bool:
     return False
 
 
-def parquet_files(root: Path) -> dict[Path, str | None]:
-    """That file, or those in `root` or in one folder below it, and the part that each is of."""
-    if not root.is_dir():
-        return {root: "train"} if root.suffix.lower() == PARQUET else {}
-    below = [root, *(path for path in entries_of(root) if path.is_dir())]
-    files = [p for folder in below for p in entries_of(folder) if p.suffix.lower() == PARQUET]
-    parts = {path: part_in(str(path.relative_to(root))) for path in files}
-    return parts if any(parts.values()) else dict.fromkeys(files, "train")
-
-
-def _picked(root: Path, parts: dict[Path, str | None], reading: Reading | None) -> dict[Path, bool]:
-    """The files to read, and whether each is test data. A table comes with no `reading`."""
-    warn_unread([path for path, part in parts.items() if not part], "it is not train or test")
-    train, test = ([path for path in parts if parts[path] == part] for part in ("train", "test"))
-    if len(homes := {path.parent for path in train}) > 1:
-        raise InputError(f"{root} holds several data sets: name one, such as {min(homes)}")
-    if train and test and reading:
-        # The hub fills a competition's test labels with −1, or leaves them out.
-        with opened_parquet(train[0]) as file:
-            label = _columns(train[0], file.schema_arrow, reading.label)[1]
-        if _labels_in(test, label) <= {None, "", -1} - _labels_in(train, label):
-            warn_unread(test, "it has no labels")
-            parts = {path: part for path, part in parts.items() if part != "test"}
-    picked = pick_parts({part: path for path, part in parts.items() if part})
-    wanted = {parts[path]: use == "test" for use, path in picked.items()}
-    return {path: wanted[part] for path, part in parts.items() if part in wanted}
-
-
 def _labels_in(files: list[Path], label: str) -> set[Any]:
     found: set[Any] = set()
     for path in files:
@@ -96,7 +71,8 @@ def _labels_in(files: list[Path], label: str) -> set[Any]:
     return found
 
 
-def _decode(files: dict[Path, bool], reading: Reading) -> Pool:
+def _decode(root: Path, parts: dict[Path, str | None], reading: Reading) -> Pool:
+    files = picked_files(root, _labelled(parts, reading.label))
     labels: list[Any] = []
     is_test: list[bool] = []
     names: dict[Path, list[str] | None] = {}

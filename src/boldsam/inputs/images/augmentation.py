@@ -1,13 +1,14 @@
 """Crop, flip and cutout for a whole batch at once."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
-
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from boldsam.errors import InputError
+from boldsam.inputs.warping import averaged
 from boldsam.kernels.pixels import pick_pixels
+
+_FILTERS, _SIDE = 24, 32
 
 
 def check_sizes(height: int, width: int, crop: int, cutout: int) -> None:
@@ -17,17 +18,6 @@ def check_sizes(height: int, width: int, crop: int, cutout: int) -> None:
                 f"{name} must be from 0 to {min(height, width) - 1} pixels for {width}×{height} "
                 f"images, not {size}"
             )
-
-
-def augmenter(
-    shape: tuple[int, ...], settings: Mapping[str, Any]
-) -> Callable[[Tensor, torch.Generator], Tensor]:
-    """Return a function that augments batches of this `shape`, after checking the sizes."""
-    crop, flip, cutout = (settings.get(key) or 0 for key in ("crop", "flip", "cutout"))
-    if len(shape) != 3 or not (crop or flip or cutout):
-        return lambda x, generator: x
-    check_sizes(shape[1], shape[2], crop, cutout)
-    return lambda x, g: augment(x, crop=crop, flip=bool(flip), cutout=cutout, generator=g)
 
 
 def augment(
@@ -83,3 +73,22 @@ def _picked(pixels: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
 
 def _reflected(indices: Tensor, size: int) -> Tensor:
     return size - 1 - (size - 1 - indices.abs()).abs()
+
+
+def picture_outline(x: Tensor) -> Tensor:
+    """Describe pictures by their rows, their columns, and what random filters find anywhere."""
+    x = _shrunk(x, 2 * _SIDE)
+    found = [F.adaptive_avg_pool2d(x, 6)]
+    found += [averaged(x.square().mean(1).mean(axis)[:, None], _SIDE) for axis in (1, 2)]
+    generator = torch.Generator().manual_seed(0)
+    filters = torch.randn(_FILTERS, x.shape[1], 5, 5, generator=generator)
+    filters -= filters.mean((2, 3), keepdim=True)
+    for most in (_SIDE, _SIDE // 2):
+        responses = F.conv2d(F.pad(_shrunk(x, most), [2] * 4, "replicate"), filters).flatten(2)
+        size = responses.square().mean((1, 2))[:, None].sqrt() + 1e-6
+        found += [responses.amax(2) / size, responses.amin(2) / size, responses.std(2) / size]
+    return torch.cat([part.flatten(1) for part in found], 1)
+
+
+def _shrunk(x: Tensor, most: int) -> Tensor:
+    return F.adaptive_avg_pool2d(x, (min(most, x.shape[2]), min(most, x.shape[3])))

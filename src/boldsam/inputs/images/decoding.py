@@ -1,10 +1,8 @@
 """Images as a kind of input: from files to uint8 arrays of [height, width, channels]."""
 
 import io
-import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,10 +10,11 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from boldsam.errors import InputError
-from boldsam.inputs.images.standardization import DeepStandardization, Range, Standardization
-from boldsam.inputs.kind import Columns, InputKind, Named, Shape
-from boldsam.inputs.preprocessing import Preprocessing, pixel_range_of
-from boldsam.sources.losses import Loss, Losses, is_widened, to_levels
+from boldsam.examples.labelled import Range
+from boldsam.inputs.images.depth import is_widened, to_levels
+from boldsam.inputs.preprocessing import Shape
+from boldsam.sources.files import FileType
+from boldsam.sources.losses import Loss
 
 # Asking Pillow for these would load all of its readers. A few that it cannot read are listed too,
 # so that such files give an error and are not skipped.
@@ -23,8 +22,7 @@ _SUFFIXES = frozenset(
     ".apng .avif .bmp .gif .heic .heif .jfif .jp2 .jpe .jpeg .jpg .jxl .pbm .pgm .png .pnm .ppm "  # noqa: SIM905
     ".tga .tif .tiff .webp".split()
 )
-_HIDDEN = (".", "__MACOSX", "@eaDir")
-_LITTER = ("thumbs.db", "desktop.ini")
+IMAGE_FILES = FileType("an image", "images", _SUFFIXES, refuses_strays=True)
 # Just below the size at which Pillow warns.
 MOST_PIXELS = 80_000_000
 _TOO_LARGE = f"over {MOST_PIXELS // 10**6} million pixels, which is the limit: scale it down"
@@ -43,30 +41,6 @@ _TURNS = {
 
 class TooLarge(InputError):
     pass
-
-
-def is_image(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES
-
-
-def entries_of(folder: Path) -> list[Path]:
-    """List a folder in order of name, without the files that desktops and archivers leave."""
-    paths = sorted(folder.iterdir(), key=lambda path: path.name)
-    return [p for p in paths if not p.name.startswith(_HIDDEN) and p.name.lower() not in _LITTER]
-
-
-def files_below(folder: Path, above: tuple[Path, ...] = ()) -> list[Path]:
-    """List all files below a folder in order of name, skipping hidden ones and circular links."""
-    if (real := folder.resolve()) in above:
-        return []
-    found = []
-    for path in entries_of(folder):
-        found += files_below(path, (*above, real)) if path.is_dir() else [path]
-    return found
-
-
-def images_below(folder: Path) -> list[Path]:
-    return list(filter(is_image, files_below(folder)))
 
 
 def pixels_of(image: Image.Image, lost: set[Loss], deep_colour: bool = False) -> np.ndarray:
@@ -192,7 +166,7 @@ def read_image(
         raise InputError(f"cannot read the image {path} ({cause}): replace or remove it") from error
 
 
-def fitted(pixels: np.ndarray, shape: Shape, lost: set[Loss]) -> np.ndarray:
+def fitted_image(pixels: np.ndarray, shape: Shape, lost: set[Loss]) -> np.ndarray:
     """Scale an image to (channels, height, width), crop it to its centre, and match its colours.
 
     Values of over 8 bits become floats, and such grey stays grey.
@@ -225,66 +199,5 @@ def fitted(pixels: np.ndarray, shape: Shape, lost: set[Loss]) -> np.ndarray:
 def for_model(pixels: np.ndarray, shape: Shape, pixel_range: Range, lost: set[Loss]) -> np.ndarray:
     """Fit an image to a model's shape, in 8 bits. With no range, those are the top 8 of 16."""
     if pixel_range is not None:
-        pixels = fitted(pixels, shape, lost)
-    return fitted(to_levels(pixels, pixel_range, lost), shape, lost)
-
-
-class Images(InputKind):
-    name, types, preprocessing = "uint8 images", (np.uint8,), Standardization
-
-    def fit(
-        self, inputs: Any, columns: Columns, standardize: bool, pixel_range: Range = None
-    ) -> Standardization:
-        found = Standardization.fit(inputs)
-        if pixel_range is None:
-            return found
-        return DeepStandardization(found.mean, found.std, list(pixel_range))
-
-    def shape_of(self, inputs: Any) -> Shape:
-        return inputs.shape[3], *inputs.shape[1:3]
-
-    def stored_shape(self, shape: Shape, fitted: Any = None) -> Shape:
-        return *shape[1:], shape[0]
-
-    def examples(self, given: Any, shape: Shape, fitted: Preprocessing) -> Iterator[np.ndarray]:
-        if isinstance(given, np.ndarray) and given.dtype.kind not in "UO":
-            is_grey_stack = given.ndim == 3 and given.shape[2] > 4 and shape[0] == 1
-            is_lone = given.ndim != 4 and not is_grey_stack
-        else:
-            is_lone = isinstance(given, str | bytes) or not isinstance(given, Iterable)
-        losses = Losses()
-        for at, image in enumerate([given] if is_lone else given):
-            yield _example(image, shape, pixel_range_of(fitted), lost := set[Loss]())
-            losses.add(image if isinstance(image, str | os.PathLike) else f"image {at}", lost)
-        losses.warn(shape)
-
-    def read(self, path: Path, shape: Shape, fitted: Preprocessing, losses: Losses) -> Named:
-        try:
-            files = images_below(path) if path.is_dir() else [path]
-        except OSError as error:
-            raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
-        if not files:
-            raise InputError(f"{path} holds no images")
-        for file in files:
-            try:
-                yield str(file), _example(file, shape, pixel_range_of(fitted), lost := set[Loss]())
-                losses.add(file, lost)
-            except InputError as error:
-                yield str(file), error
-
-
-def _example(image: Any, shape: Shape, pixel_range: Range, lost: set[Loss]) -> np.ndarray:
-    if isinstance(image, str | os.PathLike):
-        image = read_image(Path(image).expanduser(), lost, bool(pixel_range))
-    elif isinstance(image, Image.Image):
-        image = pixels_of(image, lost, bool(pixel_range))
-    elif not isinstance(image, np.ndarray):
-        raise InputError(f"an image is a path, a PIL image or an array, not {type(image)}")
-    else:
-        is_deep = pixel_range and image.dtype == np.uint16 and image.shape[2:] in ((), (1,), (3,))
-        if not (is_deep or image.dtype == np.uint8) or image.ndim not in (2, 3) or not image.size:
-            raise InputError(
-                "an image must be uint8 of shape [height, width, channels], "
-                f"not {image.dtype} of shape {list(image.shape)}"
-            )
-    return for_model(np.atleast_3d(image), shape, pixel_range, lost)
+        pixels = fitted_image(pixels, shape, lost)
+    return fitted_image(to_levels(pixels, pixel_range, lost), shape, lost)

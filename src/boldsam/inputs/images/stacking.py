@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
+from pathlib import Path
 from statistics import median_low
 from typing import Any, NamedTuple
 
@@ -14,13 +15,14 @@ import numpy as np
 from boldsam._core.cpu import usable_cores
 from boldsam._core.progress import counted
 from boldsam._core.threads import run_in_parts
-from boldsam.errors import InputError
+from boldsam.examples.labelled import Range
 from boldsam.examples.rows import Spool
-from boldsam.inputs.images.decoding import fitted, for_model
-from boldsam.inputs.images.standardization import Range
-from boldsam.inputs.kinds import IMAGES
-from boldsam.sources.losses import Loss, Losses, is_widened, range_for, to_levels
-from boldsam.sources.pool import Pool, Reading
+from boldsam.inputs.images.decoding import fitted_image, for_model
+from boldsam.inputs.images.depth import is_widened, range_for, to_levels
+from boldsam.inputs.preprocessing import Shape
+from boldsam.sources.losses import Loss, Losses
+from boldsam.sources.pool import Found, Pool
+from boldsam.sources.reading import Reading
 
 _SAMPLE = 64
 _LARGEST_KEPT, _USUAL_SIDE = 224, 64
@@ -79,15 +81,15 @@ def stacked(
         sample = items[:: -(-len(items) // _SAMPLE)]
     size = reading.image_size or (reading.like and reading.like[1:])
     sizes = [decode(item, set(), False).shape[:2] for item in (sample[:2] if size else sample)]
-    is_new, given = reading.reader >= 3, reading.pixel_range
-    size = size or _common_size(sizes, keeps_shape=is_new)
+    follows, given = reading.rules.follows_photos, reading.pixel_range
+    size = size or _common_size(sizes, keeps_shape=follows)
 
     def fit(item: Any) -> _Picture:
-        pixels = whole = decode(item, lost := set[Loss](), is_new and given is not None)
+        pixels = whole = decode(item, lost := set[Loss](), follows and given is not None)
         shape = (reading.like[0] if reading.like else 1 if pixels.shape[2] < 3 else 3, *size)
-        deep = None if whole.dtype == np.uint8 else _extremes(whole, is_new)
+        deep = None if whole.dtype == np.uint8 else _extremes(whole, follows)
         if isinstance(given, str):
-            pixels = fitted(pixels, shape, lost)
+            pixels = fitted_image(pixels, shape, lost)
         else:
             pixels = for_model(pixels, shape, given, lost)
         if not reading.like and (pixels == pixels[..., :1]).all():
@@ -97,7 +99,7 @@ def stacked(
     are_large = any(height * width >= _LEAST_FOR_THREADS for height, width in sizes)
     threads = min(_MOST_THREADS, usable_cores()) if are_large else 1
     items = iter(counted(items, "Reading images", "images"))
-    spool, losses, waiting = Spool(np.uint8, (*size, 1)), Losses(), _Waiting(size)
+    spool, losses, waiting = Spool(np.uint8, (*size, 1)), Losses("images"), _Waiting(size)
     while batch := list(islice(items, 4 * threads)):
         parts = run_in_parts(lambda a, b: list(map(fit, batch[a:b])), len(batch), 1, threads)
         for picture in chain(*parts):
@@ -160,16 +162,19 @@ class _Waiting:
         return spool.finish(), found
 
 
-def resized(pool: Pool, reading: Reading) -> Pool:
-    """Scale a pool of images that all have one size to the size that `reading` asks for."""
-    inputs = pool.examples.inputs
-    if reading.image_size is None:
+def resized(pool: Pool, shape: Shape) -> Pool:
+    """Bring a pool of images that all have one size to (channels, height, width)."""
+    if (inputs := pool.some_inputs).shape[1:] == (*shape[1:], shape[0]):
         return pool
-    if not IMAGES.holds(inputs):
-        raise InputError("image_size is for images, and this data holds none: leave it out")
-    if inputs.shape[1:3] == reading.image_size:
-        return pool
-    shape = (inputs.shape[3], *reading.image_size)
     named = [(f"image {at}", image) for at, image in enumerate(inputs)]
     inputs, _ = stacked(named, lambda item, *_: item[1], Reading(like=shape))
     return replace(pool, examples=replace(pool.examples, inputs=inputs))
+
+
+def found_arrays(
+    source: Path, files: list[Path], reading: Reading, decode: Callable[[], Pool]
+) -> Found:
+    """Answer for a format of plain image arrays, whose cache only a few options can change."""
+    reading.refuse_columns(source)
+    plain = Reading(reading.image_size, copies=reading.copies, reader=reading.reader)
+    return Found(source, files, plain, decode)

@@ -1,62 +1,40 @@
 """From stored examples to what a model takes."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, ClassVar, Self
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
+from PIL import Image
 
-from boldsam.inputs.arrays.readings import are_limits, sampled, scale_of, scale_table, standardized
-from boldsam.inputs.tables.timeline import is_clock
+from boldsam.errors import InputError
+from boldsam.examples.labelled import BaseData
+from boldsam.examples.rows import chunks
+from boldsam.inputs.images.decoding import IMAGE_FILES, for_model, pixels_of, read_image
+from boldsam.inputs.preprocessing import (
+    FileInput,
+    Preprocessing,
+    Shape,
+    has_scales,
+    is_float32,
+    moments_flaw,
+)
+from boldsam.sources.losses import Loss
+from boldsam.sources.reading import Reading
 
-# The values of an image of over 8 bits that become level 0 and, just above the last, level 256.
-Range = Sequence[float] | None
-
-_CHUNK_VALUES = 1 << 21
-
-
-def chunks(inputs: Any) -> Iterator[np.ndarray]:
-    """A few MB at a time, since the whole may not fit in memory."""
-    size = max(1, _CHUNK_VALUES // max(1, math.prod(inputs.shape[1:])))
-    return (np.asarray(inputs[at : at + size]) for at in range(0, len(inputs), size))
-
-
-def shape_mismatch(shape: tuple[int, ...], given: np.ndarray) -> str:
-    """The end of a message about a batch whose examples should have this shape."""
-    wanted = ", ".join(map(str, ("n", *shape)))
-    return f"shape [{wanted}], not {given.dtype} of shape {list(given.shape)}"
-
-
-def is_float32(value: Any) -> bool:
-    return type(value) in (int, float) and abs(value) <= float(np.finfo("float32").max)
-
-
-def are_moments(mean: Any, std: Any, count: int) -> bool:
-    return (
-        all(isinstance(values, list) and len(values) == count for values in (mean, std))
-        and all(is_float32(value) and abs(value) < 1e30 for value in mean + std)
-        and min(std) > 1e-30
-    )
-
-
-def are_columns(names: Any, shape: tuple[int, ...]) -> bool:
-    """Say whether a file's `columns` are None, or name each input of this shape once."""
-    return names is None or (
-        isinstance(names, list)
-        and all(isinstance(name, str) for name in names)
-        and shape == (len(names),) == (len(set(names)),)
-    )
+_ALL_16_BITS = [0, 1 << 16]  # How a model that stores no range reads images of over 8 bits.
 
 
 @dataclass(frozen=True)
-class Standardization:
+class Standardization(FileInput):
     """(pixel/255 − mean)/std, for each channel."""
 
     mean: list[float]
     std: list[float]
-    columns: ClassVar[None] = None
+
+    name, dtype, things, files = "uint8 images", np.uint8, "images", IMAGE_FILES
+    scales, takes_pixels = ("mean", "std"), True
 
     @classmethod
     def fit(cls, images: Any) -> Self:
@@ -81,6 +59,75 @@ class Standardization:
         x /= 255 * std
         return x.transpose(0, 3, 1, 2)
 
+    def on_device(self, send: Callable[[np.ndarray], Any]) -> tuple[Callable[[Any], Any], ...]:
+        mean, std = (send(255 * np.array(v, np.float32)) for v in (self.mean, self.std))
+        return lambda pixels: pixels, lambda pixels: ((pixels - mean) / std).permute(0, 3, 1, 2)
+
+    def fits(self, shape: Shape) -> bool:
+        return has_scales(self, shape[0])
+
+    def flaw(self, shape: Shape) -> str | None:
+        if len(shape) != 3:
+            return "preprocessing needs inputs of [channels, height, width], or columns"
+        return moments_flaw(self, shape[0])
+
+    def summary(self) -> str:
+        return "images"
+
+    def stored_shape(self, shape: Shape) -> Shape:
+        return *shape[1:], shape[0]
+
+    def is_one(self, array: np.ndarray, shape: Shape) -> bool:
+        is_grey_stack = array.ndim == 3 and array.shape[2] > 4 and shape[0] == 1
+        return array.ndim != 4 and not is_grey_stack
+
+    def example(self, given: Any, shape: Shape, lost: set[Loss]) -> np.ndarray:
+        ends = _range_of(self)
+        if isinstance(given, Path):
+            given = read_image(given, lost, bool(ends))
+        elif isinstance(given, Image.Image):
+            given = pixels_of(given, lost, bool(ends))
+        elif not isinstance(given, np.ndarray):
+            raise InputError(f"an image is a path, a PIL image or an array, not {type(given)}")
+        else:
+            is_deep = ends and given.dtype == np.uint16 and given.shape[2:] in ((), (1,), (3,))
+            if not ((is_deep or given.dtype == np.uint8) and given.ndim in (2, 3) and given.size):
+                raise InputError(
+                    "an image must be uint8 of shape [height, width, channels], "
+                    f"not {given.dtype} of shape {list(given.shape)}"
+                )
+        return for_model(np.atleast_3d(given), shape, ends, lost)
+
+    def settled(self, reading: Reading) -> Reading:
+        return reading._replace(pixel_range=_range_of(self))
+
+    def require_suitable(self, data: BaseData) -> None:
+        if data.pixel_range and list(data.pixel_range) != (_range_of(self) or _ALL_16_BITS):
+            raise InputError(
+                "the data's images were read with another range of values than the model's: pass "
+                "their path or Dataset instead"
+            )
+
+    def with_scales_of(self, theirs: Any) -> Self:
+        return super().with_scales_of(theirs) if _range_of(self) == _range_of(theirs) else self
+
+    def require_like(self, other: Preprocessing, teacher: Path) -> None:
+        if (_range_of(self) or _ALL_16_BITS) != (_range_of(other) or _ALL_16_BITS):
+            raise InputError(
+                f"the teacher {teacher} read its images with another range of values: train both "
+                "on one kind"
+            )
+
+    def c_input(self, shape: Shape) -> str:
+        count, height, width = shape
+        colours = {1: "one grey level", 3: "red, green and blue"}.get(count, f"{count} channels")
+        return f"an image {width} wide and {height} high, row by row, with {colours} for each pixel"
+
+    def write_c(self, stage: Any) -> None:
+        mean, std = (np.float32(255) * np.array(v, np.float32) for v in (self.mean, self.std))
+        centred = f"(float)input[{stage.flat_index} + c] - {stage.array('means', mean)}[c]"
+        stage.value = f"({centred}) / {stage.array('deviations', std)}[c]"
+
 
 @dataclass(frozen=True)
 class DeepStandardization(Standardization):
@@ -88,64 +135,13 @@ class DeepStandardization(Standardization):
 
     pixel_range: list[float]
 
-
-@dataclass(frozen=True)
-class Scaling:
-    """(x − mean)/std for floats, along axis 1: a table's columns, or a signal's channels.
-
-    `limits` keep a wild reading from drowning the others, as `readings.standardized` says.
-    """
-
-    mean: list[float]
-    std: list[float]
-    columns: list[str] | None
-    limits: list[list[int]] | None = None
-
-    def fits(self, shape: tuple[int, ...]) -> bool:
-        return (
-            are_moments(self.mean, self.std, shape[0])
-            and are_limits(self.limits, shape[0])
-            and are_columns(self.columns, shape)
-        )
-
-    @cached_property
-    def table(self) -> np.ndarray:
-        return scale_table(self.mean, self.std, self.limits)
-
-    def __call__(self, inputs: Any) -> np.ndarray:
-        return standardized(np.asarray(inputs), self.table, 1)
+    def flaw(self, shape: Shape) -> str | None:
+        ends = self.pixel_range
+        is_pair = isinstance(ends, list) and len(ends) == 2 and all(map(is_float32, ends))
+        if not (is_pair and ends[1] - ends[0] > 1e-31):
+            return "pixel_range must be two finite numbers, the lower one first"
+        return super().flaw(shape)
 
 
-@dataclass(frozen=True)
-class WindowScaling:
-    """(x − mean)/std for each channel of [n, time, channels].
-
-    From a table, windows start every `hop` rows, and anew where the column `group` changes.
-    """
-
-    mean: list[float]
-    std: list[float]
-    columns: list[str] | None
-    hop: int
-    group: str | None
-    clock: dict[str, Any] | None = None  # As `Data.clock`.
-    limits: list[list[int]] | None = None  # As `Scaling.limits`.
-
-    def fits(self, shape: tuple[int, ...]) -> bool:
-        is_cut = type(self.hop) is int and self.hop > 0 and isinstance(self.group, str | None)
-        scaling = Scaling(self.mean, self.std, self.columns, self.limits)
-        return is_cut and is_clock(self.clock) and len(shape) == 2 and scaling.fits(shape[1:])
-
-    @cached_property
-    def table(self) -> np.ndarray:
-        return scale_table(self.mean, self.std, self.limits)
-
-    def __call__(self, windows: Any) -> np.ndarray:
-        return standardized(np.asarray(windows), self.table, 2)
-
-
-def scales_of(inputs: Any, labels: np.ndarray, axis: int) -> dict[str, Any]:
-    """Return the `mean`, `std` and `limits` of the channels along `axis`."""
-    inputs, classes = sampled(inputs, labels)
-    found = [scale_of(own.reshape(len(own), -1), classes) for own in np.moveaxis(inputs, axis, 0)]
-    return dict(zip(("mean", "std", "limits"), map(list, zip(*found, strict=True)), strict=True))
+def _range_of(fitted: Preprocessing) -> list[float] | None:
+    return fitted.pixel_range if isinstance(fitted, DeepStandardization) else None

@@ -1,23 +1,64 @@
 """Cutting a long series into windows, in stretches of time that a split deals out whole."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from boldsam._core.text import listed
 from boldsam.errors import InputError
 from boldsam.examples.labelled import Examples
 from boldsam.examples.rows import Spool
-from boldsam.inputs.tables.timeline import window_starts
-from boldsam.migrations.readers import earlier_stretches
-from boldsam.sources.table import listed
-from boldsam.splits.stretches import stretch_edges
+from boldsam.inputs.tables.rows import TableRows
+from boldsam.inputs.tables.timeline import require_rate, window_starts
+from boldsam.sources.pool import Pool
+from boldsam.sources.rules import Rules
 
 _MOST_VALUES = 1 << 31
 
 
-def windows_in(
-    rows: Examples, breaks: np.ndarray, window: int, hop: int, reader: int
+_NOTABLE_LOSS = 0.1
+_WITHOUT_CLOCK = "To take the rows as they stand, pass --time none and --ignore the clock"
+
+
+def in_windows(whole: Pool, rows: TableRows) -> Pool:
+    """Cut a pool of rows into windows, which must all have one rate."""
+    reading = rows.reading
+    window, hop = reading.window or 0, reading.hop or max(1, int(reading.window or 0) // 2)
+    if window % 1 or hop % 1 or window < 2:
+        raise InputError("for a table, window and hop count rows: give whole numbers, from 2 and 1")
+    window, lengths = int(window), np.diff([0, *rows.edges])
+    require_rate(rows.paces, reading.clock or {}, "the model's log ran")
+    try:
+        require_rate(rows.paces, whole.clock or {}, "most of the rows")
+    except InputError as error:
+        raise InputError(f"{error}. {_WITHOUT_CLOCK}") from None
+    if (clock := rows.roles.clock) and (lost := lengths[lengths < window].sum() / lengths.sum()):
+        problem = (
+            f"{lost:.0%} of the rows are in no window, as fewer than {window:,} follow one another "
+            f"in their group with no gap in the clock {clock!r} and no bad row: lower --window. "
+            f"{_WITHOUT_CLOCK}"
+        )
+        if lost == 1:
+            raise InputError(problem)
+        if lost > _NOTABLE_LOSS:
+            warnings.warn(problem, stacklevel=2)
+    examples, starts = _windows(
+        whole.examples, np.array(rows.edges), window, int(hop), reading.rules
+    )
+    labels = whole.examples.labels
+    if not reading.is_regression and len(missed := np.setdiff1d(labels, examples.labels)):
+        warnings.warn(
+            f"the class {whole.classes[missed[0]]!r} never lasts for {window:,} rows, so no "
+            "window has it",
+            stacklevel=2,
+        )
+    return replace(whole, examples=examples, train_size=int(starts.searchsorted(whole.train_size)))
+
+
+def _windows(
+    rows: Examples, breaks: np.ndarray, window: int, hop: int, rules: Rules
 ) -> tuple[Examples, Any]:
     """Return the windows of some rows, and each one's first row.
 
@@ -35,8 +76,7 @@ def windows_in(
             "label and group. Lower --window, or if the rows are out of order, pass --time"
         )
     if groups is None:
-        cut = earlier_stretches if reader < 3 else stretch_edges
-        edges = np.union1d(edges, stretches := cut(edges, classes, window))
+        edges = np.union1d(edges, stretches := rules.stretches(edges, classes, window))
     starts = window_starts(edges, window, hop)
     if groups is not None and len(lost := np.setdiff1d(groups[edges[:-1]], groups[starts])):
         warnings.warn(

@@ -2,39 +2,74 @@
 
 import warnings
 from array import array
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from boldsam._core.checks import whole
+from boldsam._core.text import listed
 from boldsam.errors import InputError
-from boldsam.inputs.arrays.scaling import Floats
-from boldsam.inputs.images.standardization import WindowScaling
-from boldsam.inputs.kind import Named, Shape, signal_augmentation
+from boldsam.inputs.arrays.floats import Floats, unless_wrong
+from boldsam.inputs.arrays.readings import scale_table, standardized
+from boldsam.inputs.arrays.scaling import Scaling, write_scaled
+from boldsam.inputs.preprocessing import Named, Placed, Preprocessing, Shape
 from boldsam.inputs.tables.clocks import best_clock, markers_in
-from boldsam.inputs.tables.timeline import Timeline, require_rate, window_starts
+from boldsam.inputs.tables.timeline import (
+    Timeline,
+    is_clock,
+    rate_in_words,
+    require_rate,
+    window_starts,
+)
 from boldsam.sources.frames import frame_table
-from boldsam.sources.table import Table, listed
+from boldsam.sources.reading import Reading
+from boldsam.sources.table import Table
 
 
-class Series(Floats):
-    preprocessing = WindowScaling
+@dataclass(frozen=True)
+class WindowScaling(Floats):
+    """(x − mean)/std for each channel of [n, time, channels].
 
-    def _of_frame(self, given: Any, shape: Shape, fitted: Any) -> Iterator[np.ndarray]:
-        if fitted.columns is None:
-            raise InputError("this model's inputs have no names: pass an array")
-        return self._unless_wrong(
-            self._of_table(frame_table(given, reads_index=True), shape, fitted)
-        )
+    From a table, windows start every `hop` rows, and anew where the column `group` changes.
+    """
 
-    def _of_table(self, table: Table, shape: Shape, fitted: Any) -> Named:
+    mean: list[float]
+    std: list[float]
+    columns: list[str] | None
+    hop: int
+    group: str | None
+    clock: dict[str, Any] | None = None  # As `Data.clock`.
+    limits: list[list[int]] | None = None  # As `Scaling.limits`.
+
+    scales, channel_axis = ("mean", "std", "limits"), 2
+
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        is_cut = type(self.hop) is int and self.hop > 0 and isinstance(self.group, str | None)
+        scaling = Scaling(self.mean, self.std, self.columns, self.limits)
+        return is_cut and is_clock(self.clock) and len(shape) == 2 and not scaling.flaw(shape[1:])
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        return scale_table(self.mean, self.std, self.limits)
+
+    def __call__(self, windows: Any) -> np.ndarray:
+        return standardized(np.asarray(windows), self.table, 2)
+
+    def summary(self) -> str:
+        return f"windows of {', '.join(self.columns or ['a series'])}{rate_in_words(self.clock)}"
+
+    def examples_in_frame(self, given: Any, shape: Shape) -> Iterator[np.ndarray]:
+        return unless_wrong(self.examples_in_table(frame_table(given, reads_index=True), shape))
+
+    def examples_in_table(self, table: Table, shape: Shape) -> Named:
         """Yield the bad rows' errors, and then the windows, named by their first and last row."""
-        numbers, length = table.reader_of(fitted.columns, refuses_huge=True), shape[0]
-        group = fitted.group if table.has(fitted.group or "") else None
-        timeline, values = Timeline(table, group, _clock_in(table, group, fitted)), array("f")
+        numbers, length = table.reader_of(self.columns or (), refuses_huge=True), shape[0]
+        group = self.group if table.has(self.group or "") else None
+        timeline, values = Timeline(table, group, _clock_in(table, group, self)), array("f")
         for row, cells in table.rows():
             try:
                 values.extend(numbers(row, cells))
@@ -43,9 +78,9 @@ class Series(Floats):
                 values.extend([0] * shape[1])
                 timeline.add(row, cells, error.with_traceback(None))
         runs, rows = timeline.arrange(), timeline.rows
-        require_rate(timeline.paces, fitted.clock or {}, "the model's log ran")
+        require_rate(timeline.paces, self.clock or {}, "the model's log ran")
         yield from ((f"{table.path}:{rows[at]}", error) for at, error in timeline.errors.items())
-        starts = window_starts(np.cumsum([0, *map(len, runs)]), length, fitted.hop)
+        starts = window_starts(np.cumsum([0, *map(len, runs)]), length, self.hop)
         need = f"{length} rows in a row{' with no gap in the clock' * bool(timeline.clock)}"
         if not len(starts):
             raise InputError(f"{table.path} has no {need}, which a window needs")
@@ -60,22 +95,33 @@ class Series(Floats):
                 stacklevel=2,
             )
 
-    def read_in_hops(
-        self, paths: Iterable[Path], shape: Shape, fitted: Any, hop: float
-    ) -> Iterator[tuple[dict[str, Any], np.ndarray | InputError]]:
-        found = self.read_all(paths, shape, replace(fitted, hop=whole("--hop", hop, 1)))
+    def read_in_hops(self, paths: Iterable[Path], shape: Shape, hop: float) -> Placed:
+        found = replace(self, hop=whole("--hop", hop, 1)).read_all(paths, shape)
         return (({"input": name}, one) for name, one in found)
 
-    def augmentation(
-        self, shape: Shape, given: Mapping[str, Any], crop_share: float
-    ) -> dict[str, Any]:
-        return signal_augmentation(given, "a series", ("gain", "noise", "shift", "stretch"))
+    def fitting(self, reading: Reading, shape: Shape) -> Reading:
+        cut: dict[str, Any] = {"window": shape[0], "hop": self.hop, "clock": self.clock}
+        return super().fitting(reading, shape)._replace(**cut if self.columns else {})
+
+    def require_like(self, other: Preprocessing, teacher: Path) -> None:
+        if isinstance(other, Scaling):
+            raise InputError(
+                f"only one of the teacher {teacher} and this run takes its inputs as a series: "
+                "give both resnet-1d, or neither"
+            )
+
+    def c_input(self, shape: Shape) -> str:
+        steps = f"{shape[0]} steps of time{rate_in_words(self.clock)}"
+        return f"{steps}, each with {shape[1]} channels in their own units"
+
+    def write_c(self, stage: Any) -> None:
+        write_scaled(stage, self.table, "c")
 
 
-def _clock_in(table: Table, group: str | None, fitted: Any) -> str | None:
+def _clock_in(table: Table, group: str | None, fitted: WindowScaling) -> str | None:
     """Return the column that the model knows as its clock, or else the one that looks like it."""
     if fitted.clock is None:
         return None
     if table.has(known := fitted.clock.get("column", "")):
         return str(known)
-    return best_clock(markers_in([table], fitted.columns, group, is_series=True))
+    return best_clock(markers_in([table], fitted.columns or (), group, is_series=True))

@@ -15,7 +15,7 @@ from boldsam.examples.rows import Spool
 from boldsam.inputs.sound.log_mel import LONGEST_WINDOW, RATES
 from boldsam.inputs.sound.recordings import energy_so_far, in_window, opened, read_sound
 from boldsam.sources.losses import Loss, Losses
-from boldsam.sources.pool import Reading
+from boldsam.sources.reading import Reading
 
 _SAMPLE, _FAILURES_NAMED = 200, 50
 _SHORTEST, _LONGEST_CHOSEN = 0.1, 5  # Seconds.
@@ -23,17 +23,15 @@ _SHORTEST, _LONGEST_CHOSEN = 0.1, 5  # Seconds.
 _ENERGY, _CLIPS, _ROOM = 0.99, 0.95, 1.5
 
 
-def _rate_and_length(
-    files: Sequence[Path], seconds: float | None, as_before: bool
-) -> tuple[int, int]:
+def _rate_and_length(files: Sequence[Path], seconds: float | None, mends: bool) -> tuple[int, int]:
     if seconds is not None and not _SHORTEST <= seconds <= LONGEST_WINDOW:
         raise InputError(
             f"for sound, window is in seconds, from {_SHORTEST} to {LONGEST_WINDOW}, not {seconds}"
         )
     rates, spans = [], []
     for path in files[:: -(-len(files) // _SAMPLE)]:
-        with suppress(InputError), opened(path, as_before) as file:
-            energy = energy_so_far(read_sound(path, RATES[0], as_before))
+        with suppress(InputError), opened(path, mends) as file:
+            energy = energy_so_far(read_sound(path, RATES[0], mends))
             ends = energy.searchsorted(energy[-1] * np.array([1 - _ENERGY, 1 + _ENERGY]) / 2)
             rates.append(file.samplerate)
             spans.append((ends[1] - ends[0]) / RATES[0])
@@ -49,13 +47,13 @@ def stacked_clips(
 
     The first `for_training` files choose the rate and the window.
     """
-    as_before, first = reading.reader < 3, files[:for_training] or files
-    rate, length = reading.sound or _rate_and_length(first, reading.window, as_before)
+    mends, first = reading.rules.mends_recordings, files[:for_training] or files
+    rate, length = reading.sound or _rate_and_length(first, reading.window, mends)
     spool, losses, failures = Spool(np.int16, (length,)), Losses("clips"), list[str]()
     is_read = np.ones(len(files), bool)
     for at, path in enumerate(counted(files, "Reading sounds", "clips")):
         try:
-            clip = in_window(read_sound(path, rate, as_before), length, lost := set[Loss]())
+            clip = in_window(read_sound(path, rate, mends), length, lost := set[Loss]())
         except InputError as error:
             is_read[at] = False
             failures.append(str(error))

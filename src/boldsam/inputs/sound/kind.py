@@ -1,100 +1,97 @@
-"""Sound as a kind of input: int16 arrays of [samples], at the model's rate."""
+"""How sound is read for training, and which model and augmentation it gets."""
 
-import os
-from collections.abc import Iterable, Iterator, Mapping
+from __future__ import annotations
+
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from boldsam.errors import InputError
-from boldsam.inputs.images.decoding import files_below
-from boldsam.inputs.kind import InputKind, Named, Shape, signal_augmentation
-from boldsam.inputs.sound.log_mel import LogMel
-from boldsam.inputs.sound.recordings import (
-    Mixer,
-    as_samples,
-    in_window,
-    is_sound,
-    read_sound,
-    windows_of,
-)
-from boldsam.sources.losses import Loss, Losses
+from boldsam.examples.labelled import BaseData, Examples, Facts
+from boldsam.inputs.kind import Batcher, Earlier, InputKind
+from boldsam.inputs.preprocessing import Preprocessing, Shape
+from boldsam.inputs.sound._stacking import stacked_clips
+from boldsam.inputs.sound.clips import Clips
+from boldsam.inputs.sound.log_mel import LONGEST_WINDOW, RATES, LogMel
+from boldsam.inputs.sound.recordings import SOUND_FILES
+from boldsam.recipe.presets import BUDGET_MODEL
+from boldsam.sources.pool import Pool
+from boldsam.sources.reading import Reading
 
-_SHORTEST_HOP, _LONGEST_HOP = 0.01, 86_400
+if TYPE_CHECKING:
+    from boldsam.recipe import Recipe
 
-
-def sounds_at(path: Path) -> list[Path]:
-    try:
-        files = list(filter(is_sound, files_below(path))) if path.is_dir() else [path]
-    except OSError as error:
-        raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
-    if not files:
-        raise InputError(f"{path} holds no sounds")
-    return files
+_STAGES = "32x1,64x2,64x2"  # Sound needs a smaller model, and fewer steps, than photographs do.
 
 
 class Sound(InputKind):
-    name, types, preprocessing, things = "int16 samples", (np.int16,), LogMel, "clips"
+    name, files, preprocessings, most_shown = "sound", SOUND_FILES, (LogMel,), 300_000
+    augmentations = "gain", "masks", "noise", "shift", "stretch"
 
-    def stored_shape(self, shape: Shape, fitted: Any = None) -> Shape:
-        return (fitted.samples,)
+    def claims(self, facts: Facts, recipe: Recipe | None) -> bool:
+        return bool(facts.sample_rate) or facts.some_inputs.dtype == np.int16
 
-    def examples(self, given: Any, shape: Shape, fitted: Any) -> Iterator[np.ndarray]:
-        if isinstance(given, np.ndarray) and given.dtype.kind not in "UO":
-            # Two columns are a stereo recording, since no clip has so few samples.
-            is_lone = given.ndim != 2 or given.shape[1] <= 2
-        else:
-            is_lone = isinstance(given, str | bytes) or not isinstance(given, Iterable)
-        losses = Losses(self.things)
-        for at, clip in enumerate([given] if is_lone else given):
-            yield _example(clip, fitted, lost := set[Loss]())
-            losses.add(clip if isinstance(clip, str | os.PathLike) else f"clip {at}", lost)
-        losses.warn(shape)
+    def check(self, data: BaseData) -> None:
+        is_sound = data.some_inputs.dtype == np.int16 and data.sample_rate in RATES
+        if not (is_sound and (front_end := _front_end(data)).fits(front_end.shape)):
+            raise InputError(
+                f"sound must be int16 clips of 0.1 to {LONGEST_WINDOW} seconds, with a sample_rate "
+                f"of {' or '.join(map(str, RATES))}"
+            )
 
-    def read(self, path: Path, shape: Shape, fitted: Any, losses: Losses) -> Named:
-        for file in sounds_at(path):
-            try:
-                yield str(file), _example(file, fitted, lost := set[Loss]())
-                losses.add(file, lost)
-            except InputError as error:
-                yield str(file), error
+    def input_shape(self, facts: Facts) -> Shape:
+        return _front_end(facts).shape
 
-    def read_in_hops(
-        self, paths: Iterable[Path], shape: Shape, fitted: Any, hop: float
-    ) -> Iterator[tuple[dict[str, Any], np.ndarray | InputError]]:
-        if not _SHORTEST_HOP <= hop <= _LONGEST_HOP:
-            raise InputError(f"--hop must be at least {_SHORTEST_HOP} seconds, and at most a day")
-        sizes = fitted.rate, fitted.samples, round(hop * fitted.rate)
-        for path in paths:
-            try:
-                files = sounds_at(path.expanduser())
-            except InputError as error:
-                files = []
-                yield {"input": str(path)}, error
-            for file in files:
-                try:
-                    for start, samples in windows_of(file, *sizes):
-                        yield {"input": str(file), "time": start / fitted.rate}, samples
-                except InputError as error:
-                    yield {"input": str(file)}, error
+    def read_files(
+        self, files: list[Path], train_size: int, reading: Reading
+    ) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
+        clips, is_read, rate = stacked_clips(files, train_size, reading)
+        return clips, is_read, {"sample_rate": rate}
 
-    def augmentation(
-        self, shape: Shape, given: Mapping[str, Any], crop_share: float
-    ) -> dict[str, Any]:
-        return signal_augmentation(given, "sound", ("gain", "masks", "noise", "shift", "stretch"))
+    def content(self, pool: Pool) -> str:
+        return f"sound in clips of {pool.some_inputs.shape[1]:,} samples at {pool.sample_rate:,} Hz"
+
+    def like(self, first: Pool, reading: Reading) -> Reading:
+        return _front_end(first).fitting(reading, self.input_shape(first))
+
+    def defaults(self, given: Recipe, data: BaseData, earlier: Earlier) -> dict[str, Any]:
+        if "model" in given:
+            return {}
+        is_sized = given.budget or given.width or given.stages
+        return {"model": BUDGET_MODEL, **({} if is_sized else {"stages": _STAGES})}
+
+    def fit(
+        self, data: BaseData, train: Examples, recipe: Recipe, earlier: Earlier
+    ) -> Preprocessing:
+        own, run = LogMel.fit(train.inputs, _front_end(data).rate), earlier.get("init")
+        if run and isinstance(theirs := run.preprocessing, Clips) and theirs.rate != own.rate:
+            raise InputError(
+                f"cannot start from {run.path}: it takes sound at {theirs.rate:,} Hz, and these "
+                f"clips are read at {own.rate:,}. Convert them to its rate"
+            )
+        return own
+
+    def in_words(self, data: BaseData, fitted: Any, recipe: Recipe) -> list[str]:
+        return [
+            f"Each clip becomes {fitted.samples / fitted.rate:g} s at {fitted.rate:,} Hz, and then "
+            f"{fitted.shape[1]} frames of {fitted.bands} bands."
+        ]
+
+    def batches(
+        self, inputs: Any, fitted: Any, recipe: Recipe, plain: Callable[[np.ndarray], Any]
+    ) -> Batcher:
+        from boldsam.inputs.sound.augmentation import sound_batches
+
+        return sound_batches(inputs, fitted, recipe.augment or ())
+
+    def outline(self, batch: Any, recipe: Recipe) -> Any:
+        from boldsam.inputs.images.augmentation import picture_outline
+
+        return picture_outline(batch)
 
 
-def _example(clip: Any, fitted: LogMel, lost: set[Loss]) -> np.ndarray:
-    if isinstance(clip, str | os.PathLike):
-        return in_window(read_sound(Path(clip).expanduser(), fitted.rate), fitted.samples, lost)
-    is_known = isinstance(clip, np.ndarray) and (clip.dtype == np.int16 or clip.dtype.kind == "f")
-    if not (is_known and clip.size and clip.shape[1:] in ((), (1,), (2,)) and clip.ndim):
-        raise InputError(
-            f"a sound is a path, or an array of [samples] at {fitted.rate:,} Hz: int16, or floats "
-            "from −1 to 1"
-        )
-    if not np.isfinite(clip).all():
-        raise InputError("a sound has a sample that is not finite")
-    mono = clip if clip.ndim == 1 else Mixer()(clip).astype(clip.dtype)
-    return in_window(mono if mono.dtype == np.int16 else as_samples(mono), fitted.samples, lost)
+def _front_end(facts: Facts) -> LogMel:
+    """Return the front end for these clips, before it is fitted to them."""
+    return LogMel.of(facts.sample_rate or 0, facts.some_inputs.shape[1])

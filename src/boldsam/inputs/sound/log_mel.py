@@ -2,18 +2,21 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
-from boldsam.inputs.images.standardization import are_moments, chunks
+from boldsam._core import c_text
+from boldsam.examples.rows import chunks
+from boldsam.inputs.preprocessing import are_moments
+from boldsam.inputs.sound.clips import Clips
+from boldsam.inputs.sound.recordings import FULL_SCALE
 
 LONGEST_WINDOW = 30  # Seconds.
 # The quietest that counts, beside the clip's loudest band: 50 dB below it.
 FLOOR = 1e-5
 # The loudest band is taken to be at least this, so that near silence is not blown up.
 LEAST_PEAK = 1e-6
-FULL_SCALE = 32768
 
 # In seconds. Frames that overlap gained little, and cost half as much again.
 _FRAME = _STEP = 0.032
@@ -25,7 +28,7 @@ RATES = tuple(_BANDS)
 
 
 @dataclass(frozen=True)
-class LogMel:
+class LogMel(Clips):
     """The front end for sound, which turns clips into log-mel spectrograms.
 
     It takes int16 [n, samples] and gives float32 [n, 1, frames, bands]. The packed format's page
@@ -39,7 +42,8 @@ class LogMel:
     frame: int
     step: int
     bands: int
-    columns: ClassVar[None] = None
+
+    scales = "mean", "std"
 
     @classmethod
     def of(cls, rate: int, samples: int) -> Self:
@@ -100,3 +104,25 @@ class LogMel:
 
     def __call__(self, clips: Any) -> np.ndarray:
         return self.levels(self.powers(clips))
+
+    def write_c(self, stage: Any) -> None:
+        """Make the stage turn samples of sound into a log-mel spectrogram."""
+        _, frames, bands = self.shape
+        half, used = self.frame // 2, [np.flatnonzero(band) for band in self.filters]
+        angles, bits = -2 * np.pi * np.arange(half) / self.frame, half.bit_length() - 1
+        arrays = (
+            self.taper[: half + 1],
+            np.stack([np.cos(angles), np.sin(angles)], axis=1).astype("f"),
+            np.array([int(f"{k:0{bits}b}"[::-1], 2) for k in range(half)], np.uint8),
+            np.array([(at.min(initial=half), len(at)) for at in used], np.int32),
+            self.filters[self.filters > 0],
+        )
+        fields = [*map(str, (self.frame, self.step, frames, bands))]
+        fields += map(c_text.number, (LEAST_PEAK, FLOOR, *self.mean, *self.std))
+        fields += [stage.array("sound", array) for array in arrays]
+        stage.constants.append(f"static const bs_front_end front_end = {c_text.braced(fields)};")
+        stage.kernels.append(c_text.source(__package__, "log_mel.c"))
+        stage.room("levels", "float", 4 * frames * bands)
+        stage.room("frame", "float", 4 * self.frame)
+        stage.first_row.append("bs_log_mel(&front_end, input, levels, frame);")
+        stage.value = f"levels[x * {bands} + c]"

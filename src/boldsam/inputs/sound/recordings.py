@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from boldsam.errors import InputError
-from boldsam.inputs.sound.log_mel import FULL_SCALE
+from boldsam.sources.files import FileType
 from boldsam.sources.losses import Loss
 
+FULL_SCALE = 32768
 LONGEST_CLIP = 120  # Seconds.
 LOWEST_RATE, HIGHEST_RATE, MOST_CHANNELS = 4000, 384_000, 64
 
@@ -19,18 +20,15 @@ LOWEST_RATE, HIGHEST_RATE, MOST_CHANNELS = 4000, 384_000, 64
 _SUFFIXES = frozenset(
     ".wav .wave .flac .ogg .oga .opus .mp3 .aif .aiff .au .caf .m4a .aac .wma".split()  # noqa: SIM905
 )
+SOUND_FILES = FileType("a sound", "sounds", _SUFFIXES, keys=("window",))
 _BLOCK = 1 << 15
 _SILENT_RANGE = 4  # In steps of 16 bits, which leaves room for dither.
 _OPPOSED = -0.5  # Below this correlation, averaging two channels cancels most of their sound.
 
 
-def is_sound(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES
-
-
 @contextmanager
-def opened(path: Path, as_before: bool = False) -> Iterator[Any]:
-    """Open a sound file. With `as_before` it is read as runs before `reader = 3` read it."""
+def opened(path: Path, mends: bool = True) -> Iterator[Any]:
+    """Open a sound file. If it `mends`, a wrong length in the header is ignored."""
     import soundfile
 
     from boldsam.inputs.sound._lengths import Recording, to_its_end
@@ -38,7 +36,7 @@ def opened(path: Path, as_before: bool = False) -> Iterator[Any]:
     try:
         if not path.stat().st_size:
             raise InputError(f"the sound {path} is empty: replace or remove it")
-        with path.open("rb") as content, (Recording if as_before else to_its_end)(content) as file:
+        with path.open("rb") as content, (to_its_end if mends else Recording)(content) as file:
             if not LOWEST_RATE <= file.samplerate <= HIGHEST_RATE or file.channels > MOST_CHANNELS:
                 raise InputError(
                     f"the sound {path} has {file.channels} channels at {file.samplerate:,} Hz, and "
@@ -75,11 +73,11 @@ class Mixer:
         return (block * np.where(is_opposed, np.float32(-1), np.float32(1))).mean(axis=1)
 
 
-def _blocks(path: Path, rate: int, longest: float, as_before: bool = False) -> Iterator[np.ndarray]:
+def _blocks(path: Path, rate: int, longest: float, mends: bool = True) -> Iterator[np.ndarray]:
     import soxr
 
-    mixed = partial(np.mean, axis=1) if as_before else Mixer()
-    with opened(path, as_before) as file:
+    mixed = Mixer() if mends else partial(np.mean, axis=1)
+    with opened(path, mends) as file:
         resampler, frames = soxr.ResampleStream(file.samplerate, rate, 1), 0
         while len(block := file.read(_BLOCK, "float32", always_2d=True)):
             if (frames := frames + len(block)) > longest * file.samplerate:
@@ -103,8 +101,8 @@ def as_samples(values: np.ndarray) -> np.ndarray:
     return np.rint(values * ((FULL_SCALE - 1) / peak)).astype(np.int16)
 
 
-def read_sound(path: Path, rate: int, as_before: bool = False) -> np.ndarray:
-    samples = as_samples(np.concatenate(list(_blocks(path, rate, LONGEST_CLIP, as_before))))
+def read_sound(path: Path, rate: int, mends: bool = True) -> np.ndarray:
+    samples = as_samples(np.concatenate(list(_blocks(path, rate, LONGEST_CLIP, mends))))
     # Resampling makes a constant level ring at its two ends.
     inner = samples[rate // 50 : -rate // 50] if len(samples) > rate // 10 else samples
     if not len(inner) or int(inner.max()) - int(inner.min()) <= _SILENT_RANGE:

@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from boldsam._core.progress import counted
+from boldsam._core.text import listed
 from boldsam.errors import InputError
 from boldsam.inputs.tables.clocks import ID_NAME, NO_CLOCK, Marker, best_clock, markers_in
+from boldsam.sources.cells import is_gap, is_number, word_of
 from boldsam.sources.parts import warn_unread
-from boldsam.sources.pool import Reading
-from boldsam.sources.table import Table, is_gap, is_number, listed, numbered_column, word_of
+from boldsam.sources.reading import Reading
+from boldsam.sources.table import Table, numbered_column
 
 _MOST_REMEMBERED = 20_000
 _FEW_WORDS, _FEW_ROWS = 12, 20
@@ -63,7 +65,7 @@ def label_of(table: Table, reading: Reading) -> str:
 def roles_in(tables: Sequence[Table], label: str | None, reading: Reading) -> Roles:
     """Settle which columns of the training tables are the clock and the inputs."""
     table, group = tables[0], reading.group
-    finds_clock = reading.reader > 2 and reading.time != NO_CLOCK
+    finds_clock = reading.rules.finds_clocks and reading.time != NO_CLOCK
     given = _split(reading.categorical, table)
     keeps_labels = any(name.casefold() == str(label).casefold() for name in given)
     if reading.columns:
@@ -94,12 +96,12 @@ def roles_in(tables: Sequence[Table], label: str | None, reading: Reading) -> Ro
     if not names:
         raise InputError(f"{table.path} has no column of inputs beside its label and clock")
     table.refuse_bytes([table.names[at] for at in own] + names)
-    if reading.window or reading.reader == 1:
+    if reading.window:
         inputs, words = names, []
     else:
-        surveyed = tables if reading.reader > 2 else tables[:1]
+        surveyed = tables if reading.rules.reads_many_tables else tables[:1]
         inputs, words = _sorted_columns(surveyed, names, categorical, finds_clock)
-    if reading.reader > 2 and label and own[0] < max(*own, table.position(inputs[-1])):
+    if reading.rules.counts_columns and label and own[0] < max(*own, table.position(inputs[-1])):
         inputs, words = ([table.full_name(name) for name in own] for own in (inputs, words))
     return Roles(label, group, clock, inputs, words, finds_clock, keeps_labels)
 

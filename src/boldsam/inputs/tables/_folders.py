@@ -6,17 +6,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from boldsam.data._folders import groups_in_names, visible_entries
+from boldsam._core.text import listed
 from boldsam.errors import InputError
-from boldsam.inputs.images.decoding import files_below
 from boldsam.inputs.tables._columns import numbered_reading
 from boldsam.inputs.tables.clocks import are_readings
-from boldsam.inputs.tables.files import table_pool
-from boldsam.inputs.tables.rows import Sheet
-from boldsam.sources.cache import decoded
+from boldsam.inputs.tables.rows import Sheet, Sheets
+from boldsam.sources.cells import tidy
+from boldsam.sources.files import files_below, groups_in_names, visible_entries
 from boldsam.sources.parts import one_for_each_part, part_in, pick_parts, warn_unread
-from boldsam.sources.pool import Pool, Reading
-from boldsam.sources.table import Table, is_table, listed, tidy
+from boldsam.sources.pool import Found
+from boldsam.sources.reading import Reading
+from boldsam.sources.table import Table, is_table
 
 
 class _File(NamedTuple):
@@ -25,20 +25,19 @@ class _File(NamedTuple):
     is_test: bool
 
 
-def read_table_folders(root: Path, reading: Reading) -> Pool | None:
-    if not root.is_dir() or reading.reader < 3 or _has_part_files(root, reading):
+def read_table_folders(root: Path, reading: Reading) -> Found | None:
+    if not root.is_dir() or not reading.rules.reads_many_tables or _has_part_files(root, reading):
         return None
     folders = [path for path in visible_entries(root) if path.is_dir() and _tables_below(path)]
-    are_parts = all(
-        part_in(folder.name) for folder in folders
-    )  # "train" may be one of the classes.
+    # "train" may be one of the classes.
+    are_parts = all(part_in(folder.name) for folder in folders)
     parts = pick_parts(one_for_each_part(folders)) if are_parts else {}
     homes = parts if "train" in parts else {"train": root}
     files = [file for part, home in homes.items() for file in _files_in(home, part == "test")]
     if not files:
         return None
     paths = [file.path for file in files]
-    return decoded(root, paths, reading, lambda: _decode(root, files, reading))
+    return Found(root, paths, reading, lambda: _sheets(root, files, reading))
 
 
 def _has_part_files(root: Path, reading: Reading) -> bool:
@@ -82,7 +81,7 @@ def _opened(paths: Sequence[Path], reading: Reading) -> list[Table]:
     return tables
 
 
-def _decode(root: Path, files: list[_File], reading: Reading) -> Pool:
+def _sheets(root: Path, files: list[_File], reading: Reading) -> Sheets:
     tables = _opened(paths := [file.path for file in files], reading)
     reading = reading if tables[0].has_header else numbered_reading(reading)
     label = reading.label or ("label" if tables[0].has("label") else None)
@@ -113,4 +112,4 @@ def _decode(root: Path, files: list[_File], reading: Reading) -> Pool:
     for file, table, group in zip(files, tables, groups, strict=True):
         sheet = Sheet(table, None if label else file.name, group if are_recordings else None)
         parts[file.is_test].append(sheet)
-    return table_pool(*parts, label, reading)
+    return Sheets(*parts, label, reading)

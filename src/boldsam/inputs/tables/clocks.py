@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from boldsam.inputs.tables._moments import BILLION, moments
-from boldsam.sources.table import Table, is_gap, is_number
+from boldsam.sources.cells import is_gap, is_number
+from boldsam.sources.table import Table
 
 NO_CLOCK = "none"
 ID_NAME = re.compile(r"(?i:^|.*[\W_])(?i:id|index|idx|key|no|number)|.*[a-z](?:Id|ID)")

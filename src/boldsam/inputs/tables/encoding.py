@@ -1,184 +1,181 @@
-"""From a table's row, with its words and gaps, to what a model takes.
+"""The rows of a table with words or gaps, as a kind of input."""
 
-A stored row has a float for each column: a number, a word's code, or NaN for a gap.
-"""
-
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, NamedTuple, Self
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from boldsam._core import c_text
+from boldsam._core.text import listed
 from boldsam.errors import InputError
-from boldsam.inputs.arrays.readings import are_limits, scale_table, standardized
-from boldsam.inputs.images.standardization import are_columns, are_moments, is_float32
-from boldsam.sources.cells import number
+from boldsam.inputs.arrays.floats import Floats, unless_wrong, warn_of_total
+from boldsam.inputs.arrays.scaling import c_scales
+from boldsam.inputs.preprocessing import Named, Shape, shape_mismatch
+from boldsam.inputs.tables.features import (
+    EQUAL,
+    UNKNOWN,
+    WORD_UNIT,
+    Features,
+    StoredRows,
+    looked_up,
+    number_in,
+)
+from boldsam.sources.cells import name_of
+from boldsam.sources.frames import frame_table
+from boldsam.sources.reading import Reading
+from boldsam.sources.table import Table
 
-# What a feature asks of its column. Each gives ±1, but for the last.
-ABOVE, EQUAL, GAP, SCALED = range(4)
-UNKNOWN = -1  # The code of a word that has no feature.
-WORD_UNIT = 1e20  # Among floats, a word that is no number is a multiple of this.
+_WORDS_NAMED = 13
+_WORD_DECLARED = """
+/* Returns the input for a word of that column, or {unknown:g} if the model does not know the word.
+ * Give a word of over one letter in lower case. A category that is a number of up to 7 digits needs
+ * no call: it stands for itself. */
+float {name}_word(int column, const char *word);
+"""
+_WORD = """\
+static const struct {{ int32_t column; float value; const char *word; }} words[{count}] = {words};
+
+float {name}_word(int column, const char *word) {{
+    int32_t at;
+    for (at = 0; at < {count}; at++)
+        if (words[at].column == column && !strcmp(words[at].word, word))
+            return words[at].value;
+    return {unknown};
+}}"""
 
 
-class StoredRows(np.ndarray):
-    """Marks rows that hold words' codes. In any other array, a number stands for itself."""
-
-
-class Feature(NamedTuple):
-    column: int
-    test: int
-    value: float = 0
+def warn_of_new_words(column: str, words: list[str]) -> None:
+    if words:
+        warnings.warn(
+            f"the model does not know {listed(words)} in column {column!r}, so there it goes by "
+            "the other columns",
+            stacklevel=3,
+        )
 
 
 @dataclass(frozen=True)
-class Encoding:
-    """Turns a table's rows into features, by a rule for each column. The packed format has them."""
+class Encoding(Features, Floats):
+    """The preprocessing of a table that has words or gaps, or whose numbers become signs."""
 
-    columns: list[str] | None
-    rules: list[dict[str, Any]]
+    def stored_shape(self, shape: Shape) -> Shape:
+        return (len(self.rules),)
 
-    @property
-    def names(self) -> list[str]:
-        return self.columns or [f"column {at + 1}" for at in range(len(self.rules))]
+    def examples_in_frame(self, given: Any, shape: Shape) -> Iterator[np.ndarray]:
+        table = frame_table(given)
+        if missing := [name for name in self.names if not table.has(name)]:
+            raise InputError(f"the input lacks the columns {listed(missing)}")
+        return unless_wrong(self.examples_in_table(table, shape))
 
-    def allowing_gaps(self, has_gaps: Sequence[bool]) -> Self:
-        """Return the same features, for data that has gaps in these columns too."""
-        rules = [
-            {key: value for key, value in rule.items() if not (key == "required" and has_gap)}
-            for rule, has_gap in zip(self.rules, has_gaps, strict=True)
-        ]
-        return replace(self, rules=rules)
+    def examples_in_array(self, given: Any, shape: Shape, source: str = "") -> Any:
+        x, count = np.atleast_2d(np.asarray(given)), len(self.rules)
+        if x.shape[1:] != (count,):
+            wanted = shape_mismatch((count,), x)
+            raise InputError(f"{source}the model takes rows of {count} cells, in {wanted}")
+        if x.dtype.kind not in "biuf":
+            cells = frame_table(dict(zip(self.names, x.T, strict=True)))
+            return unless_wrong(self.examples_in_table(cells, shape))
+        with np.errstate(over="ignore"):
+            rows = x.astype(np.float32)
+        for at in np.flatnonzero(~np.isfinite(rows).all(axis=1)).tolist():
+            if np.isinf(rows[at]).any():
+                raise InputError(f"{source}example {at} (from 0) has a value that is not finite")
+            self.require_values(np.isnan(rows[at]), f"{source}example {at} (from 0)")
+        for at in () if isinstance(given, StoredRows) else self.floats:
+            rows[:, at] = _codes(x[:, at], at, self)
+        return iter(rows.view(StoredRows))
 
-    def recoded(self, words: Mapping[str, Sequence[str]]) -> Self:
-        """Return the same features, for data that numbers its words as `words` lists them."""
-        rules = [dict(rule) for rule in self.rules]
-        for name, rule in zip(self.names, rules, strict=True):
-            if "words" in rule:
-                known = dict.fromkeys([*words[name], *rule["words"]])
-                codes = {word: code for code, word in enumerate(known)}
-                rule["words"] = {word: codes[word] for word in rule["words"]}
-        return type(self)(self.columns, rules)
+    def examples_in_table(self, table: Table, shape: Shape) -> Named:
+        new: dict[str, dict[str, None]] = {name: {} for name in self.words}
 
-    @cached_property
-    def features(self) -> list[Feature]:
-        found = []
-        for at, rule in enumerate(self.rules):
-            found += [Feature(at, EQUAL, code) for code in rule.get("words", {}).values()]
-            found += [Feature(at, ABOVE, step) for step in rule.get("steps", ())]
-            found += [Feature(at, SCALED)] * ("mean" in rule)
-            found += [Feature(at, GAP)] * rule["gaps"]
-        return found
+        def code_of(name: str, codes: dict[str, int], word: str) -> int:
+            if codes and word not in codes and len(new[name]) < _WORDS_NAMED:
+                new[name][word] = None
+            return codes.get(word, UNKNOWN)
 
-    @cached_property
-    def fills(self) -> np.ndarray:
-        return np.array([rule.get("fill", UNKNOWN) for rule in self.rules], np.float32)
-
-    @property
-    def words(self) -> dict[str, dict[str, int]]:
-        named = zip(self.names, self.rules, strict=True)
-        return {name: rule["words"] for name, rule in named if "words" in rule}
-
-    @cached_property
-    def required(self) -> np.ndarray:
-        """Whether each column must have a value, since the model knows no gaps there."""
-        return np.array(["required" in rule for rule in self.rules])
-
-    @cached_property
-    def table(self) -> np.ndarray:
-        """The `scale_table` of the scaled features."""
-        rules = [rule for rule in self.rules if "mean" in rule]
-        moments = np.array([[rule["mean"], rule["std"]] for rule in rules], np.float32)
-        pairs = zip(moments, rules, strict=True)
-        rows = [scale_table(m, s, r.get("limits")) for (m, s), r in pairs]
-        return np.array(rows, np.float32).reshape(-1, 6)
-
-    @cached_property
-    def floats(self) -> dict[int, dict[int, float]]:
-        """For each column of words, by its place: the float that stands for each word's code.
-
-        That is what C and the engine take. A word that is a number stands for itself.
-        """
-        return {at: _floats(rule["words"]) for at, rule in enumerate(self.rules) if "words" in rule}
-
-    @cached_property
-    def unknown_float(self) -> float:
-        """A negative float that stands for no word."""
-        return -WORD_UNIT if any(-1 in own.values() for own in self.floats.values()) else -1.0
-
-    def as_floats(self, stored: np.ndarray) -> np.ndarray:
-        """Return stored rows as a user passes them, with each word's float for its code."""
-        rows = np.array(stored, np.float32)
-        for at, floats in self.floats.items():
-            rows[:, at] = translated(rows[:, at], floats, self.unknown_float)
-        return rows
-
-    def fits(self, shape: tuple[int, ...]) -> bool:
-        return (
-            isinstance(self.rules, list)
-            and are_columns(self.columns, (len(self.rules),))
-            and all(map(_is_rule, self.rules))
-            and shape == (len(self.features),)
-        )
-
-    @cached_property
-    def _tests(self) -> np.ndarray:
-        return np.array(self.features, np.float32).reshape(-1, len(Feature._fields)).T.copy()
-
-    def __call__(self, rows: Any) -> np.ndarray:
-        columns, tests, values = self._tests
-        gaps, columns = np.isnan(rows := np.asarray(rows, np.float32)), columns.astype(int)
-        self.require_values(gaps.any(axis=0), "the input")
-        x = np.where(gaps, self.fills, rows).take(columns, 1)
-        holds = (x > values) & (tests == ABOVE)
-        holds |= (x == values) & (tests == EQUAL)
-        holds |= gaps.take(columns, 1) & (tests == GAP)
-        features = holds * np.float32(2) - 1
-        if (is_scaled := tests == SCALED).any():
-            features[:, is_scaled] = standardized(x[:, is_scaled], self.table, 1)
-        return features
-
-    def require_values(self, gaps: Any, source: str) -> None:
-        """Raise if a column that is marked in `gaps` must have a value."""
-        if (wrong := gaps & self.required).any():
-            raise InputError(
-                f"{source}: column {self.names[wrong.argmax()]!r} has a gap or is not a finite "
-                "number, and the model was trained with no gaps there: fill it in, or train on "
-                "rows with gaps"
+        coders = {name: partial(code_of, name, codes) for name, codes in self.words.items()}
+        values = table.reader_of(self.names, words=coders, has_gaps=True)
+        (last, above), count = np.zeros((2, len(self.rules))), 0
+        for row, cells in table.rows():
+            try:
+                found = np.array(values(row, cells))
+                self.require_values(np.isnan(found), f"{table.path}, row {row}")
+                last, above, count = found, above + last, count + 1
+                yield f"{table.path}:{row}", found.astype(np.float32).view(StoredRows)
+            except InputError as error:
+                yield f"{table.path}:{row}", error
+        for name, words in new.items():
+            warn_of_new_words(name, list(words))
+        warn_of_total(table.path, last, above, count)
+        rules = zip(self.names, self.rules, np.isnan(above + last), strict=True)
+        if filled := [name for name, rule, has_gap in rules if has_gap and not rule["gaps"]]:
+            warnings.warn(
+                f"{table.path} has gaps in {listed(filled)}, and the training rows had none "
+                "there. A number's gap is read as the median",
+                stacklevel=2,
             )
 
+    def as_stored(self, inputs: Any) -> Any:
+        return np.asarray(inputs).view(StoredRows)
 
-def translated(values: np.ndarray, known: Mapping[Any, float], unknown: float) -> list[float]:
-    """Look each value up in `known`. A gap stays one."""
-    return [value if value != value else known.get(value, unknown) for value in values.tolist()]
+    def fitting(self, reading: Reading, shape: Shape) -> Reading:
+        return super().fitting(reading, shape)._replace(words=tuple(self.words))
+
+    def translated(self, inputs: np.ndarray, categories: Mapping[str, Sequence[str]]) -> np.ndarray:
+        if self.words.keys() != categories.keys():
+            raise InputError("the data has words in other columns than the model: pass its path")
+        rows = np.array(inputs)
+        for name, codes in self.words.items():
+            column, words = rows[:, self.names.index(name)], categories[name]
+            theirs = column[is_word := ~np.isnan(column)].astype(int)
+            column[is_word] = np.array([codes.get(word, UNKNOWN) for word in words])[theirs]
+            found = (words[at] for at in np.unique(theirs))
+            warn_of_new_words(name, [word for word in found if word not in codes])
+        return rows
+
+    def c_input(self, shape: Shape) -> str:
+        gaps = ", ".join(map(str, np.flatnonzero(self.c_gaps())))
+        about = f", with NAN for a gap in the columns {gaps} (from 0)" * bool(gaps)
+        return f"a table's row, in its own units{about}"
+
+    def c_gaps(self) -> np.ndarray:
+        return ~self.required
+
+    def c_functions(self, prefix: str) -> tuple[str, list[str]]:
+        words = [
+            f"{{{at}, {c_text.number(floats[code])}, {c_text.string(word)}}}"
+            for at, floats in self.floats.items()
+            for word, code in self.rules[at]["words"].items()
+        ]
+        if not words:
+            return "", []
+        table = {"count": len(words), "words": c_text.braced(words)}
+        defined = _WORD.format(name=prefix, unknown=c_text.number(self.unknown_float), **table)
+        return _WORD_DECLARED.format(name=prefix, unknown=self.unknown_float), [defined]
+
+    def write_c(self, stage: Any) -> None:
+        """Make the stage turn a table's row into features."""
+        count, features = stage.sums(c_text.source(__package__, "encode.c")), self.features
+        tests = np.array([4 * feature.column + feature.test for feature in features])
+        kind = np.min_scalar_type(tests.max())
+        stage.kernels.insert(0, f"typedef {kind}_t bs_test;")
+        values = [self.floats[at][int(v)] if test == EQUAL else v for at, test, v in features]
+        fills = self.as_given(self.fills[None])
+        arrays = fills, tests.astype(kind), np.array(values, "f")
+        names = ", ".join(stage.array("encoding", array) for array in arrays)
+        stage.call = f"bs_encode(input, {names}, {c_scales(stage, self.table)}, {count}, sums);"
 
 
-def number_in(word: str) -> float | None:
-    value = number(word, ".")
-    return number(word, ",") if value is None else value
-
-
-def _floats(words: Mapping[str, int]) -> dict[int, float]:
-    """Give each word's code a float32 of its own. Of 7 and 007, the shorter stands for itself."""
-    owners: dict[float, int] = {}
-    for word in sorted(words, key=lambda word: (len(word), word)):
-        if (value := number_in(word)) is not None and abs(value) < WORD_UNIT / 2:
-            owners.setdefault(float(np.float32(value)), words[word])
-    # By their order, since a code depends on the data that the model last met.
-    others = {words[word]: float(np.float32(WORD_UNIT * at)) for at, word in enumerate(words, 1)}
-    return others | {code: value for value, code in owners.items()}
-
-
-def _is_rule(rule: Any) -> bool:
-    if not (isinstance(rule, dict) and type(rule.get("gaps")) is bool):
-        return False
-    if rule.get("required", True) is not True or not are_limits(rule.get("limits"), 1):
-        return False
-    match sorted(rule.keys() - {"required", "limits"}):
-        case ["gaps", "words"] if isinstance(rule["words"], dict):
-            return all(type(code) is int and 0 <= code < 2**24 for code in rule["words"].values())
-        case ["fill", "gaps", "steps"] if isinstance(rule["steps"], list):
-            return all(map(is_float32, [rule["fill"], *rule["steps"]]))
-        case ["fill", "gaps", "mean", "std"]:
-            return is_float32(rule["fill"]) and are_moments([rule["mean"]], [rule["std"]], 1)
-    return False
+def _codes(values: np.ndarray, column: int, fitted: Encoding) -> list[float]:
+    """Return the code of the word that each number stands for in this column."""
+    words = fitted.rules[column]["words"]
+    known: dict[Any, int] = {value: code for code, value in fitted.floats[column].items()}
+    if values.dtype != np.float32:  # It holds a long number exactly.
+        values = np.where(abs(values) < WORD_UNIT / 2, values, values.astype(np.float32))
+        known = {number_in(word): code for word, code in words.items()} | known
+    codes = looked_up(values, known, UNKNOWN)
+    new = np.unique(values[np.equal(codes, UNKNOWN) & (values != fitted.unknown_float)])
+    warn_of_new_words(fitted.names[column], list(map(name_of, new[:_WORDS_NAMED])) * bool(words))
+    return codes

@@ -9,51 +9,68 @@ import numpy as np
 
 from boldsam.errors import InputError
 from boldsam.examples.labelled import Examples, warn_if_rounded
-from boldsam.examples.rows import Rows, Spool
-from boldsam.inputs.images.decoding import entries_of
-from boldsam.inputs.series._logs import in_windows
+from boldsam.examples.rows import Rows, spooled
 from boldsam.inputs.tables._columns import label_of, numbered_reading, roles_in, warn_of_rising
 from boldsam.inputs.tables.clocks import NO_CLOCK
-from boldsam.inputs.tables.rows import Sheet, TableRows
+from boldsam.inputs.tables.rows import Sheet, Sheets, TableRows
 from boldsam.inputs.tables.timeline import clock_of
-from boldsam.sources.cache import decoded
+from boldsam.sources.files import entries_of
 from boldsam.sources.frames import frame_table, table_at
 from boldsam.sources.labels import look_alikes
+from boldsam.sources.parquet import parquet_files, picked_files
 from boldsam.sources.parts import one_for_each_part, part_in, pick_parts, warn_unread
-from boldsam.sources.pool import Pool, Reading, pooled
+from boldsam.sources.pool import Found, Pool
+from boldsam.sources.reading import Reading
 from boldsam.sources.table import Table, is_table
 
 
-def read_tables(path: Path, reading: Reading) -> Pool | None:
+def read_tables(path: Path, reading: Reading) -> Found | None:
     files = tables = list(filter(is_table, entries_of(path) if path.is_dir() else [path]))
     if path.is_dir() and (files := list(pick_parts(one_for_each_part(tables)).values())):
         warn_unread([file for file in tables if not part_in(file.name)], "it is not train or test")
     if not files:
         return None
-    return decoded(path, files, reading, lambda: decode_tables(files[:1], files[1:], reading))
+    return Found(path, files, reading, lambda: _opened(files[:1], files[1:], reading))
 
 
-def decode_tables(train: Sequence[Path], test: Sequence[Path], reading: Reading) -> Pool:
+def read_labelled_tables(path: Path, reading: Reading) -> Found | None:
+    """Find CSV files if the options name their columns, even if pictures lie beside them."""
+    is_asked = (reading.label or reading.columns) and not parquet_files(path)
+    return read_tables(path, reading) if is_asked else None
+
+
+def read_parquet_tables(path: Path, reading: Reading, needs_parts: bool = False) -> Found | None:
+    def opened() -> Sheets:
+        files = picked_files(path, parts)
+        train, test = ([file for file in files if files[file] == part] for part in (False, True))
+        return _opened(train or test, test if train else [], reading)
+
+    parts = parquet_files(path, needs_parts)
+    return Found(path, list(parts), reading, opened) if parts else None
+
+
+def _opened(train: Sequence[Path], test: Sequence[Path], reading: Reading) -> Sheets:
     reading = numbered_reading(reading) if reading.no_header else reading
     wanted, has_header = [reading.label or "label"], not reading.no_header
     tables = [table_at(file, wanted, has_header) for file in (*train, *test)]
-    return _labelled_pool(tables[: len(train)], tables[len(train) :], reading)
+    return _labelled(tables[: len(train)], tables[len(train) :], reading)
 
 
-def frame_pool(frames: Sequence[Any], reading: Reading) -> Pool:
+def frame_sheets(frames: Sequence[Any], reading: Reading) -> Sheets:
     """Read one data frame, or one for training and one for testing."""
-    reads_index = reading.reader > 2 and reading.time != NO_CLOCK
+    reads_index = reading.rules.finds_clocks and reading.time != NO_CLOCK
     train, *test = (frame_table(frame, reads_index) for frame in frames)
-    return _labelled_pool([train], test, reading)
+    return _labelled([train], test, reading)
 
 
-def _labelled_pool(train: list[Table], test: list[Table], reading: Reading) -> Pool:
+def _labelled(train: list[Table], test: list[Table], reading: Reading) -> Sheets:
     label = label_of(train[0], reading)
-    return table_pool(list(map(Sheet, train)), list(map(Sheet, test)), label, reading)
+    return Sheets(list(map(Sheet, train)), list(map(Sheet, test)), label, reading)
 
 
-def table_pool(train: list[Sheet], test: list[Sheet], label: str | None, reading: Reading) -> Pool:
-    """Read the tables as rows, or as windows. With no `label`, each sheet has its class."""
+def labelled_rows(sheets: Sheets) -> tuple[Pool, TableRows]:
+    """Read the tables into a pool with one example for each row, which is not split yet."""
+    train, test, label, reading = sheets
     if reading.hop and not reading.window:
         raise InputError("hop is the step between windows: give --window too")
     first, roles = train[0].table, roles_in([sheet.table for sheet in train], label, reading)
@@ -82,17 +99,14 @@ def table_pool(train: list[Sheet], test: list[Sheet], label: str | None, reading
             "give them one name",
             stacklevel=2,
         )
-    is_new = reading.is_for_new_model and reading.reader > 2 and reading.time != "none"
-    warn_if_rounded(exact := rows.values.finish(), first.path, columns, refuses=is_new)
+    is_new = reading.is_for_new_model and reading.rules.refuses_bad_values
+    exact = rows.values.finish()
+    warn_if_rounded(exact, first.path, columns, is_new and reading.time != NO_CLOCK)
     if not reading.columns and not reading.time:
         warn_of_rising(exact, columns, roles.words, first.path)
-    kept = Rows(exact, np.array(rows.order))
-    inputs = Spool(np.float32, exact.shape[1:]).extend(kept).finish()
+    inputs = spooled(Rows(exact, np.array(rows.order)), np.float32)
     examples = Examples(inputs, labels, np.array(groups) if groups else None)
     categories = {name: list(codes) for name, codes in rows.words.items()} or None
     clock = clock_of(roles.clock, rows.paces) if roles.may_have_clock else None
     whole = Pool(examples, classes, size, columns=columns, categories=categories, clock=clock)
-    if reading.window:
-        whole = in_windows(whole, rows, reading)
-        return pooled(whole, reading, whole.examples.groups)
-    return pooled(whole, reading, groups or None)
+    return whole, rows

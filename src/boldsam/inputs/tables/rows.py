@@ -16,15 +16,14 @@ from boldsam.errors import InputError
 from boldsam.examples.rows import Spool
 from boldsam.inputs.tables._columns import Roles
 from boldsam.inputs.tables.timeline import Pace, Timeline
+from boldsam.sources.cells import is_gap
 from boldsam.sources.labels import encoded, is_missing, refuse_measurements, without_full_stops
-from boldsam.sources.pool import Reading
-from boldsam.sources.table import Table, is_gap
+from boldsam.sources.reading import Reading
+from boldsam.sources.table import Table
 
 _CELLS_AT_ONCE = 1 << 15
-_FEW_ROWS, _MOST_MISSPELT = (
-    3,
-    0.05,
-)  # More are no accident, and leaving them out would bias the rest.
+# More misspelt rows than so many and this share are no accident, and would bias the rest.
+_FEW_ROWS, _MOST_MISSPELT = 3, 0.05
 
 
 class Sheet(NamedTuple):
@@ -33,6 +32,15 @@ class Sheet(NamedTuple):
     table: Table
     label: str | None = None
     group: str | None = None
+
+
+class Sheets(NamedTuple):
+    """The tables of one source. If there is no `label`, each sheet has its class."""
+
+    train: list[Sheet]
+    test: list[Sheet]
+    label: str | None
+    reading: Reading
 
 
 class _UnlabelledError(InputError):
@@ -70,8 +78,8 @@ class TableRows:
             values = self._values_in(sheet, group, timeline, labels)
             while batch := list(islice(values, max(1, _CELLS_AT_ONCE // len(table.names)))):
                 self.values.extend(np.array(batch))
-            is_series = bool(self.reading.window)
-            runs = timeline.arrange(is_series) if self.reading.reader > 2 else [range(len(labels))]
+            is_series, is_ordered = bool(self.reading.window), self.reading.rules.finds_clocks
+            runs = timeline.arrange(is_series) if is_ordered else [range(len(labels))]
             for run in runs:
                 self.order += (self._count + at for at in run)
                 self.labels += (labels[at] for at in run)
@@ -91,16 +99,17 @@ class TableRows:
         table, roles, reading = sheet.table, self.roles, self.reading
         own_label = table.position(roles.label) if roles.label else -1
         own_group, file = table.position(group) if group else None, Path(table.path).name
-        has_gaps = reading.words is not None if reading.columns else reading.reader > 1
+        has_gaps = reading.words is not None or not reading.columns
+        drops_bad = reading.rules.refuses_bad_values
         measured = [roles.label] if roles.label and reading.is_regression else []
         numbers_in = table.reader_of(
             [*roles.inputs, *measured],
             reading.is_for_new_model,
             words={name: partial(_code_of, codes) for name, codes in self.words.items()},
             has_gaps=has_gaps and not reading.window,
-            refuses_huge=reading.reader > 2 and bool(reading.window),
+            refuses_huge=drops_bad and bool(reading.window),
         )
-        drops_unlabelled = reading.reader > 2 and roles.label and not roles.keeps_every_label
+        drops_unlabelled = drops_bad and roles.label and not roles.keeps_every_label
         for row, cells in counted(table.rows(), "Reading the table", "rows"):
             try:
                 table.require_whole(row, cells)
@@ -116,7 +125,7 @@ class TableRows:
                 if measured and math.isnan(values[-1]):
                     raise InputError(f"{table.path}, row {row}: its label is {label!r}: remove it")
             except InputError as error:
-                is_borne = reading.window and reading.reader > 2
+                is_borne = reading.window and drops_bad
                 if not (is_borne or isinstance(error, _UnlabelledError)):
                     raise (error if labels else self._hinted(error)) from None
                 is_gap_free = not any(map(is_gap, cells)) and type(error) is InputError
@@ -155,7 +164,7 @@ class TableRows:
         labels, reading = self.labels, self.reading
         if reading.is_regression:
             return np.array(labels, float), [str(self.roles.label)]
-        if reading.reader > 1:
+        if reading.rules.doubts_labels:
             labels = without_full_stops(labels, train_size, source)
         if reading.doubts_task and self.roles.label:
             refuse_measurements(labels, source, is_table=True)

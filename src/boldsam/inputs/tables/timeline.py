@@ -10,7 +10,8 @@ import numpy as np
 from boldsam.errors import InputError
 from boldsam.inputs.tables._moments import BILLION, moments
 from boldsam.inputs.tables.clocks import seconds_in_unit
-from boldsam.sources.table import Table, name_of
+from boldsam.sources.cells import name_of
+from boldsam.sources.table import Table
 
 _RATE_TOLERANCE = 0.1
 _FEWEST_TIMED = 8  # Rows from which a rate is believed.

@@ -14,15 +14,18 @@ from PIL import Image
 from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset
 
 from boldsam._core.progress import counted
+from boldsam.data.data_sets import Data, data_in
+from boldsam.data.options import reading_of, remembered
 from boldsam.errors import InputError
-from boldsam.examples.labelled import Data, Examples, numbered, warn_if_rounded
-from boldsam.examples.rows import Spool
+from boldsam.examples.labelled import Examples, numbered, warn_if_rounded
+from boldsam.examples.rows import Spool, spooled
 from boldsam.inputs.images.decoding import pixels_of
-from boldsam.inputs.images.stacking import resized, stacked
-from boldsam.inputs.kinds import IMAGES
+from boldsam.inputs.images.stacking import stacked
+from boldsam.inputs.kinds import adapted
 from boldsam.sources.labels import encoded
 from boldsam.sources.losses import Loss
-from boldsam.sources.pool import Pool, Reading, pooled, reading_of, remembered
+from boldsam.sources.pool import Pool, pooled
+from boldsam.sources.reading import Reading
 
 _INPUT_KEYS = ("pixel_values", "image", "img", "input", "x")
 _LABEL_KEYS = ("label", "labels", "target", "y")
@@ -48,8 +51,7 @@ def from_dataset(
 
 
 def dataset_data(train: Any, test: Any, classes: Sequence[str] | None, reading: Reading) -> Data:
-    data = dataset_pool(train, test, classes, reading).data()
-    return replace(data, standardize=IMAGES.holds(data.train.inputs))
+    return data_in(dataset_pool(train, test, classes, reading))
 
 
 def dataset_pool(train: Any, test: Any, classes: Sequence[str] | None, reading: Reading) -> Pool:
@@ -80,7 +82,7 @@ def dataset_pool(train: Any, test: Any, classes: Sequence[str] | None, reading: 
     shared, own = _renumbered(labels, origins, _names_in(train))
     numbers, names = _classes(shared, (own or None) if classes is None else classes)
     whole = Pool(Examples(stored, numbers), names, ends[0], pixel_range=pixel_range)
-    return resized(pooled(whole, reading), reading)
+    return adapted(pooled(replace(whole, standardize=stored.dtype == np.uint8), reading), reading)
 
 
 def _items(dataset: Any) -> Iterator[Any]:
@@ -146,11 +148,7 @@ def _floats(inputs: Iterator[Any], first: np.ndarray) -> np.ndarray:
         spool.extend(x[None])
     values = spool.finish()
     warn_if_rounded(values, "the Dataset")
-    return (
-        values
-        if values.dtype == np.float32
-        else Spool(np.float32, first.shape).extend(values).finish()
-    )
+    return values if values.dtype == np.float32 else spooled(values, np.float32)
 
 
 def _names_in(dataset: Any) -> list[str]:

@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from importlib.resources import files
 
 import numpy as np
 
@@ -48,3 +49,8 @@ def array(name: str, values: np.ndarray, kind: str | None = None) -> str:
     spell = number if values.dtype.kind == "f" else "{}u".format if values.dtype == "u4" else str
     items = list(map(spell, values.ravel().tolist()))
     return f"static const {kind or type_of(values)} {name}[{len(items)}] = {braced(items)};"
+
+
+def source(package: str | None, name: str) -> str:
+    """Return the text of a C file that is shipped in this package."""
+    return files(package or "").joinpath(name).read_text("ascii").strip()

@@ -11,7 +11,7 @@ from support import write_image_folders
 
 import boldsam
 from boldsam.errors import InputError
-from boldsam.inputs.sound.augmentation import augmented_series
+from boldsam.inputs.series.augmentation import augmented_series
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*looks like an identifier")
 

@@ -10,16 +10,15 @@ import pyarrow
 import pytest
 from PIL import Image
 from pyarrow import parquet
-from support import FIXTURES, random_images
+from support import FIXTURES, preprocessing_of, random_images
 
 import boldsam
 from boldsam import engine
 from boldsam.data import from_dataset, load
 from boldsam.data.from_recipe import loaded
 from boldsam.errors import InputError
+from boldsam.inputs.images.depth import range_for
 from boldsam.inputs.images.standardization import Standardization
-from boldsam.inputs.kinds import IMAGES
-from boldsam.sources.losses import range_for
 
 LEVELS = random_images(20, 6, 6).astype(np.int32)
 PLAIN = Standardization([0], [1])
@@ -59,8 +58,8 @@ def test_the_values_in_use_fill_the_levels_in_training_and_in_predictions(low, s
         with pytest.warns(UserWarning, match=f"in 8 bits, with one level for every {step:g}"):
             data = load("set")
     assert data.pixel_range == (low, low + 256 * step) and np.array_equal(in_order(data), LEVELS)
-    fitted = IMAGES.fit(data.train.inputs, None, True, data.pixel_range)
-    assert np.array_equal(list(IMAGES.examples(paths, (1, 6, 6), fitted)), LEVELS[..., None])
+    fitted = preprocessing_of(data)
+    assert np.array_equal(list(fitted.examples(paths, (1, 6, 6))), LEVELS[..., None])
 
 
 @pytest.mark.filterwarnings("ignore:the images hold")
@@ -127,9 +126,9 @@ def test_format_2_opens_with_its_range():
 def test_a_model_with_no_range_takes_the_top_bits_and_says_so():
     (path,) = write((256 * LEVELS[:1] + 1).astype(np.uint16))
     with pytest.warns(UserWarning, match="only the top 8 of 16 bits"):
-        assert np.array_equal(list(IMAGES.examples(path, (1, 6, 6), PLAIN)), LEVELS[:1, ..., None])
+        assert np.array_equal(list(PLAIN.examples(path, (1, 6, 6))), LEVELS[:1, ..., None])
     with pytest.raises(InputError, match="no range for 32-bit pixels"):
-        list(IMAGES.examples(Image.new("F", (6, 6)), (1, 6, 6), PLAIN))
+        list(PLAIN.examples(Image.new("F", (6, 6)), (1, 6, 6)))
 
 
 def deep_colour_file(values, kind):
@@ -180,9 +179,9 @@ def test_colour_of_over_8_bits_keeps_its_detail_except_for_an_earlier_run(kind, 
     assert data.pixel_range == (0, 1 << bits) and np.array_equal(
         data.train.inputs[:8], levels[:16:2]
     )
-    fitted = IMAGES.fit(data.train.inputs, None, True, data.pixel_range)
+    fitted = preprocessing_of(data)
     for given in (paths, values, map(Image.open, paths)):
-        assert np.array_equal(list(IMAGES.examples(given, (3, 6, 6), fitted)), levels)
+        assert np.array_equal(list(fitted.examples(given, (3, 6, 6))), levels)
     with pytest.warns(UserWarning, match="top 8 bits of each colour"):
         old = loaded("set", boldsam.Recipe(reader=2))
     assert np.array_equal(old.train.inputs[1], Image.open(paths[2]).convert("RGB"))
@@ -225,8 +224,8 @@ def test_what_is_dropped_is_said_once_in_training_and_in_predictions(name, save,
     for read in (
         lambda: load("set"),
         lambda: load("set"),
-        lambda: list(IMAGES.read_all([*paths, odd], (1, 6, 6), PLAIN)),
-        lambda: list(IMAGES.examples([*paths, odd], (1, 6, 6), PLAIN)),
+        lambda: list(PLAIN.read_all([*paths, odd], (1, 6, 6))),
+        lambda: list(PLAIN.examples([*paths, odd], (1, 6, 6))),
     ):
         with pytest.warns(
             UserWarning, match=rf"in 1 of 21 images, such as \S*{name}, .*{message}"
@@ -239,7 +238,7 @@ def test_a_gif_that_was_loaded_and_closed_is_read():
     Image.new("L", (6, 6), 9).save("a.gif")
     with Image.open("a.gif") as image:
         image.load()
-    assert np.array_equal(list(IMAGES.examples(image, (1, 6, 6), PLAIN)), np.full((1, 6, 6, 1), 9))
+    assert np.array_equal(list(PLAIN.examples(image, (1, 6, 6))), np.full((1, 6, 6, 1), 9))
 
 
 @pytest.mark.filterwarnings("ignore:in 20 of 20 images")
@@ -251,10 +250,10 @@ def test_a_run_with_no_range_gets_none_when_it_reads_its_data_again():
 
 def test_a_grey_model_says_that_it_drops_colours():
     with pytest.warns(UserWarning, match="the colours were dropped"):
-        list(IMAGES.examples(random_images(1, 6, 6, 3), (1, 6, 6), PLAIN))
+        list(PLAIN.examples(random_images(1, 6, 6, 3), (1, 6, 6)))
 
 
 @pytest.mark.filterwarnings("error")
 def test_nothing_is_said_of_what_holds_nothing():
     images = [Image.new("RGBA", (6, 6), "grey"), Image.new("L", (600, 601))]
-    assert len(list(IMAGES.examples(images, (1, 6, 6), PLAIN))) == 2
+    assert len(list(PLAIN.examples(images, (1, 6, 6)))) == 2

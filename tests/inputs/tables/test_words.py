@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from support import preprocessing_of
 
 import boldsam
-from boldsam.data.fitting import fitted
 from boldsam.errors import InputError
 from boldsam.inputs.tables.encoding import Encoding
 from boldsam.inputs.tables.rules import rules_for
@@ -61,7 +61,7 @@ def test_a_hand_worked_encoding():
 def test_the_encoding_is_learnt_on_training_rows_alone():
     test = people(20).assign(age=1000, town="Lima")
     data = boldsam.data.load((people(), test))
-    age, town = fitted(data, data.train, boldsam.Recipe(model="mlp-binary")).rules
+    age, town = preprocessing_of(data, model="mlp-binary").rules
     assert max(age["steps"]) < 50 and list(town["words"]) == ["new york", "oslo", "rome"]
 
 

@@ -117,7 +117,7 @@ def test_an_image_past_the_limit_is_named_from_its_header(side):
 
 
 def test_loading_and_splitting_hold_no_copy_of_the_images(monkeypatch):
-    monkeypatch.setattr("boldsam.inputs.images.standardization._CHUNK_VALUES", 1 << 14)
+    monkeypatch.setattr("boldsam.examples.rows._CHUNK_VALUES", 1 << 14)
     write("set", random_images(200, 4, 4, 3))
     load("set")
     tracemalloc.start()

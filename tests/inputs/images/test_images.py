@@ -10,7 +10,7 @@ from support import random_images, write_image_folders
 
 import boldsam
 from boldsam.errors import InputError
-from boldsam.inputs.images.decoding import images_below, read_image
+from boldsam.inputs.images.decoding import IMAGE_FILES, read_image
 
 
 @pytest.mark.parametrize("suffix", ["png", "tiff"])
@@ -58,7 +58,7 @@ def test_a_link_in_a_circle_finds_each_image_once():
     Path("in/deep").mkdir(parents=True)
     Path("in/deep/a.png").touch()
     Path("in/deep/back").symlink_to("..")
-    assert images_below(Path("in")) == [Path("in/deep/a.png")]
+    assert IMAGE_FILES.at(Path("in")) == [Path("in/deep/a.png")]
 
 
 def test_no_file_leaves_a_data_set_in_silence():

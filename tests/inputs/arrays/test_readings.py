@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from support import preprocessing_of
 
 from boldsam.data import Data, Examples
-from boldsam.data.fitting import fitted
 from boldsam.errors import InputError
-from boldsam.inputs.images.standardization import Scaling
+from boldsam.inputs.arrays.scaling import Scaling
 from boldsam.inputs.tables.encoding import Encoding
 from boldsam.inputs.tables.rules import rules_for
 from boldsam.recipe import Recipe
@@ -41,7 +41,7 @@ def layout(request):
 
     def scaled(train, x):
         data = data_of(stored(train), **keys, categories={"c": ["w"]} if keys else None)
-        return turn(fitted(data, data.train, Recipe(**recipe))(stored(x)))
+        return turn(preprocessing_of(data, **recipe)(stored(x)))
 
     return noise(*shape), scaled
 

@@ -7,8 +7,7 @@ import pytest
 from boldsam.data import load, split
 from boldsam.errors import InputError
 from boldsam.examples.labelled import digest_of
-from boldsam.inputs.images.standardization import Scaling
-from boldsam.inputs.kinds import FLOATS
+from boldsam.inputs.arrays.scaling import Scaling
 
 CLEAN = "a,größe,kind\n" + "".join(f"{n}.5,{-n},{'xy'[n % 2]}\n" for n in range(20))
 
@@ -87,7 +86,7 @@ def test_rows_without_a_header_are_never_read_a_column_off():
 
     def read(row):
         Path("new.csv").write_text(row)
-        return next(FLOATS.examples("new.csv", (2,), Scaling([0, 0], [1, 1], names))).tolist()
+        return next(Scaling([0, 0], [1, 1], names).examples("new.csv", (2,))).tolist()
 
     assert read("?,1,2,7") == read("1,2") == [1, 2]
     with pytest.raises(InputError, match="has 3 columns, and the model's table had 4"):
@@ -175,7 +174,7 @@ def values_of(data):
 
 def predicted(content):
     Path("new.csv").write_text(content, "utf-8")
-    rows = FLOATS.examples("new.csv", (1,), Scaling([0], [1], ["a"]))
+    rows = Scaling([0], [1], ["a"]).examples("new.csv", (1,))
     return [row.item() for row in rows]
 
 

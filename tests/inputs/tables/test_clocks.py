@@ -12,8 +12,7 @@ import boldsam
 from boldsam.data import load
 from boldsam.errors import InputError
 from boldsam.examples.labelled import digest_of
-from boldsam.inputs.images.standardization import WindowScaling
-from boldsam.inputs.kinds import SERIES
+from boldsam.inputs.series.scaling import WindowScaling
 from boldsam.inputs.tables._moments import moments
 
 ROWS = np.arange(400)
@@ -39,7 +38,7 @@ def trained_on(frame, **keys):
 
 def predicted_on(frame, clock=FIFTY_HZ, group=None):
     fitted = WindowScaling([0, 0], [1, 1], ["x", "at"], 10, group, clock)
-    return places(list(SERIES.examples(frame, (10, 2), fitted)))
+    return places(list(fitted.examples(frame, (10, 2))))
 
 
 def windows(*spans):
@@ -137,7 +136,7 @@ def test_a_bad_cell_costs_only_its_own_windows(column, cell):
     with pytest.warns(UserWarning, match="cannot be read, 1 of 400.*row 111"):
         assert not any(109 in window or {108, 110} <= {*window} for window in trained_on("log.csv"))
     fitted = WindowScaling([0, 0], [1, 1], ["x", "at"], 10, None, FIFTY_HZ)
-    (_, error), *found = SERIES.read_all([Path("log.csv")], (10, 2), fitted)
+    (_, error), *found = fitted.read_all([Path("log.csv")], (10, 2))
     assert "row 111" in str(error)
     assert places([window for _, window in found]) == windows((0, 109), (110, 400))
 

@@ -12,7 +12,6 @@ from support import chirp, mutations, write_sound_folders
 import boldsam
 from boldsam.data.from_recipe import loaded
 from boldsam.errors import InputError
-from boldsam.inputs.kinds import SOUND
 from boldsam.inputs.sound.log_mel import LogMel
 from boldsam.inputs.sound.recordings import as_samples, in_window, read_sound, windows_of
 from boldsam.sources.losses import Loss
@@ -135,7 +134,7 @@ def test_opposite_channels_do_not_cancel_and_others_are_averaged():
     ]:
         both = np.c_[even, other]
         assert np.array_equal(heard(saved("a.wav", both)), expected)
-        assert np.array_equal(next(SOUND.examples(both, front_end.shape, front_end)), expected)
+        assert np.array_equal(next(front_end.examples(both, front_end.shape)), expected)
 
 
 def test_an_earlier_run_reads_its_clips_as_it_did():
