@@ -6,14 +6,16 @@ from unittest import mock
 import pytest
 
 import boldsam
+from boldsam.inputs.images.kind import Images
 from boldsam.runs import plan
 
 
 def test_a_budget_splits_fits_and_hashes_the_data_once(monkeypatch):
     spies = {name: mock.Mock(wraps=getattr(plan, name)) for name in ("divided", "digest_of")}
-    spies["preprocessing_for"] = mock.Mock(wraps=plan.preprocessing_for)
     for name, spy in spies.items():
         monkeypatch.setattr(plan, name, spy)
+    spies["fit"] = mock.Mock(wraps=Images().fit)
+    monkeypatch.setattr(Images, "fit", spies["fit"])
     boldsam.train(budget="4KiB", model="mlp", epochs=1)
     assert [spy.call_count for spy in spies.values()] == [1, 1, 1]
 

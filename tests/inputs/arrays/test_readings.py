@@ -10,7 +10,7 @@ from boldsam.inputs.arrays.scaling import Scaling
 from boldsam.inputs.tables.encoding import Encoding
 from boldsam.inputs.tables.rules import rules_for
 from boldsam.recipe import Recipe
-from boldsam.runs._inputs import preprocessing_for, with_input_defaults
+from boldsam.runs._inputs import with_input_defaults
 
 LABELS = np.arange(400) % 2
 # Each has two channels, which the function puts on the last axis.
@@ -95,7 +95,7 @@ def test_a_scaling_without_limits_clips_only_what_would_overflow():
 
 @pytest.mark.parametrize("limits", [[[0, 1, 2, 3]], [[-1, 0, 1]], [[0, 0, 0, "0"]], [], 3])
 def test_damaged_limits_do_not_fit(limits):
-    assert not Scaling([0.0], [1.0], None, limits).fits((1,))
+    assert "limits" in Scaling([0.0], [1.0], None, limits).flaw((1,))
 
 
 def test_a_thermometer_has_a_step_for_rare_spikes_that_carry_the_label():
@@ -116,7 +116,7 @@ def test_a_thermometer_has_a_step_for_rare_spikes_that_carry_the_label():
     ],
 )
 def test_a_narrow_table_of_numbers_gets_thermometers(columns, given, keys, model):
-    recipe = with_input_defaults(Recipe(**given), data_of(noise(400, columns), **keys))
+    recipe = with_input_defaults(Recipe(**given), data_of(noise(400, columns), **keys), {})
     assert recipe.to_dict().get("model") == model
 
 
@@ -125,9 +125,9 @@ def test_all_words_are_kept_or_else_those_that_tell_the_label():
     labels = np.where(codes >= 900, 1, np.arange(4000) % 2)
     names = [f"shop {code}" for code in range(1000)]
     data = data_of(codes[:, None], labels, columns=["shop"], categories={"shop": names})
-    assert len(preprocessing_for(Recipe(), data, data.train).words["shop"]) == 1000
+    assert len(preprocessing_of(data).words["shop"]) == 1000
     with pytest.warns(UserWarning, match="3,600 of the 4,000 training rows lose their word"):
-        cut = preprocessing_for(Recipe(budget=1200), data, data.train)
+        cut = preprocessing_of(data, budget=1200)
     assert list(cut.words["shop"]) == names[900:]
 
 
@@ -135,7 +135,7 @@ def test_all_words_are_kept_or_else_those_that_tell_the_label():
 def test_a_marker_for_a_measured_label_is_refused_and_a_heavy_tail_is_not(marker):
     labels = np.exp(noise(400))
     labels[7] = 12345
-    assert with_input_defaults(Recipe(), data_of(noise(400, 2), labels)).task == "regression"
+    assert with_input_defaults(Recipe(), data_of(noise(400, 2), labels), {}).task == "regression"
     labels[:3] = marker
     with pytest.raises(InputError, match=r"in 6 examples.*failed reading"):
-        with_input_defaults(Recipe(), data_of(noise(400, 2), labels))
+        with_input_defaults(Recipe(), data_of(noise(400, 2), labels), {})
