@@ -20,9 +20,11 @@ from boldsam.splits.stretches import LEAST_WINDOWS, stretch_counts
 # the first are near copies if they lie within the second of each other.
 _RUNGS = ((96, 62), (80, 52), (64, 42), (52, 34), (42, 26), (32, 18), (22, 10), (14, 4))
 _STRICT_RUNGS = ((96, 56), (80, 32))
-_FEWEST_PIXELS, _ALWAYS_CLOSE = 12 * 12, 12
-_CROWD, _SMALL_CLASS = 100, 10
-_CODE_ROWS, _LIKELY = 10, 1 / 20
+_FEWEST_PIXELS, _ROUNDING = 12 * 12, 12  # The bits by which rounding can move a row's code.
+# A cluster is what a class looks like if it has over a third of the class and over the first
+# number of examples, or over the second number in all.
+_CROWD_OF_PICTURES, _CROWD = (5, 32), (2, 12)
+_CODE_ROWS = 10  # A column holds codes if it has so many rows for each of its values.
 
 
 class Relatives:
@@ -121,7 +123,7 @@ class Relatives:
     def marks(self, rows: np.ndarray) -> dict[str, Any]:
         """Return what `data._seen` needs to know these examples again, and their near copies."""
         is_own = np.bincount(self._equal[rows], minlength=len(self._firsts)) > 0
-        codes = self._codes[is_own]
+        codes = self._codes[is_own, 0]
         pieces = [np.unique(own.keys[is_own[own.owners]]) for own in self.lanes.values()]
         return {
             "basis": self.basis,
@@ -157,9 +159,11 @@ def near_copies(
     """
     is_tiny = inputs.ndim == 4 and np.prod(np.sort(inputs.shape[1:])[1:]) < _FEWEST_PIXELS
     is_strict = is_tiny or not (inputs.ndim == 4 or are_rows(inputs))
+    small, large = _CROWD_OF_PICTURES if inputs.ndim == 4 else _CROWD
     # Unrelated codes differ in half of their bits. With few features, some come close by chance.
-    spread = np.hypot(CODE_BITS / np.pi / np.sqrt(np.count_nonzero(basis[1]) or 1), 8)
-    sure = max(CODE_BITS / 2 - spread * np.sqrt(4 * np.log(2 * len(codes))), _ALWAYS_CLOSE)
+    spread = np.hypot(CODE_BITS / np.pi / np.sqrt((features := np.count_nonzero(basis[1])) or 1), 8)
+    sure = CODE_BITS / 2 - spread * np.sqrt(4 * np.log(2 * len(codes)))
+    sure = max(0 if are_rows(inputs) else sure, min(_ROUNDING, features - 3))
     ones, others, bits = near_pairs(codes, _RUNGS[0][0]).T
     is_link, class_sizes = np.zeros(len(bits), bool), np.bincount(classes)
     for apart, farthest in _STRICT_RUNGS if is_strict else _RUNGS:
@@ -168,8 +172,8 @@ def near_copies(
             break
         cluster = _components(ones[bits <= apart], others[bits <= apart], len(codes))
         _, inverse, counts = np.unique(cluster * len(class_sizes) + classes, False, True, True)
-        fills_class = counts[inverse] > np.maximum(class_sizes[classes] / 2, _SMALL_CLASS)
-        is_crowd = (np.bincount(cluster, fills_class) > 0) | (np.bincount(cluster) > _CROWD)
+        fills_class = counts[inverse] > np.maximum(class_sizes[classes] / 3, small)
+        is_crowd = (np.bincount(cluster, fills_class) > 0) | (np.bincount(cluster) > large)
         is_link |= (bits <= within) & ~is_crowd[cluster[ones]]
     return _components(ones[is_link], others[is_link], len(codes))
 
@@ -189,9 +193,11 @@ def _equal_by_chance(
             expected *= sizes[numbers] / len(rows) * (_CODE_ROWS * len(values) <= len(rows))
             if not expected.any():
                 break
-        found |= expected >= _LIKELY * counts
-    elif inputs.ndim < 4:
-        time = 1 + np.argmax(inputs.shape[1:])
+        # Chance leaves many rows single, unless there are so few kinds that each comes up often.
+        is_natural = 4 * (counts == 1).sum() > equal.max() or len(equal) > _CODE_ROWS * equal.max()
+        found |= expected >= counts * (1 / 20 if is_natural else 3 / 4)
+    else:
+        time = (1, 2, 3) if inputs.ndim == 4 else 1 + np.argmax(inputs.shape[1:])
         is_flat = [(x.min(time) == x.max(time)).reshape(len(x), -1).all(1) for x in chunks(inputs)]
         found |= np.concatenate(is_flat)
     if groups is not None:

@@ -17,8 +17,12 @@ from boldsam.examples.rows import chunks
 
 CODE_BITS = 256
 
+_SORTINGS = 64
 _FREQUENCIES = 10  # Along each side of a picture.
-_FEATURES, _LEAST_FEATURES, _FITTED = 128, 12, 4096
+# The shares of a picture's height and width that are compared. A photo that was squeezed into
+# another shape holds, in its middle, what is left of the original once that is cropped.
+_VIEWS = ((1, 1), *(v for share in (3 / 4, 2 / 3, 9 / 16) for v in ((1, share), (share, 1))))
+_FEATURES, _LEAST_FEATURES, _MANY_VALUES, _FITTED = 128, 5, 100, 4096
 _LUMA = np.array([0.299, 0.587, 0.114])  # The grey that JPEG keeps best.
 _LANES, _MOST_INTERLEAVED, _SHORTEST_LANE, _SHORTEST_ROW = 3, 12, 8, 16
 _PIECES, _LEVELS, _SHORTEST_PIECE, _USUAL_PIECE = 32, 2048, 6, 16
@@ -70,26 +74,38 @@ def are_rows(inputs: Any) -> bool:
     return inputs.ndim == 2 and inputs.dtype.kind == "f" and inputs.shape[1] <= _FEATURES
 
 
+def _waves(size: int, share: float) -> np.ndarray:
+    """Return the slowest cosines across the middle `share` of a side, a row for each."""
+    place = (np.arange(size) + 0.5 - size / 2) / (share * size) + 0.5
+    inside = (np.minimum(place, 1 - place) * share * size + 0.5).clip(0, 1)
+    speeds = np.arange(_FREQUENCIES)[:, None]
+    waves = np.cos(np.pi * speeds * place) * inside * (speeds < max(size / 2, 6))
+    waves[1:] -= waves[1:].sum(axis=1, keepdims=True) * inside / inside.sum()
+    return waves
+
+
 def _features(chunk: np.ndarray) -> np.ndarray:
-    """Return each input's outline: what stays when it is resized, compressed or made louder."""
+    """Return what stays of each input when it is resized, compressed or made louder.
+
+    The shape is [n, views, features]. Only pictures have several views.
+    """
     if are_rows(chunk):
-        return np.nan_to_num(chunk.astype(float))
+        return np.nan_to_num(chunk.astype(float))[:, None]
     if chunk.ndim == 4:
         x = chunk if chunk.dtype == np.uint8 else np.moveaxis(chunk, 1, 3)
         x = x @ (_LUMA if x.shape[3] == 3 else np.ones(x.shape[3]))
-        rows, columns = (
-            np.cos(np.outer(np.arange(_FREQUENCIES), np.arange(n) + 0.5) * np.pi / n)
-            * (np.arange(_FREQUENCIES) < max(n / 2, 6))[:, None]
-            for n in x.shape[1:]
-        )
-        x = (rows @ x @ columns.T).reshape(len(x), -1)[:, 1:]
+        n, height, width = x.shape
+        views = _VIEWS if min(height, width) >= 2 * _FREQUENCIES else _VIEWS[:1]
+        x = np.stack([_waves(height, a) @ x @ _waves(width, b).T for a, b in views], axis=1)
+        x = x.reshape(n, len(views), -1)[..., 1:]
     else:
         x = np.nan_to_num(chunk.astype(float))
         x = (x - x.mean(1 + np.argmax(x.shape[1:]), keepdims=True)).reshape(len(x), -1)
         if (folded := x.shape[1] // _FEATURES * _FEATURES) > 0:
             x = x[:, :folded] * np.sign(uniform(folded) - 0.5)
             x = x.reshape(len(x), -1, _FEATURES).sum(axis=1)
-    lengths = np.linalg.norm(x, axis=1, keepdims=True)
+        x = x[:, None]
+    lengths = np.linalg.norm(x, axis=2, keepdims=True)
     return np.divide(x, lengths, out=np.full_like(x, np.nan), where=lengths > 1e-6)
 
 
@@ -99,12 +115,12 @@ def basis_of(inputs: Any) -> np.ndarray:
     They make a code tell how an input differs from the rest, even if a fixed camera makes all
     inputs alike. A feature with few values, such as a table's category, gets no weight.
     """
-    x = np.concatenate([_features(chunk) for chunk in chunks(_sample(inputs, _FITTED))])
+    x = np.concatenate([_features(chunk)[:, 0] for chunk in chunks(_sample(inputs, _FITTED))])
     if len(x := x[~np.isnan(x).any(axis=1)]) < 2:
         return np.zeros((2, x.shape[1]))
     values = 1 + (np.diff(np.sort(x, axis=0), axis=0) > 0).sum(axis=0)
     spread = x.std(axis=0)
-    is_used = (values > len(np.unique(x, axis=0)) / 4) & (
+    is_used = (values > min(len(np.unique(x, axis=0)) / 4, _MANY_VALUES)) & (
         spread > 1e-9 * abs(x).max(axis=0) + 1e-12
     )
     is_used &= is_used.sum() >= _LEAST_FEATURES
@@ -112,18 +128,19 @@ def basis_of(inputs: Any) -> np.ndarray:
 
 
 def codes_of(inputs: Any, basis: np.ndarray) -> np.ndarray:
-    """Return each input's code, as [n, 32] bytes. They are all 0 for an input with no outline.
+    """Return each input's codes, as [n, views, 32] bytes. They are all 0 for an input with no outline.
 
     The share of the bits in which two codes differ is about the angle between the two inputs'
     features, as a share of 180°.
     """
-    (centre, weights), found = basis, [np.zeros((0, CODE_BITS // 8), np.uint8)]
+    (centre, weights), found = basis, []
     if not weights.any():
-        return np.zeros((len(inputs), CODE_BITS // 8), np.uint8)
+        return np.zeros((len(inputs), 1, CODE_BITS // 8), np.uint8)
     directions = uniform(len(centre), CODE_BITS) - 0.5
     for chunk in chunks(inputs):
         x = np.nan_to_num((_features(chunk) - centre) * weights).clip(-3, 3)
-        found.append(np.packbits(x @ directions > 1e-9, axis=1))
+        signs = x.reshape(-1, len(centre)) @ directions > 1e-9
+        found.append(np.packbits(signs, axis=1).reshape(*x.shape[:2], -1))
     return np.concatenate(found)
 
 
@@ -208,18 +225,22 @@ def is_among(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def near_pairs(codes: np.ndarray, farthest: int) -> np.ndarray:
-    """Return pairs of codes that differ in at most so many bits, as rows of (one, other, bits).
+    """Return the pairs of inputs whose codes differ in at most so many bits: (one, other, bits).
 
     The codes are sorted many times, each time by other bytes, and compared with their neighbours
     in that order. That finds nearly all close pairs without comparing each code with every other.
     """
-    rows = np.flatnonzero(codes.any(axis=1))
-    codes, found = codes[rows], [np.zeros((0, 3), np.int64)]
-    for picked in uniform(48, CODE_BITS // 8).argsort(axis=1)[:, :4]:
-        order = codes[:, picked].copy().view(">u4")[:, 0].argsort(kind="stable")
-        words = codes.view(np.uint64).take(order, axis=0)
-        for gap in (1, 2):
-            bits: Any = sum(np.bitwise_count(words[gap:] ^ words[:-gap]).T.astype(np.int16))
+    owners, views = np.nonzero(codes.any(axis=2))
+    codes, found = codes[owners, views], [np.zeros((0, 3), np.int64)]
+    columns, places = codes.T.copy(), np.arange(len(codes))
+    for picked in uniform(_SORTINGS, CODE_BITS // 8).argsort(axis=1)[:, :3]:
+        keys = sum(columns[at].astype(np.int64) << 32 + 8 * n for n, at in enumerate(picked))
+        order = np.sort(keys + places) & 0xFFFFFFFF
+        wholes = np.flatnonzero(views[order] == 0)  # Two partial views are not compared.
+        for gap in (1, 2) if len(wholes) == len(order) else (-2, -1, 1, 2):
+            ones, others = order[wholes], order.take(wholes + gap, mode="wrap")
+            unlike = (codes.take(ones, axis=0) ^ codes.take(others, axis=0)).view(np.uint64)
+            bits = np.einsum("ij->i", np.bitwise_count(unlike), dtype=np.int64)
             at = np.flatnonzero(bits <= farthest)
-            found.append(np.stack([rows[order[at]], rows[order[at + gap]], bits[at]], axis=1))
+            found.append(np.stack([owners[ones[at]], owners[others[at]], bits[at]], axis=1))
     return np.concatenate(found)

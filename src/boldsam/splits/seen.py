@@ -61,7 +61,8 @@ def seen_among(inputs: Any, words: Words, earlier: Sequence[Marks]) -> np.ndarra
             pieces = pieces_of(inputs, Lane(*lane))
             is_seen[pieces.owners[is_among(pieces.keys, keys)]] = True
         if (count := len(marks["codes"])) and marks["basis"].shape == basis_of(inputs[:1]).shape:
-            codes = np.concatenate([marks["codes"], codes_of(inputs, marks["basis"])])
+            codes = np.pad(codes_of(inputs, marks["basis"]), [(count, 0), (0, 0), (0, 0)])
+            codes[:count, 0] = marks["codes"]
             codes[count:][is_equal] = 0
             firsts = near_copies(codes, marks["basis"], inputs, np.zeros(len(codes), int))
             is_seen |= firsts[count:] < count
