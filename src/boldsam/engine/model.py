@@ -1,4 +1,4 @@
-"""A packed model as its users see it: arrays or images in, outputs or classes out."""
+"""Loading a packed file, and running it on arrays or raw inputs without torch."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -33,7 +33,7 @@ _NO_PREPROCESSING = (
 
 
 class PackedModel:
-    """What `load` returns. Several threads may call one model at once.
+    """A packed model that is ready to run on the CPU. Several threads may call it at once.
 
     Attributes:
         input_shape: One example's input.
@@ -76,7 +76,7 @@ class PackedModel:
         return f"<PackedModel {self.input_shape} -> {self.output_shape}, {self.kernel}>"
 
     def __call__(self, x: ArrayLike) -> np.ndarray:
-        """What the torch model gave in eval mode, for floats of shape [n, *input_shape].
+        """Return the torch model's outputs in eval mode, for floats of [n, *input_shape].
 
         Several draws give the logarithm of their mean probabilities, or that mean if the model
         ends in a softmax.
@@ -95,7 +95,7 @@ class PackedModel:
         return self._averaged([program(x, self.threads) for program in self._programs])
 
     def outputs(self, inputs: Iterable[_Input] | _Input) -> np.ndarray:
-        """As calling the model does, but for the raw inputs that `probabilities` takes.
+        """Preprocess the raw inputs that `probabilities` takes, and return the model's outputs.
 
         For uint8 images of the model's own size, this is the fastest way in.
         """
@@ -114,7 +114,9 @@ class PackedModel:
         return (mean if self._gives_probabilities else np.log(mean)).astype(np.float32)
 
     def probabilities(self, inputs: Iterable[_Input] | _Input) -> np.ndarray:
-        """[n, classes], for paths, PIL images or uint8 arrays of [height, width, channels].
+        """Return each raw input's probability of each class, as [n, classes].
+
+        A model of images takes paths, PIL images or uint8 arrays of [height, width, channels].
 
         Each image is made grey or colour, scaled, cropped to its centre and standardised to suit.
 
@@ -127,7 +129,7 @@ class PackedModel:
         return self.uncertainty(inputs).probabilities
 
     def uncertainty(self, inputs: Iterable[_Input] | _Input) -> Prediction:
-        """`probabilities`, with their entropy and the part of it on which the draws disagree."""
+        """Return the probabilities, their entropy, and the part of it on which draws disagree."""
         if not facts_of(self).task.has_classes:
             raise InputError("this model gives a measurement, and no probabilities: use predict()")
         parts = [average([np.empty((0, *self.output_shape))])]
@@ -137,7 +139,7 @@ class PackedModel:
         return Prediction(**columns, draws=self.draws)
 
     def _outputs(self, inputs: Any) -> Iterator[list[np.ndarray]]:
-        """Each draw's, for some raw inputs at a time."""
+        """Yield the outputs of every draw, for one batch of the raw inputs at a time."""
         if (preprocessing := self._standardize) is None:
             raise InputError(_NO_PREPROCESSING)
         takes_pixels, shape = preprocessing.takes_pixels, self.input_shape
@@ -153,7 +155,7 @@ class PackedModel:
 
     @cached_property
     def _gives_probabilities(self) -> bool:
-        """A softmax need not be the last node: a model may average two, say."""
+        """Whether the outputs are probabilities already, as when a model averages two softmaxes."""
         draws, shape = np.random.default_rng(0), self.input_shape
         if self._arguments[0].gives_probabilities:
             return True
@@ -173,7 +175,7 @@ class PackedModel:
         return outputs if self._gives_probabilities else softmax(outputs)
 
     def predict(self, inputs: Iterable[_Input] | _Input) -> list[Any]:
-        """The likeliest class of each input, as in `probabilities`. For regression, its value."""
+        """Return each raw input's likeliest class, or for regression its value."""
         names, _, _, task = facts_of(self)
         answers = task.answers(task.packed_prediction(self, inputs), names)
         return [next(iter(answer.values())) for answer in answers]
@@ -191,7 +193,10 @@ class Facts(NamedTuple):
 
 
 def facts_of(packed: PackedModel) -> Facts:
-    """Raises unless the model takes raw inputs, and has an output for each class."""
+    """Return a packed model's classes, preprocessing, source and task.
+
+    It raises unless the model takes raw inputs, and has an output for each class.
+    """
     if packed._standardize is None:
         raise InputError(_NO_PREPROCESSING)
     task = task_for((packed._data or {}).get("task"))
@@ -207,7 +212,7 @@ def facts_of(packed: PackedModel) -> Facts:
 def load(
     path: str | os.PathLike[str], *, kernel: str | None = None, threads: int | None = None
 ) -> PackedModel:
-    """Check a packed file. Its first call compiles it for this CPU, or finds that in the cache.
+    """Open and check a packed file. Its first call compiles it for this CPU, or uses the cache.
 
     Args:
         path: What `boldsam export` or `boldsam.export.save` wrote.

@@ -1,4 +1,4 @@
-"""A run or a packed file as something to score, with the test examples for it."""
+"""Opening a run or a packed file for scoring, together with its test examples."""
 
 import os
 import warnings

@@ -56,12 +56,12 @@ class KindDefaults(Protocol):
 
 
 def total_epochs(recipe: Recipe) -> int:
-    """An ensemble's members train one after another."""
+    """Count a run's epochs. An ensemble's members train one after another, so theirs add up."""
     return recipe.epochs * recipe.members
 
 
 def reals_for(recipe: Recipe) -> str:
-    """How its packed file stores the real values, unless the export says otherwise."""
+    """Name the form in which a run's packed file stores its real values by default."""
     return "protected" if recipe.fault_rate else "int8" if recipe.budget else "float32"
 
 
@@ -73,7 +73,7 @@ def completed(
     own_weights: str | None,
     machine: Mapping[str, Any],
 ) -> Recipe:
-    """Every setting that the run uses, and no other.
+    """Fill in the defaults of every key that the run uses, and drop the keys that it does not.
 
     `own_weights` is the kind in a model that the caller holds, and `machine` has the defaults
     that follow the hardware.
@@ -115,7 +115,10 @@ def _multiply_adds(values: Mapping[str, Any], shape: tuple[int, ...]) -> int:
 
 
 def _gains_by_rounding(given: Recipe, model: str, method: str) -> bool:
-    """A user's own code may take a second derivative, which a rounded gradient lacks."""
+    """Say whether this run should take rounded gradients by default.
+
+    A user's own code may take a second derivative, which a rounded gradient lacks.
+    """
     is_ours = not is_own(model) and method in METHODS and not given.loss
     pays = given.kernels and not family_of(model).is_dense
     return is_ours and pays and METHODS[method].weights != "float"
@@ -155,7 +158,7 @@ def _named_probe(given: Recipe, preset: Family) -> Mapping[str, Any]:
 
 
 def _optimizer_defaults(given: Recipe, model: str, method: str, size: int) -> dict[str, Any]:
-    """For each key of the method and the posterior."""
+    """Return the default of each key of the method and the posterior, for `size` examples."""
     preset, posterior = family_of(model), POSTERIORS.get(given.posterior or "")
     values: dict[str, Any] = {}
 

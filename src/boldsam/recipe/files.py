@@ -1,4 +1,4 @@
-"""Some of a recipe's keys, from one mapping or file, and writing them to a file."""
+"""Reading a recipe's keys from a mapping or a TOML file, and writing them to one."""
 
 import json
 import os
@@ -15,7 +15,7 @@ Settings = dict[str, Any]
 
 
 def parse_settings(given: Mapping[str, Any]) -> Settings:
-    """Checked values under their proper keys. None counts as not given.
+    """Check settings as they were typed, and return them under their proper keys, without None.
 
     An unknown key may be for a factory that another source names, so it is left for `gather`.
     """
@@ -53,5 +53,5 @@ def to_toml(recipe: Recipe) -> str:
 
 
 def _toml(value: Any) -> str:
-    """JSON's scalars and lists are TOML's too, and its objects differ in one sign."""
+    """Spell a value as TOML, which differs from JSON only in how a table is written."""
     return json.dumps(value, ensure_ascii=False, separators=(", ", " = "))

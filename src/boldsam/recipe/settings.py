@@ -1,4 +1,4 @@
-"""The keys as a checked, frozen model."""
+"""The `Recipe` class, which holds the checked settings of a run."""
 
 import math
 from collections.abc import Mapping
@@ -75,12 +75,12 @@ class Recipe(Keys, BaseModel):
 
     @model_serializer
     def to_dict(self) -> dict[str, Any]:
-        """The keys that are set, as `Run.recipe` and a run's `recipe.toml` hold them."""
+        """Return the keys that are set, as `Run.recipe` and a run's `recipe.toml` hold them."""
         return dict(self)
 
 
 def checked_option(key: str, value: Any) -> Any:
-    """A value for a factory, which a recipe's file must be able to hold."""
+    """Return an option for a user's factory, or raise if a recipe file could not hold it."""
     if isinstance(value, list | tuple):
         return [checked_option(key, item) for item in value]
     if not (isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))):

@@ -1,4 +1,4 @@
-"""Values as people type them. Each reader gives the proper form, or raises `ValueError`."""
+"""Reading values as people type them. Each reader returns the proper form, or raises."""
 
 import os
 import re
@@ -29,7 +29,7 @@ def is_own(name: object) -> bool:
 
 
 def names_a_run(teacher: str) -> bool:
-    """A run's folder wins over the words, since the first release knew only folders."""
+    """Say whether a `teacher` value names a run. An existing run's folder wins over any word."""
     is_word = teacher in (CUSTOM, SELF) or teacher.startswith(TIMM)
     return not is_word or os.path.exists(os.path.join(teacher, "run.json"))
 
@@ -89,7 +89,7 @@ def names(value: Any) -> list[str]:
 
 
 def code(key: str, built_in: Collection[str], value: Any) -> str:
-    """One of the built-in names, or where to import the user's own from."""
+    """Read a built-in name, or the `package.module:factory` of the user's own code."""
     spelt = str(value).strip()
     if spelt == CUSTOM or re.fullmatch(r".+:\w[\w.]*", spelt):
         return spelt
@@ -159,7 +159,7 @@ def radius(value: Any) -> int | float | str:
 
 
 def share(value: Any) -> float:
-    """5% is 0.05."""
+    """Read a share that is written as a number, such as 0.05, or as a percentage, such as 5%."""
     if isinstance(value, str) and value.strip().endswith("%"):
         return float(f"{value.strip()[:-1].strip()}e-2")
     return float(number(value))

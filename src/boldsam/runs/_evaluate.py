@@ -1,4 +1,4 @@
-"""`boldsam.evaluate`: scoring a run or a packed file."""
+"""Scoring a run or a packed file with `boldsam.evaluate`."""
 
 import os
 import warnings
@@ -38,9 +38,10 @@ def evaluate(
     device: str | None = None,
     threads: int | None = None,
 ) -> dict[str, Any]:
-    """`accuracy`, `nll`, `ece`, `brier` and `examples` of a run or a packed file, on test data.
+    """Score a run or a packed file on test data, and return the scores by name.
 
-    Also each class's `recall`, which is None if it has no examples, and the `confusion` matrix,
+    A classifier has `accuracy`, `nll`, `ece`, `brier` and `examples`. It also has each
+    class's `recall`, which is None if it has no examples, and the `confusion` matrix,
     whose rows are labels and whose columns are predictions, both in the order of `recall`.
     An average of several `draws` also gets its mean `entropy`, `aleatoric` and `epistemic`.
     Regression has `rmse`, `mae`, `r2` and `examples`.
@@ -134,7 +135,7 @@ def evaluate(
 def _with_reals(
     run: StoredRun, network: nn.Module, test: Examples, examples: int | None
 ) -> dict[str, Any]:
-    """Faults in the real values too, as the run's packed file would store them."""
+    """Measure the accuracy when the real values flip too, stored as in the run's packed file."""
     try:
         graph = packed_graph(run, network)
     except InputError as error:

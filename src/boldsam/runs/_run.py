@@ -1,4 +1,4 @@
-"""A stored run as its users see it."""
+"""The public `Run` class, and loading the model of a run."""
 
 import os
 from collections.abc import Iterable
@@ -53,7 +53,7 @@ class Run:
         return f"Run({str(self.path)!r})"
 
     def preprocess(self, inputs: np.ndarray) -> Tensor:
-        """Raw images or floats, laid out as in `Examples`, standardised as in training."""
+        """Turn raw inputs, laid out as in `Examples`, into what the model took in training."""
         return self._stored.preprocess(inputs)
 
     def export(
@@ -66,7 +66,9 @@ class Run:
         draws: int | None = None,
         data: DataSource | None = None,
     ) -> Path:
-        """`boldsam.export.save` with the run's classes and preprocessing. See `load` on `model`.
+        """Write the model to a file, with the run's classes and preprocessing.
+
+        The formats are those of `boldsam.export.save`, and `model` is as in `load`.
 
         A posterior gives 8 `draws`, or all of an ensemble's members. With 0 it gives the model
         that `load` does. `data` is as in `posterior`. A run with a budget has int8 `reals`.
@@ -76,7 +78,7 @@ class Run:
     def posterior(
         self, *, data: DataSource | None = None, model: OwnModel | None = None
     ) -> Posterior:
-        """The run's posterior, as of its last finished epoch, to draw and predict from.
+        """Load the run's posterior as of its last finished epoch, to draw and predict from.
 
         If the recipe has `refresh`, this reads the training data: pass `data` if that has moved.
         """
@@ -92,7 +94,7 @@ class Run:
         data: DataSource | None = None,
         model: OwnModel | None = None,
     ) -> dict[str, Any]:
-        """What `boldsam sharpness` prints for this run, on `examples` of its training data."""
+        """Measure the model's sharpness on its training data, as `boldsam sharpness` does."""
         return measure_sharpness(self._stored, radii, method, examples, delta, data, model)
 
     def certify(
@@ -106,7 +108,7 @@ class Run:
         overwrite: bool = False,
         fresh_start: bool = False,
     ) -> dict[str, Any]:
-        """`boldsam.certify.bound_error` on the run's `holdout`. Stores and returns the record.
+        """Prove a limit on the model's error from the run's `holdout`, store it and return it.
 
         A run with a model, method, loss or callback of your own needs `fresh_start=True`: your
         word that neither that code nor the first weights had ever seen this data.
@@ -117,18 +119,18 @@ class Run:
 
     @property
     def certificate(self) -> dict[str, Any] | None:
-        """The stored record, unchecked, or None."""
+        """The run's stored certificate, which is not checked here. None if it has none."""
         return stored_certificate(self._stored)
 
     def check_certificate(
         self, *, data: DataSource | None = None, model: OwnModel | None = None
     ) -> dict[str, Any]:
-        """The record, with every count and term found again. Raises `InputError` if it fails."""
+        """Count and derive the stored certificate again, and raise `InputError` if it fails."""
         return check_run(self._stored, data, model)
 
 
 def load(run: Run | str | os.PathLike[str], model: OwnModel | None = None) -> nn.Module:
-    """The model of a run, as of its last finished epoch, in eval mode.
+    """Load a run's model as of its last finished epoch, in eval mode.
 
     A run stores no code, and never imports any. If it trained a model of your own, pass a fresh
     one as `model`, or its factory as `"package.module:factory"`, which gets the run's options.

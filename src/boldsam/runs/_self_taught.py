@@ -1,4 +1,4 @@
-"""`teacher = self`: the float run that comes first, in a folder within its student's."""
+"""The recipes for `teacher = self`, where a float run is trained first and then teaches."""
 
 from pathlib import Path
 
@@ -27,7 +27,7 @@ _SHARED = (
 
 
 def teachers_recipe(student: Recipe) -> Recipe:
-    """The student's model with float weights, for half the epochs, as it learns faster."""
+    """Return the recipe of a student's float twin. It gets half the epochs, as it learns faster."""
     if student.model == CUSTOM:
         raise InputError(
             "teacher = self builds the model a second time: name its factory, or train a float "

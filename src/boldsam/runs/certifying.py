@@ -23,7 +23,10 @@ _MOST_TRAINED_FOR = 0.2
 def train_and_certify(
     config: Path | None, settings: Settings, quiet: bool, options: dict[str, Any], fresh_start: bool
 ) -> tuple[Run, dict[str, Any]]:
-    """Whatever would stop the certificate is refused before training starts."""
+    """Train a run with a holdout, and certify it.
+
+    Whatever would stop the certificate is refused before training starts.
+    """
     plan: dict[str, Any] = {"delta": 0.05, "fault_rates": (), "draws": 1} | options
     Plan(**plan, bits=1, examples=1, seed=0)
     given = gather(config, settings)

@@ -24,7 +24,10 @@ def resolved(name: str) -> str:
 
 
 def machine_defaults(name: str) -> dict[str, Any]:
-    """A CPU's bfloat16 is left for the user to ask for: its exact gradients are about as fast."""
+    """Return the defaults of `autocast`, `gradients` and `threads` for the named device.
+
+    A CPU gets bfloat16 only if the user asks, since its exact gradients are about as fast.
+    """
     is_cuda = name.startswith("cuda") and torch.cuda.is_available()
     autocast = is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
     is_tuned = name.startswith("cpu") and usable_targets()[0].name != "portable"
@@ -33,7 +36,7 @@ def machine_defaults(name: str) -> dict[str, Any]:
 
 
 def default_threads() -> int:
-    """Return torch's number of threads, which knows nothing of a container's quota, within that."""
+    """Return torch's number of threads, lowered to a container's CPU quota if there is one."""
     return within_quota(torch.get_num_threads())
 
 
@@ -68,7 +71,7 @@ def usable_device(name: str, autocast: bool = False, world: World = ALONE) -> to
 
 
 def _gpu_of_rank(name: str, world: World) -> str:
-    """The one that is named, or that torchrun assigns, or that the caller has made current."""
+    """Choose this rank's GPU: the one that is named, or torchrun's, or else the current one."""
     index = name.partition(":")[2] or os.getenv("LOCAL_RANK") or str(torch.cuda.current_device())
     places = world.gathered((platform.node(), os.getenv("CUDA_VISIBLE_DEVICES"), index))
     if len(set(places)) < len(places):

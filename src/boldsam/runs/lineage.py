@@ -74,7 +74,7 @@ def with_inherited(given: Recipe) -> Recipe:
 
 
 def _reading_keys_for(given: Recipe, run: StoredRun) -> set[str]:
-    """Name the run's keys that also suit the given data: its own with more, or other data."""
+    """Name the keys for reading data that a run takes over from `init` when it is given data."""
     keys = {*READING_KEYS} - ({"reader", "copies"} if run.recipe.reader == 1 else {"reader"})
     theirs = listed_sources(run.record.data.location or run.recipe.data)
     if {*theirs} & {*listed_sources(location_of(given.data))}:
@@ -143,7 +143,7 @@ def _marks(role: str, run: StoredRun, data: Data, recipe: Recipe) -> Sequence[Ma
 
 @torch.no_grad()
 def start_from(run: StoredRun, model: nn.Module, data: Data) -> None:
-    """Copies each tensor of the same name and shape. Of the weights, only the last may differ."""
+    """Copy a run's weights into a model, by name. Only the last layer may differ in shape."""
     require_same_columns(run, data)
     stored, own = run.weights(), model.state_dict(keep_vars=True)
     values = {name: v.values if isinstance(v, Bits) else v for name, v in stored.items()}
@@ -182,7 +182,7 @@ def start_from(run: StoredRun, model: nn.Module, data: Data) -> None:
 
 
 def _by_class(theirs: Tensor, names: list[str], ours: Tensor, classes: Sequence[str]) -> Tensor:
-    """Our rows, with theirs for each class that both have."""
+    """Return our last layer's rows, with the earlier run's row for each class that it knew."""
     rows = ours.detach().clone()
     if theirs.shape == (len(names), *ours.shape[1:]):
         for at, name in enumerate(classes):

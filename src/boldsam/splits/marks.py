@@ -128,7 +128,7 @@ def basis_of(inputs: Any) -> np.ndarray:
 
 
 def codes_of(inputs: Any, basis: np.ndarray) -> np.ndarray:
-    """Return each input's codes, as [n, views, 32] bytes. They are all 0 for an input with no outline.
+    """Return each input's codes, as [n, views, 32] bytes. A blank input's are all 0.
 
     The share of the bits in which two codes differ is about the angle between the two inputs'
     features, as a share of 180°.

@@ -1,4 +1,4 @@
-"""What a run holds, without building its model."""
+"""Describing what a run holds, without building its model."""
 
 from typing import Any
 

@@ -89,7 +89,10 @@ def locked(path: Path) -> Iterator["RunFolder"]:
 
 
 class RunFolder:
-    """The resume file alone decides where a run continues. The other files follow from it."""
+    """A locked run folder, to which training writes its files.
+
+    The resume file alone decides where a run continues. The other files follow from it.
+    """
 
     LOG_SUFFIX = ".boldsam"
 
@@ -106,7 +109,7 @@ class RunFolder:
         record.write(self.path / RECORD)
 
     def discard_adapted(self) -> None:
-        """Only if a certificate wrote it: a folder of that name may be the user's."""
+        """Delete the folder `adapted` if a certificate wrote it, and not if it is the user's."""
         record = self.path / ADAPTED / RECORD
         if record.exists() and RunRecord.read(record).adapted_from:
             shutil.rmtree(record.parent)
@@ -119,7 +122,7 @@ class RunFolder:
         write_atomically(self.path / RECIPE, to_toml(recipe).encode(errors="replace"))
 
     def resumable(self) -> dict[str, Any] | None:
-        """What `save_epoch` was last given."""
+        """Return the state that the last finished epoch saved, or None if no epoch has finished."""
         if (self.path / RESUME).exists():
             return read_state(self.path / RESUME)
         if (self.path / CHECKPOINT).exists():

@@ -1,4 +1,4 @@
-"""A run's model and posterior, built again from its folder."""
+"""Building a run's model and posterior again from its folder."""
 
 import torch
 from torch import nn

@@ -1,4 +1,4 @@
-"""The JSON files of a run, as types."""
+"""The typed records that a run stores as JSON files."""
 
 import hashlib
 import json
@@ -37,7 +37,7 @@ _MOST_VALUES = 1 << 30
 
 
 class Record(BaseModel):
-    """A file, or a part of one. A field that was never set is not written."""
+    """The checked content of a JSON file, or of a part of one. Unset fields are not written."""
 
     model_config = ConfigDict(extra="allow", allow_inf_nan=False, defer_build=True)
     kind: ClassVar[str]  # Of a whole file: its name in the table of migrations.

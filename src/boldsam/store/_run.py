@@ -94,13 +94,13 @@ class StoredRun:
 
     @property
     def source(self) -> str | list[str]:
-        """Where the data was, as a name or an absolute path."""
+        """The name or absolute path of the data that the run was trained on."""
         if self.recipe.data == CUSTOM and not self.record.data.location:
             raise InputError(f"{self.path} was trained on data held in memory: pass the data again")
         return self.record.data.location or self.recipe.data
 
     def data(self, given: DataSource | None) -> Data:
-        """The data that the run was trained on, wherever it now is."""
+        """Read the run's data, from `given` if it has moved, and check that it is unchanged."""
         source = self.source if given is None else given
         if isinstance(source, Data):
             data = reread(source, reading_in(self.recipe, self.preprocessing))
