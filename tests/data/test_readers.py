@@ -139,7 +139,9 @@ def test_a_mistake_in_image_folders_is_named(spoil, message):
 
 def test_among_formats_in_one_folder_the_first_in_the_table_is_read():
     write_image_folders(Path("all"))
-    Path("all/train.csv").write_text("a,kind\n" + "1,x\n2,y\n" * 5)
+    Path("all/train.csv").write_text(
+        "a,kind\n" + "".join(f"{n * 7 % 10},{'xy'[n % 2]}\n" for n in range(10))
+    )
     with pytest.warns(UserWarning, match="left out .*train.csv: the class folders are read"):
         assert load("all").input_shape == (3, 8, 8)
     assert load("all", label="kind").columns == ("a",)

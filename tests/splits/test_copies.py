@@ -186,9 +186,7 @@ def test_a_stored_certificate_that_counted_copies_is_named_and_can_be_renewed(mo
     data = in_memory(rows)
     run = boldsam.train(data=data, holdout=0.5, copies="apart", epochs=1, width=8, quiet=True)
     with monkeypatch.context() as patch, pytest.warns(UserWarning, match="inputs differ"):
-        patch.setattr(
-            "boldsam.evaluation._certificates.originals_of", lambda x, _: np.arange(len(x))
-        )
+        patch.setattr("boldsam.sources.rules.Rules.originals", lambda _, x: np.arange(len(x)))
         assert run.certify(data=data)["examples"] == 300
     with pytest.raises(InputError, match="all but 200 are copies"):
         run.check_certificate(data=data)

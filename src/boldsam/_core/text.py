@@ -11,5 +11,6 @@ def printable(text: str) -> str:
 
 
 def listed(names: Sequence[str]) -> str:
+    """Join the first few names with commas, shortened and safe to print."""
     shown = (printable(name[:_LONGEST_NAME]) for name in names[:_NAMES_SHOWN])
     return ", ".join(shown) + ", …" * (len(names) > _NAMES_SHOWN)

@@ -1,4 +1,4 @@
-"""Images, sound, series and tables; seeded splits, batched augmentation and corruptions."""
+"""Loading, splitting, augmenting and corrupting data sets of images, sound, series and tables."""
 
 from boldsam._core.spelling import DATASETS
 from boldsam.data.corruptions.table import CORRUPTIONS, corrupt

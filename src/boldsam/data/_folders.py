@@ -1,4 +1,4 @@
-"""Folders of images or of sounds: `CLASS/`, or `train/CLASS/` and `test/CLASS/`."""
+"""Reading one file for each example, from `CLASS/`, or from `train/CLASS/` and `test/CLASS/`."""
 
 import warnings
 from contextlib import nullcontext, suppress
@@ -99,6 +99,7 @@ def _class_folders(root: Path, reading: Reading) -> tuple[list[_ClassFolder], Fi
 
 
 def _check_missing_classes(folders: list[_ClassFolder], things: str) -> None:
+    """Warn of classes that only one part has, and refuse one that seems misspelt in the other."""
     train, test = (
         {f.name: f.path for f in folders if f.is_test == is_test and f.files}
         for is_test in (False, True)
@@ -123,6 +124,7 @@ def _check_missing_classes(folders: list[_ClassFolder], things: str) -> None:
 
 
 def read_folders(root: Path, reading: Reading) -> Found | None:
+    """Find a folder of class folders, or return None if the path is none."""
     if not root.is_dir():
         return None
     folders, wanted = _class_folders(root, reading)

@@ -1,4 +1,4 @@
-"""Where the named data sets come from."""
+"""Downloading the named data sets, and checking their sums."""
 
 import os
 from pathlib import Path
@@ -75,7 +75,7 @@ SYSTEM_COPIES = {
 
 
 def fetch(name: str) -> Path:
-    """The first of the data set's files. The others lie beside it, and each matches its sum."""
+    """Download a named data set's files unless they are cached, and return the first one's path."""
     remote = (REMOTES | RELEASES)[name]
     mirror = os.environ.get("BOLDSAM_MIRROR")
     address = f"{mirror.rstrip('/')}/{name}" if mirror else remote.address

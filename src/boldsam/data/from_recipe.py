@@ -1,4 +1,4 @@
-"""The data that a recipe names, and the parts into which it divides that."""
+"""Loading the data that a recipe names, or that a caller passes with it."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -28,6 +28,7 @@ def is_named(source: object) -> bool:
 
 
 def datasets_in(source: Any) -> tuple[Any, Any]:
+    """Return a source's training and test Datasets, of which the second may be None."""
     parts = source if isinstance(source, tuple) and len(source) == 2 else (source, None)
     if isinstance(source, list) and any(
         isinstance(one, Data | str | os.PathLike) or frames_in(one) for one in source
@@ -42,6 +43,7 @@ def datasets_in(source: Any) -> tuple[Any, Any]:
 
 
 def loaded(source: Any, recipe: Recipe, fitted: Preprocessing | None = None) -> Data:
+    """Read a source as the recipe says. With `fitted`, read it as that trained model did."""
     if is_named(source) or frames_in(source):
         return data_in(read_pool(source, reading_in(recipe, fitted)))
     allowed = ["copies", "reader", "task", *["image_size"] * (not isinstance(source, Data))]
@@ -57,7 +59,7 @@ def loaded(source: Any, recipe: Recipe, fitted: Preprocessing | None = None) -> 
 def refresh_batches(
     train: Examples, recipe: Recipe, preprocess: Callable[[np.ndarray], Tensor]
 ) -> list[Tensor]:
-    """Up to `refresh` whole batches, not augmented. Every prefix of `train` is stratified."""
+    """Return up to `refresh` training batches, not augmented, for refreshing the norms."""
     size = recipe.batch_size
     count = min(recipe.refresh, max(1, len(train) // size))
     return [preprocess(train.inputs[at * size : (at + 1) * size]) for at in range(count)]

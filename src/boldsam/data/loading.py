@@ -1,4 +1,4 @@
-"""From a name or a path to the reader that fits."""
+"""Reading a data set from its name, a path or a data frame, with the reader that fits."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -62,17 +62,19 @@ def load(
     """
     for key in reading:
         check_name("option", key, READING_KEYS)
-    checked = reading_of(image_size, label, group, ignore, **Recipe(**reading).to_dict())
+    options = Recipe(**reading).to_dict() | {"label": label, "group": group}
+    checked = reading_of(image_size, ignore, **options)
     return remembered(lambda own: data_in(read_pool(source, own)), checked)
 
 
 def frames_in(source: Any) -> list[Any]:
-    """None, unless it is one data frame or a pair."""
+    """Return a source's one or two data frames, or an empty list if it is something else."""
     parts = list(source) if isinstance(source, tuple) and len(source) == 2 else [source]
     return parts if all(map(is_frame, parts)) else []
 
 
 def read_pool(source: Any, reading: Reading) -> Pool:
+    """Read a name, a path, a list of those, or data frames."""
     if isinstance(source, list):
         first, *more = sources = listed_sources(Recipe(data=source).data)
         return joined(sources, reading, read_pool) if more else read_pool(first, reading)
@@ -98,7 +100,7 @@ def read_pool(source: Any, reading: Reading) -> Pool:
 
 @cache
 def _digit_rows() -> np.ndarray:
-    """64 pixels and a label each. Importing scikit-learn would take longer than a short run."""
+    """Read scikit-learn's digits as rows of 64 pixels and a label, without its slow import."""
     if not ((spec := find_spec("sklearn")) and spec.origin):
         raise ModuleNotFoundError(name="sklearn")
     file = Path(spec.origin).parent / "datasets" / "data" / "digits.csv.gz"
@@ -106,10 +108,10 @@ def _digit_rows() -> np.ndarray:
 
 
 def _digits() -> Pool:
-    """The 1,797 handwritten digits that ship inside scikit-learn (Alpaydin and Kaynak, 1998)."""
+    """Return the 1,797 handwritten digits inside scikit-learn (Alpaydin and Kaynak, 1998)."""
     pixels, labels = _digit_rows()[:, :-1].reshape(-1, 8, 8, 1), _digit_rows()[:, -1]
     whole = Examples(np.rint(pixels * 255 / 16).astype(np.uint8), labels)
-    # The set has no official test part. Every fifth image of each class is one that no seed moves.
+    # The set has no official test part, so every fifth image of each class is a test image.
     is_test = np.zeros(len(whole), bool)
     for label in range(10):
         is_test[np.flatnonzero(whole.labels == label)[4::5]] = True
@@ -117,6 +119,7 @@ def _digits() -> Pool:
 
 
 def _system_copy(name: str) -> Path | None:
+    """Return the folder in which the system has installed this data set, if it is intact."""
     with suppress(KeyError, OSError, InputError):
         folder, digest = SYSTEM_COPIES[name]
         if digest_of(data_in(_read(folder, Reading()))) == digest:

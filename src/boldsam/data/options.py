@@ -1,6 +1,6 @@
 """Turning options into a `Reading`, and reading a data set again with other options."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -11,33 +11,25 @@ from boldsam.recipe import Recipe
 from boldsam.sources.reading import READING_KEYS, Reading
 
 
-def reading_of(
-    image_size: int | str | None = None,
-    label: str | None = None,
-    group: str | None = None,
-    ignore: str | Iterable[str] = (),
-    copies: str = "together",
-    **more: Any,
-) -> Reading:
-    """From the options as people type them."""
-    size = None if image_size is None else size_of(image_size)
+def reading_of(image_size: int | str | None = None, ignore: Any = (), **options: Any) -> Reading:
+    """Build a `Reading` from the options as people type them."""
+    options = {key: tuple(v) if isinstance(v, list) else v for key, v in options.items()}
+    options |= {k: str(options[k]) for k in ("label", "group") if options.get(k) is not None}
     ignored = (ignore,) if isinstance(ignore, str) else tuple(ignore)
-    more = {key: tuple(v) if isinstance(v, list) else v for key, v in more.items()}
-    label, group = (None if name is None else str(name) for name in (label, group))
-    return Reading(size, label, group, ignored, copies, **more)
+    return Reading(None if image_size is None else size_of(image_size), ignore=ignored, **options)
 
 
 _HOW_READ: WeakKeyDictionary[Data, tuple[Callable[[Reading], Data], Reading]] = WeakKeyDictionary()
 
 
 def remembered(read: Callable[[Reading], Data], reading: Reading) -> Data:
-    """What `read` gives, such that `reread` can repeat it."""
+    """Call `read`, and remember how the data was read, so that `reread` can repeat it."""
     _HOW_READ[data := read(reading)] = read, reading
     return data
 
 
 def reread(data: Data, wanted: Reading) -> Data:
-    """What `load` or `from_dataset` gave, with the copies and the pixel range that a run has."""
+    """Read data from `load` or `from_dataset` again if a run has other rules or pixel range."""
     if data not in _HOW_READ:
         return data
     read, own = _HOW_READ[data]
@@ -50,6 +42,6 @@ def reread(data: Data, wanted: Reading) -> Data:
 
 
 def reading_in(recipe: Recipe, fitted: Preprocessing | None = None) -> Reading:
-    """With `fitted`, for a model that has been trained."""
+    """Return a recipe's reading, with what the trained model's `fitted` preprocessing settles."""
     reading = reading_of(**{key: getattr(recipe, key) for key in READING_KEYS})
     return reading if fitted is None else fitted.settled(reading)

@@ -1,4 +1,4 @@
-"""Any torch `Dataset` of inputs and labels."""
+"""Reading any torch `Dataset` of inputs and labels."""
 
 import warnings
 from bisect import bisect_right
@@ -38,7 +38,7 @@ def from_dataset(
     classes: Sequence[str] | None = None,
     image_size: int | str | None = None,
 ) -> Data:
-    """Read each item once, into a memory-mapped temporary file.
+    """Turn torch Datasets into `Data`, by reading each item once into a temporary file.
 
     Args:
         train: Its items are (input, label) pairs, or mappings such as `{"image": ..., "label":
@@ -94,6 +94,7 @@ def _items(dataset: Any) -> Iterator[Any]:
 
 
 def _pair(item: Any, place: str) -> tuple[Any, Any]:
+    """Return a Dataset's item as an image or array, and a plain label."""
     if isinstance(item, Mapping):
         keys = [next((k for k in own if k in item), None) for own in (_INPUT_KEYS, _LABEL_KEYS)]
         item = [item[key] for key in keys if key is not None]
@@ -152,7 +153,7 @@ def _floats(inputs: Iterator[Any], first: np.ndarray) -> np.ndarray:
 
 
 def _names_in(dataset: Any) -> list[str]:
-    """Its classes, or none."""
+    """Return the names of a Dataset's classes, or an empty list if it has none."""
     if hasattr(dataset, "classes"):
         names = dataset.classes
     elif isinstance(features := getattr(dataset, "features", None), Mapping):  # Hugging Face's.
@@ -165,7 +166,7 @@ def _names_in(dataset: Any) -> list[str]:
 
 
 def _origin(dataset: Any, at: int) -> Any:
-    """The Dataset that labelled this item."""
+    """Return the Dataset that an item comes from, inside any Subset or ConcatDataset."""
     while not hasattr(dataset, "classes") and type(dataset) in (Subset, ConcatDataset):
         if isinstance(dataset, Subset):
             dataset, at = dataset.dataset, int(dataset.indices[at])
@@ -176,7 +177,10 @@ def _origin(dataset: Any, at: int) -> Any:
 
 
 def _renumbered(labels: list[Any], origins: list[Any], first: list[str]) -> tuple[Any, list[str]]:
-    """Labels and classes where each Dataset numbers its own. The `first` keep their numbers."""
+    """Give the labels of several Datasets one numbering, and return them with the classes.
+
+    The classes in `first` keep their numbers.
+    """
     classes = list(first)
     numbers: dict[tuple[int, int], int] = {}
     for key, origin in {id(origin): origin for origin in origins}.items():
@@ -187,7 +191,10 @@ def _renumbered(labels: list[Any], origins: list[Any], first: list[str]) -> tupl
 
 
 def _classes(labels: list[Any], names: Sequence[str] | None) -> tuple[np.ndarray, Sequence[str]]:
-    """Whole numbers keep their values, so that a model's output i stays the user's class i."""
+    """Return the class numbers and names for a Dataset's labels.
+
+    Whole numbers keep their values, so that a model's output i stays the user's class i.
+    """
     if all(isinstance(label, int) and label >= 0 for label in labels):
         numbers = np.array(labels, np.int64)
         if names is not None or numbers.max() < max(len(labels), 1000):

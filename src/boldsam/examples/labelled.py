@@ -1,4 +1,4 @@
-"""Labelled examples: images, sound, or floats such as a table's rows."""
+"""Inputs with their labels, and the checks that every data set must pass."""
 
 import hashlib
 import warnings
@@ -54,13 +54,13 @@ class Examples:
         return len(self.labels)
 
     def take(self, indices: np.ndarray | slice) -> "Examples":
-        """The examples at these indices, in memory."""
+        """Return the examples at these indices, in memory."""
         groups = None if self.groups is None else self.groups[indices]
         return Examples(self.inputs[indices], self.labels[indices], groups)
 
 
 def unread(examples: Examples, indices: Any) -> Examples:
-    """As `Examples.take`, but the inputs are read only when they are used."""
+    """Return the examples at these indices, whose inputs are read only when they are used."""
     groups = None if examples.groups is None else examples.groups[indices]
     return Examples(cast(Any, Rows(examples.inputs, indices)), examples.labels[indices], groups)
 
@@ -85,6 +85,7 @@ def _checked(given: Any) -> np.ndarray:
 
 
 def require_finite(inputs: Any, source: object, has_gaps: bool = False) -> None:
+    """Refuse inputs that hold an infinity, or a NaN unless they may have gaps."""
     start = 0
     for chunk in chunks(inputs) if inputs.dtype.kind == "f" else ():
         are_fine = ~np.isinf(chunk) if has_gaps else np.isfinite(chunk)
@@ -191,6 +192,7 @@ def _check_labels(labels: np.ndarray, train: np.ndarray, classes: int, part: str
 
 
 def digest_of(data: BaseData) -> str:
+    """Return the SHA-256 of a data set's inputs, labels and groups."""
     digest = hashlib.sha256()
     for examples in (data.train, data.test):
         digest.update(examples.inputs.data)
@@ -201,4 +203,5 @@ def digest_of(data: BaseData) -> str:
 
 
 def numbered(classes: int) -> tuple[str, ...]:
+    """Return the names "0", "1" and so on for this many classes."""
     return tuple(map(str, range(classes)))

@@ -18,13 +18,16 @@ _CHUNK_VALUES = 1 << 21
 
 
 def chunks(inputs: Any) -> Iterator[np.ndarray]:
-    """A few MB at a time, since the whole may not fit in memory."""
+    """Yield an array of examples a few MB at a time, since the whole may not fit in memory."""
     size = max(1, _CHUNK_VALUES // max(1, math.prod(inputs.shape[1:])))
     return (np.asarray(inputs[at : at + size]) for at in range(0, len(inputs), size))
 
 
 def scratch_folder() -> str | None:
-    """The cache, since the system's temporary folder is often memory. None if that is read-only."""
+    """Return the folder for large temporary files, or None for the system's own.
+
+    It is the cache if that is writable, since the system's folder is often in memory.
+    """
     try:
         cache_folder().mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=cache_folder()).close()
@@ -34,14 +37,14 @@ def scratch_folder() -> str | None:
 
 
 def remove_cached(pattern: str) -> None:
-    """For what earlier releases cached in formats that are no longer read."""
+    """Delete the cached files that match a pattern, such as those in formats no longer read."""
     for path in cache_folder().glob(pattern):
         with suppress(OSError):
             path.unlink()
 
 
 def write_npy(path: Path, dtype: Any, shape: tuple[int, ...], parts: Iterable[np.ndarray]) -> None:
-    """From consecutive parts of the array, since the whole may not fit in memory."""
+    """Write a .npy file from consecutive parts of an array that may not fit in memory."""
     header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
     np.lib.format.write_array_header_1_0(start := io.BytesIO(), header)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -49,7 +52,7 @@ def write_npy(path: Path, dtype: Any, shape: tuple[int, ...], parts: Iterable[np
 
 
 class Spool:
-    """Collects equal arrays in a nameless file."""
+    """Collects examples of one shape in a temporary file, and then maps them as one array."""
 
     def __init__(self, dtype: Any, shape: tuple[int, ...]) -> None:
         self.dtype, self.shape, self._count = np.dtype(dtype), shape, 0
@@ -85,7 +88,7 @@ def spooled(rows: Any, dtype: Any = None) -> np.ndarray:
 
 
 class Rows:
-    """`source[indices]`, read only when it is made an array. A slice of it stays unread too."""
+    """Stands for `source[indices]`, and reads it only when it is indexed or made an array."""
 
     def __init__(self, source: Any, indices: np.ndarray) -> None:
         if isinstance(source, Rows):

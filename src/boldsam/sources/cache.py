@@ -1,4 +1,4 @@
-"""Decoded data on disk, memory-mapped, until its files change.
+"""Keeping decoded data on disk, memory-mapped, until its files change.
 
 The inputs are a `.npy` file, and all the rest is JSON beside it. One checksum covers both, so a
 pair that a crash or a second writer has mixed is decoded again, like a damaged one.

@@ -1,4 +1,4 @@
-"""Numbers as tables spell them: with a decimal point, or with a decimal comma."""
+"""Reading a table's cells: numbers with a decimal point or comma, words and gaps."""
 
 import re
 import unicodedata
@@ -30,11 +30,14 @@ class Doubt(NamedTuple):
     position: int
     cell: str
     is_among_wholes: bool  # As 1.019 would be among 900 and 950, if it meant 1019.
-    is_settled: bool  # By another column.
+    is_settled: bool  # Whether another column shows what the mark means.
 
 
 def number(cell: str, mark: str) -> float | None:
-    """None unless it is finite. Beside decimal commas, 1.234 is refused and 1.234,5 is not."""
+    """Return the finite number in a cell with this decimal mark, or None.
+
+    If the mark is a comma, 1.234 is refused and 1.234,5 is not.
+    """
     cell = cell if cell.isascii() else cell.translate(_PLAIN)
     if mark == ",":
         point = "" if _GROUPED.fullmatch(cell.strip()) else "_"
@@ -49,7 +52,7 @@ def number(cell: str, mark: str) -> float | None:
 def survey(
     rows: Iterable[tuple[int, list[str]]], positions: Sequence[int], separator: str
 ) -> tuple[str, Doubt | None]:
-    """The decimal mark of these columns, and the gravest doubt about it."""
+    """Find the decimal mark of these columns, and the cell that leaves most doubt about it."""
     proven: dict[str, set[int]] = {".": set(), ",": set()}
     unsure: dict[str, dict[int, tuple[int, str]]] = {".": {}, ",": {}}
     wholes, first = set(), ""
@@ -81,11 +84,12 @@ def survey(
 
 
 def tidy(text: str) -> str:
+    """Strip a text's outer spaces, and give its accents one Unicode form."""
     return unicodedata.normalize("NFC", text.strip())
 
 
 def name_of(value: object) -> str:
-    """1.0, +1 and 1e0 are all 1. A code such as 007 stays as it is."""
+    """Spell a label or group in one way: 1.0, +1 and 1e0 become 1, and 007 stays as it is."""
     text = tidy(str(value))
     if NUMBER.fullmatch(text) and not text.isdigit() and (n := Decimal(text)) == int(n):
         return str(int(n))
@@ -94,7 +98,7 @@ def name_of(value: object) -> str:
 
 @lru_cache(4096)
 def word_of(cell: str) -> str:
-    """Case counts only in a lone letter."""
+    """Spell a category in one way: with single spaces, and in lower case unless it is a letter."""
     word = " ".join(name_of(cell).split())
     return word.casefold() if len(word) > 1 else word
 
@@ -104,5 +108,5 @@ def is_gap(cell: str) -> bool:
 
 
 def is_number(cell: str) -> bool:
-    """With either decimal mark."""
+    """Say whether a cell is a number, with either decimal mark."""
     return number(cell, ".") is not None or number(cell, ",") is not None

@@ -12,7 +12,7 @@ _ROWS_AT_ONCE = 4096
 
 
 class _ColumnTable(Table):
-    """Its rows count from 0."""
+    """A table whose cells come from columns in memory or in Parquet. Its rows count from 0."""
 
     def __init__(
         self, source: Any, names: Sequence[Any], blocks: Callable[[], Iterator[list[list[Any]]]]
@@ -32,7 +32,7 @@ class _ColumnTable(Table):
 
 
 def is_frame(given: Any) -> bool:
-    """As pandas and polars have them."""
+    """Say whether something is a data frame of pandas, polars or the like."""
     return hasattr(given, "columns") and hasattr(given, "to_numpy")
 
 
@@ -80,5 +80,6 @@ def holds_rows(path: Path) -> bool:
 
 
 def table_at(path: Path, wanted: Sequence[str], has_header: bool | None = None) -> Table:
+    """Open a CSV or Parquet file as a table. `wanted` names columns that its header has."""
     is_parquet = path.suffix.lower() == PARQUET
     return _parquet_table(path) if is_parquet else Table(path, wanted, has_header)

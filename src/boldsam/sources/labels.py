@@ -1,4 +1,4 @@
-"""From labels as people write them to class numbers."""
+"""Turning labels, as people write them, into class numbers."""
 
 import re
 import warnings
@@ -18,12 +18,13 @@ _NO_LABEL = {"", "n.a.", "<na>", "nat", "\\n", *_MISSING}
 
 
 def is_missing(label: str) -> bool:
-    """Tell a gap among labels. "none" and "-" are often classes, and so are "Na" and "Null"."""
+    """Say whether a label is missing. "none", "-", "Na" and "Null" count as classes."""
     label = label.strip()
     return label.lower() in _NO_LABEL and not (label.isalpha() and label.istitle())
 
 
 def require_one_spelling(names: Iterable[str], source: object) -> None:
+    """Refuse class names that differ only in case or in leading zeros."""
     seen: dict[str, str] = {}
     for name in names:
         # Lone letters may well be the classes.
@@ -33,7 +34,7 @@ def require_one_spelling(names: Iterable[str], source: object) -> None:
 
 
 def look_alikes(names: Iterable[str]) -> list[tuple[str, str]]:
-    """Pairs that differ only in case, spaces, leading zeros or punctuation at their ends."""
+    """List the pairs of names that differ only in case, spaces, zeros or outer punctuation."""
     seen: dict[str, str] = {}
     pairs = []
     for name in sorted(names):
@@ -51,7 +52,7 @@ def _shared_start(one: str, other: str) -> int:
 
 
 def _is_slip(name: str, word: str) -> bool:
-    """Whether a letter is missing, added, changed or swapped, or the end is cut off.
+    """Say whether `name` looks like `word` with one letter mistyped, or with its end cut off.
 
     Classes are often named alike on purpose: abnormal and normal, fault2 and fault1, or type B.
     """
@@ -64,7 +65,7 @@ def _is_slip(name: str, word: str) -> bool:
 
 
 def _warn_of_strays(counts: Counter[str], source: object, places: Mapping[str, str]) -> None:
-    """A slip of the hand, a row of totals or a file cut short each make a class of their own."""
+    """Warn of rare classes that may be a typing slip, a row of totals or a file cut short."""
     doubts = {}
     for pair in look_alikes(counts):
         rare, common = sorted(pair, key=counts.__getitem__)
@@ -87,7 +88,7 @@ def _warn_of_strays(counts: Counter[str], source: object, places: Mapping[str, s
 
 
 def without_full_stops(labels: list[str], train_size: int, source: object) -> list[str]:
-    """For test labels that differ from the training ones in that alone."""
+    """Drop the full stop from test labels that are training labels with one added."""
     known = set(labels[:train_size])
     stopped = {n for n in set(labels[train_size:]) - known if n[-1] == "." and n[:-1] in known}
     if stopped:
@@ -99,7 +100,7 @@ def without_full_stops(labels: list[str], train_size: int, source: object) -> li
 
 
 def refuse_measurements(labels: Sequence[Any], source: object, is_table: bool = False) -> None:
-    """Codes for classes are whole numbers, and each has several examples. So has a count."""
+    """Refuse, or warn of, labels with so many different numbers that they look measured."""
     counts = Counter(labels)
     spelt = (str(label).replace(",", ".") for label in counts)
     values = np.array([float(text) for text in spelt if NUMBER.fullmatch(text)])
@@ -123,7 +124,10 @@ def encoded(
     is_scoring: bool = False,
     places: Mapping[Any, str] | None = None,
 ) -> tuple[np.ndarray, list[str]]:
-    """Class numbers, and the sorted names. `places` says where each value first stands."""
+    """Return each label's class number, and the sorted names of the classes.
+
+    `places` says where each value first stands, for a warning.
+    """
     spelt = {value: name_of(value) for value in set(values)}
     names = sorted(set(spelt.values()))
     missing = [name for name in names if name.lower() in _MISSING]

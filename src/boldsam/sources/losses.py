@@ -33,7 +33,7 @@ class Loss(Enum):
 
 
 class Losses:
-    """Counts each loss over many images, for one warning each."""
+    """Counts what many examples have lost, so that each sort of loss gets one warning."""
 
     def __init__(self, things: str) -> None:
         self._things, self._total = things, 0

@@ -1,4 +1,4 @@
-"""A source's training, validation and test parts, by the names that people give them."""
+"""Finding a source's training, validation and test parts by their names."""
 
 import re
 import warnings
@@ -15,12 +15,13 @@ PARTS = {
 
 
 def part_in(name: str) -> str | None:
-    """As in `training_set` or `data/test-00000-of-00001`."""
+    """Return the part that a name such as `data/test-00000-of-00001` stands for, or None."""
     words = re.findall("[a-z]+", name.lower())
     return next((PARTS[word] for word in reversed(words) if word in PARTS), None)
 
 
 def one_for_each_part(paths: Sequence[Path]) -> dict[str, Path]:
+    """Return the path of each part that these names show, and refuse two for one part."""
     found: dict[str, Path] = {}
     for path in paths:
         if (part := part_in(path.name)) and found.setdefault(part, path) != path:
@@ -35,7 +36,7 @@ def warn_unread(paths: Sequence[object], reason: str) -> None:
 
 
 def pick_parts(found: dict[str, Path]) -> dict[str, Path]:
-    """The training and test parts. Validation data stands in for an absent test part."""
+    """Choose the training and test parts. Validation data stands in for an absent test part."""
     if {"test", "validation"} <= found.keys():
         warn_unread([found["validation"]], "validation data is split from the training data")
     picked = {"train": found.get("train"), "test": found.get("test", found.get("validation"))}

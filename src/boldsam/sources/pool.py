@@ -1,4 +1,4 @@
-"""What a reader is asked for, and what it returns."""
+"""What a reader returns, and setting a test part aside in that."""
 
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -19,7 +19,10 @@ from boldsam.splits.marks import hashes
 
 @dataclass(frozen=True, eq=False)
 class Pool(Facts):
-    """A source's examples, with the test ones last. `is_split_here` if it has no test part."""
+    """All of a source's examples, with the test ones last.
+
+    `is_split_here` says that the source had no test part, so that we chose one.
+    """
 
     examples: Examples
     classes: Sequence[str]
@@ -30,7 +33,7 @@ class Pool(Facts):
 
     @classmethod
     def of(cls, parts: Sequence[Examples], classes: Sequence[str]) -> Self:
-        """From parts in memory, of which the last is the test data."""
+        """Join parts in memory into a pool. The last part is the test data."""
         for part in parts[:-1]:
             BaseData(part, parts[-1], classes)  # For its checks.
         inputs, labels = [part.inputs for part in parts], [part.labels for part in parts]
@@ -52,9 +55,10 @@ class Found(NamedTuple):
 
 
 def pooled(whole: Pool, reading: Reading, keys: Iterable[object] | None = None) -> Pool:
-    """With no test part, a fifth of each class becomes one, by a hash of each example's key.
+    """Give a pool a test part if it has none: the named groups, or a fifth of each class.
 
-    So no seed or image size moves it, and adding a few examples hardly does.
+    A hash of each example's key chooses the fifth. So no seed or image size changes it, and adding
+    a few examples hardly does.
     """
     names, rows = whole.examples.groups, np.arange(len(whole.examples))
     if names is not None:
@@ -82,6 +86,7 @@ def pooled(whole: Pool, reading: Reading, keys: Iterable[object] | None = None) 
 
 
 def _named_groups(names: np.ndarray | None, reading: Reading) -> np.ndarray:
+    """Return a mask of the examples in the groups that `test_groups` names."""
     if names is None or names.dtype.kind != "U":
         raise InputError("test_groups names groups: say where they stand, with --group")
     known, wanted = np.unique(names).tolist(), list(map(name_of, reading.test_groups))

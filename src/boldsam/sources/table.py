@@ -1,4 +1,4 @@
-"""CSV files, read row by row, and the ways in which a cell is spelt."""
+"""Reading a CSV file row by row, with its separator and header found."""
 
 import csv
 import io
@@ -28,12 +28,12 @@ def is_table(path: Path) -> bool:
 
 
 def numbered_column(name: str) -> str:
-    """Without a header, the columns are named by their number, from 1."""
+    """Turn a column's number, from 1, into the name that it has in a file with no header."""
     return f"column {int(name)}" if name.isdecimal() else name
 
 
 class Table:
-    """Rows are numbered as a spreadsheet shows them.
+    """An open CSV file. Its rows are numbered as a spreadsheet shows them.
 
     The header is the first row that names the `wanted` columns. What stands above it is a title.
     If `has_header` is None, there is none if those columns are numbered, and no row names them.
@@ -75,7 +75,7 @@ class Table:
         self._has_rows = bool(sample)
         filled = {at for row in sample for at, cell in enumerate(row) if cell}
         self.unnamed = [at for at, name in enumerate(self.names) if not name and at in filled]
-        # Empty cells beyond the header are fine if every row has them. In one, a comma is astray.
+        # Every row may end in empty cells. If only one does, it has a stray separator.
         self._widest = max(len(header), min(map(len, sample), default=0))
         self.narrowest = max((at + 1 for at, name in enumerate(self.names) if name), default=0)
 
@@ -103,7 +103,7 @@ class Table:
         return bool(name) and tidy(name).casefold() in self._folded
 
     def position(self, name: str) -> int:
-        """Case matters only if two columns differ in nothing else."""
+        """Return a column's position. Case matters only if two names differ in nothing else."""
         found = self._folded.get(tidy(name).casefold(), [])
         found = [at for at in found if self.names[at] == tidy(name)] or found
         if not found and (numbered := _NUMBERED.fullmatch(name)) and numbered[1]:
@@ -121,11 +121,13 @@ class Table:
         return found[0]
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Yield the number and the cells of each row below the header."""
         if not self._has_rows:
             raise InputError(f"{self.path} has no rows below its header")
         return islice(self._lines(), len(self._titles) + bool(self._header_row), None)
 
     def require_whole(self, row: int, cells: list[str]) -> None:
+        """Refuse a row that has too few or too many cells."""
         named = len(self.names)
         if not self.narrowest <= len(cells) <= self._widest or "".join(cells[named:]).strip():
             raise InputError(
@@ -141,7 +143,7 @@ class Table:
         has_gaps: bool = False,
         refuses_huge: bool = False,
     ) -> Callable[[int, list[str]], list[float]]:
-        """What takes a row's number and cells, and gives its values in these columns.
+        """Return a function from a row's number and cells to its values in these columns.
 
         `words` gives each word's code, for the columns that hold words. A gap is NaN.
         """
@@ -157,7 +159,7 @@ class Table:
         mark = "." if self._mark == "," else self._decimal_mark(numeric, refuses_doubt)
 
         def other(row: int, cells: list[str], at: int) -> float:
-            # Among words, "none" is an answer.
+            # In a column of words, "none" is a word and no gap.
             if at in coders and (not is_gap(cells[at]) or word_of(cells[at]) == "none"):
                 return coders[at](word_of(cells[at]))
             if has_gaps and is_gap(cells[at]):
@@ -202,6 +204,7 @@ class Table:
         return mark
 
     def text(self, row: int, cells: list[str], at: int) -> str:
+        """Return the text of a cell, and refuse an empty one."""
         if not (cell := tidy(cells[at])):
             raise InputError(
                 f"{self.path}, row {row}: column {self.names[at]!r} is empty: fill it in, or "
@@ -247,7 +250,10 @@ class Table:
 
 
 def _header_in(text: str, separators: str, wanted: Sequence[str]) -> tuple[int, str]:
-    """Its row and separator. If no row names a wanted column, the likeliest has the most words."""
+    """Find the header's row and the separator.
+
+    If no row names a wanted column, the header is the row with the most words.
+    """
     folded, ranked = {tidy(name).casefold() for name in wanted}, []
     for mark in separators:
         rows = csv.reader(io.StringIO(text, newline=""), delimiter=mark, skipinitialspace=True)
@@ -262,7 +268,10 @@ def _header_in(text: str, separators: str, wanted: Sequence[str]) -> tuple[int, 
 
 
 def _separator_in(text: str) -> str:
-    """The one that gives the first rows the most cells, each as many. A comma may mark decimals."""
+    """Find the separator of a file with no header: the one that gives all rows equally many cells.
+
+    A comma comes last, since it may mark decimals.
+    """
 
     def rank(mark: str) -> tuple[bool, bool, int]:
         with suppress(csv.Error):
@@ -275,6 +284,6 @@ def _separator_in(text: str) -> str:
 
 
 def _swallows_rows(cells: list[str], mark: str) -> bool:
-    """Whether a cell's further lines have as many separators as a row."""
+    """Say whether an open quote has taken further rows into one of these cells."""
     further = (line for cell in cells for line in cell.splitlines()[1:])
     return any(line.count(mark) >= max(1, len(cells) - 1) for line in further)

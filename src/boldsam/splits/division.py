@@ -57,10 +57,10 @@ def parts_of(data: BaseData, recipe: Recipe) -> tuple[Examples, Examples]:
 
 
 def holdout_of(data: BaseData, recipe: Recipe) -> np.ndarray:
-    """Draw the positions of S₁, which training never reads, in whole families and label-blind.
+    """Draw the positions of a certificate's examples, in whole families and heeding no label.
 
-    A certificate's check repeats the draw, so it takes uniform numbers alone, which NumPy keeps
-    stable.
+    Training never reads them. A certificate's check repeats the draw, so it takes uniform numbers
+    alone, which NumPy keeps stable.
     """
     if not (share := recipe.holdout):
         return np.arange(0)

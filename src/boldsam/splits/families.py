@@ -121,7 +121,7 @@ class Relatives:
         return (counts.cumsum() - counts)[chains] + within
 
     def marks(self, rows: np.ndarray) -> dict[str, Any]:
-        """Return what `data._seen` needs to know these examples again, and their near copies."""
+        """Return what `splits.seen` needs to know these examples again, and their near copies."""
         is_own = np.bincount(self._equal[rows], minlength=len(self._firsts)) > 0
         codes = self._codes[is_own, 0]
         pieces = [np.unique(own.keys[is_own[own.owners]]) for own in self.lanes.values()]

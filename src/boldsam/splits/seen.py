@@ -18,6 +18,7 @@ Words = Mapping[int, Sequence[str]]  # The words of each column that holds some,
 def words_in(
     columns: Sequence[str] | None, categories: Mapping[str, Sequence[str]] | None
 ) -> Words:
+    """Return the words of each column that holds some, by the column's position."""
     return {
         at: own for at, name in enumerate(columns or ()) if (own := (categories or {}).get(name))
     }

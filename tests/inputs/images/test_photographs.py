@@ -167,5 +167,5 @@ def test_other_images_are_scored_at_the_size_and_in_the_colours_of_the_run():
     write("own", random_images(20, 8, 8, 3))
     write("other", random_images(6, 12, 20, 3)[..., 0])
     run = boldsam.train(data="own", model="mlp", width=8, epochs=1, out="run", quiet=True)
-    with pytest.warns(UserWarning, match="all 6 examples are scored"):
+    with pytest.warns(UserWarning, match="in 6 of 6 images"):
         assert boldsam.evaluate(run.path, data="other")["examples"] == 6

@@ -6,7 +6,10 @@ import numpy as np
 
 
 class Draws:
-    """An image's corruption thus follows from the seed and its position, whatever the others."""
+    """Draws random numbers for a batch, from a separate stream for each image.
+
+    So an image's corruption depends on the seed and its position, and on no other image.
+    """
 
     def __init__(self, seed: Sequence[int], positions: range) -> None:
         self.generators = [np.random.default_rng([*seed, position]) for position in positions]

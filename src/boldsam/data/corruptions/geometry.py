@@ -12,7 +12,7 @@ _SIDE = 32
 
 
 def unit(x: np.ndarray) -> float:
-    """Larger images get longer blurs, but a blur below a pixel would do nothing to smaller ones."""
+    """Return the factor by which lengths grow for images larger than 32×32. It is at least 1."""
     return max(1, min(x.shape[1:3]) / _SIDE)
 
 
@@ -21,7 +21,7 @@ def _smoothed(x: np.ndarray, std: float) -> np.ndarray:
 
 
 def _mixed(x: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Each new row and column is a weighted sum of the old ones."""
+    """Make each new row and column of the images a weighted sum of the old ones."""
     planes = rows.astype(x.dtype) @ np.moveaxis(x, -1, 1) @ columns.T.astype(x.dtype)
     return np.moveaxis(planes, 1, -1)
 
@@ -35,7 +35,7 @@ def zoomed(x: np.ndarray, factor: float) -> np.ndarray:
 
 
 def streaked(x: np.ndarray, radius: float, std: float, degrees: np.ndarray) -> np.ndarray:
-    """Half a Gaussian, trailing along each image's angle."""
+    """Blur each image along its own angle, with a trail that fades like half a Gaussian."""
     count, height, width, _ = x.shape
     distances = np.arange(round(2 * radius * unit(x)) + 1)
     weights = np.exp(-0.5 * (distances / (std * unit(x))) ** 2)
@@ -59,9 +59,9 @@ def defocus_blur(x: np.ndarray, draws: Draws, radius: float, softness: float) ->
 
 
 def glass_blur(x: np.ndarray, draws: Draws, std: float, reach: int, rounds: int) -> np.ndarray:
-    """From the bottom right, each pixel copies one that lies up to `reach` above and left of it.
+    """Blur the images and replace each pixel by a random nearby one, as frosted glass would.
 
-    The release does so too, where its source seems to swap the two.
+    From the bottom right, each pixel copies one that lies up to `reach` above and left of it.
     """
     reach, std, (count, height, width, _) = round(reach * unit(x)), std * unit(x), x.shape
     x = _smoothed(x, std)
@@ -86,7 +86,10 @@ def motion_blur(x: np.ndarray, draws: Draws, radius: float, std: float) -> np.nd
 
 
 def zoom_blur(x: np.ndarray, draws: Draws, most: float) -> np.ndarray:
-    """As in the release, each zoom takes whole pixels. That is off centre, and blurs the more."""
+    """Average each image with several enlarged copies of itself.
+
+    As in the published set, each zoom takes whole pixels, so it is off centre and blurs more.
+    """
 
     def interpolation(size: int, factor: float) -> np.ndarray:
         taken = math.ceil(size / factor)
@@ -105,7 +108,10 @@ def zoom_blur(x: np.ndarray, draws: Draws, most: float) -> np.ndarray:
 def elastic_transform(
     x: np.ndarray, draws: Draws, strength: float, smoothness: float, skew: float
 ) -> np.ndarray:
-    """A random affine map, and then a smooth field. The constants are shares of the side."""
+    """Distort each image by a random affine map, and then by a smooth random field.
+
+    The constants are shares of the image's side.
+    """
     count, height, width, channels = x.shape
     side, grid = min(height, width), np.indices((height, width), float)
     corners = np.array([height, width]) // 2 + max(1, side // 3) * np.array(
@@ -126,7 +132,7 @@ def elastic_transform(
 
 def pixelate(x: np.ndarray, draws: Draws, scale: float) -> np.ndarray:
     def down_and_up(size: int) -> np.ndarray:
-        """Pillow's box filter, as a matrix."""
+        """Return the matrix that shrinks one axis and enlarges it, as Pillow's box filter does."""
         unit_rows = Image.fromarray(np.eye(size, dtype=np.float32))
         small = unit_rows.resize((size, max(1, int(size * scale))), Image.Resampling.BOX)
         return np.asarray(small.resize((size, size), Image.Resampling.BOX))

@@ -23,7 +23,7 @@ def impulse_noise(x: np.ndarray, draws: Draws, share: float) -> np.ndarray:
 
 
 def brightness(x: np.ndarray, draws: Draws, added: float) -> np.ndarray:
-    """HSV's value is the largest channel, and scaling all channels keeps hue and saturation."""
+    """Brighten the images by raising their value in HSV, which keeps hue and saturation."""
     value = x.max(axis=-1, keepdims=True)
     shade = np.divide(x, value, out=np.ones_like(x), where=value > 0)
     return shade * np.minimum(value + added, 1)

@@ -21,7 +21,7 @@ _VERSION = 2
 
 
 def generated(images: np.ndarray, name: str, seed: int = 0) -> np.ndarray:
-    """[severity, *images.shape]."""
+    """Return the images under one corruption at every severity, as [severity, *images.shape]."""
     shape = (len(SEVERITIES), *images.shape)
     digest = hashlib.sha256(repr((_VERSION, shape, seed)).encode())
     digest.update(np.ascontiguousarray(images).data)
@@ -44,7 +44,7 @@ def generated(images: np.ndarray, name: str, seed: int = 0) -> np.ndarray:
 
 
 class Release:
-    """CIFAR-10-C or CIFAR-100-C: by that name, as its tar file, or as the folder inside."""
+    """The published CIFAR-10-C or CIFAR-100-C, given by name, as its tar file or as its folder."""
 
     def __init__(self, source: str | Path) -> None:
         if isinstance(source, str) and (name := source.lower()) in RELEASES:
@@ -64,7 +64,7 @@ class Release:
             self.images(name)
 
     def images(self, name: str) -> np.ndarray:
-        """[severity, n, height, width, channels]."""
+        """Return one corruption's images, as [severity, n, height, width, channels]."""
         images = self._array(name)
         if images.dtype != np.uint8 or images.ndim != 4 or len(images) != self.labels.size:
             raise InputError(

@@ -61,7 +61,7 @@ def can_corrupt(inputs: Any) -> bool:
 
 
 def corrupt(images: np.ndarray, name: str, severity: int = 3, seed: int = 0) -> np.ndarray:
-    """One of `CORRUPTIONS` on uint8 images of [n, height, width, channels], as a new array.
+    """Return a copy of uint8 images of [n, height, width, channels] under one of `CORRUPTIONS`.
 
     The severity is from 1 to 5. Each image's result follows from the seed and its position alone.
     These are close to CIFAR-10-C's, and never equal to them.

@@ -10,7 +10,10 @@ _ICE = np.array([0.85, 0.95, 1.0], np.float32)
 
 
 def _clouds(x: np.ndarray, draws: Draws, fading: float) -> np.ndarray:
-    """Diamond-square noise from 0 to 1 on a torus. Each level is `fading` times as faint."""
+    """Draw cloud-like noise from 0 to 1 that wraps at its edges, by the diamond-square method.
+
+    Each finer level is `fading` times as faint.
+    """
     count, height, width, _ = x.shape
     known, size = np.zeros((count, 1, 1), np.float32), 1.0
     while known.shape[1] < max(height, width, 2):
@@ -28,7 +31,7 @@ def _clouds(x: np.ndarray, draws: Draws, fading: float) -> np.ndarray:
 
 
 def _grains(x: np.ndarray, draws: Draws) -> np.ndarray:
-    """Normal noise, in grains that grow with the image."""
+    """Draw normal noise whose grains are larger in larger images."""
     (height, width), grain = x.shape[1:3], round(unit(x))
     coarse = draws.normal(-(-height // grain), -(-width // grain), 1)
     return coarse.repeat(grain, 1).repeat(grain, 2)[:, :height, :width]
@@ -59,7 +62,7 @@ def snow(
 
 
 def frost(x: np.ndarray, draws: Draws, kept: float, weight: float) -> np.ndarray:
-    """The release blends in photographs. This draws a pane: a haze, veins and needles."""
+    """Lay a drawn frosty pane over each image. The published set blends in photographs instead."""
     haze, veins = _clouds(x, draws, 2), (1 - abs(2 * _clouds(x, draws, 1.5) - 1)) ** 4
     needles = sum(
         streaked(1.0 * (_grains(x, draws) > 1.6), 3, 3, draws.uniform(-180, 180)) for _ in range(2)

@@ -1,4 +1,4 @@
-"""NumPy archives, with the array names that Keras, MedMNIST and most scripts use."""
+"""Reading NPZ files, with the array names that Keras, MedMNIST and most scripts use."""
 
 import re
 import tempfile
@@ -54,7 +54,7 @@ def _read(path: Path, archive: zipfile.ZipFile, scratch: str, reading: Reading) 
     members = {name.removesuffix(".npy"): name for name in archive.namelist()}
 
     def array(key: str) -> np.ndarray:
-        """Unpacked to disk, since `np.load` maps nothing inside an archive."""
+        """Unpack an array to disk and map it, since `np.load` maps nothing inside an archive."""
         try:
             return np.load(archive.extract(members[key], scratch), "r")
         except ValueError as error:
@@ -116,7 +116,7 @@ def _groups(values: np.ndarray, count: int, path: Path) -> list[str]:
 
 
 def _arrays(path: Path, keys: list[str], reading: Reading) -> list[dict[str, str]]:
-    """For each part, the name of its x, its y and any groups."""
+    """Return the names of the arrays x, y and any groups, for the training and the test part."""
     found: dict[str, dict[str, str]] = {}
     known = _ROLES | (_GROUPS if reading.rules.reads_array_groups else {})
     for key in keys:
@@ -151,7 +151,7 @@ def _holds_pixels(x: np.ndarray) -> bool:
 
 
 def _laid_out(x: np.ndarray, is_image: bool) -> np.ndarray:
-    """Pixels have their channels last, and floats have them first."""
+    """Put the channels of 4-D inputs last if they are images, and first if they are floats."""
     if x.ndim != 4:
         return x
     first, last = (size <= 4 for size in x.shape[1::2])
@@ -165,6 +165,7 @@ def _text(value: object) -> str:
 
 
 def _labels(y: np.ndarray, count: int, source: str) -> list[int | float | str]:
+    """Return an array's labels as a list. One-hot rows become class numbers."""
     is_matrix = y.ndim == 2 and y.shape[1] > 1 and y.dtype.kind in "biuf"
     if is_matrix and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all():
         y = y.argmax(axis=1)

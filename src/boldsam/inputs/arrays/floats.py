@@ -1,4 +1,4 @@
-"""Floats, stored as a model takes them: a table's rows, or arrays of [n, channels, ...]."""
+"""Reading floats for a trained model, from arrays, .npy files, tables and data frames."""
 
 import os
 import warnings
@@ -104,6 +104,7 @@ def warn_of_total(path: Path, last: np.ndarray, above: Any, count: int) -> None:
 
 
 def _by_name(given: Any, columns: Sequence[str]) -> Any:
+    """Gather these columns from a data frame or a mapping, as an array of rows."""
     is_frame = hasattr(given, "columns") and not isinstance(given, Mapping)
     keys = list(given.columns if is_frame else given.keys())
     folded = {tidy(str(key)).casefold(): key for key in keys}
@@ -118,6 +119,7 @@ def _by_name(given: Any, columns: Sequence[str]) -> Any:
 
 
 def _rows(given: Any, shape: Shape, source: str = "") -> Iterator[np.ndarray]:
+    """Yield each example of an array as float32, after checking its shape and values."""
     x = np.asarray(given)
     x = x[None] if x.shape == shape else x
     if len(shape) == 3 and x.shape[1:] != shape and x.shape[1:] == (*shape[1:], shape[0]):

@@ -15,7 +15,7 @@ from boldsam.inputs.preprocessing import Shape, are_columns, has_scales, moments
 
 @dataclass(frozen=True)
 class Scaling(Floats):
-    """(x − mean)/std for floats, along axis 1: a table's columns, or a signal's channels.
+    """Standardises floats as (x − mean)/std along axis 1: a table's columns, or channels.
 
     `limits` keep a wild reading from drowning the others, as `readings.standardized` says.
     """

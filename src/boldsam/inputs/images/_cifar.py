@@ -1,4 +1,4 @@
-"""The "python version" of CIFAR-10 and CIFAR-100, as an archive or unpacked."""
+"""Reading the "python version" of CIFAR-10 and CIFAR-100, as an archive or unpacked."""
 
 import io
 import pickle
@@ -23,7 +23,7 @@ _MEMBERS = {name for layout in _LAYOUTS.values() for name in layout}
 
 
 class _ArraysOnly(pickle.Unpickler):
-    """A pickle can name any function. These are the ones that rebuild a NumPy array."""
+    """Unpickles NumPy arrays and refuses all else, since a pickle can name any function."""
 
     _ADMITTED = frozenset(
         {

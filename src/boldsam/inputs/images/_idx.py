@@ -1,4 +1,4 @@
-"""IDX files, the format of MNIST and Fashion-MNIST."""
+"""Reading IDX files, the format of MNIST and Fashion-MNIST."""
 
 import gzip
 import math
@@ -22,7 +22,7 @@ _MOST_VALUES, _BLOCK = 1 << 33, 1 << 20
 
 
 def read_idx(path: Path, reading: Reading) -> Found | None:
-    """A folder with the four files, or any one of them. An unpacked one wins over its .gz."""
+    """Find the four IDX files, given their folder or any one. An unpacked one wins over its .gz."""
     folder = path.parent if _is_idx(path) else path
     if not (folder.is_dir() and (present := sorted(filter(_is_idx, folder.iterdir())))):
         return None

@@ -1,4 +1,4 @@
-"""Parquet files: tables, and image sets as the Hugging Face hub stores them."""
+"""Reading image sets from Parquet files, as the Hugging Face hub stores them."""
 
 import io
 import json
@@ -107,7 +107,7 @@ def _decode(root: Path, parts: dict[Path, str | None], reading: Reading) -> Pool
 
 
 def _columns(path: Path, schema: Any, label: str | None) -> tuple[str, str, list[str] | None]:
-    """The columns of images and of labels, and the classes' names if the hub stored them."""
+    """Return the columns of images and of labels, and the classes' names if the hub has them."""
     notes = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     features = notes.get("info", {}).get("features", {})
     named = {

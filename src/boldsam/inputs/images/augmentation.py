@@ -1,4 +1,4 @@
-"""Crop, flip and cutout for a whole batch at once."""
+"""Augmenting batches of images by crop, flip and cutout, and describing them to the harm check."""
 
 import torch
 from torch import Tensor

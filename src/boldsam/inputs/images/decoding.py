@@ -1,4 +1,4 @@
-"""Images as a kind of input: from files to uint8 arrays of [height, width, channels]."""
+"""Decoding image files into arrays of [height, width, channels], and scaling those."""
 
 import io
 import re
@@ -121,9 +121,7 @@ def _is_planar(image: Image.Image) -> bool:
 
 
 def _dropped_by_pillow(image: Image.Image, is_deep: bool) -> set[Loss]:
-    """Return what Pillow will drop from an image. Only its header shows that, so ask before
-    loading.
-    """
+    """Return what Pillow will drop from an image. Call it before loading, which hides that."""
     tiles, tags = getattr(image, "tile", None) or [], getattr(image, "tag_v2", {})
     has_wide_colours = any(
         re.search(r";16[BLN]", str(options))

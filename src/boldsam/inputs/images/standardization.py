@@ -1,4 +1,4 @@
-"""From stored examples to what a model takes."""
+"""The preprocessing of images, which also reads them for a trained model."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ _ALL_16_BITS = [0, 1 << 16]  # How a model that stores no range reads images of 
 
 @dataclass(frozen=True)
 class Standardization(FileInput):
-    """(pixel/255 − mean)/std, for each channel."""
+    """Standardises each channel of uint8 images, as (pixel/255 − mean)/std."""
 
     mean: list[float]
     std: list[float]
@@ -38,7 +38,7 @@ class Standardization(FileInput):
 
     @classmethod
     def fit(cls, images: Any) -> Self:
-        """From whole-number histograms, so that the order of the images changes nothing."""
+        """Learn each channel's mean and deviation from histograms, which no order changes."""
         counts = np.zeros((images.shape[-1], 256), np.int64)
         for chunk in chunks(images):
             for channel, histogram in enumerate(counts):
@@ -50,7 +50,7 @@ class Standardization(FileInput):
         return cls(mean.tolist(), np.where(std > 0, std, 1).tolist())
 
     def __call__(self, images: Any) -> np.ndarray:
-        """uint8 [n, height, width, channels] to float32 [n, channels, height, width]."""
+        """Turn uint8 [n, height, width, channels] into float32 [n, channels, height, width]."""
         # Whole rows at once: NumPy is slow to broadcast over a last axis of three.
         row = (images.shape[2], 1)
         mean, std = (np.tile(np.array(v, np.float32), row) for v in (self.mean, self.std))
@@ -131,7 +131,7 @@ class Standardization(FileInput):
 
 @dataclass(frozen=True)
 class DeepStandardization(Standardization):
-    """For a model of images of over 8 bits, whose values in `pixel_range` become the 256 levels."""
+    """Standardises images of over 8 bits, whose values in `pixel_range` become the 256 levels."""
 
     pixel_range: list[float]
 

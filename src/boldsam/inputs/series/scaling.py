@@ -1,4 +1,4 @@
-"""A sensor's series as a kind of input: windows of [time, channels]."""
+"""The preprocessing of a series, which also cuts a table into windows for a trained model."""
 
 import warnings
 from array import array
@@ -32,7 +32,7 @@ from boldsam.sources.table import Table
 
 @dataclass(frozen=True)
 class WindowScaling(Floats):
-    """(x − mean)/std for each channel of [n, time, channels].
+    """Standardises each channel of windows of [n, time, channels], as (x − mean)/std.
 
     From a table, windows start every `hop` rows, and anew where the column `group` changes.
     """

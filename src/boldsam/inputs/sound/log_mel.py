@@ -1,4 +1,4 @@
-"""From samples of sound to a picture of their loudness by time and pitch."""
+"""The front end that turns clips of sound into spectrograms, in NumPy and in C."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -47,6 +47,7 @@ class LogMel(Clips):
 
     @classmethod
     def of(cls, rate: int, samples: int) -> Self:
+        """Return the front end for clips of this rate and length, before it is fitted."""
         return cls([0.0], [1.0], rate, samples, int(_FRAME * rate), int(_STEP * rate), _BANDS[rate])
 
     @classmethod

@@ -111,6 +111,7 @@ def read_sound(path: Path, rate: int, mends: bool = True) -> np.ndarray:
 
 
 def energy_so_far(samples: np.ndarray) -> np.ndarray:
+    """Return the cumulative energy of a clip, starting with 0."""
     return np.concatenate([[0], np.square(samples - samples.mean()).cumsum()])
 
 

@@ -1,4 +1,4 @@
-"""Which of a table's columns hold numbers, which hold words, and which are no inputs."""
+"""Deciding which of a table's columns hold numbers, which hold words, and which are no inputs."""
 
 import re
 import warnings
@@ -191,7 +191,7 @@ def _sorted_columns(
 def warn_of_rising(
     values: np.ndarray, columns: Sequence[str], words: Collection[str], source: object
 ) -> None:
-    """Name the inputs that rise with every row, as a meter and a clock of events both do."""
+    """Warn of inputs that rise with every row, since such a column may be a clock."""
     for at, name in enumerate(columns if len(values) > _FEW_ROWS and len(columns) > 1 else ()):
         is_rising = values[0, at] < values[1, at] and (np.diff(values[:, at]) > 0).all()
         if is_rising and name not in words:

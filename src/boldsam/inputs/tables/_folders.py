@@ -1,4 +1,4 @@
-"""Many CSV files: one for each class, a folder of recordings for each, or labelled recordings."""
+"""Reading many CSV files: one for each class, a folder for each, or labelled recordings."""
 
 import warnings
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ def read_table_folders(root: Path, reading: Reading) -> Found | None:
 
 
 def _has_part_files(root: Path, reading: Reading) -> bool:
-    """Tell train.csv as the training data from train.csv as a class, beside bus.csv."""
+    """Say whether a folder's CSV files are its parts. Beside bus.csv, train.csv may be a class."""
     tables = list(filter(is_table, visible_entries(root)))
     named = [path for path in tables if part_in(path.name)]
     if len(named) != 1 or len(tables) == 1 or reading.label or reading.no_header:

@@ -87,7 +87,7 @@ def best_clock(markers: Sequence[Marker]) -> str | None:
 
 
 def are_readings(cells: Sequence[str]) -> bool:
-    """Tell a row of numbers, times and gaps from a header."""
+    """Say whether a row holds only numbers, times and gaps, so that it is no header."""
     return all(is_gap(cell) or is_number(cell) or moments([cell]).is_read[0] for cell in cells)
 
 

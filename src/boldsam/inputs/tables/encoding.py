@@ -1,4 +1,4 @@
-"""The rows of a table with words or gaps, as a kind of input."""
+"""The preprocessing of a table with words or gaps: reading its rows, and its C."""
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence

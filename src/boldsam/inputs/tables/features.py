@@ -1,4 +1,4 @@
-"""From a table's row, with its words and gaps, to what a model takes.
+"""Turning a table's row, with its words and gaps, into the features that a model takes.
 
 A stored row has a float for each column: a number, a word's code, or NaN for a gap.
 """
@@ -33,7 +33,7 @@ class Feature(NamedTuple):
 
 @dataclass(frozen=True)
 class Features:
-    """Turns a table's rows into features, by a rule for each column. The packed format has them."""
+    """Turns a table's rows into features, by the rules that the packed format's page describes."""
 
     columns: list[str] | None
     rules: list[dict[str, Any]]
@@ -86,7 +86,7 @@ class Features:
 
     @cached_property
     def table(self) -> np.ndarray:
-        """The `scale_table` of the scaled features."""
+        """The means, deviations and limits of the scaled features, as `scale_table` gives them."""
         rules = [rule for rule in self.rules if "mean" in rule]
         moments = np.array([[rule["mean"], rule["std"]] for rule in rules], np.float32)
         pairs = zip(moments, rules, strict=True)

@@ -1,4 +1,4 @@
-"""Tables: one CSV or Parquet file, training and test files in a folder, or a data frame."""
+"""Reading tables from one CSV or Parquet file, from training and test files, or from frames."""
 
 import warnings
 from collections.abc import Sequence

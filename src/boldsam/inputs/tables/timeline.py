@@ -136,7 +136,10 @@ def _longest_step(steps: np.ndarray) -> float:
 
 
 def _pace(steps: np.ndarray, in_seconds: bool, place: str) -> list[Pace]:
-    """Measure a run from its first tick to its last, since a coarse clock repeats between them."""
+    """Measure the time between a run's rows, or return [] if the run is too short to tell.
+
+    It counts from the first tick to the last, since a coarse clock repeats between ticks.
+    """
     ticks = np.flatnonzero(steps)
     if len(ticks) < 3 or (rows := int(ticks[-1] - ticks[0])) < _FEWEST_TIMED:
         return []
@@ -154,7 +157,7 @@ def clock_of(column: str | None, paces: Iterable[Pace]) -> dict[str, Any]:
 
 
 def is_clock(stored: Any) -> bool:
-    """Check what a file holds as the result of `clock_of`."""
+    """Say whether a file's `clock` is None, or has the form that `clock_of` gives."""
     stored = {} if stored is None else stored
     kinds = {"column": str, "step": float, "in_seconds": bool}
     is_typed = isinstance(stored, dict) and all(type(v) is kinds.get(k) for k, v in stored.items())
