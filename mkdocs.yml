@@ -57,9 +57,12 @@ nav:
       - guides/teachers.md
       - guides/callbacks.md
       - guides/data.md
+      - guides/images.md
       - guides/sound.md
       - guides/series.md
       - guides/tables.md
+      - guides/splits.md
+      - guides/augmentation.md
       - guides/own-models.md
       - guides/optimizers.md
       - guides/choosing-k.md
