@@ -83,6 +83,10 @@ def signs_of(x):
     return np.where(x >= 0, 1.0, -1.0)
 
 
+def levels_of(x):
+    return 2.0 * (x[..., None] >= np.array([-2 / 3, 0, 2 / 3], "f")).sum(-1) - 3
+
+
 def drawn(channels, filters, size, slack, batch, **geometry):
     rng, groups, padding = np.random.default_rng(0), geometry["groups"], geometry["padding"]
     reach = (geometry["dilation"][a] * (size[a] - 1) + 1 - sum(padding[a::2]) for a in (0, 1))
@@ -101,6 +105,27 @@ def assert_two_binary_convolutions_count_exactly(run, case):
     assert (run([Node("sign", (0,)), first], x) == counts).all()
     nodes = [Node("sign", (0,)), first, Node("sign", (2,)), second]
     assert (run(nodes, x) == convolved(signs_of(counts), second)).all()
+
+
+def assert_levels_of_two_bits_count_exactly(run, case):
+    """Many inputs lie on an edge. The second layer reads levels that were moved."""
+    x, weight, geometry = drawn(**case)
+    x, first = x / 3, conv_node(1, weight >= 0, **geometry)
+    counts = convolved(levels_of(x), first)
+    rows, columns = ([*range(side)][::-1] for side in counts.shape[1:3])
+    mixing = np.random.default_rng(1).random((40, 1, 1, len(weight))) < 0.5
+    nodes = [
+        Node("levels", (0,)),
+        first,
+        Node("affine", (2,), {}, {"scale": np.full(len(weight), 1 / 8, "f")}),
+    ]
+    nodes += [
+        Node("levels", (3,)),
+        Node("remap", (4,), {"rows": rows, "columns": columns}),
+        conv_node(5, mixing),
+    ]
+    assert (run(nodes[:2], x) == counts).all()
+    assert (run(nodes, x) == convolved(levels_of(counts / 8)[:, ::-1, ::-1], nodes[-1])).all()
 
 
 def assert_a_real_convolution_is_exact_on_whole_numbers(run, case):
@@ -128,6 +153,15 @@ def assert_a_count_overflows_nothing(run, fan_in):
     x = np.array([1, -1], "f").repeat(fan_in).reshape(2, fan_in)
     counts = run([Node("sign", (0,)), conv_node(1, weight)], x)
     assert counts.ravel().tolist() == [fan_in, -fan_in, -fan_in, fan_in]
+
+
+def assert_each_level_has_its_edges_and_overflows_nothing(run):
+    edges = np.array([-2 / 3, -0.0, 2 / 3], "f")
+    x = np.concatenate([edges, np.nextafter(edges, -9), [0.0, -3e38, 3e38]], dtype="f")[:, None]
+    assert (run([Node("levels", (0,))], x).ravel() == levels_of(x).ravel()).all()
+    weight = np.array([True, False]).repeat(700).reshape(2, 1, 1, 700)
+    counts = run([Node("levels", (0,)), conv_node(1, weight)], x.repeat(700, axis=1))
+    assert (counts.reshape(-1, 2) == levels_of(x) * [700, -700]).all()
 
 
 def assert_both_zeros_are_positive(run):

@@ -119,4 +119,8 @@ BINARY = {
     "summed": lambda: nn.Sequential(Sign(), Own(lambda x: x.flatten(2)[..., :41].sum(2))),
     "on rows": lambda: nn.Sequential(Sign(), BoolLinear(6, 40), BoolLinear(40, 3)),
     "flattened": lambda: nn.Sequential(BoolConv2d(4, 3, 3), nn.Flatten(), BoolLinear(60, 3)),
+    "two bits": lambda: BoolConv2d(4, 5, 3, padding=1, activation_bits=2),
+    "two bits of a slice": lambda: Own(
+        lambda x, dense: dense(x[:, 0] / 3), BoolLinear(6, 3, activation_bits=2)
+    ),
 }

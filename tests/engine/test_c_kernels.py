@@ -22,6 +22,7 @@ def run_nodes(nodes, x, target):
 def assert_exact(target, case):
     run = partial(run_nodes, target=target)
     cases.assert_two_binary_convolutions_count_exactly(run, case)
+    cases.assert_levels_of_two_bits_count_exactly(run, case)
     cases.assert_a_real_convolution_is_exact_on_whole_numbers(run, case)
 
 
@@ -59,6 +60,11 @@ def test_a_first_layer_of_any_shape_takes_raw_pixels(target, case, is_binary):
 @pytest.mark.parametrize("fan_in", [241, 32_767, 70_001])
 def test_a_count_overflows_no_narrow_sum(fan_in):
     cases.assert_a_count_overflows_nothing(partial(run_nodes, target="host"), fan_in)
+
+
+@every_target
+def test_each_level_has_its_edges_and_overflows_nothing(target):
+    cases.assert_each_level_has_its_edges_and_overflows_nothing(partial(run_nodes, target=target))
 
 
 @every_target

@@ -57,6 +57,7 @@ def run_guarded(nodes, x, kernel):
 def assert_exact(kernel, case):
     run = partial(run_guarded, kernel=kernel)
     cases.assert_two_binary_convolutions_count_exactly(run, case)
+    cases.assert_levels_of_two_bits_count_exactly(run, case)
     cases.assert_a_real_convolution_is_exact_on_whole_numbers(run, case)
 
 
@@ -131,6 +132,11 @@ def test_each_width_of_a_block_of_filters_counts_exactly(kernel, filters):
     node = cases.conv_node(1, weight >= 0, **geometry)
     found = run_guarded([Node("sign", (0,)), node], x, kernel)
     assert (found == cases.convolved(cases.signs_of(x), node)).all()
+
+
+@every_kernel
+def test_each_level_has_its_edges_and_overflows_nothing(kernel):
+    cases.assert_each_level_has_its_edges_and_overflows_nothing(partial(run_guarded, kernel=kernel))
 
 
 @every_kernel

@@ -20,7 +20,7 @@ import boldsam
 from boldsam.engine.exporting import format_of
 from boldsam.errors import InputError
 from boldsam.export import _onnx, save
-from boldsam.nn import BoolLinear, Sign, boolean_weights, latent_weights
+from boldsam.nn import BoolConv2d, BoolLinear, Sign, boolean_weights, latent_weights
 
 pytestmark = pytest.mark.usefixtures("two_block_vit")
 
@@ -82,6 +82,18 @@ def test_both_zeros_are_positive_in_both_formats():
     assert np.array_equal(
         in_qonnx(ModelWrapper(str(save(model, "b", x, format="qonnx"))), x), [[1]]
     )
+
+
+def test_two_bits_are_exact_in_both_formats_and_qonnx_sees_small_integers():
+    model = BoolConv2d(3, 4, 3, padding=1, activation_bits=2)
+    x = torch.randint(-6, 7, (2, *SHAPE)) / 6
+    expected = (3 * model(x).detach()).round() / 3
+    assert np.array_equal(in_onnxruntime(save(model, "a.onnx", x), x), expected)
+    stored = cleanup_model(ModelWrapper(str(save(model, "b", x, format="qonnx"))))
+    assert np.array_equal(in_qonnx(stored, x), expected)
+    typed = stored.transform(InferDataTypes())
+    (conv,) = typed.get_nodes_by_op_type("Conv")
+    assert [typed.get_tensor_datatype(name).name for name in conv.input] == ["INT3", "BIPOLAR"]
 
 
 class Pools(nn.Module):

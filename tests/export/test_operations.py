@@ -26,6 +26,10 @@ def test_an_operation_gives_torchs_result(name):
 def test_a_binary_layer_gives_torchs_counts_exactly(name):
     model, x = BINARY[name]().eval(), signs(5, *IMAGE) * torch.randint(3, (5, *IMAGE))
     assert np.array_equal(packed(model, x)(x), model(x).detach())
+    if name.startswith("two bits"):  # Each multiply-add is binary, and counts once.
+        fan_in = next(model.parameters())[0].numel()
+        found = describe(Path("model.safetensors"))["binary_operations"]
+        assert found == model(x)[0].numel() * fan_in
 
 
 @pytest.mark.parametrize("value", [-1.0, 0.0, 1.0])

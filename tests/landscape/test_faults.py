@@ -47,6 +47,7 @@ MODELS = {
     "same": lambda: BoolConv2d(4, 5, 4, padding="same"),
     "circular": lambda: BoolConv2d(4, 5, 3, padding=1, padding_mode="circular"),
     "real input": lambda: BoolConv2d(4, 5, 1, binarize_input=False),
+    "two bits": lambda: BoolConv2d(4, 5, 3, padding=1, activation_bits=2),
     "tied": tied,
     "flattened rows": lambda: Own(lambda layer, x: layer(input=x.flatten(0, 2)).view(len(x), -1)),
     **{

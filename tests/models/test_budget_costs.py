@@ -3,10 +3,11 @@
 import pytest
 import torch
 from support import ROOT, settled, slow
+from torch import nn
 
 import boldsam
 from boldsam import Recipe
-from boldsam.engine.describing import on_a_device
+from boldsam.engine.describing import multiply_adds, on_a_device
 from boldsam.engine.format.file import compressed, encode, read
 from boldsam.engine.plan.narrow import narrowed
 from boldsam.errors import InputError
@@ -15,6 +16,7 @@ from boldsam.export.saving import graph_of
 from boldsam.models.budget import cost_of, within_budget
 from boldsam.models.building import built_in
 from boldsam.models.narrowing import narrow_reals
+from boldsam.nn.blocks import Parts, residual
 from boldsam.recipe.families import Budget
 
 SMALL = [
@@ -51,6 +53,17 @@ def test_the_bytes_bound_a_model_whose_layers_differ_in_scale(settings, shape, o
     narrow_reals(model, reals)
     size = node_bytes(narrowed(direct_graph(model, shape), reals))
     assert size <= cost_of(recipe, shape, outputs).bytes < size + 300
+
+
+def test_blocks_with_two_bits_are_lowered_alike_and_keep_their_rounded_values():
+    parts, shape = Parts("boolean", (1, 1), activation_bits=2), (16, 4, 4)
+    model = settled(nn.Sequential(residual(parts, 16, 16), residual(parts, 16, 16)), *shape).eval()
+    narrow_reals(model)
+    graph = direct_graph(model, shape)
+    assert encode(graph) == encode(graph_of(model, shape))
+    assert multiply_adds(graph) == (2 * 16**3, 0)
+    for node, rounded in zip(graph.nodes, narrowed(graph, "int8").nodes, strict=True):
+        torch.testing.assert_close(node.tensors, rounded.tensors, rtol=2e-6, atol=1e-6)
 
 
 def test_the_bytes_bound_the_trained_cifar_model():

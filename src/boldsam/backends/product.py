@@ -11,10 +11,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from boldsam._core.cpu import cpu_features
+from boldsam._core.levels import EDGE
 from boldsam.backends import _ops
 from boldsam.backends._rounded import rounded_product
 from boldsam.backends.modes import is_exporting, is_rounding, use_kernels
-from boldsam.backends.signs import low_plane, window_sign
+from boldsam.backends.signs import hard_sign, whole_levels, window_sign
 
 # Below this many weights a tap in each group, most of every vector would be padding.
 _LEAST_GROUP = 128
@@ -93,7 +94,7 @@ class _PackedProduct(torch.autograd.Function):
         counts, high, window, packed = _ops.xnor_product(x, *settings)
         planes = [high]
         if bits == 2:
-            of_low, low, _, _ = _ops.xnor_product(low_plane(x), *settings)
+            of_low, low, _, _ = _ops.xnor_product(x - EDGE * hard_sign(x), *settings)
             counts, planes = _weighted([counts, of_low]), [high, low]
         ctx.save_for_backward(window, packed, weight, *planes)
         ctx.geometry, ctx.dtype = geometry, dtype
@@ -156,8 +157,10 @@ def sign_product(x: Tensor, weight: Tensor, geometry: Geometry, bits: int = 1) -
     bfloat16 would round 1302 to 1304. Only the backward pass may run at the lower precision.
     """
     if is_exporting():
-        signs = window_sign(x, bits)
-        return F.linear(signs, weight) if x.dim() == 2 else F.conv2d(signs, weight, None, *geometry)
+        x = hard_sign(x) if bits == 1 else whole_levels(x)
+        counts = F.linear(x, weight) if x.dim() == 2 else F.conv2d(x, weight, None, *geometry)
+        # ONNX Runtime would fold a factor into the weights, whose sums would then be inexact.
+        return counts if bits == 1 else counts / 3
     device = x.device.type
     autocast = torch.is_autocast_enabled(device) and weight.dtype != torch.float64
     dtype = torch.get_autocast_dtype(device) if autocast else weight.dtype

@@ -16,16 +16,19 @@ def hard_sign(x: Tensor) -> Tensor:
     return (x >= 0).to(x.dtype).mul_(2).sub_(1)
 
 
-def low_plane(x: Tensor) -> Tensor:
-    """Return values whose signs are the second bit of each x."""
-    return x - EDGE * hard_sign(x).to(torch.promote_types(x.dtype, torch.float32))
+def whole_levels(x: Tensor) -> Tensor:
+    """Return three times each x's level of two bits: −3, −1, 1 or 3, with no gradient.
+
+    The engine finds this sum of signs in a traced graph, and makes one `levels` node of it.
+    """
+    # A trace would copy a sliced x once for each of the signs, and `* 1` makes them share a copy.
+    wide = x.to(torch.promote_types(x.dtype, torch.float32)) * 1
+    return (hard_sign(wide + EDGE) + hard_sign(wide) + hard_sign(wide - EDGE)).to(x.dtype)
 
 
 def hard_levels(x: Tensor, bits: int) -> Tensor:
     """Return sign(x), or for two bits the nearest of ±1 and ±1/3, with no gradient."""
-    if bits == 1:
-        return hard_sign(x)
-    return (2 * hard_sign(x) + hard_sign(low_plane(x)).to(x.dtype)) * (1 / 3)
+    return hard_sign(x) if bits == 1 else whole_levels(x) * (1 / 3)
 
 
 class _WindowSign(torch.autograd.Function):

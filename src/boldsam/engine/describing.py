@@ -8,7 +8,7 @@ from safetensors import safe_open
 
 from boldsam.engine.c.program import Program
 from boldsam.engine.format.file import read
-from boldsam.engine.format.graph import Graph, Node, Shape, is_binary, sign_values
+from boldsam.engine.format.graph import Graph, Node, Shape, is_binary, packed_values
 from boldsam.engine.format.shapes import value_shapes
 from boldsam.engine.format.storage import stored
 from boldsam.errors import InputError
@@ -29,7 +29,7 @@ def describe(path: Path) -> dict[str, Any]:
 
 def describe_graph(graph: Graph) -> dict[str, Any]:
     """Return a model's interface, and its weights, bytes and operations by layer and in total."""
-    shapes, signs = value_shapes(graph), sign_values(graph.nodes)
+    shapes, signs = value_shapes(graph), packed_values(graph.nodes)
     layers: dict[str, dict[str, Any]] = {}
     for node, shape in zip(graph.nodes, shapes[1:], strict=True):
         layer = layers.setdefault(node.name, {"name": node.name} | dict.fromkeys(COLUMNS, 0))
@@ -54,7 +54,7 @@ def describe_graph(graph: Graph) -> dict[str, Any]:
 
 def multiply_adds(graph: Graph) -> tuple[int, int]:
     """Count the binary and the real multiply-adds of one example."""
-    shapes, signs, counts = value_shapes(graph), sign_values(graph.nodes), [0, 0]
+    shapes, signs, counts = value_shapes(graph), packed_values(graph.nodes), [0, 0]
     for node, shape in zip(graph.nodes, shapes[1:], strict=True):
         if node.op in ("conv", "matmul"):
             counts[not is_binary(node, signs)] += _operations(node, shape, shapes)

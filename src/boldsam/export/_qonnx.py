@@ -20,7 +20,8 @@ def to_qonnx(model: Any) -> None:
     """
     graph = model.graph
     graph.opset_imports[_DOMAIN] = 1
-    for rewrite in (_idle, _signs, _dense, _slopes, _pools, _constants, _borders, _weights, _forks):
+    first = _idle, _signs, _levels, _dense, _slopes, _pools
+    for rewrite in (*first, _constants, _borders, _weights, _forks):
         ir.passes.common.RemoveUnusedNodesPass()(model)
         for node in list(graph):
             if (new := rewrite(node)) is not None:
@@ -51,7 +52,7 @@ def _before(node: Any, op: str, *inputs: Any, shape: Any = None, **attributes: A
     Arrays among `inputs` become constants. By default the output has the shape of `node`'s.
     """
     given = [_constant(node, x) if isinstance(x, np.ndarray) else x for x in inputs]
-    new = ir.node(op, given, attributes, domain=_DOMAIN * (op == "BipolarQuant"))
+    new = ir.node(op, given, attributes, domain=_DOMAIN * op.endswith("Quant"))
     node.graph.insert_before(node, new)
     new.outputs[0].type = node.outputs[0].type
     new.outputs[0].shape = node.outputs[0].shape if shape is None else ir.Shape(shape)
@@ -90,6 +91,17 @@ def _signs(node: Any) -> Any:
         # Without this, hls4ml would make a threshold of it, as if every scale were positive.
         x = _before(node, "Reshape", x, np.array([-1, x.shape[1]]))
     return _bipolar(node, x)
+
+
+def _levels(node: Any) -> Any:
+    """Mark a sum of three signs, which is a level of two bits, as an integer from −3 to 3."""
+    terms = [x.producer() for x in node.inputs] if node.op_type == "Add" else [None]
+    if terms[0] is not None and terms[0].op_type == "Add":
+        terms[:1] = [x.producer() for x in terms[0].inputs]
+    if [getattr(term, "op_type", None) for term in terms] != ["BipolarQuant"] * 3:
+        return None
+    total, grid = _before(node, "Add", *node.inputs), map(np.array, (1.0, 0.0, 3.0))
+    return _before(node, "Quant", total, *grid, signed=1, narrow=1, rounding_mode="ROUND")
 
 
 def _has_falling_scale(node: Any) -> bool:

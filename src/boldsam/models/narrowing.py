@@ -36,7 +36,7 @@ def narrow_reals(model: nn.Module, reals: str = "int8") -> None:
     for layer, after in pairwise(layers):
         if isinstance(after, Shortcut) and _are_norms(layer, after[-1]):
             _move_bias(after[-1], layer)  # The file has one bias for both branches.
-    steps = None  # Those of the layer before, if it is a real product. The file scales by them.
+    steps = None  # Those of the layer before, if its sums have a unit. The file scales by them.
     for layer, after in zip(layers, [*layers[1:], None], strict=True):
         if isinstance(layer, Shift | nn.PReLU):
             (values,) = layer.parameters()
@@ -44,7 +44,7 @@ def narrow_reals(model: nn.Module, reals: str = "int8") -> None:
         elif _are_norms(layer):
             is_signed = getattr(after, "binarize_input", False) and after.activation_bits == 1
             _round_norm(layer, steps, is_signed and not protects, rounded)
-        steps = None
+        steps = torch.tensor(1 / 3) if getattr(layer, "activation_bits", 1) == 2 else None
         if layer in products and not isinstance(layer, BINARY):
             is_inner = protects and layer in products[1:-1] and layer.weight[0, 0].numel() == 1
             bits = INNER_BITS if is_inner else WEIGHT_BITS

@@ -12,6 +12,7 @@ from boldsam.engine.plan.stages import WORD, Constant, is_depthwise, pixel_terms
 
 _TILE, _FILTERS, _QUAD = 4, 4, 4
 _LIST = 240 + WORD + 1  # The entries of the list that `bs_binary` needs.
+_LONGEST_LEVEL_LIST = 190 + WORD
 
 
 def _geometry(stage: Stage) -> str:
@@ -101,7 +102,7 @@ def real(stage: Stage, preprocessing: Any) -> None:
 
 
 def binary(stage: Stage, preprocessing: Any) -> None:
-    """Make the stage compute a convolution of signs with weights of ±1."""
+    """Make the stage compute a convolution of signs, or of two planes of them, with ±1 weights."""
     job, weight, half = stage.job, stage.job.node.tensors["weight"], WORD // 2
     conv, filters, groups = _geometry(stage), len(weight), job.node.settings["groups"]
     blocks, whole = _in_blocks(weight, groups, WORD), (filters // groups + half - 1) // WORD
@@ -117,10 +118,13 @@ def binary(stage: Stage, preprocessing: Any) -> None:
         "kept",
     )
     stage.room("sums", "int32_t", 4 * (filters + WORD))
-    stage.room("list", "bs_index", stage.index_bytes * _LIST)
+    room, is_signs = min(weight[0].size, _LONGEST_LEVEL_LIST) + 1, len(job.inputs) == 1
+    stage.room("list", "bs_index", stage.index_bytes * (_LIST if is_signs else 3 * room))
     stage.first_row.append(f"bs_binary_totals({conv}, {weights}, totals, sums, list);")
-    rows = stage.rows(job.inputs[0])
-    stage.call = f"bs_binary({conv}, {weights}, totals, {rows}, y, x, sums, list);"
+    rows = ", ".join(map(stage.rows, job.inputs))
+    arguments = f"{conv}, {weights}, totals, {rows}, y, x, sums, list"
+    stage.kernels += [] if is_signs else ["two_bits"]
+    stage.call = f"bs_binary({arguments});" if is_signs else f"bs_two_bits({arguments}, {room});"
     stage.value = "(float)sums[c]"
 
 

@@ -59,7 +59,9 @@ class Program:
             raise InputError("C holds one model, and not several draws: export with --draws 0")
         # A protected model avoids the kernel for pixels, whose sums of weights have no check bits.
         is_protected = any(node.protected for node in graph.nodes)
-        self._plan = plan = Plan(graph, True, 0 if is_protected else 127, pads=False)
+        self._plan = plan = Plan(
+            graph, True, 0 if is_protected else 127, pads=False, both_planes=True
+        )
         if other := next((job for job in plan.stages if job.op not in SOURCES), None):
             raise InputError(
                 f"cannot export {other.node.name or 'the model'} to C, which has no {other.op}: "

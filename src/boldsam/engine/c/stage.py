@@ -212,6 +212,11 @@ def _formula(step: Step, x: str, *others: str) -> str:
             return f"{x} < 0 ? {x} * {others[0]} : {x}"
         case "sign", _:
             return f"{x} >= 0 ? 1.0f : -1.0f"
+        case "low", (edge,):
+            edge = c_text.number(edge)
+            return f"{x} >= ({x} >= 0 ? {edge} : -{edge}) ? 1.0f : -1.0f"
+        case "join", _:
+            return f"2 * {x} + {others[0]}"
         case "threshold", _:
             return f"{x} * {others[0]} >= {others[1]} ? 1.0f : -1.0f"
         case "clamp", limits:

@@ -75,7 +75,17 @@ def as_floats(tensor: np.ndarray) -> np.ndarray:
 
 def sign_values(nodes: list[Node]) -> set[int]:
     """Return the numbers of the values that can hold only +1 and −1, whatever the input."""
-    signs: set[int] = set()
+    return _values_from(nodes, "sign", "threshold")
+
+
+def packed_values(nodes: list[Node]) -> set[int]:
+    """Return the numbers of the values that hold only signs, or only levels of two bits."""
+    return sign_values(nodes) | _values_from(nodes, "levels")
+
+
+def _values_from(nodes: list[Node], *ops: str) -> set[int]:
+    """Return the numbers of the values that hold only results of these operations."""
+    found: set[int] = set()
     for value, node in enumerate(nodes, 1):
         moves_values = (
             node.op in ("take", "concat")
@@ -83,14 +93,14 @@ def sign_values(nodes: list[Node]) -> set[int]:
             or (node.op == "pool" and node.settings["kind"] == "max")
             or (node.op == "remap" and -1 not in node.settings["rows"] + node.settings["columns"])
         )
-        if node.op in ("sign", "threshold") or (moves_values and signs.issuperset(node.inputs)):
-            signs.add(value)
-    return signs
+        if node.op in ops or (moves_values and found.issuperset(node.inputs)):
+            found.add(value)
+    return found
 
 
 def is_binary(node: Node, signs: set[int]) -> bool:
-    """Return whether a node is a convolution whose weights and input are all ±1.
+    """Return whether a node is a convolution with weights of ±1, whose input is among `signs`.
 
-    `signs` is the result of `sign_values`.
+    `signs` is the result of `sign_values` or of `packed_values`.
     """
     return node.op == "conv" and node.tensors["weight"].dtype == bool and node.inputs[0] in signs

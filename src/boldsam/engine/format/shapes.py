@@ -164,6 +164,7 @@ _RULES = {
     ),
     "prelu": _Rule(_per_channel, tensors=("slope:float32",)),
     "sign": _Rule(_per_channel),
+    "levels": _Rule(_per_channel),
     "threshold": _Rule(_per_channel, tensors=("direction:bits level:int32",)),
     "clamp": _Rule(_per_channel, 1, "max min"),
     "apply": _Rule(_per_channel, 1, "function"),

@@ -66,6 +66,10 @@ def _compute(op: str, settings: tuple[Any, ...], x: Value, *others: Value) -> Va
             return x.at_most(0).times_plus(others[0], x.at_least(0))
         case "sign", _:
             return (x >= 0).choose(one, -1)
+        case "low", (edge,):
+            return (x >= (x >= 0).choose(one * edge, -edge)).choose(one, -1)
+        case "join", _:
+            return x.times_plus(2, others[0])
         case "threshold", ("direction", "level"):
             return (x * others[0] >= others[1]).choose(one, -1)
         case "clamp", (most, least):

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from boldsam._core.levels import EDGE
 from boldsam.engine.format.graph import Node, Shape, is_binary, sign_values
 from boldsam.engine.format.shapes import result_shape
 
@@ -19,6 +20,7 @@ def simplified(nodes: list[Node], output: int, input_shape: Shape) -> list[Node]
     """Return the nodes that compute the value `output`, after every rewrite in this module."""
     nodes = rewritten(_needed(nodes, output), "affine", merge_affine)
     nodes = rewritten(nodes, "affine", _drop_identity)
+    nodes = rewritten(nodes, "add", _fold_levels)
     nodes = rewritten(nodes, "conv", partial(_fold_padding, input_shape))
     nodes = rewritten(nodes, "sign", _drop_second_sign)
     return rewritten(nodes, "sign", _fold_threshold)
@@ -85,6 +87,21 @@ def _drop_identity(node: Node, nodes: list[Node], readers: Counter[int]) -> Node
     neutral = {"scale": 1, "bias": 0}
     tensors = {role: part for role, part in node.tensors.items() if (part != neutral[role]).any()}
     return replace(node, tensors=tensors) if tensors else node.inputs[0]
+
+
+def _fold_levels(node: Node, nodes: list[Node], readers: Counter[int]) -> Node:
+    """Replace sign(x + EDGE) + sign(x) + sign(x − EDGE) by one `levels` node."""
+    makers = [Node("input"), *nodes]
+    parts = (makers[v].inputs if makers[v].op == "add" else (v,) for v in node.inputs)
+    terms = [makers[value] for part in parts for value in part]
+    if [term.op for term in terms] != ["sign"] * 3:
+        return node
+    x, *shifted = sorted(term.inputs[0] for term in terms)
+    for value, edge in zip(shifted, (EDGE, -EDGE), strict=True):
+        scale, bias = line_of(shift := makers[value])
+        if (shift.op, shift.inputs) != ("affine", (x,)) or ((scale != 1) | (bias != edge)).any():
+            return node
+    return Node("levels", (x,), name=node.name)
 
 
 def _fold_padding(input_shape: Shape, node: Node, nodes: list[Node], readers: Counter[int]) -> Node:

@@ -5,11 +5,12 @@ or an addition, joins the stage that computes its last input, so it needs no pas
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from boldsam._core.levels import EDGE
 from boldsam.engine.format.graph import (
     Graph,
     Node,
@@ -17,6 +18,7 @@ from boldsam.engine.format.graph import (
     as_floats,
     as_three,
     is_binary,
+    packed_values,
     sign_values,
 )
 from boldsam.engine.format.shapes import value_shapes
@@ -66,7 +68,8 @@ class Job:
 
     `op` is a node's operation, or one of these: `binary` convolves signs, `pixels` convolves raw
     pixels, and `preprocess` turns the raw input into floats. A `gather` copies the `positions` of
-    its input, and gives 0 where a position is −1.
+    its input, and gives 0 where a position is −1. A `binary` with two inputs convolves levels of
+    two bits, which come as their high and their low plane of signs.
     """
 
     op: str
@@ -100,6 +103,7 @@ class _Value:
     buffers: dict[tuple[str, tuple[int, ...]], Buffer] = field(default_factory=dict)
     # If it only rearranges another value: that value, and the positions that it takes from it.
     origin: "tuple[_Value, np.ndarray] | None" = None
+    planes: "tuple[_Value, _Value] | None" = None  # If it is levels: their high and low signs.
 
 
 class Plan:
@@ -107,13 +111,20 @@ class Plan:
 
     With `is_raw`, the input is not yet preprocessed. A first layer then multiplies the raw pixels
     directly, if its weights are whole numbers no larger than `pixel_weights`. With `pads`, each
-    convolution's input buffer includes the padding.
+    convolution's input buffer includes the padding. With `both_planes`, one stage convolves both
+    planes of two-bit levels, and otherwise each has its own.
     """
 
     def __init__(
-        self, graph: Graph, is_raw: bool = False, pixel_weights: int = 0, pads: bool = True
+        self,
+        graph: Graph,
+        is_raw: bool = False,
+        pixel_weights: int = 0,
+        pads: bool = True,
+        both_planes: bool = False,
     ) -> None:
         self.stages: list[Job] = []
+        self._packed, self._both_planes = packed_values(graph.nodes), both_planes
         self._signs, self._pixel_weights, self._pads = sign_values(graph.nodes), pixel_weights, pads
         self._node = Node("preprocess", name="input")
         self._pixels: _Value | None = None
@@ -149,6 +160,8 @@ class Plan:
         node = self._node
         if node.op in _POINTWISE:
             return self._pointwise(node, shape, *inputs)
+        if node.op == "levels":
+            return self._joined(*self._planes(inputs[0], EDGE))
         if node.op in ("take", "gather", "remap"):
             return self._moved(inputs[0], _taken(node, inputs[0].shape))
         if node.op in ("conv", "concat"):
@@ -211,15 +224,29 @@ class Plan:
         tensors = tuple(Constant(node.tensors[role], node.protected.get(role)) for role in roles)
         return _Value(shape, last, stage.append(Step(node.op, slots, settings, tensors)))
 
+    def _planes(self, x: _Value, edge: float) -> tuple[_Value, _Value]:
+        """Return the sign of `x`, and the sign of x − edge·sign(x): the planes of its levels."""
+        x, low = self._copy(x) if x.stage < 0 else x, Node("low", settings={"edge": edge})
+        return self._pointwise(Node("sign"), x.shape, x), self._pointwise(low, x.shape, x)
+
+    def _joined(self, high: _Value, low: _Value) -> _Value:
+        """Return 2·high + low, which remembers its two parts."""
+        return replace(self._pointwise(Node("join"), high.shape, high, low), planes=(high, low))
+
     def _conv(self, node: Node, shape: Shape, x: _Value) -> _Value:
         if (on_pixels := self._on_pixels(node, x)) is not None:
             return self._start("pixels", shape, self.input, node=on_pixels)
         # If groups would share a word of signs, the layer runs in floats, which count exactly too.
         whole_words = node.settings["groups"] == 1 or node.tensors["weight"].shape[3] % WORD == 0
         padding = tuple(node.settings["padding"])
-        if is_binary(node, self._signs) and whole_words:
-            return self._start("binary", shape, self._stored(x, "signs", padding))
-        return self._start("conv", shape, self._stored(x, "floats", padding))
+        if not (is_binary(node, self._packed) and whole_words):
+            return self._start("conv", shape, self._stored(x, "floats", padding))
+        # Levels that were moved are split again, and 2 lies between the sizes 1 and 3.
+        planes = (x,) if node.inputs[0] in self._signs else x.planes or self._planes(x, 2.0)
+        buffers = [self._stored(plane, "signs", padding) for plane in planes]
+        if len(buffers) == 1 or self._both_planes:
+            return self._start("binary", shape, *buffers)
+        return self._joined(*(self._start("binary", shape, buffer) for buffer in buffers))
 
     def _on_pixels(self, node: Node, x: _Value) -> Node | None:
         """Return this convolution as one that reads the raw pixels, or None if it cannot be one.
