@@ -6,17 +6,10 @@ from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from typing import Any
 
+from boldsam.inputs.sound.kind import Sound
 from boldsam.recipe.families import FAMILIES, OWN_MODEL, family_of, keys_of
 from boldsam.recipe.keys import KEYS
-from boldsam.recipe.presets import (
-    BUDGET_MODEL,
-    FEW_EXAMPLES,
-    METHODS,
-    MOST_EPOCHS,
-    POSTERIORS,
-    SERIES_MODEL,
-    SOUNDS_SHOWN,
-)
+from boldsam.recipe.presets import BUDGET_MODEL, FEW_EXAMPLES, METHODS, MOST_EPOCHS, POSTERIORS
 
 MODELS = {name: family_of(name) for name in FAMILIES}
 PAGE = """\
@@ -24,7 +17,7 @@ PAGE = """\
 
 A [recipe](../guides/training.md#recipes) holds the settings of a run. Give a key by its flag, as
 `--set KEY=VALUE`, in a TOML file, or in Python as an argument of `train` or `Recipe`. The guides
-to [training](../guides/training.md), [data](../guides/data.md),
+to [training](../guides/training.md), [data](../guides/data.md), [splits](../guides/splits.md),
 [callbacks and losses](../guides/callbacks.md), [posteriors](../guides/posteriors.md) and
 [devices](../guides/devices.md) say more about each.
 
@@ -115,5 +108,5 @@ if __name__ == "__main__":
     parts = {"keys": key_rows(), "models": model_rows(), "methods": method_rows()}
     tables = {name: table(rows) for name, rows in parts.items()}
     budget = {"shown": MODELS[BUDGET_MODEL].examples_shown, "most": MOST_EPOCHS}
-    budget |= {"sounds": SOUNDS_SHOWN, "windows": MODELS[SERIES_MODEL].examples_shown}
+    budget |= {"sounds": Sound.most_shown, "windows": MODELS["resnet-1d"].examples_shown}
     sys.stdout.buffer.write(PAGE.format(few=FEW_EXAMPLES, **budget, **tables).encode())

@@ -1,4 +1,4 @@
-"""Every key of a recipe, once. The checks, the flags and the manual's table come from here.
+"""Declare every key of a recipe. The checks, the flags and the manual's table come from here.
 
 A run stores its keys in this order. A preset may override a default.
 """
@@ -29,8 +29,8 @@ _Stored = partial(Key, stored=True)
 # fmt: off
 class Keys:
     data: Annotated[str | list[str], _Stored(
-        f"{', '.join(DATASETS)}, or a path: folders of images or sounds, CSV, NPZ or Parquet. "
-        "Several are joined.",
+        f"The data to train on: {', '.join(DATASETS)}, or the path of folders of images or sounds, "
+        "or of a CSV, NPZ or Parquet file. Several sources are joined.",
         flag="NAME|PATH", read=read.sources, form="a name or a path, or a list of them",
     )] = "digits"
     image_size: Annotated[int | str | None, Key(
@@ -39,24 +39,24 @@ class Keys:
     )] = None
     label: Annotated[str | None, _Column("The column that holds the class or measurement.")] = None
     task: Annotated[str | None, Key(
-        "regression predicts a measurement. By default the label is a class.",
+        "Whether the label is a class (the default) or, with regression, a measurement.",
         flag="classification|regression", read=read.task,
         form="classification or regression",
     )] = None
     group: Annotated[str | None, _Column(
-        "Examples with one value here stay in one split. For images and sounds, it is a regular "
-        "expression on the files' names.", flag="COLUMN|REGEX",
+        "Examples with the same value in this column stay in one split. For images and sounds, "
+        "give a regular expression that finds the group in a file's name.", flag="COLUMN|REGEX",
     )] = None
     time: Annotated[str | None, _Column(
-        "A log's clock, which orders the rows and is no input. By default it is found; none looks "
-        "for no clock or counter.",
+        "The column of a log's clock, which orders the rows and is not an input. By default it is "
+        "found. With none, no column is taken for a clock or a counter.",
     )] = None
     test_groups: Annotated[list[str], Key(
-        "These groups are the test data.", flag="A,B", read=read.names,
+        "The groups to use as the test data.", flag="A,B", read=read.names,
         form="a name, or a list of them",
     )] = []
     window: Annotated[int | float | None, Key(
-        "Read a table as a series, in windows of this many rows. For sound, a clip's seconds.",
+        "Read a table as a series, in windows of this many rows. For sound, the seconds in a clip.",
         (1e-3, 2**20), flag="ROWS|SECONDS", read=read.number, form="a number above 0",
     )] = None
     hop: Annotated[int | None, Key(
@@ -64,7 +64,8 @@ class Keys:
         _POSITIVE_COUNT, flag="ROWS",
     )] = None
     time_axis: Annotated[int | None, Key(
-        "In an array of windows: 1 for [n, time, channels], or 2. By default the longer.", (1, 2),
+        "The time axis of an array of windows, such as 1 for [n, time, channels]. By default it is "
+        "the longer axis.", (1, 2),
     )] = None
     no_header: Annotated[bool, Key(
         "The CSV has no header: columns go by their number, and the last is the label.",
@@ -75,24 +76,24 @@ class Keys:
         form="a name, or a list of them",
     )] = []
     ignore: Annotated[list[str], _Column(
-        "Columns that are no inputs.", read=read.names, form="a name, or a list of them"
+        "Columns to leave out.", read=read.names, form="a name, or a list of them"
     )] = []
     copies: Annotated[Literal["together", "apart"], Key(
-        "Whether examples with equal inputs stay in one split. Use apart if they are equal by "
-        "chance.", stored=True,
+        "Whether copies and near copies of an example stay together in one split. Use apart if "
+        "they are alike only by chance.", stored=True,
     )] = "together"
     reader: Annotated[int, Key(
         "The version of the rules that read and split the data. A stored run keeps its own.",
         (1, 3), stored=True,
     )] = 3
-    holdout: Annotated[float, Key("The share that is set aside for a certificate.", _SHARE)] = 0.0
-    validation: Annotated[float, _Stored("The share that is set aside to validate.", _SHARE)] = 0.1
+    holdout: Annotated[float, Key("The share of data set aside for a certificate.", _SHARE)] = 0.0
+    validation: Annotated[float, _Stored("The share of data set aside to validate.", _SHARE)] = 0.1
     validate_every: Annotated[int, Key("Epochs between validations.", _POSITIVE_COUNT)] = 1
     train_size: Annotated[int | None, Key(
-        "Keep this many examples after the validation split, stratified.", (2, _MOST), flag="N"
+        "Train on only this many examples, with each class in proportion.", (2, _MOST), flag="N"
     )] = None
     label_noise: Annotated[float, _Stored(
-        "Redraw this share of the training labels.", _SHARE, flag="P"
+        "Replace this share of the training labels with random ones.", _SHARE, flag="P"
     )] = 0.0
     balance: Annotated[bool, Key("Show every class equally often.", flag="")] = False
     class_weights: Annotated[Literal["balanced"] | list[float] | dict[str, float] | None, Key(
@@ -101,8 +102,8 @@ class Keys:
         form="balanced, or numbers above 0 such as 1,3 or cat=1,dog=3",
     )] = None
     augment: Annotated[list[str] | None, Key(
-        "none, or for images any of crop, flip and cutout, such as crop,flip. Sound and series "
-        "have shift, stretch, gain and noise, and sound has masks too.",
+        "The augmentations to use, such as crop,flip, or none. Images have crop, flip and cutout. "
+        "Sound and series have shift, stretch, gain and noise, and sound has masks too.",
         flag="LIST", read=read.augmentations, form="a list of names",
     )] = None
     crop: Annotated[int, _Stored("Move each image by up to this many pixels.", _COUNT)] = 0
@@ -110,10 +111,10 @@ class Keys:
     cutout: Annotated[int, _Stored("Blank a square of this side in each image.", _COUNT)] = 0
 
     model: Annotated[str, _Stored(
-        f"{', '.join(FAMILIES)}, or your own {_CODE}. By default one that suits the data.",
+        f"The model: {', '.join(FAMILIES)}, or your own {_CODE}. The default suits the data.",
         flag="NAME", read=partial(read.code, "model", FAMILIES), form="a name, or code",
     )] = "mlp"
-    width: Annotated[int | None, Key("Channels of the first stage.", (1, 16384), flag="W")] = None
+    width: Annotated[int | None, Key("The first stage's channels.", (1, 16384), flag="W")] = None
     stages: Annotated[str | None, Key(
         "The stages of resnet-budget or resnet-1d, each as its channels and blocks.",
         read=read.stages, form="text such as 64x1,112x2,128x2",
@@ -124,13 +125,13 @@ class Keys:
         form="a number of bytes, or a size such as 96KiB or 100kB",
     )] = None
     ram: Annotated[int | None, Key(
-        "With a budget: the most RAM that the arena of its export to C may take.", (1, 2**40),
+        "With a budget, the most working memory (the arena) that the C export needs.", (1, 2**40),
         flag="SIZE", read=read.byte_size,
         form="a number of bytes, or a size such as 48KiB or 50kB",
     )] = None
     keep: Annotated[Literal["best", "last"] | list[str], Key(
-        "best ends the run on the weights of its best validation epoch. Other names are layers "
-        "of your own model that stay real when it is converted.",
+        "With best, the run ends on the weights of its best validation epoch. Any other name is a "
+        "layer of your own model that stays real when the model is converted.",
         flag="best|NAMES", read=read.kept, form="best, last, or names of layers",
     )] = "last"
     weights_only: Annotated[bool, Key(
@@ -138,18 +139,19 @@ class Keys:
     )] = False
     init: Annotated[str | None, Key("Start from this run's weights.", flag="RUN")] = None
     fall_back: Annotated[bool, Key(
-        "End on the weights of init if they validate better than the trained ones. It is on if "
-        "that run knows the task, and no rate is given."
+        "End on the weights of init if they validate better than the trained ones. This is the "
+        "default if that run already does the task, and no learning rate is given."
     )] = False
     method: Annotated[str, _Stored(
-        f"{', '.join(METHODS)}, or your own {_CODE}. By default bold-sam, with k = as-needed.",
+        f"How to train: {', '.join(METHODS)}, or your own {_CODE}. The default is bold-sam, with "
+        "k = as-needed.",
         flag="NAME", read=partial(read.code, "method", METHODS), form="a name, or code",
     )] = "bold-sam"
     weights: Annotated[Literal["boolean", "latent", "float"] | None, Key(
         "The kind of weights that your own method trains."
     )] = None
     posterior: Annotated[_Posterior | None, Key(
-        f"Fit a posterior: {', '.join(POSTERIORS)}. It is flat unless the method is a plain one.",
+        f"Fit a posterior: {', '.join(POSTERIORS)}. It seeks flat minima if the method does.",
         flag="NAME", form="a name",
     )] = None
 
@@ -159,11 +161,11 @@ class Keys:
         _POSITIVE_COUNT, flag="N",
     )] = None
     real_epochs: Annotated[int, Key(
-        "For this many epochs at the start, activations are clipped and not signed.", _COUNT
+        "For this many epochs at the start, clip activations instead of taking their signs.", _COUNT
     )] = 0
     teacher: Annotated[str | None, Key(
-        "Distil the predictions of a run, of a pretrained model, or of a float run that is "
-        "trained first.",
+        "Learn from a teacher's outputs: those of a run, of a pretrained model or, with self, "
+        "of your model trained first with float weights.",
         flag="RUN|timm:NAME|self",
     )] = None
     unlabelled: Annotated[str | None, Key(
@@ -179,7 +181,7 @@ class Keys:
         read=partial(read.numbers, -1e12), form="a number, or one a channel",
     )] = None
     teacher_std: Annotated[list[float] | None, Key(
-        "The std in that formula.",
+        "The std in the formula of teacher_mean.",
         read=partial(read.numbers, 1e-12), form="a number above 0, or one a channel",
     )] = None
     teacher_model: Annotated[str | None, Key(
@@ -190,7 +192,7 @@ class Keys:
         "The teacher's share of the loss.", _SHARE, goes_with="teacher"
     )] = 0.9
     distill_temperature: Annotated[float, _Stored(
-        "Both models' logits are divided by this.", _POSITIVE, goes_with="teacher"
+        "Teacher's and student's logits are divided by this.", _POSITIVE, goes_with="teacher"
     )] = 2.0
     loss: Annotated[str | None, Key(
         "Your own loss, a function of the outputs and the labels, in place of cross-entropy.",
@@ -200,34 +202,34 @@ class Keys:
         "The share of each label that is spread over all classes.", (0, 0.99)
     )] = 0.0
     mixup: Annotated[float, Key(
-        "α: blend pairs of examples, by a share drawn from Beta(α, α).", (0, 100)
+        "Blend pairs of examples, by a share drawn from Beta(mixup, mixup).", (0, 100)
     )] = 0.0
-    batch_size: Annotated[int, _Stored("Examples a step.", (2, _MOST), flag="N")] = 128
+    batch_size: Annotated[int, _Stored("Examples in each step.", (2, _MOST), flag="N")] = 128
     batch_parts: Annotated[int, Key(
         "Run each batch in this many parts, each with its own probe and batch statistics.",
         _POSITIVE_COUNT,
     )] = 1
     seed: Annotated[int, _Stored(
-        "Fixes the first signs, the split and the batches.", (0, 2**63 - 1), flag="S"
+        "Fixes the starting weights, the split and the batches.", (0, 2**63 - 1), flag="S"
     )] = 0
     schedule: Annotated[Literal["cosine", "linear", "constant"], _Stored(
-        "How both rates change from step to step. linear rises over the first 5% of the steps, and "
-        "then falls in a line."
+        "How the learning rates change over the run. With linear, they rise over the first 5% of "
+        "the steps, and then fall in a line."
     )] = "cosine"
 
-    lr: Annotated[float, _Stored("The rate of the binary weights, or of all floats.", _RATE)] = 0.2
-    real_lr: Annotated[float, _Stored("The rate of a binary model's real weights.", _RATE)] = 0.01
+    lr: Annotated[float, _Stored("The learning rate of bits, or of a float model.", _RATE)] = 0.2
+    real_lr: Annotated[float, _Stored("The real parameters' learning rate.", _RATE)] = 0.01
     weight_decay: Annotated[float, _Stored("Decoupled decay of the real weights.", _RATE)] = 0.0
     normalize: Annotated[bool, _Stored(
         "Divide each layer's gradient by its running root mean square.", goes_with="rule"
     )] = True
     rule: Annotated[Literal["accumulate", "single"], _Stored(
-        "Flip each bit whose evidence has added up, or one bit a step."
+        "accumulate flips each bit whose gradients have added up, and single flips one bit a step."
     )] = "accumulate"
-    threshold: Annotated[float, _Stored("Bop flips a bit whose mean passes this.", _RATE)] = 1e-6
+    threshold: Annotated[float, _Stored("The mean gradient at which Bop flips.", _RATE)] = 1e-6
     k: Annotated[int | float | Literal["auto", "search", "as-needed"], _Stored(
-        "Bits that the probe flips: a count, a share below 1, as-needed (none until the model "
-        "memorises), auto (steered by the sharpness) or search (a run for each of five radii).",
+        "How many bits the probe flips: a count, a share below 1, as-needed (none until the model "
+        "memorises), auto (steered by the sharpness) or search (a run for each of five values).",
         flag="K", read=read.radius,
         form="a count of bits such as 500, a share below 1 such as 0.001, as-needed, auto or "
         "search",
@@ -239,17 +241,17 @@ class Keys:
         "k rises from 0 over this share of the run.", _SHARE, goes_with="probe"
     )] = 0.0
     k_split: Annotated[Literal["global", "layers"], Key(
-        "Pick the k bits from all layers together, or a share from each.", goes_with="probe"
+        "Pick the k bits from the whole model, or a share from each layer.", goes_with="probe"
     )] = "global"
     mix: Annotated[float, Key(
         "The share of the update that comes from the probed pass.", _SHARE, goes_with="probe",
     )] = 1.0
-    target_sharpness: Annotated[float, _Stored("What k = auto steers toward.", _RATE)] = 0.15
+    target_sharpness: Annotated[float, _Stored("The sharpness that k = auto seeks.", _RATE)] = 0.15
     relative_target: Annotated[bool, _Stored(
-        "Whether that target is a share of the loss.", goes_with="target_sharpness"
+        "Whether target_sharpness is a share of the loss.", goes_with="target_sharpness"
     )] = True
     probe: Annotated[Literal["fresh", "previous"], _Stored(
-        "fresh takes two passes a step, and previous takes one.", flag="NAME"
+        "The gradient that picks the probe's bits. previous saves a pass.", flag="NAME"
     )] = "fresh"
     rho: Annotated[float, _Stored("How far the probe moves the real weights.", _RATE)] = 0.0
     adaptive: Annotated[bool, _Stored("Scale SAM's probe by each weight's size.")] = False
@@ -261,39 +263,39 @@ class Keys:
         "Train against an attacker who chooses which bits to flip.", flag=""
     )] = False
 
-    temperature: Annotated[float, Key("A posterior's: 1 is Bayes's rule.", _POSITIVE)] = 1.0
+    temperature: Annotated[float, Key("A posterior's temperature; 1 is Bayes.", _POSITIVE)] = 1.0
     prior_std: Annotated[float, Key("The spread of a Gaussian prior.", _POSITIVE)] = 0.1
-    burn_in: Annotated[float, Key("The share of a chain's steps that it discards.", _SHARE)] = 0.0
-    rank: Annotated[int, Key("The deviations that SWAG keeps.", (0, 1000))] = 0
+    burn_in: Annotated[float, Key("The share of steps before sampling starts.", _SHARE)] = 0.0
+    rank: Annotated[int, Key("The rank of SWAG's covariance.", (0, 1000))] = 0
     dropout: Annotated[float, Key("MC dropout's rate. 0 keeps the model's own.", (0, 0.99))] = 0.0
-    members: Annotated[int, Key("An ensemble's models.", (1, 1000))] = 1
-    draws: Annotated[int | None, Key("A posterior's draws for a prediction.", (1, 100_000))] = None
+    members: Annotated[int, Key("The number of models in an ensemble.", (1, 1000))] = 1
+    draws: Annotated[int | None, Key("Draws that each prediction averages.", (1, 100_000))] = None
     refresh: Annotated[int, Key("Batches that give each draw its running statistics.", _COUNT)] = 0
 
     freeze_bits: Annotated[bool, _Stored(
-        "Train the real weights alone: the baseline that shows what the bits learn."
+        "Train only the real parameters, as a baseline that shows how much the bits learn."
     )] = False
     autocast: Annotated[bool, _Stored(
-        "Use bfloat16, as a GPU does by default. Counts stay exact.", flag=""
+        "Compute in bfloat16, as a GPU does by default. Binary layers stay exact.", flag=""
     )] = False
     gradients: Annotated[Literal["exact", "rounded"], Key(
-        "rounded takes the backward pass in 8-bit integers. On a CPU with AVX2, that is the "
-        "default for the built-in binary models other than mlp.",
+        "With rounded, the backward pass uses 8-bit integers, which is faster. On a CPU with AVX2, "
+        "that is the default for the built-in binary models other than the MLPs.",
         flag="exact|rounded", stored=True,
     )] = "exact"
     kernels: Annotated[bool, _Stored("False runs layers and optimizers in plain torch.")] = True
     device: Annotated[str, _Stored(
-        "cpu, cuda, cuda:1 and so on; cuda if there is one.", flag="NAME"
+        "Where to train: cpu, cuda, cuda:1 and so on. By default cuda if there is one.", flag="NAME"
     )] = "auto"
     threads: Annotated[int | None, Key(
-        "CPU threads; torch's own by default, and one for a small mlp.", (1, 1024), flag="N"
+        "CPU threads. By default one a core, but one for a small mlp.", (1, 1024), flag="N"
     )] = None
     tensorboard: Annotated[bool, Key("Also log to RUN/tensorboard.", flag="")] = False
     out: Annotated[str | None, Key(
         "The run's folder; a new one in runs/ by default.", flag="RUN"
     )] = None
-    resume: Annotated[bool, Key("Continue the run in that folder.", flag="")] = False
-    overwrite: Annotated[bool, Key("Replace the run in that folder.", flag="")] = False
+    resume: Annotated[bool, Key("Continue the run that --out names.", flag="")] = False
+    overwrite: Annotated[bool, Key("Replace the run that --out names.", flag="")] = False
 # fmt: on
 
 
