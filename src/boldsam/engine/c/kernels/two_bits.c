@@ -35,8 +35,11 @@ BS_INLINE void bs_count_levels(const void *weights, int is_half, const bs_lists 
                 BS_ADD2(carry, d[1]);
                 BS_ADD2(carry, d[2]);
             }
-            BS_UNROLL
-            for (at = 3; at < 8; at++) BS_ADD2(carry, d[at]);
+            BS_ADD2(carry, d[3]);
+            BS_ADD2(carry, d[4]);
+            BS_ADD2(carry, d[5]);
+            BS_ADD2(carry, d[6]);
+            d[7] ^= carry;
         }
         if (which == 2) break;
         /* The first list counts double. The second is added to the complement, which subtracts it. */
