@@ -90,6 +90,10 @@ CASES = {
     "functions": (TOKENS, lambda: Own(every_function)),
     "pools": (IMAGE, lambda: Own(every_pool)),
     "moves": (IMAGE, lambda: Own(every_move)),
+    "repeated channels": (
+        IMAGE,
+        lambda: Own(lambda x, conv: torch.cat([y := conv(x), y, y[:, 1:3]], 1), nn.Conv2d(4, 4, 1)),
+    ),
     "attention": (TOKENS, lambda: Own(attention)),
     "encoder": (TOKENS, lambda: nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)),
     "depthwise": (IMAGE, lambda: nn.Conv2d(4, 4, (5, 3), padding="same", groups=4)),

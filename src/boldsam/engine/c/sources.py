@@ -49,8 +49,17 @@ def _as_digits(places: np.ndarray) -> list[np.ndarray]:
 
 
 def _gather(stage: Stage, preprocessing: Any) -> None:
-    job, channels = stage.job, stage.sums("gather")
+    job = stage.job
     assert job.positions is not None
+    height, width, given = job.inputs[0].shape
+    own, starts = job.positions[0, 0], given * np.arange(height * width).reshape(height, width, 1)
+    widens = 0 <= own.min() <= own.max() < given < len(own)
+    if widens and np.array_equal(job.positions, starts + own):  # It repeats each pixel's channels.
+        row = f"(const float *)bs_row({stage.rows(job.inputs[0])}, y)"
+        stage.locals.append(f"const float *own = {row};")
+        stage.value = f"own[x * {given} + {stage.array('channels', own.astype(np.int32))}[c]]"
+        return
+    channels = stage.sums("gather")
     places, row_size = job.positions.reshape(job.shape[0], -1), math.prod(job.inputs[0].shape[1:])
     stage.rows_read = lambda y: np.unique(places[y][places[y] >= 0] // row_size).tolist()
     digits = _as_digits(places.ravel())

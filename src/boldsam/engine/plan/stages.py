@@ -274,6 +274,11 @@ class Plan:
     def _concat(self, node: Node, shape: Shape, *parts: _Value) -> _Value:
         """Plan a concatenation as the sum of its parts, each padded with zeros to full size."""
         axis, start, total = node.settings["axis"], 0, None
+        sources, positions = zip(
+            *(x.origin or (x, _positions(x.shape)) for x in parts), strict=True
+        )
+        if len(set(sources)) == 1:  # It only repeats parts of one value, which is a single move.
+            return self._moved(sources[0], np.concatenate(positions, axis))
         for part in parts:
             widths = [(0, 0)] * 3
             widths[axis] = (start, shape[axis] - start - part.shape[axis])
