@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from operation_cases import Own
 from support import Guarded, assert_same, settled, signs
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -32,7 +33,7 @@ from boldsam.nn import (
     real_activations,
     rounded_gradients,
 )
-from boldsam.nn.blocks import Parts, residual
+from boldsam.nn.blocks import Parts, depthwise, residual
 from boldsam.optim import BOLD, BOLDSAM, _boolean, passes
 
 
@@ -200,10 +201,10 @@ def check_fused(part, shape, guarded):
     with plain_torch():
         exact = pass_through(twin, x, grad)
     with rounded_gradients():
-        assert type(copy.deepcopy(part)(x).grad_fn).__name__[:5] in ("_Stem", "_Resi")
+        assert type(copy.deepcopy(part)(x).grad_fn).__name__[:5] in ("_Stem", "_Resi", "_Dept")
         found = pass_through(part, x, grad)
     for index, (one, other) in enumerate(zip(found, exact, strict=True)):
-        is_rounded = x.requires_grad and index in (1, 2, 3)
+        is_rounded = x.requires_grad and hasattr(part, "threshold") and index in (1, 2, 3)
         assert (one - other).norm() <= (0.06 if is_rounded else 1e-4) * other.norm()
     torch.testing.assert_close(part.state_dict(), twin.state_dict(), rtol=1e-4, atol=1e-5)
     assert guarded
@@ -245,6 +246,17 @@ def test_a_budget_models_real_parts_are_fused_and_round_nothing(name, shape, tra
     for one, other in zip(found, pass_through(twin, x, grad), strict=True):
         assert (one - other).norm() <= 1e-4 * other.norm()
     torch.testing.assert_close(part.state_dict(), twin.state_dict(), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("is_binary", [True, False])
+def test_a_shortcut_that_stores_nothing_keeps_a_block_fused(is_binary, guarded):
+    block = residual(Parts("boolean", (1, 1), activation_bits=2), 16, 48)
+    block.shortcut.append(Own(lambda x: x.repeat(1, 3, 1, 1)))
+    if not is_binary:
+        block = depthwise(Parts("boolean"), 16)
+        block.conv.stride = (2, 2)
+        block.shortcut.append(nn.AvgPool2d(2, ceil_mode=True))
+    check_fused(settled(block, 16, 7, 6).train(), (19, 16, 7, 6), guarded)
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@
 norms as modules. Each returns None for sizes that the stages cannot serve.
 """
 
+import math
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -28,7 +29,6 @@ _PARTS = 16
 _MOST_IN_INT16 = 2**15 - 1
 # A thread keeps a chunk of patches and of outputs on its stack.
 _MOST_ON_STACK = 4096
-SAME_SIZE = Window((3, 3), padding=(1, 1))
 
 
 def _channels_last(x: Tensor) -> Tensor:
@@ -146,6 +146,22 @@ class RealUnit:
         return [sums, *to_norm]
 
 
+class Given:
+    """Stands for a shortcut that was computed outside the fused step, in place of a `RealUnit`."""
+
+    def __init__(self, added: Tensor) -> None:
+        self.parameters, self.shape = (added,), (len(added), *added.shape[2:], added.shape[1])
+
+    def fits(self) -> bool:
+        return True
+
+    def forward(self, run: Runner, x: Tensor, added: Tensor) -> tuple[Tensor]:
+        return (_channels_last(added),)
+
+    def backward(self, run: Runner, grad: Tensor, *_: Any) -> list[Any]:
+        return [_channels_first(grad)]
+
+
 def _added_up(sums: Tensor | None, weight: Tensor) -> Tensor | None:
     """Add up the partial sums of a real weight's gradient, into the weight's shape."""
     if sums is None:
@@ -177,7 +193,7 @@ class _Stem(torch.autograd.Function):
 class _Plan(NamedTuple):
     layer: SignConvolution
     norm: nn.Module
-    projection: RealUnit | None
+    projection: RealUnit | Given | None
 
 
 class _Residual(torch.autograd.Function):
@@ -215,42 +231,59 @@ class _Residual(torch.autograd.Function):
                 to_real += projection.backward(run, inner, [images, *projected], to_input, wanted)
             to_weight = layer.to_weight(run, rounded, bits) if for_weight else None
             if for_input or for_thresholds:
-                sums = layer.to_input(run, rounded, bits, to_input, adds=True)
+                adds = not isinstance(projection, Given)
+                sums = layer.to_input(run, rounded, bits, to_input, adds)
             to_input = _channels_first(to_input)
-        if projection:
+        if isinstance(projection, RealUnit):
             to_real[3] = _added_up(to_real[3], projected[0])
         return None, to_input, sums.sum(0) if for_thresholds else None, to_weight, *to_real
 
 
+@lru_cache(maxsize=256)
+def _readers(window: Window, height: int, width: int) -> Tensor:
+    """Return the output pixel that reads each input pixel through each tap, last tap first."""
+    reads = pixels_read(window, height, width)
+    readers = np.full((height * width, reads.shape[1]), -1, np.int32)
+    pixels, taps = np.nonzero(reads >= 0)
+    readers[reads[pixels, taps], -1 - taps] = pixels
+    return torch.from_numpy(readers)
+
+
 class _Depthwise(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, module: nn.Module, x: Tensor, *parameters: Tensor) -> Tensor:
-        weight, scale, bias, slopes = parameters
+    def forward(ctx: Any, window: Window, module: nn.Module, x: Tensor, *others: Tensor) -> Tensor:
+        weight, scale, bias, slopes, added = others
         ctx.run, images = stage_runner(), _channels_last(x)
+        shortcut = images if added is None else _channels_last(added)
         examples, height, width, channels = images.shape
-        ctx.reads = _reads(SAME_SIZE, height, width, False)[0]
-        ctx.sizes = _PARTS, examples, height * width
-        values, taps = empty(*images.shape), weight.reshape(channels, -1).T.contiguous()
-        arrays = images, taps, ctx.reads, empty(_PARTS, height * width + 1, channels), values
+        reads, *image = _reads(window, height, width, False)
+        ctx.readers = _readers(window, height, width)
+        ctx.sizes = _PARTS, examples, len(reads), height * width
+        values, taps = empty(examples, *image, channels), weight.flatten(1).T.contiguous()
+        arrays = images, taps, reads, empty(_PARTS, height * width + 1, channels), values
         with ctx.run as run:
             run(depthwise.convolve, _PARTS, *arrays, *ctx.sizes, channels=channels)
             ctx.norm = _Norm(run, module, values)
-            out, terms = ctx.norm.forward(values, scale, bias, images, slopes)
-            ctx.save_for_backward(x, taps, slopes, values, terms)
+            out, terms = ctx.norm.forward(values, scale, bias, shortcut, slopes)
+            ctx.save_for_backward(x, taps, slopes, values, terms, added)
             return _channels_first(out)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
         refuse_second_derivative()
-        x, taps, slopes, values, terms = ctx.saved_tensors
-        images, channels = _channels_last(x), len(slopes)
+        x, taps, slopes, values, terms, added = ctx.saved_tensors
+        images, channels, adds = _channels_last(x), len(slopes), added is None
+        shortcut = images if adds else _channels_last(added)
         spare, sums = empty(_PARTS, ctx.sizes[2] + 1, channels), empty(_PARTS, *taps.shape)
         with ctx.run as run:
-            found = ctx.norm.backward(_channels_last(grad), values, terms, images, slopes)
-            *to_real, _, to_input = found
-            arrays = to_input, values, terms, images, taps, ctx.reads, spare, sums
-            run(depthwise.propagate, _PARTS, *arrays, *ctx.sizes, channels=channels)
-        return None, _channels_first(to_input), sums.sum(0).T.reshape(channels, 1, 3, 3), *to_real
+            found = ctx.norm.backward(_channels_last(grad), values, terms, shortcut, slopes)
+            *to_real, _, inner = found
+            to_input = inner if adds else empty(*images.shape)
+            arrays = inner, values, terms, images, taps, ctx.readers, spare, to_input, sums
+            run(depthwise.propagate, _PARTS, *arrays, *ctx.sizes, channels=channels, adds=adds)
+        to_weight = sums.sum(0).T.reshape(channels, 1, 3, 3)
+        to_added = None if adds else _channels_first(inner)
+        return None, None, _channels_first(to_input), to_weight, *to_real, to_added
 
 
 def stem(x: Tensor, window: Window, weight: Tensor, batch_norm: Any) -> Tensor | None:
@@ -259,11 +292,16 @@ def stem(x: Tensor, window: Window, weight: Tensor, batch_norm: Any) -> Tensor |
     return _Stem.apply(unit, x, *unit.parameters) if unit.fits() else None
 
 
-def filtered(x: Tensor, weight: Tensor, batch_norm: Any, slopes: Tensor) -> Tensor | None:
-    """Compute prelu(norm(conv(x)) + x), for a real 3×3 filter on each channel."""
-    if x.shape[1] % LANES or x.numel() == x.shape[1]:
+def filtered(
+    x: Tensor, window: Window, weight: Tensor, batch_norm: Any, added: Tensor | None, slopes: Tensor
+) -> Tensor | None:
+    """Compute prelu(norm(conv(x)) + x), for a real 3×3 filter on each channel, or add `added`."""
+    shape = *x.shape[:2], *map(window.positions, (0, 1), x.shape[2:])
+    fits = window.size == (3, 3) and (x if added is None else added).shape == shape
+    if not fits or shape[1] % LANES or math.prod(shape) == shape[1]:
         return None
-    return _Depthwise.apply(batch_norm, x, weight, batch_norm.weight, batch_norm.bias, slopes)
+    parameters = weight, batch_norm.weight, batch_norm.bias, slopes
+    return _Depthwise.apply(window, batch_norm, x, *parameters, added)
 
 
 def residual(
@@ -273,7 +311,7 @@ def residual(
     window: Window,
     signs: Tensor,
     batch_norm: Any,
-    projection: RealUnit | None,
+    projection: RealUnit | Given | None,
     slopes: Tensor,
 ) -> Tensor | None:
     """Compute prelu(norm(conv(sign(x + thresholds))) + x), or add `projection` of x instead.

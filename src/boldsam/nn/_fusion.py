@@ -83,10 +83,12 @@ def _real(x: Tensor, conv: Any, norm: Any) -> Tensor | None:
 
 def _depthwise(x: Tensor, conv: Any, norm: Any, shortcut: Any, prelu: Any) -> Tensor | None:
     channels = x.shape[1]
-    is_known = _window_of(x, conv, norm, channels) == fused.SAME_SIZE and not len(shortcut)
-    if not (is_known and conv.out_channels == channels and _are_vectors(channels, prelu.weight)):
+    window, added = _window_of(x, conv, norm, channels), _stateless(x, shortcut)
+    is_known = added is not None or not len(shortcut)
+    is_known = is_known and conv.out_channels == channels and _are_vectors(channels, prelu.weight)
+    if not (window and is_known):
         return None
-    return fused.filtered(x, conv.weight, norm, prelu.weight)
+    return fused.filtered(x, window, conv.weight, norm, added, prelu.weight)
 
 
 def _shifted(x: Tensor, shift: Any, *layers: Any) -> Tensor | None:
@@ -106,10 +108,21 @@ def _binary(
     return fused.residual(x, *product, norm, projection, prelu.weight)
 
 
-def _projection(x: Tensor, shortcut: Any) -> fused.RealUnit | None:
-    """Return the fused form of a shortcut that is a pool, a real 1×1 layer and a norm."""
-    if not _are(shortcut, ((nn.AvgPool2d,), (nn.Conv2d,), _NORMS)):
+def _stateless(x: Tensor, shortcut: Any) -> Tensor | None:
+    """Run a shortcut whose layers store nothing, such as a pool. Return None for any other.
+
+    Such a shortcut may safely run again, if the step cannot be fused after all.
+    """
+    if not len(shortcut) or [*shortcut.parameters(), *shortcut.buffers()]:
         return None
+    added = shortcut(x)
+    return added if added.dim() == 4 and _is_float(added, len(x), *added.shape[1:]) else None
+
+
+def _projection(x: Tensor, shortcut: Any) -> fused.RealUnit | fused.Given | None:
+    """Return the fused form of a shortcut: a pool, a real 1×1 layer and a norm, or stateless."""
+    if not _are(shortcut, ((nn.AvgPool2d,), (nn.Conv2d,), _NORMS)):
+        return None if (added := _stateless(x, shortcut)) is None else fused.Given(added)
     pool, conv, norm = shortcut
     side, settings = pool.kernel_size, (pool.padding, pool.ceil_mode, pool.divisor_override)
     is_known = isinstance(side, int) and pool.stride == side and settings == (0, True, None)

@@ -1,6 +1,6 @@
-"""A real 3×3 filter for each channel, padded so that the image keeps its size.
+"""A real 3×3 filter for each channel, from an image of `inputs` pixels to one of `pixels`.
 
-`reads` is [pixel, tap]: the pixel, or −1. Each part of the batch has a `spare` image of
+`reads` is [pixel, tap]: the input pixel, or −1. Each part of the batch has a `spare` image of
 [1 + pixels, channels], whose first row is zeros and stands for pixel −1. `weights` is
 [taps, channels].
 """
@@ -39,14 +39,14 @@ def _filtered(values: list[Value], weights: list[Value]) -> Value:
 
 def convolve(
     code: Code, part: Value, x: Floats, weights: Floats, reads: Words, spare: Floats, out: Floats,
-    parts: Count, examples: Count, pixels: Count, *, channels: int,
+    parts: Count, examples: Count, pixels: Count, inputs: Count, *, channels: int,
 ) -> None:  # fmt: skip
     """Filter each channel of one part of the batch, from `x` to `out`."""
-    with _each_example(part, parts, examples, spare, pixels, channels) as (example, image):
-        start = example * pixels * channels
-        with each_vector(code, example, pixels, channels) as (at, _):
-            in_order(out + at, ahead=0)
-            (image + (at - start)).store(in_order(x + at).load(LANES))
+    with _each_example(part, parts, examples, spare, inputs, channels) as (example, image):
+        start, first = example * pixels * channels, example * inputs * channels
+        with each_vector(code, example, inputs, channels) as (at, _):
+            in_order(out + (at - first + start), ahead=0)
+            (image + (at - first)).store(in_order(x + at).load(LANES))
         with code.loop(0, channels, LANES) as channel:
             own = [(weights + tap * channels + channel).load(LANES) for tap in range(TAPS)]
             with code.loop(0, pixels) as pixel:
@@ -56,30 +56,30 @@ def convolve(
 
 def propagate(
     code: Code, part: Value, grad: Floats, values: Floats, terms: Floats, x: Floats,
-    weights: Floats, reads: Words, spare: Floats, to_weights: Floats, parts: Count, examples: Count,
-    pixels: Count, *, channels: int,
+    weights: Floats, readers: Words, spare: Floats, to_input: Floats, to_weights: Floats,
+    parts: Count, examples: Count, pixels: Count, inputs: Count, *, channels: int, adds: bool,
 ) -> None:  # fmt: skip
-    """Add the filter's input gradient to `grad`, and write partial sums of the weights' gradient.
+    """Write or add the input's gradient to `to_input`, and write partial sums of the weights'.
 
-    `grad` comes in as the gradient after the norm. `to_weights` is [parts, taps, channels]. Seen
-    from an input pixel, the taps are mirrored.
+    `grad` is the gradient after the norm, and may be `to_input` itself. `to_weights` is [parts,
+    taps, channels]. `readers` is [input pixel, mirrored tap]: the pixel that reads it, or −1.
     """
     normed, sums = Normed(values, terms, channels, False), to_weights + part * (TAPS * channels)
     clear(sums, TAPS * channels)
     with _each_example(part, parts, examples, spare, pixels, channels) as (example, image):
-        start = example * pixels * channels
+        start, first = example * pixels * channels, example * inputs * channels
         with each_vector(code, example, pixels, channels) as (at, channel):
-            in_order(x + at, ahead=0)
+            in_order(x + (at - start + first), ahead=0)
             (image + (at - start)).store(normed.gradient(grad, at, channel))
         with code.loop(0, channels, LANES) as channel:
             places = [channel + tap * channels for tap in reversed(range(TAPS))]
             own = [(weights + place).load(LANES) for place in places]
             totals = [Variable(code.constant(0, F32, LANES)) for _ in places]
-            with code.loop(0, pixels) as pixel:
-                at = start + pixel * channels + channel
-                near = _neighbours(image + channel, reads, pixel, channels)
+            with code.loop(0, inputs) as pixel:
+                at = first + pixel * channels + channel
+                near = _neighbours(image + channel, readers, pixel, channels)
                 value = (x + at).load(LANES)
-                add_to(grad + at, _filtered(near, own))
+                (add_to if adds else Pointer.store)(to_input + at, _filtered(near, own))
                 for total, one in zip(totals, near, strict=True):
                     total.value = one.times_plus(value, total.value)
             for place, total in zip(places, totals, strict=True):
