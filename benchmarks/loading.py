@@ -17,7 +17,7 @@ _LOAD = """
 import json, re, sys, threading, time
 import boldsam.data
 from boldsam.inputs.images.standardization import Standardization
-from boldsam.data.internal import parts_of
+from boldsam.splits.division import parts_of
 
 def private():
     return int(re.search(r"RssAnon:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
