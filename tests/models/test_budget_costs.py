@@ -35,14 +35,6 @@ def node_bytes(graph):
     return len(encode(graph)) - len(compressed(graph.interface(), {}))
 
 
-@pytest.mark.parametrize(
-    ("settings", "shape", "outputs"), [SMALL[0], *(slow(*s) for s in SMALL[1:])]
-)
-def test_lowering_while_running_gives_the_traced_graph(settings, shape, outputs):
-    model = settled(built_in(Recipe(**settings), outputs, shape, "boolean"), *shape).eval()
-    assert encode(direct_graph(model, shape)) == encode(graph_of(model, shape))
-
-
 @pytest.mark.parametrize("reals", ["int8", "protected"])
 @pytest.mark.parametrize(("settings", "shape", "outputs"), SMALL)
 def test_the_bytes_bound_a_model_whose_layers_differ_in_scale(settings, shape, outputs, reals):

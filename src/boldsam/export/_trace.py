@@ -13,8 +13,9 @@ from torch import Tensor, fx, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from boldsam._core.user_code import reported_as
-from boldsam.engine.format.graph import Node
+from boldsam.engine.format.graph import Graph, as_three
 from boldsam.engine.format.shapes import GraphError, require
+from boldsam.engine.plan.simplify import simplified
 from boldsam.errors import InputError
 from boldsam.export._builder import EXAMPLES, Builder, Traced
 from boldsam.export._movement import MOVEMENT, VIEWS, view
@@ -39,7 +40,7 @@ class Example(NamedTuple):
         return [leaf for leaf in tree_leaves(self) if isinstance(leaf, Tensor)]
 
 
-def _on_copies(model: nn.Module, arguments: Any, options: Any) -> Any:
+def on_copies(model: nn.Module, arguments: Any, options: Any) -> Any:
     """A pre-hook that gives the model copies of its inputs, since tracing fails if they change."""
     return tree_map_only(Tensor, Tensor.clone, (arguments, options))
 
@@ -50,14 +51,14 @@ def frozen_copy(model: nn.Module, example: Example) -> tuple[nn.Module, Any]:
     while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         model = model.module
     model = copy_of(model).to("cpu", torch.float32).eval().requires_grad_(False)
-    model.register_forward_pre_hook(_on_copies, prepend=True, with_kwargs=True)
+    model.register_forward_pre_hook(on_copies, prepend=True, with_kwargs=True)
     shapes = " and ".join(str(list(x.shape)) for x in example.tensors())
     with failing_clearly(f"the model cannot take an input of shape {shapes}"):
         return model, model(*example.arguments, **example.options)
 
 
 @torch.no_grad()
-def require_any_batch_size(model: nn.Module, shape: list[int]) -> None:
+def _require_any_batch_size(model: nn.Module, shape: tuple[int, ...]) -> None:
     """Raise if the model's result for an example depends on the size of its batch.
 
     A trace takes that size for a constant. The test runs in float64, where rounding tips no sign.
@@ -179,8 +180,9 @@ def output_value(output: Any) -> int:
     return output.value if as_it_lies else output.builder.taken(output.value, positions)
 
 
-def lower(model: nn.Module, example: Tensor) -> tuple[list[Node], int, tuple[int, ...]]:
-    """Trace a model, and return the engine's nodes, the output's value and one output's shape."""
+def traced_graph(model: nn.Module, shape: tuple[int, ...]) -> Graph:
+    """Trace a frozen model on inputs of this shape, and return its graph."""
+    example = torch.zeros(EXAMPLES, *shape)
     captured = capture(model, Example((example,), {}))
     names = {_name_of(node) for node in captured.graph.nodes if node.op == "call_function"}
     with failing_clearly("torch.export cannot trace the model"):
@@ -192,8 +194,10 @@ def lower(model: nn.Module, example: Tensor) -> tuple[list[Node], int, tuple[int
         if _name_of(node) == "copy_" and node.args[0].op == "get_attr":
             raise InputError(f"the model changes {node.args[0].target} in eval mode: it must not")
     module.graph.eliminate_dead_code(lambda node: not node.op.startswith("call"))
-    builder = Builder(tuple(example.shape[1:]))
+    builder = Builder(shape)
     with torch.no_grad():
-        x = builder.traced(0, *example.shape[1:])
+        x = builder.traced(0, *shape)
         (output,) = _Lowering(module, builder).run(x, enable_io_processing=False)
-    return builder.nodes, output_value(output), output.shape[1:]
+    value = output_value(output)
+    _require_any_batch_size(model, shape)
+    return Graph(shape, simplified(builder.nodes, value, as_three(shape)), output.shape[1:])

@@ -1,7 +1,7 @@
 """Lowering a model while it runs, which takes a small part of the time of a trace.
 
 It gives the graph that a trace gives, for a model that changes no tensor in place and needs no
-operation decomposed. A budget lowers each size that it tries in this way.
+operation decomposed. Models of stock layers are exported so, and a budget lowers each size so.
 """
 
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from boldsam.engine.format.shapes import GraphError
 from boldsam.engine.plan.simplify import simplified
 from boldsam.errors import InputError
 from boldsam.export._builder import EXAMPLES, Builder, Traced
-from boldsam.export._trace import lower_operation, output_value
+from boldsam.export._trace import lower_operation, on_copies, output_value
 
 
 class _Lowering(TorchDispatchMode):
@@ -36,6 +36,20 @@ class _Lowering(TorchDispatchMode):
             lowered = lower_operation(func, given[0], given[1], result, tree_leaves(args)[0])
             self.traced.update(zip(tree_leaves(result), tree_leaves(lowered), strict=False))
         return result
+
+
+def has_stock_layers(model: nn.Module) -> bool:
+    """Tell whether only our own and torch's layers run in this model.
+
+    Other code could read a tensor's values or the batch size, which `direct_graph` would not see.
+    """
+    return all(
+        type(module).__module__.startswith(("boldsam.", "torch.nn.modules."))
+        and not any(map(callable, vars(module).values()))
+        and not module._forward_hooks
+        and all(hook is on_copies for hook in module._forward_pre_hooks.values())
+        for module in model.modules()
+    )
 
 
 def direct_graph(model: nn.Module, shape: Sequence[int]) -> Graph:

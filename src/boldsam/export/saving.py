@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,12 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from boldsam.engine.exporting import FORMATS, ONNX_FORMATS, format_of, write, write_graph
-from boldsam.engine.format.graph import Graph, Node, as_three
+from boldsam.engine.format.graph import Graph, Node
 from boldsam.engine.format.shapes import MAX_DRAWS, GraphError, check_draws, check_labels, require
-from boldsam.engine.plan.simplify import simplified
 from boldsam.errors import InputError
 from boldsam.export._builder import EXAMPLES
-from boldsam.export._trace import Example, frozen_copy, lower, require_any_batch_size
+from boldsam.export._trace import Example, frozen_copy, traced_graph
+from boldsam.export.direct import direct_graph, has_stock_layers
 from boldsam.inputs.kinds import preprocessing_from
 from boldsam.inputs.preprocessing import Preprocessing
 
@@ -129,14 +130,19 @@ def _graph_of(models: Iterable[tuple[nn.Module, Any]], x: Tensor, labels: dict[s
                 "module that picks one, or export to ONNX"
             )
         require(len(draws) < MAX_DRAWS, f"a file holds at most {MAX_DRAWS} draws")
-        nodes, output, output_shape = lower(model, x)
-        require_any_batch_size(model, list(shape))
-        draws.append(simplified(nodes, output, as_three(shape)))
-        outputs.add(output_shape)
+        draws.append((lowered := _lowered(model, shape)).nodes)
+        outputs.add(lowered.output_shape)
     require(len(outputs) == 1, "give at least one model, and all with outputs of one shape")
     graph = Graph(shape, draws[0], outputs.pop(), **labels, further_draws=tuple(draws[1:]))
     check_draws(graph)
     return graph
+
+
+def _lowered(model: nn.Module, shape: tuple[int, ...]) -> Graph:
+    if has_stock_layers(model):
+        with suppress(InputError):  # A trace can lower more, and says best what it cannot.
+            return direct_graph(model, shape)
+    return traced_graph(model, shape)
 
 
 def _inputs(example: Any, format: str) -> Example:
