@@ -21,7 +21,10 @@ def needs(target, *more):
     return pytest.mark.skipif(bool(absent), reason=f"needs {', '.join(absent)}")
 
 
-TARGETS = [pytest.param(target, marks=needs(target)) for target in _TOOLS]
+TARGETS = [
+    pytest.param("host", marks=needs("host")),
+    pytest.param("cortex-m4", marks=[needs("cortex-m4"), pytest.mark.slow]),
+]
 
 
 def run_graph(graph, x, target="host"):

@@ -7,6 +7,7 @@ import torch
 
 import boldsam
 
+gc.set_threshold(50_000)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
@@ -56,7 +57,7 @@ def trained(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def imports_are_not_collected():
-    """Each full collection, of which tracing sets off many, would visit all that was imported."""
+    """Tracing and compiling set off many collections, which would visit all that was imported."""
     gc.freeze()
 
 

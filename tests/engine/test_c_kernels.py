@@ -8,6 +8,7 @@ import pytest
 from c_support import TARGETS, needs, run_graph
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import slow
 
 from boldsam.engine.c.memory import Needs, laid_out
 from boldsam.engine.c.sources import _as_digits
@@ -27,7 +28,7 @@ def assert_exact(target, case):
 
 
 @every_target
-@pytest.mark.parametrize("case", cases.CASES)
+@pytest.mark.parametrize("case", [name if name == "uneven" else slow(name) for name in cases.CASES])
 def test_convolutions_are_exact(target, case):
     assert_exact(target, cases.CASES[case])
 
@@ -57,7 +58,7 @@ def test_a_first_layer_of_any_shape_takes_raw_pixels(target, case, is_binary):
 
 
 @needs("host")
-@pytest.mark.parametrize("fan_in", [241, 32_767, 70_001])
+@pytest.mark.parametrize("fan_in", [241, slow(32_767), slow(70_001)])
 def test_a_count_overflows_no_narrow_sum(fan_in):
     cases.assert_a_count_overflows_nothing(partial(run_nodes, target="host"), fan_in)
 
