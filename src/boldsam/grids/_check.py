@@ -1,10 +1,6 @@
 """Build every cell of a grid before any trains, to find mistakes early and estimate the time."""
 
-import time
 from typing import Any
-
-import numpy as np
-import torch
 
 from boldsam._core.user_code import within
 from boldsam.data.corruptions.table import CORRUPTIONS, SEVERITIES
@@ -14,7 +10,6 @@ from boldsam.evaluation import source_for
 from boldsam.grids._cells import Cell, differing_key
 from boldsam.grids._measure import Sources, corruptions_of
 from boldsam.grids._schedule import Plan
-from boldsam.nn.outputs import outputs_of
 from boldsam.recipe import Recipe
 from boldsam.recipe.completing import total_epochs
 from boldsam.recipe.settings import stored_recipe
@@ -23,9 +18,8 @@ from boldsam.runs.build import OwnParts, build_trainer, isolated
 from boldsam.runs.devices import usable_device
 from boldsam.runs.plan import plan_for
 from boldsam.training.loop import Trainer
-from boldsam.training.step import take_step
+from boldsam.training.pace import pace_of
 
-_LEAST_STEPS, _MOST_STEPS, _ENOUGH_SECONDS = 1, 10, 1
 # For the estimate: an attack's rounds, and the examples that cost as much to score as one round.
 _ROUNDS, _ROUND_EXAMPLES = 40, 2000
 
@@ -34,6 +28,8 @@ def _trainer(cell: Cell, sources: Sources) -> Trainer:
     given, data = sources.prepared(cell)
     if given.unlabelled or (given.teacher and not names_a_run(given.teacher)):
         raise InputError("a grid's teacher must be a run, and it takes no unlabelled examples")
+    if given.minutes:
+        raise InputError("a grid must repeat exactly, and minutes would not: give epochs")
     recipe = (plan := plan_for(given, data)).recipe
     plan.task.require_classes("a grid")
     device = usable_device(recipe.device, recipe.autocast)
@@ -125,21 +121,5 @@ def _scored(cell: Cell, trainer: Trainer, test: int) -> float:
 
 
 def _paces(trainer: Trainer) -> dict[str, float]:
-    recipe, mixer = trainer.recipe, np.random.default_rng(0)
-    times: list[float] = []
-    with isolated(recipe, next(trainer.model.parameters()).device, None), trainer.arithmetic():
-        batch = next(trainer.batches.epoch(torch.Generator()))
-        trainer.model.train()
-        # The first step compiles kernels and makes the optimizer's state.
-        while len(times) <= _LEAST_STEPS or (
-            len(times) <= _MOST_STEPS and sum(times[1:]) < _ENOUGH_SECONDS
-        ):
-            started = time.monotonic()
-            step = take_step(trainer.model, trainer.optimizer, trainer.objective, batch, mixer)
-            getattr(trainer.optimizer, "last_step", None)  # On a GPU, these wait for the step.
-            float(step.losses[0])
-            times.append(time.monotonic() - started)
-        started = time.monotonic()
-        outputs_of(trainer.model, trainer.batches.train.inputs[: len(batch.x)], trainer.preprocess)
-    example = (time.monotonic() - started) / len(batch.x)
-    return {"batch": len(batch.x), "step": min(times[1:]), "example": example}
+    with isolated(trainer.recipe, next(trainer.model.parameters()).device, None):
+        return pace_of(trainer)._asdict()

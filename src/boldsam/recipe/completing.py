@@ -208,6 +208,7 @@ def _check_together(recipe: Recipe, given: Recipe) -> None:
     task_for(recipe.task).require_classes(*(key for key in _FOR_CLASSES if getattr(recipe, key)))
     k, posterior, has_parts = recipe.k, recipe.posterior, recipe.batch_parts > 1
     clashes = {
+        "minutes chooses the epochs: keep one of the two": recipe.minutes and "epochs" in given,
         "ram limits the model that a budget picks: give --budget too": (
             recipe.ram and not recipe.budget
         ),

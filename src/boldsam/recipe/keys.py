@@ -156,6 +156,9 @@ class Keys:
     )] = None
 
     epochs: Annotated[int, _Stored("Passes over the data.", _POSITIVE_COUNT, flag="N")] = 20
+    minutes: Annotated[float | None, Key(
+        "Train for about so long, in place of a number of epochs.", (1e-3, 1e6), flag="N"
+    )] = None
     patience: Annotated[int | None, Key(
         "Stop after this many epochs without a better validation score.",
         _POSITIVE_COUNT, flag="N",

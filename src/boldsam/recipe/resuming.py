@@ -22,7 +22,7 @@ def continued(path: Path, recipe: Recipe, again: Recipe, other_changes: list[str
     """
     stored, given = recipe.to_dict(), again.to_dict()
     # What may have moved is compared by content. Unused keys were dropped at the start.
-    free = {"data", "tensorboard", *_HARDWARE, *(stored.keys() & _MOVABLE)}
+    free = {"data", "minutes", "tensorboard", *_HARDWARE, *(stored.keys() & _MOVABLE)}
     if is_pretrained(again.teacher) or is_pretrained(recipe.teacher):
         free -= {"teacher"}
     free |= OPTIONAL_KEYS - stored.keys() - ({"keep"} if again.keep == "best" else set())

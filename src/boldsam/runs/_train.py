@@ -26,6 +26,7 @@ from boldsam.recipe.factories import code_in
 from boldsam.recipe.gathering import gather
 from boldsam.recipe.resuming import continued
 from boldsam.recipe.values import SELF, names_a_run
+from boldsam.runs._minutes import within_minutes
 from boldsam.runs._recording import record_of
 from boldsam.runs._run import Run
 from boldsam.runs._self_taught import SELF_TEACHER, taught_by, teachers_recipe
@@ -125,6 +126,7 @@ def _train(
             source = given.data if is_on_disk else source
             data = world.after_first_on_machine(partial(loaded, source, given))
             plan = plan_for(given, data, own.model)
+            plan = within_minutes(plan, own, world) if given.minutes else plan
     place = _Place(out, resumed, given.overwrite, is_on_disk)
     if not resumed and plan.recipe.teacher == SELF and not names_a_run(SELF):
         plan, place = _after_own_teacher(plan, place, own, quiet, world)
