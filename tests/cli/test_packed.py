@@ -24,7 +24,10 @@ def test_from_a_run_to_predictions(cli):
     info = json.loads(cli(f"info {file} --json").out)
     assert info["bytes"] == exported["bytes"] == Path(file).stat().st_size
     assert (info["bits"], info["binary_operations"]) == (64 * 16 + 16 * 16, 16 * 16)
-    assert all(text in cli(f"info {file}").out for text in ("1,280 bits", "linear2", "Binary ops"))
+    assert info["bytes_of"]["boolean_weights"] == 1280 // 8
+    assert info["boolean_share_of_multiply_adds"] == 16 * 16 / (64 * 16 + 16 * 16 + 16 * 10)
+    shown = cli(f"info {file}").out
+    assert all(text in shown for text in ("1,280 bits", "weights 160", "linear2", "Binary ops"))
 
     scores = [json.loads(cli(f"evaluate {source} --json").out) for source in (file, RUN)]
     assert scores[0]["accuracy"] == pytest.approx(scores[1]["accuracy"], abs=0.003)

@@ -14,6 +14,7 @@ from support import FIXTURES, mutations
 
 from boldsam import engine
 from boldsam.engine.describing import describe
+from boldsam.engine.format.deflating import PHRASES
 from boldsam.engine.format.file import checksum, encode, read
 from boldsam.engine.format.shapes import _RULES
 from boldsam.errors import InputError
@@ -78,6 +79,20 @@ def test_format_1_is_written_again_with_every_value_as_it_was():
     for one, other in zip(old.nodes, new.nodes, strict=True):
         np.testing.assert_equal(vars(one), vars(other))
         assert [t.dtype for t in one.tensors.values()] == [t.dtype for t in other.tensors.values()]
+
+
+def test_the_dictionary_never_changes_and_shortens_the_graph():
+    assert zlib.crc32(PHRASES) == 1917869232
+    FILE.write_bytes(encode(read(V2)))
+    assert len(load_file(FILE)["graph"]) < len(load_file(V2)["graph"]) - 150
+
+
+@pytest.mark.parametrize("path", [V2, FIXTURES / "packed-draws-v1.safetensors"])
+def test_the_parts_of_a_file_add_up_to_its_values(path):
+    FILE.write_bytes(encode(read(path)))
+    parts = describe(FILE)["bytes_of"]
+    assert sum(parts.values()) == FILE.stat().st_size
+    assert parts["header"] == FILE.stat().st_size - len(load_file(FILE)["values"])
 
 
 def test_values_that_are_too_few_or_too_many_are_refused():

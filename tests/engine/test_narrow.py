@@ -28,6 +28,7 @@ FILE = Path("model.safetensors")
     [
         ([-128, 0, 127], "int8", 3),
         ([-128, 0, 128], "int16", 6),
+        ([0.5, -31.75, 0], "int8", 3),
         ([0.5, -1024.0, 2**-12], "float16", 6),
         ([2.0**-100, 1.5 * 2**-110, 0], "float16", 6),
         ([2.0**100, -(2.0**90), 0], "float16", 6),
@@ -43,6 +44,18 @@ def test_a_tensor_takes_the_narrowest_form_that_holds_it_exactly(values, form, s
     assert (about["form"], len(content)) == (form, size)
     found = stream.take("it", "float32", [3], form, about.get("exponent", 0))
     np.testing.assert_array_equal(found, tensor, strict=True)
+
+
+def test_weights_from_minus_seven_to_seven_take_half_a_byte_and_are_not_rounded_again():
+    weight = np.array([-7, 1, 0, 7, -1], "f").reshape(1, 1, 1, 5)
+    about, content = stored(weight)
+    assert (about, content) == ({"form": "int4"}, bytes([0x19, 0x70, 0x0F]))
+    found = Stream(np.frombuffer(content, np.uint8)).take("it", "float32", [1, 1, 1, 5], "int4")
+    np.testing.assert_array_equal(found, weight, strict=True)
+    (conv,) = narrowed(
+        Graph((5,), [Node("conv", (0,), {}, {"weight": weight})], (1,)), "int8"
+    ).nodes
+    np.testing.assert_array_equal(conv.tensors["weight"], weight)
 
 
 def floats(**tensors):

@@ -8,7 +8,8 @@ from torch import nn
 import boldsam
 from boldsam import Recipe
 from boldsam.engine.describing import multiply_adds, on_a_device
-from boldsam.engine.format.file import compressed, encode, read
+from boldsam.engine.format.deflating import compressed
+from boldsam.engine.format.file import encode, read
 from boldsam.engine.plan.narrow import narrowed
 from boldsam.errors import InputError
 from boldsam.export.direct import direct_graph

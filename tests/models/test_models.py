@@ -45,9 +45,14 @@ def test_one_seed_gives_every_kind_the_same_signs(name):
 @every_model
 def test_no_sign_is_constant(name):
     model, shares = seeded(name), []
+
+    def note(layer, x):
+        highest_edge = 2 / 3 * (layer.activation_bits - 1)
+        shares.append((x[0] < highest_edge).float().mean())
+
     for module in model.modules():
         if getattr(module, "binarize_input", False):
-            module.register_forward_pre_hook(lambda _, x: shares.append((x[0] < 0).float().mean()))
+            module.register_forward_pre_hook(note)
     model(torch.randn(8, 3, 16, 16))
     assert min(shares) > 0.05 and max(shares) < 0.95
 

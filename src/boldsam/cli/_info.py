@@ -53,13 +53,19 @@ def _print_file(file: dict[str, Any]) -> None:
     classes = file["classes"] or ["not named"]
     facts = {
         "File": f"{file['file']}: packed format {file['format']}, {file['bytes']:,} bytes",
+        "Bytes": ", ".join(
+            f"{part.replace('_', ' ').replace('boolean', 'Boolean')} {size:,} "
+            f"({size / file['bytes']:.0%})"
+            for part, size in file["bytes_of"].items()
+            if size
+        ),
         "Model": f"{file['bits']:,} bits and {file['real_parameters']:,} real parameters",
         **({"Draws": f"{file['draws']}, each as below"} if file["draws"] > 1 else {}),
         "Shapes": f"{list(file['input_shape'])} in, {list(file['output_shape'])} out",
         "Classes": ", ".join(classes[:_CLASSES_SHOWN]) + ", …" * (len(classes) > _CLASSES_SHOWN),
         "Inputs": _inputs(file["preprocessing"]),
         "An example": f"{file['binary_operations']:,} binary and {file['real_operations']:,} real "
-        "operations",
+        f"operations. {file['boolean_share_of_multiply_adds']:.0%} of the multiply-adds are binary",
         **_in_c(file),
     }
     _print(

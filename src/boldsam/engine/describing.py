@@ -7,7 +7,7 @@ from typing import Any
 from safetensors import safe_open
 
 from boldsam.engine.c.program import Program
-from boldsam.engine.format.file import read
+from boldsam.engine.format.file import is_shared, read
 from boldsam.engine.format.graph import Graph, Node, Shape, is_binary, packed_values
 from boldsam.engine.format.shapes import value_shapes
 from boldsam.engine.format.storage import stored
@@ -24,7 +24,23 @@ def describe(path: Path) -> dict[str, Any]:
     with safe_open(path, "np") as file:
         version = int(file.metadata()["version"])
     file_facts = {"file": str(path), "format": version}
-    return file_facts | describe_graph(graph) | {"bytes": path.stat().st_size}
+    size, parts = path.stat().st_size, bytes_by_part(graph)
+    sizes = {"bytes": size, "bytes_of": {"header": size - sum(parts.values())} | parts}
+    return file_facts | describe_graph(graph) | sizes
+
+
+def bytes_by_part(graph: Graph) -> dict[str, int]:
+    """Count the bytes that each kind of tensor takes in a graph's file, over all its draws."""
+    counts = dict.fromkeys(("boolean_weights", "real_weights", "per_channel_values", "other"), 0)
+    for draw in graph.draws():
+        for index, node in enumerate(draw.nodes):
+            for role, tensor in node.tensors.items():
+                kind = "other" if role in ("positions", "value") else "per_channel_values"
+                if role == "weight":
+                    kind = "boolean_weights" if tensor.dtype == bool else "real_weights"
+                if draw.nodes is graph.nodes or not is_shared(node, role, index, graph.nodes):
+                    counts[kind] += len(stored(tensor, node.protected.get(role))[1])
+    return counts
 
 
 def describe_graph(graph: Graph) -> dict[str, Any]:
@@ -43,10 +59,12 @@ def describe_graph(graph: Graph) -> dict[str, Any]:
         layer[kind] += _operations(node, shape, shapes)
         layer["output_shape"] = list(shape)
     totals = {key: sum(layer[key] for layer in layers.values()) for key in COLUMNS}
+    binary, real = multiply_adds(graph)
     return {
         "draws": len(graph.draws()),
         **graph.interface(),
         **totals,
+        "boolean_share_of_multiply_adds": binary / (binary + real or 1),
         **on_a_device(graph),
         "layers": [layer for layer in layers.values() if any(layer[key] for key in COLUMNS)],
     }

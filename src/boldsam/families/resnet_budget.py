@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from torch import nn
 
@@ -40,12 +41,22 @@ def _stem_stride(shape: Shape) -> int:
     return 1 << sum(min(shape[1:]) >= side for side in _STEM_HALVES_FROM)
 
 
-def _best_stages(budget: Budget) -> Stages:
-    """Take the largest rung of the ladder that fits, and grow it into the bytes that are left."""
+def whitened_stem(shape: Shape, outputs: int) -> nn.Conv2d:
+    side = max(3, (stride := _stem_stride(shape)) + 1)
+    return WhitenedConv2d(shape[0], outputs, side, stride, side // 2, bias=False)
+
+
+def best_stages(
+    ladder: list[Stages], grow: Callable[[Stages], Iterator[Stages]], share: float, budget: Budget
+) -> Stages:
+    """Take the largest rung of a ladder that fits, and `grow` it into the bytes that are left.
+
+    At least that `share` of the multiply-adds stays binary, where the inputs and classes allow it.
+    """
 
     def is_binary(stages: Stages) -> bool:
         cost = budget.cost(stages)
-        return cost.binary >= _LEAST_BINARY_SHARE * (cost.binary + cost.real)
+        return cost.binary >= share * (cost.binary + cost.real)
 
     def adapted(stages: Stages) -> Stages:
         # A large image first passes through narrow stages, until it is as small as the ladder's.
@@ -57,8 +68,8 @@ def _best_stages(budget: Budget) -> Stages:
             stages = ((stages[0][0], stages[0][1] + 1), *stages[1:])
         return stages
 
-    best = budget.largest(_LADDER, adapted)
-    while grown := next((s for s in _grown(best) if budget.fits(s) and is_binary(s)), None):
+    best = budget.largest(ladder, adapted)
+    while grown := next((s for s in grow(best) if budget.fits(s) and is_binary(s)), None):
         best = grown
     return best
 
@@ -109,7 +120,7 @@ def staged_resnet(
     Family(
         "resnet-budget",
         ((64, 1), (112, 2), (128, 2)),
-        _best_stages,
+        partial(best_stages, _LADDER, _grown, _LEAST_BINARY_SHARE),
         epochs=30,
         crop=1 / 16,
         schedule="linear",
@@ -119,6 +130,5 @@ def staged_resnet(
     )
 )
 def resnet_budget(parts: Parts, shape: Shape, outputs: int, stages: Stages) -> nn.Module:
-    side = max(3, (stride := _stem_stride(shape)) + 1)
-    first = WhitenedConv2d(shape[0], stages[0][0], side, stride, side // 2, bias=False)
+    first = whitened_stem(shape, stages[0][0])
     return staged_resnet(parts, ChannelsLast(), first, stages, outputs, depthwise)

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import torch
 
 from boldsam.engine.describing import multiply_adds, on_a_device
-from boldsam.engine.format.file import compressed, encode
+from boldsam.engine.format.deflating import compressed
+from boldsam.engine.format.file import encode
 from boldsam.engine.format.graph import Graph
 from boldsam.engine.format.storage import form_of
 from boldsam.engine.plan.narrow import narrowed
@@ -20,6 +21,7 @@ from boldsam.errors import InputError
 from boldsam.export.direct import direct_graph
 from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.models.building import built_in
+from boldsam.models.narrowing import keeps_bytes, narrow_reals
 from boldsam.recipe import Recipe
 from boldsam.recipe.completing import reals_for
 from boldsam.recipe.families import FAMILIES, Budget, Cost, Family, Shape, Size, family_of, keys_of
@@ -129,6 +131,8 @@ def _stand_in(subject: _Subject, size: Size) -> Graph:
         model = built_in(Recipe() | keys | keys_of(size), subject.outputs, subject.shape, "boolean")
         for values in (v for v in model.state_dict().values() if v.dim() == 1):
             values.add_(0.1 + 0.1 * torch.rand_like(values))  # An export leaves out a 0 or a 1.
+    if keeps_bytes(model):
+        narrow_reals(model, subject.reals)
     return narrowed(direct_graph(model.eval(), subject.shape), subject.reals)
 
 

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
@@ -22,6 +23,7 @@ from boldsam.engine.plan.narrow import (
 )
 from boldsam.nn import Shift
 from boldsam.nn.blocks import Shortcut
+from boldsam.nn.coarse import CoarseConv2d
 from boldsam.nn.layers import BINARY
 from boldsam.nn.whitened import WhitenedConv2d
 
@@ -31,6 +33,7 @@ def narrow_reals(model: nn.Module, reals: str = "int8") -> None:
     """Round a model's real values in place. What stands next to a layer decides how."""
     protects = reals == "protected"
     rounded = partial(_rounded, protects=protects)
+    by_channel = _in_bytes if keeps_bytes(model) and not protects else rounded
     layers: list[Any] = [m for m in model.modules() if not _does_nothing(m)]
     products = [layer for layer in layers if isinstance(layer, nn.Conv2d | nn.Linear)]
     for layer, after in pairwise(layers):
@@ -40,15 +43,20 @@ def narrow_reals(model: nn.Module, reals: str = "int8") -> None:
     for layer, after in zip(layers, [*layers[1:], None], strict=True):
         if isinstance(layer, Shift | nn.PReLU):
             (values,) = layer.parameters()
-            values.copy_(rounded(values))
+            values.copy_(by_channel(values))
         elif _are_norms(layer):
             is_signed = getattr(after, "binarize_input", False) and after.activation_bits == 1
-            _round_norm(layer, steps, is_signed and not protects, rounded)
+            _round_norm(layer, steps, is_signed and not protects, by_channel)
         steps = torch.tensor(1 / 3) if getattr(layer, "activation_bits", 1) == 2 else None
-        if layer in products and not isinstance(layer, BINARY):
+        if layer in products and not isinstance(layer, (*BINARY, CoarseConv2d)):
             is_inner = protects and layer in products[1:-1] and layer.weight[0, 0].numel() == 1
             bits = INNER_BITS if is_inner else WEIGHT_BITS
             steps = _round_weights(layer, bits, None if _are_norms(after) else rounded)
+
+
+def keeps_bytes(model: nn.Module) -> bool:
+    """Tell whether a model's per-channel values get a byte each, as beside weights of four bits."""
+    return any(isinstance(layer, CoarseConv2d) for layer in model.modules())
 
 
 def _does_nothing(layer: nn.Module) -> bool:
@@ -68,6 +76,16 @@ def _rounded(values: Tensor, protects: bool) -> Tensor:
     if own.size > 1:
         own = as_fixed_point(own, channel_bits(own)) if protects else as_float16(own)
     return torch.tensor(own).double()
+
+
+def _in_bytes(values: Tensor) -> Tensor:
+    """Round values to whole numbers of 8 bits, times one power of two. None of them is 0.
+
+    An export finds a norm's bias by a subtraction, and float16 rounds its error off, except at 0.
+    """
+    own = values.detach().cpu().float().numpy()
+    step = 2.0 ** (int(np.frexp(np.abs(own).max())[1]) - 7)
+    return torch.tensor(np.copysign(np.abs(own / step).round().clip(1, 127) * step, own)).double()
 
 
 def _round_weights(layer: Any, bits: int, rounded: Callable[..., Tensor] | None) -> Tensor:
@@ -95,7 +113,10 @@ def _round_norm(
     if is_signed:  # Only the threshold matters, so the file makes the scale ±1.
         divisors = scale.new_tensor(sign_divisors((scale * steps).numpy(), bias.numpy()))
         scale, bias = scale / divisors, bias / divisors
-    _set_line(norm, rounded(scale * steps) / steps, rounded(bias))
+    coarse = rounded(scale * steps) / steps
+    if rounded is _in_bytes:  # The bias makes up for the scale's error, at the mean.
+        bias = bias + _exact(norm.running_mean) * (scale - coarse)
+    _set_line(norm, coarse, rounded(bias))
 
 
 def _move_bias(source: Any, target: Any) -> None:

@@ -14,6 +14,7 @@ from boldsam.backends import fused
 from boldsam.backends.count_norm import CountNorm
 from boldsam.backends.prelu import PReLU
 from boldsam.kernels.convolution import Window
+from boldsam.nn.coarse import CoarseConv2d
 from boldsam.nn.layers import BoolConv2d, LatentConv2d
 from boldsam.nn.per_channel import Shift
 from boldsam.nn.whitened import WhitenedConv2d
@@ -75,10 +76,14 @@ def _window_of(x: Tensor, conv: Any, norm: Any, groups: int = 1) -> Window | Non
     return window if min(map(window.positions, (0, 1), x.shape[2:])) > 0 else None
 
 
+def _filters(conv: Any) -> Tensor:
+    return conv.filters() if hasattr(conv, "filters") else conv.weight
+
+
 def _real(x: Tensor, conv: Any, norm: Any) -> Tensor | None:
     if x.requires_grad or not (window := _window_of(x, conv, norm)):
         return None
-    return fused.stem(x, window, conv.filters() if hasattr(conv, "basis") else conv.weight, norm)
+    return fused.stem(x, window, _filters(conv), norm)
 
 
 def _depthwise(x: Tensor, conv: Any, norm: Any, shortcut: Any, prelu: Any) -> Tensor | None:
@@ -88,24 +93,25 @@ def _depthwise(x: Tensor, conv: Any, norm: Any, shortcut: Any, prelu: Any) -> Te
     is_known = is_known and conv.out_channels == channels and _are_vectors(channels, prelu.weight)
     if not (window and is_known):
         return None
-    return fused.filtered(x, window, conv.weight, norm, added, prelu.weight)
+    return fused.filtered(x, window, _filters(conv), norm, added, prelu.weight)
 
 
 def _shifted(x: Tensor, shift: Any, *layers: Any) -> Tensor | None:
     is_known = shift.dim == 1 and _are_vectors(x.shape[1], shift.bias)
-    return _binary(x, *layers, thresholds=shift.bias) if is_known else None  # type: ignore[misc]
+    return _binary(x, *layers, thresholds=shift.bias) if is_known else None
 
 
 def _binary(
-    x: Tensor, conv: Any, norm: Any, shortcut: Any, prelu: Any, thresholds: Tensor | None = None
+    x: Tensor, conv: Any, norm: Any, shortcut: Any, *prelu: Any, thresholds: Tensor | None = None
 ) -> Tensor | None:
     window, projection = _window_of(x, conv, norm), _projection(x, shortcut)
     takes_signs = conv.binarize_input and not (conv._softened or conv.threshold or conv.gain)
     is_known = takes_signs and (projection or not len(shortcut))
-    if not (window and is_known and _are_vectors(conv.out_channels, prelu.weight)):
+    slopes = prelu[0].weight if prelu else x.new_ones(conv.out_channels)
+    if not (window and is_known and _are_vectors(conv.out_channels, slopes)):
         return None
     product = thresholds, conv.activation_bits, window, conv._signs()
-    return fused.residual(x, *product, norm, projection, prelu.weight)
+    return fused.residual(x, *product, norm, projection, slopes)
 
 
 def _stateless(x: Tensor, shortcut: Any) -> Tensor | None:
@@ -135,6 +141,7 @@ def _projection(x: Tensor, shortcut: Any) -> fused.RealUnit | fused.Given | None
 _ARRANGEMENTS: list[tuple[Any, Any]] = [
     (((Shift,), _BINARY, *_TO_THE_SUM), _shifted),
     ((_BINARY, *_TO_THE_SUM), _binary),
-    (((nn.Conv2d,), *_TO_THE_SUM), _depthwise),
+    (((Shift,), _BINARY, _NORMS, (Shortcut,)), _shifted),
+    (((nn.Conv2d, CoarseConv2d), *_TO_THE_SUM), _depthwise),
     ((_REAL, _NORMS), _real),
 ]

@@ -133,13 +133,13 @@ def residual(parts: Parts, inputs: int, outputs: int, stride: int = 1) -> nn.Mod
     return Block(layers)
 
 
-def depthwise(parts: Parts, channels: int) -> nn.Module:
+def depthwise(parts: Parts, channels: int, kind: type[nn.Conv2d] = nn.Conv2d) -> nn.Module:
     """Build a real 3×3 filter on each channel and a norm, plus a shortcut, into a PReLU.
 
     It sees the sizes of the values, which signs discard.
     """
     layers = OrderedDict(
-        conv=nn.Conv2d(channels, channels, 3, padding=1, groups=channels, bias=False),
+        conv=kind(channels, channels, 3, padding=1, groups=channels, bias=False),
         norm=nn.BatchNorm2d(channels),
         shortcut=Shortcut(),
         activation=parts.rectifier(channels),

@@ -125,6 +125,7 @@ FAMILIES: dict[str, Family | str] = {
     "resnet18": "resnet",
     "vit": "vit",
     "resnet-budget": "resnet_budget",
+    "separable": "separable",
     "resnet-1d": "resnet_1d",
     "mlp-binary": "mlp",
 }

@@ -17,6 +17,7 @@ from boldsam.engine.format.shapes import MAX_DRAWS
 from boldsam.engine.plan.narrow import narrowed
 from boldsam.errors import InputError
 from boldsam.export.saving import graph_of, save_with_data
+from boldsam.models.narrowing import keeps_bytes, narrow_reals
 from boldsam.recipe import Recipe
 from boldsam.recipe.completing import reals_for
 from boldsam.recipe.values import is_own
@@ -77,7 +78,9 @@ def export_run(
     whole("draws", draws, 0, MAX_DRAWS)
     models: object
     if draws == 0:
-        models = load_model(run, model)
+        models = trained = load_model(run, model)
+        if run.recipe.budget and not run.is_finished and keeps_bytes(trained):
+            narrow_reals(trained)  # As the end of its training would, so that it fits its budget.
     elif kind is None:
         raise InputError(f"{run.path} has no posterior to draw from: leave out --draws")
     elif kind == "mc-dropout" or format != "packed":

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from boldsam.data import Data, Examples
-from boldsam.engine.format.file import compressed
+from boldsam.engine.format.deflating import compressed
 from boldsam.engine.format.graph import Graph
 from boldsam.examples.labelled import digest_of, unread
 from boldsam.inputs.kind import InputKind

@@ -4,7 +4,6 @@ import hashlib
 import json
 import math
 import warnings
-import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from boldsam.engine.format.damage import checks_of, require_slight_damage
+from boldsam.engine.format.deflating import compressed, inflated
 from boldsam.engine.format.graph import Graph, Node
 from boldsam.engine.format.shapes import (
     TYPE_NAMES,
@@ -51,15 +51,12 @@ def checksum(text: str, arrays: dict[str, np.ndarray]) -> str:
     return digest.hexdigest()
 
 
-def compressed(interface: dict[str, Any], nodes: dict[str, Any]) -> bytes:
-    """Compress two dicts into one JSON object, separately, so a budget can add their sizes."""
-    first, second = (
-        json.dumps(part, separators=(",", ":"), allow_nan=False).encode()
-        for part in (interface, nodes)
-    )
-    packer = zlib.compressobj(9)
-    start = packer.compress(first[:-1] + b",") + packer.flush(zlib.Z_FULL_FLUSH)
-    return start + packer.compress(second[1:]) + packer.flush()
+def is_shared(node: Node, role: str, index: int, first: list[Node]) -> bool:
+    """Tell whether a further draw's tensor equals the `first` draw's, and so takes no bytes."""
+    same, own = first[index].tensors.get(role) if index < len(first) else None, node.tensors[role]
+    if same is None or role in node.protected:
+        return False
+    return same.dtype == own.dtype and np.array_equal(same, own)
 
 
 def _encode_nodes(listed: list[Node], first: list[Node], parts: list[Part]) -> list[Any]:
@@ -68,9 +65,7 @@ def _encode_nodes(listed: list[Node], first: list[Node], parts: list[Part]) -> l
         described = {}
         for role, tensor in node.tensors.items():
             described[role] = {"type": TYPE_NAMES[tensor.dtype], "shape": tensor.shape}
-            same = first[index].tensors.get(role) if index < len(first) else None
-            same = None if role in node.protected else same
-            if same is None or same.dtype != tensor.dtype or not np.array_equal(same, tensor):
+            if not is_shared(node, role, index, first):
                 form, content = stored(tensor, node.protected.get(role))
                 described[role] |= form
                 parts.append(Part(role, content, role in node.protected))
@@ -195,13 +190,7 @@ def _fields(document: Any, what: str, **kinds: Any) -> list[Any]:
 def _inflated(arrays: dict[str, np.ndarray]) -> bytes:
     are_bytes = all(array.dtype == np.uint8 and array.ndim == 1 for array in arrays.values())
     require(are_bytes and sorted(arrays) == ["graph", "values"], "it must hold graph and values")
-    most = _TEXT + _TEXT_A_BYTE * _size(arrays)
-    with suppress(zlib.error):
-        text = (unpacker := zlib.decompressobj()).decompress(arrays["graph"].tobytes(), most)
-        if unpacker.eof:
-            return text
-        require(len(text) < most, f"its graph expands past {most:,} bytes, the limit for its size")
-    raise GraphError("its graph does not decompress")
+    return inflated(arrays["graph"].tobytes(), _TEXT + _TEXT_A_BYTE * _size(arrays))
 
 
 def _is_protected(arrays: dict[str, np.ndarray]) -> bool:

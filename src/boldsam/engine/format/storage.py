@@ -8,12 +8,12 @@ import numpy as np
 from boldsam.engine.format.golay import WORD_BITS, is_mendable, mended, with_checks
 from boldsam.engine.format.shapes import TYPE_NAMES, require
 
-_WIDTHS = {"bits": 1, "int8": 8, "int16": 16, "float16": 16, "int32": 32, "float32": 32}
+_WIDTHS = {"bits": 1, "int4": 4, "int8": 8, "int16": 16, "int32": 32, "float16": 16, "float32": 32}
 _WHOLE = ("int8", "int16")
 _FORMS = {
     "bits": ("bits",),
     "int32": (*_WHOLE, "int32"),
-    "float32": (*_WHOLE, "float16", "float32"),
+    "float32": ("int4", *_WHOLE, "float16", "float32"),
 }
 _MOST_EXPONENT = 200
 PROTECTED, MOST_PROTECTED_BITS = "protected", 24
@@ -52,7 +52,7 @@ def _fixed_point(values: np.ndarray, bits: int) -> tuple[np.ndarray, int]:
 
 
 def as_fixed_point(values: np.ndarray, bits: int) -> np.ndarray:
-    """Round float32 values to the nearest that the protected form holds."""
+    """Round float32 values to the nearest whole numbers of so many bits, times a power of two."""
     return np.ldexp(*_fixed_point(values, bits)).astype("f")
 
 
@@ -77,6 +77,12 @@ def stored(tensor: np.ndarray, protected: int | None = None) -> tuple[dict[str, 
         return {"form": PROTECTED, "exponent": exponent, "width": protected}, _with_check_bits(bits)
     if form == "bits":
         return {"form": form}, np.packbits(flat, bitorder="little").tobytes()
+    if form == "int8" and tensor.ndim == 4 and tensor.dtype.kind == "f" and abs(flat).max() < 8:
+        halves = np.pad(flat, (0, flat.size % 2)).astype(np.int8) & 15
+        return {"form": "int4"}, (halves[::2] | halves[1::2] << 4).tobytes()
+    if form == "float16" and flat.size > 1 and np.array_equal(as_fixed_point(flat, 8), flat):
+        whole, exponent = _fixed_point(flat, 8)
+        return {"form": "int8", "exponent": exponent}, whole.astype(np.int8).tobytes()
     if form == "float16":
         exponent = _exponent(flat)
         return {"form": form, "exponent": exponent}, np.ldexp(flat, -exponent).astype(
@@ -127,7 +133,10 @@ class Stream:
         self.parts.append(Part(role, own.tobytes(), False))
         if form == "bits":
             return np.unpackbits(own, count=size, bitorder="little").view(bool).reshape(shape)
-        values = own.view(np.dtype(form).newbyteorder("<"))
+        if form == "int4":
+            values = np.stack([own << 4, own], 1).view(np.int8).ravel()[:size] >> 4
+        else:
+            values = own.view(np.dtype(form).newbyteorder("<"))
         with np.errstate(all="ignore"):
-            values = np.ldexp(values.astype("f"), exponent) if form == "float16" else values
+            values = np.ldexp(values.astype("f"), exponent) if kind == "float32" else values
         return values.astype(kind).reshape(shape)

@@ -36,7 +36,10 @@ def as_whole(weight: np.ndarray, bits: int = 8) -> tuple[np.ndarray, np.ndarray]
     Returns those numbers, and the scale by which to multiply each filter to get its weights back.
     """
     peaks = np.abs(weight).reshape(len(weight), -1).max(axis=1)
-    steps = np.maximum(peaks / ((1 << bits - 1) - 1), np.finfo("f").tiny)
+    most = (1 << bits - 1) - 1
+    if peaks.max() <= most and not (weight % 1).any():
+        return weight, np.ones_like(peaks)
+    steps = np.maximum(peaks / most, np.finfo("f").tiny)
     return (weight.T / steps).T.round(), steps
 
 

@@ -1,0 +1,83 @@
+"""Boolean 1×1 layers with two-bit activations, between real depthwise filters of four bits."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from boldsam.families.resnet_budget import TUNED, best_stages, whitened_stem
+from boldsam.nn.blocks import Block, ChannelsLast, Parts, Shortcut, depthwise, stem
+from boldsam.nn.coarse import CoarseConv2d
+from boldsam.recipe.families import Family, Shape, Stages, register
+
+_LEAST_BINARY_SHARE, _MOST_BLOCKS = 0.8, 10
+# For an image of 32×32, from the smallest up. At the top, every stage widens in proportion.
+_LADDER: list[Stages] = [
+    ((16, 1), (32, 1)),
+    ((32, 1), (48, 1)),
+    ((32, 1), (48, 2), (64, 1)),
+    ((32, 1), (64, 3), (80, 1)),
+    ((32, 1), (80, 4), (96, 2)),
+    *(((16 * n, 1), (7 * n // 3 * 16, min(n + 2, 8)), (48 * n - 32, 3)) for n in range(3, 13)),
+]
+
+
+class Repeat(nn.Module):
+    """Widens images to `channels` by repeating their channels, so that it stores nothing."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.channels = channels
+
+    def forward(self, x: Tensor) -> Tensor:
+        copies, rest = divmod(self.channels, x.shape[1])
+        return torch.cat([x] * copies + [x[:, :rest]] * bool(rest), 1)
+
+
+def _deeper(stages: Stages) -> Iterator[Stages]:
+    """Yield these stages with a block more in one of the last two, the shallower first."""
+    for at in sorted(range(len(stages))[1:][-2:], key=lambda at: stages[at][1]):
+        if stages[at][1] < _MOST_BLOCKS:
+            yield (*stages[:at], (stages[at][0], stages[at][1] + 1), *stages[at + 1 :])
+
+
+def _mixing(parts: Parts, channels: int) -> nn.Module:
+    """Build a threshold, a binary convolution and a norm, whose result is added to the input."""
+    layers = OrderedDict(
+        threshold=parts.threshold(channels),
+        conv=parts.conv(channels, channels),
+        norm=parts.norm(channels, of_counts=True),
+        shortcut=Shortcut(),
+    )
+    return Block(layers)
+
+
+@register(
+    Family(
+        "separable",
+        ((32, 1), (80, 4), (96, 2)),
+        partial(best_stages, _LADDER, _deeper, _LEAST_BINARY_SHARE),
+        epochs=30,
+        crop=1 / 16,
+        schedule="linear",
+        examples_shown=600_000,
+        tuned=TUNED,
+    )
+)
+def separable(parts: Parts, shape: Shape, outputs: int, stages: Stages) -> nn.Module:
+    parts, channels = replace(parts, gain=0.5, activation_bits=2), stages[0][0]
+    layers = OrderedDict(layout=ChannelsLast(), stem=stem(parts, whitened_stem(shape, channels)))
+    for stage, (width, depth) in enumerate(stages):
+        # Early stages have few channels, so their 3×3 layers do much work in few bytes.
+        own = parts if stage < max(1, len(stages) - 2) else replace(parts, window=(1, 1))
+        blocks: list[nn.Module] = [nn.AvgPool2d(2, ceil_mode=True)] * bool(stage)
+        blocks += [Repeat(width)] * (width != channels)
+        for _ in range(depth):
+            blocks += [_mixing(own, width), depthwise(parts, width, CoarseConv2d)]
+        layers[f"stage{stage + 1}"], channels = nn.Sequential(*blocks), width
+    layers.update(pool=nn.AdaptiveAvgPool2d(1), flatten=nn.Flatten())
+    layers.update(norm=nn.BatchNorm1d(channels), head=nn.Linear(channels, outputs))
+    return nn.Sequential(layers)
