@@ -8,6 +8,8 @@ from support import full_recipe
 from boldsam import Recipe
 from boldsam.data import Data, Examples
 from boldsam.inputs.series.augmentation import augmented_series
+from boldsam.inputs.series.kind import Series
+from boldsam.runs.plan import plan_for
 
 LABELS, TIME = np.arange(160) % 2, np.arange(64)
 CLASS = LABELS[:, None]
@@ -59,6 +61,20 @@ def test_only_wedges_that_point_left_or_right_lose_the_mirror_unless_it_is_named
     recipe = planned(images, model="resnet20")
     assert (recipe.crop, recipe.flip) == (2, flip)
     assert planned(images, augment="flip").flip and planned(images, flip=True).flip
+
+
+def test_train_says_what_it_left_out():
+    part = Examples(tones(cycles=16 + CLASS)[..., None].astype("f"), LABELS)
+    plan = plan_for(Recipe(), Data(part.take(np.s_[8:]), part.take(np.s_[:8]), ["a", "b"]))
+    assert "Not augmenting with stretch: that would change labels." in plan.in_words()
+
+
+@pytest.mark.parametrize(("reader", "is_straight"), [(2, True), (3, False)])
+def test_an_older_run_still_shifts_along_straight_lines(reader, is_straight):
+    x, recipe = torch.zeros(1, 64, 1), Recipe(reader=reader, augment="shift", time_axis=1)
+    x[0, 32] = 1
+    moved = Series().batches(x, None, recipe, lambda _: x)(None, torch.Generator().manual_seed(0))
+    assert (moved.count_nonzero() == 2) == is_straight
 
 
 @pytest.mark.parametrize("name", ["shift", "stretch"])

@@ -42,6 +42,16 @@ def test_npz(names, x, y):
     assert_holds_them(load("set.npz"))
 
 
+def test_a_missing_label_in_an_npz_is_a_gap():
+    np.savez("a.npz", x=np.arange(30.0)[:, None], y=["on", "off", "NA"] * 10)
+    with pytest.warns(UserWarning, match="10 of the 30 examples .* have no label"):
+        data = load("a.npz")
+    assert list(data.classes) == ["off", "on"] and len(data.train) + len(data.test) == 20
+    assert (data.train.inputs[:, 0] % 3 == 1 - data.train.labels).all()
+    with pytest.warns(UserWarning, match="counts as a class"):
+        assert "NA" in load("a.npz", reader=2).classes
+
+
 def test_npz_of_features_with_class_names():
     np.savez("set", x=np.arange(60.0).reshape(20, 3), y=LABELS, classes=["no", "yes"])
     data = load("set.npz")

@@ -26,7 +26,20 @@ def test_a_file_that_no_export_wrote_stays(mine):
     assert [path.read_bytes() for path in Path().glob("m*")] == [content]
 
 
-@pytest.mark.parametrize("name", ["m.c", "m.safetensors", "m.onnx"])
+@pytest.mark.parametrize("name", ["m.c", "m.h"])
+def test_c_that_the_user_has_edited_stays(name):
+    first, path = export("m.c"), Path(name)
+    path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    assert export("m.c") == first
+    path.write_bytes(edited := path.read_bytes() + b"int mine;")
+    with pytest.raises(InputError, match=f"{name} was edited"):
+        export("m.c")
+    assert path.read_bytes() == edited
+    path.write_text("/* Written by `boldsam export`. */\n")  # Before there was a checksum.
+    assert export("m.c") == first
+
+
+@pytest.mark.parametrize("name", ["m.safetensors", "m.onnx"])
 def test_an_export_replaces_an_empty_file_or_a_cut_export_with_the_same_bytes(name):
     Path(name).touch()
     first = export(name)

@@ -1,6 +1,7 @@
 """A budget in bytes: the file fits, and it scores as its run did."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -60,6 +61,17 @@ def test_the_smallest_size_is_named_and_does(shape):
     assert least - 300 < run.export("model.safetensors").stat().st_size <= least
     with pytest.warns(UserWarning, match="over the run's budget"):
         run.export("model.safetensors", reals="float32")
+
+
+def test_protected_values_that_outgrow_the_budget_are_refused(monkeypatch):
+    run = train(data_of((40,)), 6000, fault_rate=0.01, epochs=2)
+    assert (size := run.export("model.safetensors").stat().st_size) <= 6000
+    monkeypatch.setattr("boldsam.engine.plan.narrow._WIDEST_SPREAD", 1)
+    with pytest.raises(InputError, match=r"of a budget of 6,000.*--reals protected"):
+        run.export("model.safetensors")
+    assert Path("model.safetensors").stat().st_size == size
+    with pytest.warns(UserWarning, match="over the run's budget"):
+        run.export("model.safetensors", reals="protected")
 
 
 def test_it_says_what_it_picked_and_resumes_and_repeats_and_passes_that_on(capsys):

@@ -145,6 +145,16 @@ def test_a_log_of_measurements_or_of_several_devices_is_found_but_a_sorted_table
     assert stretches_of_log(Examples(rows, labels)) is None
 
 
+@pytest.mark.parametrize(("devices", "ticks"), [(12, 150), (100, 60), (1, 90)])
+def test_a_short_log_or_one_of_many_devices_is_dealt_out_in_whole_runs(devices, ticks):
+    draw = np.random.default_rng(0)
+    walks = draw.normal(size=(ticks, devices, 4)).cumsum(axis=0).reshape(-1, 4)
+    labels = (draw.integers(0, 2, devices) + np.arange(ticks)[:, None] // 10) % 2
+    stretches = stretches_of_log(Examples(walks, labels.ravel())).reshape(-1, 10, devices)
+    assert (stretches == stretches[:, :1]).all()
+    assert (np.diff(stretches[:, 0], axis=0) == 1).all()
+
+
 def test_near_copies_of_a_given_test_part_leave_the_training_data():
     images, origins = resaved_photos(random_images(60, 32, 32, 3))
     data = Data(

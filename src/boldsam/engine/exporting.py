@@ -6,7 +6,7 @@ from pathlib import Path
 
 from boldsam._core.checks import check_name
 from boldsam._core.files import write_atomically
-from boldsam.engine.c.files import MARK, prefix_of, write_c
+from boldsam.engine.c.files import MARK, is_edited, prefix_of, write_c
 from boldsam.engine.format.file import FORMAT, encode, read
 from boldsam.engine.format.graph import Graph
 from boldsam.engine.plan.narrow import REALS, narrowed
@@ -36,7 +36,13 @@ def _refuse_foreign(path: Path) -> None:
     try:
         if path.is_file():
             with path.open("rb") as file:
-                if not (start := file.read(_START_BYTES)) or _EXPORTED.match(start):
+                start = file.read(_START_BYTES)
+                if start.startswith(MARK.encode()) and is_edited(start + file.read()):
+                    raise InputError(
+                        f"{path} was edited after its export, and the changes would be lost: "
+                        "choose another name, or delete it"
+                    )
+                if not start or _EXPORTED.match(start):
                     return
         elif not path.exists():
             return

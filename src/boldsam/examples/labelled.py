@@ -118,9 +118,10 @@ def warn_if_rounded(
                 f"{least[at]:.15g} to {most[at]:.15g}, and is held to 7 digits, which hides much "
                 "of that: subtract what its values share"
             )
+            hint = ". If it is a clock, pass it to --time" * bool(names)
             if refuses and levels[at] < 32:
-                raise InputError(f"{problem}, or leave it out")
-            warnings.warn(problem, stacklevel=3)
+                raise InputError(f"{problem}, or leave it out{hint}")
+            warnings.warn(problem + hint, stacklevel=3)
             return
 
 

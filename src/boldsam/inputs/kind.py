@@ -17,6 +17,7 @@ from boldsam.inputs.preprocessing import Preprocessing, Shape
 from boldsam.sources.files import FileType
 from boldsam.sources.pool import Found, Pool
 from boldsam.sources.reading import Reading
+from boldsam.sources.table import short_name
 
 if TYPE_CHECKING:
     from boldsam.recipe import Recipe
@@ -160,5 +161,13 @@ class InputKind(ABC):
 
 
 def require_same_columns(run: EarlierRun, data: BaseData) -> None:
-    if data.columns and (theirs := run.preprocessing.columns) and list(data.columns) != theirs:
+    """Refuse a table whose inputs are not those of the run, and name any that it lacks."""
+    theirs, ours = (list(map(short_name, own.columns or ())) for own in (run.preprocessing, data))
+    if ours and (lacking := [name for name in theirs if name not in ours]):
+        raise InputError(
+            f"{run.path} was trained on other columns: {listed(lacking)} is no input here. If that "
+            "is a clock or a counter, its scores were too good: train anew, or keep it with "
+            "--time none"
+        )
+    if theirs and ours and theirs != ours:
         raise InputError(f"{run.path} was trained on other columns, or on these in another order")

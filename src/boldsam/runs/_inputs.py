@@ -36,14 +36,12 @@ def with_input_defaults(given: Recipe, data: Data, earlier: Earlier) -> Recipe:
     return given | kind.defaults(given, data, earlier)
 
 
-def with_safe_augmentation(
+def harmful_defaults(
     recipe: Recipe, given: Recipe, kind: InputKind, train: Examples, own: Preprocessing
-) -> Recipe:
-    """Leave out each default augmentation that would mix up the training examples' labels."""
+) -> list[str]:
+    """Name each default augmentation that would mix up the training examples' labels."""
     names = [name for name in kind.augmentations_in(recipe) if name not in given]
-    if given.augment or not names:
-        return recipe
-    return kind.without(recipe, harmful(names, kind, train, own, recipe))
+    return harmful(names, kind, train, own, recipe) if names and not given.augment else []
 
 
 def _refuse_marked_labels(data: Data) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from boldsam._core.checks import whole
 from boldsam.data.from_recipe import DataSource
 from boldsam.engine.describing import describe_graph
 from boldsam.engine.exporting import ONNX_FORMATS, format_of
+from boldsam.engine.format.file import encode
 from boldsam.engine.format.graph import Graph
 from boldsam.engine.format.shapes import MAX_DRAWS
 from boldsam.engine.plan.narrow import narrowed
@@ -76,7 +78,7 @@ def export_run(
     if draws is None:
         draws = run.recipe.members if "members" in run.recipe else _DRAWS * bool(kind)
     whole("draws", draws, 0, MAX_DRAWS)
-    models: object
+    models: Any
     if draws == 0:
         models = trained = load_model(run, model)
         if run.recipe.budget and not run.is_finished and keeps_bytes(trained):
@@ -94,6 +96,16 @@ def export_run(
         models = load_posterior(run, data, model).models(draws)
     example, preprocessing = torch.zeros(1, *run.input_shape), run.preprocessing
     source = source_of(run.recipe, run.record.data.sha256, run.record.data.scored)
+    budget = run.recipe.budget if format == "packed" else None
+    if budget and run.recipe.fault_rate and not reals:
+        # Widely spread values take more bits, which no plan can know before training.
+        size = len(encode(replace(packed_graph(run, models), data=source)))
+        if size > budget:
+            raise InputError(
+                f"some values of {run.path} spread so widely that, protected, its file takes "
+                f"{size:,} bytes of a budget of {budget:,}: train with a budget {size - budget:,} "
+                "bytes lower, or pass --reals protected to accept that size"
+            )
     reals = reals or _usual(run, format)
     save_with_data(models, path, example, run.classes, preprocessing, format, reals, source)
     if reals == "protected" and run.recipe.fault_rate > _MOST_MENDED:
@@ -102,7 +114,7 @@ def export_run(
             f"the run's is {run.recipe.fault_rate:.1%}: keep those values in better memory",
             stacklevel=3,
         )
-    if format == "packed" and (budget := run.recipe.budget) and path.stat().st_size > budget:
+    if budget and path.stat().st_size > budget:
         warnings.warn(
             f"with {reals} reals, {path} is over the run's budget of {budget:,} bytes", stacklevel=3
         )

@@ -65,7 +65,13 @@ def with_inherited(given: Recipe) -> Recipe:
         if is_factory(model) and layers and given.keep in EPOCH_WORDS:
             own["keep"] = [*layers, *[given.keep] * ("keep" in given)]
     if "data" not in given:
-        keys += [*READING_KEYS, "train_size", "label_noise"]
+        # An older run's rules for tables and series would bring their leaks into this one.
+        is_read_anew = run.columns or run.recipe.time_axis
+        keys += [
+            *(_current_keys(run) if is_read_anew else READING_KEYS),
+            "train_size",
+            "label_noise",
+        ]
         own["data"] = run.source
     elif given.data != CUSTOM:
         keys += _reading_keys_for(given, run)
@@ -73,9 +79,14 @@ def with_inherited(given: Recipe) -> Recipe:
     return Recipe(**{key: stored[key] for key in keys if key in stored} | own)
 
 
+def _current_keys(run: StoredRun) -> set[str]:
+    """Name the keys of reading, without those that stand for an earlier release's rules."""
+    return {*READING_KEYS} - ({"reader", "copies"} if run.recipe.reader == 1 else {"reader"})
+
+
 def _reading_keys_for(given: Recipe, run: StoredRun) -> set[str]:
     """Name the keys for reading data that a run takes over from `init` when it is given data."""
-    keys = {*READING_KEYS} - ({"reader", "copies"} if run.recipe.reader == 1 else {"reader"})
+    keys = _current_keys(run)
     theirs = listed_sources(run.record.data.location or run.recipe.data)
     if {*theirs} & {*listed_sources(location_of(given.data))}:
         return keys

@@ -1,7 +1,7 @@
 """Turning the user's recipe and the data into a complete plan. Nothing later decides a setting."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -22,10 +22,7 @@ from boldsam.nn.outputs import as_logits
 from boldsam.nn.weights import weights_of
 from boldsam.recipe import Recipe
 from boldsam.recipe.completing import completed
-from boldsam.runs._inputs import (
-    with_input_defaults,
-    with_safe_augmentation,
-)
+from boldsam.runs._inputs import harmful_defaults, with_input_defaults
 from boldsam.runs._trained_start import (
     trained_start,
     with_gentle_rates,
@@ -56,6 +53,7 @@ class Plan:
         unlabelled: Further examples for the teacher to label, with where they came from.
         read_outputs: Turns the outputs of a user's model, or of a teacher, into logits.
         kept_real: Names further layers of a user's model that are not converted.
+        harmful: The default augmentations that were left out.
     """
 
     recipe: Recipe
@@ -68,6 +66,7 @@ class Plan:
     unlabelled: tuple[np.ndarray, Origin] | None = None
     read_outputs: Callable[[Tensor], Tensor] = as_logits
     kept_real: Callable[[nn.Module], list[str]] = lambda model: []
+    harmful: Sequence[str] = ()
 
     @cached_property
     def train(self) -> Examples:
@@ -105,6 +104,10 @@ class Plan:
     def in_words(self) -> list[str]:
         """Say how the inputs are read, and which model a budget has picked."""
         recipe, lines = self.recipe, self.kind.in_words(self.data, self.preprocessing, self.recipe)
+        if self.harmful:
+            lines.append(
+                f"Not augmenting with {', '.join(self.harmful)}: that would change labels."
+            )
         if recipe.budget:
             cost = cost_of(recipe, self.input_shape, len(self.data.classes))
             size = f"stages {recipe.stages}" if recipe.stages else f"width {recipe.width}"
@@ -147,9 +150,10 @@ def plan_for(
     examples = (given.train_size or len(data.train)) + (len(more[0]) if more else 0)
     weights, machine = None if model is None else weights_of(model), machine_defaults(device)
     recipe = completed(given, kind, shape, examples, weights, machine)
-    recipe = with_safe_augmentation(recipe, given, kind, train, fitted)
+    if harmful := harmful_defaults(recipe, given, kind, train, fitted):
+        recipe = kind.without(recipe, harmful)
     recipe = with_gentle_rates(start, recipe, given, examples) if start else recipe
-    return replace(plan, recipe=recipe)
+    return replace(plan, recipe=recipe, harmful=harmful)
 
 
 def stored_plan(run: StoredRun, recipe: Recipe, given: Recipe, data: Data, split: Split) -> Plan:

@@ -1,4 +1,4 @@
-"""The rules of reading and splitting that have changed from one release to another."""
+"""The rules of reading, splitting and augmenting that have changed from one release to another."""
 
 from typing import Any
 
@@ -25,6 +25,7 @@ class Rules:
     counts_columns = True  # Without a header, a column's name says how many there are.
     follows_photos = True  # The default size has the photos' shape, and deep colour is kept.
     mends_recordings = True  # A header's wrong length and a channel's inverted phase are borne.
+    upsamples_series = True  # Augmentation moves a series without damping its fast vibrations.
 
     def test_part(
         self, examples: Examples, priority: np.ndarray, copies: str

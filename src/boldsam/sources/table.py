@@ -32,6 +32,11 @@ def numbered_column(name: str) -> str:
     return f"column {int(name)}" if name.isdecimal() else name
 
 
+def short_name(name: str) -> str:
+    """Undo `Table.full_name`."""
+    return name.partition(" of ")[0] if _NUMBERED.fullmatch(name) else name
+
+
 class Table:
     """An open CSV file. Its rows are numbered as a spreadsheet shows them.
 

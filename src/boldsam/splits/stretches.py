@@ -6,7 +6,8 @@ from boldsam.examples.labelled import Examples
 
 _STRETCHES, _ENOUGH_RUNS = 20, 4
 LEAST_WINDOWS = 4  # A stretch is at least so many windows long.
-_LEAST_ROWS, _SAMPLED_ROWS, _MOST_DEVICES = 8, 20_000, 8
+_LEAST_ROWS, _SAMPLED_ROWS = 8, 20_000
+_FEW_DEVICES, _MOST_DEVICES, _GLANCED_ROWS, _GLANCED_COLUMNS = 8, 512, 256, 32
 # Neighbours are near copies if they differ by less than this share of what other rows do.
 _NEAR, _NEAR_MEASUREMENT = 0.4, 0.2
 _FEW_VALUES = 10  # A column with no more is a category, by which the table may be sorted.
@@ -51,36 +52,53 @@ def stretches_of_log(examples: Examples) -> np.ndarray | None:
     then look a row's label up from its neighbours.
     """
     rows, labels = examples.inputs, examples.labels
-    if rows.ndim != 2 or rows.dtype.kind != "f" or len(rows) < _LEAST_ROWS * _STRETCHES:
+    if rows.ndim != 2 or rows.dtype.kind != "f" or len(rows) < _LEAST_ROWS**2:
         return None
-    for lag in range(1, _MOST_DEVICES + 1):  # Several devices may take turns in one file.
-        if _is_log(rows, labels, lag):
+    places, count = np.arange(len(rows)), min(_STRETCHES, len(rows) // _LEAST_ROWS)
+    # Several devices may take turns in one file.
+    for lag in sorted({*range(1, _FEW_DEVICES + 1), _period(labels[:, None]), _period(rows)}):
+        if are_neighbours(examples, places[:-lag], places[lag:]):
             break
     else:
         return None
-    if labels.dtype.kind == "f" or lag > 1:
-        return np.arange(len(rows)) * _STRETCHES // len(rows)
-    edges = stretch_edges(np.arange(0), labels, 1)
-    return edges.searchsorted(np.arange(len(rows)), "right")
+    if labels.dtype.kind == "f":
+        return places * count // len(rows)
+    by_device = (places % lag).argsort(kind="stable")
+    order = min(places, by_device, key=lambda own: np.count_nonzero(np.diff(labels[own])))
+    edges = stretch_edges(np.arange(0), labels[order], 1)
+    return edges.searchsorted(order.argsort(), "right")
 
 
-def _is_log(rows: np.ndarray, labels: np.ndarray, lag: int) -> bool:
-    at = np.arange(0, len(rows) - lag, -(-len(rows) // _SAMPLED_ROWS))
-    if len(at := at[(rows[at] != rows[at + lag]).any(axis=1)]) < _STRETCHES:
+def _period(rows: np.ndarray) -> int:
+    """Return how many rows apart the rows are most alike."""
+    lags = np.arange(1, min(_MOST_DEVICES, len(rows) // _LEAST_ROWS) + 1)
+    rows = np.nan_to_num(rows[: _GLANCED_ROWS + len(lags)][:, :_GLANCED_COLUMNS].astype(float))
+    size = len(rows) - len(lags)
+    changes = np.array([np.sqrt(abs(rows[lag : lag + size] - rows[:size])).sum(0) for lag in lags])
+    return int(lags[(changes / changes.mean(axis=0).clip(1e-30)).sum(axis=1).argmin()])
+
+
+def are_neighbours(examples: Examples, firsts: np.ndarray, seconds: np.ndarray) -> bool:
+    """Say whether the label and some input change little within these pairs of a table's rows."""
+    rows, labels, step = examples.inputs, examples.labels, len(firsts) // _SAMPLED_ROWS + 1
+    at, beside = firsts[::step], seconds[::step]
+    differ = (rows[at] != rows[beside]).any(axis=1)
+    at, beside = at[differ], beside[differ]
+    if len(at) < _STRETCHES:
         return False
     shuffled = np.random.Generator(np.random.PCG64(0)).random(len(at)).argsort()
     if labels.dtype.kind == "f":
         values, others = labels[:, None], at[shuffled]
-        if _change(values[at], values[at + lag], values[others])[0] > _NEAR_MEASUREMENT:
+        if _change(values[at], values[beside], values[others])[0] > _NEAR_MEASUREMENT:
             return False
     else:
-        changes = np.mean(labels[at] != labels[at + lag])
+        changes = np.mean(labels[at] != labels[beside])
         if changes > min(1 / _LEAST_ROWS, _NEAR * np.mean(labels[at] != labels[at[shuffled]])):
             return False
         # Each row is compared with another of its class, since a table may just be sorted by class.
         others = at[shuffled][labels[at[shuffled]].argsort(kind="stable")]
-        at = at[labels[at].argsort(kind="stable")]
-    near = np.flatnonzero(_change(rows[at], rows[at + lag], rows[others]) < _NEAR)
+        at, beside = np.array([at, beside])[:, labels[at].argsort(kind="stable")]
+    near = np.flatnonzero(_change(rows[at], rows[beside], rows[others]) < _NEAR)
     return any(len(np.unique(rows[at, column])) > _FEW_VALUES for column in near)
 
 

@@ -1,4 +1,4 @@
-"""A long table, or arrays, as windows that cannot leak. Each row holds its own number."""
+"""A long table, or arrays, as windows that cannot leak. Each row holds ± its own number."""
 
 import warnings
 from pathlib import Path
@@ -20,12 +20,13 @@ def log(rows=1200):
     time = np.arange(rows)
     columns = {"who": time // 200, "label": np.where(time % 200 < 90, "sit", "walk")}
     return pd.DataFrame(
-        columns | {"a": time + 0.5, "b": np.random.default_rng(0).normal(size=rows)}
+        columns
+        | {"a": (time + 0.5) * (-1) ** time, "b": np.random.default_rng(0).normal(size=rows)}
     )
 
 
 def rows_in(examples):
-    return np.asarray(examples.inputs)[..., 0].astype(int)
+    return abs(np.asarray(examples.inputs))[..., 0].astype(int)
 
 
 def assert_no_row_is_shared(data):

@@ -1,4 +1,4 @@
-"""Finding a log's clock, its order, its gaps and its rate. `at` is a row's true place."""
+"""Finding a log's clock, its order, its gaps and its rate. `at` is ± a row's true place."""
 
 import warnings
 from datetime import datetime, timedelta
@@ -19,15 +19,15 @@ ROWS = np.arange(400)
 NOISE = np.random.default_rng(0).uniform(-1, 1, len(ROWS))
 FIFTY_HZ = {"column": "time_ms", "step": 0.02, "in_seconds": True}
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*only rises")
-
 
 def log(**columns):
-    return pd.DataFrame({"x": NOISE, "at": ROWS + 0.5, "label": ROWS // 200} | columns)
+    return pd.DataFrame(
+        {"x": NOISE, "at": (ROWS + 0.5) * (-1) ** ROWS, "label": ROWS // 200} | columns
+    )
 
 
 def places(windows):
-    return sorted(np.asarray(windows)[..., 1].astype(int).tolist())
+    return sorted(abs(np.asarray(windows))[..., 1].astype(int).tolist())
 
 
 def trained_on(frame, **keys):
@@ -83,7 +83,7 @@ CLOCKS = {
     "time_ms": 20 * ROWS,
     "timestamp": 1_700_000_000 + ROWS // 25,
     "Time (s)": (ROWS + 0.3 * NOISE) / 50,
-    "host_t": (ROWS + 0.45 * NOISE) / 50,
+    "t": (ROWS + 0.45 * NOISE) / 50,
     "when": pd.Timestamp("2024-01-01") + pd.to_timedelta(ROWS, "ns"),
     "k": 1_700_000_000 * 10**9 + 3 * ROWS,
 }
@@ -174,7 +174,7 @@ def test_a_model_keeps_its_rate():
 
 @pytest.mark.parametrize(
     ("name", "values"),
-    [("n", ROWS), ("seq", ROWS % 256), ("key", ROWS * 7 % 400), ("user_id", ROWS // 10)],
+    [("row", ROWS), ("seq", ROWS % 256), ("key", ROWS * 7 % 400), ("user_id", ROWS // 10)],
 )
 def test_a_counter_or_an_identifier_is_left_out_with_a_word(name, values):
     with pytest.warns(UserWarning, match=f"left out the column '{name}'.*--time none"):
@@ -185,7 +185,7 @@ def test_a_counter_or_an_identifier_is_left_out_with_a_word(name, values):
 @pytest.mark.parametrize(
     ("name", "values"),
     [
-        ("energy", abs(NOISE).cumsum()),
+        ("level", NOISE.cumsum()),
         ("age", np.sort((50 + 30 * NOISE).astype(int))),
         ("hour", ROWS % 24),
         ("time", abs(NOISE)),
@@ -197,7 +197,87 @@ def test_a_measurement_that_is_like_a_clock_stays(name, values):
         assert load(log(**{name: values})).columns == ("x", "at", name)
 
 
+@pytest.mark.parametrize(
+    ("window", "name", "values"),
+    [
+        (10, "Zeitstempel", (40 + 20 * NOISE).cumsum().round()),
+        (10, "rel", 0.04 * ROWS + 0.021 * NOISE),
+        (10, "tm", ROWS // 25),
+        (10, "left", -(ROWS // 4)),
+        (10, "excel", 45352 + ROWS / 25 / 86400),
+        (None, "voltage", np.linspace(0, 10, 400)),
+        (None, "adc", ROWS),
+        (None, "grid", ROWS // 16),
+        (None, "cooking_time", ROWS / 4),
+        (None, "energy", abs(NOISE).cumsum()),
+    ],
+)
+def test_the_user_decides_on_what_may_be_a_clock_or_an_input(window, name, values):
+    frame = log(**{name: values})
+    for columns in ([name, "x", "at", "label"], frame.columns)[bool(window) :]:
+        with pytest.raises(InputError, match=f"'{name}'.*--time, --ignore.*--time none"):
+            load(frame[columns], window=window)
+    assert load(frame, window=window, time=name).columns == ("x", "at")
+    assert load(frame, window=window, ignore=name).columns == ("x", "at")
+    with warnings.catch_warnings(action="ignore"):
+        assert name in load(frame, window=window, time="none").columns
+
+
+def test_a_rising_column_stays_if_it_is_no_clock_to_the_label():
+    assert load(log(voltage=ROWS / 40, label=NOISE > 0)).columns == ("x", "at", "voltage")
+    with pytest.raises(InputError, match="'voltage'"):
+        load(log(voltage=ROWS / 40, label=ROWS**2), task="regression")
+
+
+def test_rows_that_are_stamped_in_bursts_are_one_stream_with_its_gaps_and_rate():
+    stamps = ROWS // 5 * 100 + ROWS % 5
+    assert load(log(time_ms=stamps), window=10).clock == FIFTY_HZ
+    assert trained_on(log(time_ms=stamps)) == windows((0, 400))
+    assert predicted_on(log(time_ms=stamps + 300 * (ROWS >= 205))) == windows((0, 205), (205, 400))
+    naps = log(time_ms=20 * ROWS + ROWS // 25 * 9000)  # A logger that sleeps has true gaps.
+    assert predicted_on(naps) == windows(*[(at, at + 25) for at in range(0, 400, 25)])
+
+
+def test_a_log_that_was_dealt_out_row_by_row_is_refused():
+    walk = log(x=NOISE.cumsum(), label=ROWS // 40 % 2, timestamp=1_700_000_000 + ROWS)
+
+    def divided(frame, is_test):
+        with warnings.catch_warnings(action="ignore"):
+            return load((frame[~is_test].sample(frac=1, random_state=0), frame[is_test]))
+
+    with pytest.raises(InputError, match=r"lie between those of .* in time"):
+        divided(walk, ROWS % 5 == 0)
+    assert len(divided(walk, ROWS // 80 == 2).test) == 80
+    assert len(divided(walk.assign(x=NOISE), ROWS % 5 == 0).test) == 80
+
+
+def older_run(**keys):
+    with warnings.catch_warnings(action="ignore"):
+        return boldsam.train(reader=2, width=8, epochs=1, out="old", quiet=True, **keys)
+
+
+@pytest.mark.filterwarnings("ignore:.*are left out")
+@pytest.mark.parametrize("data", [{}, {"data": "log.csv"}])
+def test_going_on_from_an_older_run_keeps_its_clock_only_if_asked(data):
+    log(time_ms=20 * ROWS, who=ROWS // 20).to_csv("log.csv", index=False)
+    older_run(data="log.csv", window=10, group="who", model="mlp")
+    with pytest.raises(InputError, match=r"time_ms.* is no input here.*--time none"):
+        boldsam.train(init="old", epochs=1, **data)
+    assert boldsam.train(init="old", epochs=1, time="none", **data).recipe["reader"] == 3
+
+
+@pytest.mark.filterwarnings("ignore:.*are left out")
+@pytest.mark.parametrize("model", ["mlp", "mlp-binary"])
+def test_an_older_run_with_no_header_and_its_label_first_can_be_built_on(model):
+    frame = log(word=np.where(NOISE > 0, "up", "down"))[["label", "x", "at", "word"]]
+    frame.iloc[:, : 3 + (model != "mlp")].to_csv("rows.csv", index=False, header=False)
+    older_run(data="rows.csv", no_header=True, label="1", model=model)
+    for role, keys in {"init": {}, "teacher": {"data": "rows.csv", "model": model}}.items():
+        run = boldsam.train(**{role: "old"}, no_header=True, label="1", width=8, epochs=1, **keys)
+        assert boldsam.evaluate(run.path)["accuracy"] == run.result["accuracy"]
+
+
 def test_an_older_run_reads_its_rows_as_they_stand():
     data = load(log(time_ms=20 * ROWS)[::-1], window=10, reader=2)
     assert data.columns == ("x", "at", "time_ms") and data.clock is None
-    assert (np.diff(data.train.inputs[..., 1]) == -1).all()
+    assert (np.diff(abs(data.train.inputs[..., 1])) == -1).all()

@@ -1,4 +1,4 @@
-"""CSV files that are named by their class. A row holds its file's number, and then its own."""
+"""CSV files that are named by their class. A row holds its file's number, and then ± its own."""
 
 from pathlib import Path
 
@@ -11,7 +11,9 @@ from boldsam.errors import InputError
 def write(names, header="file,row\n", rows=15, end=""):
     for number, name in enumerate(names):
         (path := Path("set", name + ".csv")).parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(header + "".join(f"{number}.5,{at}.5{end}\n" for at in range(rows)))
+        path.write_text(
+            header + "".join(f"{number}.5,{at * (-1) ** at}.5{end}\n" for at in range(rows))
+        )
 
 
 def files_in(examples):

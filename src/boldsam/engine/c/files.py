@@ -3,6 +3,7 @@
 import base64
 import math
 import re
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from boldsam.errors import InputError
 from boldsam.inputs.kinds import NO_PREPROCESSING
 
 MARK = "/* Written by `boldsam export`."
+_SEAL = re.compile(rb"/\* Checksum (\w{8}):.*?\*/", re.DOTALL)
 _PACKED = (
     "/* The same model as a packed file, in base64, for `boldsam check`. This takes no flash.\n"
 )
@@ -97,9 +99,25 @@ def write_c(graph: Graph, path: Path) -> Path:
     start = f'{MARK} */\n\n#include "{header.name}"\n\n#include <math.h>\n#include <string.h>'
     parts = [start, *program.source(name), *defined, f"{_PACKED}{packed}*/\n"]
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, "\n\n".join(parts).encode("ascii"))
-    write_atomically(header, interface.encode("ascii"))
+    write_atomically(path, _sealed("\n\n".join(parts).encode("ascii")))
+    write_atomically(header, _sealed(interface.encode("ascii")))
     return path
+
+
+def _checksum(source: bytes) -> bytes:
+    return b"%08x" % zlib.crc32(b"".join(source.split()))  # Line ends and indents may change.
+
+
+def _sealed(source: bytes) -> bytes:
+    """Add a checksum as the second line."""
+    seal = b"\n/* Checksum %b: an export replaces this file only if it is unedited. */\n"
+    return source.replace(b"\n", seal % _checksum(source), 1)
+
+
+def is_edited(source: bytes) -> bool:
+    """Say whether an exported C file differs from what its checksum says, if it has one."""
+    seal = _SEAL.search(source)
+    return seal is not None and seal[1] != _checksum(source.replace(seal[0], b""))
 
 
 def packed_in(path: Path) -> bytes:

@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+import warnings
 import zipfile
 import zlib
 from dataclasses import replace
@@ -13,9 +14,9 @@ from boldsam._core.progress import counted
 from boldsam._core.text import listed
 from boldsam.errors import InputError
 from boldsam.examples.labelled import Examples, numbered, require_finite, warn_if_rounded
-from boldsam.examples.rows import Spool, chunks, scratch_folder
+from boldsam.examples.rows import Rows, Spool, chunks, scratch_folder, spooled
 from boldsam.sources.cells import name_of
-from boldsam.sources.labels import encoded, refuse_measurements
+from boldsam.sources.labels import encoded, is_missing, refuse_measurements
 from boldsam.sources.parts import PARTS, pick_parts, warn_unread
 from boldsam.sources.pool import Found, Pool, pooled
 from boldsam.sources.reading import Reading
@@ -89,6 +90,16 @@ def _read(path: Path, archive: zipfile.ZipFile, scratch: str, reading: Reading) 
     elif "groups" in named[0]:
         own = _groups(array(named[0]["groups"]), len(views[0]), path)
         groups = np.array(own + [""] * (len(labels) - len(own)))
+    inputs, size = spool.finish(), len(views[0])
+    is_gap = np.array([isinstance(label, str) and is_missing(label) for label in labels])
+    if is_gap.any() and reading.rules.refuses_bad_values and "classes" not in members:
+        problem = f"{is_gap.sum():,} of the {len(labels):,} examples in {path} have no label"
+        if not (size := int((~is_gap[:size]).sum())):
+            raise InputError(f"{problem}, which leaves none to train on")
+        warnings.warn(f"{problem}, and are left out", stacklevel=2)
+        kept = np.flatnonzero(~is_gap)
+        inputs, labels = spooled(Rows(inputs, kept), inputs.dtype), [labels[at] for at in kept]
+        groups = None if groups is None else groups[kept]
     if reading.is_regression:
         if any(isinstance(label, str) for label in labels):
             raise InputError(f"for regression, the labels in {path} must be numbers")
@@ -106,7 +117,7 @@ def _read(path: Path, archive: zipfile.ZipFile, scratch: str, reading: Reading) 
         if reading.doubts_task:
             refuse_measurements(labels, path)
         numbers, classes = encoded(labels, path)
-    return Pool(Examples(spool.finish(), numbers, groups), classes, len(views[0]))
+    return Pool(Examples(inputs, numbers, groups), classes, size)
 
 
 def _groups(values: np.ndarray, count: int, path: Path) -> list[str]:

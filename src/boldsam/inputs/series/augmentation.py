@@ -10,13 +10,15 @@ from boldsam.inputs.warping import BatchDraws, averaged, in_time
 _GAIN, _CROSSTALK, _OFFSET, _JITTER = 0.15, 0.1, 0.1, 0.03  # Standard deviations.
 
 
-def augmented_series(x: Tensor, names: Collection[str], generator: torch.Generator) -> Tensor:
+def augmented_series(
+    x: Tensor, names: Collection[str], generator: torch.Generator, upsamples: bool = True
+) -> Tensor:
     """Apply the named augmentations to a batch of series, [n, time, channels].
 
     `gain` also leaks one channel into another, as a sensor that sits askew does.
     """
     draws, (length, channels) = BatchDraws(x, generator), x.shape[1:]
-    x = in_time(x, names, draws, is_wave=True)
+    x = in_time(x, names, draws, is_wave=upsamples)
     if "gain" in names:
         x = x * draws.normal(_GAIN, 1, channels).exp()
         x = x + x @ draws.normal(_CROSSTALK * min(1, (6 / channels) ** 0.5), channels, channels)

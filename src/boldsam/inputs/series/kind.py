@@ -18,6 +18,7 @@ from boldsam.inputs.series.scaling import WindowScaling
 from boldsam.inputs.tables.kind import FromTables
 from boldsam.inputs.tables.rows import TableRows
 from boldsam.inputs.tables.timeline import rate_in_words
+from boldsam.migrations.readers import rules_of
 from boldsam.recipe.families import family_of
 from boldsam.sources.pool import Pool
 from boldsam.sources.reading import Reading
@@ -78,9 +79,11 @@ class Series(FromTables):
     ) -> Batcher:
         from boldsam.inputs.series.augmentation import augmented_series
 
+        names, upsamples = recipe.augment or (), rules_of(recipe.reader).upsamples_series
+
         def batch(rows: np.ndarray, generator: Any) -> Any:
             x = plain(rows).transpose(1, axis := recipe.time_axis or 1)
-            return augmented_series(x, recipe.augment or (), generator).transpose(1, axis)
+            return augmented_series(x, names, generator, upsamples).transpose(1, axis)
 
         return batch
 

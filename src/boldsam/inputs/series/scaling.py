@@ -77,7 +77,7 @@ class WindowScaling(Floats):
             except InputError as error:
                 values.extend([0] * shape[1])
                 timeline.add(row, cells, error.with_traceback(None))
-        runs, rows = timeline.arrange(), timeline.rows
+        runs, rows = timeline.arrange(length), timeline.rows
         require_rate(timeline.paces, self.clock or {}, "the model's log ran")
         yield from ((f"{table.path}:{rows[at]}", error) for at, error in timeline.errors.items())
         starts = window_starts(np.cumsum([0, *map(len, runs)]), length, self.hop)

@@ -6,8 +6,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-
 from boldsam._core.progress import counted
 from boldsam._core.text import listed
 from boldsam.errors import InputError
@@ -88,7 +86,7 @@ def roles_in(tables: Sequence[Table], label: str | None, reading: Reading) -> Ro
     if reading.window and categorical:
         raise InputError("a series holds numbers alone: leave out categorical")
     if finds_clock:
-        markers = markers_in(tables, [label, *given], group, bool(reading.window))
+        markers = markers_in(tables, given, group, bool(reading.window), label)
         # With no other input, what may be a measurement is one.
         if not set(names) - {marker.name for marker in markers}:
             markers = [own for own in markers if own.is_sure or own.name not in names]
@@ -108,6 +106,13 @@ def roles_in(tables: Sequence[Table], label: str | None, reading: Reading) -> Ro
 
 def _without(markers: Sequence[Marker], names: list[str], table: Table) -> list[str]:
     for marker in markers:
+        if marker.name in names and marker.is_doubtful:
+            raise InputError(
+                f"the column {marker.name!r} of {table.path} runs through its values as a clock or "
+                "a counter does, and a model would learn from it which label came when. If it is "
+                "one, pass it to --time, --ignore or --group. If it is an input, pass --time none, "
+                "and any real clock to --ignore"
+            )
         if marker.name in names and not marker.is_sure:
             _warn_left_out(
                 marker.name,
@@ -186,17 +191,3 @@ def _sorted_columns(
     if not inputs:
         raise InputError(f"{table.path} has no column that can be an input")
     return inputs, words
-
-
-def warn_of_rising(
-    values: np.ndarray, columns: Sequence[str], words: Collection[str], source: object
-) -> None:
-    """Warn of inputs that rise with every row, since such a column may be a clock."""
-    for at, name in enumerate(columns if len(values) > _FEW_ROWS and len(columns) > 1 else ()):
-        is_rising = values[0, at] < values[1, at] and (np.diff(values[:, at]) > 0).all()
-        if is_rising and name not in words:
-            warnings.warn(
-                f"the column {name!r} of {source} only rises, and is read as a measurement: if it "
-                "looks like an identifier or a clock to you, pass it to --ignore or --time",
-                stacklevel=2,
-            )

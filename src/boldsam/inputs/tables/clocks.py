@@ -18,8 +18,9 @@ NO_CLOCK = "none"
 ID_NAME = re.compile(r"(?i:^|.*[\W_])(?i:id|index|idx|key|no|number)|.*[a-z](?:Id|ID)")
 
 _CELLS_SEEN, _FEWEST_SEEN, _GLANCE = 200_000, 200, 20
-_FEW_TICKS = 20
+_FEW_TICKS, _FEWEST_TICKS = 20, 5
 _LONGEST_CYCLE = 64  # Hours and minutes come round sooner, and may well be inputs.
+_BY_CHANCE = 1e-3
 _UNITS = {
     **dict.fromkeys(("s", "sec", "secs", "seconds"), 1.0),
     **dict.fromkeys(("ms", "msec", "millis", "milliseconds"), 1e-3),
@@ -30,6 +31,7 @@ _STAMPS = {"timestamp", "timestamps", "datetime", "stamp", "millis", "micros", "
 _TIMES = {"time", "date", "clock", "elapsed", "uptime", "epoch", "unix", "utc", "seconds"}
 _TIMES |= {"zeit", "temps", "tiempo", *_STAMPS}
 _HINTS = {"t", "ts", "tick", "ticks", *_TIMES, *_UNITS}
+_COUNTERS = {"row", "record", "sample", "frame", "packet", "seq", "counter", "unnamed", "nr", "sno"}
 
 
 class Marker(NamedTuple):
@@ -40,6 +42,7 @@ class Marker(NamedTuple):
     is_sure: bool  # If not, it may be a measurement, and the user must hear of it.
     fineness: tuple[bool, int] = (False, 0)  # Whether it runs one way, and its different values.
     repeats: bool = False  # Whether it is an identifier that several rows share.
+    is_doubtful: bool = False  # Whether it is as likely an input, so that the user must choose.
 
 
 def _words(name: str) -> set[str]:
@@ -57,9 +60,16 @@ def _epoch_unit(value: float) -> float | None:
 
 
 def markers_in(
-    tables: Sequence[Table], skipped: Collection[str | None], group: str | None, is_series: bool
+    tables: Sequence[Table],
+    skipped: Collection[str | None],
+    group: str | None,
+    is_series: bool,
+    label: str | None = None,
 ) -> list[Marker]:
-    """Find the clocks and counters from the first rows. The best clock comes first."""
+    """Find the clocks and counters from the first rows. The best clock comes first.
+
+    In a table, a doubtful one that tells nothing of the label does no harm, and is not named.
+    """
     first = tables[0]
     seen = (
         (number, cells)
@@ -72,14 +82,42 @@ def markers_in(
     own = first.position(group) if group and first.has(group) else None
     keys = [f"{number} {'' if own is None else cells[own]}" for number, cells in rows]
     groups = np.unique(keys, return_inverse=True)[1]
-    others = {first.position(name) for name in skipped if name and first.has(name)} | {own}
+    others = {first.position(name) for name in (label, *skipped) if name and first.has(name)} | {
+        own
+    }
     found = (
         _marker(name, [cells[at] for _, cells in rows], groups, at == 0, is_series)
         for at, name in enumerate(first.names)
         if name and at not in others
     )
-    markers = filter(None, found)
+    markers = list(filter(None, found))
+    if not is_series and next(seen, None) is None and any(own.is_doubtful for own in markers):
+
+        def column(name: str | None) -> list[str]:  # With no label, each file is of one class.
+            return [cells[first.position(name)] if name else str(file) for file, cells in rows]
+
+        labels = column(label)
+        markers = [
+            own for own in markers if not own.is_doubtful or _tells(column(own.name), labels)
+        ]
     return sorted(markers, key=lambda own: (own.is_clock, own.fineness), reverse=True)
+
+
+def _tells(cells: list[str], labels: list[str]) -> bool:
+    """Say whether the labels differ between bands of a column's values, by more than chance."""
+    from scipy.stats import chi2_contingency, contingency
+
+    def bands(own: list[str], count: int) -> np.ndarray:
+        values, is_read, _ = moments(own)
+        if len(set(own)) <= count or not is_read.any():
+            return np.array(own)
+        numbers = np.zeros(len(own))
+        numbers[is_read] = values
+        return np.sort(numbers).searchsorted(numbers) * count // len(own)
+
+    count = min(round(len(cells) ** 0.5 / 2), _LONGEST_CYCLE)
+    counts = contingency.crosstab(bands(cells, count), bands(labels, count)).count
+    return bool(chi2_contingency(counts).pvalue < _BY_CHANCE)
 
 
 def best_clock(markers: Sequence[Marker]) -> str | None:
@@ -119,24 +157,30 @@ def _marker(
     are_whole, is_id = not (exact % BILLION).any(), "id" in words and ID_NAME.fullmatch(name)
     if are_whole and is_id and (is_series or ticks > _FEW_TICKS):
         return Marker(name, False, False, repeats=ticks < len(times))
+    doubtful = Marker(name, False, False, is_doubtful=True)
     if ticks <= _FEW_TICKS:
-        return None
+        return doubtful if is_series and is_long and ticks >= _FEWEST_TICKS else None
     if _epoch_unit(exact[0] / BILLION) and (is_ordered or is_hinted):
         return clock._replace(is_sure=is_hinted)
     if is_hinted and (steps.is_even or (is_long and (is_series or ticks == len(times)))):
-        return clock._replace(is_sure=False)
+        # In a table, a name such as cooking_time may well be that of an input.
+        return clock._replace(is_sure=False, is_doubtful=not (is_series or words <= _HINTS))
     ranked = _Steps.of(np.diff(times[np.lexsort((times, groups))])[is_within], jitter=0.5)
     if (is_named or name == "t") and ranked.is_even and ranked.repeats:  # Its rows are shuffled.
         return clock
+    is_counted = not words or bool(words & _COUNTERS or ID_NAME.fullmatch(name))
+    is_doubtful = not (is_series or (are_whole and is_counted))
     is_row_number = is_first and np.ptp(times) < 1.25 * BILLION * ticks
     if are_whole and ticks == len(times) and (is_row_number or ID_NAME.fullmatch(name)):
-        return Marker(name, False, False)
-    is_from_zero = abs(exact.min()) <= max(steps.tick, are_whole * np.ptp(times) / 10)
-    goes_on = steps.forward == 1 and are_whole
-    is_steady = steps.is_even and is_long and (is_series or is_from_zero or goes_on)
-    if is_steady and (steps.repeats if is_first else are_whole and steps.repeats == 1):
-        return clock._replace(is_clock=steps.tick != BILLION, is_sure=False)
-    return None
+        return Marker(name, False, False, is_doubtful=is_doubtful)
+    if not is_long:
+        return None
+    if steps.is_even and (steps.repeats if is_first else are_whole and steps.repeats == 1):
+        is_clock = steps.tick != BILLION
+        return clock._replace(is_clock=is_clock, is_sure=False, is_doubtful=is_doubtful)
+    # A table that is sorted by a measurement has ties here and there, and uneven steps.
+    is_regular = steps.repeats > 1 and steps.is_even
+    return doubtful if is_series or is_regular or ticks == len(times) else None
 
 
 class _Steps(NamedTuple):

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from boldsam._core.text import listed
 from boldsam.errors import InputError
 from boldsam.inputs.arrays.floats import Floats, unless_wrong, warn_of_total
 from boldsam.inputs.arrays.scaling import c_scales
-from boldsam.inputs.preprocessing import Named, Shape, shape_mismatch
+from boldsam.inputs.preprocessing import Named, Shape, encoded_otherwise, shape_mismatch
 from boldsam.inputs.tables.features import (
     EQUAL,
     UNKNOWN,
@@ -119,6 +120,10 @@ class Encoding(Features, Floats):
 
     def as_stored(self, inputs: Any) -> Any:
         return np.asarray(inputs).view(StoredRows)
+
+    def require_like(self, other: Any, teacher: Path) -> None:
+        if not isinstance(other, Encoding) or self.rules != other.rules:
+            raise encoded_otherwise(teacher)
 
     def fitting(self, reading: Reading, shape: Shape) -> Reading:
         return super().fitting(reading, shape)._replace(words=tuple(self.words))

@@ -10,7 +10,7 @@ import numpy as np
 from boldsam.errors import InputError
 from boldsam.examples.labelled import Examples, warn_if_rounded
 from boldsam.examples.rows import Rows, spooled
-from boldsam.inputs.tables._columns import label_of, numbered_reading, roles_in, warn_of_rising
+from boldsam.inputs.tables._columns import label_of, numbered_reading, roles_in
 from boldsam.inputs.tables.clocks import NO_CLOCK
 from boldsam.inputs.tables.rows import Sheet, Sheets, TableRows
 from boldsam.inputs.tables.timeline import clock_of
@@ -22,6 +22,7 @@ from boldsam.sources.parts import one_for_each_part, part_in, pick_parts, warn_u
 from boldsam.sources.pool import Found, Pool
 from boldsam.sources.reading import Reading
 from boldsam.sources.table import Table, is_table
+from boldsam.splits.stretches import are_neighbours
 
 
 def read_tables(path: Path, reading: Reading) -> Found | None:
@@ -102,11 +103,25 @@ def labelled_rows(sheets: Sheets) -> tuple[Pool, TableRows]:
     is_new = reading.is_for_new_model and reading.rules.refuses_bad_values
     exact = rows.values.finish()
     warn_if_rounded(exact, first.path, columns, is_new and reading.time != NO_CLOCK)
-    if not reading.columns and not reading.time:
-        warn_of_rising(exact, columns, roles.words, first.path)
     inputs = spooled(Rows(exact, np.array(rows.order)), np.float32)
     examples = Examples(inputs, labels, np.array(groups) if groups else None)
+    if test and is_new and roles.clock and not groups:
+        _refuse_dealt_log(examples, np.array(rows.times), size, (first.path, tested.path))
     categories = {name: list(codes) for name, codes in rows.words.items()} or None
     clock = clock_of(roles.clock, rows.paces) if roles.may_have_clock else None
     whole = Pool(examples, classes, size, columns=columns, categories=categories, clock=clock)
     return whole, rows
+
+
+def _refuse_dealt_log(rows: Examples, times: np.ndarray, size: int, paths: Sequence[Any]) -> None:
+    """Raise if the test rows, from `size` on, are near copies of the training rows just before."""
+    order, tests = times[:size].argsort(kind="stable"), np.arange(size, len(times))
+    places = times[order].searchsorted(times[tests], "right")
+    is_between = (places > 0) & (places < size)
+    if are_neighbours(rows, tests[is_between], order[places[is_between] - 1]):
+        raise InputError(
+            f"the rows of {paths[1]} lie between those of {paths[0]} in time and are near copies "
+            "of them, so a score would be too good: give the whole log as one file, or test on "
+            "another stretch of time. If they are two recordings, pass --time none and --ignore "
+            "the clock"
+        )

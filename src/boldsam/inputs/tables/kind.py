@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -166,6 +167,8 @@ def _encoding_of(run: EarlierRun, own: Encoding, data: BaseData) -> Encoding:
     """Return an earlier run's features for this data, or refuse if its columns differ."""
     require_same_columns(run, data)
     theirs = run.preprocessing
+    if isinstance(theirs, Encoding) and theirs.columns and own.columns:
+        theirs = replace(theirs, columns=own.columns)  # They may be spelt in another way.
     if not isinstance(theirs, Encoding) or theirs.words.keys() != own.words.keys():
         raise InputError(
             f"cannot start from {run.path}: its table had words or gaps in other columns"

@@ -52,7 +52,8 @@ class TableRows:
 
     Attributes:
         values: The inputs of every row that was read, in the files' order.
-        order: The positions there of the rows that are kept. `labels` and `groups` follow it.
+        order: The positions there of the rows that are kept. `labels`, `groups` and, with a
+            clock, `times` follow it.
         edges: Where in `order` each unbroken run of rows ends.
     """
 
@@ -64,6 +65,7 @@ class TableRows:
         self.edges: list[int] = []
         self.labels: list[Any] = []
         self.groups: list[str] = []
+        self.times: list[float] = []
         self.paces: list[Pace] = []
         self._errors: list[InputError] = []
         self._firsts: dict[str, str] = {}  # Where each class first stands.
@@ -78,11 +80,13 @@ class TableRows:
             values = self._values_in(sheet, group, timeline, labels)
             while batch := list(islice(values, max(1, _CELLS_AT_ONCE // len(table.names)))):
                 self.values.extend(np.array(batch))
-            is_series, is_ordered = bool(self.reading.window), self.reading.rules.finds_clocks
-            runs = timeline.arrange(is_series) if is_ordered else [range(len(labels))]
+            window, is_ordered = self.reading.window or 0, self.reading.rules.finds_clocks
+            runs = timeline.arrange(window) if is_ordered else [range(len(labels))]
             for run in runs:
                 self.order += (self._count + at for at in run)
                 self.labels += (labels[at] for at in run)
+                if timeline.clock:
+                    self.times += timeline.times[run].tolist()
                 if sheet.group or group:
                     self.groups += (sheet.group or timeline.groups[at] for at in run)
                 self.edges.append(len(self.order))

@@ -16,6 +16,7 @@ from boldsam.sources.table import Table
 _RATE_TOLERANCE = 0.1
 _FEWEST_TIMED = 8  # Rows from which a rate is believed.
 _SLIP = 3  # Ticks by which a row may be late in a log whose clock also starts again.
+_LONGEST_BURST, _FEWEST_BURSTS = 64, 3
 
 
 class Pace(NamedTuple):
@@ -35,6 +36,7 @@ class Timeline:
         rows: Each row's number in its file.
         errors: What is wrong with a row, by its position. No window holds such a row.
         paces: After `arrange`, one for each run that is long enough to tell.
+        times: After `arrange`, the time of each row, if there is a clock.
     """
 
     def __init__(self, table: Table, group: str | None, clock: str | None) -> None:
@@ -44,6 +46,7 @@ class Timeline:
         self.groups: list[str] = []
         self.errors: dict[int, InputError] = {}
         self.paces: list[Pace] = []
+        self.times = np.zeros(0)
         self._cells: list[str] = []
 
     def add(self, row: int, cells: list[str], error: InputError | None = None) -> None:
@@ -59,26 +62,27 @@ class Timeline:
         self.groups.append(sys.intern(name_of(group)) if group else above)
         self._cells.append(time)
 
-    def arrange(self, needs_times: bool = True) -> list[np.ndarray]:
+    def arrange(self, window: float) -> list[np.ndarray]:
         """Return the unbroken runs of rows, as positions in the order of time, group after group.
 
-        A run ends at a gap in the clock, where the clock starts again, and at a bad row.
+        A run ends at a gap in the clock, where the clock starts again, and at a bad row. `window`
+        is 0 for a plain table, whose rows need no time.
         """
         numbers: dict[str, int] = {}
         groups = np.array([numbers.setdefault(name, len(numbers)) for name in self.groups])
         order = groups.argsort(kind="stable")
         runs = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
         if self.clock:
-            runs = self._by_clock(self.clock, runs, needs_times)
+            runs = self._by_clock(self.clock, runs, window)
         is_bad = np.zeros(len(groups), bool)
         is_bad[list(self.errors)] = True
         parts = (part for run in runs for part in np.split(run, np.flatnonzero(is_bad[run])))
         return [good for part in parts if len(good := part[~is_bad[part]])]
 
-    def _by_clock(self, name: str, groups: list[np.ndarray], is_needed: bool) -> list[np.ndarray]:
+    def _by_clock(self, name: str, groups: list[np.ndarray], window: float) -> list[np.ndarray]:
         values, is_read, are_dates = moments(self._cells)
         path, runs = self.table.path, []
-        for at in np.flatnonzero(~is_read).tolist() if is_needed or not len(values) else ():
+        for at in np.flatnonzero(~is_read).tolist() if window or not len(values) else ():
             error = InputError(
                 f"{path}, row {self.rows[at]}: {self._cells[at][:40]!r} in the clock {name!r} is "
                 "no time: write a number, or a date like 2024-01-31 23:59:59.5"
@@ -88,6 +92,7 @@ class Timeline:
             self.errors.setdefault(at, error)
         times = np.zeros(len(is_read), object)
         times[is_read] = values
+        self.times = times.astype(float)
         unit = 1.0 if are_dates else seconds_in_unit(name, values[len(values) // 2] / BILLION)
         for group in groups:
             known = np.flatnonzero(is_read[group])
@@ -96,6 +101,7 @@ class Timeline:
             own = times[group[known[above]] if len(known) else group]
             for recording in _recordings(own):
                 steps = np.diff(own[recording]).astype(float) * (unit or 1) / BILLION
+                steps = _without_bursts(steps, window)
                 edges = [0, *np.flatnonzero(steps > _longest_step(steps)) + 1, len(recording)]
                 for first, end in pairwise(edges):
                     runs.append(run := group[recording[first:end]])
@@ -133,6 +139,21 @@ def _longest_step(steps: np.ndarray) -> float:
     tick = np.quantile(moves, 0.5, method="lower")
     jitter = np.quantile(moves[moves < 2.5 * tick], 0.95, method="lower") - tick
     return float(1.5 * tick + 2 * jitter)
+
+
+def _without_bursts(steps: np.ndarray, window: float) -> np.ndarray:
+    """Give the rows of each burst one time, if a steady stream was stamped as its packets arrived.
+
+    Such bursts are shorter than a window, come at even times, and take a small part of the time.
+    """
+    pauses = np.flatnonzero(steps > _longest_step(steps))
+    if len(pauses) < _FEWEST_BURSTS:
+        return steps
+    sizes, periods = np.diff(pauses, prepend=-1), np.diff(steps.cumsum()[pauses], prepend=0)
+    period, is_short = np.median(periods), np.median(sizes) < min(window, _LONGEST_BURST)
+    is_even = (abs(periods - period) < period / 2).mean() >= 0.8
+    is_stream = is_short and is_even and np.median(steps[pauses]) > 0.7 * period
+    return np.bincount(pauses, periods, len(steps)) if is_stream else steps
 
 
 def _pace(steps: np.ndarray, in_seconds: bool, place: str) -> list[Pace]:
