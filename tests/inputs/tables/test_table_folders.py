@@ -33,7 +33,7 @@ def test_a_file_for_each_class(keys):
 
 
 @pytest.mark.parametrize("header", ["file,row\n", ""])
-@pytest.mark.parametrize(("keys", "each"), [({}, 15), ({"window": 6}, 4)])
+@pytest.mark.parametrize(("keys", "each"), [({}, 15), ({"window": 6, "time": "none"}, 4)])
 def test_a_recording_stays_whole(header, keys, each):
     write(RECORDINGS, header)
     data = load("set", **keys)
@@ -51,12 +51,15 @@ def test_train_and_test_folders_are_kept():
 
 def test_recordings_are_grouped_by_their_names():
     write(RECORDINGS)
-    assert files_in(load("set", window=5, group="^(.)_", test_groups="3").test) == {3, 13}
+    assert files_in(load("set", window=5, time="none", group="^(.)_", test_groups="3").test) == {
+        3,
+        13,
+    }
 
 
 def test_files_with_a_column_of_labels_are_recordings():
     write([f"day{at}" for at in range(5)], "file,row,label\n", end=",on")
-    data = load("set", window=5)
+    data = load("set", window=5, time="none")
     assert data.classes == ("on",) and len(files_in(data.test) - files_in(data.train)) == 1
 
 

@@ -108,7 +108,11 @@ def test_numbered_classes_sort_as_numbers_however_they_are_written():
     ("content", "options", "message"),
     [
         (CLEAN.replace("\n3.5", "\nx1"), {}, r"t\.csv, row 5: 'x1' in column 'a' is not a"),
-        (CLEAN.replace(".5", "x"), {"window": 2, "time": "none"}, "row 2: '0x' in column 'a' .* --ignore"),
+        (
+            CLEAN.replace(".5", "x"),
+            {"window": 2, "time": "none"},
+            "row 2: '0x' in column 'a' .* --ignore",
+        ),
         (CLEAN.replace("\n3.5", "\n1e99"), {}, "row 5: '1e99'"),
         (CLEAN.replace("\n3.5", "\n3,5"), {}, "row 5: it has 4 cells"),
         (CLEAN.replace(",", ";").replace(".", ",", 1), {}, r"row 3: '1\.5' .* like 1234,5"),
