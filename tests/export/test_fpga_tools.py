@@ -20,11 +20,13 @@ from support import clear_of_thresholds, settled, slow
 import boldsam
 
 
-def exported(name, width, side=8):
+def exported(name, width, side=8, bits=1):
     """The cleaned file, inputs that rounding cannot change a sign of, and torch's outputs."""
     model = settled(boldsam.create_model(name, 3, (3, side, side), "boolean", width), 3, side, side)
     for norm in (m for m in model.modules() if isinstance(m, torch.nn.BatchNorm1d)):
         norm.weight.data[::3] *= -1
+    for layer in (m for m in model.modules() if isinstance(m, boldsam.nn.BoolLinear)):
+        layer.activation_bits = bits
     x = torch.randn(12, 3, side, side)
     x = x[clear_of_thresholds(model, x)][:3]
     path = boldsam.export.save(model, "model.onnx", x[:1], format="qonnx")
@@ -67,7 +69,7 @@ def test_qonnxs_transforms_keep_the_outputs(case):
 
 
 @pytest.mark.slow  # It compiles the C++ that hls4ml writes.
-@pytest.mark.parametrize("case", [("mlp", 16), ("resnet-tiny", 8)], ids=str)
+@pytest.mark.parametrize("case", [("mlp", 16), ("mlp", 16, 8, 2), ("resnet-tiny", 8)], ids=str)
 def test_hls4ml_gives_the_outputs(case):
     import hls4ml
 

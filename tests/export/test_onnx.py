@@ -87,6 +87,7 @@ def test_both_zeros_are_positive_in_both_formats():
 def test_two_bits_are_exact_in_both_formats_and_qonnx_sees_small_integers():
     model = BoolConv2d(3, 4, 3, padding=1, activation_bits=2)
     x = torch.randint(-6, 7, (2, *SHAPE)) / 6
+    x[0] = x[0].nextafter(x[0] - 1)  # Just below the edges that the other example lies on.
     expected = (3 * model(x).detach()).round() / 3
     assert np.array_equal(in_onnxruntime(save(model, "a.onnx", x), x), expected)
     stored = cleanup_model(ModelWrapper(str(save(model, "b", x, format="qonnx"))))

@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from onnxscript import ir
 
+from boldsam._core.levels import EDGE
+
 _DOMAIN = "qonnx.custom_op.general"
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 _ON_ELEMENTS = (*_ARITHMETIC, "Identity", "Relu", "LeakyRelu", "Clip", "Sigmoid", "Tanh")
@@ -20,7 +22,7 @@ def to_qonnx(model: Any) -> None:
     """
     graph = model.graph
     graph.opset_imports[_DOMAIN] = 1
-    first = _idle, _signs, _levels, _dense, _slopes, _pools
+    first = _idle, _levels, _signs, _dense, _slopes, _pools
     for rewrite in (*first, _constants, _borders, _weights, _forks):
         ir.passes.common.RemoveUnusedNodesPass()(model)
         for node in list(graph):
@@ -79,29 +81,44 @@ def _idle(node: Any) -> Any:
     return x if _rank(x) and x.shape == node.outputs[0].shape else None
 
 
-def _signs(node: Any) -> Any:
-    """Return a BipolarQuant to replace a Where(x >= 0, 1, −1) node, or None for any other node."""
-    test = node.inputs[0].producer() if node.op_type == "Where" else None
+def _signed(node: Any) -> Any:
+    """Return the x of a Where(x >= 0, 1, −1) node, or None for any other node."""
+    test = node.inputs[0].producer() if node is not None and node.op_type == "Where" else None
     if test is None or test.op_type != "GreaterOrEqual":
         return None
     constants = [np.array(_array(value)).tolist() for value in (test.inputs[1], *node.inputs[1:])]
-    if constants != [0, 1, -1]:
+    return test.inputs[0] if constants == [0, 1, -1] else None
+
+
+def _signs(node: Any) -> Any:
+    """Return a BipolarQuant to replace a sign, or None for any other node."""
+    if (x := _signed(node)) is None:
         return None
-    if _rank(x := test.inputs[0]) == 2 and _has_falling_scale(x.producer()):
+    if _rank(x) == 2 and _has_falling_scale(x.producer()):
         # Without this, hls4ml would make a threshold of it, as if every scale were positive.
         x = _before(node, "Reshape", x, np.array([-1, x.shape[1]]))
     return _bipolar(node, x)
 
 
 def _levels(node: Any) -> Any:
-    """Mark a sum of three signs, which is a level of two bits, as an integer from −3 to 3."""
-    terms = [x.producer() for x in node.inputs] if node.op_type == "Add" else [None]
-    if terms[0] is not None and terms[0].op_type == "Add":
-        terms[:1] = [x.producer() for x in terms[0].inputs]
-    if [getattr(term, "op_type", None) for term in terms] != ["BipolarQuant"] * 3:
+    """Return Quant nodes to replace sign(x + EDGE) + sign(x) + sign(x − EDGE), or else None.
+
+    That sum is 2·⌊1.5·x⌋ + 1, within ±3. hls4ml would add signs as if they were 0 and 1.
+    """
+    inner = node.inputs[0].producer() if node.op_type == "Add" else None
+    if inner is None or inner.op_type != "Add":
         return None
-    total, grid = _before(node, "Add", *node.inputs), map(np.array, (1.0, 0.0, 3.0))
-    return _before(node, "Quant", total, *grid, signed=1, narrow=1, rounding_mode="ROUND")
+    up, x, down = (_signed(term.producer()) for term in (*inner.inputs, node.inputs[1]))
+    for moved, op in [(up, "Add"), (down, "Sub")]:
+        shift = moved and moved.producer()
+        if shift is None or shift.op_type != op or shift.inputs[0] is not x:
+            return None
+        if np.array(_array(shift.inputs[1])).tolist() != EDGE:
+            return None
+    for scale, bias, bits in [(1.5, 0, 2), (2, 1, 3)]:
+        x, grid = _norm(node, x, scale, bias), map(np.array, (1.0, 0.0, float(bits)))
+        x = _before(node, "Quant", x, *grid, signed=1, narrow=0, rounding_mode="FLOOR")
+    return x
 
 
 def _has_falling_scale(node: Any) -> bool:
