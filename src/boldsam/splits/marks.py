@@ -74,6 +74,7 @@ def are_rows(inputs: Any) -> bool:
     return inputs.ndim == 2 and inputs.dtype.kind == "f" and inputs.shape[1] <= _FEATURES
 
 
+@cache
 def _waves(size: int, share: float) -> np.ndarray:
     """Return the slowest cosines across the middle `share` of a side, a row for each."""
     place = (np.arange(size) + 0.5 - size / 2) / (share * size) + 0.5
@@ -115,7 +116,8 @@ def basis_of(inputs: Any) -> np.ndarray:
     They make a code tell how an input differs from the rest, even if a fixed camera makes all
     inputs alike. A feature with few values, such as a table's category, gets no weight.
     """
-    x = np.concatenate([_features(chunk)[:, 0] for chunk in chunks(_sample(inputs, _FITTED))])
+    wholes = (_features(chunk)[:, 0].copy() for chunk in chunks(_sample(inputs, _FITTED)))
+    x = np.concatenate(list(wholes))  # Copies, which keep no other view in memory.
     if len(x := x[~np.isnan(x).any(axis=1)]) < 2:
         return np.zeros((2, x.shape[1]))
     values = 1 + (np.diff(np.sort(x, axis=0), axis=0) > 0).sum(axis=0)
