@@ -4,6 +4,7 @@ import io
 import os
 import sys
 import warnings
+from functools import cache
 from typing import Any, NoReturn
 
 import typer
@@ -40,6 +41,11 @@ def _root(
         raise typer.Exit
 
 
+@cache
+def _as_command() -> Any:
+    return typer.main.get_command(_app)
+
+
 def _fail(message: object, status: int = 1) -> NoReturn:
     say("error", message)
     sys.exit(status)
@@ -57,7 +63,7 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         sys.stdout.reconfigure(errors="backslashreplace")
     if within_quota(cores := os.cpu_count() or 1) < cores:  # Torch reads this as it is imported.
         os.environ.setdefault("OMP_NUM_THREADS", str(usable_cores()))
-    command = typer.main.get_command(_app)
+    command = _as_command()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
