@@ -74,6 +74,7 @@ def test_the_digits_as_a_folder_from_training_to_recall(cli):
     assert "Recall" in cli("evaluate r --data new").out
     next(Path("digits/n0").iterdir()).unlink()
     assert "near copies, and they are left out" in cli("evaluate r").err
+    assert "has changed" in cli("evaluate p.safetensors").err
 
 
 def test_evaluate_finds_the_same_groups_however_their_column_was_typed(cli):

@@ -130,6 +130,7 @@ def test_the_source_is_cpp_too_and_has_no_state_and_no_heap():
     assert {name for kind, name in symbols if kind in "TR"} == {"model_run", "model_classes"}
 
 
+@pytest.mark.slow
 @needs("cortex-m4")
 def test_the_best_cifar_model_fits_a_cortex_m4():
     source = export_file(BEST, Path("model.c"), None, None)

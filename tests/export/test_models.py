@@ -132,11 +132,11 @@ def test_preprocessing_and_classes_are_stored():
     ],
 )
 def test_a_mistake_leaves_the_old_file(change, message):
-    FILE.write_text("old")
+    old = save(nn.Linear(1, 1), FILE, torch.zeros(1, 1)).read_bytes()
     model = nn.Sequential(nn.Flatten(), BoolLinear(12, 2))
     with pytest.raises(InputError, match=message):
         save(model, **{"path": FILE, "example": torch.zeros(1, 3, 2, 2)} | change)
-    assert FILE.read_text() == "old"
+    assert FILE.read_bytes() == old
 
 
 def test_a_model_that_holds_a_computed_weight_exports():

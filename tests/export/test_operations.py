@@ -77,7 +77,8 @@ def test_a_nan_passes_through_maxima_and_clamps():
 
     x = torch.randn(20, 3, 4, 4)
     x[torch.rand_like(x) < 0.15] = torch.nan
-    np.testing.assert_array_equal(packed(Own(of_each), x)(x), of_each(x))
+    (program,) = packed(Own(of_each), x)._programs  # The model itself refuses such an input.
+    np.testing.assert_array_equal(program(x.numpy(), 1), of_each(x))
 
 
 def test_the_operations_of_recent_transformers():
