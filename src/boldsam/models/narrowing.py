@@ -45,9 +45,9 @@ def narrow_reals(model: nn.Module, reals: str = "int8") -> None:
             (values,) = layer.parameters()
             values.copy_(by_channel(values))
         elif _are_norms(layer):
-            is_signed = getattr(after, "binarize_input", False) and after.activation_bits == 1
+            is_signed = getattr(after, "binarize_input", False) and not _takes_levels(after)
             _round_norm(layer, steps, is_signed and not protects, by_channel)
-        steps = torch.tensor(1 / 3) if getattr(layer, "activation_bits", 1) == 2 else None
+        steps = torch.tensor(1 / 3) if _takes_levels(layer) else None
         if layer in products and not isinstance(layer, (*BINARY, CoarseConv2d)):
             is_inner = protects and layer in products[1:-1] and layer.weight[0, 0].numel() == 1
             bits = INNER_BITS if is_inner else WEIGHT_BITS
@@ -64,6 +64,10 @@ def _does_nothing(layer: nn.Module) -> bool:
     if isinstance(layer, Shortcut):
         return not len(layer)
     return isinstance(layer, nn.Identity) or any(True for _ in layer.children())
+
+
+def _takes_levels(layer: Any) -> bool:
+    return getattr(layer, "activation_bits", 1) == 2
 
 
 def _are_norms(*layers: Any) -> bool:
