@@ -222,6 +222,19 @@ def test_a_grid_of_format_1_goes_on_with_its_own_defaults(monkeypatch):
     assert sites[0].former["gradients"] == "exact"
 
 
+def test_a_grid_goes_on_under_the_rules_that_read_its_finished_cells(monkeypatch):
+    shutil.copytree(FIXTURES / "comparison-v1", "out")
+    for cell in Path("out/cells").iterdir():
+        content = json.loads(cell.read_text())
+        content["recipe"]["reader"] = 2
+        cell.write_text(json.dumps(content))
+    sites = []
+    monkeypatch.setattr("boldsam.grids._compare.run_plan", lambda _, own, say: sites.extend(own))
+    skip_pictures(monkeypatch)
+    boldsam.compare("out/grid.toml", "out", seeds=[0, 1], jobs=1)
+    assert sites[0].former["reader"] == 2
+
+
 def test_a_damaged_cell_is_named():
     shutil.copytree(FIXTURES / "comparison-v1", "out")
     (cell,) = Path("out/cells").glob("*seed0*")

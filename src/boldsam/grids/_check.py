@@ -84,7 +84,7 @@ def _check_finished(plan: Plan, sources: Sources, growing: set[int]) -> None:
                     f"the finished cells in {plan.store.out} had other data for {cell.data}: "
                     "give that data, or another --out"
                 )
-            key = grows and differing_key(result.recipe, plan_for(given, data).recipe.to_dict())
+            key = grows and differing_key(result.recipe, sources.completed(given, data).to_dict())
             if key:
                 raise InputError(
                     f"{cell} ran when {key} had another default, "

@@ -12,14 +12,14 @@ from boldsam._core.checks import check_name, whole
 from boldsam._core.cpu import usable_cores
 from boldsam._core.text import printable
 from boldsam.errors import InputError
-from boldsam.grids._cells import Entry, Store, entries_of
+from boldsam.grids._cells import Store, entries_of
 from boldsam.grids._check import check_plan, estimate
 from boldsam.grids._grid import Grid, read_grid
 from boldsam.grids._measure import Site, Sources
 from boldsam.grids._report import refuse_foreign, write_report
 from boldsam.grids._schedule import Plan, run_plan
 from boldsam.grids._summary import summarise
-from boldsam.migrations.recipes import FORMER_DEFAULTS
+from boldsam.migrations.recipes import defaults_used_by
 from boldsam.recipe import Recipe
 from boldsam.runs.devices import AUTO, resolved, usable_device
 
@@ -68,7 +68,9 @@ def compare(
     count = whole("the number of shards", shard[1], 1)
     plan = Plan(entries, store, (whole("the shard", shard[0], 1, count), count))
     if not report_only:
-        sites = _sites(read, jobs, resolved(device or AUTO), data or {}, _former(entries, store))
+        finished = store.results(cell for entry in entries for cell in store.cells(entry))
+        former = defaults_used_by([result.recipe for result in finished])
+        sites = _sites(read, jobs, resolved(device or AUTO), data or {}, former)
         check_plan(plan, sources := Sources(sites[0]), may_download=not dry_run)
         if dry_run:
             rows = estimate(plan, sources)
@@ -87,12 +89,6 @@ def compare(
         raise InputError(f"{store.out} holds no cell of this grid: pass the flags that it ran with")
     write_report(summary, store.out)
     return summary
-
-
-def _former(entries: list[Entry], store: Store) -> dict[str, Any]:
-    """Return the old defaults that the finished cells trained with, for new cells to use."""
-    recipes = [result.recipe for entry in entries for result in store.results(store.cells(entry))]
-    return {k: value for k, value in FORMER_DEFAULTS.items() if any(k not in r for r in recipes)}
 
 
 def _sites(

@@ -38,6 +38,7 @@ class Sources:
     def __init__(self, site: Site) -> None:
         self.site = site
         self._data: dict[str, Data] = {}
+        self._completed: dict[Recipe, Recipe] = {}
         self.digest = cache(digest_of)
 
     def prepared(self, cell: Cell) -> tuple[Recipe, Data]:
@@ -54,9 +55,15 @@ class Sources:
         if key not in self._data:
             self._data[key] = loaded(source, given)
         if cell.epoch_factor != 1:
-            epochs = plan_for(given, self._data[key]).recipe.epochs
+            epochs = self.completed(given, self._data[key]).epochs
             given |= {"epochs": max(1, round(cell.epoch_factor * epochs))}
         return given, self._data[key]
+
+    def completed(self, given: Recipe, data: Data) -> Recipe:
+        """Return a recipe with its defaults. A plan reads all the data, so all seeds share one."""
+        if (key := given | {"seed": None}) not in self._completed:
+            self._completed[key] = plan_for(given, data).recipe
+        return self._completed[key]
 
 
 def measure(cell: Cell, out: Path, sources: Sources) -> Result:

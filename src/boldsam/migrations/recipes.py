@@ -1,6 +1,6 @@
 """What the keys that an earlier release did not store meant in that release."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 # A key whose default changes gets its old value here, and `stored=True`, so that new runs name it.
@@ -10,3 +10,9 @@ FORMER_DEFAULTS: dict[str, Any] = {"copies": "apart", "reader": 1, "gradients": 
 def with_former_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
     """Return a stored recipe's keys, with those that its release left out filled in."""
     return FORMER_DEFAULTS | dict(stored)
+
+
+def defaults_used_by(stored: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Return the keys with which a new run reads and trains as these stored recipes' runs did."""
+    readers = {"reader": recipe["reader"] for recipe in stored if "reader" in recipe}
+    return readers | {k: v for k, v in FORMER_DEFAULTS.items() if any(k not in r for r in stored)}
