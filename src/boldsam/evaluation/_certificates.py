@@ -111,7 +111,7 @@ def _held_out(run: StoredRun, data: Data, firsts: np.ndarray) -> tuple[Examples,
     A certificate stores those facts, which tie it to the run and its data.
     """
     require_independent(data)
-    indices = holdout_of(data, run.recipe)
+    indices = holdout_of(data, run.recipe, firsts)
     split = {
         "data_sha256": run.record.data.sha256,
         "holdout": run.recipe.holdout,

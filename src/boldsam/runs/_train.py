@@ -17,6 +17,7 @@ from torch.optim import Optimizer
 from boldsam import store
 from boldsam._core.progress import quietly
 from boldsam._core.user_code import within
+from boldsam.data import Data
 from boldsam.data.from_recipe import DataSource, is_named, loaded
 from boldsam.errors import InputError
 from boldsam.nn.checkpoint import restore_weights
@@ -32,9 +33,7 @@ from boldsam.runs._run import Run
 from boldsam.runs._self_taught import SELF_TEACHER, taught_by, teachers_recipe
 from boldsam.runs.build import OwnOptimizer, OwnParts, build_trainer, isolated
 from boldsam.runs.devices import resolved, usable_device
-from boldsam.runs.lineage import (
-    with_inherited,
-)
+from boldsam.runs.lineage import with_inherited
 from boldsam.runs.plan import NO_PLACE, Plan, plan_for, stored_plan
 from boldsam.training import Callback
 from boldsam.training.fit import train_to_end
@@ -100,14 +99,24 @@ def train(
     with world_of(distributed) as world, warnings.catch_warnings() if world.rank else nullcontext():
         if world.rank:
             warnings.simplefilter("ignore")
-        path = _train(given, objects["data"], own, callbacks, quiet or world.rank > 0, world)
+        path = train_recipe(given, objects["data"], own, callbacks, quiet or world.rank > 0, world)
         return world.on_first(partial(Run, path))
 
 
-def _train(
-    given: Recipe, source: Any, own: OwnParts, callbacks: list[Callback], quiet: bool, world: World
+def train_recipe(
+    given: Recipe,
+    source: Any,
+    own: OwnParts,
+    callbacks: list[Callback],
+    quiet: bool,
+    world: World,
+    data: Data | None = None,
 ) -> Path:
-    """Read the data, plan the run or open it, train any teacher first, and then train it."""
+    """Read the data, plan the run or open it, train any teacher first, and then train it.
+
+    `source` is data that the caller holds in place of a name. `data` is what the recipe names, if
+    the caller of a new run has read that already.
+    """
     out, is_on_disk = _checked_place(given, world), source is None
     resumed = world.on_first(partial(store.StoredRun, out)) if out and given.resume else None
     with quietly(quiet):
@@ -124,7 +133,7 @@ def _train(
         else:
             given = with_inherited(given)
             source = given.data if is_on_disk else source
-            data = world.after_first_on_machine(partial(loaded, source, given))
+            data = data or world.after_first_on_machine(partial(loaded, source, given))
             plan = plan_for(given, data, own.model)
             plan = within_minutes(plan, own, world) if given.minutes else plan
     place = _Place(out, resumed, given.overwrite, is_on_disk)
@@ -195,7 +204,8 @@ def _after_own_teacher(
         if not place.overwrite and world.on_first((folder / store.RECORD).exists):
             with within("an earlier try left a teacher, which --overwrite replaces"):
                 again = given | {"out": folder, "resume": True}
-                _train(again, None if place.is_on_disk else plan.data, OwnParts(), [], quiet, world)
+                source = None if place.is_on_disk else plan.data
+                train_recipe(again, source, OwnParts(), [], quiet, world)
         else:
             first = plan_for(given, plan.data, student=plan)
             _carry_out(first, place._replace(out=folder), OwnParts(), [], quiet, world)
@@ -205,9 +215,8 @@ def _after_own_teacher(
         ]
         raise
     earlier = {**plan.earlier, "teacher": store.StoredRun(folder)}
-    return replace(plan, recipe=taught_by(plan.recipe, folder), earlier=earlier), place._replace(
-        out=out
-    )
+    taught = replace(plan, recipe=taught_by(plan.recipe, folder), earlier=earlier)
+    return taught, place._replace(out=out)
 
 
 def _how_to_continue(recipe: Recipe, path: Path, has_objects: bool) -> str:

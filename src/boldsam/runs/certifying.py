@@ -1,6 +1,5 @@
 """Training a run in order to certify it."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +12,10 @@ from boldsam.recipe.files import Settings
 from boldsam.recipe.gathering import gather
 from boldsam.recipe.values import is_own
 from boldsam.runs._run import Run
-from boldsam.runs._train import train
+from boldsam.runs._train import train_recipe
+from boldsam.runs.build import OwnParts
 from boldsam.store import StoredRun
+from boldsam.training.world import ALONE
 
 _HOLDOUT = 0.5
 _MOST_TRAINED_FOR = 0.2
@@ -37,11 +38,13 @@ def train_and_certify(
         given |= {"holdout": _HOLDOUT}
     elif not given.holdout:
         raise InputError("a certificate needs held-out examples: set holdout above 0, such as 0.5")
+    data = None
     if not given.resume:
-        with quietly(quiet), warnings.catch_warnings(action="ignore"):  # Training gives them.
-            require_independent(loaded(given.data, given))
+        with quietly(quiet):
+            require_independent(data := loaded(given.data, given))
     rate = next(iter(plan["fault_rates"]), 0)
     if 0 < rate <= _MOST_TRAINED_FOR and not (given.resume or "fault_rate" in given):
         given |= {"fault_rate": rate if given.probe == "fresh" else None}
-    run, model = train(given, quiet=quiet), given.model if is_own(given.model) else None
-    return run, run.certify(**options, model=model, fresh_start=fresh_start)
+    run = Run(train_recipe(given, None, OwnParts(), [], quiet, ALONE, data))
+    model = given.model if is_own(given.model) else None
+    return run, run.certify(**options, data=data, model=model, fresh_start=fresh_start)

@@ -56,16 +56,18 @@ def parts_of(data: BaseData, recipe: Recipe) -> tuple[Examples, Examples]:
     return divided(data, recipe).parts(data)
 
 
-def holdout_of(data: BaseData, recipe: Recipe) -> np.ndarray:
+def holdout_of(data: BaseData, recipe: Recipe, firsts: np.ndarray | None = None) -> np.ndarray:
     """Draw the positions of a certificate's examples, in whole families and heeding no label.
 
     Training never reads them. A certificate's check repeats the draw, so it takes uniform numbers
-    alone, which NumPy keeps stable.
+    alone, which NumPy keeps stable. `firsts` is what `Rules.originals` gives, if that is known.
     """
     if not (share := recipe.holdout):
         return np.arange(0)
-    originals = rules_of(recipe.reader).originals
-    firsts = originals(data.train) if recipe.copies == "together" else np.arange(len(data.train))
+    if recipe.copies == "apart":
+        firsts = np.arange(len(data.train))
+    elif firsts is None:
+        firsts = rules_of(recipe.reader).originals(data.train)
     count = len(distinct := np.unique(firsts))
     if not 0 < (size := round(share * count)) < count:
         raise InputError(
