@@ -70,12 +70,11 @@ def evaluate(
         print_json({**score, "run": str(run)})
         return
     print(f"{run}: {score_line(score)}")
-    if "confusion" not in score:
-        return
     _print_details(score)
     if reliability:
         print(f"Reliability diagram: {reliability}")
-    _print_classes(score["recall"], score["confusion"])
+    if "confusion" in score:
+        _print_classes(score["recall"], score["confusion"])
     if "corruptions" in score:
         _print_corruptions(score["corruptions"])
     if "bit_flips" in score:
@@ -125,7 +124,8 @@ def _print_classes(recall: dict[str, float | None], confusion: list[list[int]]) 
 
 
 def _print_details(score: dict[str, Any]) -> None:
-    print(f"Brier score {score['brier']:.3f}")
+    if "brier" in score:
+        print(f"Brier score {score['brier']:.3f}")
     if "entropy" in score:
         print(
             "Mean entropy {entropy:.3f} nats: {aleatoric:.3f} aleatoric, {epistemic:.3f} "

@@ -18,6 +18,7 @@ from boldsam.examples.labelled import Examples
 from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.recipe import Recipe
 from boldsam.sources.reading import READING_KEYS
+from boldsam.tasks import task_for
 
 DataSource = Data | str | os.PathLike[str] | list[Any] | Dataset[Any] | tuple[Any, Any]
 
@@ -51,8 +52,10 @@ def loaded(source: Any, recipe: Recipe, fitted: Preprocessing | None = None) -> 
         raise InputError(f"{unused[0]} is for data that is read from files: leave it out")
     if isinstance(source, Data):
         return reread(source, reading_in(recipe, fitted))
-    if recipe.task == "regression":
-        raise InputError("for regression, put arrays in Data(Examples(...), Examples(...), [name])")
+    if not (task := task_for(recipe.task)).has_classes:
+        raise InputError(
+            f"for {task.name}, put arrays in Data(Examples(...), Examples(...), [name])"
+        )
     return dataset_data(*datasets_in(source), None, reading_in(recipe, fitted))
 
 

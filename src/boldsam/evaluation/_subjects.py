@@ -69,7 +69,7 @@ def stored_subject(
     origin = _origin(data.location, data.sha256, recipe, run.input_shape, run.preprocessing)
     origin = origin._replace(scored=data.scored, marks=run.marks())
     scored = examples_for(run.source if source is None else source, origin)
-    test = _in_classes(run.classes, _recoded(scored, run.preprocessing), run.path)
+    test = _in_classes(run.task, run.classes, _recoded(scored, run.preprocessing), run.path)
     posterior = load_posterior(run, scored.own, model) if recipe.posterior else None
 
     def predict(inputs: np.ndarray) -> Any:
@@ -103,7 +103,7 @@ def packed_subject(
     if packed.classes is None and len(classes) == len(scored.classes):
         classes = scored.classes
     known = task, preprocessing, shape, classes
-    test = _in_classes(classes, _recoded(scored, preprocessing), path)
+    test = _in_classes(task, classes, _recoded(scored, preprocessing), path)
 
     def predict(inputs: Any) -> Any:
         return task.packed_prediction(packed, preprocessing.as_stored(inputs))
@@ -119,10 +119,11 @@ def _recoded(scored: Scored, own: Preprocessing) -> Scored:
     return scored._replace(examples=replace(scored.examples, inputs=inputs))
 
 
-def _in_classes(classes: list[str], scored: Scored, owner: Path) -> Examples:
-    if (scored.examples.labels.dtype.kind == "f") != (len(classes) == 1):
+def _in_classes(task: Task, classes: list[str], scored: Scored, owner: Path) -> Examples:
+    """Return the examples with their labels numbered as the model numbers its classes."""
+    if (scored.examples.labels.dtype.kind == "f") == task.has_classes:
         raise InputError(f"{owner} and this data differ in their task: pass the data's path")
-    if len(classes) == 1:
+    if not task.has_classes:
         return scored.examples
     outputs, test = {name: index for index, name in enumerate(classes)}, scored.examples
     unknown = [

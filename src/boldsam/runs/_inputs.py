@@ -1,21 +1,15 @@
 """The keys of a recipe that follow from its data: the task, the family and the augmentation."""
 
-import re
-
 import numpy as np
 
 from boldsam.data import Data, Examples
 from boldsam.data.harm import harmful
 from boldsam.errors import InputError
-from boldsam.inputs.arrays.readings import bulk_of
 from boldsam.inputs.kind import Earlier, InputKind
 from boldsam.inputs.kinds import kind_of, refuse_other_keys
 from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.recipe import Recipe
 from boldsam.tasks import TASKS, task_for
-
-# What loggers write for "no reading": nines, or the end of a type's range.
-_MARKER = re.compile(r"-?(9{3,}(\.9+)?|3276[78]|65535|214748364[78]|4294967295|.*e\+[3-9]\d+)")
 
 
 def with_input_defaults(given: Recipe, data: Data, earlier: Earlier) -> Recipe:
@@ -29,8 +23,8 @@ def with_input_defaults(given: Recipe, data: Data, earlier: Earlier) -> Recipe:
     if task.has_classes != has_classes:
         wanted = "whole numbers" if task.has_classes else "floats"
         raise InputError(f"for {task.name}, the labels of the data must be {wanted}")
-    if not has_classes:
-        _refuse_marked_labels(data)
+    task.check_labels(np.concatenate([data.train.labels, data.test.labels]))
+    if task is not task_for(None):
         given |= {"task": task.name}
     refuse_other_keys(kind := kind_of(data, given), given)
     return given | kind.defaults(given, data, earlier)
@@ -42,15 +36,3 @@ def harmful_defaults(
     """Name each default augmentation that would mix up the training examples' labels."""
     names = [name for name in kind.augmentations_in(recipe) if name not in given]
     return harmful(names, kind, train, own, recipe) if names and not given.augment else []
-
-
-def _refuse_marked_labels(data: Data) -> None:
-    """Raise if a measured label is a logger's marker, which would ruin the loss and the scores."""
-    values, counts = np.unique([*data.train.labels, *data.test.labels], return_counts=True)
-    low, high = bulk_of(values, counts) if len(values) > 2 else (-np.inf, np.inf)
-    for at in np.flatnonzero((values < low) | (values > high)).tolist():
-        if _MARKER.fullmatch(value := f"{values[at]:.10g}"):
-            raise InputError(
-                f"the label is {value} in {counts[at]:,} examples, while most lie between {low:g} "
-                f"and {high:g}, so that seems to mark a failed reading: remove those examples"
-            )

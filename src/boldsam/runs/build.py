@@ -222,9 +222,6 @@ def _trial_outputs(model: nn.Module, x: Tensor, task: Task, data: Data) -> Tenso
     with reported_as(f"the model cannot take inputs of shape {list(x.shape)}"), undisturbed(model):
         outputs = model(x.to(next(model.parameters())))
     if not isinstance(outputs, Tensor):
-        raise InputError(
-            f"the model must give a score for each of {len(data.classes)} classes, not a "
-            f"{type(outputs).__name__}"
-        )
+        raise InputError(f"the model must return one tensor, not a {type(outputs).__name__}")
     task.check_outputs(list(outputs.shape), data.classes)
     return outputs.detach().clone()

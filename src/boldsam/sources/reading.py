@@ -54,8 +54,8 @@ class Reading(NamedTuple):
         return self.pixel_range == "open"
 
     @property
-    def is_regression(self) -> bool:
-        return not task_for(self.task).has_classes
+    def has_classes(self) -> bool:
+        return task_for(self.task).has_classes
 
     @property
     def doubts_task(self) -> bool:
@@ -71,7 +71,7 @@ class Reading(NamedTuple):
                     "cuts a table's rows" if key in ("window", "hop") else "names a table's column"
                 )
                 raise InputError(f"{key} {what}, and {source} is no CSV: leave it out")
-        if self.is_regression and "task" not in allowed:
+        if not self.has_classes and "task" not in allowed:
             raise InputError(f"{source} holds classes: for regression give a table or an NPZ file")
         if self.test_groups and not {"group", "test_groups"} & {*allowed}:
             raise InputError(f"{source} has no groups: leave out test_groups")

@@ -1,5 +1,6 @@
 """The task of predicting one number for each example, in the label's own units."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import ModuleType
@@ -7,8 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from boldsam._core.outliers import bulk_of
 from boldsam.errors import InputError
 from boldsam.tasks.task import Row, Scores, Task
+
+# What loggers write for "no reading": nines, or the end of a type's range.
+_MARKER = re.compile(r"-?(9{3,}(\.9+)?|3276[78]|65535|214748364[78]|4294967295|.*e\+[3-9]\d+)")
 
 
 @dataclass
@@ -22,6 +27,18 @@ class Regression(Task):
     panels = {
         "RMSE, in the label's units": {"train_rmse": "training", "validation_rmse": "validation"}
     }
+
+    def check_labels(self, labels: np.ndarray) -> None:
+        """Refuse a label that is a logger's marker, which would ruin the loss and the scores."""
+        values, counts = np.unique(labels, return_counts=True)
+        low, high = bulk_of(values, counts) if len(values) > 2 else (-np.inf, np.inf)
+        for at in np.flatnonzero((values < low) | (values > high)).tolist():
+            if _MARKER.fullmatch(value := f"{values[at]:.10g}"):
+                raise InputError(
+                    f"the label is {value} in {counts[at]:,} examples, while most lie between "
+                    f"{low:g} and {high:g}, so that seems to mark a failed reading: remove those "
+                    "examples"
+                )
 
     def fitted(self, labels: np.ndarray, names: Sequence[str]) -> Task:
         if not np.ptp(labels):

@@ -42,6 +42,9 @@ class Task(ABC):
         if features and not self.has_classes:
             raise InputError(f"{features[0]} is for classes, and {self.name} has none")
 
+    def check_labels(self, labels: np.ndarray) -> None:  # noqa: B027
+        """Refuse a data set's labels, the test ones included, if some cannot be meant."""
+
     @abstractmethod
     def fitted(self, labels: np.ndarray, names: Sequence[str]) -> "Task":
         """Return the task as it trains on these labels, or raise if nothing can be learnt."""

@@ -100,7 +100,7 @@ def _read(path: Path, archive: zipfile.ZipFile, scratch: str, reading: Reading) 
         kept = np.flatnonzero(~is_gap)
         inputs, labels = spooled(Rows(inputs, kept), inputs.dtype), [labels[at] for at in kept]
         groups = None if groups is None else groups[kept]
-    if reading.is_regression:
+    if not reading.has_classes:
         if any(isinstance(label, str) for label in labels):
             raise InputError(f"for regression, the labels in {path} must be numbers")
         numbers, classes = np.array(labels, float), [named[0]["y"]]

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from boldsam._core.outliers import GAP, bulk_of
+
 # In widths of the range of a channel's true readings.
-_GAP = 4  # A reading further than this from the others is set apart, and then judged.
 _MARGIN = 0.25  # A reading is clipped this far outside the range.
 _WILD = 100  # A reading further away than this counts as the mean.
 _ABSURD = 1e6  # No reading further away than this widens the range, whatever its label.
@@ -52,18 +53,6 @@ def scale_of(values: np.ndarray, classes: np.ndarray) -> tuple[float, float, lis
     return mean, std, [*map(math.floor, limits[:2]), *map(math.ceil, limits[2:])]
 
 
-def bulk_of(distinct: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
-    """Return the range round the middle of two or more sorted values that no wide gap divides."""
-    weights = np.minimum(counts, counts.sum() / 4).cumsum()  # A marker may be the commonest value.
-    low, high = distinct[weights.searchsorted(weights[-1] * np.array([1, 2]) / 3)]
-    reach = _GAP * (high - low) or 1.001 * np.partition(abs(distinct - low), 1)[1]
-    while True:
-        near = distinct[(distinct >= low - reach) & (distinct <= high + reach)]
-        if (near[0], near[-1]) == (low, high):
-            return float(low), float(high)
-        low, high, reach = near[0], near[-1], _GAP * (near[-1] - near[0])
-
-
 def _limits(values: np.ndarray, classes: np.ndarray, low: float, high: float) -> np.ndarray:
     """Return a channel's four limits in its own units, given the range of its bulk."""
     spikes, markers = np.zeros((2, 2))  # How far below and above the bulk these lie.
@@ -82,7 +71,7 @@ def _limits(values: np.ndarray, classes: np.ndarray, low: float, high: float) ->
 def _clusters(distances: np.ndarray) -> Iterator[tuple[float, float]]:
     """Yield the least and greatest of each cluster of the positive distances, from the nearest."""
     found = np.unique(distances[(distances > 0) & (distances < _LARGEST)])
-    for cluster in np.split(found, 1 + np.flatnonzero(found[1:] > (1 + _GAP) * found[:-1])):
+    for cluster in np.split(found, 1 + np.flatnonzero(found[1:] > (1 + GAP) * found[:-1])):
         if len(cluster):
             yield cluster[0], cluster[-1]
 

@@ -48,7 +48,7 @@ def in_windows(whole: Pool, rows: TableRows) -> Pool:
         whole.examples, np.array(rows.edges), window, int(hop), reading.rules
     )
     labels = whole.examples.labels
-    if not reading.is_regression and len(missed := np.setdiff1d(labels, examples.labels)):
+    if reading.has_classes and len(missed := np.setdiff1d(labels, examples.labels)):
         warnings.warn(
             f"the class {whole.classes[missed[0]]!r} never lasts for {window:,} rows, so no "
             "window has it",

@@ -86,7 +86,7 @@ def _sheets(root: Path, files: list[_File], reading: Reading) -> Sheets:
     reading = reading if tables[0].has_header else numbered_reading(reading)
     label = reading.label or ("label" if tables[0].has("label") else None)
     classes = [file.name for file in files if not file.is_test]
-    if not label and reading.is_regression:
+    if not label and not reading.has_classes:
         raise InputError(f"name the column of measurements in {paths[0]} with --label")
     if not (label or reading.is_scoring) and len(set(classes)) < 2:
         raise InputError(

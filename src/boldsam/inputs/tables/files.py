@@ -88,7 +88,7 @@ def labelled_rows(sheets: Sheets) -> tuple[Pool, TableRows]:
         raise InputError(f"the group {min(shared)!r} is in both {first.path} and {tested.path}")
     source = f"the column {label!r} of {first.path}" if label else str(first.path.parent)
     labels, classes = rows.labelled(source, size)
-    if test and not reading.is_regression and len(new := np.setdiff1d(labels, labels[:size])):
+    if test and reading.has_classes and len(new := np.setdiff1d(labels, labels[:size])):
         warnings.warn(
             f"the class {classes[new[0]]!r} is in {tested.path if label else 'the test part'} "
             "alone, so every example of it will count as an error",

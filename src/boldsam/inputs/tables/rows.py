@@ -105,7 +105,7 @@ class TableRows:
         own_group, file = table.position(group) if group else None, Path(table.path).name
         has_gaps = reading.words is not None or not reading.columns
         drops_bad = reading.rules.refuses_bad_values
-        measured = [roles.label] if roles.label and reading.is_regression else []
+        measured = [roles.label] if roles.label and not reading.has_classes else []
         numbers_in = table.reader_of(
             [*roles.inputs, *measured],
             reading.is_for_new_model,
@@ -166,7 +166,7 @@ class TableRows:
     def labelled(self, source: str, train_size: int) -> tuple[np.ndarray, list[str]]:
         """Return the rows' class numbers or measurements, and the classes' names."""
         labels, reading = self.labels, self.reading
-        if reading.is_regression:
+        if not reading.has_classes:
             return np.array(labels, float), [str(self.roles.label)]
         if reading.rules.doubts_labels:
             labels = without_full_stops(labels, train_size, source)
