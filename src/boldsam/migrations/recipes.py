@@ -16,3 +16,8 @@ def defaults_used_by(stored: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """Return the keys with which a new run reads and trains as these stored recipes' runs did."""
     readers = {"reader": recipe["reader"] for recipe in stored if "reader" in recipe}
     return readers | {k: v for k, v in FORMER_DEFAULTS.items() if any(k not in r for r in stored)}
+
+
+def outdated_keys(reader: int) -> set[str]:
+    """Name the keys of a stored recipe that stand for its release's rules, not a user's choice."""
+    return {"reader", "copies"} if reader == 1 else {"reader"}

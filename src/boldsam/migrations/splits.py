@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from boldsam._core.spelling import listed_sources, location_of
+from boldsam.errors import InputError
 from boldsam.examples.labelled import BaseData, unread
 from boldsam.migrations.readers import inseparable
 from boldsam.splits.dealing import strata
@@ -14,7 +18,9 @@ from boldsam.splits.families import Relatives
 from boldsam.splits.seen import Marks, marks_of, words_in
 
 if TYPE_CHECKING:
+    from boldsam.data import Data
     from boldsam.recipe import Recipe
+    from boldsam.store import StoredRun
 
 
 def earlier_split(data: BaseData, recipe: Recipe) -> Split:
@@ -27,8 +33,20 @@ def earlier_split(data: BaseData, recipe: Recipe) -> Split:
     return Split(train, labels, rows[held], holdout, np.arange(len(data.test)))
 
 
-def marks_in(data: BaseData, split: Split) -> Marks:
-    """Return the marks of a run that was stored without them."""
-    relatives = Relatives(data.train.inputs, strata(data.train.labels), data.train.groups)
-    words = words_in(data.columns, data.categories)
-    return marks_of(data.train.inputs, words, relatives, split.train, split.validation)
+def marks_again(role: str, run: StoredRun, data: Data, recipe: Recipe) -> list[Marks]:
+    """Return the marks of a run that stored none, from its data or, if equal, a new run's `data`.
+
+    `role` is the key by which the new run's recipe names it: `init` or `teacher`.
+    """
+    for source in (data, None):
+        with suppress(InputError), warnings.catch_warnings(action="ignore"):
+            split = run.split(own := run.data(source))
+            relatives = Relatives(own.train.inputs, strata(own.train.labels), own.train.groups)
+            words = words_in(own.columns, own.categories)
+            return [marks_of(own.train.inputs, words, relatives, split.train, split.validation)]
+    doubt = f"the {role} run is too old to record what it trained on, and its data has changed"
+    places = listed_sources(location_of(recipe.data))
+    if any(place in places for place in listed_sources(run.record.data.location)):
+        raise InputError(f"{doubt}: restore that, and give the new examples as a second --data")
+    warnings.warn(f"{doubt} or is gone: score on none of those examples", stacklevel=4)
+    return []

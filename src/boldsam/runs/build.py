@@ -33,8 +33,8 @@ from boldsam.optim.snapshots import save_random_state, seed_generators
 from boldsam.recipe import Recipe
 from boldsam.recipe.presets import METHODS, POSTERIORS
 from boldsam.recipe.values import is_factory, is_own
+from boldsam.runs._starting_weights import start_from
 from boldsam.runs.devices import using_threads
-from boldsam.runs.lineage import start_from
 from boldsam.runs.plan import Plan
 from boldsam.tasks import Task
 from boldsam.teachers import Lessons, lessons_for, pretrained
