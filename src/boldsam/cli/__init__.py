@@ -57,9 +57,8 @@ def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
 
 def main(arguments: list[str] | None = None) -> NoReturn:
     """Run the command line, and exit with its status."""
-    if isinstance(
-        sys.stdout, io.TextIOWrapper
-    ):  # A pipe's code page may lack ρ, or a class's name.
+    # A pipe's code page may lack ρ, or a class's name.
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     if within_quota(cores := os.cpu_count() or 1) < cores:  # Torch reads this as it is imported.
         os.environ.setdefault("OMP_NUM_THREADS", str(usable_cores()))

@@ -7,12 +7,7 @@ from typing import Any
 import boldsam
 from boldsam._core.text import printable
 from boldsam.cli._flags import RecipeFlags, with_recipe_flags
-from boldsam.cli._options import (
-    JsonFlag,
-    flag,
-    numbers_in,
-    switch,
-)
+from boldsam.cli._options import JsonFlag, flag, numbers_in, switch
 from boldsam.cli._output import print_json, print_table
 from boldsam.errors import InputError
 

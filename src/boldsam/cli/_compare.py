@@ -11,13 +11,7 @@ import boldsam
 from boldsam._core.allocator import keep_freed_memory
 from boldsam._core.text import printable
 from boldsam.cli._flags import assigned_values
-from boldsam.cli._options import (
-    DEVICE,
-    JsonFlag,
-    flag,
-    one_value_each,
-    switch,
-)
+from boldsam.cli._options import DEVICE, JsonFlag, flag, one_value_each, switch
 from boldsam.cli._output import print_json, print_table
 from boldsam.errors import InputError, TrainingError
 

@@ -11,7 +11,6 @@ from typer.core import TyperCommand, TyperOption
 
 from boldsam.errors import InputError
 
-RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
 RunOrFileArgument = Annotated[
     Path, typer.Argument(metavar="RUN|FILE", help="A run's folder, or a packed file.")
 ]

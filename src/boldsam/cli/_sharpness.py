@@ -7,12 +7,7 @@ import typer
 
 import boldsam
 from boldsam._core.text import printable
-from boldsam.cli._options import (
-    MODEL,
-    JsonFlag,
-    flag,
-    numbers_in,
-)
+from boldsam.cli._options import MODEL, JsonFlag, flag, numbers_in
 from boldsam.cli._output import print_json, print_table
 
 _NOTES = """\

@@ -1,7 +1,6 @@
 """The class in which users pass and get a data set."""
 
 from dataclasses import dataclass, fields
-from typing import Any
 
 import numpy as np
 
@@ -77,11 +76,9 @@ def split(
             classes, so one in `len(data.classes)` of them comes out unchanged.
         seed: Fixes all three choices.
     """
-    shares: dict[str, Any] = {
-        "validation": validation,
-        "train_size": train_size,
-        "label_noise": label_noise,
-    }
-    parts = divided(data, Recipe.model_construct(**shares, seed=seed), tests=0).parts(data)
+    recipe = Recipe.model_construct(
+        validation=validation, train_size=train_size, label_noise=label_noise, seed=seed
+    )
+    parts = divided(data, recipe, tests=0).parts(data)
     train, held = (part.take(np.arange(len(part))) for part in parts)
     return train, held

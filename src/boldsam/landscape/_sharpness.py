@@ -12,14 +12,7 @@ from torch import Tensor, nn
 
 from boldsam._core.checks import check_name, whole
 from boldsam.bounds import log_ball_volume
-from boldsam.landscape.surface import (
-    LIMIT,
-    Bits,
-    LossFn,
-    Surface,
-    refuse_above,
-    undisturbed,
-)
+from boldsam.landscape.surface import LIMIT, Bits, LossFn, Surface, refuse_above, undisturbed
 from boldsam.optim.ascent import largest
 from boldsam.optim.radius import bits_in
 

@@ -14,8 +14,8 @@ def with_former_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 def defaults_used_by(stored: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """Return the keys with which a new run reads and trains as these stored recipes' runs did."""
-    readers = {"reader": recipe["reader"] for recipe in stored if "reader" in recipe}
-    return readers | {k: v for k, v in FORMER_DEFAULTS.items() if any(k not in r for r in stored)}
+    former = {k: v for k, v in FORMER_DEFAULTS.items() if any(k not in r for r in stored)}
+    return {"reader": stored[0].get("reader")} | former if stored else {}
 
 
 def outdated_keys(reader: int) -> set[str]:

@@ -11,18 +11,8 @@ SELF_TEACHER = "self-teacher"
 
 _SHARED = (
     *("data", *READING_KEYS, "holdout", "validation", "train_size", "label_noise", "seed"),
-    *(
-        "balance",
-        "class_weights",
-        "augment",
-        "time_axis",
-        "crop",
-        "flip",
-        "cutout",
-        "width",
-        "stages",
-    ),
-    *("device", "threads", "autocast"),
+    *("balance", "class_weights", "augment", "crop", "flip", "cutout"),
+    *("time_axis", "width", "stages", "device", "threads", "autocast"),
 )
 
 

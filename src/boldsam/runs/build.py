@@ -75,11 +75,7 @@ def isolated(recipe: Recipe, device: torch.device, model: nn.Module | None) -> I
 
 
 def build_trainer(
-    plan: Plan,
-    own: OwnParts,
-    device: torch.device,
-    quiet: bool = True,
-    world: World = ALONE,
+    plan: Plan, own: OwnParts, device: torch.device, quiet: bool = True, world: World = ALONE
 ) -> Trainer:
     """Build all that trains under a plan, and try its model and loss on two examples."""
     recipe, data, task, train = plan.recipe, plan.data, plan.task, plan.train

@@ -37,10 +37,6 @@ def source_of(recipe: Recipe, sha256: str, scored: str | None = None) -> dict[st
     return found | {key: value for key, value in recipe if key in READING_KEYS}
 
 
-def _usual(run: StoredRun, format: str) -> str | None:
-    return None if format in ONNX_FORMATS else reals_for(run.recipe)
-
-
 def packed_graph(run: StoredRun, model: nn.Module) -> Graph:
     """Return the graph that `export` would write for this model of the run."""
     graph = graph_of(model, run.input_shape, tuple(run.classes), run.preprocessing)
@@ -106,7 +102,7 @@ def export_run(
                 f"{size:,} bytes of a budget of {budget:,}: train with a budget {size - budget:,} "
                 "bytes lower, or pass --reals protected to accept that size"
             )
-    reals = reals or _usual(run, format)
+    reals = reals or (None if format in ONNX_FORMATS else reals_for(run.recipe))
     save_with_data(models, path, example, run.classes, preprocessing, format, reals, source)
     if reals == "protected" and run.recipe.fault_rate > _MOST_MENDED:
         warnings.warn(

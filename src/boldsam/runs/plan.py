@@ -23,11 +23,7 @@ from boldsam.nn.weights import weights_of
 from boldsam.recipe import Recipe
 from boldsam.recipe.completing import completed
 from boldsam.runs._inputs import harmful_defaults, with_input_defaults
-from boldsam.runs._trained_start import (
-    trained_start,
-    with_gentle_rates,
-    with_settings_of,
-)
+from boldsam.runs._trained_start import trained_start, with_gentle_rates, with_settings_of
 from boldsam.runs.devices import machine_defaults, resolved
 from boldsam.runs.exporting import source_of
 from boldsam.runs.lineage import earlier_runs, marks_of, unlabelled_for

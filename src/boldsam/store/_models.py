@@ -31,9 +31,8 @@ def load_model(run: StoredRun, model: OwnModel | None) -> nn.Module:
             torch.default_generator.manual_seed(run.recipe.seed)
             model = _built(run, model)
     elif weights_of(model) == "float" != run.record.model.weights:
-        named = f"pass its factory as model={run.recipe.model!r}, or " * is_factory(
-            run.recipe.model
-        )
+        name = run.recipe.model
+        named = f"pass its factory as model={name!r}, or " * is_factory(name)
         raise InputError(
             f"a float model does not fit those weights, which are {run.record.model.weights}: "
             f"{named}pass it through boldsam.convert first, with the same options as for {run.path}"

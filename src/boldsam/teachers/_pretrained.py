@@ -92,10 +92,7 @@ class Pretrained:
         self._std = recipe.teacher_std or list(own.get("std", std))
         first = next((m for m in model.modules() if isinstance(m, nn.Conv2d)), None)
         self._channels = first.in_channels if first else None
-        if not own and self._channels not in (
-            None,
-            len(mean),
-        ):  # The teacher then gets grey images.
+        if not own and self._channels not in (None, len(mean)):  # It then gets grey images.
             self._mean = recipe.teacher_mean or [fmean(mean)]
             self._std = recipe.teacher_std or [fmean(std)]
 
@@ -197,8 +194,5 @@ def _one_tensor(outputs: Any, examples: int) -> Tensor:
 
 def _pooled(x: Tensor) -> Tensor:
     """Average over an image's pixels or a sequence's tokens, to one row for each example."""
-    return (
-        (x.mean((2, 3)) if x.dim() == 4 else x.mean(1) if x.dim() == 3 else x)
-        .float()
-        .reshape(len(x), -1)
-    )
+    means = x.mean((2, 3)) if x.dim() == 4 else x.mean(1) if x.dim() == 3 else x
+    return means.float().reshape(len(x), -1)

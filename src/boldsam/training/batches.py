@@ -96,9 +96,8 @@ class Batches:
         """
         inputs, preprocessing = self.train.inputs, self._preprocessing
         size = np.prod(inputs.shape) * inputs.dtype.itemsize
-        if not is_queued(self._like) or size > _SHARE_OF_FREE_MEMORY * _free_bytes(
-            self._like.device
-        ):
+        device = self._like.device
+        if not is_queued(self._like) or size > _SHARE_OF_FREE_MEMORY * _free_bytes(device):
             return lambda rows: torch.from_numpy(preprocessing(inputs[rows]))
         before, after = preprocessing.on_device(self._sent)
         kept = torch.cat([self._sent(before(chunk)) for chunk in chunks(inputs)])

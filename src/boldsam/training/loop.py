@@ -122,10 +122,6 @@ class Trainer:
         _require_finite(loss, state)
         state.metrics |= {"train_loss": loss, f"train_{self.task.step_score}": score}
 
-    @property
-    def input_shape(self) -> tuple[int, ...]:
-        return self.preprocessing(self.batches.train.inputs[:1]).shape[1:]
-
     def preprocess(self, inputs: np.ndarray) -> Tensor:
         return torch.from_numpy(self.preprocessing(inputs))
 
