@@ -21,10 +21,10 @@ def check(
     source: Annotated[Path, typer.Argument(metavar="MODEL.c", help="What `boldsam export` wrote.")],
     data: str | None = flag(
         "NAME|PATH",
-        "Its test part, or any inputs that `predict` takes. By default the model's own.",
+        "Data to test on, or any inputs that `predict` takes. By default the model's own.",
     ),
     target: str = flag("NAME", "host, or cortex-m4, which runs in qemu.", "host"),
-    examples: int | None = flag("N", "The most to run: all on the host, and 200 in qemu."),
+    examples: int | None = flag("N", "The most inputs to run: all on the host, and 200 in qemu."),
     as_json: JsonFlag = False,
 ) -> None:
     """Compile a C export and compare its answers with the engine's. Exit with 1 if they differ."""

@@ -18,7 +18,7 @@ from boldsam.errors import InputError, TrainingError
 
 def compare(
     grid: Annotated[str, typer.Argument(metavar="GRID", help="quick, cpu, paper, or a TOML file.")],
-    out: Path | None = flag("DIR", "For the cells, their runs and the report."),
+    out: Path | None = flag("DIR", "The folder for the cells, their runs and the report."),
     jobs: int | None = flag("N", "Cells at a time; one for each core or GPU."),
     device: str | None = DEVICE,
     shard: str | None = flag("I/N", "Run only the I-th of N parts, from 1."),
@@ -26,14 +26,14 @@ def compare(
     assignments: list[str] | None = flag(
         "KEY=VALUE", "A recipe key for every cell. Repeatable.", name="--set"
     ),
-    seed: list[int] | None = flag("S", "In place of the grid's. Repeatable."),
+    seed: list[int] | None = flag("S", "A seed to run, in place of the grid's. Repeatable."),
     no_search: bool = switch("--no-search", "Give each method its defaults."),
     dry_run: bool = switch("--dry-run", "Check the grid, and estimate its time."),
     report_only: bool = switch("--report-only", "Report on the cells in --out, and train nothing."),
     quiet: bool = switch("--quiet", "Print no progress."),
     as_json: JsonFlag = False,
 ) -> None:
-    """Train a grid of data, models, methods and seeds, and write a report. It resumes."""
+    """Train a grid of data, models, methods and seeds, or go on with one, and write a report."""
     if not (parts := re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", "1/1" if shard is None else shard)):
         raise InputError(f"--shard takes I/N, such as 1/4, not {shard!r}")
     if wrong := next((text for text in data or () if "=" not in text), None):

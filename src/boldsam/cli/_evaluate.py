@@ -22,7 +22,7 @@ _WIDEST_MATRIX = 20
 def evaluate(
     run: RunOrFileArgument,
     data: list[str] | None = flag("NAME|PATH", "Other data than the run's own. Repeatable."),
-    label: str | None = flag("COLUMN", "Of --data, if it has another name there."),
+    label: str | None = flag("COLUMN", "The labels in --data, if named otherwise there."),
     model: str | None = MODEL,
     draws: int | None = flag("N", "Average this many of a posterior's draws."),
     ood: str | None = flag(
@@ -30,7 +30,7 @@ def evaluate(
     ),
     sharpness: bool = switch("--sharpness", "Measure the mean sharpness over draws."),
     radius: str | None = flag(
-        "R", "Of --sharpness: k for binary weights (0.001), ρ for float (0.05)."
+        "R", "The radius of --sharpness: k for binary weights (0.001), ρ for float (0.05)."
     ),
     reliability: Path | None = flag("FILE", "Draw the reliability diagram: .png, .svg or .pdf."),
     corruptions: bool = switch(

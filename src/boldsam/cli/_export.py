@@ -20,7 +20,7 @@ def export(
         "int8 for one with a budget, and else exact.",
     ),
     draws: int | None = flag(
-        "N", "From a posterior: 8 by default, or an ensemble's members. 0 is its one model."
+        "N", "A posterior's draws: 8 by default, or an ensemble's members. 0 is its one model."
     ),
     data: list[str] | None = flag("NAME|PATH", "A posterior's training data, if it has moved."),
     model: str | None = MODEL,

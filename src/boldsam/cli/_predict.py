@@ -37,7 +37,7 @@ def predict(
     threads: int | None = flag("N", "CPU threads; every core by default."),
     quiet: bool = switch("--quiet", "Print no progress."),
 ) -> None:
-    """Answer with a packed model. The exit status is 1 if any input is unreadable."""
+    """Print a packed model's answer for each input. Exit with 1 if any is unreadable."""
     from boldsam import engine
     from boldsam.engine.model import facts_of
 

@@ -25,9 +25,9 @@ class Data(BaseData):
         standardize: False if the inputs are floats that a model should get just as they are.
         pixel_range: If the images had over 8 bits, the values that became level 0 and level 256.
         categories: For each column that holds words, those words. Its values count among them.
-        sample_rate: Of sound: 8000 or 16000.
-        clock: Of a log: its `column`, the `step` from one row to the next, and whether that is
-            `in_seconds`.
+        sample_rate: For sound, the samples in a second: 8000 or 16000.
+        clock: For a log, the `column` of times, the `step` from one row to the next, and whether
+            that is `in_seconds`.
         kind: The name of the kind of input. It is needed only if the inputs do not show that.
     """
 

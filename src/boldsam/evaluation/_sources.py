@@ -21,7 +21,7 @@ from boldsam.splits.seen import Marks, positions_in, seen_among, words_in
 
 
 class Origin(NamedTuple):
-    """What a trained model knows of its data."""
+    """Where a trained model's data came from, how it was read, and what was trained on."""
 
     source: str | list[str] | None
     sha256: str

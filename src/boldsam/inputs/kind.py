@@ -104,7 +104,7 @@ class InputKind(ABC):
         return f"numbers of shape {list(pool.some_inputs.shape[1:])}{columns}"
 
     def like(self, first: Pool, reading: Reading) -> Reading:
-        """Return the reading that gives another source the first one's size, rate or columns."""
+        """Return the options that read another source at the first one's size, rate or columns."""
         return reading
 
     def matched(self, pool: Pool, first: Pool) -> Pool:
@@ -152,7 +152,7 @@ class InputKind(ABC):
     def batches(
         self, inputs: Any, fitted: Any, recipe: Recipe, plain: Callable[[np.ndarray], Any]
     ) -> Batcher:
-        """Return what makes augmented batches of `inputs`. `plain` gives preprocessed rows."""
+        """Return a function that makes augmented batches. `plain` gives preprocessed rows."""
         return lambda rows, generator: plain(rows)
 
     def outline(self, batch: Any, recipe: Recipe) -> Any:

@@ -1,4 +1,4 @@
-"""What a trained model knows of its inputs. It is stored with every run and packed file."""
+"""The base classes of preprocessing, which is stored with every run and packed file."""
 
 import os
 from abc import ABC, abstractmethod
@@ -113,11 +113,11 @@ class Preprocessing(ABC):
         raise InputError("--hop is for a model of sound, or of a table's series: leave it out")
 
     def settled(self, reading: Reading) -> Reading:
-        """Return the reading that gives a trained model's own data again."""
+        """Return the options with which this model's own training data is read again."""
         return reading._replace(pixel_range=None)
 
     def fitting(self, reading: Reading, shape: Shape) -> Reading:
-        """Return the reading that brings other labelled data into this model's form."""
+        """Return the options that read other labelled data at this model's size and columns."""
         return reading._replace(columns=tuple(self.columns or ()) or None)
 
     def require_suitable(self, data: BaseData) -> None:
@@ -210,7 +210,7 @@ def encoded_otherwise(teacher: Path) -> InputError:
 
 
 def shape_mismatch(shape: tuple[int, ...], given: np.ndarray) -> str:
-    """The end of a message about a batch whose examples should have this shape."""
+    """Describe the wanted and the given shape of a batch, to end an error message."""
     wanted = ", ".join(map(str, ("n", *shape)))
     return f"shape [{wanted}], not {given.dtype} of shape {list(given.shape)}"
 

@@ -11,7 +11,7 @@ Losses = tuple[float | Tensor, ...]
 
 @dataclass(frozen=True)
 class StepReport:
-    """What one step did. Every optimizer here keeps the latest as `optimizer.last_step`.
+    """The figures of one optimizer step. Our optimizers keep the latest as `optimizer.last_step`.
 
     Attributes:
         flips: Weights whose sign the update changed, Boolean or latent.

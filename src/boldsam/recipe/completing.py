@@ -1,4 +1,4 @@
-"""Completing a recipe. Defaults follow the model, method and inputs, never the data's name."""
+"""Filling in a recipe's defaults from the model, method and inputs, never from the data's name."""
 
 import math
 import warnings

@@ -1,4 +1,4 @@
-"""The front door: training a run, opening one, and scoring it."""
+"""Training a run, opening a stored one, and scoring it."""
 
 from boldsam.runs._evaluate import evaluate
 from boldsam.runs._run import Run, load

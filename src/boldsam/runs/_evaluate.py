@@ -48,11 +48,12 @@ def evaluate(
 
     Args:
         run: A run or a packed file.
-        data: By default the run's own. Its classes are matched to the run's by name, and its
-            image files are scaled and cropped to fit. If it has no test part, all of it is scored.
-        model: As in `load`.
+        data: The data to score, by default the run's own. Its classes are matched to the run's by
+            name, and its image files are scaled and cropped to fit. If it has no test part, all of
+            it is scored.
+        model: A fresh model of your own or its factory, as in `load`.
         label: The column of classes in `data`, if it has another name than in training.
-        draws: From a run's posterior, if not its recipe's number.
+        draws: How many draws of a run's posterior to average, if not its recipe's number.
         ood: Foreign data, whose test images are scaled and cropped to fit. Adds `auroc`: how well
             `entropy`, and `epistemic`, tell them from the test images.
         sharpness: Adds `sharpness`: Eq. 13, on 2,000 training examples and 5 draws. It is the
@@ -66,7 +67,7 @@ def evaluate(
         restarts: Further attacks, which are slower and try their candidates by flipping them. The
             one that needs the fewest flips counts.
         examples: Use only this many test examples for each corruption and each count of flips.
-        device: By default a GPU if there is one, or wherever `model` is.
+        device: Where to run. By default a GPU if there is one, or wherever `model` is.
         threads: The most CPU threads to use. By default one for each core.
     """
     examples = None if examples is None else whole("examples", examples, 1)

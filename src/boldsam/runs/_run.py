@@ -22,7 +22,7 @@ class Run:
         path: The folder.
         recipe: Every setting, defaults included.
         classes: The name of each output.
-        input_shape: Of one example, as the model takes it.
+        input_shape: The shape of one example, as the model takes it.
         columns: The name of each input, if the data was a table. Otherwise None.
         history: The metrics of each finished epoch.
         result: `accuracy`, `nll` and `ece` on the test data, or None until the run has finished.

@@ -108,7 +108,7 @@ def unlabelled_for(
 
 
 def marks_of(runs: dict[str, StoredRun], data: Data, recipe: Recipe) -> list[Marks]:
-    """Return the marks of all that these runs trained on, with the init run's last."""
+    """Return the hashes of the examples that these runs trained on, with the init run's last."""
     marks: list[Marks] = []
     for role, run in reversed(runs.items()):
         marks += run.marks() if run.record.data.has_split else marks_again(role, run, data, recipe)

@@ -44,7 +44,7 @@ class Plan:
     Attributes:
         recipe: Every setting that the run uses.
         sha256: The data's digest.
-        input_shape: Of one example, as the model takes it.
+        input_shape: The shape of one example, as the model takes it.
         earlier: The `init` and `teacher` runs, by those keys.
         unlabelled: Further examples for the teacher to label, with where they came from.
         read_outputs: Turns the outputs of a user's model, or of a teacher, into logits.

@@ -46,7 +46,7 @@ class Pool(Facts):
 
 
 class Found(NamedTuple):
-    """A reader's answer for a path in its format. `decode` is called only if the cache is stale."""
+    """The files that a reader has found at a path, and a function to read them if not cached."""
 
     source: Path
     files: list[Path]

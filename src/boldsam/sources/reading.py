@@ -15,7 +15,7 @@ READING_KEYS += ("task", "window", "hop", "test_groups", "categorical", "no_head
 
 
 class Reading(NamedTuple):
-    """A recipe's `READING_KEYS`, and what a trained model has already settled."""
+    """The options for reading data: a recipe's keys, and any sizes that a trained model fixes."""
 
     image_size: tuple[int, int] | None = None  # Height and width.
     label: str | None = None
@@ -46,7 +46,7 @@ class Reading(NamedTuple):
 
     @property
     def is_scoring(self) -> bool:
-        """Whether the data must suit inputs that are settled already."""
+        """Whether the data is read to fit the shape or columns of a model or a first source."""
         return bool(self.like or self.columns)
 
     @property

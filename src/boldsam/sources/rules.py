@@ -11,9 +11,10 @@ from boldsam.splits.stretches import stretch_edges
 
 
 class Rules:
-    """Today's rules. An older run must get the same arrays again, so it has a subclass of these.
+    """The rules by which this release reads and splits data.
 
-    Those stand in `migrations/readers.py`, and the recipe's key `reader` picks one.
+    An older run must get the same arrays again, so it has a subclass of these. Those stand in
+    `migrations/readers.py`, and the recipe's key `reader` picks one.
     """
 
     reads_any_files = True  # Class folders may hold other files than images.

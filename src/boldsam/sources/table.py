@@ -33,7 +33,7 @@ def numbered_column(name: str) -> str:
 
 
 def short_name(name: str) -> str:
-    """Undo `Table.full_name`."""
+    """Strip from a column's name the count of columns that `Table.full_name` has added."""
     return name.partition(" of ")[0] if _NUMBERED.fullmatch(name) else name
 
 

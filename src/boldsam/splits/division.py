@@ -30,12 +30,12 @@ class Split(NamedTuple):
     """The positions of each part of the data.
 
     Attributes:
-        train: In `Data.train`. Every prefix of it holds each class in about its proportion.
-        labels: Of those examples, with any label noise.
-        validation: In `Data.train`.
-        holdout: In `Data.train`, ascending. A certificate counts its errors on these.
-        test: In `Data.test`. Those that the model may have seen are missing.
-        marks: Of all that the model has been trained on, by this run and by earlier ones.
+        train: The rows of `Data.train` to train on. Every prefix holds each class in proportion.
+        labels: The labels of those rows, with any label noise.
+        validation: The rows of `Data.train` to validate on.
+        holdout: The rows of `Data.train` on which a certificate counts its errors, ascending.
+        test: The rows of `Data.test` to score. Those that the model may have seen are missing.
+        marks: Hashes of all that the model has been trained on, by this run and by earlier ones.
     """
 
     train: np.ndarray
@@ -80,8 +80,9 @@ def holdout_of(data: BaseData, recipe: Recipe, firsts: np.ndarray | None = None)
 def divided(
     data: BaseData, recipe: Recipe, earlier: Sequence[Marks] = (), tests: int | None = None
 ) -> Split:
-    """Divide the data as the recipe asks, heeding all test examples or only so many.
+    """Divide the data into training, validation, holdout and test rows, as the recipe asks.
 
+    Only the first `tests` test examples are looked at, or all for None.
     What `earlier` runs trained on is never scored.
     """
     count, holdout = len(data.train), holdout_of(data, recipe)
@@ -130,7 +131,7 @@ def divided(
 
 
 def _tied(relatives: Relatives, groups: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Return these rows' families, which no tie through any other row has merged."""
+    """Return a family number for each of these rows, ignoring the groups of all other rows."""
     alone = groups.max() + 1 + relatives.copies
     alone[rows] = groups[rows]
     return relatives.families(alone)[rows]

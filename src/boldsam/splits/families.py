@@ -121,7 +121,7 @@ class Relatives:
         return (counts.cumsum() - counts)[chains] + within
 
     def marks(self, rows: np.ndarray) -> dict[str, Any]:
-        """Return what `splits.seen` needs to know these examples again, and their near copies."""
+        """Return the hashes by which `splits.seen` recognises these examples and near copies."""
         is_own = np.bincount(self._equal[rows], minlength=len(self._firsts)) > 0
         codes = self._codes[is_own, 0]
         pieces = [np.unique(own.keys[is_own[own.owners]]) for own in self.lanes.values()]
@@ -140,7 +140,7 @@ def _graph(ones: np.ndarray, others: np.ndarray, count: int) -> Any:
 
 
 def _components(ones: np.ndarray, others: np.ndarray, count: int) -> np.ndarray:
-    """Return, for each of `count` things, the first one that the links lead to."""
+    """Return, for each of `count` things, the lowest-numbered one that it is linked to."""
     if not len(ones):
         return np.arange(count)
     from scipy.sparse.csgraph import connected_components

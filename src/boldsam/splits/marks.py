@@ -1,4 +1,4 @@
-"""Short marks of examples, which near copies share.
+"""Hashes of examples, called marks, which near copies share.
 
 There are three kinds: a hash of the whole input, hashes of short pieces of a signal, and a code
 of 256 bits in which similar inputs differ little. No input can be rebuilt from them, so a run can

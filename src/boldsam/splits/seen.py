@@ -1,4 +1,4 @@
-"""Knowing the examples that a model was trained on again, in any later data."""
+"""Recognising, in any later data, the examples that a model was trained on."""
 
 import base64
 import zlib
@@ -36,7 +36,7 @@ def _fingerprints(inputs: Any, words: Words) -> np.ndarray:
 def marks_of(
     inputs: Any, words: Words, relatives: Relatives, train: np.ndarray, validation: np.ndarray
 ) -> Marks:
-    """Return what a run stores of its examples, given their positions among the inputs."""
+    """Return the hashes that a run stores of its training and validation examples."""
     own = _fingerprints(inputs, words) if words else relatives.fingerprints
     marks = relatives.marks(train)
     if inputs.ndim == 2 and inputs.dtype.kind == "f" and not relatives.overlapping_share:

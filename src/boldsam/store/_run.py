@@ -40,6 +40,8 @@ FILES = (CERTIFICATE, POSTERIOR, RESUME, CHECKPOINT, PLOT, METRICS, SPLIT, RECIP
 
 
 class StoredRun:
+    """A run's folder, opened for reading: its record, recipe, metrics and weights."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
         if self.path.name in FILES and self.path.is_file():
@@ -79,7 +81,7 @@ class StoredRun:
         return self._stored_split() or earlier_split(data, self.recipe)
 
     def marks(self) -> Sequence[Marks]:
-        """Return the marks of all that the model was trained on. Before format 4 there are none."""
+        """Return the hashes of the examples that the model was trained on. Old runs have none."""
         return stored.marks if (stored := self._stored_split()) else ()
 
     def _stored_split(self) -> Split | None:

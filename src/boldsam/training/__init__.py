@@ -1,4 +1,4 @@
-"""The one training loop. Whatever joins it is a `Callback`: `train(callbacks=[...])`."""
+"""The training loop. Code of your own joins it as a `Callback`: `train(callbacks=[...])`."""
 
 from boldsam.training._callback import Callback, State
 

@@ -13,7 +13,7 @@ from boldsam.recipe import Recipe
 
 @dataclass(eq=False)
 class State:
-    """Where training stands. Every hook of a `Callback` gets it.
+    """The model, optimizer, step and metrics of a run. Every hook of a `Callback` gets it.
 
     Attributes:
         recipe: Every setting of the run.
@@ -59,7 +59,7 @@ class State:
 
 
 class Callback:
-    """Joins the training loop. Subclass it, and override the hooks that you need.
+    """The base class of code that the training loop calls. Override the hooks that you need.
 
     Your callbacks run in the order given, each after the built-in ones that steer training, and
     before the epoch is saved.

@@ -24,7 +24,7 @@ class Pace(NamedTuple):
 
 
 def pace_of(trainer: Trainer) -> Pace:
-    """Time some steps, with their augmentation. They change the model, so pass a spare trainer."""
+    """Time a few training steps and their augmentation. They change the model, so pass a spare."""
     mixer, times = np.random.default_rng(0), list[float]()
     batches = chain.from_iterable(map(trainer.batches.epoch, repeat(torch.Generator())))
     with trainer.arithmetic():

@@ -1,4 +1,4 @@
-"""Corruptions of values. Images are floats from 0 to 1, of [n, height, width, channels]."""
+"""Corruptions of pixels' values. Images are floats from 0 to 1, of [n, height, width, channels]."""
 
 import io
 

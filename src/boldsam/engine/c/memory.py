@@ -28,7 +28,10 @@ class Layout(NamedTuple):
 
 
 def _order(stages: Sequence[Needs], cuts: Iterable[int]) -> list[Call]:
-    """Order all rows' computations. Between two cuts, the last stage with its inputs goes next."""
+    """Return the order in which the stages compute their rows.
+
+    Between two cuts, the last stage whose inputs are ready goes next.
+    """
     calls, written, first = [], set[Hashable](), 0
     for end in sorted({*cuts, len(stages)}):
         done, at = dict.fromkeys(range(first, end), 0), end - 1

@@ -50,7 +50,7 @@ BOARDS = {
 
 
 class Ran(NamedTuple):
-    """What an export returned for each input, and on a board that counts, what it cost."""
+    """An export's outputs for each input, with its instructions and bytes if it was emulated."""
 
     best: np.ndarray
     outputs: np.ndarray

@@ -81,7 +81,7 @@ def _upright(image: Image.Image) -> Image.Image:
 
 
 def _unless_widened(values: np.ndarray) -> np.ndarray:
-    """Return 8 bits if they were only widened to 16. With few levels that may be chance."""
+    """Narrow pixels to 8 bits if they were only widened to 16. Few levels may seem so by chance."""
     is_8 = is_widened(values) and len(np.unique(values)) > 3
     return (values >> 8).astype(np.uint8) if is_8 else values
 

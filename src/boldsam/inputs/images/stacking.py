@@ -174,7 +174,7 @@ def resized(pool: Pool, shape: Shape) -> Pool:
 def found_arrays(
     source: Path, files: list[Path], reading: Reading, decode: Callable[[], Pool]
 ) -> Found:
-    """Answer for a format of plain image arrays, whose cache only a few options can change."""
+    """Return the `Found` for a file of plain image arrays, keyed by only the options it uses."""
     reading.refuse_columns(source)
     plain = Reading(reading.image_size, copies=reading.copies, reader=reading.reader)
     return Found(source, files, plain, decode)

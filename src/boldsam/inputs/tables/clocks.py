@@ -1,4 +1,4 @@
-"""Finding the columns that say when or where a row stands: clocks and counters.
+"""Finding a table's columns that are clocks or row counters.
 
 A model that saw one would learn which label came when, and nothing of new rows.
 """

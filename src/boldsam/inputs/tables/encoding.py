@@ -174,7 +174,7 @@ class Encoding(Features, Floats):
 
 
 def _codes(values: np.ndarray, column: int, fitted: Encoding) -> list[float]:
-    """Return the code of the word that each number stands for in this column."""
+    """Turn the floats that a user passes for a column of words into those words' codes."""
     words = fitted.rules[column]["words"]
     known: dict[Any, int] = {value: code for code, value in fitted.floats[column].items()}
     if values.dtype != np.float32:  # It holds a long number exactly.
