@@ -15,7 +15,8 @@ hypothesis.settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """Every test is seeded, and has its own working folder and data cache."""
-    torch.manual_seed(0)
+    # Without a GPU, `torch.manual_seed` would spend its time on a traceback for a later CUDA.
+    (torch if torch.cuda.is_available() else torch.default_generator).manual_seed(0)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("BOLDSAM_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("BOLDSAM_MIRROR", raising=False)

@@ -150,7 +150,10 @@ def test_swag_has_numpys_moments_and_draws_from_them(rank):
     covariance = np.diag(iterates.var(0))
     if rank:
         covariance = (covariance + columns.T @ columns / (rank - 1)) / 2
-    draws = np.array([one.weight.detach()[0] for one in posterior.models(2500)])
+    draws = np.empty((2500, 3))
+    for seed in range(len(draws)):
+        with posterior.draw(seed):
+            draws[seed] = model.weight.detach()[0]
     assert np.abs(np.cov(draws.T) - covariance).max() < 0.08 * covariance.max()
     assert np.abs(draws.mean(0) - iterates.mean(0)).max() < 0.1 * covariance.max() ** 0.5
 

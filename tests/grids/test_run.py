@@ -30,7 +30,7 @@ data = ["digits"]
 models = ["mlp"]
 seeds = [0, 1]
 recipe = {{ epochs = 2, width = 32 }}
-evaluate = {{ examples = 40 }}
+evaluate = {{ examples = 8 }}
 
 [methods.bold-sam]
 candidates = [{{ lr = 0, real_lr = 0 }}, {{ k = 3 }}]

@@ -1,9 +1,10 @@
 """`convert` on other libraries' architectures."""
 
+from importlib import import_module
+
 import pytest
 import torch
 import torch.nn.functional as F
-import transformers
 from support import assert_computes, packed
 from torch import nn
 
@@ -11,7 +12,15 @@ import boldsam
 from boldsam.nn import boolean_weights
 from boldsam.optim import BOLDSAM
 
+pytestmark = pytest.mark.slow
+
 SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+
+
+@pytest.fixture
+def transformers():
+    """Import it only when a test runs, since that takes seconds."""
+    return import_module("transformers")
 
 
 class Logits(nn.Module):
@@ -35,7 +44,7 @@ def fits(model, x, y):
     return losses[-1] < losses[0] / 2
 
 
-def test_a_vit_converts_learns_and_exports():
+def test_a_vit_converts_learns_and_exports(transformers):
     config = transformers.ViTConfig(**SMALL, intermediate_size=64, image_size=8, patch_size=4)
     x, y = torch.randn(16, 3, 8, 8), torch.arange(16) % 2
     model = Logits(transformers.ViTForImageClassification(config))
@@ -45,7 +54,7 @@ def test_a_vit_converts_learns_and_exports():
     assert_computes(packed(model, x)(x.numpy()), model.eval(), x)
 
 
-def test_a_bert_converts_and_learns():
+def test_a_bert_converts_and_learns(transformers):
     config = transformers.BertConfig(**SMALL, intermediate_size=64, vocab_size=50)
     x, y = torch.randint(50, (16, 6)), torch.arange(16) % 2
     model = boldsam.convert(
@@ -55,7 +64,7 @@ def test_a_bert_converts_and_learns():
     assert fits(Logits(model), x, y)
 
 
-def test_berts_decoder_stays_tied_to_its_embedding():
+def test_berts_decoder_stays_tied_to_its_embedding(transformers):
     config = transformers.BertConfig(**SMALL, intermediate_size=64, vocab_size=50)
     model = boldsam.convert(transformers.BertForMaskedLM(config), keep_ends=False)
     assert model.get_output_embeddings().weight is model.get_input_embeddings().weight
@@ -63,7 +72,7 @@ def test_berts_decoder_stays_tied_to_its_embedding():
 
 
 @pytest.mark.download
-def test_a_pretrained_resnet_converts_and_exports():
+def test_a_pretrained_resnet_converts_and_exports(transformers):
     model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
     x = torch.randn(16, 3, 32, 32)
     model = boldsam.convert(Logits(model), keep="*.shortcut", example=x).eval()

@@ -1,13 +1,14 @@
 """The recipe as a type, and what an old run's missing keys mean."""
 
 import json
+import runpy
 import shutil
 import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import FIXTURES, ROOT, assert_same, python
+from support import FIXTURES, ROOT, assert_same
 
 import boldsam
 from boldsam import Recipe
@@ -136,6 +137,7 @@ def test_only_what_was_set_leaves_a_recipe():
     assert Recipe.model_json_schema()["properties"]["epochs"]["description"]
 
 
-def test_the_manuals_table_of_keys_is_current():
+def test_the_manuals_table_of_keys_is_current(capsys):
     page = ROOT / "docs" / "reference" / "recipe-keys.md"
-    assert python(ROOT / "docs" / "recipe_keys.py", encoding="utf-8") == page.read_text("utf-8")
+    runpy.run_path(str(ROOT / "docs" / "recipe_keys.py"), run_name="__main__")
+    assert capsys.readouterr().out == page.read_text("utf-8")
