@@ -111,9 +111,10 @@ def test_import_linter_finds_circles_and_private_imports_even_inside_functions()
     Path("pyproject.toml").write_text(settings)
     Path("tests").mkdir()
     shutil.copy(ROOT / "tests/import_contracts.py", "tests")
-    packages = ("", "_core/", "nn/", "nn/_deep/", "optim/")
+    packages = ("", "_core/", "migrations/", "nn/", "nn/_deep/", "optim/")
     files = {f"{package}__init__.py": "" for package in packages} | {
         "_core/text.py": "",
+        "migrations/runs.py": "import boldsam.nn",  # The contract's exception must match something.
         "nn/_deep/a.py": "from boldsam.nn import _layers\nfrom . import b",
         "nn/_deep/b.py": "def later():\n    import boldsam.nn._deep.a",
         "nn/_layers.py": "import boldsam._core.text",
