@@ -17,7 +17,7 @@ from support import FIXTURES, ROOT, contents
 import boldsam
 from boldsam.errors import InputError
 from boldsam.grids import _worker as worker
-from boldsam.grids._cells import Store
+from boldsam.grids._cells import Store, differing_key
 from boldsam.grids._measure import Site, Sources
 from boldsam.migrations.recipes import FORMER_DEFAULTS
 from boldsam.recipe._key import Key
@@ -233,6 +233,12 @@ def test_a_grid_goes_on_under_the_rules_that_read_its_finished_cells(monkeypatch
     skip_pictures(monkeypatch)
     boldsam.compare("out/grid.toml", "out", seeds=[0, 1], jobs=1)
     assert sites[0].former["reader"] == 2
+
+
+def test_seeds_have_a_mean_though_one_dropped_an_augmentation():
+    mirrored = {"seed": 0, "flip": True, "epochs": 3}
+    assert differing_key(mirrored, {"seed": 1, "flip": False, "epochs": 3}) is None
+    assert differing_key(mirrored, {"seed": 1, "flip": False, "epochs": 4}) == "epochs"
 
 
 def test_a_damaged_cell_is_named():

@@ -25,10 +25,12 @@ def _digest(content: Any) -> str:
 def differing_key(one: Settings, other: Settings) -> str | None:
     """Return a key in which two full recipes differ, or None.
 
-    The seed and the keys that depend on the machine, such as `device`, do not count.
+    The seed and the keys that depend on the machine, such as `device`, do not count. Nor does
+    augmentation, since a default one is dropped if it harms the labels that the seed has drawn.
     """
     one, other = (stored_recipe(recipe).to_dict() for recipe in (one, other))
     free = {"seed", "data", "device", "threads", "autocast", "gradients"}
+    free |= {"augment", "crop", "flip", "cutout"}
     keys = (one.keys() & other.keys()) - free
     return min((key for key in keys if one[key] != other[key]), default=None)
 
