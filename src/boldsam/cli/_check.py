@@ -51,13 +51,12 @@ def check(
 def _inputs(packed: Path, graph: Any, data: str | None, most: int | None) -> Any:
     import numpy as np
 
+    from boldsam.inputs.arrays.floats import unless_wrong
     from boldsam.inputs.kinds import NO_PREPROCESSING
 
     own, shape = graph.preprocessing, graph.input_shape
     if own is None and data is None:
-        return np.random.default_rng(0).normal(
-            size=(min(most or _RANDOM_EXAMPLES, _RANDOM_EXAMPLES), *shape)
-        )
+        return np.random.default_rng(0).normal(size=(_RANDOM_EXAMPLES, *shape))[:most]
     path = Path(data or "").expanduser()
     is_labelled = path.suffix.lower() in (".npz", ".gz") or any(p.is_dir() for p in path.glob("*"))
     if own and (data is None or not path.exists() or is_labelled or any(path.glob("*test*.csv"))):
@@ -67,10 +66,7 @@ def _inputs(packed: Path, graph: Any, data: str | None, most: int | None) -> Any
         test = packed_subject(packed, data, None).test
         return test.inputs[np.sort(stratified_rows(strata(test.labels))[:most])]
     found = (own or NO_PREPROCESSING).read_all([path], shape)
-    inputs = [one for _, one in islice(found, most)]
-    if wrong := next((one for one in inputs if isinstance(one, InputError)), None):
-        raise wrong
-    if not inputs:
+    if not (inputs := list(unless_wrong(islice(found, most)))):
         raise InputError(f"{path} holds no inputs")
     return np.array(inputs)
 

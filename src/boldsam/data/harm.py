@@ -17,6 +17,7 @@ from boldsam.examples.labelled import Examples
 from boldsam.inputs.kind import InputKind
 from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.recipe import Recipe
+from boldsam.splits.dealing import binned
 
 _A_CLASS, _LEAST, _MOST, _FEWEST = 100, 400, 1500, 8  # Examples in the sample.
 _BINS = 8  # A measurement is cut into this many classes.
@@ -30,10 +31,7 @@ def harmful(
     names: list[str], kind: InputKind, train: Examples, fitted: Preprocessing, recipe: Recipe
 ) -> list[str]:
     """Return those of the named augmentations that would mix up the labels of `train`."""
-    labels = train.labels
-    if labels.dtype.kind == "f":
-        labels = np.quantile(labels, np.arange(1, _BINS) / _BINS).searchsorted(labels)
-    rows = _sample(labels)
+    rows = _sample(labels := binned(train.labels, _BINS))
     classes, labels = np.unique(labels[rows], return_inverse=True)
     if len(rows) < _FEWEST * len(classes):  # Too few to show anything.
         return []

@@ -10,6 +10,13 @@ def strata(labels: np.ndarray) -> np.ndarray:
     return np.zeros(len(labels), np.int64) if labels.dtype.kind == "f" else labels
 
 
+def binned(labels: np.ndarray, bins: int) -> np.ndarray:
+    """Return each label's class number. Measurements are cut into bins of equally many."""
+    if labels.dtype.kind != "f":
+        return labels
+    return np.quantile(labels, np.arange(1, bins) / bins).searchsorted(labels)
+
+
 def whole_groups(
     labels: np.ndarray, groups: np.ndarray, priority: np.ndarray, share: float
 ) -> np.ndarray:

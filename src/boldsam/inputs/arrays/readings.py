@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from boldsam._core.outliers import GAP, bulk_of
+from boldsam.splits.dealing import binned
 
 # In widths of the range of a channel's true readings.
 _MARGIN = 0.25  # A reading is clipped this far outside the range.
@@ -23,11 +24,9 @@ _MOST_VALUES, _FEWEST_EXAMPLES = 1 << 25, 256
 
 def sampled(inputs: Any, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return as many examples as fit in memory, and their classes. A measurement has ten."""
-    if labels.dtype.kind == "f":
-        labels = np.quantile(labels, np.arange(1, 10) / 10).searchsorted(labels)
     most = max(_FEWEST_EXAMPLES, _MOST_VALUES // math.prod(inputs.shape[1:]))
     rows = np.sort(np.random.default_rng(0).permutation(len(labels))[:most])
-    return inputs[rows], np.unique(labels[rows], return_inverse=True)[1]
+    return inputs[rows], np.unique(binned(labels, 10)[rows], return_inverse=True)[1]
 
 
 def beyond_chance(classes: int) -> float:

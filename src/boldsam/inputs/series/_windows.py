@@ -14,10 +14,9 @@ from boldsam.inputs.tables.rows import TableRows
 from boldsam.inputs.tables.timeline import require_rate, window_starts
 from boldsam.sources.pool import Pool
 from boldsam.sources.rules import Rules
+from boldsam.splits.dealing import strata
 
 _MOST_VALUES = 1 << 31
-
-
 _NOTABLE_LOSS = 0.1
 _WITHOUT_CLOCK = "To take the rows as they stand, pass --time none and --ignore the clock"
 
@@ -66,9 +65,9 @@ def _windows(
     window's last row. Without groups, each stretch of time becomes one.
     """
     labels, groups = rows.labels, rows.groups
-    classes = np.zeros(len(rows), int) if labels.dtype.kind == "f" else labels
-    changes = np.diff(classes) != 0 if groups is None else (groups[1:] != groups[:-1])
-    changes |= np.diff(classes) != 0
+    changes = np.diff(classes := strata(labels)) != 0
+    if groups is not None:
+        changes |= groups[1:] != groups[:-1]
     edges = np.unique([0, *np.flatnonzero(changes) + 1, *breaks, len(rows)])
     if (longest := np.diff(edges).max()) < window:
         raise InputError(
