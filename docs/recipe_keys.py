@@ -34,9 +34,9 @@ run's `recipe.toml` shows what it got.
 
 Each row overrides the table above. `crop` is a share of the image's side, and colour images are
 flipped wherever it is above 0. Below {few:,} training examples, `batch_size` is 64 and `epochs` is
-at least 40. `resnet-budget`, `resnet-1d` and `mlp-binary` train on the `linear` schedule. On little
-data the first trains for enough epochs to see {shown:,} images or {sounds:,} sounds, and the second
-{windows:,} windows, in {most} epochs at most.
+at least 40. `resnet-budget`, `separable`, `resnet-1d` and `mlp-binary` train on the `linear`
+schedule. On little data the first two train for enough epochs to see {shown:,} images or {sounds:,}
+sounds, and the third {windows:,} windows, in {most} epochs at most.
 [Results](../results/accuracy.md#tuning) says which values were tuned.
 
 | Model | `width` | `epochs` | `crop` | For a method or posterior |

@@ -22,6 +22,7 @@ from boldsam.recipe.families import Budget
 
 SMALL = [
     ({"model": "resnet-budget", "stages": "16x1,16x2"}, (3, 9, 8), 3),
+    ({"model": "separable", "stages": "16x1,32x1"}, (3, 9, 8), 3),
     ({"model": "resnet-1d", "stages": "16x1,32x1", "time_axis": 1}, (40, 3), 3),
     ({"model": "mlp", "width": 48}, (20,), 3),
     ({"model": "mlp-binary", "width": 48, "task": "regression"}, (200,), 1),

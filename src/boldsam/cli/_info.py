@@ -8,6 +8,11 @@ from boldsam.cli._options import JsonFlag, RunOrFileArgument
 from boldsam.cli._output import print_json, score_line
 
 _CLASSES_SHOWN = 20
+_PARTS = {
+    "boolean_weights": "Boolean weights",
+    "real_weights": "real weights",
+    "per_channel_values": "per-channel values",
+}
 
 
 def info(source: RunOrFileArgument, as_json: JsonFlag = False) -> None:
@@ -54,8 +59,7 @@ def _print_file(file: dict[str, Any]) -> None:
     facts = {
         "File": f"{file['file']}: packed format {file['format']}, {file['bytes']:,} bytes",
         "Bytes": ", ".join(
-            f"{part.replace('_', ' ').replace('boolean', 'Boolean')} {size:,} "
-            f"({size / file['bytes']:.0%})"
+            f"{_PARTS.get(part, part)} {size:,} ({size / file['bytes']:.0%})"
             for part, size in file["bytes_of"].items()
             if size
         ),

@@ -40,8 +40,8 @@ def create_model(
             from the top down.
         weights: `"boolean"`, `"latent"` for STE, or `"float"`, which has ordinary activations too.
         width: The channels of the first stage, if not the model's default.
-        stages: For `resnet-budget` and `resnet-1d`, in place of `width`: each stage's channels and
-            blocks, such as `"64x1,112x2,128x2"`.
+        stages: For `resnet-budget`, `separable` and `resnet-1d`, in place of `width`: each stage's
+            channels and blocks, such as `"64x1,112x2,128x2"`.
         time_axis: For `resnet-1d`: 1 for [n, time, channels], or 2. By default the longer.
     """
     check_name("model", name, FAMILIES)
@@ -55,7 +55,7 @@ def create_model(
         wanted = "(time, channels)" if family.takes == "series" else "(channels, height, width)"
         raise InputError(f"{name} needs an input_shape of {wanted}, not {shape}")
     if stages and not family.has_stages:
-        staged = " and ".join(other for other in FAMILIES if family_of(other).has_stages)
+        staged = ", ".join(other for other in FAMILIES if family_of(other).has_stages)
         raise InputError(f"only {staged} take stages: give {name} a width")
     if family.takes == "series":
         axis = 2 if len(shape) == 3 else time_axis or 1 + (shape[1] >= shape[0])

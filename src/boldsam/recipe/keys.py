@@ -116,7 +116,7 @@ class Keys:
     )] = "mlp"
     width: Annotated[int | None, Key("The first stage's channels.", (1, 16384), flag="W")] = None
     stages: Annotated[str | None, Key(
-        "The stages of resnet-budget or resnet-1d, each as its channels and blocks.",
+        "The stages of resnet-budget, separable or resnet-1d, each as its channels and blocks.",
         read=read.stages, form="text such as 64x1,112x2,128x2",
     )] = None
     budget: Annotated[int | None, Key(
