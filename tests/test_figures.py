@@ -151,7 +151,7 @@ MLPERF = 86.97
 
 
 def budgets():
-    yield from (ours("cifar10-best"), MLPERF)
+    yield from (ours("cifar10-best"), MLPERF, ours("separable-16"))
     for data in ("cifar10", "fashion"):
         for own, peer in (against_int8(data, size) for size in (16, 32, 96)):
             yield from (own, peer, own - peer)
