@@ -7,12 +7,14 @@ import numpy as np
 from boldsam.examples.rows import Rows, chunks
 from boldsam.splits.marks import (
     CODE_BITS,
+    Pieces,
     are_rows,
     basis_of,
     codes_of,
     fingerprints,
     lanes_in,
     near_pairs,
+    shared,
 )
 from boldsam.splits.stretches import LEAST_WINDOWS, stretch_counts
 
@@ -60,11 +62,8 @@ class Relatives:
 
         self.lanes = dict(lanes_in(distinct))
         none = np.zeros((3, 0), np.int64)
-        keys, owners, _ = np.concatenate([none, *self.lanes.values()], axis=1)
-        _, pieces, counts = np.unique(keys, return_inverse=True, return_counts=True)
-        is_shared = counts[pieces] > 1
-        self._owners = self.copies[self._firsts[owners[is_shared]]]
-        self._pieces = (np.cumsum(counts > 1) - 1)[pieces[is_shared]]
+        owners, self._pieces = shared(Pieces(*np.concatenate([none, *self.lanes.values()], axis=1)))
+        self._owners = self.copies[self._firsts[owners]]
 
     def forget_overlaps(self) -> None:
         self._owners = self._pieces = np.arange(0)
@@ -75,7 +74,7 @@ class Relatives:
     @property
     def overlapping_share(self) -> float:
         """The share of the examples that have a piece of signal in common with another."""
-        return len(np.unique(self._owners)) / len(self.copies)
+        return np.count_nonzero(np.bincount(self._owners)) / len(self.copies)
 
     def of(self, is_given: np.ndarray) -> np.ndarray:
         """Return a mask of the given examples, their copies, and the windows that overlap them."""
@@ -99,7 +98,9 @@ class Relatives:
             return tied if 2 * np.bincount(tied).max() <= count else own
         if not len(self._pieces):
             return self.copies
-        graph = self._owners, count + self._pieces, count + self._pieces.max() + 1
+        firsts = self._owners[np.flatnonzero(np.diff(self._pieces, prepend=-1))][self._pieces]
+        links = np.sort(firsts * count + self._owners)
+        graph = *np.divmod(links[np.diff(links, prepend=-1) > 0], count), count
         chains = _components(*graph)[self.copies]
         return self._stretches(chains, _graph(*graph)) if is_cut else chains
 
@@ -111,7 +112,7 @@ class Relatives:
         steps, lasts = np.zeros(len(chains)), sizes.cumsum() - 1
         for _ in range(2):  # The farthest window from any one is an end.
             ends = self.copies[np.lexsort((steps, chains))[lasts]]
-            steps = dijkstra(graph, False, ends, unweighted=True, min_only=True)[self.copies] // 2
+            steps = dijkstra(graph, False, ends, unweighted=True, min_only=True)[self.copies]
         last = np.lexsort((steps, chains))[lasts]
         lengths = steps[last].astype(int) + 1
         is_one_class = np.bincount(chains, self._classes != self._classes[last][chains]) == 0
@@ -124,7 +125,8 @@ class Relatives:
         """Return the hashes by which `splits.seen` recognises these examples and near copies."""
         is_own = np.bincount(self._equal[rows], minlength=len(self._firsts)) > 0
         codes = self._codes[is_own, 0]
-        pieces = [np.unique(own.keys[is_own[own.owners]]) for own in self.lanes.values()]
+        ordered = (np.sort(own.keys[is_own[own.owners]]) for own in self.lanes.values())
+        pieces = [keys[np.diff(keys, prepend=~keys[:1]) != 0] for keys in ordered]
         return {
             "basis": self.basis,
             "codes": codes[codes.any(axis=1)],
@@ -164,10 +166,11 @@ def near_copies(
     spread = np.hypot(CODE_BITS / np.pi / np.sqrt((features := np.count_nonzero(basis[1])) or 1), 8)
     sure = CODE_BITS / 2 - spread * np.sqrt(4 * np.log(2 * len(codes)))
     sure = max(0 if are_rows(inputs) else sure, min(_ROUNDING, features - 3))
-    ones, others, bits = near_pairs(codes, _RUNGS[0][0]).T
+    # Of the rungs that allow the same distance, the last asks the least.
+    rungs = {min(far, sure): apart for apart, far in (_STRICT_RUNGS if is_strict else _RUNGS)}
+    ones, others, bits = near_pairs(codes, max(rungs.values())).T
     is_link, class_sizes = np.zeros(len(bits), bool), np.bincount(classes)
-    for apart, farthest in _STRICT_RUNGS if is_strict else _RUNGS:
-        within = min(farthest, sure)
+    for within, apart in rungs.items():
         if not (~is_link & (bits <= within)).any():
             break
         cluster = _components(ones[bits <= apart], others[bits <= apart], len(codes))

@@ -26,6 +26,7 @@ _FEATURES, _LEAST_FEATURES, _MANY_VALUES, _FITTED = 128, 5, 100, 4096
 _LUMA = np.array([0.299, 0.587, 0.114])  # The grey that JPEG keeps best.
 _LANES, _MOST_INTERLEAVED, _SHORTEST_LANE, _SHORTEST_ROW = 3, 12, 8, 16
 _PIECES, _LEVELS, _SHORTEST_PIECE, _USUAL_PIECE = 32, 2048, 6, 16
+_AT_ONCE = 256  # The pieces of so many examples stay in the CPU's cache.
 _MOST_BY_CHANCE = 0.01  # Matches for each example.
 
 
@@ -171,7 +172,9 @@ def pieces_of(inputs: Any, lane: Lane, is_reversed: bool = False) -> Pieces:
     """
     size, found, done = lane.piece, [np.zeros((3, 0), np.int64)], 0
     factors = (uniform(size) * 2**53).astype(np.uint64) * np.uint64(2 * lane.start + 1)
-    for chunk in chunks(inputs):
+    for chunk in (
+        c[at : at + _AT_ONCE] for c in chunks(inputs) for at in range(0, len(c), _AT_ONCE)
+    ):
         x = chunk.reshape(len(chunk), -1)[:, lane.start : lane.stop : lane.step]
         x = x[:, :: -1 if is_reversed else 1].astype(float)
         if (count := x.shape[1] - size + 1) < 1:
@@ -181,7 +184,7 @@ def pieces_of(inputs: Any, lane: Lane, is_reversed: bool = False) -> Pieces:
             chance = ((last - first) / (middle - first) if lane.is_scaled else last) * np.e**3 + 0.3
             is_picked = (chance - np.floor(chance) < _PIECES / count) & (first != middle)
             owners, places = np.nonzero(is_picked)
-            values = np.lib.stride_tricks.sliding_window_view(x, size, 1)[owners, places].T.copy()
+            values = x.take(owners * x.shape[1] + places + np.arange(size)[:, None])
             if lane.is_scaled:
                 values -= values.min(axis=0)
                 # The odd offset keeps ratios of whole numbers away from the edges between levels.
@@ -218,12 +221,22 @@ def lanes_in(inputs: Any) -> Iterator[tuple[Lane, Pieces]]:
 
 
 def is_among(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Return which keys are among the others. It is `np.isin`, but quicker for large hashes."""
-    if not len(others):
-        return np.zeros(len(keys), bool)
-    order, others, found = keys.argsort(), np.sort(others), np.empty(len(keys), bool)
-    found[order] = others.take(others.searchsorted(keys[order]), mode="clip") == keys[order]
+    """Return which hashes are among the others, as `np.isin` does, but quickly if few are."""
+    slots = np.zeros(16 << len(others).bit_length(), bool)
+    slots[others >> 20 & len(slots) - 1] = True
+    at = np.flatnonzero(found := slots[keys >> 20 & len(slots) - 1])
+    others = np.sort(others)
+    found[at] = others.take(others.searchsorted(keys[at]), mode="clip") == keys[at]
     return found
+
+
+def shared(pieces: Pieces) -> tuple[np.ndarray, np.ndarray]:
+    """Return the owner of each piece that comes up more than once, and a number for that piece."""
+    low = (1 << len(pieces.keys).bit_length()) - 1  # Sorting values is far quicker than `argsort`.
+    order = np.sort(pieces.keys & ~low | np.arange(len(pieces.keys))) & low
+    is_first = np.diff(keys := pieces.keys[order], prepend=~keys[:1]) != 0
+    is_shared = ~(is_first & np.roll(is_first, -1))
+    return pieces.owners[order[is_shared]], is_first[is_shared].cumsum() - 1
 
 
 def near_pairs(codes: np.ndarray, farthest: int) -> np.ndarray:
