@@ -118,8 +118,9 @@ def test_a_small_file_cannot_expand_to_gigabytes():
         assert "the limit for its size" in refusal()
 
 
-def test_the_fixture_holds_every_operation():
-    assert {node.op for node in read(V1).nodes} == set(_RULES)
+def test_the_fixtures_hold_every_operation():
+    graphs = map(read, (V1, FIXTURES / "v4/photo.safetensors"))
+    assert {node.op for graph in graphs for node in graph.nodes} == set(_RULES)
 
 
 @pytest.mark.parametrize("path", [V1, V2], ids=["1", "2"])

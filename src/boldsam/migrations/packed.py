@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from boldsam.errors import InputError
-
 
 def in_one_stream(content: dict[str, Any]) -> dict[str, Any]:
     """Lay the tensors end to end, and count each node's inputs back from the node.
@@ -24,7 +22,7 @@ def in_one_stream(content: dict[str, Any]) -> dict[str, Any]:
                 kind, shape, array = described["type"], tuple(described["shape"]), arrays[key]
                 bits = "uint8", (-(-math.prod(shape) // 8),)
                 if (array.dtype.name, array.shape) != (bits if kind == "bits" else (kind, shape)):
-                    raise InputError(f"the tensor {key!r:.40} is not what the graph says")
+                    raise ValueError(f"the tensor {key!r:.40} is not what the graph says")
                 described["form"] = kind
                 values.append(array.tobytes())
     return {"graph": graph, "tensors": {"values": np.frombuffer(b"".join(values), np.uint8)}}
