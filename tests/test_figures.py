@@ -3,7 +3,6 @@
 Each function below yields a page's figures in reading order, so a new table must be added here.
 """
 
-import json
 import math
 import re
 import tomllib
@@ -17,6 +16,7 @@ from deployment_figures import (
     headlines,
     inference_speed,
     inputs,
+    lines,
     microcontrollers,
     named,
     probes,
@@ -129,10 +129,9 @@ def training_speed():
 
 
 def in_budget(path, *words):
-    lines = map(json.loads, (ROOT / f"{path}.jsonl").read_text("utf-8").splitlines())
     (found,) = (
         line["test"]
-        for line in lines
+        for line in lines(path)
         if "test" in line and all(word in line["command"] for word in words)
     )
     return 100 * found
@@ -152,6 +151,7 @@ MLPERF = 86.97
 
 def budgets():
     yield from (ours("cifar10-best"), MLPERF, ours("separable-16"))
+    yield from (100 * own["test"] for own in lines("benchmarks/inverted-peer") if "test" in own)
     for data in ("cifar10", "fashion"):
         for own, peer in (against_int8(data, size) for size in (16, 32, 96)):
             yield from (own, peer, own - peer)
@@ -199,8 +199,8 @@ def readme():
 def cells_in(path):
     """Return the cells of a page's tables, but for each row's first and for tables of flags."""
     blocks = (ROOT / path).read_text("utf-8").split("\n\n")
-    lines = [line for b in blocks if not b.startswith("| Flag |") for line in b.splitlines()]
-    return [cell for line in lines if line.startswith("|") for cell in line.split("|")[2:]]
+    shown = [line for b in blocks if not b.startswith("| Flag |") for line in b.splitlines()]
+    return [cell for line in shown if line.startswith("|") for cell in line.split("|")[2:]]
 
 
 def assert_rounded(shown, measured):
@@ -242,8 +242,9 @@ def test_the_gains_of_hardening_are_the_measured_ones():
 
 def test_the_committed_model_is_the_one_that_was_measured():
     about = describe(ROOT / "results/models/cifar10.safetensors")
-    lines = map(json.loads, (ROOT / "results/budgets.jsonl").read_text("utf-8").splitlines())
-    (best,) = (line for line in lines if line["command"].endswith("runs/cifar10-best"))
+    (best,) = (
+        line for line in lines("results/budgets") if line["command"].endswith("runs/cifar10-best")
+    )
     assert about["bytes"] == best["bytes"] <= 98_496 and best["header_bytes"] <= 2000
     recipe = tomllib.loads((ROOT / "results/models/cifar10.toml").read_text("utf-8"))
     assert recipe == best["recipe"] | {"data": "cifar10"}
