@@ -7,7 +7,6 @@ import numpy as np
 from boldsam.examples.rows import Rows, chunks
 from boldsam.splits.marks import (
     CODE_BITS,
-    Pieces,
     are_rows,
     basis_of,
     codes_of,
@@ -61,9 +60,10 @@ class Relatives:
         self.copies = np.where(self.is_by_chance, everyone, self._firsts[near[self._equal]])
 
         self.lanes = dict(lanes_in(distinct))
-        none = np.zeros((3, 0), np.int64)
-        owners, self._pieces = shared(Pieces(*np.concatenate([none, *self.lanes.values()], axis=1)))
-        self._owners = self.copies[self._firsts[owners]]
+        self._owners = self._pieces = np.arange(0)
+        for owners, pieces in map(shared, self.lanes.values()):
+            self._pieces = np.concatenate([self._pieces, self._pieces.max(initial=-1) + 1 + pieces])
+            self._owners = np.concatenate([self._owners, self.copies[self._firsts[owners]]])
 
     def forget_overlaps(self) -> None:
         self._owners = self._pieces = np.arange(0)

@@ -212,7 +212,9 @@ def lanes_in(inputs: Any) -> Iterator[tuple[Lane, Pieces]]:
             ordered = np.sort(placed)
             in_place = pieces.keys[is_among(placed, ordered[1:][np.diff(ordered) == 0])]
             is_usual = is_among(pieces.keys, in_place)
-            is_mirrored = is_among(pieces.keys, pieces_of(inputs, lane, is_reversed=True).keys)
+            mirrored = pieces_of(inputs, lane, is_reversed=True).keys
+            both = np.sort(np.concatenate([pieces.keys & ~1, mirrored | 1]))  # The low bit: whose.
+            is_mirrored = is_among(pieces.keys & ~1, both[:-1][both[:-1] ^ both[1:] == 1])
             is_kept = ~(is_usual | is_mirrored)
             by_chance = len(np.unique(pieces.keys[is_mirrored]))
             if by_chance <= _MOST_BY_CHANCE * len(inputs) and 2 * is_kept.sum() > len(is_kept):
