@@ -64,6 +64,7 @@ benchmark: $(VENV)/.installed-benchmarks
 		--models resnet18 resnet-budget mlp --out 'benchmarks/inference-vnni-{cpu}.json'
 	$(BIN)/python benchmarks/inference_profile.py --out 'benchmarks/inference-profile-{cpu}.json'
 	$(BIN)/python benchmarks/loading.py --out benchmarks/loading.json
+	$(BIN)/python benchmarks/splitting.py --out benchmarks/splitting.json
 	$(BIN)/python benchmarks/posteriors.py --out benchmarks/posteriors.json
 	$(BIN)/python benchmarks/ranks.py --out benchmarks/ranks.json
 

@@ -162,6 +162,8 @@ def budgets():
 
 def scaling():
     yield from read("benchmarks/ranks")["ratios"].values()
+    for times in read("benchmarks/splitting")["seconds"].values():
+        yield from times.values()
 
 
 def spreads(found, *keys):
