@@ -99,10 +99,8 @@ def divided(
         relatives.forget_copies()
     if recipe.copies == "apart" or recipe.group:  # Windows of two named groups cannot overlap.
         relatives.forget_overlaps()
-    is_seen = (
-        seen_among(inputs, words := words_in(data.columns, data.categories), earlier)
-        & ~relatives.is_by_chance
-    )
+    words = words_in(data.columns, data.categories)
+    is_seen = seen_among(inputs, words, earlier) & ~relatives.is_by_chance
     if recipe.group and earlier:
         is_seen = _with_their_groups(is_seen, data)
 

@@ -47,8 +47,8 @@ class Relatives:
     ) -> None:
         self.fingerprints, self._classes = fingerprints(inputs), classes
         _, firsts, equal = np.unique(self.fingerprints, True, True)
-        distinct, everyone = Rows(inputs, np.sort(firsts)), np.arange(len(inputs))
         self._firsts = np.sort(firsts)
+        distinct, everyone = Rows(inputs, self._firsts), np.arange(len(inputs))
         self._equal = self._firsts.searchsorted(firsts[equal])  # Each example's distinct input.
 
         self.basis = basis_of(distinct)
