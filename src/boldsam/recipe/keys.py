@@ -78,6 +78,12 @@ class Keys:
     ignore: Annotated[list[str], _Column(
         "Columns to leave out.", read=read.names, form="a name, or a list of them"
     )] = []
+    false_alarms: Annotated[float | str | None, Key(
+        "The false alarms that the stored threshold allows: so many an hour for a model that "
+        "listens for words (1 by default), or with a percent sign a share of the windows.",
+        flag="N|P%", read=read.alarm_rate,
+        form="a number above 0, such as 0.5, or a percentage below 100, such as 1%",
+    )] = None
     copies: Annotated[Literal["together", "apart"], Key(
         "Whether copies and near copies of an example stay together in one split. Use apart if "
         "they are alike only by chance.", stored=True,

@@ -165,6 +165,14 @@ def share(value: Any) -> float:
     return float(number(value))
 
 
+def alarm_rate(value: Any) -> float | str:
+    """Read false alarms an hour as a number, or a percentage, which stays text such as "1%"."""
+    is_share = isinstance(value, str) and value.strip().endswith("%")
+    if not 0 < (found := share(value)) < (1 if is_share else 1e6):
+        raise ValueError
+    return f"{100 * found:.12g}%" if is_share else found
+
+
 def kept(value: Any) -> str | list[str]:
     found = names(value)
     return found[0] if len(found) == 1 and found[0] in EPOCH_WORDS else found
