@@ -12,6 +12,7 @@ from support import Interrupt, assert_same, scores
 import boldsam
 from boldsam.errors import InputError, TrainingError
 from boldsam.recipe.presets import METHODS, POSTERIORS
+from boldsam.store import StoredRun
 from boldsam.training import Callback, _plot
 
 SMALL = {"epochs": 2, "width": 16, "train_size": 192, "crop": 1}
@@ -68,6 +69,8 @@ def check_resuming():
     assert runs[0].result == runs[1].result
     if rank == 0:
         assert_same(*(boldsam.load(run).state_dict() for run in runs))
+        resumed, whole = (StoredRun(run).margins() for run in runs)
+        assert (resumed == whole).all()  # So none is NaN: both ranks' examples have a margin.
 
 
 class Watch(Callback):

@@ -158,6 +158,10 @@ def _decode(root: Path, folders: list[_ClassFolder], wanted: FileType, reading: 
         raise InputError(
             f"none of the {wanted.plural} of the class {classes[lost[0]]!r} can be used"
         )
-    examples = Examples(inputs, labels[is_read], None if groups is None else groups[is_read])
+    groups, names = (
+        None if groups is None else groups[is_read],
+        np.array([*map(str, files)], object),
+    )
+    examples = Examples(inputs, labels[is_read], groups, names[is_read])
     whole = Pool(examples, classes, int(is_read[:train_size].sum()), **facts)
     return pooled(whole, reading, keys[is_read])

@@ -1,14 +1,17 @@
 """Joining several sources into one pool of examples."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from boldsam._core.user_code import within
 from boldsam.errors import InputError
-from boldsam.examples.labelled import Examples
+from boldsam.examples.labelled import Examples, named
 from boldsam.examples.rows import Spool, chunks
 from boldsam.inputs.kinds import kind_of
 from boldsam.sources.labels import require_one_spelling
@@ -28,7 +31,7 @@ def joined(sources: Sequence[Any], reading: Reading, read: Callable[[Any, Readin
         with within(f"cannot join {source} to {sources[0]}, which holds {_content(first)}"):
             pools.append(_fitted(read(source, kind_of(first).like(first, each)), first, each))
     numbers = np.repeat(np.arange(len(pools)), [len(pool.examples) for pool in pools])
-    whole = _concatenated(pools)
+    whole = _concatenated(pools, _names(pools, sources))
     if reading.test_groups:  # This refuses them if a source has a test part of its own.
         return pooled(replace(whole, train_size=0 if whole.is_split_here else 1), reading)
     examples = whole.examples
@@ -46,8 +49,10 @@ def joined(sources: Sequence[Any], reading: Reading, read: Callable[[Any, Readin
         )
         is_test, is_unused = (is_test | tested) & ~trained, is_unused | (tested & trained)
     if examples.groups is not None:
-        groups = np.unique(examples.groups, return_inverse=True)[1]
-        whole = replace(whole, examples=replace(examples, groups=groups))
+        names, groups = np.unique(examples.groups, return_inverse=True)
+        whole = replace(
+            whole, examples=replace(examples, groups=groups), group_names=names.tolist()
+        )
     return replace(with_test_last(whole, is_test, is_unused), is_split_here=whole.is_split_here)
 
 
@@ -72,7 +77,19 @@ def _fitted(pool: Pool, first: Pool, reading: Reading) -> Pool:
     return pool
 
 
-def _concatenated(pools: list[Pool]) -> Pool:
+def _names(pools: list[Pool], sources: Sequence[Any]) -> np.ndarray:
+    """Name the examples from the folder on that holds all of the sources."""
+    paths = [Path(os.path.abspath(Path(source).expanduser())) for source in sources]
+    folders = [(path.parent if path.is_file() else path).parts for path in paths]
+    levels = zip(*folders, strict=False)
+    shared, names = len([*takewhile(lambda own: len(set(own)) == 1, levels)]), list[str]()
+    for pool, parts in zip(pools, folders, strict=True):
+        own: Any = named(pool.examples, pool.train_size).names
+        names += ("/".join([*parts[shared:], name]) for name in own)
+    return np.array(names, object)
+
+
+def _concatenated(pools: list[Pool], names: np.ndarray) -> Pool:
     """Put the pools end to end, with one numbering of their classes, words and groups."""
     first, labels = pools[0], [pool.examples.labels for pool in pools]
     classes = list(first.classes)
@@ -93,7 +110,7 @@ def _concatenated(pools: list[Pool]) -> Pool:
     groups = np.concatenate([*map(_group_names, pools, range(len(pools)))]) if has_groups else None
     return replace(
         first,
-        examples=Examples(spool.finish(), np.concatenate(labels), groups),
+        examples=Examples(spool.finish(), np.concatenate(labels), groups, names),
         classes=classes,
         categories=words or None,
         is_split_here=all(pool.is_split_here for pool in pools),

@@ -29,6 +29,7 @@ class Data(BaseData):
         clock: For a log, the `column` of times, the `step` from one row to the next, and whether
             that is `in_seconds`.
         kind: The name of the kind of input. It is needed only if the inputs do not show that.
+        group_names: The name of each group, if the examples' `groups` are numbers that count them.
     """
 
     def __post_init__(self) -> None:

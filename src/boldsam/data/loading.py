@@ -1,5 +1,6 @@
 """Reading a data set from its name, a path or a data frame, with the reader that fits."""
 
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -18,13 +19,13 @@ from boldsam.data.data_sets import Data, data_in
 from boldsam.data.download import REMOTES, SYSTEM_COPIES, fetch
 from boldsam.data.options import reading_of, remembered
 from boldsam.errors import InputError
-from boldsam.examples.labelled import Examples, digest_of, numbered
+from boldsam.examples.labelled import Examples, digest_of, named, numbered
 from boldsam.inputs.kind import Rank
 from boldsam.inputs.kinds import KINDS, adapted
 from boldsam.recipe import Recipe
 from boldsam.sources.cache import decoded
 from boldsam.sources.frames import is_frame
-from boldsam.sources.pool import Pool
+from boldsam.sources.pool import Found, Pool
 from boldsam.sources.reading import READING_KEYS, Reading
 
 _LAYOUTS = "images, sounds or CSVs in a folder for each class, or CSV, NPZ, Parquet, IDX or CIFAR"
@@ -115,7 +116,8 @@ def _digits() -> Pool:
     is_test = np.zeros(len(whole), bool)
     for label in range(10):
         is_test[np.flatnonzero(whole.labels == label)[4::5]] = True
-    return Pool.of([whole.take(~is_test), whole.take(is_test)], numbered(10))
+    ordered = named(whole).take(is_test.argsort(kind="stable"))
+    return Pool(ordered, numbered(10), int((~is_test).sum()))
 
 
 def _system_copy(name: str) -> Path | None:
@@ -127,11 +129,21 @@ def _system_copy(name: str) -> Path | None:
     return None
 
 
+def _decoded_at(path: Path, found: Found) -> Pool:
+    """Decode a source, and name its examples from its folder on, so that the folder may move."""
+    pool = adapted(found.decode(), found.reading)
+    if pool.examples.names is None:
+        return pool
+    start = os.path.join(path if path.is_dir() else path.parent, "")
+    names: Any = [name.removeprefix(start).replace(os.sep, "/") for name in pool.examples.names]
+    return replace(pool, examples=replace(pool.examples, names=names))
+
+
 def _read(path: Path, reading: Reading) -> Pool:
     readers = [(Rank.CLASS_FOLDERS, read_folders), *(r for kind in KINDS for r in kind.readers())]
     answers = (read(path, reading) for _, read in sorted(readers, key=lambda pair: pair[0]))
     if found := next(filter(None, answers), None):
-        return decoded(found._replace(decode=lambda: adapted(found.decode(), found.reading)))
+        return decoded(found._replace(decode=lambda: _decoded_at(path, found)))
     if not path.is_dir():
         raise InputError(f"cannot read data from the file {path}: give {_LAYOUTS}")
     nested = [name for name in _NESTED if (path / name).exists()]

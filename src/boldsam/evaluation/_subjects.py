@@ -131,7 +131,7 @@ def _in_classes(task: Task, classes: list[str], scored: Scored, owner: Path) -> 
     ]
     if not unknown:
         translation = np.array([outputs.get(name, -1) for name in scored.classes])
-        return Examples(test.inputs, translation[test.labels])
+        return replace(test, labels=translation[test.labels])
     # IDX files number their classes, and the same data set by name has words for them.
     if scored.own is not None:
         return test

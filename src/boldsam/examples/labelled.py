@@ -4,7 +4,7 @@ import hashlib
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -27,11 +27,13 @@ class Examples:
             [n, time, channels].
         labels: n class numbers, or for regression n floats.
         groups: n values, or None. Examples with the same one stay on one side of every split.
+        names: n names, or None. Reports and `Run.predictions` call the examples by them.
     """
 
     inputs: np.ndarray
     labels: np.ndarray
     groups: np.ndarray | None = None
+    names: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         labels = np.asarray(self.labels)
@@ -41,10 +43,11 @@ class Examples:
                 f"{len(inputs)} inputs need as many whole-number labels, or floats, "
                 f"not {labels.dtype} of shape {list(labels.shape)}"
             )
-        if self.groups is not None:
-            object.__setattr__(self, "groups", np.asarray(self.groups))
-            if self.groups.shape != labels.shape:
-                raise InputError(f"{len(inputs)} inputs need as many groups")
+        for key, dtype in ("groups", None), ("names", object):
+            if getattr(self, key) is not None:
+                object.__setattr__(self, key, values := np.asarray(getattr(self, key), dtype))
+                if values.shape != labels.shape:
+                    raise InputError(f"{len(inputs)} inputs need as many {key}")
         object.__setattr__(self, "inputs", inputs)
         object.__setattr__(
             self, "labels", labels.astype(float if labels.dtype.kind == "f" else np.int64)
@@ -55,14 +58,32 @@ class Examples:
 
     def take(self, indices: np.ndarray | slice) -> "Examples":
         """Return the examples at these indices, in memory."""
-        groups = None if self.groups is None else self.groups[indices]
-        return Examples(self.inputs[indices], self.labels[indices], groups)
+        return _picked(self, indices, self.inputs[indices])
+
+
+def _picked(examples: Examples, indices: Any, inputs: Any) -> Examples:
+    more = (None if own is None else own[indices] for own in (examples.groups, examples.names))
+    return Examples(inputs, examples.labels[indices], *more)
 
 
 def unread(examples: Examples, indices: Any) -> Examples:
     """Return the examples at these indices, whose inputs are read only when they are used."""
-    groups = None if examples.groups is None else examples.groups[indices]
-    return Examples(cast(Any, Rows(examples.inputs, indices)), examples.labels[indices], groups)
+    return _picked(examples, indices, Rows(examples.inputs, indices))
+
+
+def named(examples: Examples, train_size: int | None = None) -> Examples:
+    """Name examples that have no names by their positions, such as "row:7".
+
+    If the first `train_size` are a training part, the names are such as "train:7" and "test:7".
+    """
+    if examples.names is not None:
+        return examples
+    count = len(examples)
+    sizes = (
+        {"row": count} if train_size is None else {"train": train_size, "test": count - train_size}
+    )
+    names: Any = [f"{part}:{at}" for part, size in sizes.items() for at in range(size)]
+    return replace(examples, names=names)
 
 
 def copied(examples: Examples, indices: np.ndarray) -> Examples:
@@ -136,6 +157,7 @@ class Facts:
     sample_rate: int | None = None
     clock: Mapping[str, Any] | None = None
     kind: str | None = None
+    group_names: Sequence[str] | None = None
 
     @property
     def some_inputs(self) -> np.ndarray:

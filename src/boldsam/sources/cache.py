@@ -22,7 +22,7 @@ from boldsam.examples.rows import chunks, remove_cached, write_npy
 from boldsam.sources.pool import Found, Pool
 from boldsam.sources.reading import Reading
 
-_VERSION = 8  # Raise this when a reader changes, so that nothing stale is read.
+_VERSION = 20  # Raise this when a reader changes, so that nothing stale is read.
 
 
 def decoded(found: Found) -> Pool:
@@ -57,10 +57,11 @@ def _pool_and_warnings(
 
 
 def _store(path: Path, pool: Pool, said: list[str], stamp: str) -> None:
-    inputs, groups = pool.examples.inputs, pool.examples.groups
+    inputs, groups, names = pool.examples.inputs, pool.examples.groups, pool.examples.names
     rest = {key: value for key, value in vars(pool).items() if key != "examples"}
     rest |= {"labels": pool.examples.labels.tolist(), "warnings": said}
     rest["groups"] = None if groups is None else groups.tolist()
+    rest["names"] = None if names is None else names.tolist()
     write_npy(path, inputs.dtype, inputs.shape, chunks(inputs))
     content = {"stamp": stamp, "checksum": _checksum(inputs, rest), **rest}
     write_atomically(path.with_suffix(".json"), json.dumps(content).encode())
@@ -71,7 +72,8 @@ def _opened(path: Path, stamp: str) -> tuple[Pool, list[str]]:
     if rest.pop("stamp") != stamp or rest.pop("checksum") != _checksum(inputs, rest):
         raise ValueError("it is damaged, or its files have changed")
     said = rest.pop("warnings")
-    return Pool(Examples(inputs, rest.pop("labels"), rest.pop("groups")), **rest), said
+    examples = Examples(inputs, rest.pop("labels"), rest.pop("groups"), rest.pop("names"))
+    return Pool(examples, **rest), said
 
 
 def _checksum(inputs: Any, rest: dict[str, Any]) -> int:

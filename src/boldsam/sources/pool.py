@@ -10,7 +10,7 @@ import numpy as np
 
 from boldsam._core.text import listed
 from boldsam.errors import InputError
-from boldsam.examples.labelled import BaseData, Examples, Facts, copied
+from boldsam.examples.labelled import BaseData, Examples, Facts, copied, named
 from boldsam.sources.cells import name_of
 from boldsam.sources.reading import Reading
 from boldsam.splits.dealing import strata
@@ -29,7 +29,6 @@ class Pool(Facts):
     train_size: int
     is_split_here: bool = False
     unused: int = 0  # So many examples, at the start, overlap test ones and are in neither part.
-    group_names: Sequence[str] | None = None  # Of each group's number, if the source names them.
 
     @classmethod
     def of(cls, parts: Sequence[Examples], classes: Sequence[str]) -> Self:
@@ -100,6 +99,6 @@ def _named_groups(names: np.ndarray | None, reading: Reading) -> np.ndarray:
 def with_test_last(whole: Pool, is_test: np.ndarray, is_unused: Any = False) -> Pool:
     """Reorder a pool: first any examples that overlap test ones, then training, then test ones."""
     sides = np.where(is_unused, -1, is_test)
-    ordered = copied(whole.examples, np.argsort(sides, kind="stable"))
+    ordered = copied(named(whole.examples), np.argsort(sides, kind="stable"))
     sizes: dict[str, Any] = {"train_size": int((sides < 1).sum()), "unused": int((sides < 0).sum())}
     return replace(whole, examples=ordered, is_split_here=True, **sizes)

@@ -29,6 +29,7 @@ from boldsam.store._run import (
     ADAPTED,
     CHECKPOINT,
     FILES,
+    MARGINS,
     METRICS,
     POSTERIOR,
     RECIPE,
@@ -134,11 +135,19 @@ class RunFolder:
         with suppress(FileInUse):  # The next epoch brings them up to date.
             self._publish(state["model"], Metrics(epochs=state["history"], test=None))
 
-    def finish(self, model: nn.Module, posterior: Posterior | None, metrics: Metrics) -> None:
+    def finish(
+        self,
+        model: nn.Module,
+        posterior: Posterior | None,
+        metrics: Metrics,
+        margins: torch.Tensor | None = None,
+    ) -> None:
         weights = stored_weights(model)
         if posterior:  # As `Posterior.save` does, less the optimizer.
             state = {"model": weights, "posterior": distribution_of(posterior)}
             write_state(self.path / POSTERIOR, state)
+        if margins is not None:
+            write_state(self.path / MARGINS, {"margins": margins})
         self._publish(weights, metrics)
         (self.path / RESUME).unlink(missing_ok=True)
         shutil.rmtree(self.trials, ignore_errors=True)

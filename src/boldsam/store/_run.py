@@ -32,11 +32,12 @@ METRICS = "metrics.json"
 PLOT = "metrics.png"
 CHECKPOINT = "checkpoint.safetensors"
 SPLIT = "split.safetensors"
+MARGINS = "margins.safetensors"
 RESUME = "resume.safetensors"
 POSTERIOR = "posterior.safetensors"
 CERTIFICATE = "certificate.json"
 ADAPTED = "adapted"
-FILES = (CERTIFICATE, POSTERIOR, RESUME, CHECKPOINT, PLOT, METRICS, SPLIT, RECIPE, RECORD)
+FILES = (CERTIFICATE, POSTERIOR, MARGINS, RESUME, CHECKPOINT, PLOT, METRICS, SPLIT, RECIPE, RECORD)
 
 
 class StoredRun:
@@ -83,6 +84,18 @@ class StoredRun:
     def marks(self) -> Sequence[Marks]:
         """Return the hashes of the examples that the model was trained on. Old runs have none."""
         return stored.marks if (stored := self._stored_split()) else ()
+
+    def margins(self) -> np.ndarray | None:
+        """Return each training example's mean margin over the epochs, in the order of the split.
+
+        It is NaN for one that no batch held. Runs that did not record any give None.
+        """
+        if not (path := self.path / (MARGINS if self.is_finished else RESUME)).exists():
+            return None
+        with reported_as(f"{path} is damaged"):
+            state = read_state(path)
+            own = state if self.is_finished else state.get("callbacks", {}).get("Margins 1")
+            return own["margins"].double().numpy() if own else None
 
     def _stored_split(self) -> Split | None:
         if not self.record.data.has_split:

@@ -57,6 +57,12 @@ class Classification(Task):
     def score_batch(self, outputs: Any, labels: Any) -> Any:
         return (outputs.argmax(dim=1) == labels).float().mean()
 
+    def margins(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Return each label's logit, less the largest other one (Pleiss et al., 2020)."""
+        others, own = outputs.T.copy(), (labels, np.arange(len(labels)))
+        logits, others[own] = others[own], -np.inf
+        return logits - others.max(axis=0)
+
     def prediction(self, outputs: np.ndarray) -> metrics.Prediction:
         return metrics.average([softmax(outputs)])
 

@@ -60,6 +60,10 @@ class Regression(Task):
     def score_batch(self, outputs: Any, labels: Any) -> Any:
         return (outputs.detach()[:, 0] - labels).square().mean().sqrt()
 
+    def margins(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Return each error's size, negated, in standard deviations of the training labels."""
+        return -np.abs(outputs[:, 0] - labels) / self.spread
+
     def prediction(self, outputs: np.ndarray) -> np.ndarray:
         return outputs[:, 0].astype(float)
 

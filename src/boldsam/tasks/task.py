@@ -67,6 +67,13 @@ class Task(ABC):
     def score_batch(self, outputs: Any, labels: Any) -> Any:
         """Return a training batch's score as a tensor, so that a GPU need not wait for it."""
 
+    def margins(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
+        """Say how well each example's outputs agree with its label. Wrong labels score lowest.
+
+        Training records the mean of these over the epochs. A task that gives None has no record.
+        """
+        return None
+
     def read(self, outputs: np.ndarray) -> Any:
         """Return the prediction that a torch model's outputs stand for, if they are finite."""
         if not np.isfinite(outputs).all():

@@ -45,6 +45,9 @@ class State:
     _is_stopped: bool = False
     _kept_epoch: int | None = None
     _losses: Sequence[Tensor] = ()  # Of each of the latest step's passes.
+    _rows: Tensor | None = None  # The latest step's training examples.
+    _outputs: list[Tensor] = field(default_factory=list)  # For those, from its first pass.
+    _margins: Tensor | None = None  # At the end, each training example's mean margin.
     _faults: Tensor | None = None  # The bits that are flipped in all of this step's passes.
     _news: list[str] = field(default_factory=list)  # Lines for the progress report.
     _generator: torch.Generator = field(default_factory=torch.Generator)  # Of the epoch's batches.

@@ -29,6 +29,7 @@ class Batch(NamedTuple):
     x: Tensor
     y: Tensor
     taught: Tensor | None = None  # A teacher's logits, if they were found beforehand.
+    rows: Tensor | None = None  # Which of the training examples these are. It stays on the CPU.
 
     def parts(self, count: int) -> list["Batch"]:
         """Cut the batch into `count` equal batches."""
@@ -80,7 +81,7 @@ class Batches:
             rows = order[step * self.size : (step + 1) * self.size][rank::ranks]
             taught = None if self._taught is None else self._sent(self._taught[rows])
             x = self._augmented(rows, generator).to(self._like, non_blocking=True)
-            yield Batch(x, self._sent(self.train.labels[rows]), taught)
+            yield Batch(x, self._sent(self.train.labels[rows]), taught, torch.from_numpy(rows))
 
     def _plain(self, rows: np.ndarray) -> Tensor:
         return self._inputs(rows).to(self._like, non_blocking=True)

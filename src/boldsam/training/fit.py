@@ -16,6 +16,7 @@ from boldsam.tasks import Scores
 from boldsam.training._band import RadiusAdvice
 from boldsam.training._callback import Callback, State
 from boldsam.training._figures import StepFigures
+from boldsam.training._margins import Margins
 from boldsam.training._plot import Plot
 from boldsam.training._progress import Reporter
 from boldsam.training._saving import Checkpoints
@@ -68,7 +69,8 @@ def train_to_end(
             more["validation"] = final_score(trainer, trainer.validation)
         metrics = Metrics(epochs=state.history, test=final_score(trainer, test), **more)
         logs.write(metrics.epochs, metrics.test)
-        world.on_first(partial(folder.finish, trainer.model, trainer.posterior, metrics))
+        parts = trainer.model, trainer.posterior, metrics, state._margins
+        world.on_first(partial(folder.finish, *parts))
 
 
 def _fit(
@@ -84,7 +86,7 @@ def _fit(
     recipe, model, world = trainer.recipe, trainer.model, trainer.world
     sizes = total_epochs(recipe), trainer.batches.steps
     state = State(recipe, model, trainer.optimizer, home, world.rank, *sizes)
-    first = [StepFigures(world), *steering(trainer), *stopping(trainer), *own]
+    first = [StepFigures(world), Margins(trainer), *steering(trainer), *stopping(trainer), *own]
     checkpoints = Checkpoints(trainer, folder, first)
     checkpoints.restore(state)
     progress = [] if quiet else [Reporter(_heading(trainer, home, folder.path != home))]

@@ -110,7 +110,8 @@ class Trainer:
         for index, batch in enumerate(self.batches.epoch(state._generator), 1):
             _call(callbacks, "on_step_start", state)
             learner = self.wrapped, self.optimizer, self.objective
-            outcome = take_step(*learner, batch, mixer, state._faults)
+            state._rows, state._outputs = batch.rows, []
+            outcome = take_step(*learner, batch, mixer, state._faults, state._outputs)
             outcomes.append(outcome)
             if not is_queued(batch.x) or index % _STEPS_BETWEEN_READS == 0:
                 _require_finite(float(outcome.losses[0]), state)

@@ -38,7 +38,7 @@ class Objective(NamedTuple):
 
         The teacher runs here, once, so that all passes of a step share its logits.
         """
-        (x, y, known), share = batch, 1.0
+        x, y, known, share = batch.x, batch.y, batch.taught, 1.0
         if alpha := self.recipe.mixup:
             share = float(mixer.beta(alpha, alpha))
             share = max(share, 1 - share)  # So that `y` stays the main label, for the accuracy.

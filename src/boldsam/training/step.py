@@ -49,6 +49,7 @@ class _Part:
             (loss if share == 1 else loss * share).backward()
         if not self.losses:
             self.score = self._objective.task.score_batch(heads[0], self._y)
+            self.outputs = heads[0].detach()
         self.losses.append(loss.detach())
         return loss
 
@@ -60,8 +61,12 @@ def take_step(
     batch: Batch,
     mixer: np.random.Generator,
     faults: Tensor | None = None,
+    outputs: list[Tensor] | None = None,
 ) -> Outcome:
-    """Update the model on one batch. `faults` are bits that are flipped in each of its passes."""
+    """Update the model on one batch. `faults` are bits that are flipped in each of its passes.
+
+    The first pass's outputs for each part of the batch are added to `outputs`.
+    """
     count = objective.recipe.batch_parts
     parts = [_Part(model, objective, part, mixer, faults) for part in batch.parts(count)]
     with blaming(objective.recipe.method, "take a step with"):
@@ -69,6 +74,8 @@ def take_step(
             _step_whole(optimizer, parts[0])
         else:
             _step_in_parts(model, optimizer, parts)
+    if outputs is not None:
+        outputs += (part.outputs for part in parts)
     losses = [torch.stack(own).mean() for own in zip(*(p.losses for p in parts), strict=False)]
     return Outcome(losses, torch.stack([part.score for part in parts]).mean())
 

@@ -91,6 +91,8 @@ def _read(path: Path, archive: zipfile.ZipFile, scratch: str, reading: Reading) 
         own = _groups(array(named[0]["groups"]), len(views[0]), path)
         groups = np.array(own + [""] * (len(labels) - len(own)))
     inputs, size = spool.finish(), len(views[0])
+    sizes = {own["x"]: len(view) for own, view in zip(named, views, strict=True)}
+    names = np.array([f"{path}:{x}:{at}" for x in sizes for at in range(sizes[x])], object)
     is_gap = np.array([isinstance(label, str) and is_missing(label) for label in labels])
     if is_gap.any() and reading.rules.refuses_bad_values and "classes" not in members:
         problem = f"{is_gap.sum():,} of the {len(labels):,} examples in {path} have no label"
@@ -99,7 +101,7 @@ def _read(path: Path, archive: zipfile.ZipFile, scratch: str, reading: Reading) 
         warnings.warn(f"{problem}, and are left out", stacklevel=2)
         kept = np.flatnonzero(~is_gap)
         inputs, labels = spooled(Rows(inputs, kept), inputs.dtype), [labels[at] for at in kept]
-        groups = None if groups is None else groups[kept]
+        groups, names = None if groups is None else groups[kept], names[kept]
     if not reading.has_classes:
         if any(isinstance(label, str) for label in labels):
             raise InputError(f"for regression, the labels in {path} must be numbers")
@@ -117,7 +119,7 @@ def _read(path: Path, archive: zipfile.ZipFile, scratch: str, reading: Reading) 
         if reading.doubts_task:
             refuse_measurements(labels, path)
         numbers, classes = encoded(labels, path)
-    return Pool(Examples(inputs, numbers, groups), classes, size)
+    return Pool(Examples(inputs, numbers, groups, names), classes, size)
 
 
 def _groups(values: np.ndarray, count: int, path: Path) -> list[str]:

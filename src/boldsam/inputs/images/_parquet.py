@@ -75,6 +75,7 @@ def _decode(root: Path, parts: dict[Path, str | None], reading: Reading) -> Pool
     files = picked_files(root, _labelled(parts, reading.label))
     labels: list[Any] = []
     is_test: list[bool] = []
+    rows: list[str] = []
     names: dict[Path, list[str] | None] = {}
 
     def images() -> Iterator[tuple[str, bytes]]:
@@ -86,6 +87,7 @@ def _decode(root: Path, parts: dict[Path, str | None], reading: Reading) -> Pool
                     place = f"{path}, row {at} (from 0)"
                     labels.append(_checked_label(row[label], names[path], place))
                     is_test.append(files[path])
+                    rows.append(f"{path}:{at}")
                     content = row[image]["bytes"] if isinstance(row[image], dict) else row[image]
                     yield place, content or b""
         if not labels:
@@ -102,7 +104,8 @@ def _decode(root: Path, parts: dict[Path, str | None], reading: Reading) -> Pool
         numbers = np.array(labels, int)
     else:
         numbers, classes = encoded(labels, min(files), reading.is_scoring)
-    whole = Pool(Examples(inputs, numbers), classes, is_test.count(False), pixel_range=pixel_range)
+    examples = Examples(inputs, numbers, names=np.array(rows, object))
+    whole = Pool(examples, classes, is_test.count(False), pixel_range=pixel_range)
     return pooled(whole, reading)
 
 

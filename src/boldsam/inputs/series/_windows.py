@@ -89,4 +89,12 @@ def _windows(
     for start in starts:
         spool.extend(rows.inputs[None, start : start + window])
     own = stretches.searchsorted(starts, "right") if groups is None else groups[starts]
-    return Examples(spool.finish(), labels[starts + window - 1], own), starts
+    ends = starts + window - 1
+    names = None if rows.names is None else _spans(rows.names[starts], rows.names[ends])
+    return Examples(spool.finish(), labels[ends], own, names), starts
+
+
+def _spans(firsts: np.ndarray, lasts: np.ndarray) -> np.ndarray:
+    """Name each window by its first and last row, as in "walk.csv:2-51"."""
+    pairs = zip(firsts, lasts, strict=True)
+    return np.array([f"{first}-{last.rpartition(':')[2]}" for first, last in pairs], object)

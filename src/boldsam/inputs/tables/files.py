@@ -104,7 +104,8 @@ def labelled_rows(sheets: Sheets) -> tuple[Pool, TableRows]:
     exact = rows.values.finish()
     warn_if_rounded(exact, first.path, columns, is_new and reading.time != NO_CLOCK)
     inputs = spooled(Rows(exact, np.array(rows.order)), np.float32)
-    examples = Examples(inputs, labels, np.array(groups) if groups else None)
+    names = np.array(rows.names, object)
+    examples = Examples(inputs, labels, np.array(groups) if groups else None, names)
     if test and is_new and roles.clock and not groups:
         _refuse_dealt_log(examples, np.array(rows.times), size, (first.path, tested.path))
     categories = {name: list(codes) for name, codes in rows.words.items()} or None

@@ -52,8 +52,8 @@ class TableRows:
 
     Attributes:
         values: The inputs of every row that was read, in the files' order.
-        order: The positions there of the rows that are kept. `labels`, `groups` and, with a
-            clock, `times` follow it.
+        order: The positions there of the rows that are kept. `labels`, `names`, `groups` and,
+            with a clock, `times` follow it.
         edges: Where in `order` each unbroken run of rows ends.
     """
 
@@ -64,6 +64,7 @@ class TableRows:
         self.order: list[int] = []
         self.edges: list[int] = []
         self.labels: list[Any] = []
+        self.names: list[str] = []
         self.groups: list[str] = []
         self.times: list[float] = []
         self.paces: list[Pace] = []
@@ -82,9 +83,12 @@ class TableRows:
                 self.values.extend(np.array(batch))
             window, is_ordered = self.reading.window or 0, self.reading.rules.finds_clocks
             runs = timeline.arrange(window) if is_ordered else [range(len(labels))]
+            is_frame = not isinstance(table.path, Path)
+            place = ("test" if self._count else "row") if is_frame else str(table.path)
             for run in runs:
                 self.order += (self._count + at for at in run)
                 self.labels += (labels[at] for at in run)
+                self.names += (f"{place}:{timeline.rows[at]}" for at in run)
                 if timeline.clock:
                     self.times += timeline.times[run].tolist()
                 if sheet.group or group:
