@@ -33,7 +33,8 @@ from boldsam.nn import (
     real_activations,
     rounded_gradients,
 )
-from boldsam.nn.blocks import Parts, depthwise, residual
+from boldsam.nn.blocks import Block, Parts, depthwise, residual
+from boldsam.nn.per_channel import Repeat
 from boldsam.optim import BOLD, BOLDSAM, _boolean, passes
 
 
@@ -201,7 +202,8 @@ def check_fused(part, shape, guarded):
     with plain_torch():
         exact = pass_through(twin, x, grad)
     with rounded_gradients():
-        assert type(copy.deepcopy(part)(x).grad_fn).__name__[:5] in ("_Stem", "_Resi", "_Dept")
+        step = type(copy.deepcopy(part)(x).grad_fn).__name__
+        assert step[:5] in ("_Stem", "_Resi", "_Dept", "_Pool")
         found = pass_through(part, x, grad)
     for index, (one, other) in enumerate(zip(found, exact, strict=True)):
         is_rounded = x.requires_grad and hasattr(part, "threshold") and index in (1, 2, 3)
@@ -246,6 +248,12 @@ def test_a_budget_models_real_parts_are_fused_and_round_nothing(name, shape, tra
     for one, other in zip(found, pass_through(twin, x, grad), strict=True):
         assert (one - other).norm() <= 1e-4 * other.norm()
     torch.testing.assert_close(part.state_dict(), twin.state_dict(), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(("side", "width"), [(2, 80), (3, None)])
+def test_a_pool_and_its_repeated_channels_are_one_step(side, width, guarded):
+    block = Block(nn.AvgPool2d(side, ceil_mode=True), *[Repeat(width)] * bool(width))
+    check_fused(block, (5, 32, 7, 6), guarded)
 
 
 @pytest.mark.parametrize("is_binary", [True, False])

@@ -1,7 +1,7 @@
 """Runs of layers as one autograd step each, which makes few trips through memory.
 
-`stem`, `filtered` and `residual` take tensors whose types and shapes `nn` has checked, and batch
-norms as modules. Each returns None for sizes that the stages cannot serve.
+The public functions take tensors whose types and shapes `nn` has checked, and batch norms as
+modules. Each returns None for sizes that the stages cannot serve.
 """
 
 import math
@@ -21,7 +21,7 @@ from boldsam.backends._rounded import (
 )
 from boldsam.backends.modes import stage_runner
 from boldsam.kernels.convolution import Window, pixels_read
-from boldsam.kernels.fused import depthwise, norm, real
+from boldsam.kernels.fused import depthwise, norm, pool, real
 from boldsam.kernels.fused.stage import LANES, Runner
 
 # Partial sums of a real weight's gradient. It is fixed, so that threads change no result.
@@ -284,6 +284,33 @@ class _Depthwise(torch.autograd.Function):
         to_weight = sums.sum(0).T.reshape(channels, 1, 3, 3)
         to_added = None if adds else _channels_first(inner)
         return None, None, _channels_first(to_input), to_weight, *to_real, to_added
+
+
+class _Pool(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, side: int, width: int) -> Tensor:
+        examples, *size, channels = ctx.shape = (images := _channels_last(x)).shape
+        ctx.reads, *image = _reads(Window((side, side)), *size, True)
+        ctx.run, ctx.sizes = stage_runner(), (math.prod(image), math.prod(size))
+        ctx.kind = {"channels": channels, "width": width, "taps": side * side}
+        out = empty(examples, *image, width)
+        with ctx.run as run:
+            run(pool.average, examples, images, ctx.reads, out, *ctx.sizes, **ctx.kind)
+        return _channels_first(out)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+        refuse_second_derivative()
+        arrays = _channels_last(grad), ctx.reads, (to_input := empty(*ctx.shape))
+        with ctx.run as run:
+            run(pool.propagate, len(grad), *arrays, *ctx.sizes, **ctx.kind)
+        return _channels_first(to_input), None, None
+
+
+def pooled(x: Tensor, side: int, width: int) -> Tensor | None:
+    """Average windows of `side` × `side` pixels, and repeat the channels until they are `width`."""
+    fits = x.shape[1] % LANES == width % LANES == 0 and width >= x.shape[1]
+    return _Pool.apply(x, side, width) if fits else None
 
 
 def stem(x: Tensor, window: Window, weight: Tensor, batch_norm: Any) -> Tensor | None:

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from boldsam.families.resnet_budget import TUNED, best_stages, whitened_stem
 from boldsam.nn.blocks import Block, ChannelsLast, Parts, Shortcut, depthwise, stem
 from boldsam.nn.coarse import CoarseConv2d
+from boldsam.nn.per_channel import Repeat
 from boldsam.recipe.families import Family, Shape, Stages, register
 
 _LEAST_BINARY_SHARE, _MOST_BLOCKS = 0.8, 10
@@ -23,18 +23,6 @@ _LADDER: list[Stages] = [
     ((32, 1), (80, 4), (96, 2)),
     *(((16 * n, 1), (7 * n // 3 * 16, min(n + 2, 8)), (48 * n - 32, 3)) for n in range(3, 13)),
 ]
-
-
-class Repeat(nn.Module):
-    """Widens images to `channels` by repeating their channels, so that it stores nothing."""
-
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.channels = channels
-
-    def forward(self, x: Tensor) -> Tensor:
-        copies, rest = divmod(self.channels, x.shape[1])
-        return torch.cat([x] * copies + [x[:, :rest]] * bool(rest), 1)
 
 
 def _deeper(stages: Stages) -> Iterator[Stages]:
@@ -77,7 +65,7 @@ def separable(parts: Parts, shape: Shape, outputs: int, stages: Stages) -> nn.Mo
         blocks += [Repeat(width)] * (width != channels)
         for _ in range(depth):
             blocks += [_mixing(own, width), depthwise(parts, width, CoarseConv2d)]
-        layers[f"stage{stage + 1}"], channels = nn.Sequential(*blocks), width
+        layers[f"stage{stage + 1}"], channels = Block(*blocks), width
     layers.update(pool=nn.AdaptiveAvgPool2d(1), flatten=nn.Flatten())
     layers.update(norm=nn.BatchNorm1d(channels), head=nn.Linear(channels, outputs))
     return nn.Sequential(layers)

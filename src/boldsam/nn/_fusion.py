@@ -16,7 +16,7 @@ from boldsam.backends.prelu import PReLU
 from boldsam.kernels.convolution import Window
 from boldsam.nn.coarse import CoarseConv2d
 from boldsam.nn.layers import BoolConv2d, LatentConv2d
-from boldsam.nn.per_channel import Shift
+from boldsam.nn.per_channel import Repeat, Shift
 from boldsam.nn.whitened import WhitenedConv2d
 
 
@@ -130,11 +130,21 @@ def _projection(x: Tensor, shortcut: Any) -> fused.RealUnit | fused.Given | None
     if not _are(shortcut, ((nn.AvgPool2d,), (nn.Conv2d,), _NORMS)):
         return None if (added := _stateless(x, shortcut)) is None else fused.Given(added)
     pool, conv, norm = shortcut
-    side, settings = pool.kernel_size, (pool.padding, pool.ceil_mode, pool.divisor_override)
-    is_known = isinstance(side, int) and pool.stride == side and settings == (0, True, None)
-    if not (is_known and _window_of(x, conv, norm) == Window()):
+    if not ((side := _side_of(pool)) and _window_of(x, conv, norm) == Window()):
         return None
     return fused.RealUnit(x, Window((side, side)), conv.weight, norm, pooled=True)
+
+
+def _side_of(pool: Any) -> int | None:
+    """Return the side of a pool's windows, if they are square and cover each pixel once."""
+    side, settings = pool.kernel_size, (pool.padding, pool.ceil_mode, pool.divisor_override)
+    is_known = isinstance(side, int) and pool.stride == side and settings == (0, True, None)
+    return side if is_known else None
+
+
+def _pool(x: Tensor, pool: Any, repeat: Any = None) -> Tensor | None:
+    side = _side_of(pool)
+    return fused.pooled(x, side, repeat.channels if repeat else x.shape[1]) if side else None
 
 
 # The classes that each layer may have, in order, and the function that tries the fused step.
@@ -144,4 +154,6 @@ _ARRANGEMENTS: list[tuple[Any, Any]] = [
     (((Shift,), _BINARY, _NORMS, (Shortcut,)), _shifted),
     (((nn.Conv2d, CoarseConv2d), *_TO_THE_SUM), _depthwise),
     ((_REAL, _NORMS), _real),
+    (((nn.AvgPool2d,), (Repeat,)), _pool),
+    (((nn.AvgPool2d,),), _pool),
 ]

@@ -1,4 +1,4 @@
-"""Learned real parameters, one a channel, that go round a Boolean layer."""
+"""The layers that go round a Boolean one, and treat each channel by itself."""
 
 import torch
 from torch import Tensor, nn
@@ -24,6 +24,18 @@ class Shift(nn.Module):
 
     def extra_repr(self) -> str:
         return f"{len(self.bias)}, dim={self.dim}"
+
+
+class Repeat(nn.Module):
+    """Widens images to `channels` by repeating their channels, so that it stores nothing."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.channels = channels
+
+    def forward(self, x: Tensor) -> Tensor:
+        copies, rest = divmod(self.channels, x.shape[1])
+        return torch.cat([x] * copies + [x[:, :rest]] * bool(rest), 1)
 
 
 class Scale(nn.Module):
