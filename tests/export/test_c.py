@@ -94,7 +94,8 @@ def test_protected_values_are_mended_in_flash():
         octets = np.array(re.findall(r"\d+", array[2]), int)
         return array[1] + ",".join(map(str, octets ^ 0x10)) + "}"  # Three bits of each 24.
 
-    text, count = re.subn(r"(const uint8_t \w+\[\d+\] = \{)([^}]*)\}", struck, source.read_text())
+    arrays = r"(const uint8_t \w+\d\[\d+\] = \{)([^}]*)\}"
+    text, count = re.subn(arrays, struck, source.read_text())
     source.write_text(text)
     assert count >= 2 and (run_c(source, x, 1, "host").outputs == clean).all()
     np.testing.assert_allclose(clean, model(torch.tensor(x)).detach(), atol=0.05)

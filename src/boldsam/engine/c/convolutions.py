@@ -12,7 +12,9 @@ from boldsam.engine.plan.stages import WORD, Constant, is_depthwise, pixel_terms
 
 _TILE, _FILTERS, _QUAD = 4, 4, 4
 _LIST = 240 + WORD + 1  # The entries of the list that `bs_binary` needs.
-_LONGEST_LEVEL_LIST = 190 + WORD
+_SPARE_COUNTS = 24  # What `bs_binary` counts beyond the last filter.
+_TABLES = 2560  # The bytes of the tables of `bs_levels`.
+_OCTET = 8
 
 
 def _geometry(stage: Stage) -> str:
@@ -30,9 +32,9 @@ def _geometry(stage: Stage) -> str:
     ]
     sizes = *job.inputs[0].shape, filters, settings["groups"], rows, columns
     fields = *sizes, *settings["stride"], *settings["dilation"], *settings["padding"][:2]
-    name = f"conv{stage.index}"
-    stage.constants.append(f"static const bs_conv {name} = {{{', '.join(map(str, fields))}}};")
-    stage.flash += 4 * len(fields)
+    fields += stage.steps_of(job.inputs[0])
+    name = "conv_" + "_".join(map(str, fields))  # Layers of one shape share it.
+    stage.kernels.append(f"static const bs_conv {name} = {{{', '.join(map(str, fields))}}};")
     return f"&{name}"
 
 
@@ -51,6 +53,12 @@ def _in_blocks(weight: np.ndarray, groups: int, filters: int) -> np.ndarray:
 def _packed(bits: np.ndarray, dtype: str = "u1") -> np.ndarray:
     """Pack booleans into unsigned words, low bit first."""
     return np.packbits(bits, bitorder="little").view(f"<{dtype}")
+
+
+def _nibbles(values: np.ndarray) -> np.ndarray:
+    """Pack whole numbers from −8 to 7 into bytes, the first in the low half."""
+    halves = _filled(values.ravel(), 0, 2).astype(np.int8).view(np.uint8) & 15
+    return halves[::2] | halves[1::2] << 4
 
 
 def _weights(stage: Stage, values: np.ndarray) -> tuple[str, str]:
@@ -77,72 +85,131 @@ def _shared(stage: Stage, kernel: str, constants: str, parameters: dict[str, str
     return name
 
 
-_PIXEL = {"in": "bs_rows ", "y": "int32_t ", "x": "int32_t ", "sums": "float *"}
+_ROW = {"in": "bs_rows ", "y": "int32_t "}
+_SUMS = {"sums": "float *", "pitch": "int32_t "}
 
 
 def real(stage: Stage, preprocessing: Any) -> None:
     """Make the stage compute a convolution of floats."""
     job, weight = stage.job, stage.job.node.tensors["weight"]
-    conv, rows, filters = _geometry(stage), stage.rows(job.inputs[0]), len(weight)
     if is_depthwise(job):
-        weights, form = _weights(stage, weight.reshape(filters, -1).T)
-        stage.kernels.append("depthwise")
-        kernel = _shared(stage, "depthwise", form, _PIXEL | {"taps": "int32_t *"})
-        spare = stage.room("taps", "int32_t", 8 * weight[0].size)
+        return _depthwise(stage)
+    conv, rows, groups = _geometry(stage), stage.rows(job.inputs[0]), job.node.settings["groups"]
+    pixels = real_pixels(job.shape[1])
+    block = min(_FILTERS, 16 // pixels)
+    weights, form = _weights(stage, _in_blocks(weight, groups, block))
+    stage.kernels.append("real")
+    parameters = _ROW | {"x": "int32_t "} | _SUMS | {"patches": "float *"}
+    kernel = _shared(stage, "real", f"{form}, {pixels}", parameters)
+    stage.room("patches", "float", 4 * pixels * weight[0].size)
+    pitch = stage.tiled_sums(pixels, -(len(weight) // groups) % block)
+    call = f"{kernel}({conv}, {weights}, {rows}, y, x + p, sums + p, {pitch}, patches);"
+    stage.call = stage.each(pixels, call)
+
+
+def real_pixels(width: int) -> int:
+    """Return how many pixels of a row `bs_real` and `bs_levels` take at once."""
+    return 1 if width == 1 else _TILE if -width % 8 >= _TILE else 8
+
+
+def has_nine_taps(stage: Stage) -> bool:
+    """Say whether a depthwise convolution is one for `bs_nine_taps`."""
+    node = stage.job.node
+    sizes = [n for key in ("stride", "dilation", "padding") for n in node.settings[key]]
+    is_plain = set(sizes) == {1} and node.tensors["weight"].shape[1:3] == (3, 3)
+    return is_plain and stage.base(stage.job.inputs[0]) == "arena"
+
+
+def _depthwise(stage: Stage) -> None:
+    job, weight = stage.job, stage.job.node.tensors["weight"]
+    conv, rows, taps = _geometry(stage), stage.rows(job.inputs[0]), weight.reshape(len(weight), -1)
+    is_coarse = form_of(taps) == "int8" and abs(taps).max() < 8 and not job.node.protected
+    if not is_coarse:
+        weights, form = _weights(stage, taps)
+    elif has_nine_taps(stage):
+        both = _filled(np.concatenate([_nibbles(taps[:, :8]), _nibbles(taps[:, 8])]), 0, 4)
+        weights, form = stage.array("weights", both.view("<u4")), "BS_NIBBLES"
     else:
-        stage.tile = 1 if job.shape[1] == 1 else _TILE if -job.shape[1] % 8 >= _TILE else 8
-        blocks = _in_blocks(weight, job.node.settings["groups"], min(_FILTERS, 16 // stage.tile))
-        weights, form = _weights(stage, blocks)
-        stage.kernels.append("real")
-        kernel = _shared(stage, "real", f"{form}, {stage.tile}", _PIXEL | {"patches": "float *"})
-        spare = stage.room("patches", "float", 4 * stage.tile * weight[0].size)
-    stage.room("sums", "float", 4 * stage.tile * (filters + _FILTERS - 1))
-    stage.call = f"{kernel}({conv}, {weights}, {rows}, y, x, sums, {spare});"
-    stage.value = f"sums[p * {filters + _FILTERS - 1} + c]"
+        weights, form = stage.array("weights", _nibbles(taps)), "BS_NIBBLES"
+    if has_nine_taps(stage):
+        stage.kernels.append("nine_taps")
+        stage.tiled_sums(job.shape[1])
+        kernel = _shared(stage, "nine_taps", form, _ROW | {"sums": "float *"})
+        stage.call = f"{kernel}({conv}, {weights}, {rows}, y, sums);"
+    else:
+        stage.kernels.append("depthwise")
+        parameters = _ROW | {"x": "int32_t ", "count": "int32_t "} | _SUMS
+        kernel, pitch = _shared(stage, "depthwise", form, parameters), stage.tiled_sums(1)
+        stage.call = f"{kernel}({conv}, {weights}, {rows}, y, x, count, sums, {pitch});"
 
 
 def binary(stage: Stage, preprocessing: Any) -> None:
-    """Make the stage compute a convolution of signs, or of two planes of them, with ±1 weights."""
+    """Make the stage compute a convolution of signs with ±1 weights."""
     job, weight, half = stage.job, stage.job.node.tensors["weight"], WORD // 2
     conv, filters, groups = _geometry(stage), len(weight), job.node.settings["groups"]
     blocks, whole = _in_blocks(weight, groups, WORD), (filters // groups + half - 1) // WORD
     words = stage.array("weights", _packed(blocks[:, :whole], "u4"))
     halves = stage.array("weights", _packed(blocks[:, whole:, :, :half], "u2"))
-    weights = f"filters{stage.index}"
-    stage.constants.append(f"static const bs_signs {weights} = {{{words}, {halves}}};")
     stage.kernels.append("binary")
-    stage.room(
-        "totals",
-        "bs_total",
-        stage.index_bytes * (math.prod(weight.shape[1:3]) + 1) * filters,
-        "kept",
-    )
-    stage.room("sums", "int32_t", 4 * (filters + WORD))
-    room, is_signs = min(weight[0].size, _LONGEST_LEVEL_LIST) + 1, len(job.inputs) == 1
-    stage.room("list", "bs_index", stage.index_bytes * (_LIST if is_signs else 3 * room))
-    stage.first_row.append(f"bs_binary_totals({conv}, {weights}, totals, sums, list);")
-    rows = ", ".join(map(stage.rows, job.inputs))
-    arguments = f"{conv}, {weights}, totals, {rows}, y, x, sums, list"
-    stage.kernels += [] if is_signs else ["two_bits"]
-    stage.call = f"bs_binary({arguments});" if is_signs else f"bs_two_bits({arguments}, {room});"
-    stage.value = "(float)sums[c]"
+    corners = math.prod(weight.shape[1:3]) + 1
+    stage.room("totals", "bs_total", stage.index_bytes * corners * filters, "kept")
+    stage.room("counts", "int32_t", 4 * (filters + _SPARE_COUNTS))
+    stage.room("list", "bs_index", stage.index_bytes * _LIST)
+    layer, pitch = f"{conv}, bs_signs_at({words}, {halves}), totals", stage.tiled_sums(1)
+    stage.first_row.append(f"bs_binary_totals({layer}, counts, list);")
+    place = f"{stage.rows(job.inputs[0])}, y, x + p, sums + p, {pitch}"
+    stage.call = stage.each(1, f"bs_binary({layer}, {place}, counts, list);")
+
+
+def levels(stage: Stage, preprocessing: Any) -> None:
+    """Make the stage compute a convolution of two-bit levels with ±1 weights."""
+    job, weight = stage.job, stage.job.node.tensors["weight"]
+    conv, stage.tile = _geometry(stage), real_pixels(job.shape[1])
+    weights = stage.array("weights", np.packbits(_filled(~weight, 3, _OCTET)))
+    stage.kernels.append("levels")
+    stage.room("sums", "bs_sums", 16 * len(weight))
+    stage.room("tables", "uint32_t", _TABLES)
+    place = f"{stage.rows(job.inputs[0])}, y, x, {stage.tile}, bs_look_up{stage.tile}"
+    stage.call = f"bs_levels({conv}, {weights}, {place}, sums, tables);"
+    stage.value = "(float)((int32_t)sums[c].pixels[p] - BS_NOUGHT)"
 
 
 def pixels(stage: Stage, preprocessing: Any) -> None:
     """Make the stage compute a first convolution on raw pixels, with their standardisation."""
     job, weight = stage.job, stage.job.node.tensors["weight"]
-    conv, filters, (scales, shifts) = _geometry(stage), len(weight), pixel_terms(preprocessing)
-    taps = _filled(weight.reshape(filters, -1, weight.shape[3]).swapaxes(1, 2), 2, _QUAD)
-    is_bits = weight.dtype == bool
-    quads = _packed(taps) if is_bits else np.ascontiguousarray(taps, np.int8).view("<u4")
-    shares = (as_floats(weight) @ shifts).reshape(filters, -1).T
-    terms = scales, shares.sum(axis=0), shares[: len(shares) * any(job.node.settings["padding"])]
-    levels = ", ".join(stage.array("levels", own.astype("f")) for own in terms)
-    stage.constants.append(f"static const bs_levels levels{stage.index} = {{{levels}}};")
+    conv, pixels = _geometry(stage), _TILE if job.shape[1] > 1 else 1
+    taps = weight.reshape(len(weight), -1, weight.shape[3]).swapaxes(1, 2)
+    filled, form = _filled(taps, 2, _QUAD), "BS_BITS" if weight.dtype == bool else "BS_INT8"
+    weights = stage.array("weights", _packed(filled) if form == "BS_BITS" else taps.astype(np.int8))
+    standard = _standard(stage, preprocessing, pixels)
+    stage.room("patches", "bs_taps", 2 * pixels * filled[0].size)
+    name, pitch = f"pixels{stage.index}", stage.tiled_sums(pixels)
     stage.kernels.append("pixels")
-    stage.tile = _TILE if job.shape[1] > 1 else 1
-    stage.room("sums", "float", 4 * stage.tile * filters)
-    stage.room("patches", "bs_taps", 2 * stage.tile * taps[0].size)
-    kind = f"{stage.array('weights', quads)}, {'BS_BITS' if is_bits else 'BS_INT8'}, {stage.tile}"
-    stage.call = f"bs_pixels({conv}, {kind}, levels{stage.index}, input, y, x, sums, patches);"
-    stage.value = f"sums[p * {filters} + c]"
+    stage.constants.append(
+        f"BS_KERNEL void {name}(const uint8_t *image, int32_t y, int32_t x, float *sums, "
+        f"bs_taps *patches) {{\n    bs_pixels({conv}, {weights}, {form}, {pixels}, &{standard}, "
+        f"image, y, x, sums, {pitch}, patches);\n}}"
+    )
+    stage.call = stage.each(pixels, f"{name}(input, y, x + p, sums + p, patches);")
+
+
+def _standard(stage: Stage, preprocessing: Any, pixels: int) -> str:
+    """Store what standardises the sums of raw pixels, and return the name of its `bs_standard`."""
+    job, (scales, shifts) = stage.job, pixel_terms(preprocessing)
+    weight, settings = job.node.tensors["weight"], job.node.settings
+
+    def inside(axis: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return each pattern of taps that are no padding, and which one each output has."""
+        starts = np.arange(job.shape[axis]) * settings["stride"][axis] - settings["padding"][axis]
+        places = starts[:, None] + np.arange(weight.shape[1 + axis])
+        is_inside = (places >= 0) & (places < job.inputs[0].shape[axis])
+        return np.unique(is_inside, axis=0, return_inverse=True)
+
+    (rows, row_cases), (columns, column_cases) = inside(0), inside(1)
+    offsets = -rows.astype(float) @ (as_floats(weight) @ shifts) @ columns.T
+    cases = row_cases.ravel() * len(columns), _filled(column_cases.ravel(), 0, pixels)
+    fields = [stage.array("standard", own.astype("f")) for own in (scales, offsets)]
+    fields += [stage.array("cases", own.astype(np.uint16)) for own in cases]
+    name, listed = f"standard{stage.index}", ", ".join([*fields, str(offsets[0].size)])
+    stage.constants.append(f"static const bs_standard {name} = {{{listed}}};")
+    return name

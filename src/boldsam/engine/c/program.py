@@ -5,9 +5,10 @@ from collections.abc import Hashable
 import numpy as np
 
 from boldsam._core import c_text
+from boldsam.engine.c.functions import functions_of
 from boldsam.engine.c.memory import laid_out
 from boldsam.engine.c.sources import SOURCES
-from boldsam.engine.c.stage import Stage, index_bytes, row_bytes
+from boldsam.engine.c.stage import Stage, index_bytes, row_bytes, size_type
 from boldsam.engine.format.graph import Graph
 from boldsam.engine.plan.stages import Buffer, Plan
 from boldsam.errors import InputError
@@ -19,10 +20,10 @@ int {name}_run(const {name}_input_t *input, float *outputs, void *arena) {{
     uint8_t *memory = (uint8_t *)arena;
     int32_t at, best = 0;{check}
     for (at = 0; at < {calls}; at++) {{
-        const bs_offset *call = calls + 3 * at;
-        uint8_t *scratch = memory + call[2], *kept = memory + kept_at[call[0]];
-        stages[call[0]](input, outputs, memory, scratch, kept, (int32_t)call[1]);
-        BS_AFTER_STAGE(call[0]);
+        const int32_t stage = stage_of[at];
+        uint8_t *scratch = memory + scratch_of[at], *kept = memory + kept_at[stage];
+        stages[stage](input, outputs, memory, scratch, kept, row_of[at]);
+        BS_AFTER_STAGE(stage);
     }}
     for (at = 1; at < {upper}_OUTPUT_SIZE; at++)
         if (outputs[at] > outputs[best]) best = at;
@@ -36,6 +37,7 @@ _CHECK = """
     }}"""
 _TYPES = """\
 typedef {offset}_t bs_offset;
+typedef {size}_t bs_size;
 typedef uint{index}_t bs_index;
 typedef int{index}_t bs_total;
 
@@ -77,15 +79,17 @@ class Program:
         own = graph.preprocessing or NO_PREPROCESSING
         self._takes_floats = own.dtype is np.float32
         self._gaps = self.stages[0].array("gaps", own.c_gaps().astype(np.uint8))
-        self._bodies, sizes = [stage.body() for stage in self.stages], dict[Hashable, int]()
+        self._functions, sizes = functions_of(self.stages), dict[Hashable, int]()
         self._layout = laid_out([stage.needs(sizes) for stage in self.stages], sizes)
         self._tables = self._offset_tables()
+        orders = zip(("stage_of", "row_of"), np.array(self._layout.calls).T, strict=True)
+        self._calls = {name: own.astype(np.min_scalar_type(own.max())) for name, own in orders}
         self._offset = np.dtype(
             "u2" if max(t.max() for t in self._tables.values()) >> 16 == 0 else "u4"
         )
 
     def _offset_tables(self) -> dict[str, np.ndarray]:
-        """Return the C tables of offsets: each value's rows, the calls, and each stage's memory."""
+        """Return the C tables of offsets: each value's rows, and each call's and stage's memory."""
         calls, offsets, _ = self._layout
 
         def rows(buffer: Buffer) -> list[int]:
@@ -94,7 +98,7 @@ class Program:
         tables: dict[str, list[int]] = {
             name: rows(buffer) for buffer, name in self._names.items() if buffer.kind != "raw"
         }
-        tables["calls"] = [n for call in calls for n in (*call, offsets["scratch", *call])]
+        tables["scratch_of"] = [offsets["scratch", *call] for call in calls]
         tables["kept_at"] = [offsets["kept", at] for at in range(len(self.stages))]
         return {name: np.array(table) for name, table in tables.items()}
 
@@ -105,18 +109,21 @@ class Program:
     @property
     def constant_bytes(self) -> int:
         """The flash that the model's constants and tables take."""
-        entries = sum(table.size for table in self._tables.values())
-        return sum(stage.flash + 4 for stage in self.stages) + entries * self._offset.itemsize
+        tables = self._offset.itemsize * sum(table.size for table in self._tables.values())
+        tables += sum(table.nbytes for table in self._calls.values())
+        return sum(stage.flash + 4 for stage in self.stages) + tables
 
     def source(self, name: str) -> list[str]:
         """Return the C file's types, kernels, constants, stages and run function, in pieces."""
         common = ["base", *["readings"] * self._takes_floats]
         kernels = dict.fromkeys([*common, *(k for stage in self.stages for k in stage.kernels)])
-        parts = [_TYPES.format(name=name, offset=self._offset, index=8 * index_bytes(self._plan))]
+        index, size = 8 * index_bytes(self._plan), size_type(self._plan)
+        parts = [_TYPES.format(name=name, offset=self._offset, size=size, index=index)]
         parts += [kernel_text(kernel) if kernel.isidentifier() else kernel for kernel in kernels]
         parts += [c_text.array(own, table, "bs_offset") for own, table in self._tables.items()]
-        for stage, body in zip(self.stages, self._bodies, strict=True):
-            parts += [*stage.constants, body]
+        parts += [c_text.array(own, table) for own, table in self._calls.items()]
+        for stage, function in zip(self.stages, self._functions, strict=True):
+            parts += [*stage.constants, function]
         functions = c_text.braced([f"stage{stage.index}" for stage in self.stages])
         parts.append(f"static void (*const stages[])(BS_STAGE_ARGUMENTS) = {functions};")
         upper, calls = name.upper(), len(self._layout.calls)

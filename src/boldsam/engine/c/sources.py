@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,19 +11,48 @@ from boldsam.engine.c import convolutions
 from boldsam.engine.c.stage import Stage
 from boldsam.engine.plan.stages import Constant
 
+_SMALL_WINDOW = 9
+
+
+def small_window(stage: Stage) -> tuple[int, int, int] | None:
+    """Return a pool's rows, columns and stride, if all its windows are alike and small."""
+    rows, columns = (np.array(stage.job.node.settings[key]) for key in ("rows", "columns"))
+    stride = columns[min(1, len(columns) - 1), 0]
+    is_even = np.array_equal(columns[:, 0], stride * np.arange(len(columns)))
+    heights, widths = np.unique(np.diff(rows)), np.unique(np.diff(columns))
+    if not (is_even and len(heights) == len(widths) == 1):
+        return None
+    is_small = 0 < heights[0] * widths[0] <= _SMALL_WINDOW
+    return (int(heights[0]), int(widths[0]), int(stride)) if is_small else None
+
 
 def _pool(stage: Stage, preprocessing: Any) -> None:
-    settings, channels = stage.job.node.settings, stage.sums("pool")
-    rows, columns = (stage.array(k, np.array(settings[k], np.int32)) for k in ("rows", "columns"))
+    settings, source = stage.job.node.settings, stage.job.inputs[0]
+    (pixel, channel), kind = stage.steps_of(source), settings["kind"]
+    rows = stage.array("rows", np.array(settings["rows"], stage.size_type))
     stage.rows_read = lambda y: range(*settings["rows"][y])
-    source = f"BS_{settings['kind'].upper()}, {stage.rows(stage.job.inputs[0])}, {channels}"
-    stage.call = f"bs_pool({source}, {rows} + 2 * y, {columns} + 2 * x, sums);"
+    stage.kernels.append("pool")
+    if window := small_window(stage):
+        height, width, stride = window
+        for at in range(height):
+            row = f"bs_row({stage.rows(source)}, {rows}[2 * y] + {at})"
+            stage.locals.append(f"const float *own{at} = (const float *){row};")
+        start = f"c * {channel} + x * {stride * pixel}"
+        terms = [f"own{y}[{start} + {x * pixel}]" for y in range(height) for x in range(width)]
+        whole = reduce(("bs_larger({}, {})" if kind == "max" else "{} + {}").format, terms)
+        stage.value = f"({whole}) / {len(terms)}" if kind == "mean" else whole
+        return
+    columns = stage.array("columns", np.array(settings["columns"], stage.size_type))
+    given = f"BS_{kind.upper()}, {stage.rows(source)}, {source.shape[2]}, {pixel}, {channel}"
+    place = f"{rows} + 2 * y, {columns} + 2 * (x + p), sums + p, {stage.tiled_sums(1)}"
+    stage.call = stage.each(1, f"bs_pool({given}, {place});")
 
 
 def _softmax(stage: Stage, preprocessing: Any) -> None:
     channels, is_log = stage.sums("softmax"), int(stage.job.node.settings["log"])
     row = f"(const float *)bs_row({stage.rows(stage.job.inputs[0])}, y)"
-    stage.call = f"bs_softmax({row} + x * {channels}, {channels}, {is_log}, sums);"
+    pixel, channel = stage.steps_of(stage.job.inputs[0])
+    stage.call = f"bs_softmax({row} + x * {pixel}, {channels}, {channel}, {is_log}, sums);"
 
 
 def _constant(stage: Stage, preprocessing: Any) -> None:
@@ -53,16 +83,21 @@ def _gather(stage: Stage, preprocessing: Any) -> None:
     assert job.positions is not None
     height, width, given = job.inputs[0].shape
     own, starts = job.positions[0, 0], given * np.arange(height * width).reshape(height, width, 1)
+    pixel, channel = stage.steps_of(job.inputs[0])
     widens = 0 <= own.min() <= own.max() < given < len(own)
     if widens and np.array_equal(job.positions, starts + own):  # It repeats each pixel's channels.
         row = f"(const float *)bs_row({stage.rows(job.inputs[0])}, y)"
         stage.locals.append(f"const float *own = {row};")
-        stage.value = f"own[x * {given} + {stage.array('channels', own.astype(np.int32))}[c]]"
+        channels = stage.array("channels", own.astype(np.min_scalar_type(given)))
+        stage.value = f"own[x * {pixel} + (int32_t){channels}[c] * {channel}]"
         return
     channels = stage.sums("gather")
     places, row_size = job.positions.reshape(job.shape[0], -1), math.prod(job.inputs[0].shape[1:])
     stage.rows_read = lambda y: np.unique(places[y][places[y] >= 0] // row_size).tolist()
-    digits = _as_digits(places.ravel())
+    laid = (
+        places - places % row_size + places % row_size // given * pixel + places % given * channel
+    )
+    digits = _as_digits(np.where(places < 0, -1, laid).ravel())
     bases = stage.array("bases", np.array(list(map(len, digits)), np.int32))
     tables = stage.array("places", np.concatenate(digits).astype(np.int32))
     source = f"{stage.rows(job.inputs[0])}, {row_size}, {bases}, {len(digits)}, {tables}"
@@ -72,6 +107,7 @@ def _gather(stage: Stage, preprocessing: Any) -> None:
 SOURCES: dict[str, Callable[[Stage, Any], None]] = {
     "conv": convolutions.real,
     "binary": convolutions.binary,
+    "levels": convolutions.levels,
     "pixels": convolutions.pixels,
     "pool": _pool,
     "softmax": _softmax,

@@ -1,6 +1,5 @@
-"""Writes one stage as a C function that computes one row of the stage's result."""
+"""Collects what one stage needs in C: its constants, its memory, its kernels and their call."""
 
-import textwrap
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
@@ -9,13 +8,29 @@ import numpy as np
 from boldsam._core import c_text
 from boldsam.engine.c.memory import ALIGNMENT, Needs
 from boldsam.engine.format.graph import as_floats
-from boldsam.engine.format.storage import stored
-from boldsam.engine.plan.stages import WORD, Buffer, Constant, Job, Plan, Step
+from boldsam.engine.format.storage import as_fixed_point, stored
+from boldsam.engine.plan.stages import WORD, Buffer, Constant, Job, Plan
+
+# How a packed buffer holds its channels: the type of a unit, and the bits of each channel in it.
+PACKINGS = {"signs": (np.dtype("u4"), 1), "levels": (np.dtype("u2"), 2)}
+_WIDEST_TILE = 8  # Of sums that need scratch memory.
+_FARTHEST_EXPONENT = 30  # Beyond it, what a narrow value is multiplied by may overflow.
+_HALF_BIAS = 112  # By how much a float32's exponent is biased further than a float16's.
 
 
 def row_bytes(buffer: Buffer) -> int:
     _, width, channels = buffer.shape
-    return 4 * width * (-(-channels // WORD) if buffer.kind == "signs" else channels)
+    unit, bits = PACKINGS.get(buffer.kind, (np.dtype("f"), WORD))
+    return width * unit.itemsize * -(-channels * bits // (8 * unit.itemsize))
+
+
+def size_type(plan: Plan) -> np.dtype:
+    """Return the type of an integer that holds any side of a value, or any size of a layer."""
+    sizes = [n for job in plan.stages for own in (job, *job.inputs) for n in own.shape]
+    for job in (job for job in plan.stages if job.node.op == "conv"):
+        sizes += job.node.tensors["weight"].shape
+        sizes += [n for key in ("stride", "dilation", "padding") for n in job.node.settings[key]]
+    return np.dtype("i2" if max(sizes) < 1 << 15 else "i4")
 
 
 def index_bytes(plan: Plan) -> int:
@@ -29,16 +44,21 @@ class Stage:
 
     A function of `SOURCES` adds the source's constants, memory, kernels and code.
     `call` computes `tile` pixels from x on, and `value` is that of pixel p of those, at channel c.
+    Without a call, `value` is that of pixel x. `symbols` has the C type of each name that is the
+    stage's own, so that stages which differ only in those can share their code.
     """
 
     def __init__(self, index: int, job: Job, plan: Plan, names: dict[Buffer, str]) -> None:
         self.index, self.job, self._plan, self._names = index, job, plan, names
-        self.index_bytes = index_bytes(plan)
+        self.index_bytes, self.size_type = index_bytes(plan), size_type(plan)
         self.tile, self.call, self.value = 1, "", "sums[c]"
         self.rows_read: Callable[[int], Iterable[int]] = lambda y: [y]
         self.kernels: list[str] = []
         self.constants: list[str] = []
+        self.symbols: dict[str, str] = {}
+        self.numbers: dict[str, str] = {}  # The literals for which some of the symbols stand.
         self.flash = 0
+        self.in_place: Buffer | None = None  # The result in whose row the kernel leaves its sums.
         self.first_row: list[str] = []  # Statements that run once, before row 0.
         self.locals: list[str] = []
         self.sizes = {"scratch": 0, "kept": 0}
@@ -49,6 +69,7 @@ class Stage:
             return "0"
         name = f"{role}{self.index}_{len(self.constants)}"
         self.constants.append(c_text.array(name, values))
+        self.symbols[name] = f"const {c_text.type_of(values)} *"
         self.flash += values.nbytes
         return name
 
@@ -66,6 +87,28 @@ class Stage:
         self.kernels.append(kernel)
         self.room("sums", "float", 4 * self.job.shape[2])
         return self.job.shape[2]
+
+    def tiled_sums(self, pixels: int, spare: int = 0) -> int:
+        """Make `sums` for a kernel that takes so many pixels at once, and return their pitch.
+
+        The kernel may write `spare` channels too many. Where they fit, the sums of a whole row go
+        where the result will, which takes no memory.
+        """
+        _, width, channels = self.job.shape
+        results = [own for own in self.job.buffers("store") if own.kind == "floats"]
+        results = [own for own in results if self.base(own) == "arena"]
+        if results and not width % pixels and not spare:
+            self.tile, self.in_place = width, results[0]
+            self.locals.append(f"float *sums = (float *)(void *)({self.row(results[0])});")
+        else:
+            self.tile = pixels * -(-min(width, _WIDEST_TILE) // pixels)
+            self.room("sums", "float", 4 * self.tile * (channels + spare))
+        self.value = f"sums[c * {self.tile} + p]"
+        return self.tile
+
+    def each(self, pixels: int, call: str) -> str:
+        """Return a statement that makes a call for every so many pixels of a tile, from p on."""
+        return f"for (p = 0; p < count; p += {pixels}) {call}"
 
     @property
     def flat_index(self) -> str:
@@ -93,20 +136,59 @@ class Stage:
         self.kernels.append("mend")
         return name
 
-    def _base(self, buffer: Buffer) -> str:
+    def of_channel(self, role: str, constant: Constant) -> str:
+        """Store each channel's value in as few bytes as keep it, and return channel c's in C."""
+        values = as_floats(constant.values) + np.float32(0)  # No sum with it gives −0.
+        if constant.protected:
+            return f"{self.reals(role, constant)}[c]"
+        exponent = int(np.frexp(np.abs(values).max())[1])
+        with np.errstate(all="ignore"):
+            halves = np.ldexp(values, 15 - exponent).astype(np.float16)
+        is_half = np.array_equal(np.ldexp(halves.astype("f"), exponent - 15), values)
+        is_half &= bool((np.abs(halves[halves != 0]) >= np.finfo(np.float16).tiny).all())
+        if abs(exponent) > _FARTHEST_EXPONENT or not np.isfinite(values).all():
+            return f"{self.array(role, values)}[c]"
+        if np.array_equal(as_fixed_point(values, 8), values):
+            whole = self.array(role, np.ldexp(values, 7 - exponent).astype(np.int8))
+            return f"(float){whole}[c] * {self._number(2.0 ** (exponent - 7))}"
+        if is_half:
+            step = self._number(2.0 ** (exponent - 15 + _HALF_BIAS))
+            return f"bs_half({self.array(role, halves.view(np.int16))}[c]) * {step}"
+        return f"{self.array(role, values)}[c]"
+
+    def _number(self, value: float) -> str:
+        name = f"number{self.index}_{len(self.numbers)}"
+        self.symbols[name], self.numbers[name] = "float ", c_text.number(value)
+        return name
+
+    def base(self, buffer: Buffer) -> str:
         """Return the C name of the memory in which a buffer lies."""
         return {self._plan.input: "input", self._plan.output: "outputs"}.get(buffer, "arena")
 
     def rows(self, buffer: Buffer) -> str:
         """Return the C expression for a buffer's `bs_rows`."""
-        return f"bs_rows_at({self._base(buffer)}, {self._names[buffer]})"
+        return f"bs_rows_at({self.base(buffer)}, {self._offsets(buffer)})"
+
+    def row(self, buffer: Buffer) -> str:
+        """Return the C expression for the bytes of a buffer's row y."""
+        kind = "const uint8_t" if buffer is self._plan.input else "uint8_t"
+        return f"({kind} *){self.base(buffer)} + {self._offsets(buffer)}[y]"
+
+    def _offsets(self, buffer: Buffer) -> str:
+        self.symbols[self._names[buffer]] = "const bs_offset *"
+        return self._names[buffer]
+
+    def steps_of(self, buffer: Buffer) -> tuple[int, int]:
+        """Return how far it is in a buffer's row to the next pixel, and to the next channel."""
+        _, width, channels = buffer.shape
+        return (1, width) if self.base(buffer) == "arena" else (channels, 1)
 
     def needs(self, sizes: dict[Hashable, int]) -> Needs:
         """Return the blocks that each row reads and writes, and add their sizes to `sizes`."""
         job, rows = self.job, range(self.job.shape[0])
 
         def blocks(buffers: list[Buffer], own: Iterable[int]) -> list[Hashable]:
-            held = [buffer for buffer in buffers if self._base(buffer) == "arena"]
+            held = [buffer for buffer in buffers if self.base(buffer) == "arena"]
             found: dict[Hashable, int] = {(b, y): row_bytes(b) for b in held for y in own}
             sizes.update(found)
             return list(found)
@@ -122,105 +204,3 @@ class Stage:
             [*blocks(job.buffers("store"), [y]), kept, ("scratch", self.index, y)] for y in rows
         ]
         return Needs(reads, writes)
-
-    def _step(self, at: int, step: Step, after_pixel: list[str]) -> str:
-        """Return the C statement for a step. What must follow each pixel goes to `after_pixel`."""
-        name, values = f"v{at}", [f"v{slot}" for slot in step.inputs]
-        if step.op not in ("load", "store"):
-            constants: Any = step.operands
-            values += [f"{self.reals(step.op, own)}[c]" for own in constants]
-            self.kernels += ["functions"] * (step.op == "apply")
-            return f"const float {name} = {_formula(step, *values)};"
-        buffer: Any = step.operands[0]
-        kind = "uint32_t" if buffer.kind == "signs" else "float"
-        kind = f"const {kind}" if step.op == "load" else kind
-        bytes_, void = ("const uint8_t", "const void") if step.op == "load" else ("uint8_t", "void")
-        place = f"({bytes_} *){self._base(buffer)} + {self._names[buffer]}[y]"
-        self.locals.append(f"{kind} *row{at} = ({kind} *)({void} *)({place});")
-        if buffer.kind == "signs":
-            return f"if ({values[0]} >= 0) signs{at} |= bit;"
-        after_pixel.append(f"row{at} += {buffer.shape[2]};")
-        return (
-            f"const float {name} = row{at}[c];"
-            if step.op == "load"
-            else f"row{at}[c] = {values[0]};"
-        )
-
-    def body(self) -> str:
-        """Return the stage's C function. Call this once, after the source has been added."""
-        (_, width, channels), steps = self.job.shape, list(enumerate(self.job.steps, 1))
-        after_pixel: list[str] = []
-        used = _used_slots(self.job.steps)
-        lines = [f"const float v0 = {self.value};"] * (0 in used)
-        lines += [self._step(at, step, after_pixel) for at, step in steps if at in used]
-        packed = [
-            at
-            for at, step in steps
-            if any(getattr(o, "kind", "") == "signs" for o in step.operands)
-        ]
-        pixel = _loop(f"c = 0; c < {channels}; c++", lines)
-        if packed:
-            words = ", ".join(f"signs{at} = 0" for at in packed)
-            stop = f"c + {WORD} < {channels} ? c + {WORD} : {channels}"
-            word = [f"const int32_t stop = {stop};", f"uint32_t bit = 1, {words};"]
-            word += [_loop("; c < stop; c++, bit <<= 1", lines)]
-            pixel = _loop(
-                f"c = 0; c < {channels};", word + [f"*row{at}++ = signs{at};" for at in packed]
-            )
-        tile = _loop(f"p = 0; p < {self.tile} && x + p < {width}; p++", [pixel, *after_pixel])
-        lines = [
-            *self.locals,
-            "int32_t x, p, c;",
-            "(void)input, (void)outputs, (void)arena, (void)scratch, (void)kept;",
-        ]
-        lines += [_block("if (y == 0)", self.first_row)] * bool(self.first_row)
-        lines.append(
-            _loop(f"x = 0; x < {width}; x += {self.tile}", [*filter(None, [self.call]), tile])
-        )
-        shape = " x ".join(map(str, self.job.shape))
-        title = f"/* {c_text.in_comment(self.job.node.name) or 'A layer'}: {shape} */\n"
-        return title + _block(f"static void stage{self.index}(BS_STAGE_ARGUMENTS)", lines)
-
-
-def _used_slots(steps: list[Step]) -> set[int]:
-    """Return the numbers of the steps that store a value, and of those that they depend on."""
-    used = set()
-    for at, step in reversed(list(enumerate(steps, 1))):
-        if step.op == "store" or at in used:
-            used |= {at, *step.inputs}
-    return used
-
-
-def _block(head: str, lines: list[str]) -> str:
-    return f"{head} {{\n" + textwrap.indent("\n".join(lines), "    ") + "\n}"
-
-
-def _loop(head: str, lines: list[str]) -> str:
-    return _block(f"for ({head})", lines)
-
-
-def _formula(step: Step, x: str, *others: str) -> str:
-    """Return the C expression that applies a step to `x` and its other operands."""
-    match step.op, step.settings:
-        case ("add", _) | ("affine", ("bias",)):
-            return f"{x} + {others[0]}"
-        case ("mul", _) | ("affine", ("scale",)):
-            return f"{x} * {others[0]}"
-        case "affine", _:
-            return f"BS_TIMES_PLUS({x}, {others[1]}, {others[0]})"
-        case "prelu", _:
-            return f"{x} < 0 ? {x} * {others[0]} : {x}"
-        case "sign", _:
-            return f"{x} >= 0 ? 1.0f : -1.0f"
-        case "low", (edge,):
-            edge = c_text.number(edge)
-            return f"{x} >= ({x} >= 0 ? {edge} : -{edge}) ? 1.0f : -1.0f"
-        case "join", _:
-            return f"2 * {x} + {others[0]}"
-        case "threshold", _:
-            return f"{x} * {others[0]} >= {others[1]} ? 1.0f : -1.0f"
-        case "clamp", limits:
-            pairs = zip("><", limits, strict=True)
-            bounds = [(side, c_text.number(limit)) for side, limit in pairs if limit is not None]
-            return "".join(f"{x} {side} {limit} ? {limit} : " for side, limit in bounds) + x
-    return f"bs_{step.settings[0]}({x})"

@@ -29,17 +29,19 @@ NO_PADDING = (0, 0, 0, 0)
 _POINTWISE = ("affine", "prelu", "sign", "threshold", "clamp", "apply", "add", "mul")
 # With no more taps in a filter than this, sums of pixels times int8 weights fit in 32 bits.
 _MOST_TAPS = 1 << 16
+# Levels are convolved as such where their sums fit in 16 bits, and rows have several pixels.
+_MOST_LEVELS, _LEAST_WIDTH = (1 << 15) // 3, 3
 
 
 @dataclass(eq=False)
 class Buffer:
-    """The memory that holds one value of one example, as floats, signs or the raw input.
+    """The memory that holds one value of one example, as floats, signs, levels or raw input.
 
     `padding` is a border of zeros round it: top, left, bottom and right.
     """
 
     shape: Shape
-    kind: Literal["floats", "signs", "raw"] = "floats"
+    kind: Literal["floats", "signs", "levels", "raw"] = "floats"
     padding: tuple[int, ...] = NO_PADDING
 
 
@@ -68,8 +70,7 @@ class Job:
 
     `op` is a node's operation, or one of these: `binary` convolves signs, `pixels` convolves raw
     pixels, and `preprocess` turns the raw input into floats. A `gather` copies the `positions` of
-    its input, and gives 0 where a position is −1. A `binary` with two inputs convolves levels of
-    two bits, which come as their high and their low plane of signs.
+    its input, and gives 0 where a position is −1. `levels` convolves levels of two bits.
     """
 
     op: str
@@ -111,8 +112,8 @@ class Plan:
 
     With `is_raw`, the input is not yet preprocessed. A first layer then multiplies the raw pixels
     directly, if its weights are whole numbers no larger than `pixel_weights`. With `pads`, each
-    convolution's input buffer includes the padding. With `both_planes`, one stage convolves both
-    planes of two-bit levels, and otherwise each has its own.
+    convolution's input buffer includes the padding. With `both_planes`, one stage may convolve
+    two-bit levels. Otherwise each of their two planes of signs has its own.
     """
 
     def __init__(
@@ -241,11 +242,13 @@ class Plan:
         padding = tuple(node.settings["padding"])
         if not (is_binary(node, self._packed) and whole_words):
             return self._start("conv", shape, self._stored(x, "floats", padding))
+        if node.inputs[0] in self._signs:
+            return self._start("binary", shape, self._stored(x, "signs", padding))
+        suits = node.tensors["weight"][0].size <= _MOST_LEVELS and shape[1] >= _LEAST_WIDTH
+        if self._both_planes and suits:
+            return self._start("levels", shape, self._stored(x, "levels", padding))
         # Levels that were moved are split again, and 2 lies between the sizes 1 and 3.
-        planes = (x,) if node.inputs[0] in self._signs else x.planes or self._planes(x, 2.0)
-        buffers = [self._stored(plane, "signs", padding) for plane in planes]
-        if len(buffers) == 1 or self._both_planes:
-            return self._start("binary", shape, *buffers)
+        buffers = [self._stored(own, "signs", padding) for own in x.planes or self._planes(x, 2.0)]
         return self._joined(*(self._start("binary", shape, buffer) for buffer in buffers))
 
     def _on_pixels(self, node: Node, x: _Value) -> Node | None:

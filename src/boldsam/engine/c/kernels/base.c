@@ -1,15 +1,28 @@
 /* A stage computes one row of its result at a time. A value's rows lie anywhere in the arena, each
- * for only as long as it is needed, and a table of offsets says where. */
+ * for only as long as it is needed, and a table of offsets says where.
+ *
+ * In the arena a row lies channel by channel, so that a channel's constants are read once for all
+ * of its pixels. A kernel writes `sums` in the same way, with `pitch` from one channel to the next.
+ * The model's input and outputs lie pixel by pixel. */
+
+#if (defined(__AVR__) && !defined(__AVR_PM_BASE_ADDRESS__) && !defined(__AVR_RODATA_IN_RAM__)) || \
+    (defined(__AVR_RODATA_IN_RAM__) && __AVR_RODATA_IN_RAM__) || defined(ESP8266)
+#ifndef BOLDSAM_WEIGHTS_IN_RAM
+#error "This chip copies all weights to RAM. If they fit, define BOLDSAM_WEIGHTS_IN_RAM."
+#endif
+#endif
 
 #if defined(__GNUC__)
-#define BS_INLINE static inline __attribute__((always_inline))
+#define BS_INLINE static inline __attribute__((always_inline, unused))
 #define BS_KERNEL static __attribute__((noinline, unused))
-#define BS_UNROLL _Pragma("GCC unroll 8")
 #else
 #define BS_INLINE static inline
 #define BS_KERNEL static
-#define BS_UNROLL
 #endif
+
+/* Loops are unrolled by these, since a compiler may not do it: under -Os, or if it is old. */
+#define BS_FOUR(DO) DO(0) DO(1) DO(2) DO(3)
+#define BS_EIGHT(DO) BS_FOUR(DO) DO(4) DO(5) DO(6) DO(7)
 
 /* Makes GCC compute a value where it is written. It would load many words early, and then run out of
  * registers. */
@@ -19,8 +32,8 @@
 #define BS_IN_ORDER(value) (void)0
 #endif
 
-#if defined(__ARM_FEATURE_FMA) || defined(FP_FAST_FMAF)
-#define BS_TIMES_PLUS(a, b, c) fmaf(a, b, c)
+#if defined(__GNUC__) && (defined(__ARM_FEATURE_FMA) || defined(FP_FAST_FMAF))
+#define BS_TIMES_PLUS(a, b, c) __builtin_fmaf(a, b, c)
 #else
 #define BS_TIMES_PLUS(a, b, c) ((a) * (b) + (c))
 #endif
@@ -32,13 +45,20 @@ typedef struct {
 } bs_rows;
 
 /* The sizes of a convolution. `height`, `width` and `channels` are the input's, `rows` and `columns`
- * count a filter's taps, and `top` and `left` are the padding before the input. */
+ * count a filter's taps, and `top` and `left` are the padding before the input. The last two lead
+ * from an input to the next pixel's and to the next channel's. */
 typedef struct {
-    int32_t height, width, channels, filters, groups;
-    int32_t rows, columns, row_stride, column_stride, row_dilation, column_dilation, top, left;
+    bs_size height, width, channels, filters, groups;
+    bs_size rows, columns, row_stride, column_stride, row_dilation, column_dilation, top, left;
+    bs_size pixel_step, channel_step;
 } bs_conv;
 
-enum { BS_FLOATS, BS_INT8, BS_BITS };
+typedef union {
+    float value;
+    uint32_t bits;
+} bs_float;
+
+enum { BS_FLOATS, BS_INT8, BS_NIBBLES, BS_BITS };
 
 BS_INLINE bs_rows bs_rows_at(const void *base, const bs_offset *offsets) {
     bs_rows rows;
@@ -62,9 +82,52 @@ BS_INLINE int32_t bs_tap_column(const bs_conv *conv, int32_t x, int32_t tap) {
     return (uint32_t)column < (uint32_t)conv->width ? column : -1;
 }
 
-/* Returns weight number `at` as a float, from an array in one of those three forms. */
+/* Returns the signed number in the four bits of a word from `place` up. */
+BS_INLINE int32_t bs_nibble(uint32_t word, int place) {
+    return (int32_t)(word << (28 - place)) >> 28;
+}
+
+/* Returns weight number `at` as a float, from an array in one of those four forms. */
 BS_INLINE float bs_weight(const void *weights, int form, int32_t at) {
+    const uint8_t *bytes = (const uint8_t *)weights;
     if (form == BS_FLOATS) return ((const float *)weights)[at];
     if (form == BS_INT8) return (float)((const int8_t *)weights)[at];
-    return ((const uint8_t *)weights)[at >> 3] >> (at & 7) & 1 ? 1.0f : -1.0f;
+    if (form == BS_NIBBLES) return (float)bs_nibble(bytes[at >> 1], (int)(at & 1) * 4);
+    return bytes[at >> 3] >> (at & 7) & 1 ? 1.0f : -1.0f;
+}
+
+/* Returns a float16 that is 0 or normal, divided by 2 to the 112th. */
+BS_INLINE float bs_half(int16_t half) {
+    bs_float own;
+    own.bits = (uint32_t)(int32_t)half << 13 & 0x8FFFFFFFu;
+    return own.value;
+}
+
+/* Returns a float's bits. Comparing those takes fewer instructions, above all without an FPU. */
+BS_INLINE uint32_t bs_bits(float x) {
+    bs_float own;
+    own.value = x;
+    return own.bits;
+}
+
+/* The same, but -0 gives the bits of +0. */
+BS_INLINE uint32_t bs_plain_bits(float x) {
+    uint32_t bits = bs_bits(x);
+    return bits == 0x80000000u ? 0 : bits;
+}
+
+/* Appends a float's level to `held`, as two bits: 0 from `edge` up, 1 from 0 up, 2 from -edge up,
+ * and else 3. Both floats come as their bits. */
+BS_INLINE uint32_t bs_with_level(uint32_t held, uint32_t bits, uint32_t edge) {
+    uint32_t sign = bits >> 31;
+    return (held * 2 + sign) * 2 + ((bits - edge - sign) >> 31);
+}
+
+/* Returns x, or x times `slope` if it is negative. */
+BS_INLINE float bs_prelu(float x, float slope) {
+#if defined(__SOFTFP__) || (defined(__riscv) && !defined(__riscv_flen))
+    return bs_bits(x) >> 31 ? x * slope : x;
+#else
+    return x < 0 ? x * slope : x;
+#endif
 }

@@ -5,8 +5,9 @@
  * and all filters share the list. A word holds one input's weight for 32 filters, and carry-save
  * adders count all 32 at once, in a word for each binary digit.
  *
- * Weights are [group][32 filters][tap][channel]. If at most 16 filters are left at a group's end,
- * they have half-words of their own, [group][tap][channel]. */
+ * A row of inputs is [32 channels][x], in words with the first channel on top, and a set bit is -1, as
+ * are those to spare. Weights are [group][32 filters][tap][channel]. If at most 16 filters are left
+ * at a group's end, they have half-words of their own, [group][tap][channel]. */
 
 #define BS_LISTED 240 /* The most inputs that are counted at a time, so that a count fits a byte. */
 
@@ -14,6 +15,13 @@ typedef struct {
     const uint32_t *words;
     const uint16_t *halves;
 } bs_signs;
+
+BS_INLINE bs_signs bs_signs_at(const uint32_t *words, const uint16_t *halves) {
+    bs_signs signs;
+    signs.words = words;
+    signs.halves = halves;
+    return signs;
+}
 
 /* Two words of one binary digit, held as one of them and the bits where they differ. In this form two
  * full adders in a row, bs_add_first and bs_add_second, take 8 operations, not 10. Together they add
@@ -89,9 +97,8 @@ BS_INLINE bs_pair bs_eight(const void *weights, int is_half, const bs_index *lis
 /* Adds to each filter's count the listed weights that are +1. */
 BS_INLINE void bs_count(const void *weights, int is_half, const bs_index *list, int32_t listed,
                         int32_t *counts) {
-    uint32_t d0 = 0, d1 = 0, d2 = 0, d3 = 0, d4 = 0, d5 = 0, d6 = 0, d7 = 0, carry, bytes[8];
+    uint32_t d0 = 0, d1 = 0, d2 = 0, d3 = 0, d4 = 0, d5 = 0, d6 = 0, d7 = 0, carry;
     const bs_index *whole = list + (listed & ~15), *end = list + listed;
-    int32_t at;
     for (; list != whole; list += 16) {
         uint32_t early = bs_add_first(bs_eight(weights, is_half, list, &d0, &d1), &d2);
         bs_pair fours = bs_eight(weights, is_half, list + 8, &d0, &d1);
@@ -130,15 +137,21 @@ BS_INLINE void bs_count(const void *weights, int is_half, const bs_index *list, 
     BS_SWAP(d1, d5, 4, 0x0F0F0F0Fu);
     BS_SWAP(d2, d6, 4, 0x0F0F0F0Fu);
     BS_SWAP(d3, d7, 4, 0x0F0F0F0Fu);
-    bytes[0] = d0, bytes[1] = d1, bytes[2] = d2, bytes[3] = d3;
-    bytes[4] = d4, bytes[5] = d5, bytes[6] = d6, bytes[7] = d7;
-    BS_UNROLL
-    for (at = 0; at < 8; at++) {
-        counts[at] += (int32_t)(bytes[at] & 255);
-        counts[at + 8] += (int32_t)(bytes[at] >> 8 & 255);
-        if (is_half) continue;
-        counts[at + 16] += (int32_t)(bytes[at] >> 16 & 255);
-        counts[at + 24] += (int32_t)(bytes[at] >> 24);
+#define BS_ADD_COUNTS(at)                                        \
+    counts[at] += (int32_t)(d##at & 255);                        \
+    counts[at + 8] += (int32_t)(d##at >> 8 & 255);               \
+    if (!is_half) counts[at + 16] += (int32_t)(d##at >> 16 & 255); \
+    if (!is_half) counts[at + 24] += (int32_t)(d##at >> 24);
+    BS_EIGHT(BS_ADD_COUNTS)
+}
+
+/* Sets so many counts to 0, and up to 7 more. */
+BS_INLINE void bs_clear(int32_t *counts, int32_t count) {
+    const int32_t *end = counts + count;
+    for (; counts < end; counts += 8) {
+#define BS_CLEAR(at) counts[at] = 0;
+        BS_EIGHT(BS_CLEAR)
+        BS_IN_ORDER(counts);
     }
 }
 
@@ -152,12 +165,12 @@ BS_KERNEL void bs_count_halves(const uint16_t *weights, const bs_index *list, in
     bs_count(weights, 1, list, listed, counts);
 }
 
-/* Does bs_count for all filters of a group. `counts` has room for 32 beyond the last filter, where
+/* Does bs_count for all filters of a group. `counts` has room for 24 beyond the last filter, where
  * the weights are 0 and add nothing. */
 BS_KERNEL void bs_count_group(const bs_conv *conv, bs_signs weights, int32_t group,
                               const bs_index *list, int32_t listed, int32_t *counts) {
     int32_t filters = conv->filters / conv->groups, words = (filters + 15) / 32, word;
-    int32_t depth = conv->rows * conv->columns * (conv->channels / conv->groups);
+    int32_t depth = (int32_t)conv->rows * conv->columns * (conv->channels / conv->groups);
     counts += group * filters;
     for (word = 0; word < words; word++)
         bs_count_words(weights.words + (group * words + word) * depth, list, listed,
@@ -179,7 +192,7 @@ BS_KERNEL void bs_binary_totals(const bs_conv *conv, bs_signs weights, bs_total 
     int32_t row, column, group, at, listed, first = 0;
     memset(totals, 0, (size_t)filters * sizeof *totals);
     for (row = 1; row <= conv->rows; row++) {
-        memset(counts, 0, (size_t)(filters + 32) * sizeof *counts);
+        bs_clear(counts, filters + 16);
         for (column = 1; column <= conv->columns; column++) {
             const bs_total *above = bs_corner(conv, totals, row - 1, column);
             bs_total *own = bs_corner(conv, totals, row, column);
@@ -195,69 +208,73 @@ BS_KERNEL void bs_binary_totals(const bs_conv *conv, bs_signs weights, bs_total 
     }
 }
 
-/* Appends `first` plus the place of each set bit to a list, and returns its new end. It may write
- * one entry beyond that. */
+/* Appends `first` plus each set bit's place from the top to a list, and returns its new end. It may
+ * write one entry beyond that. */
 BS_INLINE bs_index *bs_list_bits(bs_index *end, uint32_t bits, int32_t first) {
-#if defined(__GNUC__) && defined(__ARM_FEATURE_CLZ)
-    int32_t last = first + 31;
-    BS_IN_ORDER(last);
-    while (bits) {
+#if defined(__GNUC__) && (defined(__ARM_FEATURE_CLZ) || defined(__riscv_zbb))
+    if (!bits) return end;
+    do {
         int above = __builtin_clz(bits);
-        *end++ = (bs_index)(last - above);
+        *end++ = (bs_index)(first + above);
         bits ^= 0x80000000u >> above;
-    }
+    } while (bits);
 #else
-    for (; bits; bits >>= 1, first++) {
+    for (; bits; bits <<= 1, first++) {
         *end = (bs_index)first;
-        end += bits & 1;
+        end += bits >> 31;
     }
 #endif
     return end;
 }
 
-/* Writes each filter's sum for output pixel (y, x) to `sums`.
- * `list` has room for BS_LISTED + 33 entries. */
+/* Writes each filter's sum for output pixel (y, x) to `sums`. `counts` is scratch for 24 more than
+ * the filters, and `list` for BS_LISTED + 33 entries. */
 BS_KERNEL void bs_binary(const bs_conv *conv, bs_signs weights, bs_total *totals, bs_rows in,
-                         int32_t y, int32_t x, int32_t *sums, bs_index *list) {
+                         int32_t y, int32_t x, float *sums, int32_t pitch, int32_t *counts,
+                         bs_index *list) {
     int32_t channels = conv->channels / conv->groups, words = (channels + 31) / 32;
     int32_t filters = conv->filters / conv->groups, group, row, column, word, at;
-    int32_t top = 0, bottom = conv->rows, left = 0, right = conv->columns;
-    int32_t skipped = (conv->column_dilation * conv->groups - 1) * words;
+    int32_t top = 0, bottom = conv->rows, left = 0, right = conv->columns, width = conv->width;
     /* Padding adds nothing, so only the taps within these bounds count. */
     while (top < bottom && bs_tap_row(conv, y, top) < 0) top++;
     while (top < bottom && bs_tap_row(conv, y, bottom - 1) < 0) bottom--;
     while (left < right && bs_tap_column(conv, x, left) < 0) left++;
     while (left < right && bs_tap_column(conv, x, right - 1) < 0) right--;
-    memset(sums, 0, (size_t)(conv->filters + 32) * sizeof *sums);
-    if (left == right) return;
-    for (group = 0; group < conv->groups; group++, totals += filters) {
-        int32_t *own = sums + group * filters, ones = 0;
-        int32_t start = (bs_tap_column(conv, x, left) * conv->groups + group) * words;
+    bs_clear(counts, conv->filters + 16);
+    for (group = 0; group < conv->groups; group++, totals += filters, sums += filters * pitch) {
+        int32_t *own = counts + group * filters, listed = 0;
+        int32_t start = group * words * width + bs_tap_column(conv, x, left);
         const bs_total *all = bs_corner(conv, totals, bottom, right);
         bs_index *end = list;
         for (row = top; row < bottom; row++) {
             const uint32_t *bits = (const uint32_t *)bs_row(in, bs_tap_row(conv, y, row));
             int32_t next = start, first = (row * conv->columns + left) * channels;
-            for (column = left; column < right; column++, next += skipped, first += channels)
+            for (column = left; column < right; column++) {
                 for (word = 0; word < words; word++) {
-                    end = bs_list_bits(end, bits[next++], first + 32 * word);
-                    if (end - list < BS_LISTED) continue;
-                    bs_count_group(conv, weights, group, list, BS_LISTED, sums);
-                    ones += BS_LISTED;
+                    end = bs_list_bits(end, ~bits[next + word * width], first + 32 * word);
+                    if (end < list + BS_LISTED) continue;
+                    bs_count_group(conv, weights, group, list, BS_LISTED, counts);
+                    listed += BS_LISTED;
                     end -= BS_LISTED;
                     memcpy(list, list + BS_LISTED, (size_t)(end - list) * sizeof *list);
                 }
+                next += conv->column_dilation, first += channels;
+            }
         }
-        bs_count_group(conv, weights, group, list, (int32_t)(end - list), sums);
-        ones = 2 * (ones + (int32_t)(end - list));
+        bs_count_group(conv, weights, group, list, (int32_t)(end - list), counts);
+        listed = 2 * (listed + (int32_t)(end - list));
         if (top || left) {
             const bs_total *above = bs_corner(conv, totals, top, right);
             const bs_total *beside = bs_corner(conv, totals, bottom, left);
             const bs_total *both = bs_corner(conv, totals, top, left);
             for (at = 0; at < filters; at++)
-                own[at] = 4 * own[at] - ones - all[at] + above[at] + beside[at] - both[at];
+                sums[at * pitch] =
+                    (float)(4 * own[at] - listed - all[at] + above[at] + beside[at] - both[at]);
         } else {
-            for (at = 0; at < filters; at++) own[at] = 4 * own[at] - ones - all[at];
+            float *out = sums;
+            const int32_t *last = own + filters;
+            do *out = (float)(4 * *own++ - listed - *all++), out += pitch;
+            while (own != last);
         }
     }
 }

@@ -1,35 +1,27 @@
-/* Computes a depthwise convolution, with one filter for each channel. Weights are [tap][channel]. */
+/* Computes a depthwise convolution, with one filter for each channel. Weights are [channel][tap]. */
 
-/* Sums the listed taps for `count` channels from `first` on, at most 8. */
-BS_INLINE void bs_channels(const void *weights, int form, const uint8_t *base, const int32_t *taps,
-                           const int32_t *end, int32_t first, int count, float *sums) {
-    float own[8];
-    int at;
-    BS_UNROLL
-    for (at = 0; at < count; at++) own[at] = 0;
-    for (; taps != end; taps += 2) {
-        const float *values = (const float *)(const void *)(base + taps[0]) + first;
-        BS_UNROLL
-        for (at = 0; at < count; at++)
-            own[at] = BS_TIMES_PLUS(bs_weight(weights, form, taps[1] + first + at), values[at], own[at]);
-    }
-    BS_UNROLL
-    for (at = 0; at < count; at++) sums[first + at] = own[at];
-}
-
-/* Writes each channel's sum for output pixel (y, x) to `sums`. `taps` is scratch for two numbers a
- * tap: where its pixel lies, and where its weights do. */
+/* Writes each channel's sums for `count` pixels of output row y, from x on, to `sums`. */
 BS_INLINE void bs_depthwise(const bs_conv *conv, const void *weights, int form, bs_rows in,
-                            int32_t y, int32_t x, float *sums, int32_t *taps) {
-    int32_t *end = taps, channels = conv->channels, row, column, first;
+                            int32_t y, int32_t x, int32_t count, float *sums, int32_t pitch) {
+    int32_t taps = conv->rows * conv->columns, step = conv->column_stride * conv->pixel_step;
+    int32_t row, column, channel, at;
+    for (channel = 0; channel < conv->channels; channel++)
+        for (at = 0; at < count; at++) sums[channel * pitch + at] = 0;
     for (row = 0; row < conv->rows; row++)
         for (column = 0; column < conv->columns; column++) {
-            int32_t in_row = bs_tap_row(conv, y, row), in_column = bs_tap_column(conv, x, column);
-            if (in_row < 0 || in_column < 0) continue;
-            *end++ = (int32_t)in.offsets[in_row] + 4 * in_column * channels;
-            *end++ = (row * conv->columns + column) * channels;
+            int32_t in_row = bs_tap_row(conv, y, row), first = 0, end = count;
+            const float *start;
+            while (first < end && bs_tap_column(conv, x + first, column) < 0) first++;
+            while (first < end && bs_tap_column(conv, x + end - 1, column) < 0) end--;
+            if (in_row < 0 || first == end) continue;
+            start = (const float *)bs_row(in, in_row);
+            start += bs_tap_column(conv, x + first, column) * conv->pixel_step;
+            for (channel = 0; channel < conv->channels; channel++) {
+                const float *own = start + channel * conv->channel_step;
+                float weight = bs_weight(weights, form, channel * taps + row * conv->columns + column);
+                float *out = sums + channel * pitch + first;
+                for (at = 0; at < end - first; at++)
+                    out[at] = BS_TIMES_PLUS(weight, own[at * step], out[at]);
+            }
         }
-    for (first = 0; first + 8 <= channels; first += 8)
-        bs_channels(weights, form, in.base, taps, end, first, 8, sums);
-    for (; first < channels; first++) bs_channels(weights, form, in.base, taps, end, first, 1, sums);
 }

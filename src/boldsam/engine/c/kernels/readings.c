@@ -4,11 +4,8 @@ enum { BS_FINITE, BS_INFINITE, BS_NAN };
 
 /* Says which of those a float is. It reads the bits, since -ffast-math assumes that all are finite. */
 BS_INLINE int bs_kind_of(const float *x) {
-    uint32_t bits;
-    volatile uint32_t hidden; /* So that no compiler sees a test of a float in this. */
-    memcpy(&bits, x, sizeof bits);
-    hidden = bits;
-    bits = hidden & 0x7FFFFFFFu;
+    volatile uint32_t hidden = bs_bits(*x); /* So that no compiler sees a test of a float in this. */
+    uint32_t bits = hidden & 0x7FFFFFFFu;
     return (bits >= 0x7F800000u) + (bits > 0x7F800000u);
 }
 
