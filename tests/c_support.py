@@ -8,16 +8,15 @@ import pytest
 
 from boldsam.engine.c.files import write_c
 from boldsam.engine.c.program import Program
-from boldsam.engine.c.toolchains import run_c
+from boldsam.engine.c.toolchains import run_c, tools_of
 from boldsam.inputs.kinds import NO_PREPROCESSING
 
 STRICT = ("-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror")
 SANITIZED = ("-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
-_TOOLS = {"host": ["cc"], "cortex-m4": ["arm-none-eabi-gcc", "qemu-system-arm"]}
 
 
 def needs(target, *more):
-    absent = [tool for tool in (*_TOOLS[target], *more) if not shutil.which(tool)]
+    absent = [tool for tool in (*tools_of(target), *more) if not shutil.which(tool)]
     return pytest.mark.skipif(bool(absent), reason=f"needs {', '.join(absent)}")
 
 
@@ -31,6 +30,6 @@ def run_graph(graph, x, target="host"):
     """Any warning, and on the host any undefined behaviour, is an error."""
     source, flags = write_c(graph, Path("model.c")), STRICT + SANITIZED * (target == "host")
     x = np.ascontiguousarray(x, (graph.preprocessing or NO_PREPROCESSING).dtype)
-    ran = run_c(source, x, len(Program(graph).stages), target, flags)
+    ran = run_c(source, x, len(Program(graph).stages), target, flags, sizes=False)
     assert (ran.best == ran.outputs.argmax(axis=1)).all()
     return ran.outputs.reshape(len(x), *graph.output_shape)

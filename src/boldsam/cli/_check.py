@@ -1,5 +1,6 @@
 """`boldsam check`."""
 
+import shlex
 import tempfile
 from itertools import islice
 from pathlib import Path
@@ -23,7 +24,8 @@ def check(
         "NAME|PATH",
         "Data to test on, or any inputs that `predict` takes. By default the model's own.",
     ),
-    target: str = flag("NAME", "host, or cortex-m4, which runs in qemu.", "host"),
+    target: str = flag("NAME", "host, or in qemu cortex-m0, cortex-m4 or rv32.", "host"),
+    cflags: str = flag("FLAGS", "More flags for the compiler, such as '-Os -fno-builtin'.", ""),
     examples: int | None = flag("N", "The most inputs to run: all on the host, and 200 in qemu."),
     as_json: JsonFlag = False,
 ) -> None:
@@ -35,6 +37,10 @@ def check(
 
     source, target = source.expanduser(), target.strip().lower()
     require_tools(target)
+    try:
+        flags = shlex.split(cflags)
+    except ValueError as error:
+        raise InputError(f"cannot read --cflags {cflags!r}: {str(error).lower()}") from error
     most = whole("--examples", examples, 1) if examples is not None else None
     most = most or (None if target == "host" else _EMULATED_EXAMPLES)
     with tempfile.TemporaryDirectory() as folder:
@@ -43,7 +49,7 @@ def check(
             inputs = _inputs(packed, graph := read(packed), data, most)
         except InputError as error:
             raise InputError(str(error).replace(str(packed), str(source))) from error
-    found = compared(source, graph, inputs, target)
+    found = compared(source, graph, inputs, target, flags)
     (print_json if as_json else _print)(found)
     raise typer.Exit(int(found["agreement"] < _LEAST_AGREEMENT))
 
@@ -80,8 +86,9 @@ def _print(found: dict[str, Any]) -> None:
     if "instructions" in found:
         print(
             "{instructions:,} instructions an input, and {most_instructions:,} at most. These are "
-            "not cycles.\nFlash: {flash_bytes:,} bytes, of which {code_bytes:,} are code. RAM: "
-            "{ram_bytes:,} bytes, of which {arena_bytes:,} are the arena.\n".format(**found)
+            "not cycles.\nFlash: {flash_bytes:,} bytes, of which {code_bytes:,} are code and "
+            "{data_bytes:,} are data. RAM: {ram_bytes:,} bytes, of which {arena_bytes:,} are "
+            "the arena.\n".format(**found)
         )
         rows = [[f"{layer['instructions']:,}", layer["name"]] for layer in found["layers"]]
         print_table(["Instructions", "Layer"], rows)

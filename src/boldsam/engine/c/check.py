@@ -1,6 +1,7 @@
 """Runs a C export and compares its answers with the engine's."""
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,9 @@ from boldsam.inputs.kinds import NO_PREPROCESSING
 _NEAR = 1e-3
 
 
-def compared(source: Path, graph: Graph, inputs: np.ndarray, target: str) -> dict[str, Any]:
+def compared(
+    source: Path, graph: Graph, inputs: np.ndarray, target: str, flags: Sequence[str] = ()
+) -> dict[str, Any]:
     """Run an export on stored examples, and report how often it agrees with the engine.
 
     On an emulated board the report also has its instructions, flash and RAM.
@@ -24,7 +27,7 @@ def compared(source: Path, graph: Graph, inputs: np.ndarray, target: str) -> dic
     program, packed = Program(graph), PackedModel(graph, None, None)
     own = graph.preprocessing or NO_PREPROCESSING
     inputs = np.ascontiguousarray(own.as_given(inputs), own.dtype)
-    ran = run_c(source, inputs, len(program.stages), target)
+    ran = run_c(source, inputs, len(program.stages), target, flags)
     run = packed.outputs if graph.preprocessing else packed
     expected = run(inputs).reshape(len(inputs), -1)
     gaps = np.abs(ran.outputs - expected).max(axis=1)
@@ -44,6 +47,7 @@ def compared(source: Path, graph: Graph, inputs: np.ndarray, target: str) -> dic
         "most_instructions": round(totals.max()),
         "flash_bytes": ran.code_bytes + ran.constant_bytes,
         "code_bytes": ran.code_bytes,
+        "data_bytes": ran.constant_bytes,
         "ram_bytes": program.arena_bytes + ran.stack_bytes,
         "arena_bytes": program.arena_bytes,
         "layers": [{"name": name, "instructions": count} for name, count in layers.items()],

@@ -17,36 +17,54 @@ from boldsam.engine.c.files import prefix_of
 from boldsam.engine.c.program import kernel_text
 from boldsam.errors import InputError
 
-TARGETS = ("host", "cortex-m4")
+_QEMU = "-nographic -monitor none -serial none -nic none -semihosting"
 
-_PACKAGES = {
-    "arm-none-eabi-gcc": "gcc-arm-none-eabi and libnewlib-arm-none-eabi",
-    "arm-none-eabi-size": "binutils-arm-none-eabi",
-    "qemu-system-arm": "qemu-system-arm",
-}
-_QEMU = "-nographic -monitor none -serial none -nic none -semihosting -icount shift=7"
-# With those flags an instruction takes 128 ns, and the board's timer ticks every 40 ns.
-_INSTRUCTIONS_A_TICK = 40 / 128
+
+class Toolchain(NamedTuple):
+    """The tools for one architecture, and the Debian packages that have them."""
+
+    prefix: str  # Of its gcc and its size.
+    linking: str
+    emulator: str
+    instructions_a_tick: float
+    packages: str
+
+
+# With this shift an instruction takes 128 ns, and the board's timer ticks every 40 ns.
+_ARM = Toolchain(
+    "arm-none-eabi-",
+    "--specs=rdimon.specs -Wl,--section-start=.vectors=0,--undefined=vectors",
+    "qemu-system-arm -icount shift=7",
+    40 / 128,
+    "gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm",
+)
+_RISC_V = Toolchain(
+    "riscv64-unknown-elf-",
+    "--oslib=semihost --crt0=semihost -Wl,--defsym=__flash=0x80000000,--defsym=__flash_size=32M,"
+    "--defsym=__ram=0x82000000,--defsym=__ram_size=32M,--defsym=__stack_size=32K",
+    "qemu-system-riscv32 -bios none -icount shift=0",
+    1,
+    "gcc-riscv64-unknown-elf picolibc-riscv64-unknown-elf qemu-system-misc",
+)
 
 
 class Board(NamedTuple):
-    """An emulated board: qemu's name for it, and compiler flags for its CPU and the harness."""
+    """An emulated board: its tools, qemu's name for it, and the compiler's flags for its CPU."""
 
+    tools: Toolchain
     machine: str
     cpu: str
-    harness: str
 
 
 BOARDS = {
+    # qemu's only M0 has 16 kB of RAM. An M3 runs the same instructions.
+    "cortex-m0": Board(_ARM, "mps2-an385", "-mcpu=cortex-m0 -mthumb"),
     "cortex-m4": Board(
-        "mps2-an386",
-        "-mcpu=cortex-m4 -mthumb -mfloat-abi=hard -mfpu=fpv4-sp-d16",
-        "-DSTACK_TOP=0x20400000 -DCOUNTS_INSTRUCTIONS",
+        _ARM, "mps2-an386", "-mcpu=cortex-m4 -mthumb -mfloat-abi=hard -mfpu=fpv4-sp-d16"
     ),
-    "cortex-m0": Board(
-        "microbit", "-mcpu=cortex-m0 -mthumb", "-DSTACK_TOP=0x20004000 -Wl,-Tdata=0x20000000"
-    ),
+    "rv32": Board(_RISC_V, "virt", "--specs=picolibc.specs -march=rv32imc -mabi=ilp32"),
 }
+TARGETS = ("host", *BOARDS)
 
 
 class Ran(NamedTuple):
@@ -60,12 +78,20 @@ class Ran(NamedTuple):
     constant_bytes: int = 0
 
 
+def tools_of(target: str) -> list[str]:
+    """Return the programs that a target needs."""
+    if target not in BOARDS:
+        return _host_compiler()[:1]
+    tools = BOARDS[target].tools
+    return [f"{tools.prefix}gcc", f"{tools.prefix}size", tools.emulator.split()[0]]
+
+
 def require_tools(target: str) -> None:
     check_name("target", target, TARGETS)
-    for tool in _host_compiler()[:1] if target == "host" else _PACKAGES:
+    for tool in tools_of(target):
         if not shutil.which(tool):
-            package = _PACKAGES.get(tool, "gcc or clang")
-            raise InputError(f"{target} needs {tool}: install {package}")
+            packages = BOARDS[target].tools.packages if target in BOARDS else "gcc or clang"
+            raise InputError(f"{target} needs {tool}: install {packages}")
 
 
 def _host_compiler() -> list[str]:
@@ -82,51 +108,53 @@ def _output_of(command: Sequence[object], folder: str, failure: str) -> str:
         lines = done.stderr.strip().splitlines() or [f"status {done.returncode}"]
         cause = next((line for line in lines if re.search("error|cannot", line, re.I)), lines[-1])
         hint = ". Install libnewlib-arm-none-eabi" * ("rdimon" in cause)
+        hint += ". Install picolibc-riscv64-unknown-elf" * ("picolibc.specs" in cause)
         raise InputError(f"{failure}: {cause.strip():.300}{hint}")
     return done.stdout
 
 
 def run_c(
-    source: Path, inputs: np.ndarray, stages: int, target: str, flags: Sequence[str] = ()
+    source: Path,
+    inputs: np.ndarray,
+    stages: int,
+    target: str,
+    flags: Sequence[str] = (),
+    sizes: bool = True,
 ) -> Ran:
-    """Compile an export of so many stages for a target, and run it on each raw input."""
+    """Compile an export of so many stages for a target, and run it on each raw input.
+
+    `flags` follow the compiler's usual ones, and so override them. Without `sizes` the flash is not
+    measured, which saves a compilation.
+    """
     name, board = prefix_of(source), BOARDS.get(target)
     macros = {"MODEL_FILE": f'"{source.name}"', "RUN": f"{name}_run", "STAGES": stages}
     macros |= {key: f"{name.upper()}_{key}" for key in ("INPUT_SIZE", "OUTPUT_SIZE", "ARENA_BYTES")}
     macros["INPUT_TYPE"] = f"{name}_input_t"
-    compiler = ["arm-none-eabi-gcc", *board.cpu.split()] if board else _host_compiler()
+    compiler = [f"{board.tools.prefix}gcc", *board.cpu.split()] if board else _host_compiler()
     compiler += ["-std=c99", "-O2", *flags, "-iquote", str(source.absolute().parent)]
-    link = ["--specs=rdimon.specs", "-Wl,--section-start=.vectors=0"] if board else []
-    link += [*(board.harness.split() if board else ()), "-lm", "-o", "harness"]
+    link = ["-DON_BOARD", *board.tools.linking.split()] if board else []
+    emulator = f"{board.tools.emulator} -M {board.machine} {_QEMU} -kernel".split() if board else []
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "0-harness.c").write_text(kernel_text("harness") + "\n")
         inputs.tofile(Path(folder, "inputs.bin"))
         defines = (f"-D{key}={value}" for key, value in macros.items())
-        _output_of(
-            [*compiler, *defines, "0-harness.c", *link], folder, f"{source} does not compile"
-        )
-        emulator = (
-            ["qemu-system-arm", "-M", board.machine, *_QEMU.split(), "-kernel"] if board else []
-        )
-        printed = _output_of(
-            [*emulator, Path(folder, "harness")], folder, f"{source} fails on {target}"
-        )
+        build = [*compiler, *defines, "0-harness.c", *link, "-lm", "-o", "harness"]
+        _output_of(build, folder, f"{source} does not compile")
+        _output_of([*emulator, Path(folder, "harness")], folder, f"{source} fails on {target}")
         found = np.fromfile(Path(folder, "outputs.bin"), "<f4").reshape(len(inputs), -1)
-        if not printed:
-            return Ran(found[:, 0].astype(int), found[:, 1:])
-        _output_of([*compiler, "-c", source.absolute(), "-o", "alone.o"], folder, str(source))
-        sizes = _output_of(["arm-none-eabi-size", "-A", "alone.o"], folder, str(source))
-    counts = np.array([line.split() for line in printed.splitlines()], int)
+        ran = Ran(found[:, 0].astype(int), found[:, 1:])
+        if not board:
+            return ran
+        counts = np.fromfile(Path(folder, "counts.bin"), "<u4").reshape(len(inputs), -1)
+        instructions = counts[:, 1:] * float(board.tools.instructions_a_tick)
+        ran = ran._replace(instructions=instructions, stack_bytes=int(counts[:, 0].max()))
+        if not sizes:
+            return ran
+        alone = [*compiler, "-fno-lto", "-c", source.absolute(), "-o", "alone.o"]
+        _output_of(alone, folder, str(source))
+        listed = _output_of([f"{board.tools.prefix}size", "-A", "alone.o"], folder, str(source))
     code, constants = (
-        sum(map(int, re.findall(rf"^\.{section}\S*\s+(\d+)", sizes, re.M)))
-        for section in ("text", "rodata")
+        sum(map(int, re.findall(rf"^\.{section}\S*\s+(\d+)", listed, re.M)))
+        for section in ("text", "s?rodata")
     )
-    instructions = counts[:, 1:] * _INSTRUCTIONS_A_TICK
-    return Ran(
-        found[:, 0].astype(int),
-        found[:, 1:],
-        instructions,
-        int(counts[:, 0].max()),
-        code,
-        constants,
-    )
+    return ran._replace(code_bytes=code, constant_bytes=constants)
