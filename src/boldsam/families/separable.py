@@ -8,25 +8,37 @@ from functools import partial
 from torch import nn
 
 from boldsam.families.resnet_budget import TUNED, best_stages, whitened_stem
-from boldsam.nn.blocks import Block, ChannelsLast, Parts, Shortcut, depthwise, stem
+from boldsam.nn.blocks import LANES, Block, ChannelsLast, Parts, Shortcut, depthwise, stem
 from boldsam.nn.coarse import CoarseConv2d
 from boldsam.nn.per_channel import Repeat
 from boldsam.recipe.families import Family, Shape, Stages, register
 
-_LEAST_BINARY_SHARE, _MOST_BLOCKS = 0.8, 10
+_LEAST_BINARY_SHARE, _MOST_BLOCKS, _MOST_WIDENING = 0.8, 10, 2.25
+_DEFAULT = (32, 1), (128, 3), (192, 2)
 # For an image of 32×32, from the smallest up. At the top, every stage widens in proportion.
 _LADDER: list[Stages] = [
     ((16, 1), (32, 1)),
     ((32, 1), (48, 1)),
     ((32, 1), (48, 2), (64, 1)),
     ((32, 1), (64, 3), (80, 1)),
-    ((32, 1), (80, 4), (96, 2)),
-    *(((16 * n, 1), (7 * n // 3 * 16, min(n + 2, 8)), (48 * n - 32, 3)) for n in range(3, 13)),
+    ((32, 1), (96, 3), (128, 1)),
+    ((32, 1), (112, 3), (144, 2)),
+    _DEFAULT,
+    ((32, 1), (144, 4), (224, 2)),
+    ((48, 1), (160, 4), (240, 3)),
+    ((48, 1), (176, 4), (320, 3)),
+    *(((16 * n, 1), (64 * n - 32, 4), (112 * n - 48, 3)) for n in range(4, 13)),
 ]
 
 
-def _deeper(stages: Stages) -> Iterator[Stages]:
-    """Yield these stages with a block more in one of the last two, the shallower first."""
+def _grown(stages: Stages) -> Iterator[Stages]:
+    """Yield these stages with the last one wider, and then with one of the last two deeper.
+
+    Bytes in the last stage cost the least work, and width trains faster than depth.
+    """
+    *earlier, (width, depth) = stages
+    if width + LANES <= _MOST_WIDENING * earlier[-1][0]:
+        yield (*earlier, (width + LANES, depth))
     for at in sorted(range(len(stages))[1:][-2:], key=lambda at: stages[at][1]):
         if stages[at][1] < _MOST_BLOCKS:
             yield (*stages[:at], (stages[at][0], stages[at][1] + 1), *stages[at + 1 :])
@@ -46,8 +58,8 @@ def _mixing(parts: Parts, channels: int) -> nn.Module:
 @register(
     Family(
         "separable",
-        ((32, 1), (80, 4), (96, 2)),
-        partial(best_stages, _LADDER, _deeper, _LEAST_BINARY_SHARE),
+        _DEFAULT,
+        partial(best_stages, _LADDER, _grown, _LEAST_BINARY_SHARE),
         epochs=30,
         crop=1 / 16,
         schedule="linear",
