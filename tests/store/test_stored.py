@@ -39,7 +39,8 @@ def test_an_unfinished_run_of_format_1_continues():
 @pytest.mark.parametrize("name", MODELS)
 def test_each_architecture_still_means_what_was_stored(name):
     """A checkpoint holds weights and a model's name, so that name's function may never change."""
-    model = boldsam.create_model(name, 3, (3, 12, 12), width=4).double().eval()
+    size = {"stages": "4x1,10x4,12x2"} if name == "separable" else {"width": 4}
+    model = boldsam.create_model(name, 3, (3, 12, 12), **size).double().eval()
 
     def wave(like, phase):
         return (torch.arange(like.numel()).double().square() * 0.37 + phase).sin().view(like.shape)
