@@ -84,11 +84,12 @@ def test_the_cost_counts_the_models_multiply_adds():
 @pytest.mark.parametrize(
     ("shape", "settings", "stages"),
     [
-        ((3, 32, 32), {"budget": "16KiB"}, "32x1,64x2"),
+        ((3, 32, 32), {"budget": "16KiB"}, "32x1,96x3,144x1"),
+        ((3, 32, 32), {"budget": "16KiB", "harden": True}, "32x1,64x2"),
         ((100, 6), {"budget": "16KiB", "model": "resnet-1d", "time_axis": 1}, "32x1,48x2,48x2"),
-        slow((3, 32, 32), {"budget": "32KiB"}, "32x1,64x2,64x2"),
-        slow((3, 32, 32), {"budget": "96KiB"}, "64x1,112x2,128x2"),
-        slow((1, 28, 28), {"budget": "96KiB"}, "64x1,112x2,128x2"),
+        slow((3, 32, 32), {"budget": "32KiB"}, "32x1,128x3,208x2"),
+        slow((3, 32, 32), {"budget": "96KiB"}, "48x1,176x4,368x3"),
+        slow((3, 32, 32), {"budget": "96KiB", "model": "resnet-budget"}, "64x1,112x2,128x2"),
     ],
 )
 def test_a_budget_picks_the_size_that_was_measured(shape, settings, stages):
@@ -107,10 +108,10 @@ def test_a_budget_picks_the_size_that_was_measured(shape, settings, stages):
         ),
     ],
 )
-def test_nine_tenths_of_the_work_are_binary_and_most_of_the_room_is_used(shape, rooms):
+def test_four_fifths_of_the_work_are_binary_and_most_of_the_room_is_used(shape, rooms):
     for room in rooms:
         cost = cost_of(picked(shape, header=0, budget=room), shape, 10)
-        assert 0.75 * room < cost.bytes <= room and cost.binary >= 9 * cost.real
+        assert 0.75 * room < cost.bytes <= room and cost.binary >= 4 * cost.real
 
 
 def test_the_least_ram_is_named_and_is_that_of_the_export():

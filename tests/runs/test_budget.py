@@ -77,7 +77,7 @@ def test_protected_values_that_outgrow_the_budget_are_refused(monkeypatch):
 def test_it_says_what_it_picked_and_resumes_and_repeats_and_passes_that_on(capsys):
     data, settings = data_of((8, 8, 3)), {"epochs": 2, "budget": "8KiB"}
     whole = boldsam.train(data=data, **settings)
-    assert f"resnet-budget with stages {whole.recipe['stages']}." in capsys.readouterr().err
+    assert f"separable with stages {whole.recipe['stages']}." in capsys.readouterr().err
     with pytest.raises(KeyboardInterrupt):
         boldsam.train(data=data, out="broken", callbacks=[Interrupt(2)], **settings)
     again = {"resume": True, "callbacks": [Interrupt()], "budget": "8 KiB"}
@@ -116,7 +116,7 @@ def test_what_is_no_size_is_refused(typed):
         ({"model": "vit"}, "export with --reals int8"),
         ({"method": "fp"}, "trains floats"),
         ({"posterior": "ensemble"}, "one model"),
-        ({"stages": "64x1,128x4"}, "that model takes"),
+        ({"stages": "64x1,256x4"}, "that model takes"),
         ({"model": "mlp", "width": 512}, "that model takes"),
         ({"stages": "16x1,16x2", "width": 32}, "leave out width"),
         ({"stages": "16,32"}, "CHANNELSxBLOCKS"),
@@ -130,3 +130,17 @@ def test_what_a_budget_cannot_hold_is_refused(settings, message):
 def test_a_radius_brings_the_probe():
     recipes = (full_recipe(Recipe(budget=9000, **k), data_of((8, 8, 3))) for k in ({}, {"k": 5}))
     assert [recipe.k for recipe in recipes] == ["as-needed", 5]
+
+
+@pytest.mark.parametrize(
+    ("side", "settings", "model", "stages"),
+    [
+        (32, {}, "separable", "32x1,128x3,192x2"),
+        (224, {}, "separable", "16x1,16x1,32x1,128x3,192x2"),
+        (224, {"width": 16}, "separable", "16x1,64x3,96x2"),
+        (32, {"fault_rate": 0.01}, "resnet-budget", "64x1,112x2,128x2"),
+    ],
+)
+def test_photos_get_the_best_model_without_a_budget(side, settings, model, stages):
+    recipe = full_recipe(Recipe(**settings, augment="none"), data_of((side, side, 3)))
+    assert (recipe.model, recipe.stages) == (model, stages)

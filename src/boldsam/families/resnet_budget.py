@@ -46,6 +46,14 @@ def whitened_stem(shape: Shape, outputs: int) -> nn.Conv2d:
     return WhitenedConv2d(shape[0], outputs, side, stride, side // 2, bias=False)
 
 
+def with_narrow_start(stages: Stages, shape: Shape) -> Stages:
+    """Put narrow stages first, which halve a large image until it suits stages meant for 32×32."""
+    side = -(-min(shape[1:]) // _stem_stride(shape))
+    while side > _LONGEST_SIDE:
+        stages, side = ((max(LANES, stages[0][0] // 2 // LANES * LANES), 1), *stages), side // 2
+    return stages
+
+
 def best_stages(
     ladder: list[Stages], grow: Callable[[Stages], Iterator[Stages]], share: float, budget: Budget
 ) -> Stages:
@@ -59,10 +67,7 @@ def best_stages(
         return cost.binary >= share * (cost.binary + cost.real)
 
     def adapted(stages: Stages) -> Stages:
-        # A large image first passes through narrow stages, until it is as small as the ladder's.
-        side = -(-min(budget.shape[1:]) // _stem_stride(budget.shape))
-        while side > _LONGEST_SIDE:
-            stages, side = ((max(LANES, stages[0][0] // 2 // LANES * LANES), 1), *stages), side // 2
+        stages = with_narrow_start(stages, budget.shape)
         # Blocks of the first stage add the most binary multiply-adds for their bytes.
         while stages[0][1] < _MOST_FIRST_BLOCKS and not is_binary(stages):
             stages = ((stages[0][0], stages[0][1] + 1), *stages[1:])

@@ -7,7 +7,7 @@ from functools import partial
 
 from torch import nn
 
-from boldsam.families.resnet_budget import TUNED, best_stages, whitened_stem
+from boldsam.families.resnet_budget import TUNED, best_stages, whitened_stem, with_narrow_start
 from boldsam.nn.blocks import LANES, Block, ChannelsLast, Parts, Shortcut, depthwise, stem
 from boldsam.nn.coarse import CoarseConv2d
 from boldsam.nn.per_channel import Repeat
@@ -60,6 +60,8 @@ def _mixing(parts: Parts, channels: int) -> nn.Module:
         "separable",
         _DEFAULT,
         partial(best_stages, _LADDER, _grown, _LEAST_BINARY_SHARE),
+        for_shape=partial(with_narrow_start, _DEFAULT),
+        for_faults="resnet-budget",
         epochs=30,
         crop=1 / 16,
         schedule="linear",

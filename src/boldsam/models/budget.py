@@ -24,8 +24,18 @@ from boldsam.models.building import built_in
 from boldsam.models.narrowing import keeps_bytes, narrow_reals
 from boldsam.recipe import Recipe
 from boldsam.recipe.completing import reals_for
-from boldsam.recipe.families import FAMILIES, Budget, Cost, Family, Shape, Size, family_of, keys_of
-from boldsam.recipe.presets import BUDGET_MODEL, METHODS
+from boldsam.recipe.families import (
+    FAMILIES,
+    Budget,
+    Cost,
+    Family,
+    Shape,
+    Size,
+    default_family,
+    family_of,
+    keys_of,
+)
+from boldsam.recipe.presets import IMAGE_MODEL, METHODS
 
 _SMALLEST_CONVOLVED_SIDE = 8
 # The file's text names each tensor's form and exponent, and how well that compresses depends on
@@ -113,9 +123,10 @@ def _families(given: Recipe, shape: Shape) -> list[Family]:
     if given.posterior:
         raise InputError("a budget is for one model, and a posterior has several: leave one out")
     is_image = len(shape) == 3 and min(shape[1:]) >= _SMALLEST_CONVOLVED_SIDE
-    names = [BUDGET_MODEL, "mlp"] if is_image else ["mlp"]
+    for_images = default_family(IMAGE_MODEL, bool(given.fault_rate or given.harden))
+    names = [for_images, "mlp"] if is_image else ["mlp"]
     if "model" in given or given.stages or (is_image and given.width):
-        names = [given.model if "model" in given else BUDGET_MODEL]
+        names = [given.model if "model" in given else for_images]
     takes = (first := family_of(names[0])).takes
     if len(shape) != {"images": 3, "series": 2}.get(takes, len(shape)):
         raise InputError(f"{first.name} is for {takes}, and this data holds none: use mlp")

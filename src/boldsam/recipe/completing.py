@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Protocol
 
 from boldsam._core.spelling import stages_of
 from boldsam.errors import InputError
-from boldsam.recipe.families import Family, family_of, keys_of
+from boldsam.recipe.families import Family, default_family, family_of, keys_of
 from boldsam.recipe.keys import KEYS
 from boldsam.recipe.presets import (
     AS_NEEDED,
@@ -78,7 +78,10 @@ def completed(
     `own_weights` is the kind in a model that the caller holds, and `machine` has the defaults
     that follow the hardware.
     """
-    model = given.model if "model" in given else kind.default_model(shape)
+    has_faults = bool(given.fault_rate or given.harden)
+    model = given.model
+    if "model" not in given:
+        model = default_family(kind.default_model(shape), has_faults)
     preset = family_of(model)
     method = _method(given, own_weights)
     values = {"model": model, "method": method, "epochs": preset.epochs, **machine}
@@ -88,9 +91,11 @@ def completed(
         values |= {"epochs": max(preset.epochs, 40), "batch_size": 64}
     shown = min(preset.examples_shown, kind.most_shown)
     values["epochs"] = max(values["epochs"], min(shown // examples, MOST_EPOCHS))
-    if given.fault_rate or given.harden:  # The toughening comes on top of the usual epochs.
+    if has_faults:  # The toughening comes on top of the usual epochs.
         values["epochs"] = math.ceil(values["epochs"] / USUAL_SHARE)
-    if not is_own(model):
+    if preset.for_shape and not (given.width or given.stages):
+        values |= keys_of(preset.for_shape(shape))
+    elif not is_own(model):
         values |= keys_of(preset.size_from(given.width, given.stages))
     if preset.is_dense and _multiply_adds(values | given.to_dict(), shape) < _WORTH_THREADS:
         values["threads"] = 1

@@ -67,6 +67,9 @@ class Family:
     Attributes:
         size: The default width, or the default stages, which a given width scales.
         for_budget: Chooses the best size within a budget. Without it, a budget is refused.
+        for_shape: Chooses the size for inputs of a shape, if a run names no size and no budget.
+        for_faults: The family that is the default in this one's place, if a run trains for faults.
+            Protecting a real value triples its bytes, so few real values are better there.
         takes: `"images"` are (channels, height, width), and `"series"` have an axis of time and
             one of channels. `"signs"` are a table's columns, encoded as ±1.
         is_dense: Whether it has only dense layers, for which rounded gradients do not pay, and
@@ -83,6 +86,8 @@ class Family:
     name: str
     size: Size
     for_budget: Callable[[Budget], Size] | None = None
+    for_shape: Callable[[Shape], Size] | None = None
+    for_faults: str | None = None
     takes: Literal["images", "series", "signs", "any"] = "images"
     is_dense: bool = False
     epochs: int = 20
@@ -148,3 +153,8 @@ def family_of(model: str) -> Family:
         return found
     import_module(f"boldsam.families.{found}")
     return family_of(model)
+
+
+def default_family(model: str, has_faults: bool) -> str:
+    """Name the family that a run gets, if `model` is the default for its inputs."""
+    return (family_of(model).for_faults if has_faults else None) or model

@@ -23,7 +23,7 @@ class Posterior(NamedTuple):
 
 
 FEW_EXAMPLES, MOST_EPOCHS = 5000, 200
-BUDGET_MODEL = "resnet-budget"  # The default family for a budget.
+IMAGE_MODEL = "separable"  # The default family for photos, and for any image in a budget.
 
 _RATES = ("lr", "real_lr", "weight_decay")
 _FLOAT = {"lr": 3e-3, "weight_decay": 0.05}

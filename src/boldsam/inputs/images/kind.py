@@ -22,6 +22,7 @@ from boldsam.inputs.images.stacking import resized, stacked
 from boldsam.inputs.images.standardization import DeepStandardization, Standardization
 from boldsam.inputs.kind import Batcher, Earlier, InputKind, Rank, Reader
 from boldsam.inputs.preprocessing import Preprocessing, Shape
+from boldsam.recipe.presets import IMAGE_MODEL
 from boldsam.sources.pool import Pool
 from boldsam.sources.reading import Reading
 
@@ -38,7 +39,7 @@ class Spatial(InputKind):
     def default_model(self, shape: Shape) -> str:
         channels, *sides = shape
         is_convolved = len(sides) == 2 and (channels == 3 or math.prod(sides) > _MOST_DENSE_PIXELS)
-        return "resnet-tiny" if is_convolved else "mlp"
+        return IMAGE_MODEL if is_convolved else "mlp"
 
     def augmentation(
         self, shape: Shape, given: Mapping[str, Any], crop_share: float

@@ -16,7 +16,6 @@ from boldsam.inputs.sound._stacking import stacked_clips
 from boldsam.inputs.sound.clips import Clips
 from boldsam.inputs.sound.log_mel import LONGEST_WINDOW, RATES, LogMel
 from boldsam.inputs.sound.recordings import SOUND_FILES
-from boldsam.recipe.presets import BUDGET_MODEL
 from boldsam.sources.pool import Pool
 from boldsam.sources.reading import Reading
 
@@ -60,7 +59,7 @@ class Sound(InputKind):
         if "model" in given:
             return {}
         is_sized = given.budget or given.width or given.stages
-        return {"model": BUDGET_MODEL, **({} if is_sized else {"stages": _STAGES})}
+        return {"model": "resnet-budget", **({} if is_sized else {"stages": _STAGES})}
 
     def fit(
         self, data: BaseData, train: Examples, recipe: Recipe, earlier: Earlier
