@@ -108,7 +108,7 @@ def test_a_model_compiles_and_trains_as_it_does_eagerly():
         ({"name": "resnet-18"}, "did you mean 'resnet18'"),
         ({"name": "mlp", "weights": "binary"}, "Choose from boolean, latent, float"),
         ({"name": "vit", "input_shape": (32, 32)}, "needs an input_shape"),
-        ({"name": "vit", "stages": "8x1"}, "resnet-1d take stages"),
+        ({"name": "vit", "stages": "8x1"}, "causal take stages"),
         ({"name": "vit", "width": 0}, "width must be"),
     ],
 )

@@ -75,10 +75,27 @@ def evaluate(
         print(f"Reliability diagram: {reliability}")
     if "confusion" in score:
         _print_classes(score["recall"], score["confusion"])
+    if "curve" in score:
+        _print_curve(score["curve"], score["threshold"])
     if "corruptions" in score:
         _print_corruptions(score["corruptions"])
     if "bit_flips" in score:
         _print_bit_flips(score["bit_flips"])
+
+
+def _print_curve(curve: list[dict[str, Any]], stored: float) -> None:
+    """Print the thresholds that miss fewer words than any above them, and the stored one."""
+    rows, fewest = [], 2.0
+    for point in curve:
+        missed, is_stored = point["missed"] or 0, point["threshold"] == stored
+        if missed < fewest and rows and rows[-1][2:] == [f"{point['false_per_hour']:.2f}", ""]:
+            rows.pop()  # It misses more words, for as many false alarms.
+        if missed < fewest or is_stored:
+            figures = f"{point['threshold']:.2f}", f"{missed:.1%}", f"{point['false_per_hour']:.2f}"
+            rows.append([*figures, "stored" * is_stored])
+        fewest = min(fewest, missed)
+    print()
+    print_table(["Threshold", "Missed", "False alarms an hour", ""], rows)
 
 
 def _print_corruptions(found: dict[str, Any]) -> None:

@@ -70,6 +70,7 @@ def _print_file(file: dict[str, Any]) -> None:
         "Inputs": _inputs(file["preprocessing"]),
         "An example": f"{file['binary_operations']:,} binary and {file['real_operations']:,} real "
         f"operations. {file['boolean_share_of_multiply_adds']:.0%} of the multiply-adds are binary",
+        **_events(file.get("events")),
         **_in_c(file),
     }
     _print(
@@ -81,6 +82,11 @@ def _print_file(file: dict[str, Any]) -> None:
         binary_operations="Binary ops",
         real_operations="Real ops",
     )
+
+
+def _events(own: dict[str, Any] | None) -> dict[str, str]:
+    form = "at a score of {threshold:g}, averaged over {smoothing} of the model's answers"
+    return {"Events": form.format_map(own)} if own else {}
 
 
 def _in_c(model: dict[str, Any]) -> dict[str, str]:

@@ -31,9 +31,25 @@ def print_table(titles: list[str], rows: list[list[str]]) -> None:
         print("  ".join([*map(str.rjust, cells, widths), last]).rstrip())
 
 
+def _stream_line(score: dict[str, Any]) -> str:
+    words, hours, missed = score["words"], score["hours"], score["missed"]
+    alarms = score["false_per_hour"]
+    misses = (
+        f"missed {missed:.1%} ({round(missed * words):,} of {words:,} words)"
+        if words
+        else "no words"
+    )
+    return (
+        f"{misses}, {alarms:.2f} false alarms an hour ({round(alarms * hours):,} in {hours:.2f} "
+        f"hours), at the threshold {score['threshold']:g}"
+    )
+
+
 def score_line(score: dict[str, Any]) -> str:
     from boldsam.tasks import task_of_scores
 
+    if "false_per_hour" in score:
+        return _stream_line(score)
     draws = f", from {score['draws']:,} draws" if "draws" in score else ""
     return (
         f"test {task_of_scores(score).score_line(score)} on {score['examples']:,} examples{draws}"

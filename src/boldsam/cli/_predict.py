@@ -32,6 +32,9 @@ def predict(
     hop: float | None = flag(
         "SECONDS", "Go through each recording in steps this long. For a series, it counts rows."
     ),
+    events: bool = switch(
+        "--events", "Print each word heard in recordings, or with - in raw 16-bit samples on stdin."
+    ),
     as_json: JsonFlag = False,
     as_csv: bool = switch("--csv", "Print CSV on stdout."),
     threads: int | None = flag("N", "CPU threads; every core by default."),
@@ -44,6 +47,12 @@ def predict(
     if as_json and as_csv:
         raise InputError("--json and --csv are two formats: keep one")
     model = engine.load(file, threads=threads)
+    if events:
+        if top is not None or hop is not None:
+            raise InputError("--events finds its own times and classes: leave out --top and --hop")
+        raise typer.Exit(_print_events(model, inputs, as_json, as_csv))
+    if Path("-") in inputs:
+        raise InputError("- stands for a stream of samples on stdin: add --events")
     facts = facts_of(model)
     if top is not None and whole("--top", top, 1):
         facts.task.require_classes("--top")
@@ -78,6 +87,32 @@ def predict(
     elif rows:
         _print_table(list(map(_flat, rows)))
     raise typer.Exit(1 if errors else 0)
+
+
+def _print_events(model: Any, inputs: list[Path], as_json: bool, as_csv: bool) -> int:
+    """Print each event as soon as it is heard, or JSON at the end. Returns the exit status."""
+    from boldsam.cli._events import events_in
+
+    found, errors, fields = [], [], ["input", "time", "class", "score"]
+    writer, _ = csv.writer(sys.stdout, lineterminator="\n"), model.listen()
+    if as_csv:
+        writer.writerow(fields)
+    is_one = len(inputs) == 1 and not inputs[0].expanduser().is_dir()
+    for name, event in events_in(model, inputs):
+        if isinstance(event, InputError):
+            errors.append({"input": name, "error": str(event)})
+            say("error", event)
+        elif as_json:
+            found.append({"input": name} | event)
+        elif as_csv:
+            writer.writerow(_csv_cell(key, ({"input": name} | event)[key]) for key in fields)
+        else:
+            line = f"{event['time']:9.2f}  {event['class']}  {event['score']:.2f}"
+            print(printable(line if is_one else f"{name}  {line}"))
+        sys.stdout.flush()
+    if as_json:
+        print_json({"events": found, "errors": errors})
+    return int(bool(errors))
 
 
 def _flat(row: Row) -> Row:

@@ -73,6 +73,8 @@ def _class_folders(root: Path, reading: Reading) -> tuple[list[_ClassFolder], Fi
                 found.append(_ClassFolder(path, part == "test", tidy(path.name), files_below(path)))
             else:
                 loose.append(path)
+    if reading.background and not found:  # One folder of clips is one word.
+        found, loose = [_ClassFolder(root, False, tidy(root.resolve().name), loose)], []
     files = [file for folder in found for file in folder.files]
     types = [own for own in _file_types() if reading.files in (None, own.plural)]
     types = types if reading.rules.reads_any_files else types[:1]
@@ -127,6 +129,12 @@ def read_folders(root: Path, reading: Reading) -> Found | None:
     """Find a folder of class folders, or return None if the path is none."""
     if not root.is_dir():
         return None
+    if reading.background and Path(reading.background).expanduser().resolve().is_relative_to(
+        root.resolve()
+    ):
+        raise InputError(
+            f"the background lies in {root}, where all is taken for words: move it out"
+        )
     folders, wanted = _class_folders(root, reading)
     if not folders:
         return None

@@ -47,7 +47,13 @@ def loaded(source: Any, recipe: Recipe, fitted: Preprocessing | None = None) -> 
     """Read a source as the recipe says. With `fitted`, read it as that trained model did."""
     if is_named(source) or frames_in(source):
         return data_in(read_pool(source, reading_in(recipe, fitted)))
-    allowed = ["copies", "reader", "task", *["image_size"] * (not isinstance(source, Data))]
+    allowed = [
+        "copies",
+        "reader",
+        "task",
+        "background",
+        *["image_size"] * (not isinstance(source, Data)),
+    ]
     if unused := [key for key in READING_KEYS if key in recipe and key not in allowed]:
         raise InputError(f"{unused[0]} is for data that is read from files: leave it out")
     if isinstance(source, Data):

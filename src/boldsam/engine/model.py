@@ -13,12 +13,15 @@ from PIL import Image
 
 from boldsam._core.checks import whole
 from boldsam._core.cpu import usable_cores
+from boldsam.engine.events.answers import Answers
+from boldsam.engine.events.trigger import Listener, settings_of
 from boldsam.engine.format.file import read
 from boldsam.engine.format.graph import Graph
 from boldsam.engine.llvm.program import Program
 from boldsam.engine.llvm.targets import target_named
 from boldsam.errors import InputError
 from boldsam.inputs.preprocessing import Preprocessing, shape_mismatch
+from boldsam.inputs.sound.recordings import samples_of
 from boldsam.metrics import Prediction, average
 from boldsam.tasks import Task, softmax, task_for
 
@@ -179,6 +182,20 @@ class PackedModel:
         names, _, _, task = facts_of(self)
         answers = task.answers(task.packed_prediction(self, inputs), names)
         return [next(iter(answer.values())) for answer in answers]
+
+    @cached_property
+    def _answers(self) -> Answers:
+        return Answers(self._arguments[0], self.kernel, self.threads)
+
+    def listen(self) -> Listener:
+        """Start a stream of sound, for a model that was trained with `background`."""
+        settings_of(self._arguments[0])
+        return Listener(self._arguments[0], self._answers)
+
+    def events(self, recording: str | os.PathLike[str]) -> list[dict[str, Any]]:
+        """Return the `time`, `class` and `score` of each word in a recording of any length."""
+        listener = self.listen()
+        return list(listener.hear(samples_of(Path(recording).expanduser(), listener.rate)))
 
 
 def _are_finite(x: np.ndarray) -> bool:

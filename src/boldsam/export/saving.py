@@ -69,6 +69,7 @@ def save_with_data(
     format: str | None,
     reals: str | None,
     data: dict[str, Any] | None,
+    events: dict[str, Any] | None = None,
 ) -> Path:
     path = Path(path).expanduser()
     format = format_of(path, format, reals)
@@ -84,7 +85,9 @@ def save_with_data(
     }
     try:
         if format not in ONNX_FORMATS:
-            graph = _graph_of(models, inputs.arguments[0], labels | {"data": data})
+            graph = _graph_of(
+                models, inputs.arguments[0], labels | {"data": data, "events": events}
+            )
             return write_graph(graph, path, format, reals)
         if several:
             raise InputError(f"{format} holds one model: export several as a packed file")

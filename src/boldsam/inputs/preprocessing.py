@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -19,6 +19,22 @@ Shape = tuple[int, ...]
 # Each example with the place that it came from, or what is wrong at that place.
 Named = Iterator[tuple[str, np.ndarray | InputError]]
 Placed = Iterator[tuple[dict[str, Any], np.ndarray | InputError]]
+
+
+class Hop(NamedTuple):
+    """How a stream is cut into windows. A step is one sample of sound, or one row of a series."""
+
+    steps: int  # Of a window.
+    channels: int  # The elements of a step.
+    every: int  # The steps from one window to the next.
+
+
+class Framing(NamedTuple):
+    """How a front end cuts a stream into frames, each of which gives one row of the input."""
+
+    steps: int  # Of a frame.
+    every: int  # The steps from one frame to the next.
+    values: int  # Those that a frame gives.
 
 
 class Preprocessing(ABC):
@@ -112,6 +128,22 @@ class Preprocessing(ABC):
         """Read long recordings as windows that start every `hop`, each with where it lies."""
         raise InputError("--hop is for a model of sound, or of a table's series: leave it out")
 
+    def hop_in(self, shape: Shape) -> Hop | None:
+        """Say how a stream is cut into windows, or return None if the inputs come in no stream."""
+        return None
+
+    def framing(self, shape: Shape) -> Framing | None:
+        """Say how it works frame by frame, or return None if it needs the whole window."""
+        return None
+
+    def framer(self) -> Callable[[np.ndarray], np.ndarray]:
+        """Start a stream, and return a function from its next frames' steps to [frames, values]."""
+        raise NotImplementedError
+
+    def write_c_frame(self, stage: Any) -> None:
+        """Fill in a stage whose `call` turns one frame, at `input`, into floats at `frame`."""
+        raise NotImplementedError
+
     def settled(self, reading: Reading) -> Reading:
         """Return the options with which this model's own training data is read again."""
         return reading._replace(pixel_range=None)
@@ -135,6 +167,10 @@ class Preprocessing(ABC):
         if self.scales and type(theirs) is type(ours) and len(theirs.mean) == len(ours.mean):
             return replace(ours, **{key: getattr(theirs, key) for key in self.scales})
         return self
+
+    def required_keys(self) -> dict[str, Any]:
+        """Return the keys with which a run that builds on this model reads inputs as it did."""
+        return {}
 
     def require_like(self, other: "Preprocessing", teacher: Path) -> None:
         """Refuse a teacher and a student whose inputs differ in more than their scales."""

@@ -19,7 +19,7 @@ class _Reader2(Rules):
     """The rules of format 3, which knew of exact copies alone."""
 
     reads_many_tables = finds_clocks = refuses_bad_values = counts_columns = False
-    follows_photos = mends_recordings = upsamples_series = False
+    follows_photos = mends_recordings = keeps_steady_sounds = upsamples_series = False
 
     def test_part(self, examples: Examples, priority: np.ndarray, copies: str) -> Any:
         def dealt(groups: np.ndarray | None) -> np.ndarray:

@@ -128,7 +128,7 @@ def _families(given: Recipe, shape: Shape) -> list[Family]:
     if "model" in given or given.stages or (is_image and given.width):
         names = [given.model if "model" in given else for_images]
     takes = (first := family_of(names[0])).takes
-    if len(shape) != {"images": 3, "series": 2}.get(takes, len(shape)):
+    if len(shape) not in {"images": [3], "series": [2, 3]}.get(takes, [len(shape)]):
         raise InputError(f"{first.name} is for {takes}, and this data holds none: use mlp")
     return list(map(family_of, names))
 

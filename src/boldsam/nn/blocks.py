@@ -66,11 +66,12 @@ class Parts:
     def binary(self) -> bool:
         return self.kind != "float"
 
-    def conv(self, inputs: int, outputs: int, stride: int = 1) -> nn.Module:
+    def conv(self, inputs: int, outputs: int, stride: Any = 1, **geometry: Any) -> nn.Module:
+        """Make a convolution. Unless `geometry` says otherwise, it is padded to keep the size."""
         layer = {"boolean": BoolConv2d, "latent": LatentConv2d, "float": nn.Conv2d}[self.kind]
-        padding = self.window[0] // 2, self.window[1] // 2
+        geometry.setdefault("padding", (self.window[0] // 2, self.window[1] // 2))
         bits: Any = {"activation_bits": self.activation_bits} if self.binary else {}
-        return layer(inputs, outputs, self.window, stride, padding=padding, bias=False, **bits)
+        return layer(inputs, outputs, self.window, stride, bias=False, **geometry, **bits)
 
     def linear(self, inputs: int, outputs: int, binarize_input: bool = True) -> nn.Module:
         if not self.binary:

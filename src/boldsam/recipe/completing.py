@@ -214,6 +214,12 @@ def _check_together(recipe: Recipe, given: Recipe) -> None:
     k, posterior, has_parts = recipe.k, recipe.posterior, recipe.batch_parts > 1
     clashes = {
         "minutes chooses the epochs: keep one of the two": recipe.minutes and "epochs" in given,
+        "false_alarms as a number counts an hour of sound: give --background, or a percent sign": (
+            isinstance(recipe.false_alarms, float) and not recipe.background
+        ),
+        "with background, false_alarms counts an hour: give a number without a percent sign": (
+            isinstance(recipe.false_alarms, str) and recipe.background
+        ),
         "ram limits the model that a budget picks: give --budget too": (
             recipe.ram and not recipe.budget
         ),

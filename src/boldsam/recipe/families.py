@@ -132,6 +132,7 @@ FAMILIES: dict[str, Family | str] = {
     "resnet-budget": "resnet_budget",
     "separable": "separable",
     "resnet-1d": "resnet_1d",
+    "causal": "causal",
     "mlp-binary": "mlp",
 }
 OWN_MODEL = Family("", 0, takes="any")

@@ -78,6 +78,10 @@ class Keys:
     ignore: Annotated[list[str], _Column(
         "Columns to leave out.", read=read.names, form="a name, or a list of them"
     )] = []
+    background: Annotated[str | None, Key(
+        "Long recordings without the words. The model then learns to spot the clips' words in a "
+        "stream.", flag="FOLDER",
+    )] = None
     false_alarms: Annotated[float | str | None, Key(
         "The false alarms that the stored threshold allows: so many an hour for a model that "
         "listens for words (1 by default), or with a percent sign a share of the windows.",
@@ -122,7 +126,7 @@ class Keys:
     )] = "mlp"
     width: Annotated[int | None, Key("The first stage's channels.", (1, 16384), flag="W")] = None
     stages: Annotated[str | None, Key(
-        "The stages of resnet-budget, separable or resnet-1d, each as its channels and blocks.",
+        "The stages of resnet-budget, separable, resnet-1d or causal, as channels and blocks.",
         read=read.stages, form="text such as 64x1,112x2,128x2",
     )] = None
     budget: Annotated[int | None, Key(

@@ -11,7 +11,7 @@ from boldsam.recipe.values import CUSTOM, is_own, is_pretrained
 
 # Where a run goes on is the user's choice, but these two change the rounding.
 _HARDWARE = ("device", "threads")
-_MOVABLE = {"init", "teacher", "unlabelled"}
+_MOVABLE = {"init", "teacher", "unlabelled", "background"}
 
 
 def continued(path: Path, recipe: Recipe, again: Recipe, other_changes: list[str]) -> Recipe:

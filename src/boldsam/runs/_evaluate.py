@@ -5,6 +5,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
 from boldsam import evaluation, metrics
@@ -13,12 +14,14 @@ from boldsam._core.pictures import picture_format, write_picture
 from boldsam.data import Examples
 from boldsam.data.from_recipe import DataSource
 from boldsam.engine.format.file import is_meant_as_packed, read
+from boldsam.engine.format.graph import Graph
 from boldsam.errors import InputError
+from boldsam.evaluation.streams import heard_in, held_out, recordings_in
 from boldsam.nn.outputs import full_precision
 from boldsam.runs._run import Run
 from boldsam.runs.devices import AUTO, usable_device, using_threads
 from boldsam.runs.exporting import packed_graph
-from boldsam.store import OwnModel, StoredRun, load_model
+from boldsam.store import Origin, OwnModel, StoredRun, load_model
 
 
 def evaluate(
@@ -45,6 +48,10 @@ def evaluate(
     whose rows are labels and whose columns are predictions, both in the order of `recall`.
     An average of several `draws` also gets its mean `entropy`, `aleatoric` and `epistemic`.
     Regression has `rmse`, `mae`, `r2` and `examples`.
+
+    A model that listens for words has `missed` and `false_per_hour` at its `threshold`, their
+    `curve`, and the `words` and `hours` that they rest on. It gets those from its own test data, or
+    from `data` that names long recordings with their labels beside them.
 
     Args:
         run: A run or a packed file.
@@ -78,7 +85,14 @@ def evaluate(
     if reliability is not None:
         picture_format(plot := Path(reliability).expanduser())
     with using_threads(None if threads is None else whole("threads", threads, 1)):
-        if is_packed := is_meant_as_packed(path := Path(run).expanduser()):
+        is_packed = is_meant_as_packed(path := Path(run).expanduser())
+        if recordings := recordings_in(data):
+            others = label, draws, ood, sharpness, reliability, corruptions, bit_flips
+            if any(other not in (None, False) for other in others):
+                raise InputError("a recording is scored by its events alone: leave out the rest")
+            graph = read(path) if is_packed else _finished_graph(StoredRun(path), model)
+            return heard_in(graph, recordings, torch.get_num_threads()).scores()
+        if is_packed:
             if model is not None or draws is not None or sharpness is not False or restarts:
                 raise InputError(
                     f"{path} is a packed file, which holds its model and draws, and has no "
@@ -109,6 +123,10 @@ def evaluate(
         prediction = predict(test.inputs)
         result = task.scores(prediction, test.labels)
         result |= task.details(prediction, test.labels, subject.classes)
+        if subject.own_data is not None and is_packed:
+            result |= _own_stream(read(path), None, test)
+        elif subject.own_data is not None and stored.metrics.events:
+            result |= _own_stream(packed_graph(stored, network), stored.record.background, test)
         if sharpness is not False:
             source = subject.posterior or network
             result["sharpness"] = evaluation.mean_sharpness(
@@ -130,6 +148,21 @@ def evaluate(
             rows = zip(*(column.tolist() for column in bins), strict=True)
             result["reliability"] = [dict(zip(bins._fields, r, strict=True)) for r in rows if r[0]]
     return result
+
+
+def _finished_graph(run: StoredRun, model: OwnModel | None) -> Graph:
+    if not run.is_finished:
+        raise InputError(f"{run.path} has no threshold yet: finish it with --resume")
+    return packed_graph(run, load_model(run, model))
+
+
+def _own_stream(graph: Graph, origin: Origin | None, words: Examples) -> dict[str, Any]:
+    """Score a model that listens on its test words and its test background. Others get nothing."""
+    if graph.events is None:
+        return {}
+    place = origin.location if origin else (graph.data or {}).get("background", "")
+    heard = held_out(graph, words, place, origin and origin.sha256, torch.get_num_threads())
+    return heard.scores() if heard else {}
 
 
 @full_precision()

@@ -1,5 +1,6 @@
 """Describing a planned run in the record that its folder keeps."""
 
+from pathlib import Path
 from typing import Any
 
 from boldsam import store
@@ -25,6 +26,9 @@ def record_of(
     for role, run in plan.earlier.items():
         more[role] = store.Origin(location=str(run.path.absolute()), sha256=run.digest())
     more["unlabelled"] = plan.unlabelled and plan.unlabelled[1]
+    if plan.background:
+        place = str(Path(recipe.background or "").expanduser().absolute())
+        more["background"] = store.Origin(location=place, sha256=plan.background.sha256)
     more["own_model_rules"] = 2 if is_own(recipe.model) or "teacher" in recipe else None
     bits = sum(weight.numel() for weight in binary_weights(model).values())
     reals = sum(parameter.numel() for parameter in model.parameters()) - bits

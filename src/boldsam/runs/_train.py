@@ -41,7 +41,7 @@ from boldsam.training.objective import Loss
 from boldsam.training.world import World, world_of
 
 # Paths, which may differ from one machine to the next.
-_NO_PATHS = dict.fromkeys(("init", "teacher", "unlabelled"))
+_NO_PATHS = dict.fromkeys(("init", "teacher", "unlabelled", "background"))
 
 
 def train(

@@ -39,6 +39,7 @@ from boldsam.runs.plan import Plan
 from boldsam.tasks import Task
 from boldsam.teachers import Lessons, lessons_for, pretrained
 from boldsam.training.batches import Batches
+from boldsam.training.listening import Listening, MixedBatches
 from boldsam.training.loop import Trainer
 from boldsam.training.objective import Loss, Objective, criterion_for
 from boldsam.training.stopping import epoch_words
@@ -92,7 +93,14 @@ def build_trainer(
     _check_options(recipe, model, validation)
     with quietly(quiet):
         lessons = world.after_first_on_machine(partial(_lessons, plan, own, device, quiet))
-    batches = Batches(lessons.train, plan.kind, preprocessing, recipe, like, world, lessons.logits)
+    if plan.background:
+        listening = Listening(recipe, preprocessing, data.classes, plan.background, validation)
+        batches: Batches = MixedBatches(listening, train, plan.kind, like, world)
+        validation = listening.validation()
+    else:
+        batches = Batches(
+            lessons.train, plan.kind, preprocessing, recipe, like, world, lessons.logits
+        )
     if recipe.freeze_bits:
         for weight in binary_weights(model).values():
             weight.requires_grad_(False)

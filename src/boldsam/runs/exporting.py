@@ -40,7 +40,11 @@ def source_of(recipe: Recipe, sha256: str, scored: str | None = None) -> dict[st
 def packed_graph(run: StoredRun, model: nn.Module) -> Graph:
     """Return the graph that `export` would write for this model of the run."""
     graph = graph_of(model, run.input_shape, tuple(run.classes), run.preprocessing)
-    return narrowed(graph, reals_for(run.recipe))
+    return narrowed(replace(graph, events=_events_of(run)), reals_for(run.recipe))
+
+
+def _events_of(run: StoredRun) -> dict[str, Any] | None:
+    return run.metrics.events.settings if run.metrics.events else None
 
 
 def describe_run(path: Path) -> dict[str, Any]:
@@ -70,6 +74,8 @@ def export_run(
         raise InputError(
             f"{run.path} trains for faults in its last epochs: finish it with --resume"
         )
+    if run.recipe.background and not run.is_finished:
+        raise InputError(f"{run.path} sets its threshold at its end: finish it with --resume")
     kind, format = run.recipe.posterior, format_of(path, format, reals)
     if draws is None:
         draws = run.recipe.members if "members" in run.recipe else _DRAWS * bool(kind)
@@ -103,7 +109,9 @@ def export_run(
                 "bytes lower, or pass --reals protected to accept that size"
             )
     reals = reals or (None if format in ONNX_FORMATS else reals_for(run.recipe))
-    save_with_data(models, path, example, run.classes, preprocessing, format, reals, source)
+    save_with_data(
+        models, path, example, run.classes, preprocessing, format, reals, source, _events_of(run)
+    )
     if reals == "protected" and run.recipe.fault_rate > _MOST_MENDED:
         warnings.warn(
             f"the real values' check bits hold up to a fault rate of about {_MOST_MENDED:.0%}, and "

@@ -28,6 +28,7 @@ def with_inherited(given: Recipe) -> Recipe:
     for role, run in earlier.items():
         if given.out and Path(given.out).expanduser().resolve() == run.path.resolve():
             raise InputError(f"{given.out} is the {role} run itself: choose another --out")
+        given = Recipe(**run.preprocessing.required_keys() | given.to_dict())
     if "init" not in earlier:
         teacher = earlier.get("teacher")
         # A student must take windows as its teacher did, and this one took them as plain arrays.

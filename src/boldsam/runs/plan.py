@@ -16,6 +16,7 @@ from boldsam.examples.labelled import digest_of, unread
 from boldsam.inputs.kind import InputKind
 from boldsam.inputs.kinds import kind_of
 from boldsam.inputs.preprocessing import Preprocessing
+from boldsam.inputs.sound.background import Background
 from boldsam.migrations.own_models import rules_for_own_models
 from boldsam.models.budget import cost_of, within_budget
 from boldsam.nn.outputs import as_logits
@@ -23,6 +24,7 @@ from boldsam.nn.weights import weights_of
 from boldsam.recipe import Recipe
 from boldsam.recipe.completing import completed
 from boldsam.runs._inputs import harmful_defaults, with_input_defaults
+from boldsam.runs._listening import LONGEST_EVENTS, background_for, with_background_class
 from boldsam.runs._trained_start import trained_start, with_gentle_rates, with_settings_of
 from boldsam.runs.devices import machine_defaults, resolved
 from boldsam.runs.exporting import source_of
@@ -50,6 +52,7 @@ class Plan:
         read_outputs: Turns the outputs of a user's model, or of a teacher, into logits.
         kept_real: Names further layers of a user's model that are not converted.
         harmful: The default augmentations that were left out.
+        background: The recordings without the words, if the model is to listen for those.
     """
 
     recipe: Recipe
@@ -63,6 +66,7 @@ class Plan:
     read_outputs: Callable[[Tensor], Tensor] = as_logits
     kept_real: Callable[[nn.Module], list[str]] = lambda model: []
     harmful: Sequence[str] = ()
+    background: Background | None = None
 
     @cached_property
     def train(self) -> Examples:
@@ -95,11 +99,13 @@ class Plan:
         stored = self.recipe | {"copies": self.recipe.copies, "reader": self.recipe.reader}
         classes, source = tuple(self.data.classes), source_of(stored, self.sha256, self.scored)
         graph = Graph(self.input_shape, [], (len(classes),), classes, self.preprocessing, source)
+        graph = replace(graph, events=LONGEST_EVENTS if self.recipe.background else None)
         return len(compressed(graph.interface(), {}))
 
     def in_words(self) -> list[str]:
         """Say how the inputs are read, and which model a budget has picked."""
         recipe, lines = self.recipe, self.kind.in_words(self.data, self.preprocessing, self.recipe)
+        lines += [self.background.in_words()] if self.background else []
         if self.harmful:
             lines.append(
                 f"Not augmenting with {', '.join(self.harmful)}: that would change labels."
@@ -127,6 +133,7 @@ def plan_for(
     earlier, device = earlier_runs(given, None), resolved(given.device)
     if model is not None and "device" not in given:  # It is trained in place, so it stays there.
         device = str(next(model.parameters(), torch.empty(0)).device)
+    data = with_background_class(data, given)
     start = trained_start(earlier.get("init"), given, data)
     given = with_settings_of(start, given, data) if start else given
     given = with_input_defaults(given, data, earlier) | NO_PLACE | {"device": device}
@@ -149,14 +156,18 @@ def plan_for(
     if harmful := harmful_defaults(recipe, given, kind, train, fitted):
         recipe = kind.without(recipe, harmful)
     recipe = with_gentle_rates(start, recipe, given, examples) if start else recipe
-    return replace(plan, recipe=recipe, harmful=harmful)
+    return replace(
+        plan, recipe=recipe, harmful=harmful, background=background_for(given, fitted, None)
+    )
 
 
 def stored_plan(run: StoredRun, recipe: Recipe, given: Recipe, data: Data, split: Split) -> Plan:
     """Return the plan of a run that is resumed. `given` may say where its sources have moved."""
     record, fitted = run.record, run.preprocessing
     sources = earlier_runs(given, run), unlabelled_for(given, data, fitted, run)
+    data = with_background_class(data, recipe)
     plan = Plan(recipe, data, record.data.sha256, split, fitted, run.input_shape, *sources)
+    plan = replace(plan, background=background_for(given, fitted, run))
     return replace(plan, **rules_for_own_models(record.own_model_rules))
 
 

@@ -12,6 +12,7 @@ from boldsam.tasks import task_for
 # The keys of a recipe that decide which arrays a source gives.
 READING_KEYS: tuple[str, ...] = ("image_size", "label", "group", "ignore", "copies", "reader")
 READING_KEYS += ("task", "window", "hop", "test_groups", "categorical", "no_header", "time")
+READING_KEYS += ("background",)
 
 
 class Reading(NamedTuple):
@@ -30,6 +31,7 @@ class Reading(NamedTuple):
     categorical: tuple[str, ...] = ()
     no_header: bool = False
     time: str | None = None
+    background: str | None = None  # If given, clips are read as words to listen for.
     # A trained model has settled the range of images of over 8 bits, if only as None.
     pixel_range: Range | Literal["open"] = "open"
     # The rest is set only to read other data for a trained model, or to join it to a first source.

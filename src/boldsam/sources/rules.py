@@ -26,6 +26,7 @@ class Rules:
     counts_columns = True  # Without a header, a column's name says how many there are.
     follows_photos = True  # The default size has the photos' shape, and deep colour is kept.
     mends_recordings = True  # A header's wrong length and a channel's inverted phase are borne.
+    keeps_steady_sounds = True  # A clip is padded with its own background, and keeps its spectrum.
     upsamples_series = True  # Augmentation moves a series without damping its fast vibrations.
 
     def test_part(

@@ -117,6 +117,7 @@ class RunRecord(Record):
     init: Origin | None = None
     teacher: Origin | None = None
     unlabelled: Origin | None = None
+    background: Origin | None = None
     pretrained_sha256: str | None = None  # Of the weights of a teacher that is no run.
     callbacks: list[str] = []  # The classes of the user's own.
     own_model_rules: int = 1  # Under 1, a softmax's outputs pass for logits, and less converts.
@@ -134,6 +135,21 @@ class RunRecord(Record):
         return self
 
 
+class Events(Record):
+    """How the answers of a model that listens become events, and what that rests on."""
+
+    threshold: float
+    smoothing: int
+    rest: int
+    hours: float  # Of the background that set them.
+    vouched: float  # The false alarms an hour that it can vouch for.
+    curve: list[Figures]  # On the test data.
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.model_dump(include={"threshold", "smoothing", "rest"})
+
+
 class Metrics(Record):
     kind = "metrics"
 
@@ -142,6 +158,7 @@ class Metrics(Record):
     validation: Figures | None = None
     search: list[Figures] = []
     kept_epoch: int | None = None
+    events: Events | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:

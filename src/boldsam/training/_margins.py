@@ -46,7 +46,7 @@ class Margins(Callback):
         outputs = self._read(torch.cat(self._outputs)).float().cpu().numpy()
         self._rows, self._outputs = [], []
         if (margins := self._task.margins(outputs, self._labels[rows])) is not None:
-            self._found.append((rows, margins))
+            self._found.append((rows[rows >= 0], margins[rows >= 0]))
 
     def on_validation_start(self, state: State) -> None:
         self._measure()

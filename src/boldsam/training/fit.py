@@ -22,6 +22,7 @@ from boldsam.training._progress import Reporter
 from boldsam.training._saving import Checkpoints
 from boldsam.training._search import search_radius
 from boldsam.training._steering import steering
+from boldsam.training.listening import Mining, MixedBatches
 from boldsam.training.loop import Trainer
 from boldsam.training.stopping import stopping
 from boldsam.training.tensorboard import Board
@@ -67,7 +68,13 @@ def train_to_end(
             narrow_reals(trainer.model, reals_for(recipe))
         if (trainer.posterior or recipe.budget) and len(trainer.validation):
             more["validation"] = final_score(trainer, trainer.validation)
-        metrics = Metrics(epochs=state.history, test=final_score(trainer, test), **more)
+        scores = final_score(trainer, test)
+        if isinstance(batches := trainer.batches, MixedBatches):
+            more["events"], heard = world.on_first(
+                partial(batches.listening.measure, trainer.model, test)
+            )
+            scores |= heard
+        metrics = Metrics(epochs=state.history, test=scores, **more)
         logs.write(metrics.epochs, metrics.test)
         parts = trainer.model, trainer.posterior, metrics, state._margins
         world.on_first(partial(folder.finish, *parts))
@@ -87,6 +94,7 @@ def _fit(
     sizes = total_epochs(recipe), trainer.batches.steps
     state = State(recipe, model, trainer.optimizer, home, world.rank, *sizes)
     first = [StepFigures(world), Margins(trainer), *steering(trainer), *stopping(trainer), *own]
+    first += [Mining(trainer.batches)] if isinstance(trainer.batches, MixedBatches) else []
     checkpoints = Checkpoints(trainer, folder, first)
     checkpoints.restore(state)
     progress = [] if quiet else [Reporter(_heading(trainer, home, folder.path != home))]

@@ -40,7 +40,7 @@ _GRAPH: dict[str, Any] = {"input_shape": list, "output_shape": list, "classes": 
 _GRAPH |= {"preprocessing": dict | None, "data": dict | None, "nodes": list}
 _READING: dict[str, Any] = {"image_size": int | str, "label": str, "group": str, "copies": str}
 _READING |= {"reader": int, "task": str, "time": str, "window": int | float, "hop": int | float}
-_READING |= {"scored": str}
+_READING |= {"scored": str, "background": str}
 _READING |= {"no_header": bool, "test_groups": list, "categorical": list, "ignore": list}
 
 
@@ -208,7 +208,7 @@ def _parsed(text: str | bytes) -> dict[str, Any]:
 
 
 def _decode(document: dict[str, Any], stream: Stream) -> Graph:
-    further = document.pop("further_draws", [])
+    further, events = document.pop("further_draws", []), document.pop("events", None)
     are_lists = isinstance(further, list) and all(isinstance(draw, list) for draw in further)
     require(are_lists, "further_draws must hold lists of nodes")
     *shapes, classes, preprocessing, data, listed = _fields(document, "the graph", **_GRAPH)
@@ -227,7 +227,9 @@ def _decode(document: dict[str, Any], stream: Stream) -> Graph:
         fits = task is not None and (task.has_classes or len(classes or ()) == 1)
         require(fits, "its task does not fit its outputs")
     classes = None if classes is None else tuple(classes)
-    return Graph(tuple(shapes[0]), nodes, tuple(shapes[1]), classes, preprocessing, data, draws)
+    return Graph(
+        tuple(shapes[0]), nodes, tuple(shapes[1]), classes, preprocessing, data, draws, events
+    )
 
 
 def _decode_nodes(listed: list[Any], stream: Stream, first: list[Node]) -> list[Node]:

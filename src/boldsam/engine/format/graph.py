@@ -47,6 +47,7 @@ class Graph:
     preprocessing: Preprocessing | None = None
     data: dict[str, Any] | None = None  # What it was trained on, and how that was read.
     further_draws: tuple[list[Node], ...] = ()  # The `nodes` of a posterior's other draws.
+    events: dict[str, Any] | None = None  # If it listens for words: how answers become events.
 
     @property
     def gives_probabilities(self) -> bool:
@@ -55,7 +56,8 @@ class Graph:
     def interface(self) -> dict[str, Any]:
         """Return every field except the nodes and the draws, as plain data for JSON."""
         plain = asdict(replace(self, nodes=[], further_draws=()))
-        return {key: value for key, value in plain.items() if key not in ("nodes", "further_draws")}
+        left_out = "nodes", "further_draws", *["events"] * (self.events is None)
+        return {key: value for key, value in plain.items() if key not in left_out}
 
     def draws(self) -> list["Graph"]:
         """Return a separate graph for each draw of a posterior. A plain model has one draw."""

@@ -19,6 +19,7 @@ MAX_ALL_VALUES = 1 << 29
 # Up to this many weights in a filter, float32 holds every count, and twice that, exactly.
 MAX_FAN_IN = 1 << 22
 _MAX_DIMENSIONS = 16
+_MOST_ANSWERS = 1000
 
 FUNCTIONS = ("gelu", "gelu_tanh", "sigmoid", "silu", "tanh")
 TYPE_NAMES = {np.dtype(bool): "bits", np.dtype("float32"): "float32", np.dtype("int32"): "int32"}
@@ -237,3 +238,16 @@ def check_labels(graph: Graph) -> None:
         )
     if graph.preprocessing and (flaw := graph.preprocessing.flaw(tuple(graph.input_shape))):
         raise GraphError(flaw)
+    if graph.events is not None:
+        _check_events(graph, graph.events)
+
+
+def _check_events(graph: Graph, own: Any) -> None:
+    has_keys = isinstance(own, dict) and sorted(own) == ["rest", "smoothing", "threshold"]
+    require(has_keys and is_float32(own["threshold"]), "events need threshold, smoothing and rest")
+    counts = wholes([own["smoothing"], own["rest"]], "smoothing and rest")
+    require(max(counts) <= _MOST_ANSWERS, f"smoothing and rest may be {_MOST_ANSWERS} at most")
+    is_sound = hasattr(graph.preprocessing, "rate") and not graph.further_draws
+    require(
+        is_sound and len(graph.classes or ()) > 1, "events need one model of sound, with classes"
+    )

@@ -26,7 +26,8 @@ from boldsam.engine.format.shapes import value_shapes
 WORD = 32
 NO_PADDING = (0, 0, 0, 0)
 
-_POINTWISE = ("affine", "prelu", "sign", "threshold", "clamp", "apply", "add", "mul")
+POINTWISE = ("affine", "prelu", "sign", "threshold", "clamp", "apply", "add", "mul")
+MOVES = ("take", "gather", "remap")
 # With no more taps in a filter than this, sums of pixels times int8 weights fit in 32 bits.
 _MOST_TAPS = 1 << 16
 # Levels are convolved as such where their sums fit in 16 bits, and rows have several pixels.
@@ -159,12 +160,12 @@ class Plan:
     def _lower(self, shape: Shape, *inputs: _Value) -> _Value:
         """Add the current node to the plan, and return its result."""
         node = self._node
-        if node.op in _POINTWISE:
+        if node.op in POINTWISE:
             return self._pointwise(node, shape, *inputs)
         if node.op == "levels":
             return self._joined(*self._planes(inputs[0], EDGE))
-        if node.op in ("take", "gather", "remap"):
-            return self._moved(inputs[0], _taken(node, inputs[0].shape))
+        if node.op in MOVES:
+            return self._moved(inputs[0], taken(node, inputs[0].shape))
         if node.op in ("conv", "concat"):
             return (self._conv if node.op == "conv" else self._concat)(node, shape, *inputs)
         return self._start(node.op, shape, *map(self._stored, inputs))
@@ -307,7 +308,7 @@ def _positions(shape: Shape) -> np.ndarray:
     return np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
 
 
-def _taken(node: Node, x: Shape) -> np.ndarray:
+def taken(node: Node, x: Shape) -> np.ndarray:
     """Return the input position that each result of a `take`, `gather` or `remap` node copies.
 
     Positions count row-major through an input of shape `x`. A position of −1 gives 0.

@@ -2,7 +2,7 @@
 
 import warnings
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,8 +15,8 @@ from boldsam._core.text import listed
 from boldsam.errors import InputError
 from boldsam.inputs.arrays.floats import Floats, unless_wrong
 from boldsam.inputs.arrays.readings import scale_table, standardized
-from boldsam.inputs.arrays.scaling import Scaling, write_scaled
-from boldsam.inputs.preprocessing import Named, Placed, Preprocessing, Shape
+from boldsam.inputs.arrays.scaling import Scaling, c_scales, write_scaled
+from boldsam.inputs.preprocessing import Framing, Hop, Named, Placed, Preprocessing, Shape
 from boldsam.inputs.tables.clocks import best_clock, markers_in
 from boldsam.inputs.tables.timeline import (
     Timeline,
@@ -98,6 +98,19 @@ class WindowScaling(Floats):
     def read_in_hops(self, paths: Iterable[Path], shape: Shape, hop: float) -> Placed:
         found = replace(self, hop=whole("--hop", hop, 1)).read_all(paths, shape)
         return (({"input": name}, one) for name, one in found)
+
+    def hop_in(self, shape: Shape) -> Hop:
+        return Hop(shape[0], shape[1], self.hop)
+
+    def framing(self, shape: Shape) -> Framing:
+        return Framing(1, 1, shape[1])
+
+    def framer(self) -> Callable[[np.ndarray], np.ndarray]:
+        return lambda steps: self(steps[None])[0]
+
+    def write_c_frame(self, stage: Any) -> None:
+        scaled = f"bs_scaled(input[c], {c_scales(stage, self.table)} + 7 * c)"
+        stage.call = f"for (c = 0; c < {len(self.mean)}; c++) frame[c] = {scaled};"
 
     def fitting(self, reading: Reading, shape: Shape) -> Reading:
         cut: dict[str, Any] = {"window": shape[0], "hop": self.hop, "clock": self.clock}

@@ -12,8 +12,17 @@ import numpy as np
 from boldsam._core.progress import counted
 from boldsam.errors import InputError
 from boldsam.examples.rows import Spool
-from boldsam.inputs.sound.log_mel import LONGEST_WINDOW, RATES
-from boldsam.inputs.sound.recordings import energy_so_far, in_window, opened, read_sound
+from boldsam.inputs.sound.bands import RATES
+from boldsam.inputs.sound.clips import LONGEST_WINDOW
+from boldsam.inputs.sound.recordings import (
+    energy_so_far,
+    in_window,
+    opened,
+    read_sound,
+    with_own_background,
+    with_silence,
+)
+from boldsam.inputs.sound.words import word_in
 from boldsam.sources.losses import Loss, Losses
 from boldsam.sources.reading import Reading
 
@@ -21,9 +30,17 @@ _SAMPLE, _FAILURES_NAMED = 200, 50
 _SHORTEST, _LONGEST_CHOSEN = 0.1, 5  # Seconds.
 # The window holds this share of the energy of this share of the clips, with some room to spare.
 _ENERGY, _CLIPS, _ROOM = 0.99, 0.95, 1.5
+# To listen for words, it holds this share of them when they are said a little slower, and more.
+_WORDS, _SLOWER, _SPARE_SECONDS = 0.75, 1.2, 0.3
 
 
-def _rate_and_length(files: Sequence[Path], seconds: float | None, mends: bool) -> tuple[int, int]:
+def _sound_in(samples: np.ndarray) -> np.ndarray:
+    energy = energy_so_far(samples)
+    return energy.searchsorted(energy[-1] * np.array([1 - _ENERGY, 1 + _ENERGY]) / 2)
+
+
+def _rate_and_length(files: Sequence[Path], reading: Reading) -> tuple[int, int]:
+    seconds, mends = reading.window, reading.rules.mends_recordings
     if seconds is not None and not _SHORTEST <= seconds <= LONGEST_WINDOW:
         raise InputError(
             f"for sound, window is in seconds, from {_SHORTEST} to {LONGEST_WINDOW}, not {seconds}"
@@ -31,13 +48,24 @@ def _rate_and_length(files: Sequence[Path], seconds: float | None, mends: bool) 
     rates, spans = [], []
     for path in files[:: -(-len(files) // _SAMPLE)]:
         with suppress(InputError), opened(path, mends) as file:
-            energy = energy_so_far(read_sound(path, RATES[0], mends))
-            ends = energy.searchsorted(energy[-1] * np.array([1 - _ENERGY, 1 + _ENERGY]) / 2)
+            samples = read_sound(path, RATES[0], mends)
+            ends = word_in(samples, RATES[0]) if reading.background else _sound_in(samples)
             rates.append(file.samplerate)
             spans.append((ends[1] - ends[0]) / RATES[0])
     rate = max((rate for rate in RATES if rate <= median_low(rates or [0])), default=RATES[0])
-    needed = math.ceil(_ROOM * np.quantile(spans or [1], _CLIPS) / _SHORTEST) * _SHORTEST
+    needed = _ROOM * np.quantile(spans or [1], _CLIPS)
+    if reading.background:
+        needed = _SLOWER * np.quantile(spans or [1], _WORDS) + _SPARE_SECONDS
+    needed = math.ceil(needed / _SHORTEST) * _SHORTEST
     return rate, round(rate * (seconds or min(max(needed, 3 * _SHORTEST), _LONGEST_CHOSEN)))
+
+
+def _round_its_word(samples: np.ndarray, rate: int, length: int, lost: set[Loss]) -> np.ndarray:
+    """Cut or pad a clip to `length`, with its word in the middle."""
+    first, end = word_in(samples, rate)
+    if end - first > length:
+        return in_window(samples[first:end], length, lost)
+    return with_own_background(samples, length)[(first + end + length) // 2 :][:length]
 
 
 def stacked_clips(
@@ -48,12 +76,17 @@ def stacked_clips(
     The first `for_training` files choose the rate and the window.
     """
     mends, first = reading.rules.mends_recordings, files[:for_training] or files
-    rate, length = reading.sound or _rate_and_length(first, reading.window, mends)
+    rate, length = reading.sound or _rate_and_length(first, reading)
+    pad = with_own_background if reading.rules.keeps_steady_sounds else with_silence
     spool, losses, failures = Spool(np.int16, (length,)), Losses("clips"), list[str]()
     is_read = np.ones(len(files), bool)
     for at, path in enumerate(counted(files, "Reading sounds", "clips")):
         try:
-            clip = in_window(read_sound(path, rate, mends), length, lost := set[Loss]())
+            samples, lost = read_sound(path, rate, mends), set[Loss]()
+            if reading.background:
+                clip = _round_its_word(samples, rate, length, lost)
+            else:
+                clip = in_window(samples, length, lost, pad)
         except InputError as error:
             is_read[at] = False
             failures.append(str(error))

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from boldsam.examples.rows import Spool, chunks
-from boldsam.inputs.sound.log_mel import LogMel
+from boldsam.inputs.sound.clips import Clips
 from boldsam.inputs.warping import BatchDraws, in_time, positions, warped
 
 _PITCH = 0.045  # Of the bands.
@@ -37,7 +37,7 @@ def _augmented_powers(x: Tensor, names: Collection[str], draws: BatchDraws) -> T
 
 
 def sound_batches(
-    clips: Any, front_end: LogMel, names: Collection[str]
+    clips: Any, front_end: Clips, names: Collection[str]
 ) -> Callable[[np.ndarray, torch.Generator], Tensor]:
     """Return a function from row numbers to augmented spectrograms of those clips.
 

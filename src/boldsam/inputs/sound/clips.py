@@ -1,5 +1,6 @@
 """Reading clips for a trained model, whichever front end it has."""
 
+from abc import abstractmethod
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,15 @@ import numpy as np
 
 from boldsam.errors import InputError
 from boldsam.examples.labelled import BaseData
-from boldsam.inputs.preprocessing import FileInput, Placed, Preprocessing, Shape, encoded_otherwise
+from boldsam.inputs.preprocessing import (
+    FileInput,
+    Hop,
+    Placed,
+    Preprocessing,
+    Shape,
+    encoded_otherwise,
+)
+from boldsam.inputs.sound.bands import RATES
 from boldsam.inputs.sound.recordings import (
     SOUND_FILES,
     Mixer,
@@ -16,10 +25,13 @@ from boldsam.inputs.sound.recordings import (
     in_window,
     read_sound,
     windows_of,
+    with_own_background,
 )
 from boldsam.sources.losses import Loss
 from boldsam.sources.reading import Reading
 
+LONGEST_WINDOW = 30  # Seconds.
+_HOPS_A_WINDOW = 4
 _SHORTEST_HOP, _LONGEST_HOP = 0.01, 86_400
 
 
@@ -29,6 +41,43 @@ class Clips(FileInput):
     name, dtype, things, files = "int16 samples", np.int16, "clips", SOUND_FILES
     rate: int
     samples: int
+    frame: int
+    step: int
+    bands: int
+
+    def padded(self, samples: np.ndarray, length: int) -> np.ndarray:
+        """Add `length` samples at each end of a clip."""
+        return with_own_background(samples, length)
+
+    @abstractmethod
+    def powers(self, clips: Any) -> np.ndarray:
+        """Return the power in each band of each frame, as [n, frames, bands]."""
+
+    @abstractmethod
+    def levels(self, powers: np.ndarray) -> np.ndarray:
+        """Turn powers into the model's input."""
+
+    def frames_in(self, samples: int) -> int:
+        return (samples - self.frame) // self.step + 1
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return 1, self.frames_in(self.samples), self.bands
+
+    def has_sizes(self, shape: Shape) -> bool:
+        """Say whether the sizes that a file gave are valid, and give inputs of this shape."""
+        sizes = self.rate, self.samples, self.frame, self.step, self.bands
+        return (
+            all(type(size) is int and size > 0 for size in sizes)
+            and self.rate in RATES
+            and self.frame in (256, 512)
+            and self.frame <= self.samples <= LONGEST_WINDOW * self.rate
+            and self.bands <= self.frame // 8
+            and self.shape == shape
+        )
+
+    def hop_in(self, shape: Shape) -> Hop:
+        return Hop(self.samples, 1, self.samples // _HOPS_A_WINDOW)
 
     def summary(self) -> str:
         return f"sound: {self.samples:,} samples at {self.rate:,} Hz"
@@ -42,7 +91,7 @@ class Clips(FileInput):
 
     def example(self, given: Any, shape: Shape, lost: set[Loss]) -> np.ndarray:
         if isinstance(given, Path):
-            return in_window(read_sound(given, self.rate), self.samples, lost)
+            return in_window(read_sound(given, self.rate), self.samples, lost, self.padded)
         is_known = isinstance(given, np.ndarray) and (self.holds(given) or given.dtype.kind == "f")
         if not (is_known and given.size and given.shape[1:] in ((), (1,), (2,)) and given.ndim):
             raise InputError(
@@ -52,7 +101,9 @@ class Clips(FileInput):
         if not np.isfinite(given).all():
             raise InputError("a sound has a sample that is not finite")
         mono = given if given.ndim == 1 else Mixer()(given).astype(given.dtype)
-        return in_window(mono if self.holds(mono) else as_samples(mono), self.samples, lost)
+        return in_window(
+            mono if self.holds(mono) else as_samples(mono), self.samples, lost, self.padded
+        )
 
     def read_in_hops(self, paths: Iterable[Path], shape: Shape, hop: float) -> Placed:
         if not _SHORTEST_HOP <= hop <= _LONGEST_HOP:

@@ -13,9 +13,12 @@ from boldsam.examples.labelled import BaseData, Examples, Facts
 from boldsam.inputs.kind import Batcher, Earlier, InputKind
 from boldsam.inputs.preprocessing import Preprocessing, Shape
 from boldsam.inputs.sound._stacking import stacked_clips
-from boldsam.inputs.sound.clips import Clips
-from boldsam.inputs.sound.log_mel import LONGEST_WINDOW, RATES, LogMel
+from boldsam.inputs.sound.bands import RATES
+from boldsam.inputs.sound.causal_mel import CausalMel
+from boldsam.inputs.sound.clips import LONGEST_WINDOW, Clips
+from boldsam.inputs.sound.log_mel import LogMel
 from boldsam.inputs.sound.recordings import SOUND_FILES
+from boldsam.migrations.readers import rules_of
 from boldsam.sources.pool import Pool
 from boldsam.sources.reading import Reading
 
@@ -23,10 +26,12 @@ if TYPE_CHECKING:
     from boldsam.recipe import Recipe
 
 _STAGES = "32x1,64x2,64x2"  # Sound needs a smaller model, and fewer steps, than photographs do.
+_CAUSAL, _LISTENING = "causal", {"epochs": 40}
 
 
 class Sound(InputKind):
-    name, files, preprocessings, most_shown = "sound", SOUND_FILES, (LogMel,), 300_000
+    name, files, most_shown = "sound", SOUND_FILES, 300_000
+    preprocessings, owns = (CausalMel, LogMel), {"background": "clips of sound"}
     augmentations = "gain", "masks", "noise", "shift", "stretch"
 
     def claims(self, facts: Facts, recipe: Recipe | None) -> bool:
@@ -56,6 +61,10 @@ class Sound(InputKind):
         return _front_end(first).fitting(reading, self.input_shape(first))
 
     def defaults(self, given: Recipe, data: BaseData, earlier: Earlier) -> dict[str, Any]:
+        if given.background:
+            own = {"model": _CAUSAL, "false_alarms": 1, "batch_size": 128}
+            own |= {"augment": list(self.augmentations)} | ({} if given.minutes else _LISTENING)
+            return {key: value for key, value in own.items() if key not in given}
         if "model" in given:
             return {}
         is_sized = given.budget or given.width or given.stages
@@ -64,7 +73,12 @@ class Sound(InputKind):
     def fit(
         self, data: BaseData, train: Examples, recipe: Recipe, earlier: Earlier
     ) -> Preprocessing:
-        own, run = LogMel.fit(train.inputs, _front_end(data).rate), earlier.get("init")
+        rate, run = _front_end(data).rate, earlier.get("init")
+        own: Clips = CausalMel.of(rate, train.inputs.shape[1])
+        others = [type(other.preprocessing) for other in earlier.values()]
+        # Where the whole clip is at hand, its own means serve a new speaker far better.
+        if not (recipe.background or recipe.model == _CAUSAL or CausalMel in others):
+            own = LogMel.fit(train.inputs, rate, rules_of(recipe.reader).keeps_steady_sounds)
         if run and isinstance(theirs := run.preprocessing, Clips) and theirs.rate != own.rate:
             raise InputError(
                 f"cannot start from {run.path}: it takes sound at {theirs.rate:,} Hz, and these "

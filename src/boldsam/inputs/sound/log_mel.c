@@ -3,7 +3,7 @@
 
 typedef struct {
     int32_t frame, step, frames, bands;
-    float least_peak, floor, mean, std;
+    float least_peak, floor, kept, mean, std;
     const float *taper;   /* The window's first half, and its middle value. */
     const float *turns;   /* The cosine and the sine of -2 pi k / frame, for k below frame / 2. */
     const uint8_t *order; /* Each of frame / 2 numbers, with its bits reversed. */
@@ -55,7 +55,7 @@ BS_KERNEL void bs_powers(const bs_front_end *own, const int16_t *samples, float 
  * one frame. */
 BS_KERNEL void bs_log_mel(const bs_front_end *own, const int16_t *samples, float *levels, float *z) {
     int32_t bands = own->bands, frame, band, at;
-    float peak = own->least_peak, *level = levels;
+    float peak = own->least_peak, *level = levels, overall = 0;
     for (frame = 0; frame < own->frames; frame++) {
         const float *share = own->shares;
         bs_powers(own, samples + frame * own->step, z);
@@ -72,7 +72,11 @@ BS_KERNEL void bs_log_mel(const bs_front_end *own, const int16_t *samples, float
         float mean = 0;
         for (at = band; at < own->frames * bands; at += bands)
             mean += levels[at] = logf(levels[at] / peak + own->floor);
-        mean /= (float)own->frames;
+        overall += z[band] = mean / (float)own->frames;
+    }
+    overall /= (float)bands;
+    for (band = 0; band < bands; band++) {
+        float mean = z[band] - own->kept * (z[band] - overall);
         for (at = band; at < own->frames * bands; at += bands)
             levels[at] = (levels[at] - mean - own->mean) / own->std;
     }

@@ -1,4 +1,4 @@
-"""The front end that turns clips of sound into spectrograms, in NumPy and in C."""
+"""The front end that turns whole clips of sound into spectrograms, in NumPy and in C."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,28 +8,25 @@ import numpy as np
 
 from boldsam._core import c_text
 from boldsam.examples.rows import chunks
-from boldsam.inputs.preprocessing import are_moments
+from boldsam.inputs.preprocessing import are_moments, is_float32
+from boldsam.inputs.sound.bands import BANDS, mel_filters
 from boldsam.inputs.sound.clips import Clips
-from boldsam.inputs.sound.recordings import FULL_SCALE
+from boldsam.inputs.sound.recordings import FULL_SCALE, with_own_background, with_silence
 
-LONGEST_WINDOW = 30  # Seconds.
 # The quietest that counts, beside the clip's loudest band: 50 dB below it.
 FLOOR = 1e-5
 # The loudest band is taken to be at least this, so that near silence is not blown up.
 LEAST_PEAK = 1e-6
 
-# In seconds. Frames that overlap gained little, and cost half as much again.
-_FRAME = _STEP = 0.032
-_BANDS = {8000: 24, 16000: 32}
-_LOWEST, _HIGHEST_SHARE = 60, 0.475  # In hertz, and of the rate: resampling dulls what is above.
+_FRAME = _STEP = 0.032  # Seconds.
+# A band's mean tells of the microphone, but it is also all that tells steady sounds apart.
+_KEPT = 0.25
 _CLIPS_AT_ONCE, _MOST_FITTED = 16, 1000
-
-RATES = tuple(_BANDS)
 
 
 @dataclass(frozen=True)
 class LogMel(Clips):
-    """The front end for sound, which turns clips into log-mel spectrograms.
+    """Turns clips into log-mel spectrograms, without their loudness or most of each band's mean.
 
     It takes int16 [n, samples] and gives float32 [n, 1, frames, bands]. The packed format's page
     has the formulas.
@@ -42,35 +39,30 @@ class LogMel(Clips):
     frame: int
     step: int
     bands: int
+    kept: float = 0.0  # The share of each band's mean that stays. Before format 4, none did.
 
     scales = "mean", "std"
 
     @classmethod
     def of(cls, rate: int, samples: int) -> Self:
         """Return the front end for clips of this rate and length, before it is fitted."""
-        return cls([0.0], [1.0], rate, samples, int(_FRAME * rate), int(_STEP * rate), _BANDS[rate])
+        return cls([0.0], [1.0], rate, samples, int(_FRAME * rate), int(_STEP * rate), BANDS[rate])
 
     @classmethod
-    def fit(cls, clips: Any, rate: int) -> Self:
-        plain = cls.of(rate, clips.shape[1])
+    def fit(cls, clips: Any, rate: int, keeps_steady_sounds: bool) -> Self:
+        plain = replace(cls.of(rate, clips.shape[1]), kept=_KEPT * keeps_steady_sounds)
         squares = [np.square(plain(part)).mean((1, 2, 3)) for part in chunks(clips[:_MOST_FITTED])]
         return replace(plain, std=[round(float(np.concatenate(squares).mean()) ** 0.5, 3) or 1.0])
 
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return 1, (self.samples - self.frame) // self.step + 1, self.bands
+    def padded(self, samples: np.ndarray, length: int) -> np.ndarray:
+        return (with_own_background if self.kept else with_silence)(samples, length)
+
+    def required_keys(self) -> dict[str, Any]:
+        return {} if self.kept else {"reader": 2}
 
     def fits(self, shape: tuple[int, ...]) -> bool:
-        sizes = self.rate, self.samples, self.frame, self.step, self.bands
-        return (
-            all(type(size) is int and size > 0 for size in sizes)
-            and self.rate in RATES
-            and self.frame in (256, 512)
-            and self.frame <= self.samples <= LONGEST_WINDOW * self.rate
-            and self.bands <= self.frame // 8
-            and self.shape == shape
-            and are_moments(self.mean, self.std, 1)
-        )
+        is_share = is_float32(self.kept) and 0 <= self.kept <= 1
+        return is_share and self.has_sizes(shape) and are_moments(self.mean, self.std, 1)
 
     @cached_property
     def taper(self) -> np.ndarray:
@@ -79,12 +71,7 @@ class LogMel(Clips):
 
     @cached_property
     def filters(self) -> np.ndarray:
-        """Return the mel filters as [bands, frequencies]: triangles, evenly spaced in mels."""
-        ends = np.log1p(np.array([_LOWEST, _HIGHEST_SHARE * self.rate]) / 700)
-        edges = 700 * np.expm1(np.linspace(ends[0], ends[1], self.bands + 2))[:, None]
-        hertz, widths = np.fft.rfftfreq(self.frame, 1 / self.rate), np.diff(edges, axis=0)
-        rising, falling = (hertz - edges[:-2]) / widths[:-1], (edges[2:] - hertz) / widths[1:]
-        return np.minimum(rising, falling).clip(0).astype(np.float32)
+        return mel_filters(self.rate, self.frame, self.bands)
 
     def powers(self, clips: Any) -> np.ndarray:
         """Return the power in each band of each frame, as [n, frames, bands]."""
@@ -97,10 +84,11 @@ class LogMel(Clips):
         return found
 
     def levels(self, powers: np.ndarray) -> np.ndarray:
-        """Turn powers into log levels, without the clip's loudness or each band's mean."""
+        """Turn powers into log levels, less each band's mean over the window, but for `kept`."""
         peaks = powers.max(axis=(1, 2), keepdims=True, initial=LEAST_PEAK)
         logs = np.log(powers / peaks + FLOOR)
-        logs -= logs.mean(axis=1, keepdims=True)
+        means = logs.mean(axis=1, keepdims=True)
+        logs -= means - self.kept * (means - means.mean(axis=2, keepdims=True))
         return ((logs - self.mean[0]) / self.std[0])[:, None]
 
     def __call__(self, clips: Any) -> np.ndarray:
@@ -119,7 +107,7 @@ class LogMel(Clips):
             self.filters[self.filters > 0],
         )
         fields = [*map(str, (self.frame, self.step, frames, bands))]
-        fields += map(c_text.number, (LEAST_PEAK, FLOOR, *self.mean, *self.std))
+        fields += map(c_text.number, (LEAST_PEAK, FLOOR, self.kept, *self.mean, *self.std))
         fields += [stage.array("sound", array) for array in arrays]
         stage.constants.append(f"static const bs_front_end front_end = {c_text.braced(fields)};")
         stage.kernels.append(c_text.source(__package__, "log_mel.c"))

@@ -1,6 +1,6 @@
 """Reading sound files as one channel of int16 samples, at a model's rate."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -24,6 +24,10 @@ SOUND_FILES = FileType("a sound", "sounds", _SUFFIXES, keys=("window",))
 _BLOCK = 1 << 15
 _SILENT_RANGE = 4  # In steps of 16 bits, which leaves room for dither.
 _OPPOSED = -0.5  # Below this correlation, averaging two channels cancels most of their sound.
+# Blocks of samples are alike in level if within 7 dB, and so many in a row are a background.
+_BLOCK_OF_LEVEL, _ALIKE, _FEWEST_BLOCKS = 256, 5, 4
+
+Padding = Callable[[np.ndarray, int], np.ndarray]
 
 
 @contextmanager
@@ -83,7 +87,7 @@ def _blocks(path: Path, rate: int, longest: float, mends: bool = True) -> Iterat
             if (frames := frames + len(block)) > longest * file.samplerate:
                 raise InputError(
                     f"the sound {path} lasts over {longest} seconds, the limit of a clip: cut it "
-                    "into clips, or go through it with `predict --hop`"
+                    "into clips, or go through it with `predict --hop` or `--events`"
                 )
             if not np.isfinite(block).all():
                 raise InputError(f"the sound {path} has a sample that is not finite: replace it")
@@ -115,22 +119,54 @@ def energy_so_far(samples: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.square(samples - samples.mean()).cumsum()])
 
 
-def in_window(samples: np.ndarray, length: int, lost: set[Loss]) -> np.ndarray:
+def with_silence(samples: np.ndarray, length: int) -> np.ndarray:
+    """Pad both ends with the clip's mean, since a step from a recorder's offset would click."""
+    return np.pad(samples, length, constant_values=round(samples.mean()))
+
+
+def with_own_background(samples: np.ndarray, length: int) -> np.ndarray:
+    """Pad both ends with a clip's longest stretch of background, forward and backward in turn.
+
+    A stream has no silence round its sounds, so a model must not learn any. A sound that fills its
+    clip is its own background. Only a word that was trimmed closely has none, and gets silence.
+    """
+    if not (count := len(samples) // _BLOCK_OF_LEVEL):
+        return with_silence(samples, length)
+    energies = samples[: count * _BLOCK_OF_LEVEL].reshape(count, -1).var(axis=1)
+    usual, edge = np.median(energies), energies[[0, -1]].min()
+    goes_on = _ALIKE * edge >= usual
+    is_quiet = energies <= _ALIKE * (usual if goes_on else edge)
+    runs = np.flatnonzero(np.diff(is_quiet, prepend=False, append=False)).reshape(-1, 2)
+    first, end = runs[np.diff(runs).argmax()]
+    if not goes_on and (end - first < _FEWEST_BLOCKS or not is_quiet[[0, -1]].all()):
+        return with_silence(samples, length)
+    first, end = first * _BLOCK_OF_LEVEL, end * _BLOCK_OF_LEVEL
+    filler = np.resize(np.r_[samples[first:end], samples[first:end][::-1]], length)
+    return np.concatenate([filler[::-1], samples, filler])
+
+
+def in_window(
+    samples: np.ndarray, length: int, lost: set[Loss], pad: Padding = with_own_background
+) -> np.ndarray:
     """Cut or pad a clip to `length`, keeping its loudest stretch with the energy centred."""
     if len(samples) == length:
         return samples
     if len(samples) > length:
         lost.add(Loss.STRETCH)
-    # Pad with the clip's mean, since a step from a recorder's offset to 0 would be a click.
-    padded = np.pad(samples, length, constant_values=round(samples.mean()))
-    energy = energy_so_far(padded)
+    energy = energy_so_far(with_silence(samples, length))
     start = int((energy[length:] - energy[:-length]).argmax())
     own = np.diff(energy[start : start + length + 1])
     start += round(own @ np.arange(length) / own.sum() - length / 2) if own.any() else 0
     if len(samples) < length:
         start = min(max(start, len(samples)), length)  # All of a short clip stays.
-    start = min(max(start, 0), len(padded) - length)
-    return padded[start : start + length]
+    start = min(max(start, 0), len(samples) + length)
+    return pad(samples, length)[start : start + length]
+
+
+def samples_of(path: Path, rate: int) -> Iterator[np.ndarray]:
+    """Yield a recording of any length as blocks of int16. What exceeds full scale is clipped."""
+    for block in _blocks(path, rate, np.inf):
+        yield np.rint(block * FULL_SCALE).clip(-FULL_SCALE, FULL_SCALE - 1).astype(np.int16)
 
 
 def windows_of(path: Path, rate: int, length: int, hop: int) -> Iterator[tuple[int, np.ndarray]]:

@@ -1,0 +1,103 @@
+"""Turning a model's answers along a stream into events. stream.c follows the same rule.
+
+A word's score is its logit less the largest other one, averaged over the last `smoothing` answers.
+It makes an event when it reaches the `threshold`, unless it did so in the `rest` answers before.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from boldsam.engine.events.answers import Answers
+from boldsam.engine.format.graph import Graph
+from boldsam.errors import InputError
+
+Event = dict[str, Any]
+
+_TAIL_SECONDS = 0.5
+
+
+def margins_of(outputs: np.ndarray) -> np.ndarray:
+    """Return each word's logit less the largest other one. The last output is the background's."""
+    second, best = np.sort(outputs, axis=1)[:, -2:].T[:, :, None]
+    return (outputs - np.where(outputs == best, second, best))[:, :-1]
+
+
+def smoothed(margins: np.ndarray, count: int) -> np.ndarray:
+    """Average each row with those before it. The first row stands in for any before the start."""
+    padded = np.concatenate([margins[:1]] * (count - 1) + [margins])
+    return sum(padded[at : at + len(margins)] for at in range(count)) / np.float32(count)
+
+
+def onsets(reached: np.ndarray, rest: int, last: float = -np.inf) -> np.ndarray:
+    """Return those of the rising answer numbers that follow no other within `rest`."""
+    return reached[np.diff(reached, prepend=last) > rest]
+
+
+def with_tail(blocks: Iterable[np.ndarray], answers: Answers, rate: int) -> Iterator[np.ndarray]:
+    """Yield a recording's blocks, and then enough silence to hear a word at its very end."""
+    count, level = 0, 0
+    for block in blocks:
+        count, level = count + len(block), block[-1] if len(block) else level
+        yield block
+    yield np.full(max(0, answers.first - count) + round(_TAIL_SECONDS * rate), level, np.int16)
+
+
+def settings_of(graph: Graph) -> dict[str, Any]:
+    if graph.events is None:
+        raise InputError(
+            "this model has no threshold for events: train it with --background, or use --hop"
+        )
+    return graph.events
+
+
+class Listener:
+    """Finds the words in one stream of sound, whose samples may come in pieces of any size.
+
+    Attributes:
+        rate: The samples in a second that it expects.
+    """
+
+    def __init__(self, _graph: Graph, _answers: Answers) -> None:
+        self._settings, self._classes = settings_of(_graph), _graph.classes or ()
+        self._answers, self._push, self._count = _answers, _answers.start(), 0
+        self._recent = np.empty((0, len(self._classes) - 1), np.float32)
+        self._last = np.full(len(self._classes) - 1, -np.inf)
+        self.rate: int = _graph.preprocessing.rate  # type: ignore[union-attr]
+
+    def push(self, samples: np.ndarray) -> list[Event]:
+        """Take the next int16 samples, and return the `time`, `class` and `score` of each event."""
+        if not (
+            isinstance(samples, np.ndarray) and samples.dtype == np.int16 and samples.ndim == 1
+        ):
+            raise InputError(f"a stream takes int16 arrays of [samples], at {self.rate:,} Hz")
+        if not len(outputs := self._push(samples)):
+            return []
+        margins, own = np.concatenate([self._recent, margins_of(outputs)]), self._settings
+        scores, found = smoothed(margins, own["smoothing"])[len(self._recent) :], []
+        for word, column in enumerate(scores.T):
+            reached = self._count + np.flatnonzero(column >= np.float32(own["threshold"]))
+            firsts = onsets(reached, own["rest"], self._last[word])
+            found += [(at, word, float(column[at - self._count])) for at in firsts.tolist()]
+            self._last[word] = reached[-1] if len(reached) else self._last[word]
+        self._recent, self._count = margins[-own["smoothing"] :], self._count + len(scores)
+        first, every = self._answers.first, self._answers.every
+        return [
+            {"time": (first + at * every) / self.rate, "class": self._classes[word], "score": score}
+            for at, word, score in sorted(found)
+        ]
+
+    def hear(self, blocks: Iterable[np.ndarray]) -> Iterator[Event]:
+        """Yield the events of a whole recording as its blocks come, those at its very end too."""
+        count = 0
+
+        def counted() -> Iterator[np.ndarray]:
+            nonlocal count
+            for block in blocks:
+                count += len(block)
+                yield block
+
+        for block in with_tail(counted(), self._answers, self.rate):
+            for event in self.push(block):
+                yield event | {"time": min(event["time"], count / self.rate)}

@@ -1,0 +1,126 @@
+"""From clips and background to events."""
+
+import io
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+from stream_cases import RATE, babble, write_job
+from support import chirp
+
+import boldsam
+from boldsam import engine
+from boldsam.errors import InputError
+from boldsam.training import Callback
+
+SMALL = {"window": 0.6, "batch_size": 32, "stages": "16x1,16x1", "threads": 1, "quiet": True}
+pytestmark = pytest.mark.filterwarnings("ignore:the .* minutes of background")
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    root = write_job(tmp_path_factory.mktemp("job"))
+    data = {"data": root / "clips", "background": root / "background", "out": root / "run"}
+    with pytest.warns(UserWarning, match="0.2 minutes .* vouch only for 899 false alarms an hour"):
+        run = boldsam.train(**data, **SMALL, epochs=5, budget="4KiB", false_alarms=30)
+    assert run.export(root / "model.safetensors").stat().st_size <= 4096
+    return root
+
+
+def test_the_words_of_a_stream_are_found_and_scored(cli, job):
+    events = json.loads(cli(f"predict {job}/model.safetensors {job}/long.wav --events --json").out)
+    assert [event["class"] for event in events["events"]] == ["up", "down"] * 3
+    assert [event["time"] % 4 for event in events["events"]] == pytest.approx([2.5] * 6, abs=0.4)
+    scores = json.loads(cli(f"evaluate {job}/run --data {job}/long.wav --json").out)
+    assert (scores["missed"], scores["false_per_hour"], scores["words"]) == (0, 0, 6)
+    assert min(point["missed"] for point in scores["curve"]) == 0
+    printed = cli(f"evaluate {job}/model.safetensors --data {job}/long.wav").out
+    assert (
+        "missed 0.0% (0 of 6 words), 0.00 false alarms an hour" in printed and "stored" in printed
+    )
+
+
+def test_a_run_and_its_file_score_as_training_said(job):
+    result, keys = boldsam.Run(job / "run").result, ("missed", "false_per_hour", "words", "hours")
+    assert result["hours"] == pytest.approx(9 / 3600) and result["words"] == 6
+    for model in ("run", "model.safetensors"):
+        scores = boldsam.evaluate(job / model)
+        assert [scores[key] for key in keys] == [result[key] for key in keys]
+
+
+class Trickle(io.BytesIO):
+    """A pipe that gives an odd number of bytes at a time, and notes when the first line came."""
+
+    printed_at = None
+
+    def read1(self, size):
+        if self.printed_at is None and sys.stdout.buffer.getvalue():
+            self.printed_at = self.tell() / 2 / RATE
+        return super().read1(777)
+
+
+def test_samples_on_stdin_give_the_same_events_as_they_arrive(cli, job, monkeypatch):
+    expected = cli(f"predict {job}/model.safetensors {job}/long.wav --events").out
+    pipe = Trickle(soundfile.read(job / "long.wav", dtype="int16")[0].tobytes())
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(pipe))
+    assert cli(f"predict {job}/model.safetensors - --events").out == expected
+    assert pipe.printed_at == pytest.approx(float(expected.split()[0]), abs=0.06)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO((job / "long.wav").read_bytes())))
+    assert "must be raw" in cli(f"predict {job}/model.safetensors - --events").err
+
+
+def test_a_word_at_the_very_end_is_heard_at_any_rate(job):
+    word = np.pad(chirp(True, 44100), (4410, 0))
+    soundfile.write("a.flac", word + np.random.default_rng(0).normal(0, 0.003, len(word)), 44100)
+    (event,) = engine.load(job / "model.safetensors").events("a.flac")
+    assert (event["class"], event["time"]) == ("up", pytest.approx(0.4))
+
+
+class Interrupt(Callback):
+    is_armed = True
+
+    def on_epoch_start(self, state):
+        if state.epoch == 3 and self.is_armed:
+            raise KeyboardInterrupt
+
+
+@pytest.mark.slow
+def test_one_folder_of_clips_is_enough_and_a_resumed_run_ends_on_the_same_bytes(job):
+    shutil.copytree(job / "background", "background")
+    settings = {"data": job / "clips" / "up", "background": "background", "epochs": 3, **SMALL}
+    whole = boldsam.train(**settings, out="whole")
+    assert whole.classes == ["up", "background"]
+    with pytest.raises(KeyboardInterrupt):
+        boldsam.train(**settings, out="broken", callbacks=[interrupt := Interrupt()])
+    with pytest.raises(InputError, match="threshold at its end"):
+        boldsam.Run("broken").export("a.safetensors")
+    interrupt.is_armed, again = False, {"out": "broken", "resume": True, "quiet": True}
+    soundfile.write("other.wav", babble(30, 2), RATE)
+    with pytest.raises(InputError, match="does not hold the background"):
+        boldsam.train(**again, background="other.wav", callbacks=[interrupt])
+    resumed = boldsam.train(**again, callbacks=[interrupt])
+    assert (
+        resumed.export("a.safetensors").read_bytes() == whole.export("b.safetensors").read_bytes()
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"false_alarms": "1%"}, "counts an hour"),
+        ({"background": "nowhere"}, "no background at"),
+        ({"background": None, "false_alarms": 2}, "give --background"),
+        ({"posterior": "ensemble"}, "posterior does not go with background"),
+        ({"data": "digits", "window": None}, "background is for clips of sound"),
+    ],
+)
+def test_what_cannot_listen_is_refused(job, settings, cause):
+    with pytest.raises(InputError, match=cause):
+        boldsam.train(
+            **{"data": job / "clips", "background": job / "background"} | SMALL | settings
+        )
+    assert not Path("runs").exists()
