@@ -34,6 +34,7 @@ class Prediction:
         aleatoric: The mean of the draws' own entropies: the doubt that they share.
         epistemic: The rest, which is the mutual information: how far the draws disagree.
         draws: How many were averaged.
+        unknown: Whether each example is turned away, if the model was trained with `unknown`.
     """
 
     probabilities: np.ndarray
@@ -41,6 +42,7 @@ class Prediction:
     aleatoric: np.ndarray
     epistemic: np.ndarray
     draws: int
+    unknown: np.ndarray | None = None
 
 
 class Reliability(NamedTuple):

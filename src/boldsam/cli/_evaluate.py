@@ -23,6 +23,7 @@ def evaluate(
     run: RunOrFileArgument,
     data: list[str] | None = flag("NAME|PATH", "Other data than the run's own. Repeatable."),
     label: str | None = flag("COLUMN", "The labels in --data, if named otherwise there."),
+    normal: str | None = flag("A,B", "For an anomaly model, the normal labels in --data."),
     model: str | None = MODEL,
     draws: int | None = flag("N", "Average this many of a posterior's draws."),
     ood: str | None = flag(
@@ -55,6 +56,7 @@ def evaluate(
         data or None,
         model,
         label=label,
+        normal=normal or (),
         draws=draws,
         ood=ood,
         sharpness=ball,
@@ -148,7 +150,13 @@ def _print_details(score: dict[str, Any]) -> None:
             "Mean entropy {entropy:.3f} nats: {aleatoric:.3f} aleatoric, {epistemic:.3f} "
             "epistemic".format(**score)
         )
-    if "auroc" in score:
+    if "unseen_unknown" in score:
+        print(
+            "Unknown: {unseen_unknown:.1%} of {unseen_examples:,} of other classes".format(**score)
+        )
+    if "ood_unknown" in score:
+        print(f"Unknown: {score['ood_unknown']:.1%} of the foreign inputs")
+    if isinstance(score.get("auroc"), dict):
         parts = (f"{value:.3f} by {name}" for name, value in score["auroc"].items())
         print(f"AUROC for the foreign inputs: {', '.join(parts)}")
     if found := score.get("sharpness"):

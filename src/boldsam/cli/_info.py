@@ -32,10 +32,10 @@ def _print_run(run: dict[str, Any]) -> None:
     from boldsam.tasks import task_for
 
     recipe, data, environment = run["recipe"], run["data"], run["environment"]
-    task = task_for(recipe.get("task"))
+    task, model = task_for(recipe.get("task")), recipe.get("model", "nearest centres")
     facts = {
         "Run": run["run"],
-        "Model": f"{recipe['model']}, {run['weights']}: {run['bits']:,} bits and "
+        "Model": f"{model}, {run['weights']}: {run['bits']:,} bits and "
         f"{run['real_parameters']:,} real parameters",
         "Data": f"{spelt_sources(recipe['data'])}: {data['train']:,} training and "
         f"{data['validation']:,} validation examples, "
@@ -45,12 +45,15 @@ def _print_run(run: dict[str, Any]) -> None:
         + f", and the weights are those of epoch {run['kept_epoch']}" * bool(run["kept_epoch"])
         + ", and the weights are those that it started from" * (run["kept_epoch"] == 0),
         "Result": score_line(run["test"]) if run["finished"] else "not finished: use --resume",
+        **_threshold(run["alarm"]),
         "Checkpoint": f"{run['bytes']:,} bytes" if run["bytes"] else "none yet",
         **_in_c(run),
         "Recipe": " ".join(f"{key}={value}" for key, value in recipe.items()),
         "Made with": f"boldsam {environment['boldsam']}, torch {environment['torch']}, "
         f"{environment.get('gpu', environment['cpu'])}",
     }
+    if task.learns_normal:
+        del facts["Epochs"]
     _print(facts, run["layers"], bits="Packed bits", real_values="Real values", bytes="Bytes")
 
 
@@ -68,6 +71,7 @@ def _print_file(file: dict[str, Any]) -> None:
         "Shapes": f"{list(file['input_shape'])} in, {list(file['output_shape'])} out",
         "Classes": ", ".join(classes[:_CLASSES_SHOWN]) + ", …" * (len(classes) > _CLASSES_SHOWN),
         "Inputs": _inputs(file["preprocessing"]),
+        **_threshold(file.get("alarm")),
         "An example": f"{file['binary_operations']:,} binary and {file['real_operations']:,} real "
         f"operations. {file['boolean_share_of_multiply_adds']:.0%} of the multiply-adds are binary",
         **_events(file.get("events")),
@@ -87,6 +91,15 @@ def _print_file(file: dict[str, Any]) -> None:
 def _events(own: dict[str, Any] | None) -> dict[str, str]:
     form = "at a score of {threshold:g}, averaged over {smoothing} of the model's answers"
     return {"Events": form.format_map(own)} if own else {}
+
+
+def _threshold(alarm: dict[str, Any] | None) -> dict[str, str]:
+    if alarm is None:
+        return {}
+    what = (
+        "known examples are turned away" if alarm["normal"] is None else "normal examples exceed it"
+    )
+    return {"Threshold": f"{alarm['threshold']:.6g}: {100 * alarm['rate']:g}% of held-out {what}"}
 
 
 def _in_c(model: dict[str, Any]) -> dict[str, str]:

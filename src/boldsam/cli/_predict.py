@@ -18,6 +18,7 @@ from boldsam.errors import InputError
 
 _CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _FORMS = {"confidence": "{:.1%}", "time": "{:.2f}", "value": "{:.7g}"}
+_FORMS["score"] = "{:.4g}"
 
 Row = dict[str, Any]
 
@@ -85,7 +86,7 @@ def predict(
     elif as_csv:
         _print_csv(list(map(_flat, rows)), ["input", *facts.task.fields(model.draws)])
     elif rows:
-        _print_table(list(map(_flat, rows)))
+        _print_table([_flat(row, "(unknown)") for row in rows])
     raise typer.Exit(1 if errors else 0)
 
 
@@ -115,7 +116,13 @@ def _print_events(model: Any, inputs: list[Path], as_json: bool, as_csv: bool) -
     return int(bool(errors))
 
 
-def _flat(row: Row) -> Row:
+def _flat(row: Row, unknown: str = "") -> Row:
+    """Turn an answer into cells. `unknown` stands where no class is known."""
+    if "causes" in row:
+        row["causes"] = ", ".join("{name} {share:.0%}".format_map(own) for own in row["causes"])
+        row["anomalous"] = "true" if row["anomalous"] else "false"
+    if row.get("class", "") is None:
+        row["class"] = unknown
     for rank, other in enumerate(row.pop("top", [])[1:], 2):
         row |= {f"{key}_{rank}": value for key, value in other.items()}
     return row

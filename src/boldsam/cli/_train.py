@@ -14,7 +14,11 @@ def train(flags: RecipeFlags, as_json: JsonFlag = False) -> None:
     if launched_rank():
         return
     if as_json:
-        details = {"run": str(run.path), "recipe": run.recipe, "last_epoch": run.history[-1]}
+        details = {
+            "run": str(run.path),
+            "recipe": run.recipe,
+            "last_epoch": (run.history or [None])[-1],
+        }
         more = {"search": run.search, "validation": run.validation, "kept_epoch": run.kept_epoch}
         print_json(run.result | details | {key: v for key, v in more.items() if v or v == 0})
         return

@@ -11,6 +11,7 @@ from torch.utils.data import Dataset
 from boldsam._core.spelling import listed_sources
 from boldsam.data.data_sets import Data, data_in
 from boldsam.data.loading import frames_in, read_pool
+from boldsam.data.one_class import with_faults_tested
 from boldsam.data.options import reading_in, reread
 from boldsam.data.torch_sets import dataset_data
 from boldsam.errors import InputError
@@ -52,12 +53,14 @@ def loaded(source: Any, recipe: Recipe, fitted: Preprocessing | None = None) -> 
         "reader",
         "task",
         "background",
+        "normal",
         *["image_size"] * (not isinstance(source, Data)),
     ]
     if unused := [key for key in READING_KEYS if key in recipe and key not in allowed]:
         raise InputError(f"{unused[0]} is for data that is read from files: leave it out")
     if isinstance(source, Data):
-        return reread(source, reading_in(recipe, fitted))
+        reading = reading_in(recipe, fitted)
+        return with_faults_tested(reread(source, reading), reading)
     if not (task := task_for(recipe.task)).has_classes:
         raise InputError(
             f"for {task.name}, put arrays in Data(Examples(...), Examples(...), [name])"

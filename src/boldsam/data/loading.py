@@ -17,6 +17,7 @@ from boldsam.data._folders import read_folders
 from boldsam.data._join import joined
 from boldsam.data.data_sets import Data, data_in
 from boldsam.data.download import REMOTES, SYSTEM_COPIES, fetch
+from boldsam.data.one_class import pool_with_faults_tested
 from boldsam.data.options import reading_of, remembered
 from boldsam.errors import InputError
 from boldsam.examples.labelled import Examples, digest_of, named, numbered
@@ -59,7 +60,7 @@ def load(
             that share its value stay on one side of every split.
         ignore: A table's columns that are not inputs.
         reading: Any of the recipe's keys `task`, `time`, `window`, `hop`, `test_groups`,
-            `categorical` and `no_header`.
+            `categorical`, `no_header` and `normal`.
     """
     for key in reading:
         check_name("option", key, READING_KEYS)
@@ -76,9 +77,17 @@ def frames_in(source: Any) -> list[Any]:
 
 def read_pool(source: Any, reading: Reading) -> Pool:
     """Read a name, a path, a list of those, or data frames."""
+    if reading.normal and not reading.learns_normal:
+        raise InputError(
+            "normal names the labels that an anomaly model learns: pass --task anomaly"
+        )
+    return pool_with_faults_tested(_pool_of(source, reading), reading)
+
+
+def _pool_of(source: Any, reading: Reading) -> Pool:
     if isinstance(source, list):
         first, *more = sources = listed_sources(Recipe(data=source).data)
-        return joined(sources, reading, read_pool) if more else read_pool(first, reading)
+        return joined(sources, reading, _pool_of) if more else _pool_of(first, reading)
     if frames := frames_in(source):
         pools = (kind.read_frames(frames, reading) for kind in KINDS)
         return adapted(next(filter(None, pools)), reading)

@@ -41,6 +41,8 @@ def faulty_outputs(graph: Graph) -> Callable[..., np.ndarray]:
 
     def outputs(x: np.ndarray, *faults: Any) -> np.ndarray:
         found = [Program(own, target, compiled)(x, 1) for own in faulty(graph, *faults).draws()]
+        if graph.turns_away:
+            return found[0][:, :-1]
         if len(found) == 1 or graph.gives_probabilities:
             return np.sum(found, axis=0)
         with np.errstate(all="ignore"):

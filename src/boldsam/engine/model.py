@@ -13,6 +13,7 @@ from PIL import Image
 
 from boldsam._core.checks import whole
 from boldsam._core.cpu import usable_cores
+from boldsam.engine.causes import Causes
 from boldsam.engine.events.answers import Answers
 from boldsam.engine.events.trigger import Listener, settings_of
 from boldsam.engine.format.file import read
@@ -24,6 +25,8 @@ from boldsam.inputs.preprocessing import Preprocessing, shape_mismatch
 from boldsam.inputs.sound.recordings import samples_of
 from boldsam.metrics import Prediction, average
 from boldsam.tasks import Task, softmax, task_for
+from boldsam.tasks.alarm import Alarm
+from boldsam.tasks.anomaly import Verdicts
 
 _Input = str | os.PathLike[str] | Image.Image | np.ndarray | Mapping[str, Any] | Sequence[float]
 
@@ -44,6 +47,7 @@ class PackedModel:
         classes: The name of each output, or None if the file has none.
         columns: The name of each input, if the model was trained on a table. Otherwise None.
         draws: How many models the file holds. Their probabilities are averaged.
+        threshold: The score above which an input is anomalous or unknown, or None.
         kernel: The one of `kernel_names()` that runs it.
         threads: The most threads that one call uses.
     """
@@ -56,6 +60,8 @@ class PackedModel:
         self.threads = usable_cores() if _threads is None else whole("threads", _threads, 1)
         self._standardize, self._data = _graph.preprocessing, _graph.data
         self.columns: list[str] | None = getattr(self._standardize, "columns", None)
+        self._alarm, self._turns_away = _graph.alarm, _graph.turns_away
+        self.threshold = None if _graph.alarm is None else _graph.alarm.threshold
         self.draws, self._arguments = len(_graph.draws()), (_graph, _kernel, _threads)
 
     def _compiled(self, is_raw: bool) -> list[Program]:
@@ -111,7 +117,7 @@ class PackedModel:
 
     def _averaged(self, draws: list[np.ndarray]) -> np.ndarray:
         if len(draws) == 1:
-            return draws[0]
+            return draws[0][:, :-1] if self._turns_away else draws[0]
         mean = sum(map(self._softmax, draws))
         mean = np.maximum(np.divide(mean, self.draws), np.finfo(float).tiny)
         return (mean if self._gives_probabilities else np.log(mean)).astype(np.float32)
@@ -136,10 +142,32 @@ class PackedModel:
         if not facts_of(self).task.has_classes:
             raise InputError("this model gives a measurement, and no probabilities: use predict()")
         parts = [average([np.empty((0, *self.output_shape))])]
-        parts += [average(map(self._softmax, draws)) for draws in self._outputs(inputs)]
+        scores = [np.empty(0)]
+        for draws in self._outputs(inputs):
+            if self._turns_away:
+                scores.append(draws[0][:, -1])
+                draws = [draws[0][:, :-1]]
+            parts.append(average(map(self._softmax, draws)))
+        unknown = ~(np.concatenate(scores) <= self.threshold) if self._turns_away else None
         names = ("probabilities", "entropy", "aleatoric", "epistemic")
         columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
-        return Prediction(**columns, draws=self.draws)
+        return Prediction(**columns, draws=self.draws, unknown=unknown)
+
+    def verdicts(self, inputs: Iterable[_Input] | _Input) -> Verdicts:
+        """Return an anomaly model's `scores`, whether each is `anomalous`, and their `causes`."""
+        _, preprocessing, _, task = facts_of(self)
+        if not task.learns_normal:
+            raise InputError("this is no anomaly model: use predict()")
+        outputs, causes = [self._nothing], []
+        examples = preprocessing.examples(inputs, self.input_shape)
+        while batch := list(islice(examples, _AT_ONCE)):
+            outputs.append(self(x := preprocessing(np.stack(batch))))
+            causes += self._causes(x, self.threads)
+        return task.prediction(np.concatenate(outputs))._replace(causes=causes)
+
+    @cached_property
+    def _causes(self) -> Causes:
+        return Causes(self._arguments[0], target_named(self.kernel))
 
     def _outputs(self, inputs: Any) -> Iterator[list[np.ndarray]]:
         """Yield the outputs of every draw, for one batch of the raw inputs at a time."""
@@ -154,7 +182,11 @@ class PackedModel:
         while batch := list(islice(examples, _AT_ONCE)):
             x = np.stack(batch) if takes_pixels else preprocessing(np.stack(batch))
             programs = self._pixel_programs if takes_pixels else self._programs
-            yield [run(x, self.threads) for run in programs]
+            draws = [run(x, self.threads) for run in programs]
+            if self._alarm and self._alarm.ranges:
+                is_far = self._alarm.is_out_of_range(np.stack(batch), preprocessing.channel_axis)
+                draws[0][is_far, -1] = np.inf
+            yield draws
 
     @cached_property
     def _gives_probabilities(self) -> bool:
@@ -167,6 +199,7 @@ class PackedModel:
             outputs = self._pixel_programs[0](pixels, 1)
         else:
             outputs = self._programs[0](draws.normal(size=(2, *shape)), 1)
+        outputs = outputs[:, :-1] if self._turns_away else outputs
         return bool((outputs >= 0).all() and (abs(outputs.sum(axis=1) - 1) < 1e-5).all())
 
     def _softmax(self, outputs: np.ndarray) -> np.ndarray:
@@ -178,7 +211,10 @@ class PackedModel:
         return outputs if self._gives_probabilities else softmax(outputs)
 
     def predict(self, inputs: Iterable[_Input] | _Input) -> list[Any]:
-        """Return each raw input's likeliest class, or for regression its value."""
+        """Return each raw input's likeliest class, or None if it is unknown.
+
+        A regression gives its value, and an anomaly model whether the input is anomalous.
+        """
         names, _, _, task = facts_of(self)
         answers = task.answers(task.packed_prediction(self, inputs), names)
         return [next(iter(answer.values())) for answer in answers]
@@ -216,7 +252,7 @@ def facts_of(packed: PackedModel) -> Facts:
     """
     if packed._standardize is None:
         raise InputError(_NO_PREPROCESSING)
-    task = task_for((packed._data or {}).get("task"))
+    task = task_for((packed._data or {}).get("task")).armed(packed._alarm)
     if len(packed.output_shape) != 1 or packed.output_shape[0] < 1 + task.has_classes:
         raise InputError(
             f"this model's outputs, of shape {list(packed.output_shape)}, are not one for each "
@@ -224,6 +260,10 @@ def facts_of(packed: PackedModel) -> Facts:
         )
     classes = packed.classes or [str(index) for index in range(packed.output_shape[0])]
     return Facts(classes, packed._standardize, packed._data, task)
+
+
+def alarm_of(packed: PackedModel) -> Alarm | None:
+    return packed._alarm
 
 
 def load(

@@ -11,6 +11,7 @@ from boldsam.data import Data, Examples
 from boldsam.data.data_sets import data_in
 from boldsam.data.from_recipe import datasets_in, is_named
 from boldsam.data.loading import frames_in, read_pool
+from boldsam.data.one_class import with_faults_tested
 from boldsam.data.options import reread
 from boldsam.data.torch_sets import dataset_pool
 from boldsam.errors import InputError
@@ -70,7 +71,7 @@ def examples_for(source: Any, origin: Origin) -> Scored:
 
 def _test_examples(source: Any, origin: Origin) -> Scored:
     if isinstance(source, Data):
-        source = reread(source, origin.reading)
+        source = with_faults_tested(reread(source, origin.reading), origin.reading)
         is_own = digest_of(source) == origin.sha256
         origin.preprocessing.require_suitable(source)
         return Scored(

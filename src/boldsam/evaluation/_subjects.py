@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,17 +17,20 @@ from boldsam.bayes import Posterior
 from boldsam.data import Data, Examples
 from boldsam.data.from_recipe import DataSource
 from boldsam.data.options import reading_in
-from boldsam.engine.model import facts_of
+from boldsam.engine.model import alarm_of, facts_of
 from boldsam.errors import InputError
 from boldsam.evaluation._sources import Origin, Scored, examples_for
 from boldsam.inputs.preprocessing import Preprocessing
+from boldsam.models.distance import Doubting, doubted_prediction
 from boldsam.nn.outputs import outputs_of
 from boldsam.recipe import Recipe
 from boldsam.recipe.settings import stored_recipe
 from boldsam.recipe.values import CUSTOM
 from boldsam.sources.frames import holds_rows
-from boldsam.store import StoredRun, load_posterior
+from boldsam.sources.normal import are_faults
+from boldsam.store import StoredRun, load_posterior, with_unknown
 from boldsam.tasks import Task
+from boldsam.tasks.alarm import Alarm
 
 
 class Subject(NamedTuple):
@@ -41,6 +44,7 @@ class Subject(NamedTuple):
     test: Examples
     own_data: Data | None  # If the test examples are those of the data that it was trained on.
     posterior: Posterior | None = None
+    unseen: Examples | None = None  # Test examples of classes that a model with `unknown` lacks.
 
 
 def _origin(
@@ -62,28 +66,39 @@ def stored_subject(
     source: DataSource | None,
     label: str | None,
     draws: int | None,
+    normal: Sequence[str] = (),
 ) -> Subject:
     if draws is not None and not run.recipe.posterior:
         raise InputError(f"{run.path} has no posterior to draw from: leave out draws")
     data, recipe = run.record.data, run.recipe | {"label": label or run.recipe.label}
+    recipe |= {"normal": list(normal)} if normal else {}
     origin = _origin(data.location, data.sha256, recipe, run.input_shape, run.preprocessing)
     origin = origin._replace(scored=data.scored, marks=run.marks())
     scored = examples_for(run.source if source is None else source, origin)
-    test = _in_classes(run.task, run.classes, _recoded(scored, run.preprocessing), run.path)
+    scored, unseen = _by_alarm(_recoded(scored, run.preprocessing), run.alarm, run.classes, normal)
+    test = _in_classes(run.task, run.classes, scored, run.path)
+    doubting = with_unknown(run, model) if run.alarm else None
     posterior = load_posterior(run, scored.own, model) if recipe.posterior else None
 
     def predict(inputs: np.ndarray) -> Any:
+        if run.alarm and isinstance(doubting, Doubting):
+            axis = run.preprocessing.channel_axis
+            return doubted_prediction(doubting, run.alarm, inputs, run.preprocess, axis)
         if posterior is None:
             return run.task.read(outputs_of(model, inputs, run.preprocess))
         count = recipe.draws if draws is None else draws
         return posterior.predict(inputs, count, preprocess=run.preprocess)
 
     known = run.task, run.preprocessing, run.input_shape, run.classes
-    return Subject(predict, *known, origin, recipe.data, test, scored.own, posterior)
+    return Subject(predict, *known, origin, recipe.data, test, scored.own, posterior, unseen)
 
 
 def packed_subject(
-    path: Path, given: DataSource | None, label: str | None, threads: int | None = None
+    path: Path,
+    given: DataSource | None,
+    label: str | None,
+    threads: int | None = None,
+    normal: Sequence[str] = (),
 ) -> Subject:
     packed = engine.load(path, threads=threads)
     classes, preprocessing, stored, task = facts_of(packed)
@@ -97,18 +112,20 @@ def packed_subject(
         if not (dataset_name(one) or Path(one).expanduser().exists()):
             raise InputError(f"{path} was trained on {one}, which is not here: pass --data")
     recipe = stored_recipe(facts | {"label": label or facts.get("label")})
+    recipe |= {"normal": list(normal)} if normal else {}
     origin = _origin(source, sha256, recipe, shape, preprocessing)
     scored = examples_for(source if given is None else given, origin._replace(scored=kept))
     preprocessing.checked(scored.examples.inputs, shape, path)
     if packed.classes is None and len(classes) == len(scored.classes):
         classes = scored.classes
     known = task, preprocessing, shape, classes
-    test = _in_classes(task, classes, _recoded(scored, preprocessing), path)
+    scored, unseen = _by_alarm(_recoded(scored, preprocessing), alarm_of(packed), classes, normal)
+    test = _in_classes(task, classes, scored, path)
 
     def predict(inputs: Any) -> Any:
         return task.packed_prediction(packed, preprocessing.as_stored(inputs))
 
-    return Subject(predict, *known, origin, source, test, scored.own)
+    return Subject(predict, *known, origin, source, test, scored.own, unseen=unseen)
 
 
 def _recoded(scored: Scored, own: Preprocessing) -> Scored:
@@ -117,6 +134,26 @@ def _recoded(scored: Scored, own: Preprocessing) -> Scored:
         return scored
     inputs = own.translated(scored.examples.inputs, scored.categories or {})
     return scored._replace(examples=replace(scored.examples, inputs=inputs))
+
+
+def _by_alarm(
+    scored: Scored, alarm: Alarm | None, classes: list[str], normal: Sequence[str]
+) -> tuple[Scored, Examples | None]:
+    """Label an anomaly model's faults 1.0, or set aside the classes that are unknown to a model."""
+    examples = scored.examples
+    if alarm is None or examples.labels.dtype.kind == "f":
+        return scored, None
+    if alarm.normal is not None:
+        is_fault = are_faults(scored.classes, normal or alarm.normal, bool(normal))
+        return scored._replace(
+            examples=replace(examples, labels=is_fault[examples.labels] * 1.0)
+        ), None
+    is_unseen = ~np.isin(scored.classes, classes)[examples.labels]
+    if scored.own is not None or not is_unseen.any():
+        return scored, None
+    if is_unseen.all():
+        raise InputError("the model knows none of this data's classes: pass it as --ood")
+    return scored._replace(examples=examples.take(~is_unseen)), examples.take(is_unseen)
 
 
 def _in_classes(task: Task, classes: list[str], scored: Scored, owner: Path) -> Examples:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from boldsam.export._trace import Example, frozen_copy, traced_graph
 from boldsam.export.direct import direct_graph, has_stock_layers
 from boldsam.inputs.kinds import preprocessing_from
 from boldsam.inputs.preprocessing import Preprocessing
+from boldsam.tasks.alarm import Alarm
 
 FORMATS = FORMATS
 """The formats that a model can be saved in."""
@@ -70,6 +72,7 @@ def save_with_data(
     reals: str | None,
     data: dict[str, Any] | None,
     events: dict[str, Any] | None = None,
+    alarm: Alarm | None = None,
 ) -> Path:
     path = Path(path).expanduser()
     format = format_of(path, format, reals)
@@ -82,6 +85,7 @@ def save_with_data(
     labels: dict[str, Any] = {
         "classes": None if classes is None else tuple(map(str, classes)),
         "preprocessing": _standardization(preprocessing, (*shape, 1)[0]),
+        **({"alarm": alarm} if alarm else {}),
     }
     try:
         if format not in ONNX_FORMATS:
@@ -101,9 +105,10 @@ def graph_of(
     shape: Sequence[int],
     classes: tuple[str, ...] | None = None,
     preprocessing: Preprocessing | None = None,
+    alarm: Alarm | None = None,
 ) -> Graph:
     inputs = _inputs(torch.zeros(1, *shape), "packed")
-    labels = {"classes": classes, "preprocessing": preprocessing}
+    labels = {"classes": classes, "preprocessing": preprocessing, "alarm": alarm}
     try:
         return _graph_of([frozen_copy(model, inputs)], inputs.arguments[0], labels)
     except GraphError as error:
@@ -118,7 +123,7 @@ def _onnx_of(
     if not (results := [x for x in tree_leaves(outputs) if isinstance(x, Tensor)]):
         raise InputError(f"the model must return tensors, not a {type(outputs).__name__}")
     shape = tuple(inputs.tensors()[0].shape[1:])
-    check_labels(graph := Graph(shape, [], tuple(results[0].shape[1:]), **labels))
+    check_labels(graph := _without_score(Graph(shape, [], tuple(results[0].shape[1:]), **labels)))
     labels = {key: graph.interface()[key] for key in labels}
     return to_onnx(model, inputs, len(results), labels, quantised=format == "qonnx")
 
@@ -137,8 +142,13 @@ def _graph_of(models: Iterable[tuple[nn.Module, Any]], x: Tensor, labels: dict[s
         outputs.add(lowered.output_shape)
     require(len(outputs) == 1, "give at least one model, and all with outputs of one shape")
     graph = Graph(shape, draws[0], outputs.pop(), **labels, further_draws=tuple(draws[1:]))
-    check_draws(graph)
+    check_draws(graph := _without_score(graph))
     return graph
+
+
+def _without_score(graph: Graph) -> Graph:
+    """Leave the score of `unknown` out of a graph's output shape."""
+    return replace(graph, output_shape=(graph.output_shape[0] - 1,)) if graph.turns_away else graph
 
 
 def _lowered(model: nn.Module, shape: tuple[int, ...]) -> Graph:

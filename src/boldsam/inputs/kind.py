@@ -125,6 +125,27 @@ class InputKind(ABC):
     ) -> Preprocessing:
         """Learn the preprocessing from the training examples, to suit the earlier runs."""
 
+    def after_split(
+        self, asked: Recipe, recipe: Recipe, data: BaseData, split: Any, earlier: Earlier
+    ) -> dict[str, Any]:
+        """Return the keys that are chosen on validation data. `asked` has no defaults yet."""
+        return {}
+
+    def front_ends_for_anomalies(
+        self, data: BaseData, train: Examples, recipe: Recipe
+    ) -> list[list[Preprocessing]]:
+        """Return the rivals among which an anomaly model chooses, fitted to the normal examples.
+
+        Each rival lists its forms from the largest down, and the first that fits the budget counts.
+        """
+        raise InputError(
+            f"anomaly is for series, sound and tables, and this data holds {self.name}"
+        )
+
+    def with_faults(self, inputs: Any, recipe: Recipe, draws: np.random.Generator) -> np.ndarray:
+        """Return stored examples with faults made up, on which several such rivals are compared."""
+        raise NotImplementedError
+
     def in_words(self, data: BaseData, fitted: Any, recipe: Recipe) -> list[str]:
         """Return the lines with which `train` says how it read the inputs."""
         return []

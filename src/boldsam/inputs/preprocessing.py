@@ -1,8 +1,9 @@
 """The base classes of preprocessing, which is stored with every run and packed file."""
 
+import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
@@ -86,6 +87,25 @@ class Preprocessing(ABC):
     def stored_shape(self, shape: Shape) -> Shape:
         """Return the shape of one example before it is preprocessed."""
         return shape
+
+    def feature_names(self, shape: Shape) -> list[str]:
+        """Name each of the model's inputs, for the causes of an anomaly. Names may repeat."""
+        return self.channel_names(shape[-1]) * math.prod(shape[:-1])
+
+    def channel_names(self, count: int) -> list[str]:
+        return self.columns or [f"input {at + 1}" for at in range(count)]
+
+    def word_columns(self) -> Collection[int]:
+        """Return the positions of the stored inputs that stand for words."""
+        return ()
+
+    def may_drift(self, features: int) -> np.ndarray:
+        """Return a mask of the model's inputs that may creep with time, as heat does."""
+        return np.zeros(features, bool)
+
+    def overlap(self, stored: Shape) -> int:
+        """Count the following examples with which one of this stored shape shares readings."""
+        return 0
 
     def holds(self, inputs: Any) -> bool:
         """Say whether an array's elements have the type of the stored examples."""

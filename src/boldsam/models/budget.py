@@ -59,7 +59,12 @@ class _Subject(NamedTuple):
 
 
 def within_budget(
-    given: Recipe, shape: Shape, outputs: int, header: int, preprocessing: Preprocessing
+    given: Recipe,
+    shape: Shape,
+    outputs: int,
+    header: int,
+    preprocessing: Preprocessing,
+    spare_ram: int = 0,
 ) -> Recipe:
     """Fill in the model and size that fit the recipe's `budget` and `ram`, or check those given.
 
@@ -74,7 +79,7 @@ def within_budget(
         if own > room or not given.ram:
             return own <= room
         graph = replace(_stand_in(subject, size), preprocessing=preprocessing)
-        arenas.append(on_a_device(graph)["ram_bytes"] or 0)
+        arenas.append((on_a_device(graph)["ram_bytes"] or 0) + spare_ram)
         return arenas[-1] <= given.ram
 
     for family in _families(given, shape):

@@ -42,7 +42,15 @@ PRETRAINED_KEYS = ("teacher_size", "teacher_mean", "teacher_std")
 OPTIONAL_KEYS |= {*PRETRAINED_KEYS} | _with_companions({"teacher"}) - {"teacher"}
 # Below this many multiply-adds a batch, threads take longer to meet than to work.
 _WORTH_THREADS = 2**24
-_FOR_CLASSES = ("balance", "class_weights", "label_smoothing", "posterior", "teacher", "holdout")
+_FOR_CLASSES: tuple[str, ...] = (
+    "balance",
+    "class_weights",
+    "label_smoothing",
+    "posterior",
+    "teacher",
+    "holdout",
+)
+_FOR_CLASSES += ("unknown",)
 
 
 class KindDefaults(Protocol):
@@ -214,8 +222,14 @@ def _check_together(recipe: Recipe, given: Recipe) -> None:
     k, posterior, has_parts = recipe.k, recipe.posterior, recipe.batch_parts > 1
     clashes = {
         "minutes chooses the epochs: keep one of the two": recipe.minutes and "epochs" in given,
-        "false_alarms as a number counts an hour of sound: give --background, or a percent sign": (
+        "false_alarms as a number counts an hour of sound: give --background": (
             isinstance(recipe.false_alarms, float) and not recipe.background
+        ),
+        "false_alarms as a percentage is for --task anomaly: a classifier takes --unknown": (
+            isinstance(recipe.false_alarms, str) and not recipe.background
+        ),
+        "a model that listens has the class background for what is unknown: leave out unknown": (
+            recipe.unknown and recipe.background
         ),
         "with background, false_alarms counts an hour: give a number without a percent sign": (
             isinstance(recipe.false_alarms, str) and recipe.background
@@ -262,6 +276,9 @@ def _check_together(recipe: Recipe, given: Recipe) -> None:
             recipe.k_warmup and (recipe.k_decay or k == "auto")
         ),
         "k = auto steers k, and k_decay would too: keep one": k == "auto" and recipe.k_decay,
+        "unknown measures distances in one model, and a posterior has several: leave one out": (
+            recipe.unknown and posterior
+        ),
         "fall_back chooses between the weights of init and one trained model: leave it out": (
             recipe.fall_back and (posterior or not recipe.init)
         ),

@@ -39,9 +39,17 @@ class Keys:
     )] = None
     label: Annotated[str | None, _Column("The column that holds the class or measurement.")] = None
     task: Annotated[str | None, Key(
-        "Whether the label is a class (the default) or, with regression, a measurement.",
-        flag="classification|regression", read=read.task,
-        form="classification or regression",
+        "Whether the label is a class (the default) or, with regression, a measurement. With "
+        "anomaly, the model learns what is normal, and needs no label.",
+        flag="NAME", read=read.task, form="classification, regression or anomaly",
+    )] = None
+    normal: Annotated[list[str], Key(
+        "For anomaly, the labels of the normal examples. The others only score the model.",
+        flag="A,B", read=read.names, form="a name, or a list of them",
+    )] = []
+    unknown: Annotated[float | None, Key(
+        "Let a classifier answer unknown, which it does for this share of the known examples.",
+        (1e-6, 0.5), flag="P%", read=read.share, form="a share of up to 50%, such as 5%",
     )] = None
     group: Annotated[str | None, _Column(
         "Examples with the same value in this column stay in one split. For images and sounds, "
@@ -67,6 +75,10 @@ class Keys:
         "The time axis of an array of windows, such as 1 for [n, time, channels]. By default it is "
         "the longer axis.", (1, 2),
     )] = None
+    front_end: Annotated[Literal["raw", "spectrum"] | None, Key(
+        "What a model of a series takes. By default it is chosen on held-out data.",
+        flag="raw|spectrum",
+    )] = None
     no_header: Annotated[bool, Key(
         "The CSV has no header: columns go by their number, and the last is the label.",
         flag="",
@@ -84,7 +96,7 @@ class Keys:
     )] = None
     false_alarms: Annotated[float | str | None, Key(
         "The false alarms that the stored threshold allows: so many an hour for a model that "
-        "listens for words (1 by default), or with a percent sign a share of the windows.",
+        "listens for words (1 by default), or for anomaly a percentage of the windows (1%).",
         flag="N|P%", read=read.alarm_rate,
         form="a number above 0, such as 0.5, or a percentage below 100, such as 1%",
     )] = None

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from boldsam.engine.format.graph import Graph
 from boldsam.errors import InputError
 from boldsam.evaluation.streams import heard_in, held_out, recordings_in
 from boldsam.nn.outputs import full_precision
+from boldsam.recipe import Recipe
 from boldsam.runs._run import Run
 from boldsam.runs.devices import AUTO, usable_device, using_threads
 from boldsam.runs.exporting import packed_graph
@@ -30,6 +32,7 @@ def evaluate(
     model: OwnModel | None = None,
     *,
     label: str | None = None,
+    normal: str | Iterable[str] = (),
     draws: int | None = None,
     ood: DataSource | None = None,
     sharpness: bool | int | float = False,
@@ -53,6 +56,10 @@ def evaluate(
     `curve`, and the `words` and `hours` that they rest on. It gets those from its own test data, or
     from `data` that names long recordings with their labels beside them.
 
+    An anomaly model has `auroc`, the shares `missed` and `false_alarms` at its `threshold`, and
+    their `curve` over all thresholds. A model with `unknown` has the share that it turns away:
+    `unknown` of the known classes, `unseen_unknown` of any others, and `ood_unknown` of `ood`.
+
     Args:
         run: A run or a packed file.
         data: The data to score, by default the run's own. Its classes are matched to the run's by
@@ -60,6 +67,7 @@ def evaluate(
             it is scored.
         model: A fresh model of your own or its factory, as in `load`.
         label: The column of classes in `data`, if it has another name than in training.
+        normal: For an anomaly model, the normal labels in `data`, if not those of training.
         draws: How many draws of a run's posterior to average, if not its recipe's number.
         ood: Foreign data, whose test images are scaled and cropped to fit. Adds `auroc`: how well
             `entropy`, and `epistemic`, tell them from the test images.
@@ -82,6 +90,7 @@ def evaluate(
         raise InputError("examples limits corruptions and bit_flips alone: ask for one of them")
     if whole("restarts", restarts) and not bit_flips:
         raise InputError("restarts repeats the attack of bit_flips: ask for that too")
+    normal = Recipe(normal=normal if isinstance(normal, str) else list(normal)).normal
     if reliability is not None:
         picture_format(plot := Path(reliability).expanduser())
     with using_threads(None if threads is None else whole("threads", threads, 1)):
@@ -102,7 +111,7 @@ def evaluate(
                 raise InputError(
                     f"{path} is a packed file, which runs on the CPU: leave out device"
                 )
-            subject = evaluation.packed_subject(path, data, label, threads)
+            subject = evaluation.packed_subject(path, data, label, threads, normal)
         else:
             stored = StoredRun(run)
             if bit_flips:
@@ -110,7 +119,7 @@ def evaluate(
             network = load_model(stored, model)
             if device is not None or not isinstance(model, nn.Module):
                 network.to(usable_device(device or AUTO))
-            subject = evaluation.stored_subject(stored, network, data, label, draws)
+            subject = evaluation.stored_subject(stored, network, data, label, draws, normal)
         task, test, predict = subject.task, subject.test, subject.predict
         asked = {"ood": ood, "reliability": reliability, "corruptions": corruptions or None}
         asked |= {"bit_flips": bit_flips or None}
@@ -133,7 +142,12 @@ def evaluate(
                 stored, source, sharpness, subject.own_data
             )
         if foreign is not None:
-            result["auroc"] = evaluation.auroc_against(prediction, predict(foreign))
+            result["auroc"] = evaluation.auroc_against(prediction, strange := predict(foreign))
+            if strange.unknown is not None:
+                result["ood_unknown"] = float(strange.unknown.mean())
+        if subject.unseen is not None:
+            result["unseen_unknown"] = float(predict(subject.unseen.inputs).unknown.mean())
+            result["unseen_examples"] = len(subject.unseen)
         if corruptions:
             result["corruptions"] = evaluation.measure_corruptions(predict, test, release, examples)
         if bit_flips and is_packed:

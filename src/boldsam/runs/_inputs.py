@@ -20,7 +20,7 @@ def with_input_defaults(given: Recipe, data: Data, earlier: Earlier) -> Recipe:
         if given.task
         else next(t for t in TASKS.values() if t.has_classes == has_classes)
     )
-    if task.has_classes != has_classes:
+    if (task.has_classes or task.learns_normal) != has_classes:
         wanted = "whole numbers" if task.has_classes else "floats"
         raise InputError(f"for {task.name}, the labels of the data must be {wanted}")
     task.check_labels(np.concatenate([data.train.labels, data.test.labels]))

@@ -1,5 +1,6 @@
 """Describing a planned run in the record that its folder keeps."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,8 @@ def record_of(
     plan: Plan, trainer: Trainer, is_on_disk: bool, callbacks: list[str]
 ) -> store.RunRecord:
     """Return a new run's record. `callbacks` names the classes of the user's own."""
-    recipe, model, held = plan.recipe, trainer.model, plan.split.holdout
+    recipe, model = plan.recipe, trainer.model
     more: dict[str, Any] = {"callbacks": callbacks, "pretrained_sha256": trainer.teachers_digest}
-    about: dict[str, Any] = {"scored": plan.scored} if plan.scored else {}
-    if is_on_disk and dataset_name(recipe.data) is None:
-        about["location"] = location_of(recipe.data)
-    if len(held):
-        about |= {"holdout": len(held), "holdout_sha256": store.holdout_digest(held)}
     for role, run in plan.earlier.items():
         more[role] = store.Origin(location=str(run.path.absolute()), sha256=run.digest())
     more["unlabelled"] = plan.unlabelled and plan.unlabelled[1]
@@ -35,18 +31,30 @@ def record_of(
     environment = store.describe_environment(next(model.parameters()).device)
     return store.RunRecord(
         recipe=recipe.to_dict(),
-        data=store.DataRecord(
-            sha256=plan.sha256,
-            classes=list(plan.data.classes),
-            input_shape=list(plan.input_shape),
-            train=len(trainer.batches.train),
-            validation=len(plan.validation),
-            test=len(plan.test),
-            has_split=True,
-            **about,
-        ),
+        data=data_record(plan, plan.data.classes, len(trainer.batches.train), is_on_disk),
         model=store.ModelRecord(weights=weights_of(model), bits=bits, real_parameters=reals),
         standardization=plan.preprocessing,
         environment=environment | {"processes": trainer.world.size},
         **{key: value for key, value in more.items() if value},
+    )
+
+
+def data_record(
+    plan: Plan, outputs: Sequence[str], train: int, is_on_disk: bool
+) -> store.DataRecord:
+    """Describe a plan's data, for a model with these outputs that learns `train` examples."""
+    about: dict[str, Any] = {"scored": plan.scored} if plan.scored else {}
+    if is_on_disk and dataset_name(plan.recipe.data) is None:
+        about["location"] = location_of(plan.recipe.data)
+    if len(held := plan.split.holdout):
+        about |= {"holdout": len(held), "holdout_sha256": store.holdout_digest(held)}
+    return store.DataRecord(
+        sha256=plan.sha256,
+        classes=list(outputs),
+        input_shape=list(plan.input_shape),
+        train=train,
+        validation=len(plan.validation),
+        test=len(plan.test),
+        has_split=True,
+        **about,
     )

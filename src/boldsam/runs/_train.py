@@ -27,6 +27,7 @@ from boldsam.recipe.factories import code_in
 from boldsam.recipe.gathering import gather
 from boldsam.recipe.resuming import continued
 from boldsam.recipe.values import SELF, names_a_run
+from boldsam.runs._anomaly import anomaly_recipe, train_anomaly
 from boldsam.runs._minutes import within_minutes
 from boldsam.runs._recording import record_of
 from boldsam.runs._run import Run
@@ -35,9 +36,11 @@ from boldsam.runs.build import OwnOptimizer, OwnParts, build_trainer, isolated
 from boldsam.runs.devices import resolved, usable_device
 from boldsam.runs.lineage import with_inherited
 from boldsam.runs.plan import NO_PLACE, Plan, plan_for, stored_plan
+from boldsam.tasks import task_for
 from boldsam.training import Callback
 from boldsam.training.fit import train_to_end
 from boldsam.training.objective import Loss
+from boldsam.training.unknown import Unknown
 from boldsam.training.world import World, world_of
 
 # Paths, which may differ from one machine to the next.
@@ -128,12 +131,19 @@ def train_recipe(
                 if own.model is not None:
                     restore_weights(own.model.eval(), world.on_first(resumed.weights))
                 return out
+            if resumed.task.learns_normal:
+                again = recipe | {"overwrite": True}
+                return world.on_first(partial(train_anomaly, again, data, out, is_on_disk, quiet))
             split = world.on_first(partial(resumed.split, data))
             plan = stored_plan(resumed, recipe, given, data, split)
         else:
             given = with_inherited(given)
+            if learns_normal := task_for(given.task).learns_normal:
+                given = anomaly_recipe(given, own, callbacks)
             source = given.data if is_on_disk else source
             data = data or world.after_first_on_machine(partial(loaded, source, given))
+            if learns_normal:
+                return world.on_first(partial(train_anomaly, given, data, out, is_on_disk, quiet))
             plan = plan_for(given, data, own.model)
             plan = within_minutes(plan, own, world) if given.minutes else plan
     place = _Place(out, resumed, given.overwrite, is_on_disk)
@@ -181,7 +191,12 @@ def _carry_out(
 
         folder = world.on_first(open_folder)
         try:
-            train_to_end(trainer, plan.test, folder, callbacks, quiet)
+            unknown = (
+                Unknown(plan.unknown, partial(plan.file_of, classes=plan.data.classes))
+                if recipe.unknown
+                else None
+            )
+            train_to_end(trainer, plan.test, folder, callbacks, quiet, unknown)
         except KeyboardInterrupt as interrupt:
             has_objects = not place.is_on_disk or own != OwnParts() or bool(callbacks)
             interrupt.add_note(_how_to_continue(recipe, folder.path, has_objects))

@@ -24,7 +24,16 @@ from boldsam.recipe import Recipe
 from boldsam.recipe.completing import reals_for
 from boldsam.recipe.values import is_own
 from boldsam.sources.reading import READING_KEYS
-from boldsam.store import FILES, RECORD, OwnModel, StoredRun, describe, load_model, load_posterior
+from boldsam.store import (
+    FILES,
+    RECORD,
+    OwnModel,
+    StoredRun,
+    describe,
+    load_model,
+    load_posterior,
+    with_unknown,
+)
 
 _DRAWS = 8
 _MOST_MENDED = 0.01
@@ -39,7 +48,8 @@ def source_of(recipe: Recipe, sha256: str, scored: str | None = None) -> dict[st
 
 def packed_graph(run: StoredRun, model: nn.Module) -> Graph:
     """Return the graph that `export` would write for this model of the run."""
-    graph = graph_of(model, run.input_shape, tuple(run.classes), run.preprocessing)
+    model = with_unknown(run, model) if run.alarm else model
+    graph = graph_of(model, run.input_shape, tuple(run.classes), run.preprocessing, run.alarm)
     return narrowed(replace(graph, events=_events_of(run)), reals_for(run.recipe))
 
 
@@ -109,8 +119,9 @@ def export_run(
                 "bytes lower, or pass --reals protected to accept that size"
             )
     reals = reals or (None if format in ONNX_FORMATS else reals_for(run.recipe))
+    models, thresholds = with_unknown(run, models), (_events_of(run), run.alarm)
     save_with_data(
-        models, path, example, run.classes, preprocessing, format, reals, source, _events_of(run)
+        models, path, example, run.classes, preprocessing, format, reals, source, *thresholds
     )
     if reals == "protected" and run.recipe.fault_rate > _MOST_MENDED:
         warnings.warn(

@@ -29,6 +29,8 @@ def with_inherited(given: Recipe) -> Recipe:
         if given.out and Path(given.out).expanduser().resolve() == run.path.resolve():
             raise InputError(f"{given.out} is the {role} run itself: choose another --out")
         given = Recipe(**run.preprocessing.required_keys() | given.to_dict())
+        if run.task.learns_normal:
+            raise InputError(f"{run.path} is an anomaly model, which cannot be the {role} of a run")
     if "init" not in earlier:
         teacher = earlier.get("teacher")
         # A student must take windows as its teacher did, and this one took them as plain arrays.
@@ -41,7 +43,7 @@ def with_inherited(given: Recipe) -> Recipe:
         raise InputError(f"{run.path} trained a model of your own: {pass_again('model', model)}")
     own = given.to_dict()
     if own.get("model", model) == model != CUSTOM:
-        keys += ["model", "width", "stages", "time_axis", "weights_only"]
+        keys += ["model", "width", "stages", "time_axis", "front_end", "weights_only"]
         keys += [] if given.posterior else ["budget", "ram"]
         keys += [key for key in stored if key.startswith("model.")]
         # Its layers that stayed real do so here too. Its choice of an epoch was its own.
@@ -57,7 +59,7 @@ def with_inherited(given: Recipe) -> Recipe:
         own["data"] = run.source
     elif given.data != CUSTOM:
         keys += _reading_keys_for(given, run)
-    keys += ["task"]
+    keys += ["task", *["unknown"] * (not given.posterior)]
     return Recipe(**{key: stored[key] for key in keys if key in stored} | own)
 
 

@@ -12,7 +12,10 @@ from torch import Tensor, nn
 from boldsam.data import Data, Examples
 from boldsam.engine.format.deflating import compressed
 from boldsam.engine.format.graph import Graph
+from boldsam.engine.plan.narrow import narrowed
 from boldsam.examples.labelled import digest_of, unread
+from boldsam.export.saving import graph_of
+from boldsam.inputs.arrays.unclipped import ranges_of
 from boldsam.inputs.kind import InputKind
 from boldsam.inputs.kinds import kind_of
 from boldsam.inputs.preprocessing import Preprocessing
@@ -22,7 +25,7 @@ from boldsam.models.budget import cost_of, within_budget
 from boldsam.nn.outputs import as_logits
 from boldsam.nn.weights import weights_of
 from boldsam.recipe import Recipe
-from boldsam.recipe.completing import completed
+from boldsam.recipe.completing import completed, reals_for
 from boldsam.runs._inputs import harmful_defaults, with_input_defaults
 from boldsam.runs._listening import LONGEST_EVENTS, background_for, with_background_class
 from boldsam.runs._trained_start import trained_start, with_gentle_rates, with_settings_of
@@ -34,6 +37,8 @@ from boldsam.splits.division import Split, divided
 from boldsam.splits.seen import spelt_positions
 from boldsam.store import Origin, StoredRun
 from boldsam.tasks import Task, task_for
+from boldsam.tasks.alarm import Alarm, require_enough
+from boldsam.training.unknown import UNKNOWN_RAM, bytes_for_unknown
 
 # These say where a run goes, and are no part of what it stores.
 NO_PLACE = dict.fromkeys(("out", "resume", "overwrite"))
@@ -95,12 +100,30 @@ class Plan:
 
     @property
     def header_bytes(self) -> int:
-        """The bytes that a packed file spends on its classes, preprocessing and source."""
+        """The bytes that a file spends on its classes, preprocessing, source and `unknown`."""
         stored = self.recipe | {"copies": self.recipe.copies, "reader": self.recipe.reader}
         classes, source = tuple(self.data.classes), source_of(stored, self.sha256, self.scored)
         graph = Graph(self.input_shape, [], (len(classes),), classes, self.preprocessing, source)
         graph = replace(graph, events=LONGEST_EVENTS if self.recipe.background else None)
-        return len(compressed(graph.interface(), {}))
+        if not (self.recipe.unknown and self.recipe.budget):
+            return len(compressed(graph.interface(), {}))
+        interface = replace(graph, alarm=self.unknown).interface()
+        return len(compressed(interface, {})) + bytes_for_unknown(self.recipe.budget)
+
+    @property
+    def unknown(self) -> Alarm:
+        """The alarm of `unknown`, before its threshold is set."""
+        own, alarm = self.preprocessing, Alarm(np.pi, self.recipe.unknown or 0.0)
+        if own.dtype is not np.float32:
+            return alarm
+        ranges = ranges_of(self.train.inputs, own.channel_axis, own.word_columns())
+        return replace(alarm, ranges=ranges)
+
+    def file_of(self, model: nn.Module, classes: Sequence[str], alarm: Alarm) -> Graph:
+        """Return the graph that an export of this run's model would write."""
+        graph = graph_of(model, self.input_shape, tuple(classes), self.preprocessing, alarm)
+        source = source_of(self.recipe, self.sha256, self.scored)
+        return replace(narrowed(graph, reals_for(self.recipe)), data=source)
 
     def in_words(self) -> list[str]:
         """Say how the inputs are read, and which model a budget has picked."""
@@ -136,11 +159,12 @@ def plan_for(
     data = with_background_class(data, given)
     start = trained_start(earlier.get("init"), given, data)
     given = with_settings_of(start, given, data) if start else given
-    given = with_input_defaults(given, data, earlier) | NO_PLACE | {"device": device}
+    asked, given = given, with_input_defaults(given, data, earlier) | NO_PLACE | {"device": device}
 
     split = student.split if student else divided(data, given, marks_of(earlier, data, given))
     train = _checked_parts(data, split, given)
     kind = kind_of(data, given)
+    given |= kind.after_split(asked, given, data, split, earlier)
     fitted = kind.fit(data, train, given, earlier)
     fitted = fitted.with_scales_of(start.preprocessing) if start else fitted
     shape = fitted(train.inputs[:1]).shape[1:]
@@ -148,8 +172,12 @@ def plan_for(
     sha256 = student.sha256 if student else digest_of(data)
     plan = Plan(given, data, sha256, split, fitted, shape, earlier, more)
 
+    if given.unknown:
+        task_for(given.task).require_classes("unknown")
+        require_enough(len(split.validation), given.unknown, "to validate", "Raise --validation")
     if given.budget:
-        given = within_budget(given, shape, len(data.classes), plan.header_bytes, fitted)
+        ram = UNKNOWN_RAM if given.unknown else 0
+        given = within_budget(given, shape, len(data.classes), plan.header_bytes, fitted, ram)
     examples = (given.train_size or len(data.train)) + (len(more[0]) if more else 0)
     weights, machine = None if model is None else weights_of(model), machine_defaults(device)
     recipe = completed(given, kind, shape, examples, weights, machine)

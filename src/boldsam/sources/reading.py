@@ -13,6 +13,7 @@ from boldsam.tasks import task_for
 READING_KEYS: tuple[str, ...] = ("image_size", "label", "group", "ignore", "copies", "reader")
 READING_KEYS += ("task", "window", "hop", "test_groups", "categorical", "no_header", "time")
 READING_KEYS += ("background",)
+READING_KEYS += ("normal",)
 
 
 class Reading(NamedTuple):
@@ -32,6 +33,7 @@ class Reading(NamedTuple):
     no_header: bool = False
     time: str | None = None
     background: str | None = None  # If given, clips are read as words to listen for.
+    normal: tuple[str, ...] = ()
     # A trained model has settled the range of images of over 8 bits, if only as None.
     pixel_range: Range | Literal["open"] = "open"
     # The rest is set only to read other data for a trained model, or to join it to a first source.
@@ -57,7 +59,12 @@ class Reading(NamedTuple):
 
     @property
     def has_classes(self) -> bool:
-        return task_for(self.task).has_classes
+        """Whether the labels are read as classes, and not as measurements."""
+        return task_for(self.task).has_classes or self.learns_normal
+
+    @property
+    def learns_normal(self) -> bool:
+        return task_for(self.task).learns_normal
 
     @property
     def doubts_task(self) -> bool:

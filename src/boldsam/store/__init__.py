@@ -3,7 +3,7 @@
 from boldsam.store._describe import describe
 from boldsam.store._environment import describe_environment
 from boldsam.store._folder import RunFolder, locked, refuse_existing, unused_folder
-from boldsam.store._models import OwnModel, load_model, load_posterior
+from boldsam.store._models import OwnModel, load_model, load_posterior, with_unknown
 from boldsam.store._records import (
     DataRecord,
     History,

@@ -1,5 +1,6 @@
 """Describing what a run holds, without building its model."""
 
+from dataclasses import asdict
 from typing import Any
 
 from torch import Tensor
@@ -15,10 +16,11 @@ def describe(run: StoredRun) -> dict[str, Any]:
         "run": str(run.path),
         "finished": run.is_finished,
         "epochs_done": len(run.metrics.epochs),
-        "epochs": total_epochs(run.recipe),
+        "epochs": 0 if run.task.learns_normal else total_epochs(run.recipe),
         "kept_epoch": run.metrics.kept_epoch,
         **record["model"],
         "bytes": (run.path / CHECKPOINT).stat().st_size if run.has_weights else None,
+        "alarm": run.alarm and asdict(run.alarm),
         "test": run.metrics.test,
         **{key: record[key] for key in ("recipe", "data", "standardization", "environment")},
         "layers": layers,

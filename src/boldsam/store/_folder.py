@@ -36,7 +36,9 @@ from boldsam.store._run import (
     RECORD,
     RESUME,
     SPLIT,
+    UNKNOWN,
 )
+from boldsam.tasks import task_for
 
 
 def unused_folder(recipe: Recipe) -> Path:
@@ -44,6 +46,8 @@ def unused_folder(recipe: Recipe) -> Path:
     first = listed_sources(recipe.data)[0]
     data = re.sub(r"[^\w-]+", "-", Path(first).absolute().name.split(".")[0])
     parts = filter(None, (recipe.model, recipe.method, recipe.posterior))
+    if task_for(recipe.task).learns_normal:
+        parts = filter(None, [recipe.task])
     name = "-".join([data, *(part.rpartition(":")[2] for part in parts)])
     for number in count(1):
         path = Path("runs", name if number == 1 else f"{name}-{number}")
@@ -134,6 +138,9 @@ class RunFolder:
         write_state(self.path / RESUME, state)
         with suppress(FileInUse):  # The next epoch brings them up to date.
             self._publish(state["model"], Metrics(epochs=state["history"], test=None))
+
+    def write_unknown(self, distance: nn.Module) -> None:
+        write_state(self.path / UNKNOWN, stored_weights(distance))
 
     def finish(
         self,

@@ -10,6 +10,7 @@ from boldsam.bayes.posterior import load_stored
 from boldsam.data.from_recipe import DataSource, refresh_batches
 from boldsam.errors import InputError
 from boldsam.models.building import built_in
+from boldsam.models.distance import Distance, Doubting
 from boldsam.models.own import own_model
 from boldsam.nn.checkpoint import restore_weights
 from boldsam.nn.conversion import converted_like
@@ -17,7 +18,7 @@ from boldsam.nn.tensors import read_state
 from boldsam.nn.weights import weights_of
 from boldsam.optim import BOLD
 from boldsam.recipe.values import is_factory, is_own
-from boldsam.store._run import POSTERIOR, RESUME, StoredRun
+from boldsam.store._run import POSTERIOR, RESUME, UNKNOWN, StoredRun
 
 OwnModel = nn.Module | str  # A model, or the name of its factory.
 _BITS_A_BYTE = 8
@@ -25,6 +26,12 @@ _BITS_A_BYTE = 8
 
 def load_model(run: StoredRun, model: OwnModel | None) -> nn.Module:
     weights = run.weights()
+    if run.task.learns_normal:
+        if model is not None:
+            raise InputError(
+                f"{run.path} is an anomaly model, which is built in: leave out --model"
+            )
+        return Distance.of(weights)
     if not isinstance(model, nn.Module):
         with torch.random.fork_rng(devices=[]):
             # For what a model draws and does not store.
@@ -39,6 +46,17 @@ def load_model(run: StoredRun, model: OwnModel | None) -> nn.Module:
         )
     restore_weights(model, weights)
     return model.eval()
+
+
+def with_unknown(run: StoredRun, model: nn.Module) -> nn.Module:
+    """Return a run's model with the score of `unknown` after its outputs, if the run has that."""
+    if not run.recipe.unknown:
+        return model
+    if run.alarm is None:
+        raise InputError(f"{run.path} learns what is unknown at its end: finish it with --resume")
+    with reported_as(f"{run.path / UNKNOWN} is damaged"):
+        distance = Distance.of(read_state(run.path / UNKNOWN))
+    return Doubting(model, distance.to(next(model.parameters()))).eval()
 
 
 def _stored_bytes(run: StoredRun) -> int:

@@ -26,6 +26,7 @@ from boldsam.inputs.kinds import preprocessing_from
 from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.migrations.formats import upgraded, version_of
 from boldsam.tasks import task_of_scores
+from boldsam.tasks.alarm import Alarm
 
 if TYPE_CHECKING:
     Figures = dict[str, Any]
@@ -159,6 +160,7 @@ class Metrics(Record):
     search: list[Figures] = []
     kept_epoch: int | None = None
     events: Events | None = None
+    alarm: Alarm | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:

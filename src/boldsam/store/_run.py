@@ -33,11 +33,24 @@ PLOT = "metrics.png"
 CHECKPOINT = "checkpoint.safetensors"
 SPLIT = "split.safetensors"
 MARGINS = "margins.safetensors"
+UNKNOWN = "unknown.safetensors"
 RESUME = "resume.safetensors"
 POSTERIOR = "posterior.safetensors"
 CERTIFICATE = "certificate.json"
 ADAPTED = "adapted"
-FILES = (CERTIFICATE, POSTERIOR, MARGINS, RESUME, CHECKPOINT, PLOT, METRICS, SPLIT, RECIPE, RECORD)
+FILES: tuple[str, ...] = (
+    CERTIFICATE,
+    POSTERIOR,
+    MARGINS,
+    RESUME,
+    CHECKPOINT,
+    PLOT,
+    METRICS,
+    SPLIT,
+    RECIPE,
+    RECORD,
+)
+FILES = (UNKNOWN, *FILES)
 
 
 class StoredRun:
@@ -52,13 +65,14 @@ class StoredRun:
         self.record = RunRecord.read(self.path / RECORD)
         with within(f"{self.path / RECORD} is damaged, or from a newer boldsam"):
             self.recipe = stored_recipe(self.record.recipe)
-        self.task = task_for(self.recipe.task)
         self.classes, self.preprocessing = self.record.data.classes, self.record.standardization
         self.input_shape = tuple(self.record.data.input_shape)
         self.columns = self.preprocessing.columns
         self.metrics = Metrics(epochs=[], test=None)
         if (self.path / METRICS).exists():
             self.metrics = Metrics.read(self.path / METRICS)
+        self.alarm = self.metrics.alarm
+        self.task = task_for(self.recipe.task).armed(self.alarm)
 
     @property
     def is_finished(self) -> bool:

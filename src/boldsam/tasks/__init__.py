@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+from boldsam.tasks.anomaly import Anomaly
 from boldsam.tasks.classification import Classification, softmax
 from boldsam.tasks.regression import Regression
 from boldsam.tasks.task import Row, Scores, Task
 
 __all__ = ["TASKS", "Row", "Scores", "Task", "softmax", "task_for", "task_of_scores"]
 
-TASKS: dict[str, Task] = {task.name: task for task in (Classification(), Regression())}
+TASKS: dict[str, Task] = {task.name: task for task in (Classification(), Regression(), Anomaly())}
 
 
 def task_for(name: str | None) -> Task:

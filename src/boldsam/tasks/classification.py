@@ -77,14 +77,17 @@ class Classification(Task):
             order = (-own).argsort(kind="stable")[: top or 1]
             ranked = [{"class": names[one], "confidence": float(own[one])} for one in order]
             doubts = {part: float(getattr(prediction, part)[at]) for part in parts}
-            found.append(ranked[0] | doubts | ({"top": ranked} if top else {}))
+            is_unknown = prediction.unknown is not None and prediction.unknown[at]
+            answer = ranked[0] | ({"class": None} if is_unknown else {})
+            found.append(answer | doubts | ({"top": ranked} if top else {}))
         return found
 
     def fields(self, draws: int) -> list[str]:
         return ["class", "confidence", *_UNCERTAINTY * (draws > 1)]
 
     def score_line(self, scores: Mapping[str, Any]) -> str:
-        return "accuracy {accuracy:.2%}, NLL {nll:.3f}, ECE {ece:.3f}".format_map(scores)
+        line = "accuracy {accuracy:.2%}, NLL {nll:.3f}, ECE {ece:.3f}"
+        return (line + ", unknown {unknown:.1%}" * ("unknown" in scores)).format_map(scores)
 
     def scores(self, prediction: metrics.Prediction, labels: np.ndarray) -> Scores:
         p = prediction.probabilities
@@ -95,6 +98,8 @@ class Classification(Task):
             "brier": metrics.brier_score(p, labels),
             "examples": len(labels),
         }
+        if prediction.unknown is not None:
+            scores["unknown"] = float(prediction.unknown.mean())
         if prediction.draws > 1:
             scores |= {part: float(getattr(prediction, part).mean()) for part in _UNCERTAINTY}
             scores["draws"] = prediction.draws

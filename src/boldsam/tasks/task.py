@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from boldsam.errors import InputError, TrainingError
+from boldsam.tasks.alarm import Alarm
 
 Scores = dict[str, Any]
 Row = dict[str, Any]
@@ -22,6 +23,7 @@ class Task(ABC):
     Attributes:
         has_classes: Whether a label is a class. Otherwise it is a number, and the one output is in
             the label's units.
+        learns_normal: Whether it learns from normal examples alone. Labels are then optional.
         epoch_scores: The keys of `scores` that each epoch's validation records, the main one first.
         step_score: The key for what `score_batch` measures.
         progress: How the progress line shows the main validation score.
@@ -31,6 +33,7 @@ class Task(ABC):
 
     name: ClassVar[str]
     has_classes: ClassVar[bool]
+    learns_normal: ClassVar[bool] = False
     epoch_scores: ClassVar[tuple[str, ...]]
     step_score: ClassVar[str]
     progress: ClassVar[str]
@@ -41,6 +44,10 @@ class Task(ABC):
         """Refuse the first of these features, if there is one and this task has no classes."""
         if features and not self.has_classes:
             raise InputError(f"{features[0]} is for classes, and {self.name} has none")
+
+    def armed(self, alarm: Alarm | None) -> "Task":
+        """Return the task of a trained model that has stored this threshold, or none."""
+        return self
 
     def check_labels(self, labels: np.ndarray) -> None:  # noqa: B027
         """Refuse a data set's labels, the test ones included, if some cannot be meant."""

@@ -26,6 +26,7 @@ from boldsam.training.listening import Mining, MixedBatches
 from boldsam.training.loop import Trainer
 from boldsam.training.stopping import stopping
 from boldsam.training.tensorboard import Board
+from boldsam.training.unknown import Unknown
 from boldsam.training.world import World
 
 
@@ -47,7 +48,12 @@ class _Logs(Callback):
 
 
 def train_to_end(
-    trainer: Trainer, test: Examples, folder: RunFolder, own: Sequence[Callback], quiet: bool
+    trainer: Trainer,
+    test: Examples,
+    folder: RunFolder,
+    own: Sequence[Callback],
+    quiet: bool,
+    unknown: Unknown | None = None,
 ) -> None:
     """Train the remaining epochs, score the model on the test data, and store the finished run."""
     recipe, world = trainer.recipe, trainer.world
@@ -74,6 +80,9 @@ def train_to_end(
                 partial(batches.listening.measure, trainer.model, test)
             )
             scores |= heard
+        if unknown:
+            finish = partial(unknown.finish, trainer, test, folder)
+            more["alarm"], scores["unknown"] = world.on_first(finish)
         metrics = Metrics(epochs=state.history, test=scores, **more)
         logs.write(metrics.epochs, metrics.test)
         parts = trainer.model, trainer.posterior, metrics, state._margins

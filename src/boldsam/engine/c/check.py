@@ -15,6 +15,7 @@ from boldsam.inputs.kinds import NO_PREPROCESSING
 
 # Two regression outputs agree if they differ by at most this share of the outputs' deviation.
 _NEAR = 1e-3
+_UNKNOWN = -2
 
 
 def compared(
@@ -34,6 +35,12 @@ def compared(
     agrees = ran.best == expected.argmax(axis=1)
     if expected.shape[1] == 1:
         agrees = gaps <= _NEAR * expected.std() + 1e-6 * np.abs(expected[:, 0])
+    if graph.turns_away:
+        is_unknown: Any = packed.uncertainty(inputs).unknown
+        agrees = ran.best == np.where(is_unknown, _UNKNOWN, expected.argmax(axis=1))
+    elif graph.alarm:
+        is_near = gaps <= _NEAR * np.maximum(expected[:, 0], graph.alarm.threshold)
+        agrees = is_near & (ran.best == (expected[:, 0] > graph.alarm.threshold))
     found = {"file": str(source), "target": target, "examples": len(inputs)}
     found |= {"agreement": float(agrees.mean())}
     if ran.instructions is None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from boldsam._core import c_text
 from boldsam._core.files import write_atomically
+from boldsam.engine.c.alarm import alarm_declared
 from boldsam.engine.c.program import Program
 from boldsam.engine.format.file import encode
 from boldsam.engine.format.graph import Graph
@@ -38,6 +39,7 @@ extern "C" {{
 #define {upper}_OUTPUT_SIZE {outputs}
 #define {upper}_ARENA_BYTES {arena}
 #define {upper}_BAD_INPUT (-1) /* {name}_run: a NaN or an infinity that the model cannot take */
+#define {upper}_UNKNOWN (-2)   /* {name}_run: none of the classes, with --unknown */
 {defines}typedef {type} {name}_input_t;
 
 extern const char *const {name}_classes[{upper}_OUTPUT_SIZE];
@@ -93,7 +95,7 @@ def write_c(graph: Graph, path: Path) -> Path:
         arena=program.arena_bytes,
         defines="".join(f"#define {name.upper()}_{key} {value}\n" for key, value in macros),
         type=c_text.type_of(np.empty(0, own.dtype)),
-        declared=declared,
+        declared=declared + alarm_declared(graph, name),
     )
     packed = base64.encodebytes(encode(graph)).decode()
     start = f'{MARK} */\n\n#include "{header.name}"\n\n#include <math.h>\n#include <string.h>'

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from boldsam._core import c_text
+from boldsam.engine.c.alarm import alarm_defined
 from boldsam.engine.c.functions import functions_of
 from boldsam.engine.c.memory import laid_out
 from boldsam.engine.c.sources import SOURCES
@@ -16,7 +17,7 @@ from boldsam.inputs.kinds import NO_PREPROCESSING
 
 _MOST_ROWS = 20_000
 _RUN = """\
-int {name}_run(const {name}_input_t *input, float *outputs, void *arena) {{
+{function}(const {name}_input_t *input, float *outputs, void *arena) {{
     uint8_t *memory = (uint8_t *)arena;
     int32_t at, best = 0;{check}
     for (at = 0; at < {calls}; at++) {{
@@ -59,6 +60,7 @@ class Program:
     def __init__(self, graph: Graph) -> None:
         if graph.further_draws:
             raise InputError("C holds one model, and not several draws: export with --draws 0")
+        self._graph = graph
         # A protected model avoids the kernel for pixels, whose sums of weights have no check bits.
         is_protected = any(node.protected for node in graph.nodes)
         self._plan = plan = Plan(
@@ -128,4 +130,6 @@ class Program:
         parts.append(f"static void (*const stages[])(BS_STAGE_ARGUMENTS) = {functions};")
         upper, calls = name.upper(), len(self._layout.calls)
         check = _CHECK.format(upper=upper, gaps=self._gaps) * self._takes_floats
-        return [*parts, _RUN.format(name=name, upper=upper, calls=calls, check=check)]
+        function = "static int bs_run" if self._graph.alarm else f"int {name}_run"
+        run = _RUN.format(function=function, name=name, upper=upper, calls=calls, check=check)
+        return [*parts, run, *alarm_defined(self._graph, name)]

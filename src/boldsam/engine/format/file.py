@@ -28,6 +28,7 @@ from boldsam.errors import InputError
 from boldsam.inputs.kinds import preprocessing_from
 from boldsam.migrations.formats import checked_version, upgraded, version_of
 from boldsam.tasks import TASKS, task_for
+from boldsam.tasks.alarm import Alarm
 
 FORMAT = "boldsam-packed"
 
@@ -42,6 +43,7 @@ _READING: dict[str, Any] = {"image_size": int | str, "label": str, "group": str,
 _READING |= {"reader": int, "task": str, "time": str, "window": int | float, "hop": int | float}
 _READING |= {"scored": str, "background": str}
 _READING |= {"no_header": bool, "test_groups": list, "categorical": list, "ignore": list}
+_READING |= {"normal": list}
 
 
 def checksum(text: str, arrays: dict[str, np.ndarray]) -> str:
@@ -209,6 +211,9 @@ def _parsed(text: str | bytes) -> dict[str, Any]:
 
 def _decode(document: dict[str, Any], stream: Stream) -> Graph:
     further, events = document.pop("further_draws", []), document.pop("events", None)
+    if (alarm := document.pop("alarm", None)) is not None:
+        kinds: Any = {"normal": list | None, "ranges": list | None}
+        alarm = Alarm(*_fields(alarm, "the threshold", threshold=float, rate=float, **kinds))
     are_lists = isinstance(further, list) and all(isinstance(draw, list) for draw in further)
     require(are_lists, "further_draws must hold lists of nodes")
     *shapes, classes, preprocessing, data, listed = _fields(document, "the graph", **_GRAPH)
@@ -226,9 +231,22 @@ def _decode(document: dict[str, Any], stream: Stream) -> Graph:
         task = TASKS.get(data["task"]) if "task" in data else task_for(None)
         fits = task is not None and (task.has_classes or len(classes or ()) == 1)
         require(fits, "its task does not fit its outputs")
+    is_anomaly = alarm is not None and not alarm.turns_away
+    require(
+        is_anomaly == task_for((data or {}).get("task")).learns_normal,
+        "its task and threshold differ",
+    )
     classes = None if classes is None else tuple(classes)
     return Graph(
-        tuple(shapes[0]), nodes, tuple(shapes[1]), classes, preprocessing, data, draws, events
+        tuple(shapes[0]),
+        nodes,
+        tuple(shapes[1]),
+        classes,
+        preprocessing,
+        data,
+        draws,
+        events,
+        alarm,
     )
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from boldsam.inputs.preprocessing import Preprocessing
+from boldsam.tasks.alarm import Alarm
 
 # The shape of a value for one example: (height, width, channels).
 Shape = tuple[int, int, int]
@@ -48,6 +49,17 @@ class Graph:
     data: dict[str, Any] | None = None  # What it was trained on, and how that was read.
     further_draws: tuple[list[Node], ...] = ()  # The `nodes` of a posterior's other draws.
     events: dict[str, Any] | None = None  # If it listens for words: how answers become events.
+    alarm: Alarm | None = None
+
+    @property
+    def turns_away(self) -> bool:
+        """Whether it is a classifier whose last value has a score after the outputs."""
+        return self.alarm is not None and self.alarm.turns_away
+
+    @property
+    def computed_shape(self) -> tuple[int, ...]:
+        """The shape of the last value: that of the output, with any such score."""
+        return (self.output_shape[0] + 1,) if self.turns_away else self.output_shape
 
     @property
     def gives_probabilities(self) -> bool:
@@ -56,7 +68,7 @@ class Graph:
     def interface(self) -> dict[str, Any]:
         """Return every field except the nodes and the draws, as plain data for JSON."""
         plain = asdict(replace(self, nodes=[], further_draws=()))
-        left_out = "nodes", "further_draws", *["events"] * (self.events is None)
+        left_out = "nodes", "further_draws", *(k for k in ("events", "alarm") if plain[k] is None)
         return {key: value for key, value in plain.items() if key not in left_out}
 
     def draws(self) -> list["Graph"]:

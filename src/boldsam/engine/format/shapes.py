@@ -211,9 +211,22 @@ def value_shapes(graph: Graph) -> list[Shape]:
         except GraphError as error:
             raise GraphError(f"node {index} ({node.op!r:.40}): {error}") from None
     require(sum(map(math.prod, shapes)) <= MAX_ALL_VALUES, f"it holds over {MAX_ALL_VALUES} values")
-    require(math.prod(shapes[-1]) == math.prod(graph.output_shape), "the output has another shape")
+    _check_alarm(graph)
+    size = math.prod(graph.computed_shape)
+    require(math.prod(shapes[-1]) == size, "the output has another shape")
     check_labels(graph)
     return shapes
+
+
+def _check_alarm(graph: Graph) -> None:
+    if (alarm := graph.alarm) is None:
+        return
+    if (own := graph.preprocessing) is None or own.flaw(shape := tuple(graph.input_shape)):
+        raise GraphError("a threshold needs a valid preprocessing")
+    channels = own.stored_shape(shape)[own.channel_axis - 1] if own.dtype is np.float32 else 0
+    require(alarm.is_valid(channels), "its threshold is not valid")
+    is_fit = len(graph.output_shape) == 1 and (graph.output_shape[0] > 1) == alarm.turns_away
+    require(is_fit and not graph.further_draws, "its threshold does not fit its outputs")
 
 
 def check_draws(graph: Graph) -> None:

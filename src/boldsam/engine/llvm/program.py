@@ -140,7 +140,7 @@ class Program:
         taken = (planned.input.shape, np.uint8) if is_raw else (graph.input_shape, np.float32)
         self.ends: tuple[tuple[Any, ...], ...] = (
             (slots[plan.input], *taken),
-            (slots[plan.output], graph.output_shape, np.float32),
+            (slots[plan.output], graph.computed_shape, np.float32),
         )
         most = _CHUNK_BYTES_WITH_TILES if target.has_tiles else _CHUNK_BYTES
         if target.shuffle:  # Each chunk must fetch all the weights, which take two bits each here.

@@ -117,6 +117,8 @@ def _protected(node: Node) -> Node:
             widths[role] = 1
         elif role == "weight" or tensor.dtype.kind == "i":
             widths[role] = int(np.abs(tensor).max()).bit_length() + 1
+        elif _are_counts(tensor) and np.abs(tensor).max() >= 1 << CHANNEL_BITS - 1:
+            widths[role] = MOST_PROTECTED_BITS
         else:
             widths[role] = channel_bits(tensor, node.name)
             tensors[role] = as_fixed_point(tensor, widths[role])
@@ -139,13 +141,18 @@ def channel_bits(values: np.ndarray, name: str = "") -> int:
     return CHANNEL_BITS if spread < _WIDEST_SPREAD and values.size > 1 else MOST_PROTECTED_BITS
 
 
+def _are_counts(tensor: np.ndarray) -> bool:
+    return bool(np.abs(tensor).max() < 1 << MOST_PROTECTED_BITS - 1 and not (tensor % 1).any())
+
+
 def _rounded(role: str, tensor: np.ndarray) -> np.ndarray:
     """Round a float tensor to float16 precision, or return it unchanged if that would harm it.
 
-    Two kinds stay unchanged. One has a range that float16 cannot span, such as a mask of −10³⁸
-    beside a bias. The other is a single value, which may be the large offset of a measurement.
+    Three kinds stay unchanged. One has a range that float16 cannot span, such as a mask of −10³⁸
+    beside a bias. One is a single value, which may be the large offset of a measurement. And whole
+    numbers may be meant to cancel, as the squares in a distance are.
     """
-    if tensor.dtype.kind != "f" or tensor.size == 1:
+    if tensor.dtype.kind != "f" or tensor.size == 1 or _are_counts(tensor):
         return tensor
     rounded = as_float16(tensor)
     negligible = 2.0**-24 * min(1, np.abs(tensor).max())

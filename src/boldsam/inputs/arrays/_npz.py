@@ -17,6 +17,7 @@ from boldsam.examples.labelled import Examples, numbered, require_finite, warn_i
 from boldsam.examples.rows import Rows, Spool, chunks, scratch_folder, spooled
 from boldsam.sources.cells import name_of
 from boldsam.sources.labels import encoded, is_missing, refuse_measurements
+from boldsam.sources.normal import UNLABELLED
 from boldsam.sources.parts import PARTS, pick_parts, warn_unread
 from boldsam.sources.pool import Found, Pool, pooled
 from boldsam.sources.reading import Reading
@@ -62,7 +63,14 @@ def _read(path: Path, archive: zipfile.ZipFile, scratch: str, reading: Reading) 
             raise InputError(f"{key} in {path} is no array of numbers or text ({error})") from error
 
     named = _arrays(path, list(members), reading)
-    parts = [(array(own["x"]), array(own["y"]), f"{own['x']} in {path}") for own in named]
+    parts = [
+        (
+            x := array(own["x"]),
+            array(own["y"]) if "y" in own else np.full(x.shape[:1], UNLABELLED),
+            f"{own['x']} in {path}",
+        )
+        for own in named
+    ]
     views = [_as_examples(x, source) for x, _, source in parts]
     is_image = all(map(_holds_pixels, views))
     views = [_laid_out(x, is_image) for x in (views if is_image else [x for x, _, _ in parts])]
@@ -140,7 +148,8 @@ def _arrays(path: Path, keys: list[str], reading: Reading) -> list[dict[str, str
             own = found.setdefault(parts[0] if parts else "train", {})
             if own.setdefault(roles[0], key) != key:
                 raise InputError(f"{path} holds both {own[roles[0]]} and {key}: keep one")
-    if not found or any({"x", "y"} - own.keys() for own in found.values()):
+    needed = {"x"} if reading.learns_normal else {"x", "y"}
+    if not found or any(needed - own.keys() for own in found.values()):
         raise InputError(
             f"{path} needs the arrays x and y, or x_train, y_train, x_test and y_test, and it "
             f"holds {listed(keys) or 'none'}"

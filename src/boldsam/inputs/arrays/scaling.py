@@ -43,6 +43,12 @@ class Scaling(Floats):
     def __call__(self, inputs: Any) -> np.ndarray:
         return standardized(np.asarray(inputs), self.table, 1)
 
+    def feature_names(self, shape: Shape) -> list[str]:
+        return np.repeat(self.channel_names(shape[0]), math.prod(shape[1:])).tolist()
+
+    def may_drift(self, features: int) -> np.ndarray:
+        return np.full(features, features == len(self.mean))
+
     def write_c(self, stage: Any) -> None:
         each = math.prod(stage.job.shape) // len(self.mean)
         write_scaled(stage, self.table, f"({stage.flat_index} + c) / {each}")

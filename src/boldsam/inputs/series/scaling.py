@@ -59,6 +59,9 @@ class WindowScaling(Floats):
     def __call__(self, windows: Any) -> np.ndarray:
         return standardized(np.asarray(windows), self.table, 2)
 
+    def overlap(self, stored: Shape) -> int:
+        return (stored[0] - 1) // self.hop if self.columns else 0
+
     def summary(self) -> str:
         return f"windows of {', '.join(self.columns or ['a series'])}{rate_in_words(self.clock)}"
 

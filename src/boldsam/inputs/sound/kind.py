@@ -10,14 +10,16 @@ import numpy as np
 
 from boldsam.errors import InputError
 from boldsam.examples.labelled import BaseData, Examples, Facts
-from boldsam.inputs.kind import Batcher, Earlier, InputKind
+from boldsam.inputs.kind import Batcher, Earlier, InputKind, Rank, Reader
 from boldsam.inputs.preprocessing import Preprocessing, Shape
 from boldsam.inputs.sound._stacking import stacked_clips
 from boldsam.inputs.sound.bands import RATES
 from boldsam.inputs.sound.causal_mel import CausalMel
 from boldsam.inputs.sound.clips import LONGEST_WINDOW, Clips
 from boldsam.inputs.sound.log_mel import LogMel
+from boldsam.inputs.sound.machine import read_machine
 from boldsam.inputs.sound.recordings import SOUND_FILES
+from boldsam.inputs.sound.timbre import Timbre
 from boldsam.migrations.readers import rules_of
 from boldsam.sources.pool import Pool
 from boldsam.sources.reading import Reading
@@ -27,11 +29,12 @@ if TYPE_CHECKING:
 
 _STAGES = "32x1,64x2,64x2"  # Sound needs a smaller model, and fewer steps, than photographs do.
 _CAUSAL, _LISTENING = "causal", {"epochs": 40}
+_TIMBRE_BANDS = 24, 16, 8, 4
 
 
 class Sound(InputKind):
     name, files, most_shown = "sound", SOUND_FILES, 300_000
-    preprocessings, owns = (CausalMel, LogMel), {"background": "clips of sound"}
+    preprocessings, owns = (CausalMel, LogMel, Timbre), {"background": "clips of sound"}
     augmentations = "gain", "masks", "noise", "shift", "stretch"
 
     def claims(self, facts: Facts, recipe: Recipe | None) -> bool:
@@ -47,6 +50,15 @@ class Sound(InputKind):
 
     def input_shape(self, facts: Facts) -> Shape:
         return _front_end(facts).shape
+
+    def readers(self) -> list[tuple[Rank, Reader]]:
+        return [(Rank.ASKED, read_machine)]
+
+    def front_ends_for_anomalies(
+        self, data: BaseData, train: Examples, recipe: Recipe
+    ) -> list[list[Preprocessing]]:
+        sizes = data.sample_rate or 0, train.inputs.shape[1]
+        return [[Timbre.of(*sizes, bands) for bands in _TIMBRE_BANDS]]
 
     def read_files(
         self, files: list[Path], train_size: int, reading: Reading
@@ -87,6 +99,11 @@ class Sound(InputKind):
         return own
 
     def in_words(self, data: BaseData, fitted: Any, recipe: Recipe) -> list[str]:
+        if isinstance(fitted, Timbre):
+            return [
+                f"Each window has {fitted.samples / fitted.rate:g} s at {fitted.rate:,} Hz. The "
+                f"model takes the loudness of {len(fitted.edges) - 1} bands, and how that varies."
+            ]
         return [
             f"Each clip becomes {fitted.samples / fitted.rate:g} s at {fitted.rate:,} Hz, and then "
             f"{fitted.shape[1]} frames of {fitted.bands} bands."

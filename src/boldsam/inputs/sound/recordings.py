@@ -77,7 +77,7 @@ class Mixer:
         return (block * np.where(is_opposed, np.float32(-1), np.float32(1))).mean(axis=1)
 
 
-def _blocks(path: Path, rate: int, longest: float, mends: bool = True) -> Iterator[np.ndarray]:
+def blocks_of(path: Path, rate: int, longest: float, mends: bool = True) -> Iterator[np.ndarray]:
     import soxr
 
     mixed = Mixer() if mends else partial(np.mean, axis=1)
@@ -106,7 +106,7 @@ def as_samples(values: np.ndarray) -> np.ndarray:
 
 
 def read_sound(path: Path, rate: int, mends: bool = True) -> np.ndarray:
-    samples = as_samples(np.concatenate(list(_blocks(path, rate, LONGEST_CLIP, mends))))
+    samples = as_samples(np.concatenate(list(blocks_of(path, rate, LONGEST_CLIP, mends))))
     # Resampling makes a constant level ring at its two ends.
     inner = samples[rate // 50 : -rate // 50] if len(samples) > rate // 10 else samples
     if not len(inner) or int(inner.max()) - int(inner.min()) <= _SILENT_RANGE:
@@ -165,14 +165,14 @@ def in_window(
 
 def samples_of(path: Path, rate: int) -> Iterator[np.ndarray]:
     """Yield a recording of any length as blocks of int16. What exceeds full scale is clipped."""
-    for block in _blocks(path, rate, np.inf):
+    for block in blocks_of(path, rate, np.inf):
         yield np.rint(block * FULL_SCALE).clip(-FULL_SCALE, FULL_SCALE - 1).astype(np.int16)
 
 
 def windows_of(path: Path, rate: int, length: int, hop: int) -> Iterator[tuple[int, np.ndarray]]:
     """Yield the start and the samples of each window of a file. Silence fills up the last."""
     held, first, start, covered = np.zeros(0, np.float32), 0, 0, 0
-    for block in _blocks(path, rate, np.inf):
+    for block in blocks_of(path, rate, np.inf):
         held = np.concatenate([held, block])
         while start + length <= first + len(held):
             yield start, as_samples(held[start - first :][:length])

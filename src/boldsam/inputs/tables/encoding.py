@@ -1,7 +1,7 @@
 """The preprocessing of a table with words or gaps: reading its rows, and its C."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from boldsam.inputs.arrays.scaling import c_scales
 from boldsam.inputs.preprocessing import Named, Shape, encoded_otherwise, shape_mismatch
 from boldsam.inputs.tables.features import (
     EQUAL,
+    SCALED,
     UNKNOWN,
     WORD_UNIT,
     Features,
@@ -63,6 +64,15 @@ class Encoding(Features, Floats):
 
     def stored_shape(self, shape: Shape) -> Shape:
         return (len(self.rules),)
+
+    def feature_names(self, shape: Shape) -> list[str]:
+        return [self.names[feature.column] for feature in self.features]
+
+    def word_columns(self) -> Collection[int]:
+        return self.floats.keys()
+
+    def may_drift(self, features: int) -> np.ndarray:
+        return np.array([feature.test == SCALED for feature in self.features])
 
     def examples_in_frame(self, given: Any, shape: Shape) -> Iterator[np.ndarray]:
         table = frame_table(given)

@@ -11,8 +11,8 @@ from boldsam.errors import InputError
 from boldsam.examples.labelled import Examples, warn_if_rounded
 from boldsam.examples.rows import Rows, spooled
 from boldsam.inputs.tables._columns import label_of, numbered_reading, roles_in
-from boldsam.inputs.tables.clocks import NO_CLOCK
-from boldsam.inputs.tables.rows import Sheet, Sheets, TableRows
+from boldsam.inputs.tables.clocks import NO_CLOCK, are_readings
+from boldsam.inputs.tables.rows import Sheet, Sheets, TableRows, optionally_labelled
 from boldsam.inputs.tables.timeline import clock_of
 from boldsam.sources.files import entries_of
 from boldsam.sources.frames import frame_table, table_at
@@ -53,6 +53,10 @@ def read_parquet_tables(path: Path, reading: Reading, needs_parts: bool = False)
 def _opened(train: Sequence[Path], test: Sequence[Path], reading: Reading) -> Sheets:
     reading = numbered_reading(reading) if reading.no_header else reading
     wanted, has_header = [reading.label or "label"], not reading.no_header
+    if reading.learns_normal and not reading.label and is_table(train[0]):
+        # With no label to name a column, a first row of readings shows that there is no header.
+        has_header &= not are_readings(tuple(next(Table(train[0], [], False).rows())[1]))
+        reading = reading if has_header or reading.no_header else numbered_reading(reading)
     tables = [table_at(file, wanted, has_header) for file in (*train, *test)]
     return _labelled(tables[: len(train)], tables[len(train) :], reading)
 
@@ -65,6 +69,8 @@ def frame_sheets(frames: Sequence[Any], reading: Reading) -> Sheets:
 
 
 def _labelled(train: list[Table], test: list[Table], reading: Reading) -> Sheets:
+    if reading.learns_normal:
+        return optionally_labelled(list(map(Sheet, train)), list(map(Sheet, test)), reading)
     label = label_of(train[0], reading)
     return Sheets(list(map(Sheet, train)), list(map(Sheet, test)), label, reading)
 
@@ -74,9 +80,11 @@ def labelled_rows(sheets: Sheets) -> tuple[Pool, TableRows]:
     train, test, label, reading = sheets
     if reading.hop and not reading.window:
         raise InputError("hop is the step between windows: give --window too")
-    first, roles = train[0].table, roles_in([sheet.table for sheet in train], label, reading)
+    first, own_label = train[0].table, None if train[0].label else label
+    roles = roles_in([sheet.table for sheet in train], own_label, reading)._replace(label=label)
     tested, columns = test[0].table if test else first, roles.inputs
-    if label and not tested.has(label) and first.has(label) and all(map(tested.has, columns)):
+    lacks_label = label and not tested.has(label) and first.has(label)
+    if lacks_label and not reading.learns_normal and all(map(tested.has, columns)):
         warn_unread([sheet.table.path for sheet in test], f"it has no column {label!r}")
         test = []
     rows = TableRows(roles, reading)
@@ -88,7 +96,8 @@ def labelled_rows(sheets: Sheets) -> tuple[Pool, TableRows]:
         raise InputError(f"the group {min(shared)!r} is in both {first.path} and {tested.path}")
     source = f"the column {label!r} of {first.path}" if label else str(first.path.parent)
     labels, classes = rows.labelled(source, size)
-    if test and reading.has_classes and len(new := np.setdiff1d(labels, labels[:size])):
+    is_classified = reading.has_classes and not reading.learns_normal
+    if test and is_classified and len(new := np.setdiff1d(labels, labels[:size])):
         warnings.warn(
             f"the class {classes[new[0]]!r} is in {tested.path if label else 'the test part'} "
             "alone, so every example of it will count as an error",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,6 +19,7 @@ from boldsam.examples.labelled import BaseData, Examples, Facts
 from boldsam.examples.rows import chunks
 from boldsam.inputs.arrays.kind import Arrays
 from boldsam.inputs.arrays.scaling import Scaling
+from boldsam.inputs.arrays.unclipped import channels_of, unclipped_scales
 from boldsam.inputs.kind import Earlier, EarlierRun, Rank, Reader, require_same_columns
 from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.inputs.tables._folders import read_table_folders
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
 
 _MODEL = "mlp-binary"
 _COLUMNS_SHOWN = 60
+_NORMAL_WORDS = 32  # The most that an anomaly model tells apart in one column.
 _WIDEST_THERMOMETERS = 64  # Columns. With many more, standardised ones were learnt better.
 
 
@@ -123,6 +126,22 @@ class Tables(FromTables):
             _warn_of_lost_words(own, train, recipe.budget)
         # A gap is allowed wherever the data has one, so that no row is scored that C refuses.
         return own.allowing_gaps(_columns_with_gaps(data))
+
+    def front_ends_for_anomalies(
+        self, data: BaseData, train: Examples, recipe: Recipe
+    ) -> list[list[Preprocessing]]:
+        columns, scales = list(data.columns or ()), unclipped_scales(train.inputs, 1)
+        if not _has_words_or_gaps(data):
+            return [[Scaling(columns=columns or None, **scales)]]
+        rules, gaps = list[dict[str, Any]](), _columns_with_gaps(data)
+        for at, values in enumerate(channels_of(train.inputs, 1)):
+            mean, std = scales["mean"][at], scales["std"][at]
+            rule: dict[str, Any] = {"fill": mean, "mean": mean, "std": std}
+            if words := (data.categories or {}).get(columns[at]):
+                counts = Counter(values[values >= 0].astype(int).tolist())
+                rule = {"words": {words[own]: own for own, _ in counts.most_common(_NORMAL_WORDS)}}
+            rules.append(rule | {"gaps": bool(gaps[at]), "required": True})
+        return [[Encoding(columns, rules).allowing_gaps(gaps)]]
 
     def in_words(self, data: BaseData, fitted: Any, recipe: Recipe) -> list[str]:
         said = super().in_words(data, fitted, recipe)

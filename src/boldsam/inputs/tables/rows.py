@@ -18,6 +18,7 @@ from boldsam.inputs.tables._columns import Roles
 from boldsam.inputs.tables.timeline import Pace, Timeline
 from boldsam.sources.cells import is_gap
 from boldsam.sources.labels import encoded, is_missing, refuse_measurements, without_full_stops
+from boldsam.sources.normal import UNLABELLED
 from boldsam.sources.reading import Reading
 from boldsam.sources.table import Table
 
@@ -41,6 +42,23 @@ class Sheets(NamedTuple):
     test: list[Sheet]
     label: str | None
     reading: Reading
+
+
+def optionally_labelled(train: list[Sheet], test: list[Sheet], reading: Reading) -> Sheets:
+    """Find any column of labels for an anomaly model. A table without it is all normal."""
+    first, sheets = train[0].table, (*train, *test)
+    last = first.names[-1] if reading.no_header and reading.normal else None
+    label: str | None = reading.label or last or "label"
+    if not any(sheet.table.has(label or "") for sheet in sheets):
+        if reading.label and not reading.is_scoring:
+            first.position(reading.label)  # For its error.
+        label = None
+
+    def marked(sheet: Sheet) -> Sheet:
+        has_label = sheet.table.has(label or "")
+        return sheet._replace(label=None if has_label else sheet.label or UNLABELLED)
+
+    return Sheets(list(map(marked, train)), list(map(marked, test)), label, reading)
 
 
 class _UnlabelledError(InputError):
@@ -105,7 +123,7 @@ class TableRows:
     ) -> Iterator[list[float]]:
         """Yield each row's inputs, and add the row to `timeline` and `labels`."""
         table, roles, reading = sheet.table, self.roles, self.reading
-        own_label = table.position(roles.label) if roles.label else -1
+        own_label = table.position(roles.label) if roles.label and not sheet.label else -1
         own_group, file = table.position(group) if group else None, Path(table.path).name
         has_gaps = reading.words is not None or not reading.columns
         drops_bad = reading.rules.refuses_bad_values
@@ -117,7 +135,7 @@ class TableRows:
             has_gaps=has_gaps and not reading.window,
             refuses_huge=drops_bad and bool(reading.window),
         )
-        drops_unlabelled = drops_bad and roles.label and not roles.keeps_every_label
+        drops_unlabelled = drops_bad and own_label >= 0 and not roles.keeps_every_label
         for row, cells in counted(table.rows(), "Reading the table", "rows"):
             try:
                 table.require_whole(row, cells)
@@ -172,7 +190,7 @@ class TableRows:
         labels, reading = self.labels, self.reading
         if not reading.has_classes:
             return np.array(labels, float), [str(self.roles.label)]
-        if reading.rules.doubts_labels:
+        if reading.rules.doubts_labels and not reading.learns_normal:
             labels = without_full_stops(labels, train_size, source)
         if reading.doubts_task and self.roles.label:
             refuse_measurements(labels, source, is_table=True)

@@ -1,0 +1,116 @@
+"""Fitting an anomaly model: choosing its front end, and setting its threshold on held-out data."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from boldsam import metrics
+from boldsam.examples.labelled import Examples
+from boldsam.examples.rows import chunks
+from boldsam.inputs.kind import InputKind
+from boldsam.inputs.preprocessing import Preprocessing
+from boldsam.models.distance import Distance, Size
+from boldsam.recipe import Recipe
+from boldsam.training.centres import fitted_distance
+
+FOLDS = 5
+_FEWEST_GROUPS = 3
+_TIE = 0.005  # Of AUROCs so close, the first choice is taken.
+_MOST_COMPARED, _COMPARED_CENTRES = 1500, 32
+# A step of so many usual ones is a change of state. What remains drifts if it changes over long
+# times by more than _STILL usual steps, and it may go on _HORIZON times as far.
+_JUMP, _STILL, _HORIZON, _FEWEST_STEPS = 6, 1.5, 2, 12
+
+
+class Choice(NamedTuple):
+    """A front end, and the largest model that fits the budget behind it."""
+
+    front_end: Preprocessing
+    size: Size
+    room: int  # The bytes for its values.
+
+
+def features_of(front_end: Preprocessing, inputs: np.ndarray) -> np.ndarray:
+    return np.concatenate([front_end(part).reshape(len(part), -1) for part in chunks(inputs)])
+
+
+def scores_of(model: Distance, features: np.ndarray) -> np.ndarray:
+    with torch.no_grad():
+        parts = [model(part)[:, 0] for part in torch.from_numpy(features).split(4096)]
+    return torch.cat(parts).double().numpy()
+
+
+def folds_of(examples: Examples, overlap: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield masks of the examples to fit and to hold out, so that each is held out once.
+
+    The examples are in the order of time. A fold holds out one stretch of each class, in whole
+    recordings if there are enough. The `overlap` examples beside it are in neither part.
+    """
+    folds, places = np.zeros(len(examples), int), np.arange(len(examples))
+    groups = places if examples.groups is None else examples.groups
+    for number, label in enumerate(np.unique(examples.labels)):
+        own = np.flatnonzero(examples.labels == label)
+        _, firsts, numbers, sizes = np.unique(groups[own], True, True, True)
+        middles = np.arange(len(own)) + 0.5
+        if len(sizes) >= _FEWEST_GROUPS:
+            order = firsts.argsort()
+            middles = (sizes[order].cumsum() - sizes[order] / 2)[order.argsort()][numbers]
+        folds[own] = ((FOLDS * middles / len(own)).astype(int) + number) % FOLDS
+    for fold in np.unique(folds):
+        is_near = (is_held := folds == fold).copy()
+        for step in range(1, overlap + 1):
+            is_joined = examples.groups is None or groups[step:] == groups[:-step]
+            is_near[step:] |= is_held[:-step] & is_joined
+            is_near[:-step] |= is_held[step:] & is_joined
+        yield ~is_held if is_near.all() else ~is_near, is_held
+
+
+def drift_of(features: np.ndarray, may_drift: np.ndarray, overlap: int) -> np.ndarray:
+    """Return how far each feature may yet wander, given its values in the order of time.
+
+    A temperature that crept up through the recording will creep on, and that is no fault. Sudden
+    steps are changes of state, and do not count. A steady feature gets 0.
+    """
+    x, drift = features[:: overlap + 1, may_drift].astype(float), np.zeros(len(may_drift))
+    if len(x) >= _FEWEST_STEPS:
+        steps, half = np.diff(x, axis=0), len(x) // 2
+        usual = np.quantile(abs(steps), 0.75, axis=0)
+        smooth = np.where(abs(steps) > _JUMP * usual, 0, steps).cumsum(axis=0)
+        moved = np.minimum(*(np.median(abs(v[half:] - v[:-half]), axis=0) for v in (x, smooth)))
+        drift[may_drift] = _HORIZON * np.sqrt((moved**2 - (_STILL * usual) ** 2).clip(0))
+    return drift
+
+
+def best_choice(
+    choices: Sequence[Choice], kind: InputKind, normal: Examples, recipe: Recipe
+) -> tuple[Choice, list[float]]:
+    """Return the choice that best tells held-out stretches from faulty copies, and each's AUROC.
+
+    The kind makes those faults up, so real ones are left to score the model.
+    """
+    if len(choices) == 1:
+        return choices[0], []
+    rows = np.arange(len(normal))[:: -(-len(normal) // _MOST_COMPARED)]
+    some, aurocs = normal.take(rows), []
+    faulty = kind.with_faults(some.inputs, recipe, np.random.default_rng(recipe.seed))
+    for front_end, size, _ in choices:
+        good, bad = (features_of(front_end, inputs) for inputs in (some.inputs, faulty))
+        size, found = size._replace(centres=min(size.centres, _COMPARED_CENTRES)), []
+        overlap = front_end.overlap(normal.inputs.shape[1:]) * len(some) // len(normal)
+        for is_fitted, is_held in folds_of(some, overlap):
+            model = fitted_distance(good[is_fitted], size, recipe.seed)
+            found.append(metrics.auroc(*(scores_of(model, x[is_held]) for x in (good, bad))))
+        aurocs.append(float(np.mean(found)))
+    return choices[int(np.argmax(np.array(aurocs) >= max(aurocs) - _TIE))], aurocs
+
+
+def held_out_scores(
+    fit: Callable[[np.ndarray], Distance], features: np.ndarray, normal: Examples, overlap: int
+) -> np.ndarray:
+    """Return each example's score under a model that was fitted without its stretch of time."""
+    scores = np.zeros(len(normal))
+    for is_fitted, is_held in folds_of(normal, overlap):
+        scores[is_held] = scores_of(fit(features[is_fitted]), features[is_held])
+    return scores
