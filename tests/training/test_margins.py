@@ -9,13 +9,15 @@ from torch import nn
 import boldsam
 from boldsam.data import Data, Examples
 from boldsam.store import StoredRun
-from boldsam.training._margins import Margins
+from boldsam.training import _margins
 
 SMALL = {"epochs": 3, "width": 16, "train_size": 200, "quiet": True}
 
 
 @pytest.mark.parametrize("settings", [{}, {"balance": True}, {"mixup": 0.4}, {"batch_parts": 2}])
-def test_a_margin_is_the_mean_over_the_steps_that_held_its_example(settings):
+def test_a_margin_is_the_mean_over_the_steps_that_held_its_example(settings, monkeypatch):
+    monkeypatch.setattr(_margins, "_FULL_SHARE", 1e-9)  # So that all epochs count alike.
+    monkeypatch.setattr(_margins, "_FIRST_WEIGHT", 1)
     count = 24
     part = Examples(np.eye(count, dtype=np.float32), np.arange(count) % 4 % 3)
     test = Examples(-part.inputs, part.labels)
@@ -35,6 +37,26 @@ def test_a_margin_is_the_mean_over_the_steps_that_held_its_example(settings):
     assert np.nanstd(expected) > 0.01
 
 
+def test_the_first_epoch_and_those_with_few_errors_count_for_less():
+    class Scripted(nn.Linear):
+        """Gives 3 of 10 examples a margin of −1 in the second epoch, and else all one of 9."""
+
+        steps = 0
+
+        def forward(self, x):
+            self.steps += self.training
+            margins = torch.where(x.argmax(1) < 6, -1.0, 1.0) if self.steps == 2 else 9
+            return 0 * super().forward(x) + (x[:, ::2].sum(1) * 2 - 1).mul(margins).outer(half)
+
+    half, part = torch.tensor([0.5, -0.5]), Examples(np.eye(20), np.arange(20) % 2)
+    data = Data(part, Examples(-part.inputs, part.labels), "ab", standardize=False)
+    plain = {"epochs": 3, "batch_size": 20, "validation": 0, "method": "fp", "copies": "apart"}
+    run = StoredRun(boldsam.train(model=Scripted(20, 2), data=data, quiet=True, **plain))
+    later = 1.001 * (1 / 20 / 0.2) ** 3
+    expected = (np.where(run.split(data).train < 6, -1, 1) + 9 * later) / (1 + later)
+    np.testing.assert_allclose(run.margins(), expected, rtol=1e-3)
+
+
 def test_recording_moves_no_bit_and_a_resumed_run_has_the_same_margins(monkeypatch):
     whole = boldsam.train(out="whole", **SMALL)
     with pytest.raises(KeyboardInterrupt):
@@ -44,7 +66,7 @@ def test_recording_moves_no_bit_and_a_resumed_run_has_the_same_margins(monkeypat
     np.testing.assert_array_equal(StoredRun("broken").margins(), StoredRun(whole).margins())
     assert (whole.path / "margins.safetensors").stat().st_size < 2 * 200 + 400
 
-    monkeypatch.setattr(Margins, "on_step_end", lambda self, state: None)
+    monkeypatch.setattr(_margins.Margins, "on_step_end", lambda self, state: None)
     without = boldsam.train(out="whole", overwrite=True, **SMALL)
     assert_same_run(without, boldsam.Run("broken"))
     assert StoredRun(without).margins() is None

@@ -20,6 +20,7 @@ from boldsam.cli._info import info
 from boldsam.cli._options import StrictCommand, switch
 from boldsam.cli._output import say
 from boldsam.cli._predict import predict
+from boldsam.cli._report import report
 from boldsam.cli._sharpness import sharpness
 from boldsam.cli._train import train
 from boldsam.errors import BoldsamError
@@ -27,7 +28,18 @@ from boldsam.errors import BoldsamError
 __all__ = ["main"]
 
 _app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for _command in (train, evaluate, compare, sharpness, certify, export, predict, check, info):
+for _command in (
+    train,
+    evaluate,
+    report,
+    compare,
+    sharpness,
+    certify,
+    export,
+    predict,
+    check,
+    info,
+):
     _app.command(cls=StrictCommand)(_command)
 
 

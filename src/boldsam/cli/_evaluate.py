@@ -34,6 +34,9 @@ def evaluate(
         "R", "The radius of --sharpness: k for binary weights (0.001), ρ for float (0.05)."
     ),
     reliability: Path | None = flag("FILE", "Draw the reliability diagram: .png, .svg or .pdf."),
+    predictions: Path | None = flag(
+        "FILE.csv", "Write each example's label, answer and suspicion, training ones included."
+    ),
     corruptions: bool = switch(
         "--corruptions", "Give the error under 15 corruptions at 5 severities."
     ),
@@ -61,6 +64,7 @@ def evaluate(
         ood=ood,
         sharpness=ball,
         reliability=reliability,
+        predictions=predictions,
         corruptions=corruption_source or corruptions,
         bit_flips=bit_flips,
         restarts=restarts,
@@ -75,6 +79,8 @@ def evaluate(
     _print_details(score)
     if reliability:
         print(f"Reliability diagram: {reliability}")
+    if predictions:
+        print(f"Predictions: {predictions}")
     if "confusion" in score:
         _print_classes(score["recall"], score["confusion"])
     if "curve" in score:

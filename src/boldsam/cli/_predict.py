@@ -11,7 +11,7 @@ import typer
 
 from boldsam._core.checks import positive, whole
 from boldsam._core.progress import counted, quietly
-from boldsam._core.text import printable
+from boldsam._core.text import printable, spreadsheet_text
 from boldsam.cli._options import JsonFlag, flag, switch
 from boldsam.cli._output import print_json, say
 from boldsam.errors import InputError
@@ -130,10 +130,8 @@ def _flat(row: Row, unknown: str = "") -> Row:
 
 def _as_text(cell: str) -> str:
     """Escape a cell so that a spreadsheet runs no formula in it, and a terminal obeys no code."""
-    cell = cell.encode(errors="backslashreplace").decode().replace("\r", "\\r")
-    cell = printable(cell) if sys.stdout.isatty() else cell
-    is_formula = re.match(r"\s*[=+\-@]", cell) and not re.fullmatch(r"-[0-9]+(\.[0-9]+)?", cell)
-    return f"'{cell}" if is_formula else cell
+    cell = cell.encode(errors="backslashreplace").decode()
+    return spreadsheet_text(printable(cell) if sys.stdout.isatty() else cell)
 
 
 def _csv_cell(field: str, value: Any) -> str:

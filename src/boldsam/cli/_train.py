@@ -1,6 +1,10 @@
 """`boldsam train`."""
 
+import shlex
+from pathlib import Path
+
 import boldsam
+from boldsam._core.text import printable
 from boldsam.cli._flags import RecipeFlags, with_recipe_flags
 from boldsam.cli._options import JsonFlag
 from boldsam.cli._output import launched_rank, print_json, print_table, score_line
@@ -35,3 +39,17 @@ def train(flags: RecipeFlags, as_json: JsonFlag = False) -> None:
         ]
         print_table([*(title for title, _ in columns.values()), ""], rows)
     print(f"{run.path}: {score_line(run.result)}")
+    _print_weak_points(run.path)
+
+
+def _print_weak_points(path: Path) -> None:
+    """Name the weakest class and the commonest confusion, and give the command for the report."""
+    from boldsam.evaluation.confusion import Confusion
+    from boldsam.recipe.values import is_factory
+    from boldsam.store import StoredRun
+
+    run = StoredRun(path)
+    for line in Confusion(run.classes, run.metrics.confusions).in_words():
+        print(printable(line))
+    own = ["--model", run.recipe.model] * is_factory(run.recipe.model)
+    print(f"To see where it fails: {shlex.join(['boldsam', 'report', str(path), *own])}")

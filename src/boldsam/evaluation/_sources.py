@@ -15,7 +15,7 @@ from boldsam.data.one_class import with_faults_tested
 from boldsam.data.options import reread
 from boldsam.data.torch_sets import dataset_pool
 from boldsam.errors import InputError
-from boldsam.examples.labelled import digest_of
+from boldsam.examples.labelled import digest_of, named
 from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.sources.reading import Reading
 from boldsam.splits.seen import Marks, positions_in, seen_among, words_in
@@ -38,6 +38,13 @@ class Scored(NamedTuple):
     classes: list[str]
     own: Data | None  # The whole, if it is what the model was trained on.
     categories: Mapping[str, Sequence[str]] | None = None
+    group_names: Sequence[str] | None = None
+    is_set_aside: bool = False  # Whether we chose these examples, as the data has no test part.
+
+    @classmethod
+    def of(cls, data: Data, is_own: bool, is_set_aside: bool = False) -> "Scored":
+        facts = data.categories, data.group_names, is_set_aside
+        return cls(named(data.test, 0), list(data.classes), data if is_own else None, *facts)
 
 
 def examples_for(source: Any, origin: Origin) -> Scored:
@@ -74,9 +81,7 @@ def _test_examples(source: Any, origin: Origin) -> Scored:
         source = with_faults_tested(reread(source, origin.reading), origin.reading)
         is_own = digest_of(source) == origin.sha256
         origin.preprocessing.require_suitable(source)
-        return Scored(
-            source.test, list(source.classes), source if is_own else None, source.categories
-        )
+        return Scored.of(source, is_own)
     is_home = is_named(source) and origin.source is not None and _same(source, origin.source)
     reading = origin.reading if is_home else origin.fitting
     pool = (
@@ -90,21 +95,21 @@ def _test_examples(source: Any, origin: Origin) -> Scored:
             again = origin.reading.test_groups
             data = data_in(read_pool(source, origin.reading) if again else pool)
             if digest_of(data) == origin.sha256:
-                return Scored(data.test, list(data.classes), data, data.categories)
+                return Scored.of(data, True, True)
         if not origin.marks:
             warnings.warn(
                 f"the data has no test part, so all {len(pool.examples):,} examples are scored. "
                 "Any that the model was trained on make the scores too good",
                 stacklevel=5,
             )
-        return Scored(pool.examples, list(pool.classes), None, pool.categories)
+        return Scored(pool.examples, list(pool.classes), None, pool.categories, pool.group_names)
     is_own = digest_of(data := data_in(pool)) == origin.sha256
     if pool.is_split_here and not (is_own or origin.marks):
         raise InputError(
             f"{source} has changed, so its test part may now hold examples that the model was "
             "trained on: evaluate a run of format 4 or later, or pass new examples as --data"
         )
-    return Scored(data.test, list(data.classes), data if is_own else None, data.categories)
+    return Scored.of(data, is_own, pool.is_split_here)
 
 
 def _same(*sources: Any) -> bool:

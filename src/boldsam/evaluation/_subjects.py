@@ -43,6 +43,7 @@ class Subject(NamedTuple):
     named: str | list[str]  # Its own data, as that was given.
     test: Examples
     own_data: Data | None  # If the test examples are those of the data that it was trained on.
+    scored: Scored  # The test examples as they were read.
     posterior: Posterior | None = None
     unseen: Examples | None = None  # Test examples of classes that a model with `unknown` lacks.
 
@@ -90,7 +91,9 @@ def stored_subject(
         return posterior.predict(inputs, count, preprocess=run.preprocess)
 
     known = run.task, run.preprocessing, run.input_shape, run.classes
-    return Subject(predict, *known, origin, recipe.data, test, scored.own, posterior, unseen)
+    return Subject(
+        predict, *known, origin, recipe.data, test, scored.own, scored, posterior, unseen
+    )
 
 
 def packed_subject(
@@ -125,7 +128,7 @@ def packed_subject(
     def predict(inputs: Any) -> Any:
         return task.packed_prediction(packed, preprocessing.as_stored(inputs))
 
-    return Subject(predict, *known, origin, source, test, scored.own, unseen=unseen)
+    return Subject(predict, *known, origin, source, test, scored.own, scored, unseen=unseen)
 
 
 def _recoded(scored: Scored, own: Preprocessing) -> Scored:

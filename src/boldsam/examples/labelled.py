@@ -86,6 +86,10 @@ def named(examples: Examples, train_size: int | None = None) -> Examples:
     return replace(examples, names=names)
 
 
+def name_of(examples: Examples, at: int) -> str:
+    return f"row:{at}" if examples.names is None else str(examples.names[at])
+
+
 def copied(examples: Examples, indices: np.ndarray) -> Examples:
     """Return the examples at these indices, with their inputs in a temporary file."""
     picked = unread(examples, indices)

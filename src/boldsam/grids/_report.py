@@ -1,9 +1,7 @@
 """Write a comparison's report: JSON, Markdown, pictures, and one HTML page that holds it all."""
 
 import re
-from base64 import b64encode
 from collections.abc import Iterator
-from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -12,26 +10,10 @@ from boldsam._core.text import printable
 from boldsam.errors import InputError
 from boldsam.grids._figures import FILES, Picture, draw_pictures
 from boldsam.grids._tables import LEGEND, Table, heading, status_lines, tables_of
+from boldsam.report.pages import data_uri, rendered
 
 JSON, MARKDOWN, PAGE = "report.json", "report.md", "report.html"
 _Block = tuple[str, str] | Table | Picture  # Text comes with its HTML tag.
-
-_HEAD = """<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-"""
-_STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; max-width: 64rem; margin: 2rem auto; padding: 0 1rem;
-       color: #1a1a1a; background: #fff; overflow-wrap: anywhere }
-div { overflow-x: auto }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; overflow-wrap: normal }
-th, td { padding: .3rem .7rem; border-bottom: 1px solid #ddd; text-align: right }
-td { white-space: nowrap }
-.text { text-align: left }
-figure { margin: 2rem 0 }
-img { max-width: 100% }
-"""
 
 
 def refuse_foreign(out: Path) -> None:
@@ -51,11 +33,16 @@ def write_report(summary: dict[str, Any], out: Path) -> None:
         (out / stale).unlink(missing_ok=True)
     for picture in pictures:
         write_atomically(out / picture.file, picture.png)
-    blocks = list(_blocks(summary, pictures))
-    head = f"{_HEAD}{_tag('title', summary['title'])}\n<style>{_STYLE}</style>"
-    texts = {MARKDOWN: [*map(_markdown, blocks)], PAGE: [head, *map(_html, blocks), "</html>"]}
-    for name, parts in texts.items():
-        write_atomically(out / name, ("\n\n".join(parts) + "\n").encode())
+    markdown = "\n\n".join(map(_markdown, _blocks(summary, pictures)))
+    write_atomically(out / MARKDOWN, f"{markdown}\n".encode())
+    page = rendered(
+        "comparison.html",
+        title=summary["title"],
+        lines=[*status_lines(summary), LEGEND],
+        groups=[(heading(group), tables_of(group)) for group in summary["groups"]],
+        pictures=[(own.caption, data_uri("image/png", own.png)) for own in pictures],
+    )
+    write_atomically(out / PAGE, page)
 
 
 def _blocks(summary: dict[str, Any], pictures: list[Picture]) -> Iterator[_Block]:
@@ -83,22 +70,3 @@ def _markdown(block: _Block) -> str:
         rule = "|" + "---|" * block.text_columns + "--:|" * (len(block.titles) - block.text_columns)
         return "\n".join([_escaped(block.caption), "", titles, rule, *rows])
     return {"h1": "# ", "h2": "## ", "p": ""}[block[0]] + _escaped(block[1])
-
-
-def _tag(name: str, text: str, attributes: str = "") -> str:
-    return f"<{name}{attributes}>{escape(printable(text))}</{name}>"
-
-
-def _html(block: _Block) -> str:
-    if isinstance(block, Picture):
-        source = f"data:image/png;base64,{b64encode(block.png).decode()}"
-        image = f'<img alt="{escape(block.caption)}" src="{source}">'
-        return f"<figure>{_tag('figcaption', block.caption)}{image}</figure>"
-    if isinstance(block, Table):
-        looks = [' class="text"' * (at < block.text_columns) for at in range(len(block.titles))]
-        rows = "\n".join(
-            f"<tr>{''.join(map(_tag, [tag] * len(cells), cells, looks))}</tr>"
-            for tag, cells in [("th", block.titles), *(("td", cells) for cells in block.rows)]
-        )
-        return f"{_tag('p', block.caption)}\n<div><table>\n{rows}\n</table></div>"
-    return _tag(*block)

@@ -12,6 +12,7 @@ import numpy as np
 
 from boldsam.errors import InputError
 from boldsam.examples.labelled import BaseData
+from boldsam.inputs.previews import Preview, preview_of_floats
 from boldsam.sources.files import FileType
 from boldsam.sources.losses import Loss, Losses
 from boldsam.sources.reading import Reading
@@ -83,6 +84,10 @@ class Preprocessing(ABC):
     def summary(self) -> str:
         """Name the inputs in a few words, for `boldsam info`."""
         return f"a table with the columns {', '.join(self.columns)}" if self.columns else self.name
+
+    def preview(self, example: np.ndarray) -> Preview:
+        """Return what a report shows of one stored example."""
+        return preview_of_floats(example, self(example[None])[0], self.columns)
 
     def stored_shape(self, shape: Shape) -> Shape:
         """Return the shape of one example before it is preprocessed."""

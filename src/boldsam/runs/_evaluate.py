@@ -23,6 +23,7 @@ from boldsam.recipe import Recipe
 from boldsam.runs._run import Run
 from boldsam.runs.devices import AUTO, usable_device, using_threads
 from boldsam.runs.exporting import packed_graph
+from boldsam.runs.reporting import inspected
 from boldsam.store import Origin, OwnModel, StoredRun, load_model
 
 
@@ -37,6 +38,7 @@ def evaluate(
     ood: DataSource | None = None,
     sharpness: bool | int | float = False,
     reliability: str | os.PathLike[str] | None = None,
+    predictions: str | os.PathLike[str] | None = None,
     corruptions: bool | str | os.PathLike[str] = False,
     bit_flips: bool = False,
     restarts: int = 0,
@@ -74,6 +76,7 @@ def evaluate(
         sharpness: Adds `sharpness`: Eq. 13, on 2,000 training examples and 5 draws. It is the
             radius, k for binary weights and ρ for float ones, or True for 0.001 and 0.05.
         reliability: Draw the reliability diagram to this .png, .svg or .pdf file, and add its bins.
+        predictions: Write the rows of `Run.predictions` to this CSV file.
         corruptions: Adds the `corruptions`' errors. It is `"generated"`, `"cifar10-c"`,
             `"cifar100-c"` or the path of that release. True takes the release for CIFAR by name,
             and otherwise generates them.
@@ -93,10 +96,12 @@ def evaluate(
     normal = Recipe(normal=normal if isinstance(normal, str) else list(normal)).normal
     if reliability is not None:
         picture_format(plot := Path(reliability).expanduser())
+    if predictions is not None:
+        evaluation.refuse_other_table(table := Path(predictions).expanduser())
     with using_threads(None if threads is None else whole("threads", threads, 1)):
         is_packed = is_meant_as_packed(path := Path(run).expanduser())
         if recordings := recordings_in(data):
-            others = label, draws, ood, sharpness, reliability, corruptions, bit_flips
+            others = label, draws, ood, sharpness, reliability, predictions, corruptions, bit_flips
             if any(other not in (None, False) for other in others):
                 raise InputError("a recording is scored by its events alone: leave out the rest")
             graph = read(path) if is_packed else _finished_graph(StoredRun(path), model)
@@ -136,6 +141,12 @@ def evaluate(
             result |= _own_stream(read(path), None, test)
         elif subject.own_data is not None and stored.metrics.events:
             result |= _own_stream(packed_graph(stored, network), stored.record.background, test)
+        if predictions is not None:
+            if is_packed:
+                inspection = evaluation.Inspection(subject, None, prediction)
+            else:
+                inspection = inspected(stored, network, subject, prediction)
+            evaluation.write_rows(table, inspection.rows())
         if sharpness is not False:
             source = subject.posterior or network
             result["sharpness"] = evaluation.mean_sharpness(

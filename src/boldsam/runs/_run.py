@@ -12,6 +12,7 @@ from boldsam.bayes import Posterior
 from boldsam.data.from_recipe import DataSource
 from boldsam.evaluation import certify_run, check_run, measure_sharpness, stored_certificate
 from boldsam.runs.exporting import export_run
+from boldsam.runs.reporting import predictions_of, write_report
 from boldsam.store import OwnModel, StoredRun, load_model, load_posterior
 
 
@@ -55,6 +56,32 @@ class Run:
     def preprocess(self, inputs: np.ndarray) -> Tensor:
         """Turn raw inputs, laid out as in `Examples`, into what the model took in training."""
         return self._stored.preprocess(inputs)
+
+    def predictions(
+        self, *, data: DataSource | None = None, model: OwnModel | None = None
+    ) -> list[dict[str, Any]]:
+        """Return a row for each example, training ones included, with the model's answer.
+
+        A row has `name`, `split`, `label`, `predicted`, `confidence` and `suspicion`, which runs
+        from 0 to 1 and is greatest for the labels that are most likely wrong.
+        `data` and `model` are as in `boldsam.evaluate`.
+        """
+        return predictions_of(self._stored, data, model)
+
+    def report(
+        self,
+        out: str | os.PathLike[str] | None = None,
+        *,
+        data: DataSource | None = None,
+        model: OwnModel | None = None,
+        examples: bool = True,
+    ) -> Path:
+        """Write one HTML page that shows where the model fails, and return its path.
+
+        It is `report.html` in the run's folder, or else `out`. The page holds some of the data,
+        unless `examples` is False. `data` and `model` are as in `boldsam.evaluate`.
+        """
+        return write_report(self.path, out, data, model, examples=examples)
 
     def export(
         self,

@@ -14,4 +14,14 @@ from boldsam.store._records import (
     RunRecord,
     holdout_digest,
 )
-from boldsam.store._run import ADAPTED, CERTIFICATE, FILES, PLOT, RECORD, RESUME, StoredRun
+from boldsam.store._run import (
+    ADAPTED,
+    CERTIFICATE,
+    FILES,
+    PLOT,
+    RECORD,
+    REPORT,
+    RESUME,
+    StoredRun,
+    is_report,
+)

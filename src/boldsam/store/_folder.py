@@ -34,9 +34,11 @@ from boldsam.store._run import (
     POSTERIOR,
     RECIPE,
     RECORD,
+    REPORT,
     RESUME,
     SPLIT,
     UNKNOWN,
+    is_report,
 )
 from boldsam.tasks import task_for
 
@@ -107,6 +109,8 @@ class RunFolder:
     def start(self, record: RunRecord, split: Split) -> None:
         for name in FILES:
             (self.path / name).unlink(missing_ok=True)
+        if is_report(self.path / REPORT):
+            (self.path / REPORT).unlink()
         self.discard_adapted()
         self.discard_logs()
         shutil.rmtree(self.trials, ignore_errors=True)

@@ -12,6 +12,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    NonNegativeInt,
     PlainSerializer,
     PlainValidator,
     PositiveInt,
@@ -161,6 +162,7 @@ class Metrics(Record):
     kept_epoch: int | None = None
     events: Events | None = None
     alarm: Alarm | None = None
+    confusions: list[tuple[NonNegativeInt, NonNegativeInt, PositiveInt]] = []  # As `Task` has them.
 
     @model_validator(mode="after")
     def _check(self) -> Self:

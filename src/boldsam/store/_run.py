@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,7 @@ CHECKPOINT = "checkpoint.safetensors"
 SPLIT = "split.safetensors"
 MARGINS = "margins.safetensors"
 UNKNOWN = "unknown.safetensors"
+REPORT = "report.html"
 RESUME = "resume.safetensors"
 POSTERIOR = "posterior.safetensors"
 CERTIFICATE = "certificate.json"
@@ -51,6 +53,13 @@ FILES: tuple[str, ...] = (
     RECORD,
 )
 FILES = (UNKNOWN, *FILES)
+
+
+def is_report(path: Path) -> bool:
+    """Say whether `boldsam report` wrote this file."""
+    with suppress(OSError), path.open("rb") as file:
+        return b'<meta name="generator" content="boldsam report">' in file.read(1024)
+    return False
 
 
 class StoredRun:
@@ -98,6 +107,10 @@ class StoredRun:
     def marks(self) -> Sequence[Marks]:
         """Return the hashes of the examples that the model was trained on. Old runs have none."""
         return stored.marks if (stored := self._stored_split()) else ()
+
+    def trained_labels(self) -> np.ndarray | None:
+        """Return the labels that the model was trained on. Old runs did not store them."""
+        return stored.labels if (stored := self._stored_split()) else None
 
     def margins(self) -> np.ndarray | None:
         """Return each training example's mean margin over the epochs, in the order of the split.

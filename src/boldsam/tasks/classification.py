@@ -1,5 +1,6 @@
 """The task of naming one class for each example. The model's outputs are logits."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
@@ -20,6 +21,7 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 
 class Classification(Task):
     name, has_classes = "classification", True
+    view = "classes"
     epoch_scores, step_score = ("accuracy", "nll", "ece"), "accuracy"
     progress = "validation {:.1%}"
     search_columns = {
@@ -62,6 +64,9 @@ class Classification(Task):
         others, own = outputs.T.copy(), (labels, np.arange(len(labels)))
         logits, others[own] = others[own], -np.inf
         return logits - others.max(axis=0)
+
+    def outputs_behind(self, prediction: metrics.Prediction) -> np.ndarray:
+        return np.log(np.maximum(prediction.probabilities, np.finfo(float).tiny))
 
     def prediction(self, outputs: np.ndarray) -> metrics.Prediction:
         return metrics.average([softmax(outputs)])
@@ -114,6 +119,12 @@ class Classification(Task):
             for at, (name, row) in enumerate(zip(names, matrix, strict=False))
         }
         return {"recall": recall, "confusion": matrix[: len(recall), : len(recall)].tolist()}
+
+    def confusions(
+        self, prediction: metrics.Prediction, labels: np.ndarray
+    ) -> list[tuple[int, int, int]]:
+        pairs = zip(labels.tolist(), prediction.probabilities.argmax(axis=1).tolist(), strict=True)
+        return [(*pair, count) for pair, count in sorted(Counter(pairs).items())]
 
     def mean_loss(self, scores: Mapping[str, Any], prefix: str = "") -> float | None:
         return scores[f"{prefix}nll"]

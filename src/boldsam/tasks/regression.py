@@ -21,6 +21,7 @@ class Regression(Task):
     spread: float = 1.0  # The loss counts in these, so that no rate depends on the units.
 
     name, has_classes = "regression", False
+    view = "numbers"
     epoch_scores, step_score = ("rmse", "mae", "r2"), "rmse"
     progress = "validation RMSE {:.4g}"
     search_columns = {"validation_rmse": ("Validation RMSE", "{:.6g}")}
@@ -63,6 +64,9 @@ class Regression(Task):
     def margins(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Return each error's size, negated, in standard deviations of the training labels."""
         return -np.abs(outputs[:, 0] - labels) / self.spread
+
+    def suspicion(self, margins: np.ndarray) -> np.ndarray:
+        return abs(margins) / (1 + abs(margins))
 
     def prediction(self, outputs: np.ndarray) -> np.ndarray:
         return outputs[:, 0].astype(float)

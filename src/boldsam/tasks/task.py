@@ -29,6 +29,7 @@ class Task(ABC):
         progress: How the progress line shows the main validation score.
         search_columns: The title and format of each figure in the table of `k = search`.
         panels: The panels of a run's plot: a title, and the legend of each metric in it.
+        view: The key in the report's `VIEWS` of the sections that show where the model fails.
     """
 
     name: ClassVar[str]
@@ -39,6 +40,7 @@ class Task(ABC):
     progress: ClassVar[str]
     search_columns: ClassVar[dict[str, tuple[str, str]]]
     panels: ClassVar[dict[str, dict[str, str | None]]]
+    view: ClassVar[str | None] = None
 
     def require_classes(self, *features: str) -> None:
         """Refuse the first of these features, if there is one and this task has no classes."""
@@ -81,6 +83,14 @@ class Task(ABC):
         """
         return None
 
+    def outputs_behind(self, prediction: Any) -> np.ndarray:
+        """Return outputs that would give this prediction, for `margins`."""
+        return prediction[:, None]
+
+    def suspicion(self, margins: np.ndarray) -> np.ndarray:
+        """Turn margins into a scale from 0 to 1, on which a label that looks wrong is over 0.5."""
+        return 0.5 - 0.5 * np.tanh(margins / 2)
+
     def read(self, outputs: np.ndarray) -> Any:
         """Return the prediction that a torch model's outputs stand for, if they are finite."""
         if not np.isfinite(outputs).all():
@@ -112,6 +122,10 @@ class Task(ABC):
     def details(self, prediction: Any, labels: np.ndarray, names: Sequence[str]) -> Scores:
         """Return the further scores that `evaluate` gives."""
         return {}
+
+    def confusions(self, prediction: Any, labels: np.ndarray) -> list[tuple[int, int, int]]:
+        """List each pair of a label and a predicted class that occurs, with its count."""
+        return []
 
     @abstractmethod
     def score_line(self, scores: Mapping[str, Any]) -> str:

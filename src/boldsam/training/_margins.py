@@ -11,6 +11,9 @@ from boldsam.training.loop import Trainer
 
 # Outputs wait to be handled together, since that is cheaper and does not make a GPU wait.
 _MOST_WAITING_STEPS, _MOST_WAITING_VALUES = 256, 1 << 22
+# An epoch counts in full while this share of the margins is below zero, and by the cube below that.
+_FULL_SHARE = 0.2
+_FIRST_WEIGHT = 0.001  # The first epoch's margins mostly tell how early an example came.
 _LARGEST = torch.finfo(torch.float16).max
 
 
@@ -18,6 +21,7 @@ class Margins(Callback):
     """Keeps each training example's mean margin, from the outputs that its steps gave anyway.
 
     A model learns a wrong label late, so the mean stays low even if the final model agrees with it.
+    Epochs with few errors count for less, since by then a model has memorised the wrong labels.
     Under mixup, a blend counts for the example with the larger share.
     """
 
@@ -25,7 +29,7 @@ class Margins(Callback):
         self._task, self._read, self._world = trainer.task, trainer.objective.read, trainer.world
         self._labels = trainer.batches.train.labels
         self._means = np.full(len(self._labels), np.nan, np.float32)
-        self._counts = np.zeros(len(self._labels), np.int32)
+        self._weights = np.zeros(len(self._labels), np.float32)
         self._rows: list[Tensor] = []
         self._outputs: list[Tensor] = []
         self._found: list[tuple[np.ndarray, np.ndarray]] = []  # This epoch's rows and margins.
@@ -54,19 +58,21 @@ class Margins(Callback):
         if not found:
             return
         rows, margins = map(np.concatenate, zip(*found, strict=True))
+        weight = min(1, (1 + np.count_nonzero(margins < 0)) / len(margins) / _FULL_SHARE) ** 3
+        weight *= _FIRST_WEIGHT if state.epoch == 1 else 1
         counts = np.bincount(rows, minlength=len(self._labels))
-        sums = np.bincount(rows, margins, len(counts))
-        sums += np.where(self._counts, self._means, 0) * self._counts
-        self._counts += counts
-        np.divide(sums, self._counts, self._means, where=counts > 0)
+        sums = weight * np.bincount(rows, margins, len(counts))
+        sums += np.where(self._weights, self._means, 0) * self._weights
+        self._weights += weight * counts
+        np.divide(sums, self._weights, self._means, where=counts > 0)
 
     def on_end(self, state: State) -> None:
-        if self._counts.any():
+        if self._weights.any():
             state._margins = torch.from_numpy(self._means).clamp(-_LARGEST, _LARGEST).half()
 
     def state_dict(self) -> dict[str, Any]:
-        own = {"margins": torch.from_numpy(self._means), "counts": torch.from_numpy(self._counts)}
-        return own if self._counts.any() else {}
+        own = {"margins": torch.from_numpy(self._means), "weights": torch.tensor(self._weights)}
+        return own if self._weights.any() else {}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._means, self._counts = state_dict["margins"].numpy(), state_dict["counts"].numpy()
+        self._means, self._weights = state_dict["margins"].numpy(), state_dict["weights"].numpy()

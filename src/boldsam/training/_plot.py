@@ -6,38 +6,20 @@ import warnings
 from boldsam._core.files import FileInUse, write_atomically
 from boldsam._core.pictures import encoded
 from boldsam.store import PLOT, History, RunFolder
-from boldsam.tasks import Scores, task_of_scores
+from boldsam.tasks import Scores
+from boldsam.training.curves import draw_panel, panels_of
 
 _SECONDS_BETWEEN_PLOTS = 30
-_PANELS: dict[str, dict[str, str | None]] = {
-    "Bits flipped a step": {"flips": None},
-    "Batch sharpness (a lower bound)": {"sharpness": None},
-    "Signs that SAM's probe flips": {"probe_flips": "counted", "expected_flips": "Eq. 29"},
-}
 
 
 def draw_history(history: History) -> bytes:
     """Draw the metrics by epoch as a PNG, with a panel for each thing that the run measured."""
     from matplotlib.figure import Figure
-    from matplotlib.ticker import MaxNLocator
 
-    def measured(key: str) -> bool:
-        return any(epoch.get(key) for epoch in history)
-
-    panels = task_of_scores(history[0] if history else {}, "validation_").panels | _PANELS
-    panels = {title: lines for title, lines in panels.items() if any(map(measured, lines))}
-    if len({epoch["k"] for epoch in history}) > 1:
-        panels["Radius k (bits)"] = {"k": None}
+    panels = panels_of(history)
     figure = Figure((3.4 * max(len(panels), 1), 3), layout="constrained")
     for number, (title, lines) in enumerate(panels.items(), 1):
-        axes = figure.add_subplot(1, len(panels), number, title=title, xlabel="Epoch")
-        for key in filter(measured, lines):
-            points = [(e["epoch"], e[key]) for e in history if e.get(key) is not None]
-            axes.plot(*zip(*points, strict=True), ".-", label=lines[key])
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-        axes.grid(alpha=0.3)
-        if len(lines) > 1:
-            axes.legend()
+        draw_panel(figure.add_subplot(1, len(panels), number), history, title, lines)
     return encoded(figure)
 
 

@@ -74,7 +74,10 @@ def train_to_end(
             narrow_reals(trainer.model, reals_for(recipe))
         if (trainer.posterior or recipe.budget) and len(trainer.validation):
             more["validation"] = final_score(trainer, trainer.validation)
-        scores = final_score(trainer, test)
+        prediction = _final_prediction(trainer, test)
+        if counts := trainer.task.confusions(prediction, test.labels):
+            more["confusions"] = counts
+        scores = trainer.task.scores(prediction, test.labels)
         if isinstance(batches := trainer.batches, MixedBatches):
             more["events"], heard = world.on_first(
                 partial(batches.listening.measure, trainer.model, test)
@@ -127,13 +130,12 @@ def _heading(trainer: Trainer, home: Path, is_trial: bool) -> str:
 
 def final_score(trainer: Trainer, examples: Examples) -> Scores:
     """Score the trained model, or the mean of its posterior's draws, on these examples."""
+    return trainer.task.scores(_final_prediction(trainer, examples), examples.labels)
+
+
+def _final_prediction(trainer: Trainer, examples: Examples) -> Any:
     if (posterior := trainer.posterior) is None:
-        return trainer.score(examples)
-
-    def score_draws() -> Scores:
-        draws = trainer.recipe.draws
-        prediction = posterior.predict(examples.inputs, draws, preprocess=trainer.preprocess)
-        return trainer.task.scores(prediction, examples.labels)
-
-    # One rank scores, since a draw's dropout masks follow the order of the batches.
-    return trainer.world.on_first(score_draws)
+        return trainer.predict(examples)
+    predict = partial(posterior.predict, preprocess=trainer.preprocess)
+    # One rank predicts, since a draw's dropout masks follow the order of the batches.
+    return trainer.world.on_first(partial(predict, examples.inputs, trainer.recipe.draws))

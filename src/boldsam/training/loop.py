@@ -127,7 +127,10 @@ class Trainer:
         return torch.from_numpy(self.preprocessing(inputs))
 
     def score(self, examples: Examples) -> Scores:
-        """Return the model's scores on these examples, in eval mode.
+        return self.task.scores(self.predict(examples), examples.labels)
+
+    def predict(self, examples: Examples) -> Any:
+        """Return the task's prediction for these examples, in eval mode.
 
         The ranks share the work in whole batches, so no example is padded or repeated.
         """
@@ -137,8 +140,7 @@ class Trainer:
         read = self.objective.read
         own = [outputs_of(self.model, inputs, self.preprocess, read)] if len(inputs) else []
         self.model.eval()  # Also on a rank that had no batch.
-        prediction = self.task.read(np.concatenate(world.joined(own)))
-        return self.task.scores(prediction, examples.labels)
+        return self.task.read(np.concatenate(world.joined(own)))
 
 
 def _call(callbacks: Sequence[Callback], hook: str, state: State) -> None:

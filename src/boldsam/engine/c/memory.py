@@ -25,6 +25,7 @@ class Layout(NamedTuple):
     calls: list[Call]
     offsets: dict[Hashable, int]
     size: int
+    in_use: list[int]  # The most bytes during each stage.
 
 
 def _order(stages: Sequence[Needs], cuts: Iterable[int]) -> list[Call]:
@@ -57,9 +58,12 @@ def _lives(stages: Sequence[Needs], calls: list[Call]) -> dict[Hashable, list[in
 
 
 def _peaks(stages: Sequence[Needs], sizes: dict[Hashable, int], cuts: set[int]) -> list[int]:
-    """Return the most bytes that are in use during each stage, sorted from the greatest down."""
-    calls, peaks = _order(stages, cuts), [0] * len(stages)
-    changes = [0] * (len(calls) + 1)
+    return sorted(_in_use(stages, sizes, _order(stages, cuts)), reverse=True)
+
+
+def _in_use(stages: Sequence[Needs], sizes: dict[Hashable, int], calls: list[Call]) -> list[int]:
+    """Return the most bytes that are in use during each stage."""
+    peaks, changes = [0] * len(stages), [0] * (len(calls) + 1)
     for block, (first, last) in _lives(stages, calls).items():
         changes[first] += sizes[block]
         changes[last + 1] -= sizes[block]
@@ -67,7 +71,7 @@ def _peaks(stages: Sequence[Needs], sizes: dict[Hashable, int], cuts: set[int]) 
     for (stage, _), change in zip(calls, changes, strict=False):
         used += change
         peaks[stage] = max(peaks[stage], used)
-    return sorted(peaks, reverse=True)
+    return peaks
 
 
 def _best_cuts(stages: Sequence[Needs], sizes: dict[Hashable, int], cuts: set[int]) -> set[int]:
@@ -103,9 +107,11 @@ def laid_out(stages: Sequence[Needs], sizes: dict[Hashable, int]) -> Layout:
         lives = _lives(stages, calls := _order(stages, _best_cuts(stages, sizes, start)))
         firsts, lasts = np.array(list(lives.values()), int).reshape(-1, 2).T
         own = np.array([sizes[block] for block in lives], int)
+        in_use = _in_use(stages, sizes, calls)
         orders = [(firsts, -own), (-lasts, -own), (firsts, (firsts - lasts - 1) * own)]
         for keys in [*orders, (-own, firsts), (-own, -lasts), (firsts - lasts, -own)]:
             offsets = _placed(firsts, lasts, own, np.lexsort(keys))
             size = int((offsets + own).max(initial=ALIGNMENT))
-            found.append(Layout(calls, dict(zip(lives, offsets.tolist(), strict=True)), size))
+            placed = dict(zip(lives, offsets.tolist(), strict=True))
+            found.append(Layout(calls, placed, size, in_use))
     return min(found, key=lambda layout: layout.size)

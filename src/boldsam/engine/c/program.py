@@ -92,7 +92,7 @@ class Program:
 
     def _offset_tables(self) -> dict[str, np.ndarray]:
         """Return the C tables of offsets: each value's rows, and each call's and stage's memory."""
-        calls, offsets, _ = self._layout
+        calls, offsets = self._layout.calls, self._layout.offsets
 
         def rows(buffer: Buffer) -> list[int]:
             return [offsets.get((buffer, y), y * row_bytes(buffer)) for y in range(buffer.shape[0])]
@@ -114,6 +114,14 @@ class Program:
         tables = self._offset.itemsize * sum(table.size for table in self._tables.values())
         tables += sum(table.nbytes for table in self._calls.values())
         return sum(stage.flash + 4 for stage in self.stages) + tables
+
+    def memory_by_layer(self) -> dict[str, tuple[int, int]]:
+        """Return the flash of each layer's constants, and the most RAM in use while it runs."""
+        layers: dict[str, tuple[int, int]] = {}
+        for stage, in_use in zip(self.stages, self._layout.in_use, strict=True):
+            flash, ram = layers.get(name := stage.job.node.name, (0, 0))
+            layers[name] = flash + stage.flash, max(ram, in_use)
+        return layers
 
     def source(self, name: str) -> list[str]:
         """Return the C file's types, kernels, constants, stages and run function, in pieces."""

@@ -20,6 +20,7 @@ from boldsam.inputs.preprocessing import (
     is_float32,
     moments_flaw,
 )
+from boldsam.inputs.previews import Preview
 from boldsam.sources.losses import Loss
 from boldsam.sources.reading import Reading
 
@@ -58,6 +59,9 @@ class Standardization(FileInput):
         x -= 255 * mean
         x /= 255 * std
         return x.transpose(0, 3, 1, 2)
+
+    def preview(self, example: np.ndarray) -> Preview:
+        return Preview(picture=example if example.shape[2] == 3 else example[..., :1])
 
     def on_device(self, send: Callable[[np.ndarray], Any]) -> tuple[Callable[[Any], Any], ...]:
         mean, std = (send(255 * np.array(v, np.float32)) for v in (self.mean, self.std))

@@ -17,6 +17,7 @@ from boldsam.inputs.arrays.floats import Floats, unless_wrong
 from boldsam.inputs.arrays.readings import scale_table, standardized
 from boldsam.inputs.arrays.scaling import Scaling, c_scales, write_scaled
 from boldsam.inputs.preprocessing import Framing, Hop, Named, Placed, Preprocessing, Shape
+from boldsam.inputs.previews import Preview
 from boldsam.inputs.tables.clocks import best_clock, markers_in
 from boldsam.inputs.tables.timeline import (
     Timeline,
@@ -51,6 +52,9 @@ class WindowScaling(Floats):
         is_cut = type(self.hop) is int and self.hop > 0 and isinstance(self.group, str | None)
         scaling = Scaling(self.mean, self.std, self.columns, self.limits)
         return is_cut and is_clock(self.clock) and len(shape) == 2 and not scaling.flaw(shape[1:])
+
+    def preview(self, example: np.ndarray) -> Preview:
+        return Preview(curves=self(example[None])[0])
 
     @cached_property
     def table(self) -> np.ndarray:

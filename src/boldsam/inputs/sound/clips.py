@@ -17,6 +17,7 @@ from boldsam.inputs.preprocessing import (
     Shape,
     encoded_otherwise,
 )
+from boldsam.inputs.previews import Preview, as_pixels
 from boldsam.inputs.sound.bands import RATES
 from boldsam.inputs.sound.recordings import (
     SOUND_FILES,
@@ -81,6 +82,11 @@ class Clips(FileInput):
 
     def summary(self) -> str:
         return f"sound: {self.samples:,} samples at {self.rate:,} Hz"
+
+    def preview(self, example: np.ndarray) -> Preview:
+        """Give the clip with the spectrogram that the model sees, high pitches at the top."""
+        frames = self(example[None])[0, 0]
+        return Preview(as_pixels(-frames.T[::-1, :, None]), (example, self.rate))
 
     def stored_shape(self, shape: Shape) -> Shape:
         return (self.samples,)

@@ -15,6 +15,7 @@ from boldsam.errors import InputError
 from boldsam.inputs.arrays.floats import Floats, unless_wrong, warn_of_total
 from boldsam.inputs.arrays.scaling import c_scales
 from boldsam.inputs.preprocessing import Named, Shape, encoded_otherwise, shape_mismatch
+from boldsam.inputs.previews import Preview, cell_text
 from boldsam.inputs.tables.features import (
     EQUAL,
     SCALED,
@@ -73,6 +74,13 @@ class Encoding(Features, Floats):
 
     def may_drift(self, features: int) -> np.ndarray:
         return np.array([feature.test == SCALED for feature in self.features])
+
+    def preview(self, example: np.ndarray) -> Preview:
+        cells = dict(zip(self.names, map(cell_text, example.tolist()), strict=True))
+        for name, codes in self.words.items():
+            if not np.isnan(code := example[self.names.index(name)]):
+                cells[name] = next((w for w in codes if codes[w] == code), "(unknown to the model)")
+        return Preview(cells=list(cells.items()))
 
     def examples_in_frame(self, given: Any, shape: Shape) -> Iterator[np.ndarray]:
         table = frame_table(given)

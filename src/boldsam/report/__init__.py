@@ -1,0 +1,1 @@
+"""The HTML pages of `report` and `compare`: templates, and the figures that fill them. Internal."""

@@ -1,0 +1,46 @@
+"""Putting together the page of `boldsam report`."""
+
+from collections.abc import Callable
+
+from boldsam._core.version import __version__
+from boldsam.report import _classes, _numbers
+from boldsam.report._advice import split_lines
+from boldsam.report._cards import Cards
+from boldsam.report._charts import training_curves
+from boldsam.report._device import device_advice, device_of
+from boldsam.report.case import Case, View
+from boldsam.report.pages import rendered
+
+# By `Task.view`.
+VIEWS: dict[str | None, Callable[[Case, Cards], View]] = {
+    "classes": _classes.view_of,
+    "numbers": _numbers.view_of,
+}
+
+
+def page_of(case: Case) -> bytes:
+    cards, run = Cards(case), case.run
+    if (scores := case.scores) is None:
+        view = View("There is no score without the test data.")
+    elif case.task.view in VIEWS:
+        view = VIEWS[case.task.view](case, cards)
+    else:
+        view = View(f"On {scores['examples']:,} test examples: {case.task.score_line(scores)}.")
+    device, sections = device_of(case), view.sections
+    curves = training_curves(run.metrics.epochs) if run else []
+    advice = device_advice(device) + view.advice
+    later = {"device": ("Device", device), "curves": ("Training", curves)}
+    later["advice"] = "What to try next", advice
+    return rendered(
+        "model.html",
+        "model.js",
+        case=case,
+        view=view,
+        lines=[*filter(None, view.lines), *split_lines(case)],
+        sections=sections | {name: title for name, (title, own) in later.items() if own},
+        legend=cards.legend,
+        has_examples=cards.count > 0,
+        version=__version__,
+        **{name: own for name, (_, own) in later.items()},
+        **view.context,
+    )

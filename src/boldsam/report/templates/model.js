@@ -1,0 +1,71 @@
+"use strict";
+// Users' text is only ever read and written as textContent.
+
+function setUpMatrix(table, panel) {
+  const rows = [...table.tBodies[0].rows];
+  const buttonAt = (row, column) => rows[row]?.cells[column + 1]?.querySelector("button");
+  const placeOf = (button) => [button.closest("tr").sectionRowIndex, button.parentNode.cellIndex - 1];
+  const nameOf = (at) => rows[at].cells[0].textContent;
+  const buttons = table.querySelectorAll("button");
+  let reachable = buttons[0], pressed = buttons[0];
+  buttons.forEach((button) => (button.tabIndex = -1));
+
+  // The matrix is one stop for the Tab key.
+  function makeReachable(button) {
+    reachable.tabIndex = -1;
+    (reachable = button).tabIndex = 0;
+  }
+
+  function open(button) {
+    const [row, column] = placeOf(button), count = Number(button.textContent);
+    const cards = document.getElementById(`c${row}-${column}`)?.content;
+    const shown = cards?.children.length ?? 0;
+    pressed.removeAttribute("aria-pressed");
+    (pressed = button).setAttribute("aria-pressed", "true");
+    makeReachable(button);
+    panel.querySelector("h3").textContent =
+      `“${nameOf(row)}” ` + (row === column ? "answered rightly" : `taken for “${nameOf(column)}”`);
+    const which = shown ? `Here are the ${shown} that the model was surest of` : "The page had no room for them, and the predictions file names them";
+    panel.querySelector(".quiet").textContent =
+      `${count.toLocaleString("en")} test example${count === 1 ? "" : "s"}.` +
+      (shown < count ? ` ${which}.` : "");
+    const list = panel.querySelector(".cards");
+    list.replaceChildren(cards?.cloneNode(true) ?? "");
+    list.scrollTop = 0;
+  }
+
+  function openAndShow(button) {
+    open(button);
+    if (panel.getBoundingClientRect().top > innerHeight - 160) panel.scrollIntoView({ block: "center" });
+  }
+
+  table.addEventListener("click", ({ target }) => target.matches("button") && openAndShow(target));
+  table.addEventListener("keydown", (event) => {
+    const step = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[event.key];
+    if (!step) return;
+    event.preventDefault();
+    // Empty cells are skipped. A step up or down goes to the nearest full cell of the next row.
+    const [row, column] = placeOf(event.target);
+    let best = null, least = Infinity;
+    for (const button of buttons) {
+      const [down, right] = placeOf(button).map((at, axis) => at - [row, column][axis]);
+      const ahead = down * step[0] + right * step[1];
+      const cost = ahead * rows.length + Math.abs(right);
+      if (ahead > 0 && (step[0] || !down) && cost < least) [best, least] = [button, cost];
+    }
+    if (best) makeReachable(best), best.focus();
+  });
+
+  const shortcuts = [...document.querySelectorAll("[data-cell]")];
+  const cellOf = (shortcut) => buttonAt(...shortcut.dataset.cell.split("-").map(Number));
+  shortcuts.forEach((one) => one.addEventListener("click", () => openAndShow(cellOf(one))));
+  open(shortcuts.length ? cellOf(shortcuts[0]) : buttons[0]);
+}
+
+const cell = document.getElementById("cell");
+if (cell) setUpMatrix(document.getElementById("matrix"), cell);
+
+// One clip plays at a time.
+addEventListener("play", ({ target }) => {
+  for (const audio of document.querySelectorAll("audio")) if (audio !== target) audio.pause();
+}, true);

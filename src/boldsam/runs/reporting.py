@@ -1,0 +1,159 @@
+"""Finding a model's data and graph, for its report and for its predictions."""
+
+import os
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from boldsam._core.checks import whole
+from boldsam._core.files import write_atomically
+from boldsam._core.spelling import listed_sources
+from boldsam.data.from_recipe import DataSource, is_named
+from boldsam.engine.format.file import encode, is_meant_as_packed, read
+from boldsam.engine.model import PackedModel
+from boldsam.errors import InputError
+from boldsam.evaluation import Inspection, Subject, packed_subject, stored_subject
+from boldsam.examples.rows import chunks
+from boldsam.recipe.values import is_own
+from boldsam.report.case import Case
+from boldsam.runs.devices import AUTO, usable_device, using_threads
+from boldsam.runs.exporting import packed_graph, source_of
+from boldsam.store import REPORT, OwnModel, StoredRun, is_report, load_model
+from boldsam.tasks import Row, task_for
+
+_IN_MEMORY = "the data in memory"
+_WORTH_COMPILING = 10_000  # Training examples.
+
+
+def _loaded(run: StoredRun, model: OwnModel | None, device: str | None) -> nn.Module:
+    network = load_model(run, model)
+    if device is not None or not isinstance(model, nn.Module):
+        network.to(usable_device(device or AUTO))
+    return network
+
+
+def predictions_of(run: StoredRun, data: DataSource | None, model: OwnModel | None) -> list[Row]:
+    network = _loaded(run, model, None)
+    return list(inspected(run, network, stored_subject(run, network, data, None, None)).rows())
+
+
+def inspected(
+    run: StoredRun, network: nn.Module, subject: Subject, tested: Any = None
+) -> Inspection:
+    """Inspect a run. With much data, the engine runs all but the test examples, as it is faster."""
+    data, recipe = subject.own_data, run.recipe
+    is_plain = not (is_own(recipe.model) or recipe.posterior or run.record.model.weights == "float")
+    is_on_cpu = next(network.parameters()).is_cpu
+    if not (data and len(data.train) > _WORTH_COMPILING and is_plain and is_on_cpu):
+        return Inspection(subject, run, tested)
+    packed = PackedModel(packed_graph(run, network), None, torch.get_num_threads())
+
+    def quickly(inputs: Any) -> Any:
+        outputs = [packed.outputs(run.preprocessing.as_stored(own)) for own in chunks(inputs)]
+        return run.task.read(np.concatenate(outputs).astype(float))
+
+    return Inspection(subject, run, tested, quickly)
+
+
+def write_report(
+    source: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None,
+    data: DataSource | None,
+    model: OwnModel | None,
+    *,
+    examples: bool,
+    label: str | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+) -> Path:
+    """Write the report of a run or a packed file, and return its path."""
+    from boldsam.report.model_page import page_of  # Matplotlib is slow to import.
+
+    run = None if is_meant_as_packed(path := Path(source).expanduser()) else StoredRun(path)
+    usual = run.path / REPORT if run else path.with_name(f"{path.stem}-{REPORT}")
+    page = usual if out is None else Path(out).expanduser()
+    if page.is_dir():
+        raise InputError(f"{page} is a folder: give --out the name of an HTML file")
+    if page.exists() and page.stat().st_size and not is_report(page):
+        raise InputError(f"{page} exists, and is no model's report: choose another --out")
+    with using_threads(None if threads is None else whole("threads", threads, 1)):
+        if run:
+            case = _case_of_run(run, _loaded(run, model, device), data, label)
+        elif model is not None or device not in (None, AUTO, "cpu"):
+            raise InputError(f"{path} is a packed file: leave out model and device")
+        else:
+            case = _case_of_file(path, data, label, threads)
+        content = page_of(replace(case, shows_examples=examples))
+    page.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(page, content)
+    return page
+
+
+def _without_data(error: InputError, given: DataSource | None) -> str:
+    """Return the note on data that cannot be read. Data that the caller has named must be read."""
+    if given is not None:
+        raise error
+    warnings.warn(f"{error}. The report shows what it can without the data", stacklevel=4)
+    return (
+        f"The data could not be read, so this page lacks all that needs it: {error}. If the data "
+        "has moved, pass its new place as --data."
+    )
+
+
+def _short_name(source: Any) -> str:
+    """Name data without the folders above it, which say nothing to whoever is sent the page."""
+    if not is_named(source):
+        return _IN_MEMORY
+    return " + ".join(Path(os.path.abspath(one)).name for one in listed_sources(source))
+
+
+def _case_of_run(
+    run: StoredRun, network: nn.Module, data: DataSource | None, label: str | None
+) -> Case:
+    notes, inspection, graph, size = [], None, None, None
+    if not run.is_finished:
+        notes.append(
+            f"This run has not finished: these are the figures after epoch "
+            f"{len(run.metrics.epochs)}. Continue it with --resume."
+        )
+    try:
+        inspection = inspected(run, network, stored_subject(run, network, data, label, None))
+    except InputError as error:
+        notes.append(_without_data(error, data))
+    if inspection and inspection.subject.own_data is None and data is None:
+        notes.append(
+            "The data has changed since this run was trained. So only test examples are shown, "
+            "and the score may differ from the run's."
+        )
+    try:
+        facts = source_of(run.recipe, run.record.data.sha256, run.record.data.scored)
+        size = len(encode(graph := replace(packed_graph(run, network), data=facts)))
+    except InputError as error:
+        notes.append(
+            f"The model cannot be exported, so its needs on a device are unknown: {error}."
+        )
+    name, source = run.path.absolute().name, _short_name(run.recipe.data if data is None else data)
+    return Case(name, source, run.task, run.classes, run, graph, size, inspection, notes)
+
+
+def _case_of_file(
+    path: Path, data: DataSource | None, label: str | None, threads: int | None
+) -> Case:
+    graph, notes, inspection = read(path), [], None
+    facts, classes = graph.data or {}, graph.classes or ()
+    try:
+        inspection = Inspection(packed_subject(path, data, label, threads), None)
+        classes = tuple(inspection.subject.classes)
+    except InputError as error:
+        notes.append(_without_data(error, data))
+    source, task = (
+        _short_name(facts.get("source") if data is None else data),
+        task_for(facts.get("task")),
+    )
+    size = path.stat().st_size
+    return Case(path.name, source, task, classes, None, graph, size, inspection, notes)
