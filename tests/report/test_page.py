@@ -118,9 +118,7 @@ def test_the_device_is_set_beside_the_budget_and_the_advice_follows_the_curves()
     size, text = run.export("model.safetensors").stat().st_size, Page(run.report()).text
     assert f"{size:,} bytes, of the 4,096 allowed" in text and "of the 2,048 allowed" in text
     assert "--epochs 3" in text and "--budget 8KiB" in text and "more training data" not in text
-    run = boldsam.train(
-        method="fp", epochs=20, train_size=40, batch_size=8, width=32, real_lr=0.02, quiet=True
-    )
+    run = boldsam.train(method="bold", epochs=20, train_size=40, quiet=True)
     text = Page(run.report()).text
     assert "Get more training data" in text and "Allow a larger" not in text
 
