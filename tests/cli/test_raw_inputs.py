@@ -91,6 +91,7 @@ def test_the_c_takes_raw_inputs_and_gives_the_engines_answers(cli, kind, target,
         assert 0 < found["flash_bytes"] - about["flash_bytes"] < found["code_bytes"] + 300
         total = sum(layer["instructions"] for layer in found["layers"])
         assert total == pytest.approx(found["instructions"], rel=0.01)
+        assert found["data_bytes"] == found["flash_bytes"] - found["code_bytes"]
 
 
 @needs("host")
@@ -102,6 +103,23 @@ def test_check_fails_for_a_source_that_computes_something_else(cli, sounds):
     assert cli(f"check model.c --data {sounds}/clips").status == 1
     source.write_text(source.read_text()[:5000])
     assert "model.c is cut short" in cli("check model.c").err
+
+
+@needs("host")
+def test_check_gives_the_compiler_your_flags(cli, sounds):
+    cli(f"export {sounds}/model.safetensors --out model.c")
+    assert "does not compile" in cli("check model.c --cflags '-Os -Dsums=+'").err
+    assert "cannot read --cflags" in cli("check model.c --cflags '-DA=\"b'").err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", [pytest.param(t, marks=needs(t)) for t in ("cortex-m0", "rv32")])
+def test_check_counts_on_chips_without_an_fpu_what_info_estimates(cli, sounds, target):
+    cli(f"export {sounds}/model.safetensors --out model.c")
+    found = json.loads(cli(f"check model.c --target {target} --examples 2 --json").out)
+    about = json.loads(cli(f"info {sounds}/model.safetensors --json").out)
+    assert found["agreement"] == 1 and found["instructions"] > 10 * about["instructions"]
+    assert about["instructions_on"][target] == pytest.approx(found["instructions"], rel=0.15)
 
 
 def test_a_missing_compiler_is_one_line(cli, monkeypatch):

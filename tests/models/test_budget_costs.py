@@ -124,6 +124,21 @@ def test_the_least_ram_is_named_and_is_that_of_the_export():
     assert on_a_device(narrowed(direct_graph(model, shape), "int8"))["ram_bytes"] == least
 
 
+def test_a_limit_on_instructions_picks_a_smaller_model_for_its_target():
+    shape, settings = (3, 16, 16), {"budget": "8KiB", "model": "separable"}
+
+    def work(recipe):
+        model = settled(built_in(recipe, 10, shape, "boolean"), *shape).eval()
+        return on_a_device(narrowed(direct_graph(model, shape), "int8"))["instructions"]
+
+    limited = picked(shape, **settings, instructions="0.5M")
+    assert 300_000 < work(limited) <= 500_000 < work(picked(shape, **settings))
+    with pytest.raises(InputError, match="500,000 instructions on cortex-m0") as refusal:
+        picked(shape, **settings, instructions="500,000", target="cortex-m0")
+    least = int(str(refusal.value).split("--instructions ")[1].split()[0])
+    assert picked(shape, **settings, instructions=least, target="cortex-m0").stages == "16x1,32x1"
+
+
 @pytest.mark.parametrize("room", range(12))
 def test_the_search_finds_the_last_rung_that_fits_and_tries_none_far_above(room):
     tried = []

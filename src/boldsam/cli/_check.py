@@ -13,7 +13,9 @@ from boldsam.cli._options import JsonFlag, flag
 from boldsam.cli._output import print_json, print_table
 from boldsam.errors import InputError
 
-_EMULATED_EXAMPLES, _RANDOM_EXAMPLES = 200, 100
+_RANDOM_EXAMPLES = 100
+# Floats in software take some twenty times as long to emulate.
+_MOST_EXAMPLES = {"cortex-m4": 200, "cortex-m0": 10, "rv32": 10}
 # Rounding may tip a sign, and now and then a class. More than this is a fault.
 _LEAST_AGREEMENT = 0.99
 
@@ -26,7 +28,9 @@ def check(
     ),
     target: str = flag("NAME", "host, or in qemu cortex-m0, cortex-m4 or rv32.", "host"),
     cflags: str = flag("FLAGS", "More flags for the compiler, such as '-Os -fno-builtin'.", ""),
-    examples: int | None = flag("N", "The most inputs to run: all on the host, and 200 in qemu."),
+    examples: int | None = flag(
+        "N", "The most inputs to run: all on the host, 200 on an M4, else 10."
+    ),
     as_json: JsonFlag = False,
 ) -> None:
     """Compile a C export and compare its answers with the engine's. Exit with 1 if they differ."""
@@ -42,7 +46,7 @@ def check(
     except ValueError as error:
         raise InputError(f"cannot read --cflags {cflags!r}: {str(error).lower()}") from error
     most = whole("--examples", examples, 1) if examples is not None else None
-    most = most or (None if target == "host" else _EMULATED_EXAMPLES)
+    most = most or _MOST_EXAMPLES.get(target)
     with tempfile.TemporaryDirectory() as folder:
         (packed := Path(folder, source.name)).write_bytes(packed_in(source))
         try:

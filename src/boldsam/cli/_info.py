@@ -85,6 +85,7 @@ def _print_file(file: dict[str, Any]) -> None:
         bytes="Bytes",
         binary_operations="Binary ops",
         real_operations="Real ops",
+        **({"instructions": "On an M4"} if file["instructions"] else {}),
     )
 
 
@@ -107,7 +108,10 @@ def _in_c(model: dict[str, Any]) -> dict[str, str]:
         return {}
     return {
         "In C": f"{model['flash_bytes']:,} bytes of flash beside the code, and an arena of "
-        f"{model['ram_bytes']:,} bytes of RAM"
+        f"{model['ram_bytes']:,} bytes of RAM",
+        "Instructions": "about "
+        + ", ".join(f"{count:,} on {target}" for target, count in model["instructions_on"].items())
+        + ". These are estimates, and not cycles",
     }
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from safetensors import safe_open
 
+from boldsam.engine.c.costs import TARGETS
 from boldsam.engine.c.program import Program
 from boldsam.engine.format.file import is_shared, read
 from boldsam.engine.format.graph import Graph, Node, Shape, is_binary, packed_values
@@ -15,6 +16,13 @@ from boldsam.errors import InputError
 
 COLUMNS = ("bits", "real_parameters", "bytes", "binary_operations", "real_operations")
 
+_ON_A_DEVICE = (
+    "flash_bytes",
+    "ram_bytes",
+    "instructions",
+    "instructions_on",
+    "instructions_by_layer",
+)
 _MOVES = ("take", "gather", "remap", "concat", "constant")
 
 
@@ -60,13 +68,18 @@ def describe_graph(graph: Graph) -> dict[str, Any]:
         layer["output_shape"] = list(shape)
     totals = {key: sum(layer[key] for layer in layers.values()) for key in COLUMNS}
     binary, real = multiply_adds(graph)
+    device = on_a_device(graph)
+    by_layer = device.pop("instructions_by_layer")
+    for name, layer in layers.items():
+        layer["instructions"] = by_layer and by_layer[name]
+    shown = (*COLUMNS, "instructions")
     return {
         "draws": len(graph.draws()),
         **graph.interface(),
         **totals,
         "boolean_share_of_multiply_adds": binary / (binary + real or 1),
-        **on_a_device(graph),
-        "layers": [layer for layer in layers.values() if any(layer[key] for key in COLUMNS)],
+        **device,
+        "layers": [layer for layer in layers.values() if any(layer[key] for key in shown)],
     }
 
 
@@ -79,16 +92,20 @@ def multiply_adds(graph: Graph) -> tuple[int, int]:
     return counts[0], counts[1]
 
 
-def on_a_device(graph: Graph) -> dict[str, int | None]:
+def on_a_device(graph: Graph) -> dict[str, Any]:
     """Return the bytes of constants (flash) and of working memory (RAM) of a model's C export.
 
-    Both are None if the model cannot be exported to C.
+    It also estimates the instructions for an input: on a Cortex-M4 in all and by layer, and on each
+    target. All are None if the model cannot be exported to C.
     """
     try:
         program = Program(graph)
     except InputError:
-        return {"flash_bytes": None, "ram_bytes": None}
-    return {"flash_bytes": program.constant_bytes, "ram_bytes": program.arena_bytes}
+        return dict.fromkeys(_ON_A_DEVICE)
+    by_layer = program.instructions("cortex-m4")
+    totals = {target: program.instructions(target).total() for target in TARGETS}
+    found = program.constant_bytes, program.arena_bytes, by_layer.total(), totals, by_layer
+    return dict(zip(_ON_A_DEVICE, found, strict=True))
 
 
 def _operations(node: Node, shape: Shape, shapes: list[Shape]) -> int:

@@ -4,6 +4,7 @@ Each size that a family asks about is built and lowered, so that its bytes, mult
 are those of the graph that an export writes.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, lru_cache, partial
@@ -41,6 +42,7 @@ _SMALLEST_CONVOLVED_SIDE = 8
 # The file's text names each tensor's form and exponent, and how well that compresses depends on
 # the trained values. So the bound has this many bytes to spare: once, and for each tensor.
 _SPARE_BYTES, _SPARE_A_TENSOR = 32, 4
+_SPARE_INSTRUCTIONS = 1.05  # An estimate may fall short of the count.
 
 
 class _Subject(NamedTuple):
@@ -66,21 +68,27 @@ def within_budget(
     preprocessing: Preprocessing,
     spare_ram: int = 0,
 ) -> Recipe:
-    """Fill in the model and size that fit the recipe's `budget` and `ram`, or check those given.
+    """Fill in the model and size that fit a recipe's `budget` and limits, or check those given.
 
     `header` is the bytes that the file spends on its classes, its preprocessing and its source.
     """
     assert given.budget is not None
     room, files, arenas = given.budget - header, list[int](), list[int]()
+    works = list[int]()
 
     @cache
     def fits(subject: _Subject, size: Size) -> bool:
         files.append(header + (own := _cost(subject, size).bytes))
-        if own > room or not given.ram:
+        if own > room or not (given.ram or given.instructions):
             return own <= room
         graph = replace(_stand_in(subject, size), preprocessing=preprocessing)
-        arenas.append((on_a_device(graph)["ram_bytes"] or 0) + spare_ram)
-        return arenas[-1] <= given.ram
+        device = on_a_device(graph)
+        arenas.append((device["ram_bytes"] or 0) + spare_ram)
+        if given.ram and arenas[-1] > given.ram:
+            return False
+        estimate = (device["instructions_on"] or {}).get(given.target, 0)
+        works.append(math.ceil(estimate * _SPARE_INSTRUCTIONS))
+        return not given.instructions or works[-1] <= given.instructions
 
     for family in _families(given, shape):
         subject, size = _Subject.of(given, family, shape, outputs), _given_size(given, family)
@@ -89,6 +97,11 @@ def within_budget(
         if fits(subject, size):
             keys = {"model": family.name} | keys_of(size)
             return given | {key: value for key, value in keys.items() if key not in given}
+    if works:
+        raise InputError(
+            f"no model for this data runs in {given.instructions:,} instructions on "
+            f"{given.target}: pass --instructions {min(works)} or more, or use smaller inputs"
+        )
     if arenas:
         raise InputError(
             f"no model for this data runs in {given.ram:,} bytes of RAM: pass --ram {min(arenas)} "

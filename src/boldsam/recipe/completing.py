@@ -237,6 +237,12 @@ def _check_together(recipe: Recipe, given: Recipe) -> None:
         "ram limits the model that a budget picks: give --budget too": (
             recipe.ram and not recipe.budget
         ),
+        "instructions limits the model that a budget picks: give --budget too": (
+            recipe.instructions and not recipe.budget
+        ),
+        "target names the chip for a limit: give --instructions too": (
+            "target" in given and not recipe.instructions
+        ),
         f"stages = {given.stages} sets the width too: leave out width": (
             recipe.stages and recipe.width != stages_of(recipe.stages)[0][0]
         ),

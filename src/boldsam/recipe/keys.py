@@ -151,6 +151,14 @@ class Keys:
         flag="SIZE", read=read.byte_size,
         form="a number of bytes, or a size such as 48KiB or 50kB",
     )] = None
+    instructions: Annotated[int | None, Key(
+        "With a budget, the most instructions that the C export takes for an input on the target, "
+        "by an estimate.", (1, 2**40), flag="N", read=read.large_count,
+        form="a whole number, such as 5000000 or 5M",
+    )] = None
+    target: Annotated[Literal["cortex-m0", "cortex-m4", "rv32"], Key(
+        "The chip whose instructions count."
+    )] = "cortex-m4"
     keep: Annotated[Literal["best", "last"] | list[str], Key(
         "With best, the run ends on the weights of its best validation epoch. Any other name is a "
         "layer of your own model that stays real when the model is converted.",

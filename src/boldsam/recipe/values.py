@@ -137,6 +137,19 @@ def byte_size(value: Any) -> int:
     return int(TypeAdapter(ByteSize).validate_python(value))
 
 
+def large_count(value: Any) -> int:
+    """Read a whole number, which may have commas, or end in k, M or G for powers of 1,000."""
+    if isinstance(value, str):
+        value = value.strip()
+        if re.fullmatch(r"\d{1,3}(?:[,_ ]\d{3})+", value):
+            value = re.sub(r"\D", "", value)
+        elif match := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([kmg])", value.lower()):
+            value = round(float(match[1]) * 1000 ** (1 + "kmg".index(match[2])), 3)
+    if not float(value := number(value)).is_integer():
+        raise ValueError
+    return int(value)
+
+
 def stages(value: Any) -> str:
     return spelt_stages(stages_of(value))
 

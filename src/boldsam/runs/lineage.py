@@ -44,7 +44,7 @@ def with_inherited(given: Recipe) -> Recipe:
     own = given.to_dict()
     if own.get("model", model) == model != CUSTOM:
         keys += ["model", "width", "stages", "time_axis", "front_end", "weights_only"]
-        keys += [] if given.posterior else ["budget", "ram"]
+        keys += [] if given.posterior else ["budget", "ram", "instructions", "target"]
         keys += [key for key in stored if key.startswith("model.")]
         # Its layers that stayed real do so here too. Its choice of an epoch was its own.
         layers = [stored["keep"]] if isinstance(stored.get("keep"), str) else stored.get("keep", [])

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from boldsam.engine.c import costs
 from boldsam.engine.c.stage import Stage
 from boldsam.engine.format.graph import as_floats
 from boldsam.engine.format.storage import form_of
@@ -95,7 +96,7 @@ def real(stage: Stage, preprocessing: Any) -> None:
     if is_depthwise(job):
         return _depthwise(stage)
     conv, rows, groups = _geometry(stage), stage.rows(job.inputs[0]), job.node.settings["groups"]
-    pixels = real_pixels(job.shape[1])
+    pixels = _pixels_at_once(job.shape[1])
     block = min(_FILTERS, 16 // pixels)
     weights, form = _weights(stage, _in_blocks(weight, groups, block))
     stage.kernels.append("real")
@@ -105,14 +106,15 @@ def real(stage: Stage, preprocessing: Any) -> None:
     pitch = stage.tiled_sums(pixels, -(len(weight) // groups) % block)
     call = f"{kernel}({conv}, {weights}, {rows}, y, x + p, sums + p, {pitch}, patches);"
     stage.call = stage.each(pixels, call)
+    costs.real(stage, form, pixels, block)
 
 
-def real_pixels(width: int) -> int:
+def _pixels_at_once(width: int) -> int:
     """Return how many pixels of a row `bs_real` and `bs_levels` take at once."""
     return 1 if width == 1 else _TILE if -width % 8 >= _TILE else 8
 
 
-def has_nine_taps(stage: Stage) -> bool:
+def _has_nine_taps(stage: Stage) -> bool:
     """Say whether a depthwise convolution is one for `bs_nine_taps`."""
     node = stage.job.node
     sizes = [n for key in ("stride", "dilation", "padding") for n in node.settings[key]]
@@ -126,21 +128,23 @@ def _depthwise(stage: Stage) -> None:
     is_coarse = form_of(taps) == "int8" and abs(taps).max() < 8 and not job.node.protected
     if not is_coarse:
         weights, form = _weights(stage, taps)
-    elif has_nine_taps(stage):
+    elif _has_nine_taps(stage):
         both = _filled(np.concatenate([_nibbles(taps[:, :8]), _nibbles(taps[:, 8])]), 0, 4)
         weights, form = stage.array("weights", both.view("<u4")), "BS_NIBBLES"
     else:
         weights, form = stage.array("weights", _nibbles(taps)), "BS_NIBBLES"
-    if has_nine_taps(stage):
+    if _has_nine_taps(stage):
         stage.kernels.append("nine_taps")
         stage.tiled_sums(job.shape[1])
         kernel = _shared(stage, "nine_taps", form, _ROW | {"sums": "float *"})
         stage.call = f"{kernel}({conv}, {weights}, {rows}, y, sums);"
+        costs.nine_taps(stage, form)
     else:
         stage.kernels.append("depthwise")
         parameters = _ROW | {"x": "int32_t ", "count": "int32_t "} | _SUMS
         kernel, pitch = _shared(stage, "depthwise", form, parameters), stage.tiled_sums(1)
         stage.call = f"{kernel}({conv}, {weights}, {rows}, y, x, count, sums, {pitch});"
+        costs.depthwise(stage, form)
 
 
 def binary(stage: Stage, preprocessing: Any) -> None:
@@ -159,12 +163,13 @@ def binary(stage: Stage, preprocessing: Any) -> None:
     stage.first_row.append(f"bs_binary_totals({layer}, counts, list);")
     place = f"{stage.rows(job.inputs[0])}, y, x + p, sums + p, {pitch}"
     stage.call = stage.each(1, f"bs_binary({layer}, {place}, counts, list);")
+    costs.binary(stage)
 
 
 def levels(stage: Stage, preprocessing: Any) -> None:
     """Make the stage compute a convolution of two-bit levels with ±1 weights."""
     job, weight = stage.job, stage.job.node.tensors["weight"]
-    conv, stage.tile = _geometry(stage), real_pixels(job.shape[1])
+    conv, stage.tile = _geometry(stage), _pixels_at_once(job.shape[1])
     weights = stage.array("weights", np.packbits(_filled(~weight, 3, _OCTET)))
     stage.kernels.append("levels")
     stage.room("sums", "bs_sums", 16 * len(weight))
@@ -172,6 +177,7 @@ def levels(stage: Stage, preprocessing: Any) -> None:
     place = f"{stage.rows(job.inputs[0])}, y, x, {stage.tile}, bs_look_up{stage.tile}"
     stage.call = f"bs_levels({conv}, {weights}, {place}, sums, tables);"
     stage.value = "(float)((int32_t)sums[c].pixels[p] - BS_NOUGHT)"
+    costs.levels(stage)
 
 
 def pixels(stage: Stage, preprocessing: Any) -> None:
@@ -191,6 +197,7 @@ def pixels(stage: Stage, preprocessing: Any) -> None:
         f"image, y, x, sums, {pitch}, patches);\n}}"
     )
     stage.call = stage.each(pixels, f"{name}(input, y, x + p, sums + p, patches);")
+    costs.pixels(stage, form, pixels)
 
 
 def _standard(stage: Stage, preprocessing: Any, pixels: int) -> str:

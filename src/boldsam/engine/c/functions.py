@@ -1,5 +1,6 @@
 """Writes each stage as a C function that computes one row of the stage's result."""
 
+import math
 import re
 import textwrap
 from collections import Counter
@@ -53,7 +54,7 @@ def _pattern(stage: Stage, body: str) -> tuple[str, list[str]]:
     return f"{_block('typedef struct', fields)} layer@;\n\n{function}", symbols
 
 
-def stored_steps(steps: list[Step]) -> dict[int, Step]:
+def _stored_steps(steps: list[Step]) -> dict[int, Step]:
     """Return, by their numbers, the steps that store a value and those that they depend on.
 
     A store of signs or levels takes the float that they come from, and for levels their edge.
@@ -80,13 +81,16 @@ class _Body:
     """The statements of a stage's function. Its steps take one channel's pixels at a time."""
 
     def __init__(self, stage: Stage) -> None:
-        self._stage, self._steps = stage, stored_steps(stage.job.steps)
+        self._stage, self._steps = stage, _stored_steps(stage.job.steps)
         self._pixel, self._start = ("p", " + x") if stage.call else ("x", "")
         self._each_channel: list[str] = []
         self._at_end: list[str] = []
 
     def text(self) -> str:
         stage, (_, width, channels) = self._stage, self._stage.job.shape
+        stage.spend(stage.job.shape[0], plain=50)
+        stage.spend(stage.passes, plain=4 + (stage.job.shape[1] > 1) * 4)
+        self._spend(plain=1 if stage.passes == math.prod(stage.job.shape) else 3)
         lines = [self._step(at, step) for at, step in self._steps.items()]
         is_read = any(0 in step.inputs for step in self._steps.values())
         lines = [f"const float v0 = {stage.value};"] * is_read + lines
@@ -104,6 +108,10 @@ class _Body:
         lines += [_block("if (y == 0)", stage.first_row)] * bool(stage.first_row)
         return "\n".join([*lines, row, *self._at_end])
 
+    def _spend(self, **work: float) -> None:
+        """Count work that each value takes."""
+        self._stage.spend(math.prod(self._stage.job.shape), **work)
+
     def _step(self, at: int, step: Step) -> str:
         """Return the C statement that takes one value through a step."""
         stage, values = self._stage, [f"v{slot}" for slot in step.inputs]
@@ -116,17 +124,20 @@ class _Body:
                 f"const float {name} = {stage.of_channel(step.op, constant)};"
             )
         stage.kernels += ["functions"] * (step.op == "apply")
+        self._spend(**_work_of(step))
         return f"const float v{at} = {_formula(step, *values)};"
 
     def _access(self, at: int, step: Step) -> str:
         """Return the C statement for a step that loads or stores."""
         stage, buffer = self._stage, _buffer(step)
+        self._spend(plain={"signs": 4, "levels": 9}.get(buffer.kind, 1))
         if buffer is stage.in_place and step.op == "store":
             return f"{stage.value} = v{step.inputs[0]};"
         const, (pixel, channel) = "const " * (step.op == "load"), stage.steps_of(buffer)
         unit, bits = PACKINGS.get(buffer.kind, (np.dtype("f"), 32))
         kind, each = const + c_text.type_of(np.empty(0, unit)), 8 * unit.itemsize // bits
         stage.locals.append(f"{kind} *row{at} = ({kind} *)({const}void *)({stage.row(buffer)});")
+        stage.spend(stage.passes, plain=1 if each == 1 else 4)
         first = "c" if each == 1 else f"(c >> {each.bit_length() - 1})"
         start = self._start and f"{self._start} * {pixel}"
         self._each_channel.append(f"{kind} *own_{at} = row{at} + {first} * {channel}{start};")
@@ -147,14 +158,15 @@ class _Body:
         x, maker = f"v{step.inputs[0]}", self._steps.get(step.inputs[0], Step("source"))
         if maker.op in ("threshold", "low") and _buffer(step).kind == "signs":
             return f"({held} * 2 + ({x} < 0))"
-        bits = f"bs_bits({x})" if is_shift(maker) else f"bs_plain_bits({x})"
+        bits = f"bs_bits({x})" if _is_shift(maker) else f"bs_plain_bits({x})"
+        self._spend(plain=0 if _is_shift(maker) else 3)
         if _buffer(step).kind == "signs":
             return f"({held} * 2 + ({bits} >> 31))"
         edge = np.float32(step.settings[0] if step.settings else _MOVED_EDGE).view(np.uint32)
         return f"bs_with_level({held}, {bits}, 0x{edge:08X}u)"
 
 
-def is_shift(step: Step) -> bool:
+def _is_shift(step: Step) -> bool:
     """Say whether a step only adds a bias. Its result is then never −0."""
     return (step.op, step.settings) == ("affine", ("bias",))
 
@@ -165,6 +177,24 @@ def _block(head: str, lines: list[str]) -> str:
 
 def _loop(head: str, lines: list[str]) -> str:
     return _block(f"for ({head})", lines)
+
+
+def _work_of(step: Step) -> dict[str, float]:
+    """Return the work that `_formula` takes, in the units of `costs.PRICES`."""
+    match step.op, step.settings:
+        case ("add", _) | ("affine", ("bias",)):
+            return {"add": 1}
+        case ("mul", _) | ("affine", ("scale",)):
+            return {"multiply": 1}
+        case ("affine" | "join", _):
+            return {"multiply_add": 1, "plain": 1}
+        case "prelu", _:
+            return {"prelu": 1}
+        case "apply", _:
+            return {"function": 1, "multiply_add": 1, "divide": 1}
+        case "clamp", limits:
+            return {"compare": sum(limit is not None for limit in limits)}
+    return {"compare": 1 + (step.op == "low"), "multiply": step.op == "threshold"}
 
 
 def _formula(step: Step, x: str, *others: str) -> str:

@@ -1,10 +1,13 @@
 """Turns a graph into C: a function for each stage, and the loop that calls them row by row."""
 
+import math
+from collections import Counter
 from collections.abc import Hashable
 
 import numpy as np
 
 from boldsam._core import c_text
+from boldsam.engine.c import costs
 from boldsam.engine.c.alarm import alarm_defined
 from boldsam.engine.c.functions import functions_of
 from boldsam.engine.c.memory import laid_out
@@ -81,6 +84,8 @@ class Program:
         own = graph.preprocessing or NO_PREPROCESSING
         self._takes_floats = own.dtype is np.float32
         self._gaps = self.stages[0].array("gaps", own.c_gaps().astype(np.uint8))
+        floats = math.prod(own.stored_shape(graph.input_shape)) * self._takes_floats
+        self.stages[0].spend(floats, plain=12)  # For `bs_accepts`.
         self._functions, sizes = functions_of(self.stages), dict[Hashable, int]()
         self._layout = laid_out([stage.needs(sizes) for stage in self.stages], sizes)
         self._tables = self._offset_tables()
@@ -121,6 +126,13 @@ class Program:
         for stage, in_use in zip(self.stages, self._layout.in_use, strict=True):
             flash, ram = layers.get(name := stage.job.node.name, (0, 0))
             layers[name] = flash + stage.flash, max(ram, in_use)
+        return layers
+
+    def instructions(self, target: str) -> Counter[str]:
+        """Estimate the instructions that one input takes in each layer that starts a stage."""
+        layers: Counter[str] = Counter()
+        for stage in self.stages:
+            layers[stage.job.node.name] += costs.instructions(stage.work, target)
         return layers
 
     def source(self, name: str) -> list[str]:

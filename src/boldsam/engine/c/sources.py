@@ -14,7 +14,7 @@ from boldsam.engine.plan.stages import Constant
 _SMALL_WINDOW = 9
 
 
-def small_window(stage: Stage) -> tuple[int, int, int] | None:
+def _small_window(stage: Stage) -> tuple[int, int, int] | None:
     """Return a pool's rows, columns and stride, if all its windows are alike and small."""
     rows, columns = (np.array(stage.job.node.settings[key]) for key in ("rows", "columns"))
     stride = columns[min(1, len(columns) - 1), 0]
@@ -32,20 +32,27 @@ def _pool(stage: Stage, preprocessing: Any) -> None:
     rows = stage.array("rows", np.array(settings["rows"], stage.size_type))
     stage.rows_read = lambda y: range(*settings["rows"][y])
     stage.kernels.append("pool")
-    if window := small_window(stage):
+    values, combine = math.prod(stage.job.shape), {"compare" if kind == "max" else "add": 1}
+    terms = np.diff(settings["rows"]).sum() * np.diff(settings["columns"]).sum() * source.shape[2]
+    if window := _small_window(stage):
         height, width, stride = window
         for at in range(height):
             row = f"bs_row({stage.rows(source)}, {rows}[2 * y] + {at})"
             stage.locals.append(f"const float *own{at} = (const float *){row};")
         start = f"c * {channel} + x * {stride * pixel}"
-        terms = [f"own{y}[{start} + {x * pixel}]" for y in range(height) for x in range(width)]
-        whole = reduce(("bs_larger({}, {})" if kind == "max" else "{} + {}").format, terms)
-        stage.value = f"({whole}) / {len(terms)}" if kind == "mean" else whole
+        parts = [f"own{y}[{start} + {x * pixel}]" for y in range(height) for x in range(width)]
+        whole = reduce(("bs_larger({}, {})" if kind == "max" else "{} + {}").format, parts)
+        stage.value = f"({whole}) / {len(parts)}" if kind == "mean" else whole
+        stage.spend(terms - values, plain=1.3, **combine)
+        stage.spend(values, multiply=kind == "mean")
         return
     columns = stage.array("columns", np.array(settings["columns"], stage.size_type))
     given = f"BS_{kind.upper()}, {stage.rows(source)}, {source.shape[2]}, {pixel}, {channel}"
     place = f"{rows} + 2 * y, {columns} + 2 * (x + p), sums + p, {stage.tiled_sums(1)}"
     stage.call = stage.each(1, f"bs_pool({given}, {place});")
+    stage.spend(terms, plain=3, **combine)
+    stage.spend(np.diff(settings["rows"]).sum() * values / stage.job.shape[0], plain=9)
+    stage.spend(values, plain=10, divide=kind == "mean")
 
 
 def _softmax(stage: Stage, preprocessing: Any) -> None:
@@ -53,6 +60,7 @@ def _softmax(stage: Stage, preprocessing: Any) -> None:
     row = f"(const float *)bs_row({stage.rows(stage.job.inputs[0])}, y)"
     pixel, channel = stage.steps_of(stage.job.inputs[0])
     stage.call = f"bs_softmax({row} + x * {pixel}, {channels}, {channel}, {is_log}, sums);"
+    stage.spend(math.prod(stage.job.shape), plain=14, compare=1, add=2, function=1, divide=1)
 
 
 def _constant(stage: Stage, preprocessing: Any) -> None:
@@ -102,6 +110,7 @@ def _gather(stage: Stage, preprocessing: Any) -> None:
     tables = stage.array("places", np.concatenate(digits).astype(np.int32))
     source = f"{stage.rows(job.inputs[0])}, {row_size}, {bases}, {len(digits)}, {tables}"
     stage.call = f"bs_gather({source}, {stage.flat_index}, {channels}, sums);"
+    stage.spend(math.prod(stage.job.shape), plain=20 + 12 * len(digits))
 
 
 SOURCES: dict[str, Callable[[Stage, Any], None]] = {

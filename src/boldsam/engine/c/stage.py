@@ -1,5 +1,6 @@
 """Collects what one stage needs in C: its constants, its memory, its kernels and their call."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
@@ -58,6 +59,7 @@ class Stage:
         self.symbols: dict[str, str] = {}
         self.numbers: dict[str, str] = {}  # The literals for which some of the symbols stand.
         self.flash = 0
+        self.work: Counter[str] = Counter()
         self.in_place: Buffer | None = None  # The result in whose row the kernel leaves its sums.
         self.first_row: list[str] = []  # Statements that run once, before row 0.
         self.locals: list[str] = []
@@ -72,6 +74,10 @@ class Stage:
         self.symbols[name] = f"const {c_text.type_of(values)} *"
         self.flash += values.nbytes
         return name
+
+    def spend(self, times: float, **work: float) -> None:
+        """Count some work, in the units of `costs.PRICES`, so many times for each input."""
+        self.work.update({unit: times * each for unit, each in work.items()})
 
     def room(self, name: str, kind: str, size: int, where: str = "scratch") -> str:
         """Reserve `size` bytes of the arena for a local pointer, and return the pointer's name.
@@ -111,6 +117,12 @@ class Stage:
         return f"for (p = 0; p < count; p += {pixels}) {call}"
 
     @property
+    def passes(self) -> int:
+        """How often the steps start on a channel's pixels, for one input."""
+        height, width, channels = self.job.shape
+        return height * channels * (-(-width // self.tile) if self.call else 1)
+
+    @property
     def flat_index(self) -> str:
         """The C expression for where pixel (y, x) starts, among all of the stage's values."""
         return f"(y * {self.job.shape[1]} + x) * {self.job.shape[2]}"
@@ -134,11 +146,14 @@ class Stage:
         arguments = f"{blocks}, {values.size}, {width}, {kind}, {c_text.number(step)}, {name}"
         self.first_row.append(f"bs_mend({arguments});")
         self.kernels.append("mend")
+        self.spend(len(content) / 3, plain=150)
+        self.spend(values.size, plain=35, convert=dtype != np.int8, multiply=dtype != np.int8)
         return name
 
     def of_channel(self, role: str, constant: Constant) -> str:
         """Store each channel's value in as few bytes as keep it, and return channel c's in C."""
         values = as_floats(constant.values) + np.float32(0)  # No sum with it gives −0.
+        self.spend(self.passes, plain=1)
         if constant.protected:
             return f"{self.reals(role, constant)}[c]"
         exponent = int(np.frexp(np.abs(values).max())[1])
@@ -149,9 +164,11 @@ class Stage:
         if abs(exponent) > _FARTHEST_EXPONENT or not np.isfinite(values).all():
             return f"{self.array(role, values)}[c]"
         if np.array_equal(as_fixed_point(values, 8), values):
+            self.spend(self.passes, convert=1, multiply=1)
             whole = self.array(role, np.ldexp(values, 7 - exponent).astype(np.int8))
             return f"(float){whole}[c] * {self._number(2.0 ** (exponent - 7))}"
         if is_half:
+            self.spend(self.passes, plain=3, multiply=1)
             step = self._number(2.0 ** (exponent - 15 + _HALF_BIAS))
             return f"bs_half({self.array(role, halves.view(np.int16))}[c]) * {step}"
         return f"{self.array(role, values)}[c]"

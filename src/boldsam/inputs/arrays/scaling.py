@@ -58,6 +58,7 @@ def write_scaled(stage: Any, table: np.ndarray, channel: str) -> None:
     """Make a C stage standardise each raw input. `channel` is the C for its row in the table."""
     row = f"{c_scales(stage, table)} + 7 * ({channel})"
     stage.value = f"bs_scaled(input[{stage.flat_index} + c], {row})"
+    stage.spend(math.prod(stage.job.shape), plain=10, compare=4, add=2, divide=1)
 
 
 def c_scales(stage: Any, table: np.ndarray) -> str:

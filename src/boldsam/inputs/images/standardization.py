@@ -131,6 +131,7 @@ class Standardization(FileInput):
         mean, std = (np.float32(255) * np.array(v, np.float32) for v in (self.mean, self.std))
         centred = f"(float)input[{stage.flat_index} + c] - {stage.array('means', mean)}[c]"
         stage.value = f"({centred}) / {stage.array('deviations', std)}[c]"
+        stage.spend(np.prod(stage.job.shape), plain=3, convert=1, add=1, divide=1)
 
 
 @dataclass(frozen=True)

@@ -115,3 +115,19 @@ class LogMel(Clips):
         stage.room("frame", "float", 4 * self.frame)
         stage.first_row.append("bs_log_mel(&front_end, input, levels, frame);")
         stage.value = f"levels[x * {bands} + c]"
+        stage.spend(frames, **self.c_work())
+
+    def c_work(self) -> dict[str, float]:
+        """Return the work of one frame in C, in the units of `engine.c.costs.PRICES`."""
+        half, bands, shares = self.frame // 2, len(self.filters), int((self.filters > 0).sum())
+        turns = half * (half.bit_length() - 1) / 2
+        return {
+            "plain": 36 * half + 15 * turns + 5 * shares + 35 * bands,
+            "convert": 2 * half,
+            "multiply": 8 * half + 2 * turns,
+            "multiply_add": 2 * turns + shares,
+            "add": 6 * half + 4 * turns + 4 * bands,
+            "compare": bands,
+            "divide": 2 * bands,
+            "function": bands,
+        }

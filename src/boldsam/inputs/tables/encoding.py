@@ -189,6 +189,8 @@ class Encoding(Features, Floats):
         arrays = fills, tests.astype(kind), np.array(values, "f")
         names = ", ".join(stage.array("encoding", array) for array in arrays)
         stage.call = f"bs_encode(input, {names}, {c_scales(stage, self.table)}, {count}, sums);"
+        stage.spend(count, plain=26, compare=1)
+        stage.spend(len(self.table), plain=10, compare=3, add=2, divide=1)
 
 
 def _codes(values: np.ndarray, column: int, fitted: Encoding) -> list[float]:
