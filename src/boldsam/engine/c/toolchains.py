@@ -132,14 +132,17 @@ def run_c(
     macros["INPUT_TYPE"] = f"{name}_input_t"
     compiler = [f"{board.tools.prefix}gcc", *board.cpu.split()] if board else _host_compiler()
     compiler += ["-std=c99", "-O2", *flags, "-iquote", str(source.absolute().parent)]
-    link = ["-DON_BOARD", *board.tools.linking.split()] if board else []
     emulator = f"{board.tools.emulator} -M {board.machine} {_QEMU} -kernel".split() if board else []
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "0-harness.c").write_text(kernel_text("harness") + "\n")
         inputs.tofile(Path(folder, "inputs.bin"))
         defines = (f"-D{key}={value}" for key, value in macros.items())
-        build = [*compiler, *defines, "0-harness.c", *link, "-lm", "-o", "harness"]
+        build = [*compiler, *defines, *["-DON_BOARD"] * bool(board), "-c", "0-harness.c"]
         _output_of(build, folder, f"{source} does not compile")
+        # GCC finds RISC-V's libraries only by an architecture that names no extension such as Zbb.
+        linker = [re.sub(r"^(-march=rv\w+?)_.*", r"\1", word) for word in compiler]
+        link = [*linker, "0-harness.o", *(board.tools.linking.split() if board else ())]
+        _output_of([*link, "-lm", "-o", "harness"], folder, f"{source} does not link")
         _output_of([*emulator, Path(folder, "harness")], folder, f"{source} fails on {target}")
         found = np.fromfile(Path(folder, "outputs.bin"), "<f4").reshape(len(inputs), -1)
         ran = Ran(found[:, 0].astype(int), found[:, 1:])
