@@ -120,8 +120,11 @@ BS_KERNEL void bs_look_up8(const uint8_t *end, int32_t depth, int32_t octets, co
 
 /* Finds the columns that a tap reads for 4 pixels from x on, and returns bs_table's `threes`. */
 BS_INLINE uint32_t bs_columns(const bs_conv *conv, int32_t x, int32_t tap, int32_t *columns) {
-    const bs_entry order = {{1, 0}};
-    const int flip = !*(const uint8_t *)&order; /* Is the high half of a word the first? */
+#if defined(__BIG_ENDIAN__) || (defined(__BYTE_ORDER__) && __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__)
+    const int flip = 1; /* The high half of a word is the first. */
+#else
+    const int flip = 0;
+#endif
     int32_t column = x * conv->column_stride - conv->left + tap * conv->column_dilation;
     uint32_t threes = 0;
 #define BS_COLUMN(pixel)                                                             \
