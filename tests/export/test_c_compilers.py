@@ -57,7 +57,7 @@ def outcome(*arguments):
 
 def assert_builds(*arguments):
     done = outcome(*arguments)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert not done.returncode and not done.stderr, done.stderr
 
 
 @needs("cortex-m4")

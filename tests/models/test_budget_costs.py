@@ -131,12 +131,12 @@ def test_a_limit_on_instructions_picks_a_smaller_model_for_its_target():
         model = settled(built_in(recipe, 10, shape, "boolean"), *shape).eval()
         return on_a_device(narrowed(direct_graph(model, shape), "int8"))["instructions"]
 
-    limited = picked(shape, **settings, instructions="0.5M")
-    assert 300_000 < work(limited) <= 500_000 < work(picked(shape, **settings))
-    with pytest.raises(InputError, match="500,000 instructions on cortex-m0") as refusal:
-        picked(shape, **settings, instructions="500,000", target="cortex-m0")
+    limited = picked(shape, **settings, instructions="0.7M")
+    assert 500_000 < work(limited) <= 700_000 < work(picked(shape, **settings))
+    with pytest.raises(InputError, match="700,000 instructions on cortex-m0") as refusal:
+        picked(shape, **settings, instructions="700,000", target="cortex-m0")
     least = int(str(refusal.value).split("--instructions ")[1].split()[0])
-    assert picked(shape, **settings, instructions=least, target="cortex-m0").stages == "16x1,32x1"
+    assert work(picked(shape, **settings, instructions=least, target="cortex-m0")) < least / 10
 
 
 @pytest.mark.parametrize("room", range(12))

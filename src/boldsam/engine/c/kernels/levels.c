@@ -145,7 +145,7 @@ BS_KERNEL void bs_levels(const bs_conv *conv, const uint8_t *weights, bs_rows in
                          uint32_t *tables) {
     int32_t channels = conv->channels / conv->groups, filters = conv->filters / conv->groups;
     int32_t octets = (channels + 7) / 8, depth = octets * conv->rows * conv->columns;
-    int32_t top = 0, bottom = conv->rows, columns[4], group, tap, word, at;
+    int32_t top = 0, bottom = conv->rows, columns[4] = {0, 0, 0, 0}, group, tap, word, at;
     uint32_t starts[4];
     while (top < bottom && bs_tap_row(conv, y, top) < 0) top++;
     while (top < bottom && bs_tap_row(conv, y, bottom - 1) < 0) bottom--;
