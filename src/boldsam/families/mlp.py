@@ -46,9 +46,14 @@ def mlp(parts: Parts, shape: Shape, outputs: int, width: int) -> nn.Module:
         _widest,
         takes="signs",
         is_dense=True,
-        epochs=15,
+        epochs=25,
+        batch_size=256,
         schedule="linear",
-        tuned={"bold": {"lr": 0.1, "real_lr": 5e-3}, "bold-sam": {"k": 0.0001}},
+        tuned={
+            "bold": {"lr": 0.05, "real_lr": 0.01, "weight_decay": 0.15},
+            "bold-sam": {"k": 0.0001},
+        },
+        on_few_examples={"bold": {"lr": 0.1, "real_lr": 5e-3, "weight_decay": 0.0}},
     )
 )
 def mlp_binary(parts: Parts, shape: Shape, outputs: int, width: int) -> nn.Module:

@@ -20,6 +20,7 @@ class _Reader2(Rules):
 
     reads_many_tables = finds_clocks = refuses_bad_values = counts_columns = False
     follows_photos = mends_recordings = keeps_steady_sounds = upsamples_series = False
+    learns_steps = False
 
     def test_part(self, examples: Examples, priority: np.ndarray, copies: str) -> Any:
         def dealt(groups: np.ndarray | None) -> np.ndarray:

@@ -97,6 +97,8 @@ def completed(
     values |= kind.augmentation(shape, given.to_dict(), preset.crop)
     if examples < FEW_EXAMPLES:
         values |= {"epochs": max(preset.epochs, 40), "batch_size": 64}
+    elif preset.batch_size:
+        values["batch_size"] = preset.batch_size
     shown = min(preset.examples_shown, kind.most_shown)
     values["epochs"] = max(values["epochs"], min(shown // examples, MOST_EPOCHS))
     if has_faults:  # The toughening comes on top of the usual epochs.

@@ -74,6 +74,7 @@ class Family:
             one of channels. `"signs"` are a table's columns, encoded as ±1.
         is_dense: Whether it has only dense layers, for which rounded gradients do not pay, and
             threads only at a large size.
+        batch_size: Its own default, except on a small data set.
         crop: A share of the image's side. With 0 there is no flip either.
         examples_shown: On little data, the epochs rise toward this many examples in all.
         tuned: Defaults of keys, for `"all"`, a method or a posterior. The more specific wins, and
@@ -91,6 +92,7 @@ class Family:
     takes: Literal["images", "series", "signs", "any"] = "images"
     is_dense: bool = False
     epochs: int = 20
+    batch_size: int | None = None
     crop: float = 0
     schedule: str = "cosine"
     examples_shown: int = 0

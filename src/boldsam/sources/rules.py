@@ -24,6 +24,7 @@ class Rules:
     finds_clocks = True  # A table's clock is no input, and rows are ordered by group and time.
     refuses_bad_values = True  # Bad rows are left out, and what float32 would flatten is refused.
     counts_columns = True  # Without a header, a column's name says how many there are.
+    learns_steps = True  # On a large table, the labels place the steps of the thermometers.
     follows_photos = True  # The default size has the photos' shape, and deep colour is kept.
     mends_recordings = True  # A header's wrong length and a channel's inverted phase are borne.
     keeps_steady_sounds = True  # A clip is padded with its own background, and keeps its spectrum.

@@ -22,10 +22,15 @@ _LARGEST = 1e29
 _MOST_VALUES, _FEWEST_EXAMPLES = 1 << 25, 256
 
 
+def sample_of(inputs: Any) -> np.ndarray:
+    """Return the positions of as many examples as fit in memory."""
+    most = max(_FEWEST_EXAMPLES, _MOST_VALUES // math.prod(inputs.shape[1:]))
+    return np.sort(np.random.default_rng(0).permutation(len(inputs))[:most])
+
+
 def sampled(inputs: Any, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return as many examples as fit in memory, and their classes. A measurement has ten."""
-    most = max(_FEWEST_EXAMPLES, _MOST_VALUES // math.prod(inputs.shape[1:]))
-    rows = np.sort(np.random.default_rng(0).permutation(len(labels))[:most])
+    rows = sample_of(inputs)
     return inputs[rows], np.unique(binned(labels, 10)[rows], return_inverse=True)[1]
 
 

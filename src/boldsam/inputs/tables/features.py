@@ -19,6 +19,7 @@ from boldsam.sources.cells import number
 ABOVE, EQUAL, GAP, SCALED = range(4)
 UNKNOWN = -1  # The code of a word that has no feature.
 WORD_UNIT = 1e20  # Among floats, a word that is no number is a multiple of this.
+MOST_REPEATS = 4  # Of the signs of a column's words.
 
 
 class StoredRows(np.ndarray):
@@ -64,7 +65,8 @@ class Features:
     def features(self) -> list[Feature]:
         found = []
         for at, rule in enumerate(self.rules):
-            found += [Feature(at, EQUAL, code) for code in rule.get("words", {}).values()]
+            words = [Feature(at, EQUAL, code) for code in rule.get("words", {}).values()]
+            found += words * rule.get("repeats", 1)
             found += [Feature(at, ABOVE, step) for step in rule.get("steps", ())]
             found += [Feature(at, SCALED)] * ("mean" in rule)
             found += [Feature(at, GAP)] * rule["gaps"]
@@ -174,8 +176,10 @@ def _is_rule(rule: Any) -> bool:
         return False
     if rule.get("required", True) is not True or not are_limits(rule.get("limits"), 1):
         return False
+    if type(repeats := rule.get("repeats", 1)) is not int or not 1 <= repeats <= MOST_REPEATS:
+        return False
     match sorted(rule.keys() - {"required", "limits"}):
-        case ["gaps", "words"] if isinstance(rule["words"], dict):
+        case ["gaps", "words"] | ["gaps", "repeats", "words"] if isinstance(rule["words"], dict):
             return all(type(code) is int and 0 <= code < 2**24 for code in rule["words"].values())
         case ["fill", "gaps", "steps"] if isinstance(rule["steps"], list):
             return all(map(is_float32, [rule["fill"], *rule["steps"]]))

@@ -33,6 +33,7 @@ from boldsam.inputs.tables.files import (
 )
 from boldsam.inputs.tables.rows import Sheets, TableRows
 from boldsam.inputs.tables.rules import MOST_WORDS, rules_for
+from boldsam.migrations.readers import rules_of
 from boldsam.recipe.families import family_of
 from boldsam.recipe.values import SELF
 from boldsam.sources.pool import Found, Pool, pooled
@@ -116,7 +117,8 @@ class Tables(FromTables):
         words = {columns.index(name): own for name, own in (data.categories or {}).items()}
         # A teacher needs its student's features, and is trained without its budget.
         budget = None if recipe.teacher else recipe.budget
-        rules = rules_for(train.inputs, train.labels, words, as_signs, budget)
+        learns_steps = rules_of(recipe.reader).learns_steps
+        rules = rules_for(train.inputs, train.labels, words, as_signs, budget, learns_steps)
         own = Encoding(columns or None, rules)
         if not own.features:
             raise InputError("no column varies among the training rows")
