@@ -78,7 +78,9 @@ def learnt_signs(
     if not whole.any():
         return Signs(dict(even), {})
     needs = finer.sum(axis=1) + 0.1 * np.sqrt(whole.sum(axis=1))
-    counts = _counts(needs[list(even)], [*map(len, even.values())], [*map(len, fine.values())])
+    # Steps that part few rows add little noise, so a column that is mostly one value gets more.
+    needs = needs[list(even)] / [1 - np.bincount(bins[at]).max() / (len(some) + 1) for at in even]
+    counts = _counts(needs, [*map(len, even.values())], [*map(len, fine.values())])
     steps = {
         at: _placed(fine[at], whole[at], count, even[at])
         for at, count in zip(even, counts, strict=True)
