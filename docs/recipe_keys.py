@@ -36,7 +36,8 @@ Each row overrides the table above. `crop` is a share of the image's side, and c
 flipped wherever it is above 0. Below {few:,} training examples, `batch_size` is 64 and `epochs` is
 at least 40. `resnet-budget`, `separable`, `resnet-1d` and `mlp-binary` train on the `linear`
 schedule. On little data the first two train for enough epochs to see {shown:,} images or {sounds:,}
-sounds, and the third {windows:,} windows, in {most} epochs at most.
+sounds, and the third {windows:,} windows, in {most} epochs at most. On a larger table `mlp-binary` has a
+`batch_size` of {table.batch_size}, and sees {table.examples_shown:,} rows, in {table.epochs} to {table.most_epochs} epochs.
 [Results](../results/accuracy.md#tuning) says which values were tuned.
 
 | Model | `width` | `epochs` | `crop` | For a method or posterior |
@@ -108,5 +109,6 @@ if __name__ == "__main__":
     parts = {"keys": key_rows(), "models": model_rows(), "methods": method_rows()}
     tables = {name: table(rows) for name, rows in parts.items()}
     budget = {"shown": MODELS[BUDGET_MODEL].examples_shown, "most": MOST_EPOCHS}
+    budget |= {"table": MODELS["mlp-binary"]}
     budget |= {"sounds": Sound.most_shown, "windows": MODELS["resnet-1d"].examples_shown}
     sys.stdout.buffer.write(PAGE.format(few=FEW_EXAMPLES, **budget, **tables).encode())

@@ -16,7 +16,6 @@ from boldsam.recipe.presets import (
     DEFAULT_METHODS,
     FEW_EXAMPLES,
     METHODS,
-    MOST_EPOCHS,
     POSTERIORS,
     USUAL_SHARE,
 )
@@ -100,7 +99,7 @@ def completed(
     elif preset.batch_size:
         values["batch_size"] = preset.batch_size
     shown = min(preset.examples_shown, kind.most_shown)
-    values["epochs"] = max(values["epochs"], min(shown // examples, MOST_EPOCHS))
+    values["epochs"] = max(values["epochs"], min(shown // examples, preset.most_epochs))
     if has_faults:  # The toughening comes on top of the usual epochs.
         values["epochs"] = math.ceil(values["epochs"] / USUAL_SHARE)
     if preset.for_shape and not (given.width or given.stages):

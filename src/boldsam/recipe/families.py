@@ -11,6 +11,7 @@ from importlib import import_module
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from boldsam._core.spelling import spelt_stages, stages_of
+from boldsam.recipe.presets import MOST_EPOCHS
 
 Shape = tuple[int, ...]
 Stages = tuple[tuple[int, int], ...]  # Each stage's channels and blocks.
@@ -77,6 +78,7 @@ class Family:
         batch_size: Its own default, except on a small data set.
         crop: A share of the image's side. With 0 there is no flip either.
         examples_shown: On little data, the epochs rise toward this many examples in all.
+        most_epochs: They rise no further than this.
         tuned: Defaults of keys, for `"all"`, a method or a posterior. The more specific wins, and
             `"bold"` covers bold-sam too.
         on_few_examples: Overrides `tuned` on a small data set.
@@ -96,6 +98,7 @@ class Family:
     crop: float = 0
     schedule: str = "cosine"
     examples_shown: int = 0
+    most_epochs: int = MOST_EPOCHS
     tuned: Tuned = field(default_factory=dict)
     on_few_examples: Tuned = field(default_factory=dict)
     hardening: Hardening = Hardening({"k": 0.015, "mix": 0.3}, 1, 1 / 3)  # noqa: RUF009

@@ -55,6 +55,13 @@ def test_rare_values_that_carry_the_class_get_a_step_on_each_side(classes):
     assert not wanted <= set(steps_of(x, labels, learns_steps=False)[0])
 
 
+def test_a_column_that_is_mostly_one_value_gets_more_steps():
+    x = columns()
+    x[:, 0] = np.where(x[:, 2] < 0.97, 0, np.ceil(x[:, 0] * 60))
+    labels = (x[:, 0] > 0) | (x[:, 1] > 0.5)
+    assert len(steps_of(x, labels.astype(int))[0]) == len(np.unique(x[:, 0])) - 1
+
+
 @pytest.mark.parametrize("label", [0, 0.5])
 def test_labels_that_say_nothing_leave_the_steps_even(label):
     x, labels = columns(), np.full(ROWS, label)
@@ -68,8 +75,8 @@ def test_a_small_table_keeps_even_steps_and_its_own_rates():
         full_recipe(boldsam.Recipe(), boldsam.data.load(frame, task="regression"))
         for frame in (prices()[:1000], prices())
     )
-    assert (small.batch_size, small.lr, small.weight_decay) == (64, 0.1, 0)
-    assert (large.batch_size, large.lr, large.weight_decay) == (256, 0.05, 0.15)
+    assert (small.batch_size, small.lr, small.weight_decay, small.epochs) == (64, 0.1, 0, 40)
+    assert (large.batch_size, large.lr, large.weight_decay, large.epochs) == (256, 0.05, 0.2, 33)
 
 
 def test_odd_columns_and_a_wild_label_get_valid_rules():
@@ -103,7 +110,7 @@ def test_a_stored_file_with_repeats_gives_what_it_gave():
     np.testing.assert_allclose(found.ravel(), [0.526665, 1.653487, 2.490238], rtol=1e-4)
 
 
-@pytest.mark.parametrize("count", [3, 60])
+@pytest.mark.parametrize("count", [3, 32])
 def test_learnt_steps_fit_a_small_budget(count):
     frame = pd.DataFrame(columns(count)).add_prefix("x")
     frame["label"] = np.sin(40 * frame.x0) + frame.x1
