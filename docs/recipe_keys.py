@@ -9,7 +9,7 @@ from typing import Any
 from boldsam.inputs.sound.kind import Sound
 from boldsam.recipe.families import FAMILIES, OWN_MODEL, family_of, keys_of
 from boldsam.recipe.keys import KEYS
-from boldsam.recipe.presets import BUDGET_MODEL, FEW_EXAMPLES, METHODS, MOST_EPOCHS, POSTERIORS
+from boldsam.recipe.presets import FEW_EXAMPLES, METHODS, MOST_EPOCHS, POSTERIORS
 
 MODELS = {name: family_of(name) for name in FAMILIES}
 PAGE = """\
@@ -108,7 +108,7 @@ def method_rows() -> Iterable[list[str]]:
 if __name__ == "__main__":
     parts = {"keys": key_rows(), "models": model_rows(), "methods": method_rows()}
     tables = {name: table(rows) for name, rows in parts.items()}
-    budget = {"shown": MODELS[BUDGET_MODEL].examples_shown, "most": MOST_EPOCHS}
+    budget = {"shown": MODELS["resnet-budget"].examples_shown, "most": MOST_EPOCHS}
     budget |= {"table": MODELS["mlp-binary"]}
     budget |= {"sounds": Sound.most_shown, "windows": MODELS["resnet-1d"].examples_shown}
     sys.stdout.buffer.write(PAGE.format(few=FEW_EXAMPLES, **budget, **tables).encode())

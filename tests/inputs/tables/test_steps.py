@@ -56,10 +56,10 @@ def test_rare_values_that_carry_the_class_get_a_step_on_each_side(classes):
 
 
 def test_a_column_that_is_mostly_one_value_gets_more_steps():
-    x = columns()
+    x = columns(4)
     x[:, 0] = np.where(x[:, 2] < 0.97, 0, np.ceil(x[:, 0] * 60))
-    labels = (x[:, 0] > 0) | (x[:, 1] > 0.5)
-    assert len(steps_of(x, labels.astype(int))[0]) == len(np.unique(x[:, 0])) - 1
+    sparse, dense = steps_of(x[:, :2], (x[:, 0] > 0) / 2 + x[:, 1] / 2 + x[:, 3])
+    assert len(sparse) > 3 * len(dense)  # Though the dense one explains more.
 
 
 @pytest.mark.parametrize("label", [0, 0.5])
