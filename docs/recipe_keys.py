@@ -36,8 +36,9 @@ Each row overrides the table above. `crop` is a share of the image's side, and c
 flipped wherever it is above 0. Below {few:,} training examples, `batch_size` is 64 and `epochs` is
 at least 40. `resnet-budget`, `separable`, `resnet-1d` and `mlp-binary` train on the `linear`
 schedule. On little data the first two train for enough epochs to see {shown:,} images or {sounds:,}
-sounds, and the third {windows:,} windows, in {most} epochs at most. On a larger table `mlp-binary` has a
-`batch_size` of {table.batch_size}, and sees {table.examples_shown:,} rows, in {table.epochs} to {table.most_epochs} epochs.
+sounds, and the third {windows:,} windows, in {most} epochs at most. On a larger table
+`mlp-binary` has a `batch_size` of {table.batch_size}, and sees {table.examples_shown:,} rows,
+in {table.epochs} to {table.most_epochs} epochs.
 [Results](../results/accuracy.md#tuning) says which values were tuned.
 
 | Model | `width` | `epochs` | `crop` | For a method or posterior |
