@@ -36,9 +36,12 @@ def spread(values, scale=100):
 
 def inputs():
     signals = ("spoken digits", "two speakers", "wake words", "wrist", "wrist, 4 s")
-    for name in (*signals, "adult", "titanic", "penguins", "housing"):
+    for name in (*signals, "adult", "housing", "titanic", "penguins"):
         score, scale = ("r2", 1) if name == "housing" else ("accuracy", 100)
         yield from spread((own["packed"][score] for own in named("results/inputs", name)), scale)
+        for peer in ("emlearn", "boosting") if name in ("adult", "housing") else ():
+            found = named("benchmarks/tree-peers", f"{name}, {peer}")
+            yield from spread((own["test"] for own in found), scale)
         yield from spread((own["test"] for own in named("benchmarks/input-peers", name)), scale)
 
 
