@@ -147,8 +147,8 @@ def test_cycles_that_start_together_get_the_raw_window():
 def test_drift_is_allowed_for_and_a_change_of_state_is_not():
     noise, time = np.random.default_rng(0).normal(size=(400, 3)), np.arange(400)
     x = noise + np.stack([0 * time, 0.1 * time, 50 * (time // 100)], 1)
-    steady, creeping, stepping = drift_of(x, np.ones(3, bool), 0)
-    assert steady == 0 and 30 < creeping < 50 and stepping < 5
+    steady, creeping, stepping = drift_of(x, 0 * time, np.ones(3, bool), 0)
+    assert steady == stepping == 0 and creeping == pytest.approx(5 * np.std(0.1 * time), 0.02)
 
 
 def test_folds_hold_out_whole_stretches_and_skip_windows_that_overlap_them():

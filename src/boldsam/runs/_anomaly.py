@@ -159,7 +159,7 @@ def _fitted(
         anomaly.features_of(own, normal.inputs),
         own.overlap(normal.inputs.shape[1:]),
     )
-    drift = anomaly.drift_of(features, own.may_drift(choice.size.features), overlap)
+    drift = anomaly.drift_of(features, normal.labels, own.may_drift(choice.size.features), overlap)
     for size in sizes_within(choice.room, choice.size.features, len(normal)):
         model = fitted_distance(features, size, seed, drift)
         if fits_device(plan.file_of(model, _OUTPUTS, alarm), plan.recipe):

@@ -19,9 +19,10 @@ FOLDS = 5
 _FEWEST_GROUPS = 3
 _TIE = 0.005  # Of AUROCs so close, the first choice is taken.
 _MOST_COMPARED, _COMPARED_CENTRES = 1500, 32
-# A step of so many usual ones is a change of state. What remains drifts if it changes over long
-# times by more than _STILL usual steps, and it may go on _HORIZON times as far.
-_JUMP, _STILL, _HORIZON, _FEWEST_STEPS = 6, 1.5, 2, 12
+# A step of _JUMP usual ones is a change of state. A variance of over _STILL times what single steps
+# explain is drift, which may go on for _HORIZON of its deviations.
+_JUMP, _STILL, _HORIZON = 4, 1.25, 5
+_FEWEST_STEPS, _PHASES = 5, 8
 
 
 class Choice(NamedTuple):
@@ -67,20 +68,33 @@ def folds_of(examples: Examples, overlap: int) -> Iterator[tuple[np.ndarray, np.
         yield ~is_held if is_near.all() else ~is_near, is_held
 
 
-def drift_of(features: np.ndarray, may_drift: np.ndarray, overlap: int) -> np.ndarray:
+def drift_of(
+    features: np.ndarray, labels: np.ndarray, may_drift: np.ndarray, overlap: int
+) -> np.ndarray:
     """Return how far each feature may yet wander, given its values in the order of time.
 
-    A temperature that crept up through the recording will creep on, and that is no fault. Sudden
-    steps are changes of state, and do not count. A steady feature gets 0.
+    A temperature that crept up through the recording will creep on, and that is no fault. It shows
+    as a variance that the steps between neighbours do not explain. A steady feature gets 0.
     """
-    x, drift = features[:: overlap + 1, may_drift].astype(float), np.zeros(len(may_drift))
-    if len(x) >= _FEWEST_STEPS:
-        steps, half = np.diff(x, axis=0), len(x) // 2
-        usual = np.quantile(abs(steps), 0.75, axis=0)
-        smooth = np.where(abs(steps) > _JUMP * usual, 0, steps).cumsum(axis=0)
-        moved = np.minimum(*(np.median(abs(v[half:] - v[:-half]), axis=0) for v in (x, smooth)))
-        drift[may_drift] = _HORIZON * np.sqrt((moved**2 - (_STILL * usual) ** 2).clip(0))
+    drift, lag = np.zeros(len(may_drift)), overlap + 1
+    firsts = np.unique(np.arange(_PHASES) * lag // _PHASES)
+    for at in np.flatnonzero(may_drift) if len(features) >= _FEWEST_STEPS * lag else ():
+        found = [_variances(features[first::lag, at], labels[first::lag]) for first in firsts]
+        whole, quick = np.mean(found, axis=0)
+        drift[at] = _HORIZON * max(0, whole - _STILL * quick) ** 0.5
     return drift
+
+
+def _variances(x: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+    """Return a feature's variance within states, and the part that its single steps explain.
+
+    A new label starts a new state, and so does a sudden jump.
+    """
+    steps = np.diff(x := x.astype(float))
+    is_jump = (abs(steps) > _JUMP * np.quantile(abs(steps), 0.75)) | (np.diff(labels) != 0)
+    states = np.append(0, is_jump.cumsum())
+    spread = x - (np.bincount(states, x) / np.bincount(states))[states]
+    return float(np.square(spread).mean()), float(np.square(steps * ~is_jump).mean() / 2)
 
 
 def best_choice(

@@ -43,7 +43,7 @@ def streamed(graph: Graph, answers: int = 1) -> Streamed | None:
     alike. Padding in time breaks that, since a stream has no edges.
     """
     framing = graph.preprocessing and graph.preprocessing.framing(graph.input_shape)
-    if not framing or graph.further_draws:
+    if not framing or graph.further_draws or graph.alarm:
         return None
     shapes, frames = value_shapes(graph), math.prod(graph.input_shape) // framing.values
     if any(0 in node.inputs and node.op not in MOVES for node in graph.nodes) or shapes[-1][0] > 1:
