@@ -76,7 +76,7 @@ def halves(name: str, seed: int, most: int | None = None) -> Data:
     order = np.random.default_rng(seed).permutation(len(whole))
     normal = order[whole.labels[order] == 0]
     own = normal[: len(normal) // 2]
-    rest = order[~np.isin(order, own)]
+    rest = np.random.default_rng(seed).permutation(order[~np.isin(order, own)])
     return Data(whole.take(own[:most]), whole.take(rest[:most]), ["normal", "outlier"])
 
 

@@ -54,5 +54,5 @@ def int8_autoencoder(x: np.ndarray, size: int, seed: int, neck: float) -> Scorer
 PEERS: dict[str, tuple[Callable[..., Scorer], tuple[Any, ...]]] = {
     "mahalanobis": (mahalanobis, (0.001, 0.01, 0.1, 1.0)),
     "isolation forest": (isolation_forest, (256, 1024, 4096)),
-    "int8 autoencoder": (int8_autoencoder, (0.15, 0.3, 0.6)),
+    "int8 autoencoder": (int8_autoencoder, (0.3, 0.6, 0.9)),
 }
