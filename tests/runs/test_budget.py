@@ -144,3 +144,19 @@ def test_a_radius_brings_the_probe():
 def test_photos_get_the_best_model_without_a_budget(side, settings, model, stages):
     recipe = full_recipe(Recipe(**settings, augment="none"), data_of((side, side, 3)))
     assert (recipe.model, recipe.stages) == (model, stages)
+
+
+@pytest.mark.parametrize(
+    ("settings", "crop", "mixup"),
+    [
+        ({"epochs": 7}, 2, 0),
+        ({"epochs": 8}, 3, 0),
+        ({"epochs": 30}, 4, 0.4),
+        ({"epochs": 30, "stages": "8x1,8x1"}, 2, 0),
+        ({"epochs": 30, "augment": "crop"}, 4, 0),
+        ({"epochs": 30, "mixup": 0}, 4, 0),
+    ],
+)
+def test_augmentation_grows_with_the_epochs_and_the_bits(settings, crop, mixup):
+    recipe = full_recipe(Recipe(**settings), data_of((32, 32, 3)))
+    assert (recipe.crop, recipe.mixup) == (crop, mixup)

@@ -1,10 +1,15 @@
 """`minutes` becomes a number of epochs, once."""
 
+import tomllib
+from pathlib import Path
+
+import numpy as np
 import pytest
 import torch
-from support import Interrupt, assert_same, assert_same_run
+from support import Interrupt, assert_same, assert_same_run, random_images
 
 import boldsam
+from boldsam.data import Data, Examples
 from boldsam.errors import InputError
 from boldsam.training.pace import Pace, pace_of
 
@@ -37,6 +42,17 @@ def test_the_timing_leaves_a_model_of_your_own_untouched():
         models.append(boldsam.create_model("mlp", 10, (1, 8, 8), width=8))
         boldsam.train(model=models[-1], **length, **SMALL | {"width": None})
     assert_same(*(model.state_dict() for model in models))
+
+
+def test_the_augmentation_is_that_of_the_epochs_which_fit():
+    photos = Examples(random_images(60, 32, 32, 3), np.arange(60) % 3)
+    data, keys = Data(photos.take(np.arange(40)), photos.take(np.arange(40, 60)), [*"abc"]), {}
+    for minutes in (0.1, 1):
+        stop = [Interrupt(2)]
+        with pytest.raises(KeyboardInterrupt):
+            boldsam.train(data=data, width=16, minutes=minutes, out=f"{minutes}", callbacks=stop)
+        keys[minutes] = tomllib.loads(Path(f"{minutes}/recipe.toml").read_text())
+    assert [(own["epochs"], own["crop"]) for own in keys.values()] == [(5, 2), (58, 4)]
 
 
 @pytest.mark.parametrize(

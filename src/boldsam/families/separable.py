@@ -11,9 +11,11 @@ from boldsam.families.resnet_budget import TUNED, best_stages, whitened_stem, wi
 from boldsam.nn.blocks import LANES, Block, ChannelsLast, Parts, Shortcut, depthwise, stem
 from boldsam.nn.coarse import CoarseConv2d
 from boldsam.nn.per_channel import Repeat
-from boldsam.recipe.families import Family, Shape, Stages, register
+from boldsam.recipe.families import Family, Shape, Stages, Strength, register
 
 _LEAST_BINARY_SHARE, _MOST_BLOCKS, _MOST_WIDENING = 0.8, 10, 2.25
+_BITS_TO_MEMORISE = 50  # For each example. More make it no quicker.
+_STRENGTHS = (1500, Strength(1 / 8, 0.4)), (400, Strength(3 / 32)), (0, Strength(1 / 16))
 _DEFAULT = (32, 1), (128, 3), (192, 2)
 # For an image of 32×32, from the smallest up. At the top, every stage widens in proportion.
 _LADDER: list[Stages] = [
@@ -44,6 +46,13 @@ def _grown(stages: Stages) -> Iterator[Stages]:
             yield (*stages[:at], (stages[at][0], stages[at][1] + 1), *stages[at + 1 :])
 
 
+def _strength(stages: Stages, examples: int, epochs: int) -> Strength:
+    """Augment more, the more bits the model has for each example and the more often it sees one."""
+    bits = sum(depth * width**2 for width, depth in stages)
+    pressure = epochs * min(bits / examples, _BITS_TO_MEMORISE)
+    return next(strength for least, strength in _STRENGTHS if pressure >= least)
+
+
 def _mixing(parts: Parts, channels: int) -> nn.Module:
     """Build a threshold, a binary convolution and a norm, whose result is added to the input."""
     layers = OrderedDict(
@@ -64,6 +73,7 @@ def _mixing(parts: Parts, channels: int) -> nn.Module:
         for_faults="resnet-budget",
         epochs=30,
         crop=1 / 16,
+        for_length=_strength,
         schedule="linear",
         examples_shown=600_000,
         tuned=TUNED,

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Protocol
 
 from boldsam._core.spelling import stages_of
 from boldsam.errors import InputError
-from boldsam.recipe.families import Family, default_family, family_of, keys_of
+from boldsam.recipe.families import Family, Strength, default_family, family_of, keys_of
 from boldsam.recipe.keys import KEYS
 from boldsam.recipe.presets import (
     AS_NEEDED,
@@ -93,7 +93,6 @@ def completed(
     method = _method(given, own_weights)
     values = {"model": model, "method": method, "epochs": preset.epochs, **machine}
     values["schedule"] = preset.schedule
-    values |= kind.augmentation(shape, given.to_dict(), preset.crop)
     if examples < FEW_EXAMPLES:
         values |= {"epochs": max(preset.epochs, 40), "batch_size": 64}
     elif preset.batch_size:
@@ -106,6 +105,9 @@ def completed(
         values |= keys_of(preset.for_shape(shape))
     elif not is_own(model):
         values |= keys_of(preset.size_from(given.width, given.stages))
+    strength = _strength(preset, given, values | given.to_dict(), examples)
+    values |= kind.augmentation(shape, given.to_dict(), strength.crop)
+    values |= {"mixup": strength.mixup} if strength.mixup else {}
     if preset.is_dense and _multiply_adds(values | given.to_dict(), shape) < _WORTH_THREADS:
         values["threads"] = 1
     if not _gains_by_rounding(given, model, method):
@@ -120,6 +122,16 @@ def completed(
     recipe = Recipe(**stored | values | _used_part(given, unused, model, method))
     _check_together(recipe, given)
     return recipe
+
+
+def _strength(preset: Family, given: Recipe, values: Mapping[str, Any], examples: int) -> Strength:
+    """Return the default crop and mixup. Who sets the augmentation or the loss gets no mixup."""
+    if not preset.for_length:
+        return Strength(preset.crop)
+    size = preset.size_from(values["width"], values["stages"])
+    found = preset.for_length(size, examples, values["epochs"])
+    is_set = any(key in given for key in ("augment", "crop", "loss", "posterior"))
+    return found if task_for(given.task).has_classes and not is_set else Strength(found.crop)
 
 
 def _multiply_adds(values: Mapping[str, Any], shape: tuple[int, ...]) -> int:

@@ -53,6 +53,13 @@ class Budget(NamedTuple):
         return adapt(ladder[max(over - 1, 0)])
 
 
+class Strength(NamedTuple):
+    """How much a run changes its images: the crop, as a share of their side, and mixup."""
+
+    crop: float
+    mixup: float = 0
+
+
 class Hardening(NamedTuple):
     """The probe that `harden` uses."""
 
@@ -77,6 +84,7 @@ class Family:
             threads only at a large size.
         batch_size: Its own default, except on a small data set.
         crop: A share of the image's side. With 0 there is no flip either.
+        for_length: Chooses the crop and mixup from a size, the training examples and the epochs.
         examples_shown: On little data, the epochs rise toward this many examples in all.
         most_epochs: They rise no further than this.
         tuned: Defaults of keys, for `"all"`, a method or a posterior. The more specific wins, and
@@ -96,6 +104,7 @@ class Family:
     epochs: int = 20
     batch_size: int | None = None
     crop: float = 0
+    for_length: Callable[[Any, int, int], Strength] | None = None
     schedule: str = "cosine"
     examples_shown: int = 0
     most_epochs: int = MOST_EPOCHS

@@ -5,16 +5,18 @@ from copy import deepcopy
 from dataclasses import replace
 
 from boldsam.errors import InputError
+from boldsam.recipe import Recipe
+from boldsam.recipe.families import family_of
 from boldsam.recipe.presets import K_GRID
 from boldsam.recipe.values import SELF
 from boldsam.runs.build import OwnParts, build_trainer, isolated
 from boldsam.runs.devices import usable_device
-from boldsam.runs.plan import Plan
+from boldsam.runs.plan import Plan, plan_for
 from boldsam.training.pace import pace_of
 from boldsam.training.world import World
 
 
-def within_minutes(plan: Plan, own: OwnParts, world: World) -> Plan:
+def within_minutes(plan: Plan, given: Recipe, own: OwnParts, world: World) -> Plan:
     """Replace a plan's `minutes` by the epochs that fit them, as timed on a spare model.
 
     The run then stores only the epochs, so that it repeats and resumes to the same bits.
@@ -37,4 +39,6 @@ def within_minutes(plan: Plan, own: OwnParts, world: World) -> Plan:
             f"the shortest run would take {least:.2g} minutes here: raise minutes, or train on "
             "fewer examples with --train-size"
         )
+    if family_of(recipe.model).for_length:  # Its other defaults follow the epochs.
+        return plan_for(given | {"minutes": None, "epochs": epochs}, plan.data, own.model, plan)
     return replace(plan, recipe=recipe | {"epochs": epochs})

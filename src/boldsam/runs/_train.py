@@ -145,7 +145,7 @@ def train_recipe(
             if learns_normal:
                 return world.on_first(partial(train_anomaly, given, data, out, is_on_disk, quiet))
             plan = plan_for(given, data, own.model)
-            plan = within_minutes(plan, own, world) if given.minutes else plan
+            plan = within_minutes(plan, given, own, world) if given.minutes else plan
     place = _Place(out, resumed, given.overwrite, is_on_disk)
     if not resumed and plan.recipe.teacher == SELF and not names_a_run(SELF):
         plan, place = _after_own_teacher(plan, place, own, quiet, world)
@@ -222,7 +222,7 @@ def _after_own_teacher(
                 source = None if place.is_on_disk else plan.data
                 train_recipe(again, source, OwnParts(), [], quiet, world)
         else:
-            first = plan_for(given, plan.data, student=plan)
+            first = plan_for(given, plan.data, twin=plan)
             _carry_out(first, place._replace(out=folder), OwnParts(), [], quiet, world)
     except KeyboardInterrupt as interrupt:
         interrupt.__notes__ = [

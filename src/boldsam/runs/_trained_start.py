@@ -11,7 +11,7 @@ _GENTLE, _GENTLEST = 0.3, 0.1  # Shares of the usual rates.
 _FEWEST_EPOCHS = 3
 _RATES = ("lr", "real_lr")
 # Keys that are taken over together, and further keys that prevent it if they are given.
-_AUGMENTATION = ("augment", "crop", "flip", "cutout"), ()
+_AUGMENTATION = ("augment", "crop", "flip", "cutout", "mixup"), ()
 _BALANCE = ("balance", "class_weights"), ("loss",)
 _FAULTS = ("fault_rate", "harden"), ("method", "k", "probe")
 

@@ -145,13 +145,13 @@ class Plan:
 
 
 def plan_for(
-    given: Recipe, data: Data, model: nn.Module | None = None, student: Plan | None = None
+    given: Recipe, data: Data, model: nn.Module | None = None, twin: Plan | None = None
 ) -> Plan:
     """Plan a new run: split the data, fit its preprocessing, and fill in every default.
 
     Args:
         model: The caller's own, if it is passed as an object.
-        student: The plan of the run that this one will teach, whose split it shares.
+        twin: A plan whose split this one shares, such as that of the run which it will teach.
     """
     earlier, device = earlier_runs(given, None), resolved(given.device)
     if model is not None and "device" not in given:  # It is trained in place, so it stays there.
@@ -161,7 +161,7 @@ def plan_for(
     given = with_settings_of(start, given, data) if start else given
     asked, given = given, with_input_defaults(given, data, earlier) | NO_PLACE | {"device": device}
 
-    split = student.split if student else divided(data, given, marks_of(earlier, data, given))
+    split = twin.split if twin else divided(data, given, marks_of(earlier, data, given))
     train = _checked_parts(data, split, given)
     kind = kind_of(data, given)
     given |= kind.after_split(asked, given, data, split, earlier)
@@ -169,7 +169,7 @@ def plan_for(
     fitted = fitted.with_scales_of(start.preprocessing) if start else fitted
     shape = fitted(train.inputs[:1]).shape[1:]
     more = unlabelled_for(given, data, fitted, None)
-    sha256 = student.sha256 if student else digest_of(data)
+    sha256 = twin.sha256 if twin else digest_of(data)
     plan = Plan(given, data, sha256, split, fitted, shape, earlier, more)
 
     if given.unknown:
