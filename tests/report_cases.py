@@ -1,11 +1,14 @@
 """Small data of each kind and task, and reading the page of a report."""
 
+import warnings
 from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
 import soundfile
+from machine import vibration, write_log
 from PIL import Image
+from stream_cases import write_job
 from support import chirp
 
 import boldsam
@@ -62,9 +65,39 @@ def houses(root):
     return {"data": root / "houses.csv", "label": "price", "task": "regression", "epochs": 5}
 
 
-def trained_on(write, folder, **settings):
-    given = QUICK | write(folder / "data") | settings
-    return boldsam.train(out=folder / "run", **given)
+def maps(root):
+    draw, labels = np.random.default_rng(0), np.arange(60) % 2
+    root.mkdir()
+    np.savez(
+        root / "maps.npz", x=draw.normal(labels[:, None, None, None], 4, (60, 2, 6, 6)), y=labels
+    )
+    return {"data": root / "maps.npz", "model": "mlp", "width": 8, "epochs": 1}
+
+
+def shaft(root):
+    """A loud rattle is always noticed, and a faint one hardly ever."""
+    states = {"normal": (6000, 0), "loud": (400, 0.5), "faint": (400, 0.002)}
+    for seed, (name, (rows, rattle)) in enumerate(states.items()):
+        write_log(root / f"{name}.csv", vibration(rows, seed, rattle=rattle))
+    return {
+        "data": root,
+        "task": "anomaly",
+        "normal": "normal",
+        "window": 40,
+        "false_alarms": "5%",
+        "budget": 4096,
+    }
+
+
+def stream(root):
+    job = write_job(root)
+    sizes = {"window": 0.6, "batch_size": 32, "stages": "16x1,16x1", "epochs": 2}
+    return {"data": job / "clips", "background": job / "background", "false_alarms": 30, **sizes}
+
+
+def trained_on(write, folder):
+    with warnings.catch_warnings(action="ignore"):  # Of how little data these are.
+        return boldsam.train(out=folder / "run", **QUICK | write(folder / "data"))
 
 
 class Page(HTMLParser):

@@ -40,7 +40,7 @@ def test_a_classifiers_page_has_the_runs_figures_in_their_order(run_of):
         "gets 90.0% of 30 test examples right",
         f"{low:.1%} to {high:.1%} 95% interval",
         "33.3% by always guessing",
-        "108 examples trained the model, 12 were for validation",
+        "108 examples trained the model, 12 were for validation, and 30 tested",
         "'=cat' taken for 'dog', 2 times",
         "Add examples of '=cat'",
         "labelled '=cat', looks like 'dog' test, suspicion",

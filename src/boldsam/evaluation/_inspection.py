@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -19,10 +19,12 @@ from boldsam.evaluation._subjects import Subject
 from boldsam.evaluation.confusion import class_name
 from boldsam.examples.labelled import name_of, named, unread
 from boldsam.examples.rows import joined_rows
+from boldsam.sources.normal import are_faults
 from boldsam.store import StoredRun
 from boldsam.tasks import Row
 
 FIELDS = "name", "split", "label", "predicted", "confidence", "suspicion"
+_EMPTY = dict.fromkeys(FIELDS)
 _HELD_OUT = "validation", "test"
 
 
@@ -51,7 +53,10 @@ class Inspection:
     ) -> None:
         """Take any prediction for the test examples, and any faster way to predict the others."""
         self.subject, self.task, self._predict = subject, subject.task, quickly or subject.predict
-        self.parts, self.recorded = _parts_of(subject, run), None
+        self.parts = {
+            split: _as_labelled(own, subject) for split, own in _parts_of(subject, run).items()
+        }
+        self.recorded = None
         self._predictions = {} if tested is None else {"test": tested}
         if run and "train" in self.parts and (recorded := run.margins()) is not None:
             self.recorded = recorded[: len(self.parts["train"])]  # Unlabelled examples follow.
@@ -77,8 +82,8 @@ class Inspection:
         if self.recorded is None:
             return 1
         held: Any = [self._final_margins(split) for split in _HELD_OUT if split in self.parts]
-        recorded, final = (np.nanmean(v**2) for v in (self.recorded, np.concatenate(held)))
-        return float(np.sqrt(recorded / final)) if recorded and final else 1
+        recorded, final = (np.nanmean(abs(v)) for v in (self.recorded, np.concatenate(held)))
+        return float(recorded / final) if recorded and final else 1
 
     def suspicion(self, split: str) -> np.ndarray | None:
         """Return how wrong each label of a split looks, from 0 to 1, if the task can tell.
@@ -99,13 +104,10 @@ class Inspection:
     def _outputs_for(self, examples: Examples) -> np.ndarray:
         return self.task.outputs_behind(self._predict(examples.inputs))
 
-    def suspects(self, most: int) -> list[Suspect]:
-        """Return the examples whose labels look wrong, the worst first.
-
-        A certificate's holdout is left out: its bound needs examples that no choice depended on.
-        """
+    def suspects(self, most: int, splits: Sequence[str]) -> list[Suspect]:
+        """Return the examples of these splits whose labels look wrong, the worst first."""
         found = []
-        for split in (split for split in ("train", *_HELD_OUT) if split in self.parts):
+        for split in (split for split in splits if split in self.parts):
             if (suspicion := self.suspicion(split)) is None:
                 return []
             worst = np.argsort(-suspicion, kind="stable")[:most]
@@ -119,20 +121,26 @@ class Inspection:
         return sorted(found, key=lambda suspect: -suspect.suspicion)[:most]
 
     def rows(self) -> Iterator[Row]:
-        """Yield each example's values of `FIELDS`."""
-        task, classes = self.task, self.subject.classes
+        """Yield each example's values of `FIELDS`, and then any that the task adds."""
+        subject, count = self.subject, self.outputs("test").shape[1]
+        names = [class_name(subject.classes, at) for at in range(count)]
         for split, part in self.parts.items():
-            names = [class_name(classes, at) for at in range(self.outputs(split).shape[1])]
-            answers, suspicion = task.answers(self.prediction(split), names), self.suspicion(split)
-            for at, (answer, label) in enumerate(zip(answers, part.labels.tolist(), strict=True)):
-                yield {
-                    "name": name_of(part, at),
-                    "split": split,
-                    "label": classes[label] if task.has_classes else label,
-                    "predicted": next(iter(answer.values())),
-                    "confidence": answer.get("confidence"),
-                    "suspicion": None if suspicion is None else float(suspicion[at]),
-                }
+            answers = self.task.compared(self.prediction(split), part.labels, names)
+            suspicion = self.suspicion(split)
+            for at, answer in enumerate(answers):
+                doubt = None if suspicion is None else float(suspicion[at])
+                yield (
+                    _EMPTY
+                    | {"name": name_of(part, at), "split": split, "suspicion": doubt}
+                    | answer
+                )
+        if unseen := subject.unseen:  # Their classes are not the model's.
+            answers = self.task.compared(subject.predict(unseen.inputs), 0 * unseen.labels, names)
+            for at, answer in enumerate(answers):
+                label = subject.scored.classes[unseen.labels[at]]
+                yield (
+                    _EMPTY | answer | {"name": name_of(unseen, at), "split": "test", "label": label}
+                )
 
 
 def _parts_of(subject: Subject, run: StoredRun | None) -> dict[str, Examples]:
@@ -157,27 +165,37 @@ def _parts_of(subject: Subject, run: StoredRun | None) -> dict[str, Examples]:
     return {name: part for name, part in parts.items() if len(part)}
 
 
+def _as_labelled(part: Examples, subject: Subject) -> Examples:
+    """Label an anomaly model's examples as its test examples are: 1.0 for a fault."""
+    task: Any = subject.task
+    if not task.learns_normal or part.labels.dtype.kind == "f":
+        return part
+    return replace(
+        part, labels=1.0 * are_faults(subject.scored.classes, task.alarm.normal, False)[part.labels]
+    )
+
+
 def refuse_other_table(path: Path) -> None:
     """Refuse to replace a file that holds no predictions, since it may be the user's data."""
     if path.is_dir():
         raise InputError(f"{path} is a folder: name a CSV file for the predictions")
     if path.exists() and path.stat().st_size:
         with path.open(encoding="utf-8", errors="replace") as file:
-            if file.readline(200).strip() != ",".join(FIELDS):
+            if file.readline(200).strip().removesuffix(",score") != ",".join(FIELDS):
                 raise InputError(
                     f"{path} exists, and is not as `evaluate` wrote it: remove it, or choose "
                     "another name"
                 )
 
 
-def write_rows(path: Path, rows: Iterable[Row]) -> None:
+def write_rows(path: Path, rows: Sequence[Row]) -> None:
     def cell(value: Any) -> Any:
         if isinstance(value, str):
             return spreadsheet_text(value)
         return "" if value is None else f"{value:.10g}"
 
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-    writer.writerow(FIELDS)
-    writer.writerows([cell(row[field]) for field in FIELDS] for row in rows)
+    writer.writerow(rows[0])
+    writer.writerows(map(cell, row.values()) for row in rows)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, text.getvalue().encode())

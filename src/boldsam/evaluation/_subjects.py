@@ -76,8 +76,8 @@ def stored_subject(
     origin = _origin(data.location, data.sha256, recipe, run.input_shape, run.preprocessing)
     origin = origin._replace(scored=data.scored, marks=run.marks())
     scored = examples_for(run.source if source is None else source, origin)
-    scored, unseen = _by_alarm(_recoded(scored, run.preprocessing), run.alarm, run.classes, normal)
-    test = _in_classes(run.task, run.classes, scored, run.path)
+    kept, unseen = _by_alarm(_recoded(scored, run.preprocessing), run.alarm, run.classes, normal)
+    test = _in_classes(run.task, run.classes, kept, run.path)
     doubting = with_unknown(run, model) if run.alarm else None
     posterior = load_posterior(run, scored.own, model) if recipe.posterior else None
 
@@ -122,8 +122,8 @@ def packed_subject(
     if packed.classes is None and len(classes) == len(scored.classes):
         classes = scored.classes
     known = task, preprocessing, shape, classes
-    scored, unseen = _by_alarm(_recoded(scored, preprocessing), alarm_of(packed), classes, normal)
-    test = _in_classes(task, classes, scored, path)
+    own, unseen = _by_alarm(_recoded(scored, preprocessing), alarm_of(packed), classes, normal)
+    test = _in_classes(task, classes, own, path)
 
     def predict(inputs: Any) -> Any:
         return task.packed_prediction(packed, preprocessing.as_stored(inputs))

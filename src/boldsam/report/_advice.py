@@ -28,6 +28,8 @@ def interval_line(case: Case, score: str) -> str:
 def split_lines(case: Case) -> list[str]:
     """Say what the score was measured on, and how that was kept apart from the training data."""
     found, run, source = case.inspection, case.run, repr(case.source)
+    if case.is_of_recordings:
+        return [f"The test data is {source}. If training heard any of it, the score is too good."]
     if found and found.subject.own_data is None:
         kept = "Any examples that it is known to have trained on are left out."
         unknown = "If it was trained on some of these examples, the score is too good."
@@ -37,8 +39,9 @@ def split_lines(case: Case) -> list[str]:
     if run:
         data = run.record.data
         lines.append(
-            f"Of {source}, {data.train:,} examples trained the model, {data.validation:,} were for "
-            f"validation, and {data.test:,} for the test."
+            f"Of {source}, {data.train:,} examples trained the model, "
+            + f"{data.validation:,} were for validation, " * bool(data.validation)
+            + f"and {data.test:,} tested it."
         )
     if found is None:
         return lines
@@ -46,7 +49,8 @@ def split_lines(case: Case) -> list[str]:
     if reading.test_groups:
         lines.append("The test examples are those of the groups that --test-groups named.")
     elif found.subject.scored.is_set_aside:
-        lines.append("The data has no test part, so about a fifth of it was set aside as one.")
+        share = "its faults and a fifth of the rest" if case.task.learns_normal else "about a fifth"
+        lines.append(f"The data has no test part, so we set {share} aside.")
     else:
         lines.append("The test examples are the data's own test part.")
     if (test := found.parts["test"]).groups is not None:
@@ -92,8 +96,11 @@ def fit_advice(case: Case, error: Callable[[float], float], key: str, form: str)
         reason = reason if len(errors) > 1 else "The run was validated only once."
         advice.append(Advice("Train for longer", reason, f"--epochs {3 * recipe.epochs}"))
     reason = f"The last epoch scored {both}, so the model does not even fit its own examples."
-    size = 2 * (recipe.budget or 0)
-    flags = f"--budget {size if size % 1024 else f'{size // 1024}KiB'}" if size else ""
-    if not size and "width" in recipe and recipe.width and not recipe.stages:
-        flags = f"--width {2 * recipe.width}"
-    return [*advice, Advice(f"Allow a larger {'budget' if size else 'model'}", reason, flags)]
+    if recipe.budget:
+        return [*advice, Advice("Allow a larger budget", reason, doubled(recipe.budget))]
+    flags = f"--width {2 * recipe.width}" if recipe.width and not recipe.stages else ""
+    return [*advice, Advice("Use a larger model", reason, flags)]
+
+
+def doubled(budget: int) -> str:
+    return f"--budget {2 * budget if budget % 512 else f'{budget // 512}KiB'}"

@@ -21,7 +21,8 @@ _NOTABLE_GAP, _WIDE_INTERVAL = 0.05, 0.1
 Pair = tuple[int, int]
 
 
-def view_of(case: Case, cards: Cards) -> View:
+def view_of(case: Case, cards: Cards, advises: bool = True) -> View:
+    """Return the view. Unless it `advises`, its only advice is to check the suspect labels."""
     found, scores = case.inspection, case.scores
     assert scores is not None
     accuracy, count = scores["accuracy"], scores["examples"]
@@ -57,18 +58,35 @@ def view_of(case: Case, cards: Cards) -> View:
             view.advice.append(Advice("Find out whether it has learnt anything", reason))
     view.advice += fit_advice(case, lambda own: 1 - own, "accuracy", "{:.1%}")
     view.advice += _class_advice(confusion, trained, accuracy)
+    view.lines += _unknown_lines(case, scores)
     if found:
         _add_groups(view, case, found)
-        add_suspects(view, case, cards, lambda suspect: _doubt(case, suspect))
+    view.advice *= advises
+    add_suspects(view, case, cards, lambda suspect: _doubt(case, suspect))
     if confusion.totals:
         view.context["matrix"] = _matrix(case, confusion, cards)
-    if high - low > _WIDE_INTERVAL:
+    if advises and high - low > _WIDE_INTERVAL:
         reason = (
             f"The interval is {100 * (high - low):.0f} points wide, so a smaller gain cannot be "
             "told from chance. Four times as many examples, or groups, would about halve it."
         )
         view.advice.append(Advice("Get more test data", reason))
     return view
+
+
+def _unknown_lines(case: Case, scores: dict[str, Any]) -> list[str]:
+    if "unknown" not in scores:
+        return []
+    line = (
+        f'It answers "unknown" for {scores["unknown"]:.1%} of the test examples. On this page, '
+        "those count with their likeliest class."
+    )
+    if case.inspection and (unseen := (subject := case.inspection.subject).unseen):
+        turned = subject.predict(unseen.inputs).unknown.mean()
+        line += (
+            f" It turns away {turned:.1%} of the {len(unseen):,} examples of classes that it lacks."
+        )
+    return [line]
 
 
 def _are_right(found: Inspection, split: str) -> np.ndarray:
@@ -117,7 +135,7 @@ def _class_rows(confusion: Confusion, trained: Counter[int]) -> dict[str, Any]:
         }
         for label in confusion.weakest
     ]
-    untested = [name for at, name in enumerate(confusion.classes) if at not in confusion.totals]
+    untested = [confusion.name(label) for label in sorted(trained.keys() - confusion.totals.keys())]
     return {"rows": rows, "untested": untested}
 
 

@@ -1,6 +1,6 @@
 """The sections that several tasks share: the score of each group, and the suspect labels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -52,11 +52,20 @@ def add_groups(
     return found
 
 
-def add_suspects(view: View, case: Case, cards: Cards, doubt: Callable[[Suspect], str]) -> None:
-    """Add the labels that look wrong. `doubt` gives a label, and what the model says instead."""
-    if (found := case.inspection) is None:
+def add_suspects(
+    view: View,
+    case: Case,
+    cards: Cards,
+    doubt: Callable[[Suspect], str],
+    splits: Sequence[str] = ("train", "validation", "test"),
+) -> None:
+    """Add the labels that look wrong. `doubt` gives a label, and what the model says instead.
+
+    A certificate's holdout is left out: its bound needs examples that no choice depended on.
+    """
+    if (found := case.inspection) is None or found.parts.keys().isdisjoint(splits):
         return
-    suspects, shown = found.suspects(_MOST_SUSPECTS), []
+    suspects, shown = found.suspects(_MOST_SUSPECTS, splits), []
     floor = cards.room * (1 - _SUSPECTS_SHARE)
     for suspect in suspects if case.shows_examples else ():
         if cards.room > floor:
@@ -66,8 +75,9 @@ def add_suspects(view: View, case: Case, cards: Cards, doubt: Callable[[Suspect]
     view.context["suspects"] = {
         "cards": shown,
         "has_any": bool(suspects),
-        "has_record": found.recorded is not None,
-        "has_training": "train" in found.parts,
+        "lacks_record": "train" in found.parts
+        and found.recorded is None
+        and not case.task.learns_normal,
     }
     if suspects:
         reason = (

@@ -1,7 +1,7 @@
 """The 95% intervals of scores. Examples of one group are alike, and so count for less."""
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import gammaincinv, stdtrit
 
 _LEVEL, _NORMAL = 0.975, 1.959964
 
@@ -19,6 +19,12 @@ def wilson(share: float, count: float) -> tuple[float, float]:
     reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
     low, high = ((share + pull / 2 + sign * reach) / (1 + pull) for sign in (-1, 1))
     return max(0.0, float(low)), min(1.0, float(high))
+
+
+def count_interval(count: int) -> tuple[float, float]:
+    """Return the exact interval of the mean behind a count of events that come at random."""
+    low = gammaincinv(count, 1 - _LEVEL) if count else 0
+    return float(low), float(gammaincinv(count + 1, _LEVEL))
 
 
 def share_interval(hits: np.ndarray, groups: np.ndarray | None) -> tuple[float, float]:

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from boldsam.data import Examples
+from boldsam.engine.events.scoring import Heard
 from boldsam.engine.format.graph import Graph
 from boldsam.evaluation import Inspection
 from boldsam.store import StoredRun
@@ -24,6 +25,8 @@ class Case:
         graph: The model as it is exported, or None if it cannot be.
         file_bytes: The size of its packed file.
         inspection: Its answers for the examples, or None if the data could not be read.
+        heard: What a model that listens made of its test streams, if they could be read.
+        is_of_recordings: Whether those are labelled recordings, and not held-out clips.
         notes: What is missing from the report, and why.
         shows_examples: Whether the page may hold examples, and the names of files and groups.
     """
@@ -35,15 +38,19 @@ class Case:
     run: StoredRun | None
     graph: Graph | None
     file_bytes: int | None
-    inspection: Inspection | None
     notes: Sequence[str]
+    inspection: Inspection | None = None
+    heard: Heard | None = None
+    is_of_recordings: bool = False
     shows_examples: bool = True
+
+    NO_SCORE: ClassVar = "There is no score without the test data."
 
     @property
     def scores(self) -> Scores | None:
         """The test scores: measured now if the data is here, or else as the run stored them."""
         if (found := self.inspection) is None:
-            return self.run.metrics.test if self.run else None
+            return self.run.metrics.test if self.run and not self.is_of_recordings else None
         return self.task.scores(found.prediction("test"), found.parts["test"].labels)
 
     @property

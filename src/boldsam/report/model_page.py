@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from boldsam._core.version import __version__
-from boldsam.report import _classes, _numbers
+from boldsam.report import _anomalies, _classes, _numbers, _streams
 from boldsam.report._advice import split_lines
 from boldsam.report._cards import Cards
 from boldsam.report._charts import training_curves
@@ -13,6 +13,7 @@ from boldsam.report.pages import rendered
 
 # By `Task.view`.
 VIEWS: dict[str | None, Callable[[Case, Cards], View]] = {
+    "anomalies": _anomalies.view_of,
     "classes": _classes.view_of,
     "numbers": _numbers.view_of,
 }
@@ -20,8 +21,10 @@ VIEWS: dict[str | None, Callable[[Case, Cards], View]] = {
 
 def page_of(case: Case) -> bytes:
     cards, run = Cards(case), case.run
-    if (scores := case.scores) is None:
-        view = View("There is no score without the test data.")
+    if case.graph and case.graph.events:
+        view = _streams.view_of(case, cards)
+    elif (scores := case.scores) is None:
+        view = View(Case.NO_SCORE)
     elif case.task.view in VIEWS:
         view = VIEWS[case.task.view](case, cards)
     else:

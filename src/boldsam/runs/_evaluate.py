@@ -17,13 +17,13 @@ from boldsam.data.from_recipe import DataSource
 from boldsam.engine.format.file import is_meant_as_packed, read
 from boldsam.engine.format.graph import Graph
 from boldsam.errors import InputError
-from boldsam.evaluation.streams import heard_in, held_out, recordings_in
+from boldsam.evaluation.streams import heard_in, recordings_in
 from boldsam.nn.outputs import full_precision
 from boldsam.recipe import Recipe
 from boldsam.runs._run import Run
 from boldsam.runs.devices import AUTO, usable_device, using_threads
 from boldsam.runs.exporting import packed_graph
-from boldsam.runs.reporting import inspected
+from boldsam.runs.reporting import inspected, own_stream
 from boldsam.store import Origin, OwnModel, StoredRun, load_model
 
 
@@ -146,7 +146,7 @@ def evaluate(
                 inspection = evaluation.Inspection(subject, None, prediction)
             else:
                 inspection = inspected(stored, network, subject, prediction)
-            evaluation.write_rows(table, inspection.rows())
+            evaluation.write_rows(table, list(inspection.rows()))
         if sharpness is not False:
             source = subject.posterior or network
             result["sharpness"] = evaluation.mean_sharpness(
@@ -183,10 +183,7 @@ def _finished_graph(run: StoredRun, model: OwnModel | None) -> Graph:
 
 def _own_stream(graph: Graph, origin: Origin | None, words: Examples) -> dict[str, Any]:
     """Score a model that listens on its test words and its test background. Others get nothing."""
-    if graph.events is None:
-        return {}
-    place = origin.location if origin else (graph.data or {}).get("background", "")
-    heard = held_out(graph, words, place, origin and origin.sha256, torch.get_num_threads())
+    heard = own_stream(graph, origin, words)
     return heard.scores() if heard else {}
 
 

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,17 +14,21 @@ from torch import nn
 from boldsam._core.checks import whole
 from boldsam._core.files import write_atomically
 from boldsam._core.spelling import listed_sources
+from boldsam.data import Examples
 from boldsam.data.from_recipe import DataSource, is_named
+from boldsam.engine.events.scoring import Heard
 from boldsam.engine.format.file import encode, is_meant_as_packed, read
+from boldsam.engine.format.graph import Graph
 from boldsam.engine.model import PackedModel
 from boldsam.errors import InputError
 from boldsam.evaluation import Inspection, Subject, packed_subject, stored_subject
+from boldsam.evaluation.streams import heard_in, held_out, recordings_in
 from boldsam.examples.rows import chunks
 from boldsam.recipe.values import is_own
 from boldsam.report.case import Case
 from boldsam.runs.devices import AUTO, usable_device, using_threads
 from boldsam.runs.exporting import packed_graph, source_of
-from boldsam.store import REPORT, OwnModel, StoredRun, is_report, load_model
+from boldsam.store import REPORT, Origin, OwnModel, StoredRun, is_report, load_model
 from boldsam.tasks import Row, task_for
 
 _IN_MEMORY = "the data in memory"
@@ -49,7 +54,7 @@ def inspected(
     data, recipe = subject.own_data, run.recipe
     is_plain = not (is_own(recipe.model) or recipe.posterior or run.record.model.weights == "float")
     is_on_cpu = next(network.parameters()).is_cpu
-    if not (data and len(data.train) > _WORTH_COMPILING and is_plain and is_on_cpu):
+    if run.alarm or not (data and len(data.train) > _WORTH_COMPILING and is_plain and is_on_cpu):
         return Inspection(subject, run, tested)
     packed = PackedModel(packed_graph(run, network), None, torch.get_num_threads())
 
@@ -94,17 +99,6 @@ def write_report(
     return page
 
 
-def _without_data(error: InputError, given: DataSource | None) -> str:
-    """Return the note on data that cannot be read. Data that the caller has named must be read."""
-    if given is not None:
-        raise error
-    warnings.warn(f"{error}. The report shows what it can without the data", stacklevel=4)
-    return (
-        f"The data could not be read, so this page lacks all that needs it: {error}. If the data "
-        "has moved, pass its new place as --data."
-    )
-
-
 def _short_name(source: Any) -> str:
     """Name data without the folders above it, which say nothing to whoever is sent the page."""
     if not is_named(source):
@@ -112,23 +106,56 @@ def _short_name(source: Any) -> str:
     return " + ".join(Path(os.path.abspath(one)).name for one in listed_sources(source))
 
 
+def own_stream(graph: Graph, origin: Origin | None, words: Examples) -> Heard | None:
+    """Run a model that listens along its test words and its test background. Others get None."""
+    if graph.events is None:
+        return None
+    place = origin.location if origin else (graph.data or {}).get("background", "")
+    return held_out(graph, words, place, origin and origin.sha256, torch.get_num_threads())
+
+
+def _with_data(case: Case, data: DataSource | None, inspect: Callable[[], Inspection]) -> Case:
+    """Add what the model makes of the data. If the caller named none, it may be absent."""
+    if recordings := recordings_in(data):
+        if case.graph is None:
+            raise InputError(case.notes[-1])
+        heard = heard_in(case.graph, recordings, torch.get_num_threads())
+        return replace(case, heard=heard, is_of_recordings=True)
+    try:
+        inspection = inspect()
+    except InputError as error:
+        if data is not None:
+            raise
+        warnings.warn(f"{error}. The report shows what it can without the data", stacklevel=4)
+        note = (
+            f"The data could not be read, so this page lacks all that needs it: {error}. If the "
+            "data has moved, pass its new place as --data."
+        )
+        return replace(case, notes=[*case.notes, note])
+    subject, notes, heard = inspection.subject, list(case.notes), None
+    if subject.own_data is None and data is None:
+        notes.append(
+            "The data has changed since the model was trained. So only test examples are shown, "
+            "and the score may differ from that of the training."
+        )
+    if case.graph and case.graph.events and subject.own_data:
+        origin = case.run.record.background if case.run else None
+        if not (heard := own_stream(case.graph, origin, subject.test)):
+            place = origin.location if origin else (case.graph.data or {}).get("background")
+            notes.append(
+                f"The background at {place} is gone or has changed, so none of it plays here."
+            )
+    return replace(case, inspection=inspection, classes=subject.classes, heard=heard, notes=notes)
+
+
 def _case_of_run(
     run: StoredRun, network: nn.Module, data: DataSource | None, label: str | None
 ) -> Case:
-    notes, inspection, graph, size = [], None, None, None
+    notes, graph, size = [], None, None
     if not run.is_finished:
         notes.append(
             f"This run has not finished: these are the figures after epoch "
             f"{len(run.metrics.epochs)}. Continue it with --resume."
-        )
-    try:
-        inspection = inspected(run, network, stored_subject(run, network, data, label, None))
-    except InputError as error:
-        notes.append(_without_data(error, data))
-    if inspection and inspection.subject.own_data is None and data is None:
-        notes.append(
-            "The data has changed since this run was trained. So only test examples are shown, "
-            "and the score may differ from the run's."
         )
     try:
         facts = source_of(run.recipe, run.record.data.sha256, run.record.data.scored)
@@ -138,22 +165,19 @@ def _case_of_run(
             f"The model cannot be exported, so its needs on a device are unknown: {error}."
         )
     name, source = run.path.absolute().name, _short_name(run.recipe.data if data is None else data)
-    return Case(name, source, run.task, run.classes, run, graph, size, inspection, notes)
+    case = Case(name, source, run.task, run.classes, run, graph, size, notes)
+    return _with_data(
+        case, data, lambda: inspected(run, network, stored_subject(run, network, data, label, None))
+    )
 
 
 def _case_of_file(
     path: Path, data: DataSource | None, label: str | None, threads: int | None
 ) -> Case:
-    graph, notes, inspection = read(path), [], None
-    facts, classes = graph.data or {}, graph.classes or ()
-    try:
-        inspection = Inspection(packed_subject(path, data, label, threads), None)
-        classes = tuple(inspection.subject.classes)
-    except InputError as error:
-        notes.append(_without_data(error, data))
-    source, task = (
-        _short_name(facts.get("source") if data is None else data),
-        task_for(facts.get("task")),
+    facts = (graph := read(path)).data or {}
+    source = _short_name(facts.get("source") if data is None else data)
+    task, size = task_for(facts.get("task")).armed(graph.alarm), path.stat().st_size
+    case = Case(path.name, source, task, graph.classes or (), None, graph, size, [])
+    return _with_data(
+        case, data, lambda: Inspection(packed_subject(path, data, label, threads), None)
     )
-    size = path.stat().st_size
-    return Case(path.name, source, task, classes, None, graph, size, inspection, notes)

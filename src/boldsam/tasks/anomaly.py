@@ -12,7 +12,8 @@ from boldsam.tasks.alarm import Alarm
 from boldsam.tasks.regression import Regression
 from boldsam.tasks.task import Row, Scores, Task
 
-_CURVE_POINTS = 200
+_CURVE_POINTS, _LEAST_SCORE = 200, 1e-30
+_WORDS = "normal", "anomalous"
 
 
 class Verdicts(NamedTuple):
@@ -36,7 +37,7 @@ class Anomaly(Regression):
     alarm: Alarm | None = None
 
     name, learns_normal = "anomaly", True
-    epoch_scores = ("anomalous",)
+    epoch_scores, view = ("anomalous",), "anomalies"
 
     def armed(self, alarm: Alarm | None) -> Task:
         return replace(self, alarm=alarm)
@@ -53,6 +54,28 @@ class Anomaly(Regression):
     def prediction(self, outputs: np.ndarray) -> Any:
         scores = outputs[:, 0].astype(float)
         return Verdicts(scores, scores > self.threshold)
+
+    def outputs_behind(self, prediction: Any) -> np.ndarray:
+        return prediction.scores[:, None]
+
+    def margins(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Return how far each score lies on its label's side of the threshold, in logarithms."""
+        over = np.log(outputs[:, 0].clip(_LEAST_SCORE) / max(self.threshold, _LEAST_SCORE))
+        return np.where(labels > 0, over, -over)
+
+    suspicion = Task.suspicion
+
+    def compared(self, prediction: Any, labels: np.ndarray, names: Sequence[str]) -> list[Row]:
+        rows = zip(
+            (labels > 0).tolist(),
+            prediction.anomalous.tolist(),
+            prediction.scores.tolist(),
+            strict=True,
+        )
+        return [
+            {"label": _WORDS[label], "predicted": _WORDS[answer], "score": score}
+            for label, answer, score in rows
+        ]
 
     def packed_prediction(self, model: Any, inputs: Any) -> Verdicts:
         return model.verdicts(inputs)

@@ -111,6 +111,17 @@ class Task(ABC):
     def answers(self, prediction: Any, names: Sequence[str], top: int | None = None) -> list[Row]:
         """Return the fields that `predict` prints for each input, with the answer itself first."""
 
+    def compared(self, prediction: Any, labels: np.ndarray, names: Sequence[str]) -> list[Row]:
+        """Return each example's `label` and what was `predicted`, with any `confidence`."""
+        return [
+            {
+                "label": names[label] if self.has_classes else label,
+                "predicted": next(iter(answer.values())),
+                "confidence": answer.get("confidence"),
+            }
+            for label, answer in zip(labels.tolist(), self.answers(prediction, names), strict=True)
+        ]
+
     @abstractmethod
     def fields(self, draws: int) -> list[str]:
         """Name the fields of an answer, for the header of a table that has no rows."""

@@ -13,6 +13,7 @@ from boldsam.inputs.arrays.readings import standardized
 from boldsam.inputs.arrays.scaling import c_scales
 from boldsam.inputs.bands import are_edges, band_edges, band_names, band_powers, c_bands
 from boldsam.inputs.preprocessing import Named, Preprocessing, Shape, are_moments, encoded_otherwise
+from boldsam.inputs.previews import Preview
 from boldsam.inputs.series.scaling import WindowScaling
 from boldsam.sources.reading import Reading
 from boldsam.sources.table import Table
@@ -93,6 +94,9 @@ class Spectrum(WindowScaling):
         """Return the standardised windows, as [n, channels, time]."""
         x = np.moveaxis(np.asarray(windows), self.time_axis, 2)
         return standardized(x, self.table, 1).clip(-_FARTHEST, _FARTHEST)
+
+    def preview(self, example: np.ndarray) -> Preview:
+        return Preview(curves=self.scaled(example[None])[0].T)
 
     def _levels_and_powers(self, windows: Any) -> tuple[np.ndarray, np.ndarray]:
         x = self.scaled(windows)

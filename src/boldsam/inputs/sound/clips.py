@@ -33,6 +33,7 @@ from boldsam.sources.reading import Reading
 
 LONGEST_WINDOW = 30  # Seconds.
 _HOPS_A_WINDOW = 4
+_QUIETEST_SHOWN = 1e-6  # Of a preview's loudest power.
 _SHORTEST_HOP, _LONGEST_HOP = 0.01, 86_400
 
 
@@ -84,9 +85,14 @@ class Clips(FileInput):
         return f"sound: {self.samples:,} samples at {self.rate:,} Hz"
 
     def preview(self, example: np.ndarray) -> Preview:
-        """Give the clip with the spectrogram that the model sees, high pitches at the top."""
-        frames = self(example[None])[0, 0]
-        return Preview(as_pixels(-frames.T[::-1, :, None]), (example, self.rate))
+        """Give a sound of any length with its spectrogram, in which loud is dark."""
+        frame = self.rate // 32
+        frames = np.lib.stride_tricks.sliding_window_view(
+            np.pad(example - example.mean(), frame // 2), frame
+        )
+        powers = 1 + abs(np.fft.rfft(frames[:: frame // 2] * np.hanning(frame))) ** 2
+        levels = np.log(powers.clip(_QUIETEST_SHOWN * powers.max()))
+        return Preview(as_pixels(-levels.T[::-1, :, None]), (example, self.rate))
 
     def stored_shape(self, shape: Shape) -> Shape:
         return (self.samples,)

@@ -62,10 +62,44 @@ function setUpMatrix(table, panel) {
   open(shortcuts.length ? cellOf(shortcuts[0]) : buttons[0]);
 }
 
+function setUpThreshold(slider, curve) {
+  const stops = JSON.parse(slider.dataset.stops), point = curve.querySelector("i");
+
+  function moveTo(at) {
+    const [threshold, left, top, words] = stops[(slider.value = at)];
+    Object.assign(point.style, { left: `${100 * left}%`, top: `${100 * top}%`, display: "block" });
+    slider.setAttribute("aria-valuetext", (document.querySelector("output").textContent = words));
+    for (const card of document.querySelectorAll("[data-score]"))
+      card.className = Number(card.dataset.score) >= threshold ? "over" : "under";
+  }
+
+  function drag(event) {
+    const box = curve.getBoundingClientRect();
+    const distances = stops.map(([, left, top]) =>
+      Math.hypot(box.left + left * box.width - event.clientX, box.top + top * box.height - event.clientY));
+    moveTo(distances.indexOf(Math.min(...distances)));
+  }
+
+  curve.addEventListener("pointerdown", (event) => (curve.setPointerCapture(event.pointerId), drag(event)));
+  curve.addEventListener("pointermove", (event) => curve.hasPointerCapture(event.pointerId) && drag(event));
+  slider.addEventListener("input", () => moveTo(slider.value));
+  document.getElementById("stored").addEventListener("click", () => moveTo(slider.defaultValue));
+  moveTo(slider.value);
+}
+
+const slider = document.getElementById("slider");
+if (slider) setUpThreshold(slider, document.getElementById("curve"));
 const cell = document.getElementById("cell");
 if (cell) setUpMatrix(document.getElementById("matrix"), cell);
 
-// One clip plays at a time.
-addEventListener("play", ({ target }) => {
-  for (const audio of document.querySelectorAll("audio")) if (audio !== target) audio.pause();
-}, true);
+// A browser's own controls hide their play button in so narrow a card. One clip plays at a time.
+addEventListener("click", ({ target }) => {
+  const button = target.closest(".play"), audio = button?.nextElementSibling;
+  if (!audio) return;
+  const wasPlaying = !audio.paused;
+  for (const other of document.querySelectorAll("audio")) other.pause();
+  audio.onplay = audio.onpause = () => button.setAttribute("aria-pressed", !audio.paused);
+  if (wasPlaying) return;
+  audio.currentTime = 0;
+  audio.play().catch((error) => error.name === "AbortError" || reportError(error));
+});
