@@ -17,6 +17,7 @@ from support import Interrupt
 
 import boldsam
 from boldsam.cli import main
+from boldsam.engine.describing import describe
 from boldsam.errors import InputError
 from boldsam.report._intervals import root_mean_interval, share_interval, wilson
 
@@ -117,6 +118,15 @@ def test_the_device_is_set_beside_the_budget_and_the_advice_follows_the_curves()
     run = boldsam.train(budget="4KiB", ram="2KiB", epochs=1, train_size=128, quiet=True)
     size, text = run.export("model.safetensors").stat().st_size, Page(run.report()).text
     assert f"{size:,} bytes, of the 4,096 allowed" in text and "of the 2,048 allowed" in text
+    about = describe(Path("model.safetensors"))
+    assert (
+        f"{about['ram_bytes']:,} bytes, of" in text and f"{about['instructions']:,} instr" in text
+    )
+    table = Page(run.path / "report.html").html.partition(">Layer<")[2].partition("</table>")[0]
+    cells = np.int64(re.findall(r'">(\d+)</td>', table.replace(",", ""))).reshape(-1, 3)
+    assert 0.9 < cells[:, 0].sum() / about["flash_bytes"] <= 1  # The rest is tables of offsets.
+    assert 0.9 < cells[:, 1].max() / about["ram_bytes"] <= 1
+    assert cells[:, 2].sum() == about["instructions"]
     assert "--epochs 3" in text and "--budget 8KiB" in text and "more training data" not in text
     run = boldsam.train(method="bold", epochs=20, train_size=40, quiet=True)
     text = Page(run.report()).text

@@ -4,7 +4,10 @@ from typing import Any, NamedTuple
 
 from boldsam.engine.c.program import Program
 from boldsam.engine.describing import describe_graph
+from boldsam.errors import InputError
 from boldsam.report.case import Advice, Case
+
+_USUAL_TARGET = "cortex-m4"
 
 
 class Need(NamedTuple):
@@ -20,26 +23,40 @@ class Need(NamedTuple):
 def device_of(case: Case) -> dict[str, Any] | None:
     if case.graph is None:
         return None
-    about = describe_graph(case.graph)
-    memory = {} if about["ram_bytes"] is None else Program(case.graph).memory_by_layer()
-    wanted = [
-        ("Packed file", case.file_bytes, "bytes", "budget"),
-        ("Flash in C, beside the code", about["flash_bytes"], "bytes", None),
-        ("RAM in C", about["ram_bytes"], "bytes", "ram"),
-        ("One answer on a Cortex-M4", about.get("instructions"), "instructions", "instructions"),
-    ]
     limits = case.run.recipe.to_dict() if case.run else {}
-    needs = [Need(*own, limits.get(own[3] or "")) for own in wanted if own[1] is not None]
-    if memory:
-        work = {layer["name"]: layer.get("instructions") for layer in about["layers"]}
-        columns = ["Flash, bytes", "RAM, bytes", "Instructions"]
-        rows = {name: [*own, work.get(name) or 0] for name, own in memory.items()}
+    target, needs = limits.get("target") or _USUAL_TARGET, []
+    try:
+        program = Program(case.graph)
+    except InputError:
+        program, columns = None, ["Bytes in the file", "Binary operations", "Real operations"]
+        keys, layers = (
+            ("bytes", "binary_operations", "real_operations"),
+            describe_graph(case.graph)["layers"],
+        )
+        rows = {layer["name"]: [layer[key] for key in keys] for layer in layers}
     else:
-        columns = ["Bytes in the file", "Binary operations", "Real operations"]
-        keys = "bytes", "binary_operations", "real_operations"
-        rows = {layer["name"]: [layer[key] for key in keys] for layer in about["layers"]}
+        work, columns = program.instructions(target), ["Flash, bytes", "RAM, bytes", "Instructions"]
+        rows = {name: [*own, work[name]] for name, own in program.memory_by_layer().items()}
+        needs = [
+            Need("Flash in C, beside the code", program.constant_bytes, "bytes"),
+            Need("RAM in C", program.arena_bytes, "bytes", "ram", limits.get("ram")),
+            Need(
+                f"One answer on {target}",
+                work.total(),
+                "instructions",
+                "instructions",
+                limits.get("instructions"),
+            ),
+        ]
+    file = Need("Packed file", case.file_bytes or 0, "bytes", "budget", limits.get("budget"))
     tops = [max(1, *column) for column in zip(*rows.values(), strict=True)]
-    return {"needs": needs, "is_c": bool(memory), "columns": columns, "rows": rows, "tops": tops}
+    return {
+        "needs": [file, *needs],
+        "target": program and target,
+        "columns": columns,
+        "rows": rows,
+        "tops": tops,
+    }
 
 
 def device_advice(device: dict[str, Any] | None) -> list[Advice]:
