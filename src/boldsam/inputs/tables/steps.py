@@ -68,9 +68,9 @@ def learnt_signs(
     """
     fine = {at: even_steps(rows[:, at], classes, BINS - 3) for at in even}
     is_coarse = np.ones((rows.shape[1], BINS), bool)
-    for at, steps in fine.items():
-        coarse = np.searchsorted(steps, even_steps(rows[:, at], classes, _COARSE_STEPS))
-        is_coarse[at] = np.isin(np.arange(BINS), [*coarse, len(steps)])  # The last parts the gaps.
+    for at, own in fine.items():
+        coarse = np.searchsorted(own, even_steps(rows[:, at], classes, _COARSE_STEPS))
+        is_coarse[at] = np.isin(np.arange(BINS), [*coarse, len(own)])  # The last parts the gaps.
     some = np.random.default_rng(0).permutation(len(rows))
     some = np.sort(some[: min(_MOST_ROWS, _MOST_VALUES // rows.shape[1])])
     bins = np.array([_bins(values, fine.get(at)) for at, values in enumerate(rows[some].T)])
