@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from boldsam.engine.c.files import write_c
-from boldsam.engine.c.program import Program
+from boldsam.engine.c.layerwise import program_for
 from boldsam.engine.c.toolchains import run_c, tools_of
 from boldsam.inputs.kinds import NO_PREPROCESSING
 
@@ -30,6 +30,6 @@ def run_graph(graph, x, target="host"):
     """Any warning, and on the host any undefined behaviour, is an error."""
     source, flags = write_c(graph, Path("model.c")), STRICT + SANITIZED * (target == "host")
     x = np.ascontiguousarray(x, (graph.preprocessing or NO_PREPROCESSING).dtype)
-    ran = run_c(source, x, len(Program(graph).stages), target, flags, sizes=False)
+    ran = run_c(source, x, len(program_for(graph).stages), target, flags, sizes=False)
     assert (ran.best == ran.outputs.argmax(axis=1)).all()
     return ran.outputs.reshape(len(x), *graph.output_shape)

@@ -1,51 +1,39 @@
-// Names what a PDM microphone hears, four times a window, as on an Arduino Nano 33 BLE Sense.
+// Prints each word that a PDM microphone hears, as on an Arduino Nano 33 BLE Sense.
 // First: boldsam export RUN --out listen/model.c
 
 #include <PDM.h>
 
 #include "model.h"
 
-const int MICROPHONE_RATE = 16000;
+const long MICROPHONE_RATE = 16000;
 const int AVERAGED = MICROPHONE_RATE / MODEL_SAMPLE_RATE;
-const int HOP = MODEL_INPUT_SIZE / 4;
-const int QUIET = 500;  // The model names a class for anything, so it is not asked about silence.
+const int BLOCK = 512;  // Samples. The library hands over 1,024 bytes at a time.
 
-static int16_t ring[MODEL_INPUT_SIZE], window[MODEL_INPUT_SIZE];
-static uint64_t arena[MODEL_ARENA_BYTES / 8];
-static volatile int next, fresh;
+static model_stream stream;
+static int16_t block[BLOCK];
+static volatile int filled;  // While it is 0, the block is the interrupt's.
 
 void onSamples() {
-  static int16_t block[256];
-  static long sum;
-  static int count;
-  int length = PDM.read(block, sizeof block) / 2;
-  for (int at = 0; at < length; at++) {
-    sum += block[at];
-    if (++count < AVERAGED) continue;
-    ring[next] = sum / AVERAGED;
-    next = (next + 1) % MODEL_INPUT_SIZE;
-    fresh = fresh + 1;
-    sum = count = 0;
-  }
+  if (!filled) filled = PDM.read(block, sizeof block) / 2;
 }
 
 void setup() {
   Serial.begin(9600);
+  model_start(&stream);
+  PDM.setBufferSize(sizeof block);
   PDM.onReceive(onSamples);
   if (!PDM.begin(1, MICROPHONE_RATE)) Serial.println("The microphone does not start.");
 }
 
 void loop() {
-  if (fresh < HOP) return;
-  int peak = 0;
+  const int count = filled / AVERAGED;
+  if (!filled) return;
+  for (int at = 0; AVERAGED > 1 && at < count; at++)
+    block[at] = (int16_t)(((long)block[2 * at] + block[2 * at + 1]) / 2);
+  int event = model_push(&stream, block, count);
   noInterrupts();
-  for (int at = 0; at < MODEL_INPUT_SIZE; at++) window[at] = ring[(next + at) % MODEL_INPUT_SIZE];
-  fresh = 0;
+  filled = PDM.available() ? PDM.read(block, sizeof block) / 2 : 0;  // What came meanwhile.
   interrupts();
-  for (int at = 0; at < MODEL_INPUT_SIZE; at++)
-    if (window[at] > peak) peak = window[at];
-  if (peak < QUIET) return;
-  float outputs[MODEL_OUTPUT_SIZE];
-  int best = model_run(window, outputs, arena);
-  if (best >= 0) Serial.println(model_classes[best]);
+  for (; event != MODEL_NO_EVENT; event = model_push(&stream, block, 0))
+    if (event >= 0) Serial.println(model_classes[event]);
 }

@@ -13,7 +13,7 @@ from boldsam.cli._options import JsonFlag, flag
 from boldsam.cli._output import print_json, print_table
 from boldsam.errors import InputError
 
-_RANDOM_EXAMPLES = 100
+_RANDOM_EXAMPLES, _STREAMED_EXAMPLES = 100, 50
 # Floats in software take some twenty times as long to emulate.
 _MOST_EXAMPLES = {"cortex-m4": 200, "cortex-m0": 10, "rv32": 10}
 # Rounding may tip a sign, and now and then a class. More than this is a fault.
@@ -34,8 +34,11 @@ def check(
     as_json: JsonFlag = False,
 ) -> None:
     """Compile a C export and compare its answers with the engine's. Exit with 1 if they differ."""
+    import numpy as np
+
     from boldsam.engine.c.check import compared
     from boldsam.engine.c.files import packed_in
+    from boldsam.engine.c.stream_check import stream_compared
     from boldsam.engine.c.toolchains import require_tools
     from boldsam.engine.format.file import read
 
@@ -50,12 +53,44 @@ def check(
     with tempfile.TemporaryDirectory() as folder:
         (packed := Path(folder, source.name)).write_bytes(packed_in(source))
         try:
-            inputs = _inputs(packed, graph := read(packed), data, most)
+            inputs, steps = _recorded(graph := read(packed), data, most)
+            inputs = _inputs(packed, graph, data, most) if inputs is None else inputs
         except InputError as error:
             raise InputError(str(error).replace(str(packed), str(source))) from error
     found = compared(source, graph, inputs, target, flags)
+    is_right = found["agreement"] >= _LEAST_AGREEMENT
+    if graph.preprocessing and graph.preprocessing.hop_in(graph.input_shape):
+        if steps is None:  # Some examples, end to end.
+            steps = np.concatenate(graph.preprocessing.as_given(inputs[:_STREAMED_EXAMPLES]))
+        own = stream_compared(source, graph, steps, target, flags)
+        is_right &= own["shared_events"] >= _LEAST_AGREEMENT * own["events"]
+        # A model that listens is of use only in its stream, so its RAM is that of the stream.
+        ram = {"ram_bytes": own["ram_bytes"]} if graph.events and "ram_bytes" in own else {}
+        speed = {key: own[key] for key in ("instructions_per_second",) if key in own}
+        found |= {"stream": own, **speed, **ram}
     (print_json if as_json else _print)(found)
-    raise typer.Exit(int(found["agreement"] < _LEAST_AGREEMENT))
+    raise typer.Exit(int(not is_right))
+
+
+def _recorded(graph: Any, data: str | None, most: int | None) -> tuple[Any, Any]:
+    """Return some windows and the samples of a recording, if `data` is one that a model listens to.
+
+    The recording is read for as long as `most` windows last.
+    """
+    import numpy as np
+
+    from boldsam.inputs.sound.recordings import SOUND_FILES, samples_of
+
+    if not (graph.events and SOUND_FILES.matches(path := Path(data or "").expanduser())):
+        return None, None
+    size, blocks, count = graph.preprocessing.samples, [], 0
+    for block in samples_of(path, graph.preprocessing.rate):
+        blocks.append(block)
+        if (count := count + len(block)) >= size * (most or np.inf):
+            break
+    samples = np.concatenate([*blocks, np.zeros(max(0, size - count), np.int16)])
+    windows = samples[: len(samples) // size * size].reshape(-1, size)[:most]
+    return windows[:: -(-len(windows) // _STREAMED_EXAMPLES)], samples
 
 
 def _inputs(packed: Path, graph: Any, data: str | None, most: int | None) -> Any:
@@ -81,12 +116,24 @@ def _inputs(packed: Path, graph: Any, data: str | None, most: int | None) -> Any
     return np.array(inputs)
 
 
+def _print_stream(own: dict[str, Any]) -> None:
+    length = f" of {own['seconds']:,.0f} s" if "seconds" in own else ""
+    print(f"In a stream{length}: {own['shared_events']:,} of {own['events']:,} events agree")
+    if "ram_bytes" in own:
+        work = "{instructions_per_second:,} instructions a second of sound"
+        work = work if "seconds" in own else "{instructions_per_step:,} instructions a row"
+        ram = "{ram_bytes:,} bytes of RAM, of which {stream_bytes:,} are its struct"
+        print(f"The stream takes {work}, and {ram}.".format_map(own))
+
+
 def _print(found: dict[str, Any]) -> None:
     agreed = round(found["agreement"] * found["examples"])
     print(
         f"{found['file']} on {found['target']}: the engine's answer for {agreed:,} of "
         f"{found['examples']:,} inputs"
     )
+    if stream := found.get("stream"):
+        _print_stream(stream)
     if "instructions" in found:
         print(
             "{instructions:,} instructions an input, and {most_instructions:,} at most. These are "

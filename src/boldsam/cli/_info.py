@@ -107,7 +107,8 @@ def _in_c(model: dict[str, Any]) -> dict[str, str]:
     if model.get("ram_bytes") is None:
         return {}
     return {
-        "In C": f"{model['flash_bytes']:,} bytes of flash beside the code, and an arena of "
+        "In C": f"{model['flash_bytes']:,} bytes of flash beside the code, and "
+        f"{'a stream' if model.get('events') else 'an arena'} of "
         f"{model['ram_bytes']:,} bytes of RAM",
         "Instructions": "about "
         + ", ".join(f"{count:,} on {target}" for target, count in model["instructions_on"].items())

@@ -7,7 +7,8 @@ from typing import Any
 from safetensors import safe_open
 
 from boldsam.engine.c.costs import TARGETS
-from boldsam.engine.c.program import Program
+from boldsam.engine.c.layerwise import program_for
+from boldsam.engine.c.stream import stream_of
 from boldsam.engine.format.file import is_shared, read
 from boldsam.engine.format.graph import Graph, Node, Shape, is_binary, packed_values
 from boldsam.engine.format.shapes import value_shapes
@@ -99,12 +100,15 @@ def on_a_device(graph: Graph) -> dict[str, Any]:
     target. All are None if the model cannot be exported to C.
     """
     try:
-        program = Program(graph)
+        program = program_for(graph)
     except InputError:
         return dict.fromkeys(_ON_A_DEVICE)
     by_layer = program.instructions("cortex-m4")
     totals = {target: program.instructions(target).total() for target in TARGETS}
-    found = program.constant_bytes, program.arena_bytes, by_layer.total(), totals, by_layer
+    # A model that listens is of use only in its stream.
+    stream = stream_of(graph, program) if graph.events else None
+    ram = stream.bytes if stream else program.arena_bytes
+    found = program.constant_bytes, ram, by_layer.total(), totals, by_layer
     return dict(zip(_ON_A_DEVICE, found, strict=True))
 
 

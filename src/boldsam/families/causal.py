@@ -1,6 +1,5 @@
 """A model of sound or of a series that never pads in time, so that it can run along a stream."""
 
-import os
 from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -137,6 +136,6 @@ def causal(parts: Parts, shape: Shape, outputs: int, stages: Stages, time_axis: 
     # Each row gets its own logits, so that a stream keeps only those for the pool.
     model.add_module("norm", nn.BatchNorm2d(channels))
     model.add_module("head", nn.Conv2d(channels, outputs, (1, bands)))
-    model.add_module("pool", (nn.AvgPool2d if os.getenv("MEAN") else nn.MaxPool2d)((rows, 1)))
+    model.add_module("pool", nn.MaxPool2d((rows, 1)))
     model.add_module("flatten", nn.Flatten())
     return model

@@ -166,7 +166,7 @@ class Preprocessing(ABC):
         raise NotImplementedError
 
     def write_c_frame(self, stage: Any) -> None:
-        """Fill in a stage whose `call` turns one frame, at `input`, into floats at `frame`."""
+        """Do as `write_c` for one frame of a stream. The stage's `kept` memory starts as zeros."""
         raise NotImplementedError
 
     def settled(self, reading: Reading) -> Reading:

@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-from boldsam.engine.c.program import Program
 from boldsam.engine.describing import describe_graph
 from boldsam.errors import InputError
 from boldsam.report.case import Advice, Case

@@ -12,7 +12,7 @@ from boldsam.recipe import Recipe
 from boldsam.store import StoredRun
 from boldsam.tasks import task_for
 
-_UNSUITED = ("posterior", "teacher", "unlabelled", "holdout", "balance", "class_weights")
+_UNSUITED = ("posterior", "teacher", "unlabelled", "holdout", "balance", "class_weights", "unknown")
 # As long as any settings of events that training may choose, for the bytes of a file's header.
 LONGEST_EVENTS = {"threshold": -123.45, "smoothing": 4, "rest": 987}
 

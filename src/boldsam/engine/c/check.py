@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from boldsam.engine.c.program import Program
+from boldsam.engine.c.layerwise import program_for
 from boldsam.engine.c.toolchains import run_c
 from boldsam.engine.format.graph import Graph
 from boldsam.engine.model import PackedModel
@@ -25,7 +25,7 @@ def compared(
 
     On an emulated board the report also has its instructions, flash and RAM.
     """
-    program, packed = Program(graph), PackedModel(graph, None, None)
+    program, packed = program_for(graph), PackedModel(graph, None, None)
     own = graph.preprocessing or NO_PREPROCESSING
     inputs = np.ascontiguousarray(own.as_given(inputs), own.dtype)
     ran = run_c(source, inputs, len(program.stages), target, flags)

@@ -11,7 +11,8 @@ import numpy as np
 from boldsam._core import c_text
 from boldsam._core.files import write_atomically
 from boldsam.engine.c.alarm import alarm_declared
-from boldsam.engine.c.program import Program
+from boldsam.engine.c.layerwise import program_for
+from boldsam.engine.c.stream import stream_of
 from boldsam.engine.format.file import encode
 from boldsam.engine.format.graph import Graph
 from boldsam.errors import InputError
@@ -28,6 +29,7 @@ _HEADER = """\
 #ifndef {upper}_H_INCLUDED
 #define {upper}_H_INCLUDED
 
+#include <stddef.h>
 #include <stdint.h>
 
 #ifdef __cplusplus
@@ -48,7 +50,7 @@ extern const char *const {name}_classes[{upper}_OUTPUT_SIZE];
  * memory, aligned to 8 bytes, and holds nothing from one call to the next. For floats that the
  * model cannot take, it returns {upper}_BAD_INPUT, and the outputs are NaN. */
 int {name}_run(const {name}_input_t *input, float *outputs, void *arena);
-
+{stream}
 #ifdef __cplusplus
 }}
 #endif
@@ -82,9 +84,10 @@ def _names(graph: Graph, name: str) -> tuple[str, list[str]]:
 
 def write_c(graph: Graph, path: Path) -> Path:
     """Write a graph as the C file `path`, with a header beside it."""
-    name, header, program = prefix_of(path), path.with_suffix(".h"), Program(graph)
+    name, header, program = prefix_of(path), path.with_suffix(".h"), program_for(graph)
     own, (declared, defined) = graph.preprocessing or NO_PREPROCESSING, _names(graph, name)
-    macros = own.c_defines().items()
+    macros, stream = own.c_defines().items(), stream_of(graph, program)
+    defined += stream.defined(name) if stream else []
     interface = _HEADER.format(
         mark=MARK,
         name=name,
@@ -95,6 +98,7 @@ def write_c(graph: Graph, path: Path) -> Path:
         arena=program.arena_bytes,
         defines="".join(f"#define {name.upper()}_{key} {value}\n" for key, value in macros),
         type=c_text.type_of(np.empty(0, own.dtype)),
+        stream=stream.declared(name) if stream else "",
         declared=declared + alarm_declared(graph, name),
     )
     packed = base64.encodebytes(encode(graph)).decode()

@@ -10,7 +10,7 @@ from boldsam._core import c_text
 from boldsam.engine.c import costs
 from boldsam.engine.c.alarm import alarm_defined
 from boldsam.engine.c.functions import functions_of
-from boldsam.engine.c.memory import laid_out
+from boldsam.engine.c.memory import Layout, laid_out
 from boldsam.engine.c.sources import SOURCES
 from boldsam.engine.c.stage import Stage, index_bytes, row_bytes, size_type
 from boldsam.engine.format.graph import Graph
@@ -64,11 +64,7 @@ class Program:
         if graph.further_draws:
             raise InputError("C holds one model, and not several draws: export with --draws 0")
         self._graph = graph
-        # A protected model avoids the kernel for pixels, whose sums of weights have no check bits.
-        is_protected = any(node.protected for node in graph.nodes)
-        self._plan = plan = Plan(
-            graph, True, 0 if is_protected else 127, pads=False, both_planes=True
-        )
+        self._plan = plan = self._planned(graph)
         if other := next((job for job in plan.stages if job.op not in SOURCES), None):
             raise InputError(
                 f"cannot export {other.node.name or 'the model'} to C, which has no {other.op}: "
@@ -86,14 +82,22 @@ class Program:
         self._gaps = self.stages[0].array("gaps", own.c_gaps().astype(np.uint8))
         floats = math.prod(own.stored_shape(graph.input_shape)) * self._takes_floats
         self.stages[0].spend(floats, plain=12)  # For `bs_accepts`.
-        self._functions, sizes = functions_of(self.stages), dict[Hashable, int]()
-        self._layout = laid_out([stage.needs(sizes) for stage in self.stages], sizes)
+        self._functions, self._layout = functions_of(self.stages), self._laid_out()
         self._tables = self._offset_tables()
         orders = zip(("stage_of", "row_of"), np.array(self._layout.calls).T, strict=True)
         self._calls = {name: own.astype(np.min_scalar_type(own.max())) for name, own in orders}
         self._offset = np.dtype(
             "u2" if max(t.max() for t in self._tables.values()) >> 16 == 0 else "u4"
         )
+
+    def _planned(self, graph: Graph) -> Plan:
+        # A protected model avoids the kernel for pixels, whose sums of weights have no check bits.
+        is_protected = any(node.protected for node in graph.nodes)
+        return Plan(graph, True, 0 if is_protected else 127, pads=False, both_planes=True)
+
+    def _laid_out(self) -> Layout:
+        sizes: dict[Hashable, int] = {}
+        return laid_out([stage.needs(sizes) for stage in self.stages], sizes)
 
     def _offset_tables(self) -> dict[str, np.ndarray]:
         """Return the C tables of offsets: each value's rows, and each call's and stage's memory."""
@@ -148,8 +152,15 @@ class Program:
             parts += [*stage.constants, function]
         functions = c_text.braced([f"stage{stage.index}" for stage in self.stages])
         parts.append(f"static void (*const stages[])(BS_STAGE_ARGUMENTS) = {functions};")
+        return [*parts, *self._run(name)]
+
+    def _check(self, name: str) -> str:
+        """Return the statements with which `model_run` refuses floats that are not finite."""
+        return _CHECK.format(upper=name.upper(), gaps=self._gaps) * self._takes_floats
+
+    def _run(self, name: str) -> list[str]:
         upper, calls = name.upper(), len(self._layout.calls)
-        check = _CHECK.format(upper=upper, gaps=self._gaps) * self._takes_floats
+        check = self._check(name)
         function = "static int bs_run" if self._graph.alarm else f"int {name}_run"
         run = _RUN.format(function=function, name=name, upper=upper, calls=calls, check=check)
-        return [*parts, run, *alarm_defined(self._graph, name)]
+        return [run, *alarm_defined(self._graph, name)]

@@ -123,4 +123,5 @@ SOURCES: dict[str, Callable[[Stage, Any], None]] = {
     "constant": _constant,
     "gather": _gather,
     "preprocess": lambda stage, preprocessing: preprocessing.write_c(stage),
+    "frame": lambda stage, preprocessing: preprocessing.write_c_frame(stage),
 }

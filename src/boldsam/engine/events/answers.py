@@ -53,7 +53,7 @@ class Answers:
         self._program = Program(
             self._along.graph if self._along else graph, target_named(kernel), []
         )
-        self._nothing = np.empty((0, math.prod(graph.output_shape)), np.float32)
+        self._nothing = np.empty((0, math.prod(graph.computed_shape)), np.float32)
         self.first, self.every = hop.steps, hop.every
         if self._along and self._framing:
             self.first = (self._along.frames - 1) * self._framing.every + self._framing.steps

@@ -15,7 +15,7 @@ from boldsam.inputs.sound.labels import Label
 
 _BEFORE = 1.0  # Seconds of background before a word's clip.
 _SMOOTHINGS, _REST_SECONDS = (2, 1, 3, 4), 0.5
-_TAIL_PEAKS, _CONFIDENCE = 20, 0.95
+_TAIL_PEAKS, _CONFIDENCE, _WEAKEST_WORDS = 20, 0.95, 0.05
 # A threshold that rests on an extrapolation aims this far below the rate that was asked for.
 _CAUTION = 2
 
@@ -88,5 +88,10 @@ def calibrated(
         Heard(tracks, classes, {"threshold": 0.0, "smoothing": 1, "rest": rest}), rate
     )
     best = min(choices, key=lambda choice: choice[0])[1]
+    if most_expected(0) > rate * best.hours and (scores := [w["score"] for w in best.words()]):
+        # An extrapolation errs low more often than high, so use half of any room below the words.
+        room = max(0, float(np.quantile(scores, _WEAKEST_WORDS)) - best.settings["threshold"])
+        threshold = round(best.settings["threshold"] + room / 2, 2)
+        best = replace(best, settings=best.settings | {"threshold": threshold})
     alarms = best.at(best.settings["threshold"])["false_per_hour"] * best.hours
     return best.settings, most_expected(round(alarms)) / best.hours

@@ -15,7 +15,7 @@ from boldsam._core.text import listed
 from boldsam.errors import InputError
 from boldsam.inputs.arrays.floats import Floats, unless_wrong
 from boldsam.inputs.arrays.readings import scale_table, standardized
-from boldsam.inputs.arrays.scaling import Scaling, c_scales, write_scaled
+from boldsam.inputs.arrays.scaling import Scaling, write_scaled
 from boldsam.inputs.preprocessing import Framing, Hop, Named, Placed, Preprocessing, Shape
 from boldsam.inputs.previews import Preview
 from boldsam.inputs.tables.clocks import best_clock, markers_in
@@ -116,8 +116,7 @@ class WindowScaling(Floats):
         return lambda steps: self(steps[None])[0]
 
     def write_c_frame(self, stage: Any) -> None:
-        scaled = f"bs_scaled(input[c], {c_scales(stage, self.table)} + 7 * c)"
-        stage.call = f"for (c = 0; c < {len(self.mean)}; c++) frame[c] = {scaled};"
+        self.write_c(stage)
 
     def fitting(self, reading: Reading, shape: Shape) -> Reading:
         cut: dict[str, Any] = {"window": shape[0], "hop": self.hop, "clock": self.clock}

@@ -1,4 +1,4 @@
-/* Turns frames of sound into their loudness by band, measured against that of the last second or so.
+/* Turns frames of sound into their loudness by band, measured against that of the frames before.
  * All of it is in whole numbers, and a right shift must keep the sign. A frame's real spectrum comes
  * from a complex Fourier transform of half its size. */
 

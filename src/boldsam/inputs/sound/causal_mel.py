@@ -14,10 +14,10 @@ from boldsam.inputs.sound.bands import BANDS, OCTAVE, Bands
 from boldsam.inputs.sound.clips import Clips
 
 _FRAME, _STEP = 0.032, 0.02  # Seconds.
-_DEPTH = 15 * OCTAVE  # The quietest that counts lies 45 dB below the recent peak,
+_DEPTH = 11 * OCTAVE  # The quietest that counts lies 33 dB below the recent peak,
 _FALL = 8 * OCTAVE  # which falls by 24 dB a second.
 _LEAST = 42 * OCTAVE  # The level of noise that is too faint for 16 bits.
-_SLOWEST = 5  # A band's mean follows its level over about 2⁵ frames.
+_SLOWEST = 4  # A band's mean follows its level over about 2⁴ frames.
 _UNIT = 4 * OCTAVE  # The model's inputs count in steps of 12 dB.
 _CLIPS_AT_ONCE = 16
 
@@ -53,7 +53,7 @@ class _Leveller:
 
 @dataclass(frozen=True)
 class CausalMel(Clips):
-    """The front end for streams of sound: log-mel levels, against those of the last second.
+    """The front end for streams of sound: log-mel levels, against those just before.
 
     It takes int16 [n, samples] and gives float32 [n, 1, frames, bands]. All of it is in whole
     numbers, so C gives the same bits. The packed format's page has the formulas.
@@ -119,7 +119,8 @@ class CausalMel(Clips):
     def write_c_frame(self, stage: Any) -> None:
         self._c_parts(stage)
         stage.room("recent", "int32_t", 4 * (self.bands + 2), "kept")
-        stage.call = "bs_frame(&front_end, input, recent, z, frame);"
+        stage.room("sums", "float", 4 * self.bands)
+        stage.call = "bs_frame(&front_end, input, recent, z, sums);"
 
     def _c_parts(self, stage: Any) -> None:
         own = self.spectrum
@@ -140,4 +141,7 @@ class CausalMel(Clips):
         transform = half * (66 + 11 * (half.bit_length() - 3))
         stage.spend(frames, plain=transform + 80 * self.bands, long_product=len(arrays[-1]))
         stage.spend(frames * self.bands, convert=1, multiply=1)
+        frames, passes = self.shape[1], self.frame.bit_length() - 4
+        stage.spend(frames * self.frame, plain=25 + 5.5 * passes, long_product=0.95)
+        stage.spend(frames * self.bands, plain=100, convert=1, multiply=1)
         stage.room("z", "int32_t", 4 * (self.frame + self.bands))

@@ -26,13 +26,10 @@ _COLD = 0.125  # The share of windows that it hears without those, as it does a 
 _EDGES = 6, 2  # The frames at a window's start and end that a word keeps clear of.
 _SPEED, _PITCH = 0.2, 1.5  # The most change: of the speed's logarithm, and in bands at the top.
 _KEPT = 0.3, 0.55  # The share of a word that a decoy keeps.
-_DEPTHS = -4, 22  # Decibels from a sound down to the noise that it gets.
-_NOISES = (
-    0.2,
-    0.4,
-    0.25,
-    0.15,
-)  # The chances of none, a steady stretch, a made one, and any stretch.
+_DEPTHS = -9, 16  # Decibels from a sound down to the noise that it gets.
+# The chances of no noise, a steady stretch, a made one, and any stretch.
+_NOISES = 0.17, 0.45, 0.28, 0.1
+_CHANGE_CHANCE = 0.3  # That another noise comes first.
 _STEADIEST, _BLOCK, _LOUD_FRAMES = 0.15, 100, 25
 _ECHO_CHANCE, _ECHO_SECONDS, _ECHO_DEPTHS = 0.4, (0.15, 0.8), (-3, 15)
 _SEARCHED, _SEARCHED_AT_ONCE, _MOST_SEARCHED = 512, 32, 360_000  # Frames, stretches, and frames.
@@ -251,8 +248,12 @@ class Mixing:
         slopes = made.uniform(-10, 0)[:, None] * self._bands - np.log2(self._weights)
         logs[is_made] = slopes + self._flickering(made, length)
         powers = np.exp2(logs + self._colours(draws, 6))
-        depths = draws.uniform(*_DEPTHS) + 8 * (kinds == 3)  # Speech masks more than a hum does.
-        gains = (kinds > 0) * levels * 10 ** (-depths / 10) / self._loudness(powers)
+        powers /= self._loudness(powers)[:, :, None]
+        changed = np.flatnonzero(draws.chance(_CHANGE_CHANCE))
+        is_before = (times < draws.among(times))[changed, :, None]
+        powers[changed] = np.where(is_before, powers[changed - 1], powers[changed])
+        depths = draws.uniform(*_DEPTHS) + 12 * (kinds == 3)  # Speech masks more than a hum does.
+        gains = (kinds > 0) * levels * 10 ** (-depths / 10)
         return powers * gains[:, :, None].astype(np.float32)
 
     def _masked(self, x: np.ndarray, draws: _Draws) -> np.ndarray:
