@@ -3,12 +3,14 @@
 import io
 import json
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
+from c_support import needs
 from stream_cases import RATE, babble, write_job
 from support import chirp
 
@@ -78,6 +80,20 @@ def test_a_word_at_the_very_end_is_heard_at_any_rate(job):
     soundfile.write("a.flac", word + np.random.default_rng(0).normal(0, 0.003, len(word)), 44100)
     (event,) = engine.load(job / "model.safetensors").events("a.flac")
     assert (event["class"], event["time"]) == ("up", pytest.approx(0.4))
+
+
+@pytest.mark.slow
+@needs("host", "c++")
+def test_the_c_and_the_sketch_hear_the_same_words(cli, job):
+    here = Path(__file__).parent
+    shutil.copy(here.parents[1] / "examples/device/listen/listen.ino", ".")
+    cli(f"export {job}/run --out model.c")
+    checked = cli(f"check model.c --data {job}/long.wav")
+    assert not checked.status and "In a stream of 24 s: 6 of 6 events agree" in checked.out
+    build = f"c++ -std=c++11 -Wall -Wextra -Werror -I{here}/arduino -include Arduino.h -x c++"
+    subprocess.run([*build.split(), "listen.ino", "model.c", "-o", "sketch"], check=True)
+    at_16_khz = soundfile.read(job / "long.wav", dtype="int16")[0].repeat(2).tobytes()
+    assert subprocess.check_output("./sketch", input=at_16_khz).split() == [b"up", b"down"] * 3
 
 
 class Interrupt(Callback):

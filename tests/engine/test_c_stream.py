@@ -91,6 +91,16 @@ def test_a_window_and_a_stream_have_the_engines_outputs(listening):
     np.testing.assert_allclose(run_graph(listening, windows), expected, atol=1e-4)
 
 
+@needs("host", "clang", "clang++")
+@pytest.mark.parametrize("compiler", ["clang -std=c99", "clang++ -x c++ -std=c++11"])
+def test_clang_has_no_warning(listening, compiler):
+    write_c(listening, Path("sound.c"))
+    write_c(causal_graph(SERIES, (41, 3)), Path("series.c"))
+    subprocess.run(
+        [*compiler.split(), *STRICT[1:], "-fsyntax-only", "sound.c", "series.c"], check=True
+    )
+
+
 @pytest.mark.parametrize(("name", "hop"), [("causal", 7), ("resnet-1d", 7), ("resnet-1d", 50)])
 def test_a_series_answers_for_each_window_and_names_bad_ones(name, hop):
     graph = causal_graph(replace(SERIES, hop=hop), (41, 3), name=name)

@@ -1,5 +1,5 @@
 // Prints each word that a PDM microphone hears, as on an Arduino Nano 33 BLE Sense.
-// First: boldsam export RUN --out listen/model.c
+// First: train with --background, and then boldsam export RUN --out listen/model.c
 
 #include <PDM.h>
 
@@ -11,11 +11,9 @@ const int BLOCK = 512;  // Samples. The library hands over 1,024 bytes at a time
 
 static model_stream stream;
 static int16_t block[BLOCK];
-static volatile int filled;  // While it is 0, the block is the interrupt's.
+static volatile int filled;
 
-void onSamples() {
-  if (!filled) filled = PDM.read(block, sizeof block) / 2;
-}
+void onSamples() { filled = PDM.read(block, sizeof block) / 2; }
 
 void setup() {
   Serial.begin(9600);
@@ -25,15 +23,14 @@ void setup() {
   if (!PDM.begin(1, MICROPHONE_RATE)) Serial.println("The microphone does not start.");
 }
 
+// A block lasts 32 ms, and must be pushed before the next one comes.
 void loop() {
   const int count = filled / AVERAGED;
-  if (!filled) return;
-  for (int at = 0; AVERAGED > 1 && at < count; at++)
+  if (!count) return;
+  filled = 0;
+  for (int at = 0; AVERAGED == 2 && at < count; at++)
     block[at] = (int16_t)(((long)block[2 * at] + block[2 * at + 1]) / 2);
   int event = model_push(&stream, block, count);
-  noInterrupts();
-  filled = PDM.available() ? PDM.read(block, sizeof block) / 2 : 0;  // What came meanwhile.
-  interrupts();
   for (; event != MODEL_NO_EVENT; event = model_push(&stream, block, 0))
     if (event >= 0) Serial.println(model_classes[event]);
 }

@@ -7,6 +7,4 @@ struct {
   void println(const char *line) { puts(line); }
 } Serial;
 
-void noInterrupts() {}
-void interrupts() {}
 void setup(), loop();

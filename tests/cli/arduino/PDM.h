@@ -9,7 +9,6 @@ struct {
   void onReceive(void (*own)()) { handler = own; }
   void setBufferSize(size_t bytes) { size = bytes; }
   int begin(int, long) { return 1; }
-  int available() { return left; }
   int read(void *block, size_t room) {
     size_t count = left < room ? left : room;
     memcpy(block, held, count);

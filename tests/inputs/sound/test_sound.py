@@ -38,6 +38,19 @@ def test_the_front_end_is_torchs_spectrum_through_mel_triangles():
     assert np.abs(own((clip // 8)[None]) - own(clip[None])).max() < 0.05
 
 
+def test_a_steady_sound_keeps_a_quarter_of_its_spectrum_unless_the_file_is_older():
+    time = np.arange(8000)
+    hum = np.array([9000 * np.sin(time * pitch) + NOISE[:8000] / 9 for pitch in (0.2, 2)], np.int16)
+    old, new = (LogMel.fit(hum, 8000, keeps) for keeps in (False, True))
+    assert np.abs(old(hum).mean(axis=2)).max() < 1e-4
+    means = np.log(new.powers(hum)).mean(axis=1)
+    kept = new(hum)[:, 0].mean(axis=1) * new.std[0]
+    np.testing.assert_allclose(4 * kept, means - means.mean(axis=1, keepdims=True), atol=0.3)
+    short = hum[0, :4000]
+    assert np.ptp(old.example(short, old.shape, set())[:1000]) == 0
+    assert new.example(short, new.shape, set())[:1000].std() > 6000
+
+
 @pytest.mark.parametrize(
     ("rate", "subtype", "channels"),
     [(48000, "PCM_32", 2), (44100, "PCM_24", 1), (22050, "FLOAT", 6), (11025, "PCM_U8", 2)],
