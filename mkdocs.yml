@@ -59,6 +59,7 @@ nav:
       - guides/data.md
       - guides/images.md
       - guides/sound.md
+      - guides/wake-words.md
       - guides/series.md
       - guides/tables.md
       - guides/splits.md
@@ -87,6 +88,7 @@ nav:
   - Results:
       - results/budgets.md
       - results/inputs.md
+      - results/wake-words.md
       - results/accuracy.md
       - results/claims.md
       - results/probes.md

@@ -91,7 +91,9 @@ def test_the_c_and_the_sketch_hear_the_same_words(cli, job):
     checked = cli(f"check model.c --data {job}/long.wav")
     assert not checked.status and "In a stream of 24 s: 6 of 6 events agree" in checked.out
     build = f"c++ -std=c++11 -Wall -Wextra -Werror -I{here}/arduino -include Arduino.h -x c++"
-    subprocess.run([*build.split(), "listen.ino", "model.c", "-o", "sketch"], check=True)
+    subprocess.run(
+        [*build.split(), "-include", "model.c", "listen.ino", "-o", "sketch"], check=True
+    )
     at_16_khz = soundfile.read(job / "long.wav", dtype="int16")[0].repeat(2).tobytes()
     assert subprocess.check_output("./sketch", input=at_16_khz).split() == [b"up", b"down"] * 3
 

@@ -40,8 +40,8 @@ def create_model(
             from the top down.
         weights: `"boolean"`, `"latent"` for STE, or `"float"`, which has ordinary activations too.
         width: The channels of the first stage, if not the model's default.
-        stages: For `resnet-budget`, `separable` and `resnet-1d`, in place of `width`: each stage's
-            channels and blocks, such as `"64x1,112x2,128x2"`.
+        stages: For `resnet-budget`, `separable`, `resnet-1d` and `causal`, in place of `width`:
+            each stage's channels and blocks, such as `"64x1,112x2,128x2"`.
         time_axis: For `resnet-1d`: 1 for [n, time, channels], or 2. By default the longer.
     """
     check_name("model", name, FAMILIES)
