@@ -34,8 +34,9 @@ run's `recipe.toml` shows what it got.
 
 Each row overrides the table above. `crop` is a share of the image's side, and colour images are
 flipped wherever it is above 0. Below {few:,} training examples, `batch_size` is 64 and `epochs` is
-at least 40. `resnet-budget`, `separable`, `resnet-1d`, `causal` and `mlp-binary` train on the `linear`
-schedule. On little data the first two train for enough epochs to see {shown:,} images or {sounds:,}
+at least 40. `resnet-budget`, `separable`, `resnet-1d`, `causal` and `mlp-binary` train on the
+`linear` schedule.
+On little data the first two train for enough epochs to see {shown:,} images or {sounds:,}
 sounds, and the third {windows:,} windows, in {most} epochs at most. On a larger table
 `mlp-binary` has a `batch_size` of {table.batch_size}, and sees {table.examples_shown:,} rows,
 in {table.epochs} to {table.most_epochs} epochs.

@@ -43,3 +43,9 @@ def test_a_run_of_format_4_still_knows_the_rows_that_it_trained_on():
     run = shutil.copytree(FIXTURES / "v4/table-run", "run")
     with pytest.warns(UserWarning, match="trained on 58 of the 80 examples"):
         assert boldsam.evaluate(run, "reversed.csv")["examples"] == 22
+
+
+def test_a_model_that_listens_gives_the_events_that_it_gave():
+    events = engine.load(FIXTURES / "v4/listening.safetensors").events(FIXTURES / "v4/listening.wav")
+    expected = json.loads((FIXTURES / "v4/listening.json").read_text())
+    assert len(expected) > 1 and events == [pytest.approx(event, abs=1e-3) for event in expected]
