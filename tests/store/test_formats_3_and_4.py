@@ -46,6 +46,8 @@ def test_a_run_of_format_4_still_knows_the_rows_that_it_trained_on():
 
 
 def test_a_model_that_listens_gives_the_events_that_it_gave():
-    events = engine.load(FIXTURES / "v4/listening.safetensors").events(FIXTURES / "v4/listening.wav")
+    events = engine.load(FIXTURES / "v4/listening.safetensors").events(
+        FIXTURES / "v4/listening.wav"
+    )
     expected = json.loads((FIXTURES / "v4/listening.json").read_text())
     assert len(expected) > 1 and events == [pytest.approx(event, abs=1e-3) for event in expected]
