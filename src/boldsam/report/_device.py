@@ -25,7 +25,7 @@ def device_of(case: Case) -> dict[str, Any] | None:
     limits = case.run.recipe.to_dict() if case.run else {}
     target, needs = limits.get("target") or _USUAL_TARGET, []
     try:
-        program = Program(case.graph)
+        program = program_for(case.graph)
     except InputError:
         program, columns = None, ["Bytes in the file", "Binary operations", "Real operations"]
         keys, layers = (

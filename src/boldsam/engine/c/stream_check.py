@@ -69,7 +69,8 @@ def stream_compared(
     On an emulated board the report also has the stream's instructions and RAM.
     """
     program, answers, channels = program_for(graph), Answers(graph), steps[0].size
-    block = min(_BLOCK, Stream(graph, program).hop // channels)  # At most one answer in each.
+    # A block completes one answer at most.
+    block = min(_BLOCK, Stream(graph, program).hop // channels, len(steps))
     steps = steps[: len(steps) // block * block]
     ran = pushed(source, steps.reshape(-1, block * channels), len(program.stages), target, flags)
     due = np.flatnonzero(ran.best != NO_EVENT)

@@ -147,14 +147,12 @@ class Mixing:
 
         Yields frames for the model, and for each of them its place in the background.
         """
-        step = _SEARCHED - self._frames
+        step = (length := max(_SEARCHED, 2 * self._frames)) - self._frames
         starts = generator.permutation(np.arange(0, len(self._background), step))
         starts = starts[: _MOST_SEARCHED // step] + generator.integers(step)
         for at in range(0, len(starts), _SEARCHED_AT_ONCE):
             draws = _Draws(generator, len(own := starts[at : at + _SEARCHED_AT_ONCE]))
-            places = own[:, None] + np.arange(max(_SEARCHED, 2 * self._frames)) * self._speeds(
-                draws
-            )
+            places = own[:, None] + np.arange(length) * self._speeds(draws)
             logs = self._heard(places)
             x = self._front_end.levels(self._in_a_room(logs, self._loudness(np.exp2(logs)), draws))
             yield x.reshape(-1, len(self._bands)), places.ravel().astype(np.int64)
