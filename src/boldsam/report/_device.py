@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from boldsam.engine.c.layerwise import program_for
 from boldsam.engine.describing import describe_graph
 from boldsam.errors import InputError
 from boldsam.report.case import Advice, Case
