@@ -51,6 +51,15 @@ def array(name: str, values: np.ndarray, kind: str | None = None) -> str:
     return f"static const {kind or type_of(values)} {name}[{len(items)}] = {braced(items)};"
 
 
+def renamed(text: str, prefix: str) -> str:
+    """Give C that was written for an export called `model` the names of another."""
+    return re.sub(
+        r"\bmodel(?=_|\.h)|\bMODEL(?=_)",
+        lambda old: prefix.upper() if old[0].isupper() else prefix,
+        text,
+    )
+
+
 def source(package: str | None, name: str) -> str:
     """Return the text of a C file that is shipped in this package."""
     return files(package or "").joinpath(name).read_text("ascii").strip()

@@ -12,7 +12,8 @@ def export(
     run: RunOrFileArgument,
     out: Path = flag("FILE", "The file to write, or to replace.", ...),
     format: str | None = flag(
-        "NAME", "packed, onnx, qonnx or c. By default that of the file's suffix, or packed."
+        "NAME",
+        "packed, onnx, qonnx, c or arduino. By default that of the file's suffix, or packed.",
     ),
     reals: str | None = flag(
         "TYPE",

@@ -54,7 +54,7 @@ def loaded(source: Any, recipe: Recipe, fitted: Preprocessing | None = None) -> 
         "task",
         "background",
         "normal",
-        *["image_size"] * (not isinstance(source, Data)),
+        *["image_size", "grey"] * (not isinstance(source, Data)),
     ]
     if unused := [key for key in READING_KEYS if key in recipe and key not in allowed]:
         raise InputError(f"{unused[0]} is for data that is read from files: leave it out")

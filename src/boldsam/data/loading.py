@@ -60,7 +60,7 @@ def load(
             that share its value stay on one side of every split.
         ignore: A table's columns that are not inputs.
         reading: Any of the recipe's keys `task`, `time`, `window`, `hop`, `test_groups`,
-            `categorical`, `no_header` and `normal`.
+            `categorical`, `no_header`, `normal` and `grey`.
     """
     for key in reading:
         check_name("option", key, READING_KEYS)

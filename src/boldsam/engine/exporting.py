@@ -7,12 +7,13 @@ from pathlib import Path
 from boldsam._core.checks import check_name
 from boldsam._core.files import write_atomically
 from boldsam.engine.c.files import MARK, is_edited, prefix_of, write_c
+from boldsam.engine.c.library import LIBRARY_MARK, write_library
 from boldsam.engine.format.file import FORMAT, encode, read
 from boldsam.engine.format.graph import Graph
 from boldsam.engine.plan.narrow import REALS, narrowed
 from boldsam.errors import InputError
 
-FORMATS = ("packed", "onnx", "qonnx", "c")
+FORMATS = ("packed", "onnx", "qonnx", "c", "arduino")
 ONNX_FORMATS = ("onnx", "qonnx")
 
 _OWN_SUFFIXES = {".onnx": "onnx", ".qonnx": "qonnx", ".safetensors": "packed", ".c": "c"}
@@ -23,9 +24,12 @@ _FOREIGN_SUFFIXES = (
     *(".mlmodel", ".mlpackage", ".engine", ".trt", ".plan", ".ort", ".gguf", ".rknn", ".hef"),
     *(".xml", ".json", ".toml", ".yaml", ".yml", ".csv", ".txt", ".zip", ".tar", ".gz"),
 )
-# How each export starts: C, ONNX with its producer's name, and safetensors with its format.
+# How each export starts: C, ONNX with its producer's name, safetensors with its format, and a ZIP.
 _EXPORTED = re.compile(
-    re.escape(MARK.encode()) + rb'|\x08.\x12\x07boldsam|.{8}\{.*"format":"%b"' % FORMAT.encode(),
+    re.escape(MARK.encode())
+    + rb'|\x08.\x12\x07boldsam|.{8}\{.*"format":"%b"' % FORMAT.encode()
+    + rb"|PK\x03\x04.{26}\w+/library\.properties"
+    + re.escape(LIBRARY_MARK.encode()),
     re.DOTALL,
 )
 _START_BYTES = 1 << 22  # Version 1 has its graph in the header, perhaps before the format.
@@ -61,14 +65,18 @@ def format_of(path: Path, format: str | None, reals: str | None = None) -> str:
         raise InputError(
             f"name it {path.with_suffix('.c').name}: a header comes with that, and C++ takes both"
         )
-    if (suffix in _FOREIGN_SUFFIXES and not is_protobuf) or (suffix == ".c") != (format == "c"):
-        fitting = path.with_suffix({"packed": ".safetensors", "c": ".c"}.get(format, ".onnx")).name
+    own = {"packed": ".safetensors", "c": ".c", "arduino": ".zip"}.get(format, ".onnx")
+    is_foreign = suffix in _FOREIGN_SUFFIXES and not is_protobuf
+    if suffix != own and (is_foreign or {suffix, own} & {".c", ".zip"}):
+        fitting = path.with_suffix(own).name
         raise InputError(
             f"{path.name} promises another format than {format}: name it {fitting}. The formats "
             f"are {', '.join(FORMATS)}"
         )
     if path.is_dir():
         raise InputError(f"{path} is a folder: name a file, such as {path / 'model.safetensors'}")
+    if format == "arduino":
+        prefix_of(path.with_suffix(".c"))
     if format == "c":
         prefix_of(path)
         _refuse_foreign(path.with_suffix(".h"))
@@ -93,7 +101,9 @@ def write(path: Path, format: str, content: bytes) -> Path:
 
 def write_graph(graph: Graph, path: Path, format: str, reals: str | None) -> Path:
     graph = narrowed(graph, reals or "float32")
-    return write_c(graph, path) if format == "c" else write(path, format, encode(graph))
+    if format == "packed":
+        return write(path, format, encode(graph))
+    return (write_c if format == "c" else write_library)(graph, path)
 
 
 def export_file(source: Path, path: Path, format: str | None, reals: str | None) -> Path:

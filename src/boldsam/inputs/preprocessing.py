@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from boldsam._core import c_text
 from boldsam.errors import InputError
 from boldsam.examples.labelled import BaseData
 from boldsam.inputs.previews import Preview, preview_of_floats
@@ -213,6 +214,14 @@ class Preprocessing(ABC):
     def c_functions(self, prefix: str) -> tuple[str, list[str]]:
         """Return further declarations for the C header, and their definitions."""
         return "", []
+
+    def c_helpers(self, shape: Shape) -> str:
+        """Return inline functions for the C header, with the names of an export called `model`."""
+        return ""
+
+    def sketch(self, shape: Shape) -> tuple[str, str]:
+        """Return the title and text of an Arduino sketch, with the same names."""
+        return "numbers", c_text.source("boldsam.inputs", "numbers.ino")
 
     def c_gaps(self) -> np.ndarray:
         """Return a mask of the inputs for which C takes NaN. It is empty if there can be none."""

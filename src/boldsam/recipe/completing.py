@@ -88,7 +88,8 @@ def completed(
     has_faults = bool(given.fault_rate or given.harden)
     model = given.model
     if "model" not in given:
-        model = default_family(kind.default_model(shape), has_faults)
+        taken = (3, *shape[1:]) if given.grey else shape  # Photos that were made grey stay photos.
+        model = default_family(kind.default_model(taken), has_faults)
     preset = family_of(model)
     method = _method(given, own_weights)
     values = {"model": model, "method": method, "epochs": preset.epochs, **machine}

@@ -71,7 +71,7 @@ def _reading_keys_for(given: Recipe, run: StoredRun) -> set[str]:
         return keys
     if any(key in given for key in keys):  # The other data is laid out in a way of its own.
         return set()
-    return keys - {"test_groups"} if run.columns else keys & {"image_size", "window"}
+    return keys - {"test_groups"} if run.columns else keys & {"image_size", "grey", "window"}
 
 
 def earlier_runs(given: Recipe, resumed: StoredRun | None) -> dict[str, StoredRun]:

@@ -13,7 +13,7 @@ from boldsam.tasks import task_for
 READING_KEYS: tuple[str, ...] = ("image_size", "label", "group", "ignore", "copies", "reader")
 READING_KEYS += ("task", "window", "hop", "test_groups", "categorical", "no_header", "time")
 READING_KEYS += ("background",)
-READING_KEYS += ("normal",)
+READING_KEYS += ("normal", "grey")
 
 
 class Reading(NamedTuple):
@@ -34,6 +34,7 @@ class Reading(NamedTuple):
     time: str | None = None
     background: str | None = None  # If given, clips are read as words to listen for.
     normal: tuple[str, ...] = ()
+    grey: bool = False
     # A trained model has settled the range of images of over 8 bits, if only as None.
     pixel_range: Range | Literal["open"] = "open"
     # The rest is set only to read other data for a trained model, or to join it to a first source.

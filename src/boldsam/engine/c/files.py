@@ -50,7 +50,7 @@ extern const char *const {name}_classes[{upper}_OUTPUT_SIZE];
  * memory, aligned to 8 bytes, and holds nothing from one call to the next. For floats that the
  * model cannot take, it returns {upper}_BAD_INPUT, and the outputs are NaN. */
 int {name}_run(const {name}_input_t *input, float *outputs, void *arena);
-{stream}
+{stream}{helpers}
 #ifdef __cplusplus
 }}
 #endif
@@ -84,6 +84,15 @@ def _names(graph: Graph, name: str) -> tuple[str, list[str]]:
 
 def write_c(graph: Graph, path: Path) -> Path:
     """Write a graph as the C file `path`, with a header beside it."""
+    source, header = c_files(graph, path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, source)
+    write_atomically(path.with_suffix(".h"), header)
+    return path
+
+
+def c_files(graph: Graph, path: Path) -> tuple[bytes, bytes]:
+    """Return the source and the header of an export that is to be the C file `path`."""
     name, header, program = prefix_of(path), path.with_suffix(".h"), program_for(graph)
     own, (declared, defined) = graph.preprocessing or NO_PREPROCESSING, _names(graph, name)
     macros, stream = own.c_defines().items(), stream_of(graph, program)
@@ -99,15 +108,13 @@ def write_c(graph: Graph, path: Path) -> Path:
         defines="".join(f"#define {name.upper()}_{key} {value}\n" for key, value in macros),
         type=c_text.type_of(np.empty(0, own.dtype)),
         stream=stream.declared(name) if stream else "",
+        helpers=c_text.renamed(own.c_helpers(graph.input_shape), name),
         declared=declared + alarm_declared(graph, name),
     )
     packed = base64.encodebytes(encode(graph)).decode()
     start = f'{MARK} */\n\n#include "{header.name}"\n\n#include <math.h>\n#include <string.h>'
     parts = [start, *program.source(name), *defined, f"{_PACKED}{packed}*/\n"]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, _sealed("\n\n".join(parts).encode("ascii")))
-    write_atomically(header, _sealed(interface.encode("ascii")))
-    return path
+    return _sealed("\n\n".join(parts).encode("ascii")), _sealed(interface.encode("ascii"))
 
 
 def _checksum(source: bytes) -> bytes:

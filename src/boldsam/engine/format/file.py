@@ -43,7 +43,7 @@ _READING: dict[str, Any] = {"image_size": int | str, "label": str, "group": str,
 _READING |= {"reader": int, "task": str, "time": str, "window": int | float, "hop": int | float}
 _READING |= {"scored": str, "background": str}
 _READING |= {"no_header": bool, "test_groups": list, "categorical": list, "ignore": list}
-_READING |= {"normal": list}
+_READING |= {"normal": list, "grey": bool}
 
 
 def checksum(text: str, arrays: dict[str, np.ndarray]) -> str:

@@ -53,7 +53,7 @@ class Spatial(InputKind):
             return dict(_OFF)
         if names is None:
             # Grey sets are often digits or letters, which a mirror ruins.
-            flip = channels == 3 and crop_share > 0
+            flip = (channels == 3 or bool(given.get("grey"))) and crop_share > 0
             return {"crop": int(crop_share * min(sides)), "flip": flip, "cutout": 0}
         return {
             "crop": max(1, int((crop_share or 1 / 8) * min(sides))) * ("crop" in names),
@@ -88,7 +88,7 @@ class Spatial(InputKind):
 class Images(Spatial):
     name, files = "images", IMAGE_FILES
     preprocessings = Standardization, DeepStandardization
-    owns = {"image_size": "images"}
+    owns = {"image_size": "images", "grey": "images"}
 
     def claims(self, facts: Facts, recipe: Recipe | None) -> bool:
         return facts.some_inputs.dtype == np.uint8 and not facts.sample_rate
@@ -124,8 +124,9 @@ class Images(Spatial):
         return inputs, np.ones(len(files), bool), {"pixel_range": ends}
 
     def adapted(self, pool: Pool, reading: Reading) -> Pool:
-        size = reading.image_size
-        return resized(pool, (pool.some_inputs.shape[3], *size)) if size else pool
+        channels, *size = self.input_shape(pool)
+        shape = (1 if reading.grey else channels, *(reading.image_size or size))
+        return resized(pool, shape, reading.grey)
 
     def content(self, pool: Pool) -> str:
         return "images"

@@ -86,7 +86,8 @@ def stacked(
 
     def fit(item: Any) -> _Picture:
         pixels = whole = decode(item, lost := set[Loss](), follows and given is not None)
-        shape = (reading.like[0] if reading.like else 1 if pixels.shape[2] < 3 else 3, *size)
+        channels = 1 if reading.grey or pixels.shape[2] < 3 else 3
+        shape = (reading.like[0] if reading.like else channels, *size)
         deep = None if whole.dtype == np.uint8 else _extremes(whole, follows)
         if isinstance(given, str):
             pixels = fitted_image(pixels, shape, lost)
@@ -94,6 +95,7 @@ def stacked(
             pixels = for_model(pixels, shape, given, lost)
         if not reading.like and (pixels == pixels[..., :1]).all():
             pixels = pixels[..., :1]
+        lost -= {Loss.COLOUR} if reading.grey else set()
         return _Picture(item[0], pixels, lost, deep, is_widened(whole))
 
     are_large = any(height * width >= _LEAST_FOR_THREADS for height, width in sizes)
@@ -162,12 +164,15 @@ class _Waiting:
         return spool.finish(), found
 
 
-def resized(pool: Pool, shape: Shape) -> Pool:
-    """Bring a pool of images that all have one size to (channels, height, width)."""
+def resized(pool: Pool, shape: Shape, grey: bool = False) -> Pool:
+    """Bring a pool of images that all have one size to (channels, height, width).
+
+    With `grey`, the loss of colours is meant, and gives no warning.
+    """
     if (inputs := pool.some_inputs).shape[1:] == (*shape[1:], shape[0]):
         return pool
     named = [(f"image {at}", image) for at, image in enumerate(inputs)]
-    inputs, _ = stacked(named, lambda item, *_: item[1], Reading(like=shape))
+    inputs, _ = stacked(named, lambda item, *_: item[1], Reading(like=shape, grey=grey))
     return replace(pool, examples=replace(pool.examples, inputs=inputs))
 
 
@@ -176,5 +181,7 @@ def found_arrays(
 ) -> Found:
     """Return the `Found` for a file of plain image arrays, keyed by only the options it uses."""
     reading.refuse_columns(source)
-    plain = Reading(reading.image_size, copies=reading.copies, reader=reading.reader)
+    plain = Reading(
+        reading.image_size, copies=reading.copies, reader=reading.reader, grey=reading.grey
+    )
     return Found(source, files, plain, decode)

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
+from boldsam._core import c_text
 from boldsam.errors import InputError
 from boldsam.examples.labelled import BaseData
 from boldsam.examples.rows import chunks
@@ -25,6 +26,7 @@ from boldsam.sources.losses import Loss
 from boldsam.sources.reading import Reading
 
 _ALL_16_BITS = [0, 1 << 16]  # How a model that stores no range reads images of over 8 bits.
+_LONGEST_SIDE = 2048  # For which `model_frame` can count in 32 bits.
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,20 @@ class Standardization(FileInput):
         count, height, width = shape
         colours = {1: "one grey level", 3: "red, green and blue"}.get(count, f"{count} channels")
         return f"an image {width} wide and {height} high, row by row, with {colours} for each pixel"
+
+    def _suits_a_camera(self, shape: Shape) -> bool:
+        return shape[0] in (1, 3) and max(shape) <= _LONGEST_SIDE and not _range_of(self)
+
+    def c_helpers(self, shape: Shape) -> str:
+        sizes = zip(("CHANNELS", "HEIGHT", "WIDTH"), shape, strict=True)
+        macros = "".join(f"#define MODEL_{name} {size}\n" for name, size in sizes)
+        helper = f"\n{c_text.source(__package__, 'frame.c')}\n" * self._suits_a_camera(shape)
+        return f"\n{macros}{helper}"
+
+    def sketch(self, shape: Shape) -> tuple[str, str]:
+        if not self._suits_a_camera(shape):
+            return super().sketch(shape)
+        return "look", c_text.source(__package__, "look.ino")
 
     def write_c(self, stage: Any) -> None:
         mean, std = (np.float32(255) * np.array(v, np.float32) for v in (self.mean, self.std))

@@ -1,0 +1,77 @@
+"""The export as a library for Arduino, PlatformIO and CMake."""
+
+import json
+import subprocess
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from c_support import STRICT, needs
+from support import ROOT
+
+from boldsam import engine
+from boldsam.engine.exporting import export_file
+from boldsam.errors import InputError
+
+FIXTURES, STAND_INS = ROOT / "tests" / "fixtures", ROOT / "tests" / "cli" / "arduino"
+PHOTO, LOG = (FIXTURES / "v4" / f"{name}.safetensors" for name in ("photo", "log"))
+
+
+def unpacked(model):
+    with zipfile.ZipFile(export_file(model, Path("my-net.zip"), "arduino", None)) as archive:
+        archive.extractall()
+        return archive.namelist()
+
+
+def printed(title, given):
+    path = Path(f"my_net/examples/{title}/{title}.ino")
+    sketch = ["-include", "Arduino.h", "-x", "c++", path]
+    build = ["c++", *STRICT[1:], f"-I{STAND_INS}", "-Imy_net/src", *sketch, "my_net/src/my_net.c"]
+    path.write_text(path.read_text() + "int main() { for (setup();;) loop(); }\n")
+    subprocess.run([*build, "-o", "sketch"], check=True)
+    return subprocess.check_output("./sketch", input=given).decode().splitlines()
+
+
+def test_the_zip_holds_the_plain_export_and_a_sketch_for_its_kind_of_input():
+    for model, title in [(FIXTURES / "v3" / "sound.safetensors", "listen"), (PHOTO, "look")]:
+        assert f"my_net/examples/{title}/{title}.ino" in unpacked(model)
+    source = export_file(PHOTO, Path("my_net.c"), None, None)
+    assert Path("my_net/src/my_net.c").read_bytes() == source.read_bytes()
+    assert "\nname=my_net\n" in Path("my_net/library.properties").read_text()
+    assert json.loads(Path("my_net/library.json").read_text())["name"] == "my_net"
+
+
+def test_only_an_exports_own_zip_is_replaced():
+    with zipfile.ZipFile("mine.zip", "w") as archive:
+        archive.writestr("mine/library.properties", "name=mine")
+    with pytest.raises(InputError, match="would be lost"):
+        export_file(PHOTO, Path("mine.zip"), "arduino", None)
+    with pytest.raises(InputError, match=r"name it model\.zip"):
+        export_file(PHOTO, Path("model.c"), "arduino", None)
+
+
+@pytest.mark.slow
+@needs("host", "c++")
+def test_the_cameras_sketch_names_what_it_sees():
+    unpacked(PHOTO)
+    words, model = np.array([0, 0xF800, 0x07E0, 0x001F, 0xFFFF], ">u2"), engine.load(PHOTO)
+    colours = 255 * (words[:, None] & [0xF800, 0x07E0, 0x001F] > 0)
+    images = np.tile(colours[:, None, None].astype("u1"), (1, 120, 160, 1))
+    with pytest.warns(UserWarning):
+        expected = [model.classes[at] for at in model.outputs(images).argmax(axis=1)]
+    assert printed("look", words.repeat(120 * 160).tobytes()) == expected
+
+
+@pytest.mark.slow
+@needs("host", "c++", "cmake", "make")
+def test_the_sketch_for_numbers_answers_and_cmake_builds_the_library():
+    unpacked(LOG)
+    model = engine.load(LOG)
+    x = np.random.default_rng(0).normal(size=(6, *model.input_shape)).round(2).astype("f")
+    lines = "".join(", ".join(map(str, row)) + "\r\n" for row in x.reshape(-1, x.shape[-1]))
+    expected = [model.classes[at] for at in model.outputs(x).argmax(axis=1)]
+    assert printed("numbers", lines.encode()) == expected
+    for command in ("cmake -S my_net -B build", "cmake --build build"):
+        subprocess.run(command.split(), check=True, capture_output=True)
+    assert Path("build/libmy_net.a").exists()
