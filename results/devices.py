@@ -1,4 +1,4 @@
-"""Export a model as C, check it here and on the emulated M4, and keep what that measured.
+"""Export a model as C, check it here and on the emulated chips, and keep what that measured.
 
 python results/devices.py NAME RUN_OR_FILE DATA
 """
@@ -12,6 +12,13 @@ from pathlib import Path
 from boldsam.store import describe_environment
 
 OUT = Path(__file__).with_name("devices.json")
+CHECKS = {
+    "host": ["--target", "host"],
+    "cortex-m4": ["--target", "cortex-m4"],
+    "cortex-m4 for size": ["--target", "cortex-m4", "--cflags=-Os -fno-builtin", "--examples", 10],
+    "cortex-m0": ["--target", "cortex-m0"],
+    "rv32": ["--target", "rv32"],
+}
 
 
 def output_of(*command: object) -> str:
@@ -23,10 +30,9 @@ found = {"command": " ".join(["python", *sys.argv]), "environment": describe_env
 found["compiler"] = output_of("arm-none-eabi-gcc", "-dumpversion").strip()
 with tempfile.TemporaryDirectory() as folder:
     output_of("boldsam", "export", model, "--out", source := Path(folder, "model.c"))
-    for target in ("host", "cortex-m4"):
-        printed = output_of(
-            "boldsam", "check", source, "--data", data, "--target", target, "--json"
-        )
-        found[target] = {key: v for key, v in json.loads(printed).items() if key != "file"}
+    for title, flags in CHECKS.items():
+        printed = output_of("boldsam", "check", source, "--data", data, *flags, "--json")
+        left_out = ("file",) if title == "cortex-m4" else ("file", "layers")
+        found[title] = {key: v for key, v in json.loads(printed).items() if key not in left_out}
 stored = json.loads(OUT.read_text()) if OUT.exists() else {}
 OUT.write_text(json.dumps(stored | {name: found}, indent=1) + "\n")

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-struct {
+struct Line {
   void begin(long) {}
   void println(const char *line) { puts(line); }
   void println(float number, int digits) { printf("%.*f\n", digits, number); }

@@ -2,7 +2,7 @@
 
 enum { QQVGA, RGB565 };
 
-struct {
+struct Sensor {
   int begin(int, int, int) { return 1; }
   void readFrame(void *frame) {
     if (fread(frame, 2 * 160 * 120, 1, stdin) != 1) exit(0);

@@ -73,7 +73,7 @@ def test_grey_trains_on_what_a_grey_sensor_sees():
         first = load("photos", grey=True).test.inputs[0, ..., 0]
         assert (first == Image.fromarray(images["test", "cat"][0]).convert("L")).all()
         run = boldsam.train(data="photos", grey=True, epochs=1, stages="16x1", out="run")
-        assert (run.recipe.model, run.input_shape) == ("separable", (1, 8, 8))
+        assert (run.recipe["model"], run.input_shape) == ("separable", (1, 8, 8))
         file = run.export("model.safetensors")
         assert boldsam.evaluate(file)["accuracy"] == run.test["accuracy"]
     assert engine.load(file).outputs(first).shape[-1] == 2
