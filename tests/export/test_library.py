@@ -34,7 +34,7 @@ def printed(title, given):
 
 
 def test_the_zip_holds_the_plain_export_and_a_sketch_for_its_kind_of_input():
-    for model, title in [(FIXTURES / "v3" / "sound.safetensors", "listen"), (PHOTO, "look")]:
+    for model, title in [(LOG, "numbers"), (PHOTO, "look")]:
         assert f"my_net/examples/{title}/{title}.ino" in unpacked(model)
     source = export_file(PHOTO, Path("my_net.c"), None, None)
     assert Path("my_net/src/my_net.c").read_bytes() == source.read_bytes()
