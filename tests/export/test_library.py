@@ -27,7 +27,7 @@ def unpacked(model):
 def printed(title, given):
     path = Path(f"my_net/examples/{title}/{title}.ino")
     sketch = ["-include", "Arduino.h", "-x", "c++", path]
-    build = ["c++", *STRICT[1:], f"-I{STAND_INS}", "-Imy_net/src", *sketch, "my_net/src/my_net.c"]
+    build = ["c++", *STRICT[1:], f"-I{STAND_INS}", "-Imy_net/src", "-include", "my_net.c", *sketch]
     path.write_text(path.read_text() + "int main() { for (setup();;) loop(); }\n")
     subprocess.run([*build, "-o", "sketch"], check=True)
     return subprocess.check_output("./sketch", input=given).decode().splitlines()

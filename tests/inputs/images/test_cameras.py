@@ -75,10 +75,10 @@ def test_grey_trains_on_what_a_grey_sensor_sees():
         run = boldsam.train(data="photos", grey=True, epochs=1, stages="16x1", out="run")
         assert (run.recipe["model"], run.input_shape) == ("separable", (1, 8, 8))
         file = run.export("model.safetensors")
-        assert boldsam.evaluate(file)["accuracy"] == run.test["accuracy"]
+        assert boldsam.evaluate(file)["nll"] == pytest.approx(boldsam.evaluate(run)["nll"], 1e-3)
     assert engine.load(file).outputs(first).shape[-1] == 2
     with pytest.raises(InputError, match="grey is for images"):
         Path("a.csv").write_text(
             "a,b,y\n" + "".join(f"{n * 7 % 9},{n % 4},{n % 2}\n" for n in range(40))
         )
-        load("a.csv", grey=True)
+        load("a.csv", label="y", grey=True)
