@@ -5,11 +5,13 @@ from pathlib import Path
 
 import pytest
 from c_support import needs
+from stream_cases import SOUND, as_int16, babble, causal_graph
 from support import random_images, settled
 
 import boldsam
 from boldsam.engine.c.files import write_c
 from boldsam.engine.c.program import Program
+from boldsam.engine.c.stream_check import stream_compared
 from boldsam.engine.c.toolchains import BOARDS, run_c
 from boldsam.engine.describing import describe_graph
 from boldsam.engine.plan.narrow import narrowed
@@ -40,6 +42,18 @@ def test_the_estimate_is_near_the_count_in_all_and_in_each_layer_that_matters(fa
     assert estimated.total() == pytest.approx(counted.total(), rel=0.1)
     large = {name: count for name, count in counted.items() if count > 0.01 * counted.total()}
     assert {name: estimated[name] for name in large} == pytest.approx(large, rel=0.15)
+
+
+@pytest.mark.slow
+@needs("cortex-m4")
+def test_a_listeners_estimate_is_for_a_second_of_sound():
+    events = {"threshold": 0.9, "smoothing": 2, "rest": 3}
+    graph = causal_graph(SOUND, SOUND.shape, "32x1,48x2", events=events)
+    found = stream_compared(
+        write_c(graph, Path("model.c")), graph, as_int16(babble(3)), "cortex-m4"
+    )
+    estimate = describe_graph(graph)["instructions"]
+    assert estimate == pytest.approx(found["instructions_per_second"], rel=0.15)
 
 
 def test_a_description_gives_each_layers_share_of_the_estimate():

@@ -42,6 +42,13 @@ def test_the_zip_holds_the_plain_export_and_a_sketch_for_its_kind_of_input():
     assert json.loads(Path("my_net/library.json").read_text())["name"] == "my_net"
 
 
+def test_the_sketch_for_sound_is_the_examples_own():
+    unpacked(FIXTURES / "v3" / "sound.safetensors")
+    example = (ROOT / "examples/device/listen/listen.ino").read_text().partition("#include")[2]
+    sketch = Path("my_net/examples/listen/listen.ino").read_text().partition("#include")[2]
+    assert sketch.lower() == example.lower().replace("model", "my_net")
+
+
 def test_only_an_exports_own_zip_is_replaced():
     with zipfile.ZipFile("mine.zip", "w") as archive:
         archive.writestr("mine/library.properties", "name=mine")

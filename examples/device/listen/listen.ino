@@ -31,6 +31,8 @@ void loop() {
   for (int at = 0; AVERAGED == 2 && at < count; at++)
     block[at] = (int16_t)(((long)block[2 * at] + block[2 * at + 1]) / 2);
   int event = model_push(&stream, block, count);
-  for (; event != MODEL_NO_EVENT; event = model_push(&stream, block, 0))
-    if (event >= 0) Serial.println(model_classes[event]);
+  for (; event != MODEL_NO_EVENT; event = model_push(&stream, block, 0)) {
+    if (MODEL_OUTPUT_SIZE == 1) Serial.println(stream.outputs[0], 4);  // An anomaly's score.
+    else if (event >= 0) Serial.println(model_classes[event]);
+  }
 }

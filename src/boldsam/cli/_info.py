@@ -112,6 +112,7 @@ def _in_c(model: dict[str, Any]) -> dict[str, str]:
         f"{model['ram_bytes']:,} bytes of RAM",
         "Instructions": "about "
         + ", ".join(f"{count:,} on {target}" for target, count in model["instructions_on"].items())
+        + ", for a second of sound" * bool(model.get("events"))
         + ". These are estimates, and not cycles",
     }
 

@@ -82,7 +82,7 @@ def within_budget(
         if own > room or not (given.ram or given.instructions):
             return own <= room
         graph = replace(_stand_in(subject, size), preprocessing=preprocessing)
-        device = on_a_device(graph)
+        device = on_a_device(graph, listens=bool(given.background))
         arenas.append((device["ram_bytes"] or 0) + spare_ram)
         if given.ram and arenas[-1] > given.ram:
             return False

@@ -153,8 +153,9 @@ class Keys:
         form="a number of bytes, or a size such as 48KiB or 50kB",
     )] = None
     instructions: Annotated[int | None, Key(
-        "With a budget, the most instructions that the C export takes for an input on the target, "
-        "by an estimate.", (1, 2**40), flag="N", read=read.large_count,
+        "With a budget, the most instructions that the C export takes on the target, by an "
+        "estimate: for an input, or with background for a second of sound.",
+        (1, 2**40), flag="N", read=read.large_count,
         form="a whole number, such as 5000000 or 5M",
     )] = None
     target: Annotated[Literal["cortex-m0", "cortex-m4", "rv32"], Key(

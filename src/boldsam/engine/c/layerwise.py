@@ -6,7 +6,7 @@ from typing import Any
 
 from boldsam.engine.c.memory import ALIGNMENT, Layout, Needs, laid_out
 from boldsam.engine.c.program import Program
-from boldsam.engine.c.stage import row_bytes
+from boldsam.engine.c.stage import Stage, row_bytes
 from boldsam.engine.format.graph import Graph, Node
 from boldsam.engine.plan.stages import Buffer, Job, Plan, Step
 from boldsam.engine.plan.streaming import Streamed, streamed
@@ -77,6 +77,9 @@ class Layerwise(Program):
         node = Node("preprocess", name="input")
         plan.stages.insert(0, Job("frame", self._frame.shape, [], node, steps=steps))
         return plan
+
+    def _share(self, stage: Stage) -> float:
+        return self.along.frames / (self.along.graph.input_shape[0] if stage.index else 1)
 
     def _depths(self) -> dict[Buffer, int]:
         """Return how many rows of each value are needed, for those that need more than one."""

@@ -81,7 +81,7 @@ class Program:
         self._takes_floats = own.dtype is np.float32
         self._gaps = self.stages[0].array("gaps", own.c_gaps().astype(np.uint8))
         floats = math.prod(own.stored_shape(graph.input_shape)) * self._takes_floats
-        self.stages[0].spend(floats, plain=12)  # For `bs_accepts`.
+        self._checking = Counter(plain=12 * floats)  # The work of `bs_accepts`.
         self._functions, self._layout = functions_of(self.stages), self._laid_out()
         self._tables = self._offset_tables()
         orders = zip(("stage_of", "row_of"), np.array(self._layout.calls).T, strict=True)
@@ -135,9 +135,15 @@ class Program:
     def instructions(self, target: str) -> Counter[str]:
         """Estimate the instructions that one input takes in each layer that starts a stage."""
         layers: Counter[str] = Counter()
+        layers[self.stages[0].job.node.name] = costs.instructions(self._checking, target)
         for stage in self.stages:
-            layers[stage.job.node.name] += costs.instructions(stage.work, target)
+            own = costs.instructions(stage.work, target)
+            layers[stage.job.node.name] += round(own * self._share(stage))
         return layers
+
+    def _share(self, stage: Stage) -> float:
+        """Return how many times one input takes the work of all a stage's rows."""
+        return 1
 
     def source(self, name: str) -> list[str]:
         """Return the C file's types, kernels, constants, stages and run function, in pieces."""

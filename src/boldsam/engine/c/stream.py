@@ -1,7 +1,6 @@
 """Writes the C that takes a stream: `model_stream`, `model_start` and `model_push`."""
 
 import math
-import re
 
 import numpy as np
 
@@ -43,6 +42,7 @@ class Stream:
 
     Attributes:
         hop: The elements from one answer to the next.
+        run_length: The elements for which it does about the work of one `model_run`.
     """
 
     def __init__(self, graph: Graph, program: Program) -> None:
@@ -51,7 +51,9 @@ class Stream:
         assert hop
         self.hop, outputs = hop.every * hop.channels, math.prod(graph.output_shape)
         self._macros = {"HELD": hop.steps * hop.channels, "DROPPED": self.hop}
+        self.run_length = self.hop
         if isinstance(program, Layerwise):
+            self.run_length = program.apart * program.along.frames
             self.hop = program.apart * program.along.every
             self._macros = {"HELD": program.held, "DROPPED": program.apart}
             self._macros |= {"FRAMES": program.along.frames, "FRAMES_APART": program.along.every}
@@ -91,20 +93,14 @@ class Stream:
             "fields": "\n".join(lines),
             "event": event,
         }
-        return _renamed(_DECLARED.format_map(parts), name)
+        return c_text.renamed(_DECLARED.format_map(parts), name)
 
     def defined(self, name: str) -> list[str]:
         macros = "\n".join(f"#define BS_{key} {value}" for key, value in self._macros.items())
-        return [macros, _renamed(kernel_text("stream"), name)]
+        return [macros, c_text.renamed(kernel_text("stream"), name)]
 
 
 def stream_of(graph: Graph, program: Program) -> Stream | None:
     """Return a program's stream, or None if its inputs come in none."""
     has_hop = graph.preprocessing and graph.preprocessing.hop_in(graph.input_shape)
     return Stream(graph, program) if has_hop and graph.output_shape[0] < _MOST_CLASSES else None
-
-
-def _renamed(text: str, name: str) -> str:
-    return re.sub(
-        r"\b(model|MODEL)_", lambda m: f"{name.upper() if m[1].isupper() else name}_", text
-    )

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from boldsam._core import c_text
 from boldsam.errors import InputError
 from boldsam.examples.labelled import BaseData
 from boldsam.inputs.preprocessing import (
@@ -147,6 +148,9 @@ class Clips(FileInput):
 
     def c_input(self, shape: Shape) -> str:
         return f"{self.samples / self.rate:g} seconds of sound in one channel, at {self.rate} Hz"
+
+    def sketch(self, shape: Shape) -> tuple[str, str]:
+        return "listen", c_text.source(__package__, "listen.ino")
 
     def c_defines(self) -> dict[str, int]:
         return {"SAMPLE_RATE": self.rate}
