@@ -37,7 +37,7 @@ class Keys:
         "Scale and crop images to this size.",
         flag="N|WxH", read=read.image_size, form="a side, or WIDTHxHEIGHT",
     )] = None
-    grey: Annotated[bool, Key("Make colour images grey, as a grey sensor gives them.", flag="")] = False
+    grey: Annotated[bool, Key("Make colour images grey, for a grey sensor.", flag="")] = False
     label: Annotated[str | None, _Column("The column that holds the class or measurement.")] = None
     task: Annotated[str | None, Key(
         "Whether the label is a class (the default) or, with regression, a measurement. With "

@@ -66,7 +66,8 @@ def describe_run(path: Path) -> dict[str, Any]:
     shapes = {layer["name"]: layer["output_shape"] for layer in packed["layers"]}
     for layer in (layer for layer in about["layers"] if layer["name"] in shapes):
         layer["output_shape"] = shapes[layer["name"]]
-    return about | {key: packed[key] for key in ("flash_bytes", "ram_bytes", "instructions_on")}
+    keys = ("flash_bytes", "ram_bytes", "instructions_on", "events")
+    return about | {key: packed[key] for key in keys if key in packed}
 
 
 def export_run(

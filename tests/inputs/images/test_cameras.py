@@ -28,8 +28,8 @@ def helper_for(shape):
     nodes = [Node("clamp", (0,), {"min": 0.0, "max": None})]
     write_c(Graph(shape, nodes, shape, None, own), Path("eye.c"))
     Path("fit.c").write_text(
-        '#include "eye.h"\nint fit(const uint8_t *frame, int w, int h, int format, uint8_t *out) {\n'
-        "return eye_frame(frame, w, h, format, out); }\n"
+        '#include "eye.h"\nint fit(const uint8_t *frame, int w, int h, int kind, uint8_t *out) {\n'
+        "return eye_frame(frame, w, h, kind, out); }\n"
     )
     subprocess.run(["cc", *STRICT, "-shared", "-fPIC", "fit.c", "-o", "fit.so"], check=True)
     compiled = ctypes.CDLL(str(Path("fit.so").absolute())).fit

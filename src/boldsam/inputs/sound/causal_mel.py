@@ -137,11 +137,7 @@ class CausalMel(Clips):
         fields += [stage.array("sound", array) for array in arrays]
         stage.constants.append(f"static const bs_causal_mel front_end = {c_text.braced(fields)};")
         stage.kernels.append(c_text.source(__package__, "causal_mel.c"))
-        half, frames = self.frame // 2, np.prod(stage.job.shape) / self.bands
-        transform = half * (66 + 11 * (half.bit_length() - 3))
-        stage.spend(frames, plain=transform + 80 * self.bands, long_product=len(arrays[-1]))
-        stage.spend(frames * self.bands, convert=1, multiply=1)
-        frames, passes = self.shape[1], self.frame.bit_length() - 4
+        frames, passes = np.prod(stage.job.shape) / self.bands, self.frame.bit_length() - 4
         stage.spend(frames * self.frame, plain=25 + 5.5 * passes, long_product=0.95)
         stage.spend(frames * self.bands, plain=100, convert=1, multiply=1)
         stage.room("z", "int32_t", 4 * (self.frame + self.bands))
