@@ -62,6 +62,8 @@ nav:
       - guides/wake-words.md
       - guides/series.md
       - guides/tables.md
+      - guides/anomalies.md
+      - guides/unknown.md
       - guides/splits.md
       - guides/augmentation.md
       - guides/own-models.md
@@ -89,6 +91,7 @@ nav:
       - results/budgets.md
       - results/inputs.md
       - results/wake-words.md
+      - results/anomalies.md
       - results/accuracy.md
       - results/claims.md
       - results/probes.md

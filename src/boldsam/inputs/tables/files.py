@@ -94,7 +94,7 @@ def labelled_rows(sheets: Sheets) -> tuple[Pool, TableRows]:
     rows.report_left_out()
     if shared := set(groups[:size]) & set(groups[size:]):
         raise InputError(f"the group {min(shared)!r} is in both {first.path} and {tested.path}")
-    source = f"the column {label!r} of {first.path}" if label else str(first.path.parent)
+    source = f"the column {label!r} of {first.path}" if label else str(Path(first.path).parent)
     labels, classes = rows.labelled(source, size)
     is_classified = reading.has_classes and not reading.learns_normal
     if test and is_classified and len(new := np.setdiff1d(labels, labels[:size])):
