@@ -15,6 +15,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,7 @@ TABLES = "annthyroid cardio letter mammography PageBlocks pendigits satellite sa
 TABLES += " Waveform"
 DEVELOPMENT = "fault glass Ionosphere landsat magic.gamma Pima shuttle SpamBase Stamps thyroid"
 DEVELOPMENT += " Wilt yeast breastw WDBC optdigits vertebral"
-SKAB_ROWS, SKAB_WINDOW = 400, 40
+SKAB_ROWS, SKAB_WINDOW = 400, 20
 
 Figures = dict[str, Any]
 
@@ -145,12 +146,15 @@ def skab(seeds: list[int], folder: Path) -> Figures:
         # A run needs a test part. This one takes no part in the fit or in the figures.
         frames = readings[:SKAB_ROWS], readings[-SKAB_WINDOW:]
         options: Figures = {"window": SKAB_WINDOW, "hop": 1, "time": "none", "copies": "apart"}
-        for seed in seeds:
-            run = train(frames, seed, folder, task="anomaly", budget=USUAL_BYTES, **options)
-            later = np.ascontiguousarray(windows[-len(is_fault) :])
-            for method, scores, threshold in scores_by_method(run, frames, later, USUAL_BYTES):
+        later = np.ascontiguousarray(windows[-len(is_fault) :])
+        for seed, drift in product(seeds, (None, 0)):
+            run = train(frames, seed, folder, task="anomaly", drift=drift, **options)
+            methods = scores_by_method(run, frames, later, USUAL_BYTES)
+            has_peers = seed == seeds[0] and drift is None  # Each costs six fits for each log.
+            for method, scores, threshold in islice(methods, None if has_peers else 1):
+                key = f"{method}, drift 0" if drift == 0 else method, seed
                 cells = np.bincount(2 * is_fault + (scores > threshold), minlength=4)
-                counts[method, seed] = counts.get((method, seed), 0) + cells
+                counts[key] = counts.get(key, 0) + cells
     found: Figures = {}
     for (method, _), (quiet, false, missed, hit) in counts.items():
         own = {"f1": hit / (hit + (false + missed) / 2), "missed": missed / (missed + hit)}
@@ -184,7 +188,7 @@ def unknown(data: Data, seeds: list[int], folder: Path, **settings: Any) -> Figu
 
 
 def digits(seeds: list[int], folder: Path) -> Figures:
-    return unknown(load(DATA / "spoken-digits"), seeds, folder)
+    return unknown(load(DATA / "spoken-digits"), seeds, folder, epochs=80)
 
 
 def cifar10(seeds: list[int], folder: Path) -> Figures:

@@ -148,7 +148,14 @@ def test_drift_is_allowed_for_and_a_change_of_state_is_not():
     noise, time = np.random.default_rng(0).normal(size=(400, 3)), np.arange(400)
     x = noise + np.stack([0 * time, 0.1 * time, 50 * (time // 100)], 1)
     steady, creeping, stepping = drift_of(x, 0 * time, np.ones(3, bool), 0)
-    assert steady == stepping == 0 and creeping == pytest.approx(5 * np.std(0.1 * time), 0.02)
+    assert steady == stepping == 0 and creeping == pytest.approx(np.std(0.1 * time), 0.05)
+
+
+def test_a_temperature_that_creeps_on_alarms_only_if_drift_is_0():
+    x = rows(800)[:, 1:3] + np.outer(np.arange(800) / 20, [1, 0])
+    data = Data(*(Examples(own, np.zeros(400, int)) for own in np.split(x, 2)), ["ok"])
+    assert train(data).result["false_alarms"] < 0.1
+    assert train(data, drift=0).result["false_alarms"] > 0.6
 
 
 def test_folds_hold_out_whole_stretches_and_skip_windows_that_overlap_them():

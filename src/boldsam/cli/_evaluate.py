@@ -83,7 +83,7 @@ def evaluate(
         print(f"Predictions: {predictions}")
     if "confusion" in score:
         _print_classes(score["recall"], score["confusion"])
-    if "curve" in score:
+    if "false_per_hour" in score:
         _print_curve(score["curve"], score["threshold"])
     if "corruptions" in score:
         _print_corruptions(score["corruptions"])

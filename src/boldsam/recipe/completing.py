@@ -239,6 +239,7 @@ def _check_together(recipe: Recipe, given: Recipe) -> None:
         "false_alarms as a number counts an hour of sound: give --background": (
             isinstance(recipe.false_alarms, float) and not recipe.background
         ),
+        "drift is for --task anomaly: leave it out": "drift" in given,
         "false_alarms as a percentage is for --task anomaly: a classifier takes --unknown": (
             isinstance(recipe.false_alarms, str) and not recipe.background
         ),

@@ -48,6 +48,10 @@ class Keys:
         "For anomaly, the labels of the normal examples. The others only score the model.",
         flag="A,B", read=read.names, form="a name, or a list of them",
     )] = []
+    drift: Annotated[float, Key(
+        "For anomaly, a level that wanders in the normal data may go so many times as far. With 0, "
+        "a slow change is a fault.", (0, 1000), flag="N",
+    )] = 5.0
     unknown: Annotated[float | None, Key(
         "Let a classifier answer unknown, which it does for this share of the known examples.",
         (1e-6, 0.5), flag="P%", read=read.share, form="a share of up to 50%, such as 5%",

@@ -45,7 +45,7 @@ _OUTPUTS = ("score",)
 _USUAL_BYTES, _BYTES_A_FEATURE = 16_384, 128  # Without a budget, whichever gives more.
 _MOST_FEATURES, _FEWEST_EXAMPLES = 2048, 10
 _USED = {*READING_KEYS, *NO_PLACE, "data", "budget", "ram", "false_alarms", "front_end"}
-_USED |= {"time_axis", "seed", "train_size", "threads", "device"}
+_USED |= {"drift", "time_axis", "seed", "train_size", "threads", "device"}
 _REFUSED = ("unknown", "init", "teacher", "posterior", "holdout", "fault_rate", "background")
 
 
@@ -60,9 +60,9 @@ def anomaly_recipe(given: Recipe, own: OwnParts, callbacks: Sequence[Any]) -> Re
             "for anomaly, false_alarms is a share of the normal examples, and needs a percent "
             f"sign: such as {min(given.false_alarms, 50):g}%"
         )
-    if unused := [key for key, _ in given if key not in _USED]:
+    if unused := [key for key, _ in given if key not in (*_USED, "gradients")]:
         warnings.warn(f"an anomaly model does not use {', '.join(unused)}", stacklevel=4)
-    stored = {key: getattr(given, key) for key in ("data", "copies", "reader", "seed")}
+    stored = {key: getattr(given, key) for key in ("data", "copies", "reader", "seed", "drift")}
     kept = {key: value for key, value in given if key in _USED} | {"device": "cpu"}
     return Recipe(**{"false_alarms": "1%", "threads": 1} | stored | kept)
 
@@ -96,6 +96,14 @@ def train_anomaly(
         are_faults(data.classes, alarm.normal or (), False),
     )
     result = task.scores(task.read(scores[:, None]), is_fault[plan.test.labels])
+    if (
+        data.clock
+        and "column" in data.clock
+        and len(plan.input_shape) == data.train.inputs.ndim - 1 == 1
+    ):
+        warnings.warn(
+            "each row is judged by itself: for vibration, pass --window ROWS", stacklevel=4
+        )
     for line in () if quiet else _in_words(plan, model, alarm, aurocs, drift):
         print(line, file=sys.stderr)
     with store.locked(out or store.unused_folder(recipe)) as folder:
@@ -124,7 +132,10 @@ def _choices(
             some = anomaly.features_of(own.preprocessing, normal.inputs[:_FEWEST_EXAMPLES])
             graph = own.file_of(fitted_distance(some, Size(count, 0, 2), 0), _OUTPUTS, alarm)
             needs.append(
-                (least := len(encode(graph)) + SPARE_BYTES, on_a_device(graph)["ram_bytes"] or 0)
+                (
+                    least := len(encode(graph)) + SPARE_BYTES,
+                    (recipe.ram and on_a_device(graph)["ram_bytes"]) or 0,
+                )
             )
             if fits_device(graph, recipe):
                 room = max(_USUAL_BYTES, _BYTES_A_FEATURE * count)
@@ -159,7 +170,9 @@ def _fitted(
         anomaly.features_of(own, normal.inputs),
         own.overlap(normal.inputs.shape[1:]),
     )
-    drift = anomaly.drift_of(features, normal.labels, own.may_drift(choice.size.features), overlap)
+    drift = plan.recipe.drift * anomaly.drift_of(
+        features, normal.labels, own.may_drift(choice.size.features), overlap
+    )
     for size in sizes_within(choice.room, choice.size.features, len(normal)):
         model = fitted_distance(features, size, seed, drift)
         if fits_device(plan.file_of(model, _OUTPUTS, alarm), plan.recipe):

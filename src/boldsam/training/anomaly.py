@@ -20,9 +20,9 @@ _FEWEST_GROUPS = 3
 _TIE = 0.005  # Of AUROCs so close, the first choice is taken.
 _MOST_COMPARED, _COMPARED_CENTRES = 1500, 32
 # A step of _JUMP usual ones is a change of state. A variance of over _STILL times what single steps
-# explain is drift, which may go on for _HORIZON of its deviations.
-_JUMP, _STILL, _HORIZON = 4, 1.25, 5
-_FEWEST_STEPS, _PHASES = 5, 8
+# explain is drift.
+_JUMP, _STILL = 4, 1.25
+_FEWEST_STEPS, _MOST_STEPS, _PHASES = 5, 40, 8
 
 
 class Choice(NamedTuple):
@@ -71,17 +71,18 @@ def folds_of(examples: Examples, overlap: int) -> Iterator[tuple[np.ndarray, np.
 def drift_of(
     features: np.ndarray, labels: np.ndarray, may_drift: np.ndarray, overlap: int
 ) -> np.ndarray:
-    """Return how far each feature may yet wander, given its values in the order of time.
+    """Return the deviation by which each feature wanders, given its values in the order of time.
 
     A temperature that crept up through the recording will creep on, and that is no fault. It shows
     as a variance that the steps between neighbours do not explain. A steady feature gets 0.
     """
-    drift, lag = np.zeros(len(may_drift)), overlap + 1
-    firsts = np.unique(np.arange(_PHASES) * lag // _PHASES)
+    drift, lag = np.zeros(len(may_drift)), max(overlap + 1, len(features) // _MOST_STEPS)
+    # Steps of several lengths, so that no hum keeps time with them all.
+    picks = [np.s_[n * lag // _PHASES :: lag + n * lag // _PHASES**2] for n in range(_PHASES)]
     for at in np.flatnonzero(may_drift) if len(features) >= _FEWEST_STEPS * lag else ():
-        found = [_variances(features[first::lag, at], labels[first::lag]) for first in firsts]
+        found = [_variances(features[rows, at], labels[rows]) for rows in picks]
         whole, quick = np.mean(found, axis=0)
-        drift[at] = _HORIZON * max(0, whole - _STILL * quick) ** 0.5
+        drift[at] = max(0, whole - _STILL * quick) ** 0.5
     return drift
 
 

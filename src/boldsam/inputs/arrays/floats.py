@@ -13,9 +13,10 @@ from boldsam._core.text import listed
 from boldsam.errors import InputError
 from boldsam.inputs.preprocessing import Named, Preprocessing, Shape, shape_mismatch
 from boldsam.sources.cells import tidy
+from boldsam.sources.files import files_below
 from boldsam.sources.frames import holds_rows, table_at
 from boldsam.sources.losses import Losses
-from boldsam.sources.table import Table
+from boldsam.sources.table import Table, is_table
 
 _FEWEST_SUMMED = 3
 
@@ -38,6 +39,9 @@ class Floats(Preprocessing):
                 yield from self.examples(item, shape)
 
     def read(self, path: Path, shape: Shape, losses: Losses) -> Named:
+        if self.columns and path.is_dir() and (files := [*filter(is_table, files_below(path))]):
+            yield from self.read_all(files, shape)
+            return
         if path.suffix.lower() == ".npy":
             try:
                 array = np.load(path, "r")

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 _MODEL, _SHORTEST = "resnet-1d", 8
 _SPECTRAL_MODEL, _BANDS, _MOST_SPECTRAL_INPUTS = "mlp", 32, 256
 _RIVAL_BANDS, _MOST_RAW_INPUTS = (16, 8, 4, 2), 512  # For an anomaly model.
+_STEPS_A_BAND = 5  # Narrower bands hold little but noise, which would drown the others.
 
 
 class Series(FromTables):
@@ -106,7 +107,9 @@ class Series(FromTables):
         axis, rivals = recipe.time_axis or 1, list[Preprocessing]()
         raw = _windowed(data, recipe, unclipped_scales(train.inputs, 3 - axis))
         if recipe.front_end != "raw":
-            spectra = (Spectrum.fit(raw, train.inputs, bands, axis) for bands in _RIVAL_BANDS)
+            most = max(_RIVAL_BANDS[-1], train.inputs.shape[axis] // _STEPS_A_BAND)
+            counts = (bands for bands in _RIVAL_BANDS if bands <= most)
+            spectra = (Spectrum.fit(raw, train.inputs, bands, axis) for bands in counts)
             rivals += {len(own.edges): own for own in spectra}.values()
         # Windows of a log start anywhere. If they keep step with a hum, that will not last.
         are_whole = train.groups is None or len(np.unique(train.groups)) == len(train)
