@@ -1,18 +1,20 @@
 """Anomaly models: they find a fault that they never saw, at the rate of false alarms asked for."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
 from machine import vibration, windows, write_log
-from support import random_images
+from support import FIXTURES, random_images
 
 import boldsam
 from boldsam import engine
 from boldsam.data import Data, Examples
 from boldsam.engine.describing import describe
+from boldsam.engine.format.file import encode, read
 from boldsam.errors import InputError
 from boldsam.runs.exporting import describe_run
 from boldsam.tasks.alarm import threshold_for
@@ -207,3 +209,24 @@ def test_data_that_would_teach_the_wrong_thing_is_refused():
     images = Examples(random_images(8, 4, 4, 1), np.zeros(8, int))
     with pytest.raises(InputError, match="for series, sound and tables"):
         train(Data(images, Examples(images.inputs[:, ::-1], images.labels), ["ok"]))
+
+
+@pytest.mark.parametrize("name", ["alarm-log", "alarm-sound", "unknown-table"])
+def test_a_stored_file_gives_the_answers_that_it_gave(name):
+    stored = json.loads((FIXTURES / "v4/alarms.json").read_text())[name]
+    model = engine.load(FIXTURES / f"v4/{name}.safetensors")
+    x = np.array(stored["inputs"], stored["type"])
+    np.testing.assert_allclose(model.outputs(x), stored["outputs"], 1e-3, 1e-4)
+    assert model.predict(x) == stored["answers"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"threshold": 1e300}, {"normal": None}, {"normal": [1]}, {"ranges": [[0, 1]]}],
+)
+def test_a_damaged_threshold_is_refused(change, monkeypatch):
+    graph = read(FIXTURES / "v4/alarm-log.safetensors")
+    monkeypatch.setattr("boldsam.engine.format.file._require_in_proportion", lambda *_: None)
+    Path("m.safetensors").write_bytes(encode(replace(graph, alarm=replace(graph.alarm, **change))))
+    with pytest.raises(InputError, match=r"damaged.*threshold"):
+        engine.load("m.safetensors")

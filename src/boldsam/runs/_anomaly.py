@@ -44,6 +44,7 @@ from boldsam.training.centres import (
 _OUTPUTS = ("score",)
 _USUAL_BYTES, _BYTES_A_FEATURE = 16_384, 128  # Without a budget, whichever gives more.
 _MOST_FEATURES, _FEWEST_EXAMPLES = 2048, 10
+_FEW_FEATURES = 12
 _USED = {*READING_KEYS, *NO_PLACE, "data", "budget", "ram", "false_alarms", "front_end"}
 _USED |= {"drift", "time_axis", "seed", "train_size", "threads", "device"}
 _REFUSED = ("unknown", "init", "teacher", "posterior", "holdout", "fault_rate", "background")
@@ -173,6 +174,11 @@ def _fitted(
     drift = plan.recipe.drift * anomaly.drift_of(
         features, normal.labels, own.may_drift(choice.size.features), overlap
     )
+    if drift.any() and choice.size.features <= _FEW_FEATURES:
+        # Among few features the centres lie so close that even a scaled drift would stand out.
+        fit = partial(fitted_distance, size=choice.size, seed=seed, drift=drift)
+        usual = np.median(anomaly.held_out_scores(fit, features, normal, overlap))
+        drift /= np.clip(usual * choice.size.features, 1e-4, 1) ** 0.5
     for size in sizes_within(choice.room, choice.size.features, len(normal)):
         model = fitted_distance(features, size, seed, drift)
         if fits_device(plan.file_of(model, _OUTPUTS, alarm), plan.recipe):
