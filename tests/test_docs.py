@@ -78,3 +78,9 @@ def test_the_site_loads_nothing_from_other_hosts(site):
     remote = r"""(<(link|script|img|iframe)\b[^>]*(src|href)=|url\(|@import )["']?(https?:)?//"""
     files = [*site.rglob("*.html"), *site.rglob("*.css")]
     assert files and [f.name for f in files if re.search(remote, f.read_text("utf-8"))] == []
+
+
+def test_the_guide_to_anomalies_finds_its_rattle():
+    _, predicted, checked = run_examples("docs/guides/anomalies.md")
+    *_, last = (line for line in predicted.splitlines() if line.startswith("today.csv"))
+    assert re.search(r"true +[\d.]+ +y ", last) and "the engine's answer" in checked

@@ -5,13 +5,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 from c_support import SANITIZED, STRICT, needs
-from machine import windows
+from machine import vibration, windows
+from support import FIXTURES
 
 import boldsam
 from boldsam import engine
 from boldsam.data import Data, Examples
 from boldsam.engine.c.check import compared
+from boldsam.engine.c.files import write_c
 from boldsam.engine.c.program import Program
+from boldsam.engine.c.stream_check import pushed, stream_compared
 from boldsam.engine.c.toolchains import run_c
 from boldsam.engine.format.file import read
 
@@ -74,3 +77,25 @@ def test_c_turns_away_what_the_engine_does():
     graph = read(Path("model.safetensors"))
     assert compared(Path("model.c"), graph, x[:4], "host")["agreement"] == 1
     assert Program(graph).arena_bytes <= 3000
+
+
+def test_a_stream_gives_a_verdict_for_each_window():
+    graph = read(FIXTURES / "v4/alarm-log.safetensors")
+    steps = np.concatenate([vibration(100, 1), vibration(100, 2, rattle=0.6)]).astype(np.float32)
+    source, stages = write_c(graph, Path("model.c")), len(Program(graph).stages)
+    first, *verdicts = pushed(source, steps.reshape(20, -1), stages, "host", STRICT).best.tolist()
+    cut = np.array([steps[at : at + 20] for at in range(0, 190, 10)])
+    expected = engine.load(FIXTURES / "v4/alarm-log.safetensors").predict(cut)
+    assert first == -3 and verdicts == expected and all(verdicts[10:]) and not all(verdicts[:9])
+
+
+def test_a_stream_says_unknown_too():
+    whole = Examples(np.concatenate([windows(60), windows(60, 1, speed=35)]), np.arange(120) // 60)
+    data = Data(whole.take(np.s_[1:]), whole.take(np.s_[:1]), ["slow", "fast"])
+    options = {"front_end": "spectrum", "width": 16, "epochs": 5, "validation": 0.2, "quiet": True}
+    run = boldsam.train(data=data, unknown="5%", **options)
+    source, graph = run.export("model.c"), read(run.export("model.safetensors"))
+    steps = np.concatenate([vibration(80, 1), 50 * vibration(80, 2)]).astype(np.float32)
+    found = pushed(source, steps.reshape(8, -1), len(Program(graph).stages), "host", STRICT).best
+    assert 0 in found[1:4] and found[4:].tolist() == [-2] * 4
+    assert stream_compared(source, graph, steps, "host") == {"events": 7, "shared_events": 7}
