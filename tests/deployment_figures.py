@@ -94,12 +94,18 @@ def faults():
 
 
 def microcontrollers():
-    checks = [read("results/devices")[name] for name in ("cifar10", "spoken digits")]
-    for key in ("instructions", "most_instructions", "ram_bytes", "flash_bytes", "code_bytes"):
-        yield from (own["cortex-m4"][key] / (1e3 if "bytes" in key else 1e6) for own in checks)
-    for target in ("cortex-m4", "host"):
-        yield from (100 * own[target]["agreement"] for own in checks)
-    counts = {layer["name"]: layer["instructions"] for layer in checks[0]["cortex-m4"]["layers"]}
+    checks = read("results/devices")
+    for own in checks.values():
+        m4, others = own["cortex-m4"], ("cortex-m4 for size", "cortex-m0", "rv32")
+        yield from (m4[key] / 1e6 for key in ("instructions", "most_instructions"))
+        yield from (own[target]["instructions"] / 1e6 for target in others)
+        yield from (m4[key] / 1e3 for key in ("ram_bytes", "data_bytes", "code_bytes"))
+        yield from (100 * own[target]["agreement"] for target in ("cortex-m4", "host"))
+    for peer in read("benchmarks/cmsis-nn")["networks"]:
+        yield from (peer[key] / 1e6 for key in ("instructions", "default_instructions"))
+    counts = {
+        layer["name"]: layer["instructions"] for layer in checks["cifar10"]["cortex-m4"]["layers"]
+    }
     sizes = {
         own["name"]: own for own in describe(ROOT / "results/models/cifar10.safetensors")["layers"]
     }
