@@ -187,7 +187,8 @@ def test_ram_limits_the_arena():
         ({"normal": "healthy"}, "'healthy' matches no label, and the labels are .*fine"),
         ({"unknown": "5%"}, "unknown is not for anomaly"),
         ({"budget": 500}, "too small: the smallest model for this data takes"),
-        ({"ram": 8}, "pass --ram"),
+        ({"ram": 8}, "Pass --ram"),
+        ({"instructions": 20}, "Pass --instructions"),
         ({"front_end": "raw"}, "front_end is for series"),
     ],
 )

@@ -21,7 +21,7 @@ def train(flags: RecipeFlags, as_json: JsonFlag = False) -> None:
         details = {
             "run": str(run.path),
             "recipe": run.recipe,
-            "last_epoch": (run.history or [None])[-1],
+            "last_epoch": run.history[-1] if run.history else None,
         }
         more = {"search": run.search, "validation": run.validation, "kept_epoch": run.kept_epoch}
         print_json(run.result | details | {key: v for key, v in more.items() if v or v == 0})

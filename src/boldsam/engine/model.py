@@ -148,7 +148,9 @@ class PackedModel:
                 scores.append(draws[0][:, -1])
                 draws = [draws[0][:, :-1]]
             parts.append(average(map(self._softmax, draws)))
-        unknown = ~(np.concatenate(scores) <= self.threshold) if self._turns_away else None
+        unknown = None
+        if self._alarm and self._turns_away:
+            unknown = ~(np.concatenate(scores) <= self._alarm.threshold)
         names = ("probabilities", "entropy", "aleatoric", "epistemic")
         columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
         return Prediction(**columns, draws=self.draws, unknown=unknown)

@@ -58,7 +58,7 @@ def band_powers(frames: np.ndarray, edges: Sequence[int]) -> np.ndarray:
     return np.add.reduceat(powers, edges[:-1], -1)
 
 
-def c_bands(stage: Any, frame: int, edges: Sequence[int]) -> str:
+def c_bands(stage: Any, frame: int, edges: Sequence[int], calls: int) -> str:
     """Give a C stage `bs_add_bands` and its scratch `frame`, and return its tables' address."""
     size = padded_size(frame)
     cosines = np.cos(2 * np.pi * np.arange(size // 4 + 1) / size).astype(np.float32)
@@ -67,5 +67,9 @@ def c_bands(stage: Any, frame: int, edges: Sequence[int]) -> str:
     fields += [stage.array("bands", table) for table in tables]
     stage.constants.append(f"static const bs_bands bands = {c_text.braced(fields)};")
     stage.kernels.append(c_text.source(__package__, "bands.c"))
+    halvings = size.bit_length() - 1
+    stage.spend(calls * size, plain=30, multiply=1)
+    stage.spend(calls * halvings * size / 2, plain=15, add=6, multiply=4)
+    stage.spend(calls * (edges[-1] - edges[0]), plain=10 + 7 * halvings, add=2, multiply=2)
     stage.room("frame", "float", 8 * size)
     return "&bands"

@@ -14,7 +14,6 @@ import torch
 from boldsam import store
 from boldsam._core.text import listed
 from boldsam.data import Data, Examples
-from boldsam.engine.describing import on_a_device
 from boldsam.engine.format.file import encode
 from boldsam.errors import InputError
 from boldsam.examples.labelled import digest_of, unread
@@ -34,8 +33,7 @@ from boldsam.tasks import task_for
 from boldsam.tasks.alarm import Alarm, require_enough, threshold_for
 from boldsam.training import anomaly
 from boldsam.training.centres import (
-    SPARE_BYTES,
-    fits_device,
+    excess_of,
     fitted_distance,
     rounding_of,
     sizes_within,
@@ -46,7 +44,7 @@ _USUAL_BYTES, _BYTES_A_FEATURE = 16_384, 128  # Without a budget, whichever give
 _MOST_FEATURES, _FEWEST_EXAMPLES = 2048, 10
 _FEW_FEATURES = 12
 _USED = {*READING_KEYS, *NO_PLACE, "data", "budget", "ram", "false_alarms", "front_end"}
-_USED |= {"drift", "time_axis", "seed", "train_size", "threads", "device"}
+_USED |= {"drift", "instructions", "target", "time_axis", "seed", "train_size", "threads", "device"}
 _REFUSED = ("unknown", "init", "teacher", "posterior", "holdout", "fault_rate", "background")
 
 
@@ -125,40 +123,29 @@ def _choices(
     plan: Plan, rivals: list[list[Preprocessing]], normal: Examples, alarm: Alarm
 ) -> list[anomaly.Choice]:
     """Return each rival's first form that can fit, with the size that fills the budget."""
-    recipe, found, needs = plan.recipe, [], list[tuple[int, int]]()
+    recipe, found, excesses = plan.recipe, [], []
     for forms in rivals:
         for own in (_behind(plan, form) for form in forms):
             if (count := int(np.prod(own.input_shape))) > _MOST_FEATURES:
                 continue
             some = anomaly.features_of(own.preprocessing, normal.inputs[:_FEWEST_EXAMPLES])
-            graph = own.file_of(fitted_distance(some, Size(count, 0, 2), 0), _OUTPUTS, alarm)
-            needs.append(
-                (
-                    least := len(encode(graph)) + SPARE_BYTES,
-                    (recipe.ram and on_a_device(graph)["ram_bytes"]) or 0,
-                )
-            )
-            if fits_device(graph, recipe):
-                room = max(_USUAL_BYTES, _BYTES_A_FEATURE * count)
-                room = recipe.budget - least + 6 * count if recipe.budget else room
-                found.append(
-                    anomaly.Choice(
-                        own.preprocessing, next(sizes_within(room, count, len(normal))), room
-                    )
-                )
-                break
+            smallest = own.file_of(fitted_distance(some, Size(count, 0, 2), 0), _OUTPUTS, alarm)
+            if excess := excess_of(smallest, recipe):
+                excesses.append(excess)
+                continue
+            room = max(_USUAL_BYTES, _BYTES_A_FEATURE * count)
+            room = recipe.budget - len(encode(smallest)) + 6 * count if recipe.budget else room
+            size = next(sizes_within(room, count, len(normal)))
+            found.append(anomaly.Choice(own.preprocessing, size, room))
+            break
     if found:
         return found
-    if not needs:
+    if not excesses:
         raise InputError(f"an anomaly model takes up to {_MOST_FEATURES:,} inputs: leave some out")
-    least, ram = map(min, zip(*needs, strict=True))
-    if recipe.budget and least > recipe.budget:
-        raise InputError(
-            f"a budget of {recipe.budget:,} bytes is too small: the smallest model for this data "
-            f"takes {least:,}. Pass --budget {least} or more"
-        )
+    key, need = min(excesses)
     raise InputError(
-        f"no model for this data runs in {recipe.ram:,} bytes of RAM: pass --ram {ram} or more"
+        f"{key} = {getattr(recipe, key):,} is too small: the smallest model for this data takes "
+        f"{need:,}. Pass --{key} {need} or more"
     )
 
 
@@ -181,7 +168,7 @@ def _fitted(
         drift /= np.clip(usual * choice.size.features, 1e-4, 1) ** 0.5
     for size in sizes_within(choice.room, choice.size.features, len(normal)):
         model = fitted_distance(features, size, seed, drift)
-        if fits_device(plan.file_of(model, _OUTPUTS, alarm), plan.recipe):
+        if not excess_of(plan.file_of(model, _OUTPUTS, alarm), plan.recipe):
             fit = partial(fitted_distance, size=size, seed=seed, drift=drift)
             return model, anomaly.held_out_scores(fit, features, normal, overlap), drift
     raise InputError("the smallest model for this data only just fails to fit: raise --budget")

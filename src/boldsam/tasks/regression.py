@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -22,7 +22,8 @@ class Regression(Task):
 
     name, has_classes = "regression", False
     view = "numbers"
-    epoch_scores, step_score = ("rmse", "mae", "r2"), "rmse"
+    epoch_scores: ClassVar[tuple[str, ...]] = "rmse", "mae", "r2"
+    step_score = "rmse"
     progress = "validation RMSE {:.4g}"
     search_columns = {"validation_rmse": ("Validation RMSE", "{:.6g}")}
     panels = {

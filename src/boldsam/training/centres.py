@@ -15,7 +15,7 @@ from boldsam.engine.plan.narrow import as_whole
 from boldsam.models.distance import Distance, Size
 from boldsam.recipe import Recipe
 
-_MOST_CENTRES, SPARE_BYTES = 256, 16
+_MOST_CENTRES, _SPARE_BYTES, _SPARE_WORK = 256, 16, 1.15
 _MOST_EXAMPLES, _ROUNDS = 10_000, 10
 # The whitening undoes the spread within so many clusters, and adds this share of the mean variance.
 _STATES, _SHRINKAGE = 8, 0.3
@@ -42,11 +42,15 @@ def sizes_within(room: int, features: int, examples: int) -> Iterator[Size]:
         room -= max(64, room // 24)
 
 
-def fits_device(graph: Graph, recipe: Recipe) -> bool:
-    """Say whether a graph keeps to the recipe's `budget` and `ram`, with any threshold."""
-    if recipe.budget and len(encode(graph)) + SPARE_BYTES > recipe.budget:
-        return False
-    return not recipe.ram or (on_a_device(graph)["ram_bytes"] or 0) <= recipe.ram
+def excess_of(graph: Graph, recipe: Recipe) -> tuple[str, int] | None:
+    """Return the first of the recipe's limits that a graph breaks, and what it needs of that."""
+    needs = {"budget": len(encode(graph)) + _SPARE_BYTES}  # For the digits of its threshold.
+    if recipe.ram or recipe.instructions:
+        device = on_a_device(graph)
+        estimate = (device["instructions_on"] or {}).get(recipe.target, 0)
+        needs |= {"ram": device["ram_bytes"] or 0, "instructions": round(_SPARE_WORK * estimate)}
+    limits = ((key, need, getattr(recipe, key)) for key, need in needs.items())
+    return next(((key, need) for key, need, limit in limits if limit and need > limit), None)
 
 
 def fitted_distance(x: np.ndarray, size: Size, seed: int, drift: Any = 0.0) -> Distance:

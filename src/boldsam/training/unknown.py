@@ -18,7 +18,7 @@ from boldsam.nn.outputs import outputs_of
 from boldsam.store import RunFolder
 from boldsam.tasks.alarm import Alarm, threshold_for
 from boldsam.training.centres import (
-    fits_device,
+    excess_of,
     fitted_distance,
     rounding_of,
     sizes_within,
@@ -106,6 +106,8 @@ class Unknown(NamedTuple):
             distance.unit.factor.mul_((largest.std() or 1) / (spread or 1))
             distance = with_decoys(distance, features, strange[:, 1:], decoys)
             doubting = Doubting(model, distance.to(next(model.parameters()))).eval()
-            if not recipe.budget or fits_device(self.file_of(doubting, alarm=self.alarm), recipe):
+            if not (recipe.budget and excess_of(self.file_of(doubting, alarm=self.alarm), recipe)):
                 return doubting
-        raise TrainingError("the trained model leaves no room for unknown: raise --budget or --ram")
+        raise TrainingError(
+            "the trained model leaves no room for unknown: raise --budget, or your other limit"
+        )

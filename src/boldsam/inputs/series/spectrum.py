@@ -40,7 +40,7 @@ class Spectrum(WindowScaling):
     floors: list[float]
     time_axis: int = 1
 
-    scales = ()
+    scales = ()  # type: ignore[assignment]  # They go with the floors: see `measuring_as`.
 
     @classmethod
     def fit(cls, scaling: WindowScaling, windows: Any, bands: int, time_axis: int) -> Self:
@@ -146,13 +146,19 @@ class Spectrum(WindowScaling):
         return f"{len(self.mean)} channels, each with {self.window} steps in its own units"
 
     def write_c(self, stage: Any) -> None:
-        channels, bands = len(self.mean), c_bands(stage, self._frame, self.edges)
+        channels, bands = (
+            len(self.mean),
+            c_bands(stage, self._frame, self.edges, len(self.mean) * len(self._starts)),
+        )
+        readings = self.window + len(self._starts) * self._frame
+        stage.spend(channels * readings, plain=12, compare=6, add=3, divide=1)
+        stage.spend(channels * len(self.edges), plain=10, divide=1, function=1)
         stage.sums(c_text.source(__package__, "spectrum.c"))
         first, stride = ("c", channels) if self.time_axis == 1 else (f"c * {self.window}", 1)
         floors = stage.array("floors", np.array(self.floors, np.float32))
-        readings = f"input + {first}, {stride}, {self.window}, {len(self._starts)}"
+        places = f"input + {first}, {stride}, {self.window}, {len(self._starts)}"
         scales = f"{c_scales(stage, self.table)} + 7 * c, {floors}[c]"
         stage.call = (
             f"for (c = 0; c < {channels}; c++)\n"
-            f"    bs_spectrum({bands}, {readings}, {scales}, frame, sums + c * {len(self.edges)});"
+            f"    bs_spectrum({bands}, {places}, {scales}, frame, sums + c * {len(self.edges)});"
         )

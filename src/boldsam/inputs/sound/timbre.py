@@ -85,8 +85,10 @@ class Timbre(Clips):
                 yield from super().examples(one, shape)
 
     def write_c(self, stage: Any) -> None:
-        bands = c_bands(stage, self._frame, self.edges)
+        bands = c_bands(stage, self._frame, self.edges, frames := self.samples // self._frame)
+        stage.spend(frames * self._frame, plain=9, convert=1, add=2)
+        stage.spend(frames * len(self.edges), plain=14, add=5, divide=2, function=1)
         stage.sums(c_text.source(__package__, "timbre.c"))
         stage.room("powers", "float", 4 * (len(self.edges) - 1))
-        sizes = f"{self.samples // self._frame}, {c_text.number(_QUIETEST)}"
+        sizes = f"{frames}, {c_text.number(_QUIETEST)}"
         stage.call = f"bs_timbre({bands}, input, {sizes}, frame, powers, sums);"
