@@ -66,11 +66,12 @@ def within_budget(
     outputs: int,
     header: int,
     preprocessing: Preprocessing,
-    spare_ram: int = 0,
+    spare: tuple[int, int] = (0, 0),
 ) -> Recipe:
     """Fill in the model and size that fit a recipe's `budget` and limits, or check those given.
 
     `header` is the bytes that the file spends on its classes, its preprocessing and its source.
+    `spare` is the RAM and the instructions that the model must leave unused.
     """
     assert given.budget is not None
     room, files, arenas = given.budget - header, list[int](), list[int]()
@@ -83,11 +84,11 @@ def within_budget(
             return own <= room
         graph = replace(_stand_in(subject, size), preprocessing=preprocessing)
         device = on_a_device(graph, listens=bool(given.background))
-        arenas.append((device["ram_bytes"] or 0) + spare_ram)
+        arenas.append((device["ram_bytes"] or 0) + spare[0])
         if given.ram and arenas[-1] > given.ram:
             return False
         estimate = (device["instructions_on"] or {}).get(given.target, 0)
-        works.append(math.ceil(estimate * _SPARE_INSTRUCTIONS))
+        works.append(math.ceil(estimate * _SPARE_INSTRUCTIONS) + spare[1])
         return not given.instructions or works[-1] <= given.instructions
 
     for family in _families(given, shape):

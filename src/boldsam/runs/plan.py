@@ -38,7 +38,7 @@ from boldsam.splits.seen import spelt_positions
 from boldsam.store import Origin, StoredRun
 from boldsam.tasks import Task, task_for
 from boldsam.tasks.alarm import Alarm, require_enough
-from boldsam.training.unknown import UNKNOWN_RAM, bytes_for_unknown
+from boldsam.training.unknown import UNKNOWN_RAM, UNKNOWN_WORK, bytes_for_unknown
 
 # These say where a run goes, and are no part of what it stores.
 NO_PLACE = dict.fromkeys(("out", "resume", "overwrite"))
@@ -176,8 +176,8 @@ def plan_for(
         task_for(given.task).require_classes("unknown")
         require_enough(len(split.validation), given.unknown, "to validate", "Raise --validation")
     if given.budget:
-        ram = UNKNOWN_RAM if given.unknown else 0
-        given = within_budget(given, shape, len(data.classes), plan.header_bytes, fitted, ram)
+        spare = (UNKNOWN_RAM, UNKNOWN_WORK[given.target]) if given.unknown else (0, 0)
+        given = within_budget(given, shape, len(data.classes), plan.header_bytes, fitted, spare)
     examples = (given.train_size or len(data.train)) + (len(more[0]) if more else 0)
     weights, machine = None if model is None else weights_of(model), machine_defaults(device)
     recipe = completed(given, kind, shape, examples, weights, machine)

@@ -27,6 +27,8 @@ from boldsam.training.centres import (
 from boldsam.training.loop import Trainer
 
 UNKNOWN_RAM = 1024  # The most that the score adds to the arena.
+# The instructions that a small one takes, which is far more where floats are done in software.
+UNKNOWN_WORK = {"cortex-m0": 250_000, "cortex-m4": 15_000, "rv32": 250_000}
 _BUDGET_SHARE, _LEAST_BYTES, _MOST_BYTES = 1 / 6, 1500, 12_288
 _MOST_FEATURES, _MOST_CENTRES, _MOST_EXAMPLES = 64, 64, 5000
 _JUNK, _DECOYS = 384, (4, 12)
