@@ -16,7 +16,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import boldsam
-from boldsam.backends import _rounded, fused, modes
+from boldsam.backends import _fused_norm, _rounded, fused, modes
 from boldsam.errors import InputError, TrainingError
 from boldsam.kernels.convolution import Window
 from boldsam.kernels.fused import rounding
@@ -34,6 +34,7 @@ from boldsam.nn import (
     rounded_gradients,
 )
 from boldsam.nn.blocks import Block, Parts, depthwise, residual
+from boldsam.nn.coarse import CoarseConv2d
 from boldsam.nn.per_channel import Repeat
 from boldsam.optim import BOLD, BOLDSAM, _boolean, passes
 
@@ -54,7 +55,7 @@ def guarded(monkeypatch):
         bytes_ = torch.from_numpy(arrays[-1].array.view(np.uint8)[-arrays[-1].array.size :])
         return torch.empty(0, dtype=dtype).set_(bytes_.view(dtype).view(shape))
 
-    for module in (_rounded, fused):
+    for module in (_fused_norm, _rounded, fused):
         monkeypatch.setattr(module, "empty", empty)
     yield arrays
     for array in arrays:
@@ -115,6 +116,20 @@ def test_the_largest_sums_of_a_layer_do_not_overflow(target, bits):
         layer.weight.data.fill_(sign)
         assert_exact(layer, x * sign, torch.full((520, 288), 127.0))
         assert_exact(layer, x * -sign, torch.full((520, 288), -127.0))
+
+
+@pytest.mark.parametrize("bits", [1, 2])
+def test_products_by_tables_equal_integer_arithmetic(monkeypatch, bits):
+    """A last group that is part empty, more tables than fit at once, and their largest sums."""
+    target = usable_targets()[0]._replace(has_tables=True)
+    monkeypatch.setattr(modes, "usable_targets", lambda: [target])
+    for name in ("to_input", "to_weights"):
+        monkeypatch.delattr(stages, name)
+    layer = BoolConv2d(32, 96, (3, 2), (2, 1), (1, 0), activation_bits=bits)
+    assert_exact(layer, x := (6 * torch.randn(75, 32, 13, 6)).round() / 3)
+    layer.weight.data.fill_(1)
+    for sign in (1, -1):
+        assert_exact(layer, torch.ones_like(x), torch.full((75, 96, 7, 5), 127.0 * sign))
 
 
 @pytest.mark.parametrize("byte", [0, 255])
@@ -250,6 +265,24 @@ def test_a_budget_models_real_parts_are_fused_and_round_nothing(name, shape, tra
     torch.testing.assert_close(part.state_dict(), twin.state_dict(), rtol=1e-4, atol=1e-5)
 
 
+def test_a_block_without_a_prelu_leaves_the_gradient_that_it_was_given(guarded):
+    block = residual(Parts("boolean", (1, 1), activation_bits=2), 48, 48)
+    del block.activation
+    check_fused(settled(block, 48, 5, 4).train(), (11, 48, 5, 4), guarded)
+    x, grad = torch.randn(2, 11, 5, 4, 48).movedim(4, 2)
+    before = grad.clone()
+    with rounded_gradients():
+        pass_through(block, x.requires_grad_(), grad)
+    assert_same(grad, before)
+
+
+def test_coarse_filters_are_rounded_inside_the_step(guarded):
+    block = settled(depthwise(Parts("boolean"), 32, CoarseConv2d), 32, 3, 5).train()
+    check_fused(block, (19, 32, 3, 5), guarded)
+    block.conv.weight.data[0] = 0
+    check_fused(block.eval(), (19, 32, 3, 5), guarded)
+
+
 @pytest.mark.parametrize(("side", "width"), [(2, 80), (3, None)])
 def test_a_pool_and_its_repeated_channels_are_one_step(side, width, guarded):
     block = Block(nn.AvgPool2d(side, ceil_mode=True), *[Repeat(width)] * bool(width))
@@ -272,6 +305,7 @@ def test_fused_parts_are_right_on_every_target(target, guarded):
     model = small_resnet(weights="latent").train()
     check_fused(model.stem, (5, 3, 13, 10), guarded)
     check_fused(model.stage2[0], (13, 16, 7, 9), guarded)
+    check_fused(depthwise(Parts("boolean"), 16, CoarseConv2d), (19, 16, 3, 5), guarded)
 
 
 def test_a_fused_blocks_gradient_is_unbiased():

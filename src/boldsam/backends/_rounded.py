@@ -11,18 +11,19 @@ from boldsam._core.levels import top_level
 from boldsam.backends.modes import stage_runner
 from boldsam.errors import TrainingError
 from boldsam.kernels.convolution import Window, pixels_read
-from boldsam.kernels.fused import rounding, signs
+from boldsam.kernels.fused import rounding, signs, tables
 from boldsam.kernels.fused.signs import BAND, Sizes
-from boldsam.kernels.fused.stage import LANES, Runner
+from boldsam.kernels.fused.stage import LANES, Runner, Stage
 from boldsam.kernels.fused.tile import ROWS, block_of
 
 # A dense layer with many rows takes them so many at a time, as the pixels of one example.
 _FOLDED_ROWS, _MANY_ROWS = 16, 1024
+_CPU = torch.device("cpu")
 
 
 def empty(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
     """Allocate an array for a stage to write. All come from here, so that a test can guard them."""
-    return torch.empty(shape, dtype=dtype, device="cpu")
+    return torch.empty(shape, dtype=dtype, device=_CPU)
 
 
 def refuse_second_derivative() -> None:
@@ -69,9 +70,12 @@ class SignConvolution:
         return is_whole and min(*self._shape, *self.image) > 0 and terms <= rounding.MAX_TERMS
 
     @cached_property
+    def _reads(self) -> Tensor:
+        return torch.from_numpy(pixels_read(self._window, *self._shape[1:3]).astype("int32"))
+
+    @cached_property
     def _pairs(self) -> list[Tensor]:
-        tables = signs.pair_tables(pixels_read(self._window, *self._shape[1:3]), self.inputs)
-        return list(map(torch.from_numpy, tables))
+        return list(map(torch.from_numpy, signs.pair_tables(self._reads.numpy(), self.inputs)))
 
     def forward(
         self, run: Runner, x: Tensor, thresholds: Tensor | None, weight: Tensor, dtype: torch.dtype
@@ -118,25 +122,51 @@ class SignConvolution:
         run(signs.expand, places, *arguments, channels=channels, group=group, planes=planes)
         return expanded, sums
 
-    def to_input(self, run: Runner, grad: "Rounded", bits: Bits, out: Tensor, adds: bool) -> Tensor:
-        """Write or add the input's gradient to `out`, and return partial sums of it by channel."""
+    def _looks_up(self, run: Runner) -> bool:
+        """Tell whether the backward products are quicker by tables. Their sums are the same."""
+        suits = self.sizes.taps > 1 and self.sizes.filters % tables.GROUP == 0 and self._octets > 1
+        return run.target.has_tables and suits
+
+    def _indices(self, run: Runner, bits: Tensor, places: int, items: int, group: int) -> Tensor:
+        channels = self.sizes.channels
+        indices = empty(places * items // 4 * channels, dtype=torch.uint8)
+        run(tables.index, places, bits, indices, places, items // 4, channels=channels, group=group)
+        return indices
+
+    def to_input(
+        self, run: Runner, grad: "Rounded", bits: Bits, out: Tensor, added: Tensor | None = None
+    ) -> Tensor:
+        """Write the input's gradient plus `added` to `out`. Return its partial sums by channel."""
         channels, filters, taps = self.sizes
-        weights = self._expanded(run, bits.weights, None, taps, filters, block_of(filters))
+        layout, looks_up = (taps, filters, block_of(filters)), self._looks_up(run)
+        if looks_up:
+            weights = self._indices(run, bits.weights, *layout), self._reads
+            bands = -(-self.examples // tables.GROUP) * -(-self.inputs // BAND)
+        else:
+            weights, bands = self._expanded(run, bits.weights, None, *layout), self._input_bands
         sums = empty(self._input_bands, channels)
-        arrays = grad.by_example, grad.steps, *weights, bits.passes, self._pairs[1], out, sums
-        arguments = *arrays, self.examples, self.pixels, self.inputs
-        items = self._input_bands * (channels // block_of(channels))
-        run(signs.to_input, items, *arguments, sizes=self.sizes, adds=adds, top=self.top)
+        arrays = grad.by_example, grad.steps, *weights, bits.passes, self._pairs[1], added, out
+        arguments = *arrays, sums, self.examples, self.pixels, self.inputs
+        items = bands * (channels // block_of(channels))
+        stage: Stage = tables.to_input if looks_up else signs.to_input
+        run(stage, items, *arguments, sizes=self.sizes, adds=added is not None, top=self.top)
         return sums
 
     def to_weight(self, run: Runner, grad: "Rounded", bits: Bits) -> Tensor:
         (channels, filters, _), padded = self.sizes, self._octets * ROWS
-        inputs = self._expanded(run, bits.signs, bits.lows, self.inputs, padded, ROWS)
-        out = empty(filters, channels, *self._window.size)
-        arrays = grad.by_filter, grad.steps, *inputs, self._pairs[2], out
-        items = filters // ROWS * (channels // block_of(channels))
-        arguments = *arrays, padded // 4, self.pixels, self.inputs
-        run(signs.to_weights, items, *arguments, sizes=self.sizes, top=self.top)
+        out, layout = empty(filters, channels, *self._window.size), (self.inputs, padded, ROWS)
+        blocks, counts = channels // block_of(channels), (padded // 4, self.pixels, self.inputs)
+        if self._looks_up(run):
+            high = self._indices(run, bits.signs, *layout)
+            low = None if bits.lows is None else self._indices(run, bits.lows, *layout)
+            arguments = grad.by_filter, grad.steps, high, low, self._reads, out, *counts
+            items = filters // tables.GROUP * blocks
+            run(tables.to_weights, items, *arguments, sizes=self.sizes, planes=self._planes)
+        else:
+            inputs = self._expanded(run, bits.signs, bits.lows, *layout)
+            arguments = grad.by_filter, grad.steps, *inputs, self._pairs[2], out, *counts
+            items = filters // ROWS * blocks
+            run(signs.to_weights, items, *arguments, sizes=self.sizes, top=self.top)
         return out
 
 
@@ -172,7 +202,7 @@ class _RoundedProduct(torch.autograd.Function):
             run(rounding.find_peaks, layer.examples, grad, peaks, layer.pixels, filters=filters)
             rounded = layer.rounded(run, grad, peaks)
             if ctx.needs_input_grad[0]:
-                layer.to_input(run, rounded, bits, to_input := empty(*ctx.shapes[0]), adds=False)
+                layer.to_input(run, rounded, bits, to_input := empty(*ctx.shapes[0]))
             if ctx.needs_input_grad[1]:
                 to_weight = layer.to_weight(run, rounded, bits).view(ctx.shapes[1])
         return to_input, to_weight, None

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from boldsam.backends._fused_norm import Norm
 from boldsam.backends._rounded import (
     Bits,
     SignConvolution,
@@ -21,7 +22,7 @@ from boldsam.backends._rounded import (
 )
 from boldsam.backends.modes import stage_runner
 from boldsam.kernels.convolution import Window, pixels_read
-from boldsam.kernels.fused import depthwise, norm, pool, real
+from boldsam.kernels.fused import depthwise, pool, real
 from boldsam.kernels.fused.stage import LANES, Runner
 
 # Partial sums of a real weight's gradient. It is fixed, so that threads change no result.
@@ -38,53 +39,6 @@ def _channels_last(x: Tensor) -> Tensor:
 def _channels_first(x: Tensor) -> Tensor:
     """Move the channels to dimension 1, and detach, so that a caller may change it in place."""
     return x.permute(0, 3, 1, 2).detach()
-
-
-class _Norm:
-    """Runs one pass through a batch norm. Any `after` is the shortcut and the PReLU's slopes.
-
-    The norm's input is `values` times `unit`.
-    """
-
-    def __init__(self, run: Runner, module: Any, values: Tensor, unit: float = 1.0) -> None:
-        self._run, self._module, self._by_batch, self._unit = run, module, module.training, unit
-        self._examples, self._pixels = len(values), values.shape[1] * values.shape[2]
-        self._channels = values.shape[3]
-        self._kind = {"channels": self._channels, "narrow": values.dtype == torch.int16}
-
-    def forward(
-        self, values: Tensor, weight: Tensor, bias: Tensor, *after: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Return the output, and the per-channel terms that the backward pass needs."""
-        run, module, sums, sizes = self._run, self._module, None, (self._examples, self._pixels)
-        kept = module.running_mean, module.running_var, module.num_batches_tracked
-        if self._by_batch:
-            sums = empty(self._examples, norm.SUMS, self._channels)
-            run(norm.sum_moments, self._examples, values, sums, self._pixels, **self._kind)
-            torch.autograd.graph.increment_version(kept)
-        momentum = 1 / (int(kept[2]) + 1) if module.momentum is None else module.momentum
-        terms, out = empty(norm.TERMS, self._channels), empty(*values.shape)
-        arguments = values, sums, weight, bias, *kept, terms, *sizes, momentum, module.eps
-        run(norm.find_terms, 1, *arguments, self._unit, **self._kind)
-        operands = values, terms, *(after or (None, None)), out, self._pixels
-        run(norm.normalise, self._examples, *operands, **self._kind, residual=bool(after))
-        return out, terms
-
-    def backward(self, grad: Tensor, values: Tensor, terms: Tensor, *after: Tensor) -> list[Any]:
-        """Return the gradients of the norm's weight and bias, and add backward's rows to `terms`.
-
-        With `after`, also return the slopes' gradient, a bound on the gradient's size, and the
-        gradient before the PReLU.
-        """
-        run, examples, channels = self._run, self._examples, self._channels
-        sums, inner = empty(examples, norm.SUMS, channels), empty(*grad.shape) if after else None
-        arguments = grad, values, terms, *(after or (None, None)), inner, sums, self._pixels
-        run(norm.sum_gradient, examples, *arguments, **self._kind, residual=bool(after))
-        more = (empty(channels), empty(examples, channels)) if after else (None, None)
-        found = [empty(channels), empty(channels), *more]
-        share = self._by_batch / (examples * self._pixels)
-        run(norm.find_gradient_terms, 1, sums, terms, *found, examples, share, channels=channels)
-        return [*found, inner] if after else found[:2]
 
 
 @lru_cache(maxsize=256)
@@ -130,7 +84,7 @@ class RealUnit:
         values, chunks = empty(*self.shape), -(-self._sizes[0] // real.CHUNK)
         arguments = x, weight.permute(2, 3, 1, 0).contiguous(), self._reads, values, *self._sizes
         run(real.convolve, chunks, *arguments, **self._kind)
-        self._norm = _Norm(run, self._module, values)
+        self._norm = Norm(run, self._module, values)
         out, terms = self._norm.forward(values, *of_norm)
         return out, values, terms
 
@@ -139,7 +93,7 @@ class RealUnit:
     ) -> list[Any]:
         """Return partial sums of the weight's gradient, if `wanted`, and the norm's gradients."""
         x, weight, values, terms = saved
-        to_norm = self._norm.backward(grad, values, terms)
+        to_norm = self._norm.backward(grad, values, terms)[:2]
         sums = empty(_PARTS, self._patches.stride, len(weight)) if wanted else None
         arrays = grad, values, terms, x, weight.contiguous(), self._reads, sums, to_input
         run(real.propagate, _PARTS, *arrays, _PARTS, *self._sizes, **self._kind)
@@ -209,7 +163,7 @@ class _Residual(torch.autograd.Function):
             if plan.projection:
                 shortcut, *projected = plan.projection.forward(run, images, *of_projection)
                 projected = [shortcut, of_projection[0], *projected]
-            ctx.norm = _Norm(run, plan.norm, counts, 1 / plan.layer.top)
+            ctx.norm = Norm(run, plan.norm, counts, 1 / plan.layer.top)
             out, terms = ctx.norm.forward(counts, scale, bias, shortcut, slopes)
             ctx.save_for_backward(x, slopes, counts, terms, *bits, *projected)
             return _channels_first(out)
@@ -224,15 +178,18 @@ class _Residual(torch.autograd.Function):
         for_input, for_thresholds, for_weight = ctx.needs_input_grad[1:4]
         with ctx.run as run:
             found = ctx.norm.backward(_channels_last(grad), counts, terms, shortcut, slopes)
-            *to_real, peaks, to_input = found
-            rounded = layer.rounded(run, to_input, peaks, counts, terms)
+            *to_real, peaks, inner = found
+            rounded = layer.rounded(run, inner, peaks, counts, terms)
+            # The gradient that came in is not ours to overwrite.
+            to_input = empty(*images.shape) if projection or slopes is None else inner
+            added = inner
             if projection:
-                inner, to_input, wanted = to_input, empty(*images.shape), ctx.needs_input_grad[7]
+                wanted, added = ctx.needs_input_grad[7], to_input
                 to_real += projection.backward(run, inner, [images, *projected], to_input, wanted)
             to_weight = layer.to_weight(run, rounded, bits) if for_weight else None
             if for_input or for_thresholds:
-                adds = not isinstance(projection, Given)
-                sums = layer.to_input(run, rounded, bits, to_input, adds)
+                added = None if isinstance(projection, Given) else added
+                sums = layer.to_input(run, rounded, bits, to_input, added)
             to_input = _channels_first(to_input)
         if isinstance(projection, RealUnit):
             to_real[3] = _added_up(to_real[3], projected[0])
@@ -251,19 +208,20 @@ def _readers(window: Window, height: int, width: int) -> Tensor:
 
 class _Depthwise(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, window: Window, module: nn.Module, x: Tensor, *others: Tensor) -> Tensor:
-        weight, scale, bias, slopes, added = others
+    def forward(ctx: Any, settings: tuple[Window, Any, int], x: Tensor, *others: Tensor) -> Tensor:
+        (window, module, largest), (weight, scale, bias, slopes, added) = settings, others
         ctx.run, images = stage_runner(), _channels_last(x)
         shortcut = images if added is None else _channels_last(added)
         examples, height, width, channels = images.shape
         reads, *image = _reads(window, height, width, False)
         ctx.readers = _readers(window, height, width)
         ctx.sizes = _PARTS, examples, len(reads), height * width
-        values, taps = empty(examples, *image, channels), weight.flatten(1).T.contiguous()
+        values, taps = empty(examples, *image, channels), empty(depthwise.TAPS + 1, channels)
         arrays = images, taps, reads, empty(_PARTS, height * width + 1, channels), values
         with ctx.run as run:
+            run(depthwise.arrange, channels, weight.contiguous(), taps, channels, largest=largest)
             run(depthwise.convolve, _PARTS, *arrays, *ctx.sizes, channels=channels)
-            ctx.norm = _Norm(run, module, values)
+            ctx.norm = Norm(run, module, values)
             out, terms = ctx.norm.forward(values, scale, bias, shortcut, slopes)
             ctx.save_for_backward(x, taps, slopes, values, terms, added)
             return _channels_first(out)
@@ -274,16 +232,17 @@ class _Depthwise(torch.autograd.Function):
         x, taps, slopes, values, terms, added = ctx.saved_tensors
         images, channels, adds = _channels_last(x), len(slopes), added is None
         shortcut = images if adds else _channels_last(added)
-        spare, sums = empty(_PARTS, ctx.sizes[2] + 1, channels), empty(_PARTS, *taps.shape)
+        spare = empty(_PARTS, ctx.sizes[2] + 1, channels)
+        sums, to_weight = empty(_PARTS, depthwise.TAPS, channels), empty(channels, 1, 3, 3)
         with ctx.run as run:
             found = ctx.norm.backward(_channels_last(grad), values, terms, shortcut, slopes)
             *to_real, _, inner = found
             to_input = inner if adds else empty(*images.shape)
             arrays = inner, values, terms, images, taps, ctx.readers, spare, to_input, sums
             run(depthwise.propagate, _PARTS, *arrays, *ctx.sizes, channels=channels, adds=adds)
-        to_weight = sums.sum(0).T.reshape(channels, 1, 3, 3)
+            run(depthwise.add_up, channels // LANES, sums, taps, to_weight, _PARTS, channels)
         to_added = None if adds else _channels_first(inner)
-        return None, None, _channels_first(to_input), to_weight, *to_real, to_added
+        return None, _channels_first(to_input), to_weight, *to_real, to_added
 
 
 class _Pool(torch.autograd.Function):
@@ -320,15 +279,24 @@ def stem(x: Tensor, window: Window, weight: Tensor, batch_norm: Any) -> Tensor |
 
 
 def filtered(
-    x: Tensor, window: Window, weight: Tensor, batch_norm: Any, added: Tensor | None, slopes: Tensor
+    x: Tensor,
+    window: Window,
+    weight: Tensor,
+    largest: int,
+    batch_norm: Any,
+    added: Tensor | None,
+    slopes: Tensor,
 ) -> Tensor | None:
-    """Compute prelu(norm(conv(x)) + x), for a real 3×3 filter on each channel, or add `added`."""
+    """Compute prelu(norm(conv(x)) + x), for a real 3×3 filter on each channel, or add `added`.
+
+    Unless `largest` is 0, each filter is first scaled to reach that size, and rounded.
+    """
     shape = *x.shape[:2], *map(window.positions, (0, 1), x.shape[2:])
     fits = window.size == (3, 3) and (x if added is None else added).shape == shape
     if not fits or shape[1] % LANES or math.prod(shape) == shape[1]:
         return None
     parameters = weight, batch_norm.weight, batch_norm.bias, slopes
-    return _Depthwise.apply(window, batch_norm, x, *parameters, added)
+    return _Depthwise.apply((window, batch_norm, largest), x, *parameters, added)
 
 
 def residual(
@@ -339,11 +307,11 @@ def residual(
     signs: Tensor,
     batch_norm: Any,
     projection: RealUnit | Given | None,
-    slopes: Tensor,
+    slopes: Tensor | None,
 ) -> Tensor | None:
     """Compute prelu(norm(conv(sign(x + thresholds))) + x), or add `projection` of x instead.
 
-    With two `bits`, four levels take the place of the sign.
+    With two `bits`, four levels take the place of the sign. Without `slopes` there is no PReLU.
     """
     (examples, channels, *image), filters = x.shape, len(signs)
     layer = sign_convolution(window, (examples, *image, channels), filters, bits)

@@ -14,7 +14,7 @@ from boldsam.backends import fused
 from boldsam.backends.count_norm import CountNorm
 from boldsam.backends.prelu import PReLU
 from boldsam.kernels.convolution import Window
-from boldsam.nn.coarse import CoarseConv2d
+from boldsam.nn.coarse import LARGEST, CoarseConv2d
 from boldsam.nn.layers import BoolConv2d, LatentConv2d
 from boldsam.nn.per_channel import Repeat, Shift
 from boldsam.nn.whitened import WhitenedConv2d
@@ -76,14 +76,11 @@ def _window_of(x: Tensor, conv: Any, norm: Any, groups: int = 1) -> Window | Non
     return window if min(map(window.positions, (0, 1), x.shape[2:])) > 0 else None
 
 
-def _filters(conv: Any) -> Tensor:
-    return conv.filters() if hasattr(conv, "filters") else conv.weight
-
-
 def _real(x: Tensor, conv: Any, norm: Any) -> Tensor | None:
     if x.requires_grad or not (window := _window_of(x, conv, norm)):
         return None
-    return fused.stem(x, window, _filters(conv), norm)
+    filters = conv.filters() if type(conv) is WhitenedConv2d else conv.weight
+    return fused.stem(x, window, filters, norm)
 
 
 def _depthwise(x: Tensor, conv: Any, norm: Any, shortcut: Any, prelu: Any) -> Tensor | None:
@@ -93,7 +90,8 @@ def _depthwise(x: Tensor, conv: Any, norm: Any, shortcut: Any, prelu: Any) -> Te
     is_known = is_known and conv.out_channels == channels and _are_vectors(channels, prelu.weight)
     if not (window and is_known):
         return None
-    return fused.filtered(x, window, _filters(conv), norm, added, prelu.weight)
+    largest = LARGEST if type(conv) is CoarseConv2d else 0
+    return fused.filtered(x, window, conv.weight, largest, norm, added, prelu.weight)
 
 
 def _shifted(x: Tensor, shift: Any, *layers: Any) -> Tensor | None:
@@ -107,8 +105,8 @@ def _binary(
     window, projection = _window_of(x, conv, norm), _projection(x, shortcut)
     takes_signs = conv.binarize_input and not (conv._softened or conv.threshold or conv.gain)
     is_known = takes_signs and (projection or not len(shortcut))
-    slopes = prelu[0].weight if prelu else x.new_ones(conv.out_channels)
-    if not (window and is_known and _are_vectors(conv.out_channels, slopes)):
+    slopes = prelu[0].weight if prelu else None
+    if not (window and is_known and (not prelu or _are_vectors(conv.out_channels, slopes))):
         return None
     product = thresholds, conv.activation_bits, window, conv._signs()
     return fused.residual(x, *product, norm, projection, slopes)

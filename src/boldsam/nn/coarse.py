@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-_LARGEST = 7
+LARGEST = 7
 
 
 class CoarseConv2d(nn.Conv2d):
@@ -15,7 +15,7 @@ class CoarseConv2d(nn.Conv2d):
 
     def filters(self) -> Tensor:
         peaks = self.weight.detach().abs().amax((1, 2, 3), keepdim=True)
-        scaled = self.weight * (_LARGEST / peaks.clamp(min=torch.finfo(peaks.dtype).eps))
+        scaled = self.weight * (LARGEST / peaks.clamp(min=torch.finfo(peaks.dtype).eps))
         return scaled.detach().round() + (scaled - scaled.detach())
 
     def forward(self, input: Tensor) -> Tensor:

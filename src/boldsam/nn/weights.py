@@ -69,9 +69,9 @@ def masks_by_layer(bits: Tensor, weights: Sequence[Tensor]) -> list[Tensor]:
 
 
 @contextmanager
-def flipped_on_device(model: nn.Module, bits: Tensor) -> Iterator[None]:
+def flipped_on_device(weights: Sequence[Tensor], bits: Tensor) -> Iterator[None]:
     """Flip Boolean weights inside a `with` block, as `flipped` does, without waiting for a GPU."""
-    weights = [weight.detach() for weight in boolean_weights(model).values()]
+    weights = [weight.detach() for weight in weights]
     masks = masks_by_layer(bits, weights)
 
     def flip() -> None:
@@ -105,9 +105,15 @@ def flipped(model: nn.Module, bits: Tensor | Sequence[int] | Mapping[str, Any]) 
     else:
         weights = [weight.detach() for weight in named.values()]
         parts = split_by_layer(checked_positions(bits, sum(w.numel() for w in weights)), weights)
-    visits = [
-        (w, part, w.flatten()[part]) for w, part in zip(weights, parts, strict=True) if len(part)
-    ]
+    with flipped_within(weights, parts):
+        yield
+
+
+@contextmanager
+def flipped_within(weights: Sequence[Tensor], parts: Sequence[Tensor]) -> Iterator[None]:
+    """Flip the given positions within each weight, as `flipped` does, without checking them."""
+    pairs = zip(map(Tensor.detach, weights), parts, strict=True)
+    visits = [(weight, part, weight.flatten()[part]) for weight, part in pairs if len(part)]
     try:
         for weight, part, original in visits:
             tiny = torch.finfo(weight.dtype).tiny  # A latent 0 counts as +1, and so would −0.0.

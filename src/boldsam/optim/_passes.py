@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -36,6 +37,10 @@ class Passes:
     target: Target | None = None
     buffers: SavedBuffers = field(init=False)
 
+    @cached_property
+    def _modules(self) -> list[nn.Module]:
+        return list(self.model.modules())
+
     def run(self, passes: Iterator[int], unused: "Passes | None") -> Iterator[int]:
         """Yield from `passes`, inside the posterior's hooks, then add earlier loops' gradients.
 
@@ -45,7 +50,7 @@ class Passes:
             self.buffers = unused.buffers
             self._set_aside()
         else:
-            self.buffers = SavedBuffers(self.model.modules())
+            self.buffers = SavedBuffers(self._modules)
             with self.ranks.drawing_alike(self.hooks.needs_ranks):
                 self.hooks.begin()
         with self.hooks.around_passes():
@@ -59,7 +64,7 @@ class Passes:
         self.target = target
         if self.ranks.are_many:  # Earlier loops may have run under `no_sync`.
             self._add_earlier()
-        with self.probe.visiting(self.model, target) if target else nullcontext():
+        with self.probe.visiting(target) if target else nullcontext():
             yield number
 
     def two(self, reduces_both: bool) -> Iterator[int]:
@@ -87,7 +92,7 @@ class Passes:
                 stack.enter_context(self._nan_unless(is_finite))
             if not self.probe.is_ours:  # Or a random probe would draw the same in the next step.
                 stack.callback(save_random_state(device))
-            stack.callback(SavedBuffers(self.model.modules()).restore)
+            stack.callback(SavedBuffers(self._modules).restore)
             if self.probe.mix < 1:
                 for parameter, first in gradients(self.parameters).items():
                     stack.enter_context(_mixed_with(parameter, first.clone(), self.probe.mix))
@@ -108,7 +113,7 @@ class Passes:
             reduces_both or not self.ranks.can_skip_reduction
         )
         is_bare = type(self.hooks) is StepHooks and self.probe.reads_bits_alone
-        homes = {type(module).__module__ for module in self.model.modules()}
+        homes = {type(module).__module__ for module in self._modules}
         is_stock = all(home.startswith(("boldsam.", "torch.nn.")) for home in homes)
         reals = self.probe.reals if is_bare and is_stock and not is_reduced else ()
         return [parameter for parameter in reals if parameter.requires_grad]
@@ -142,7 +147,8 @@ class Passes:
 
     def _drop_gradients(self) -> None:
         # The model's too: another optimizer's parameters must not get the sum of both passes.
-        for parameter in (*self.parameters, *self.model.parameters()):
+        of_model = (p for m in self._modules for p in m._parameters.values() if p is not None)
+        for parameter in (*self.parameters, *of_model):
             parameter.grad = None
 
     def call_afterwards(self, closure: Callable[[], Any]) -> list[Any]:

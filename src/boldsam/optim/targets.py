@@ -1,17 +1,16 @@
 """Ask a probe which point it chooses, check its answer, and move the model to that point."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from boldsam._core.user_code import reported_as
 from boldsam.backends.modes import is_queued
 from boldsam.errors import InputError
-from boldsam.nn import flipped
-from boldsam.nn.weights import checked_positions, flipped_on_device
+from boldsam.nn.weights import checked_positions, flipped_on_device, flipped_within, split_by_layer
 from boldsam.optim.ascent import displaced
 from boldsam.optim.probes import EuclideanBall, HammingBall, Probe
 from boldsam.optim.snapshots import SavedTensors
@@ -76,11 +75,16 @@ class BoundProbe(NamedTuple):
             return {i: d.detach().to_dense().expand_as(self.reals[i]) for i, d in offsets.items()}
 
     @contextmanager
-    def visiting(self, model: nn.Module, target: Target) -> Iterator[None]:
-        bits, offsets = target["bits"], target["offsets"]
-        flip = flipped_on_device if is_queued(bits) else flipped
-        with flip(model, bits) if len(bits) else nullcontext(), displaced(self.reals, offsets):
+    def visiting(self, target: Target) -> Iterator[None]:
+        with self._flipping(target["bits"]), displaced(self.reals, target["offsets"]):
             yield
+
+    def _flipping(self, bits: Tensor) -> AbstractContextManager[None]:
+        if not len(bits):
+            return nullcontext()
+        if is_queued(bits):
+            return flipped_on_device(self.weights, bits)
+        return flipped_within(self.weights, split_by_layer(bits, self.weights))
 
 
 def new_unless_skipped(

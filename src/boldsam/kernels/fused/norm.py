@@ -1,10 +1,10 @@
-"""Batch norm with a shortcut and a PReLU behind it: out = prelu(norm(values) + shortcut).
+"""Batch norm with a shortcut and a PReLU, if any, behind it: prelu(norm(values) + shortcut).
 
 Arrays are [examples, pixels, channels]. The values are floats, or int16 if `narrow`. `terms` has a
 row of channels for each of the names below. Sums are kept for each example, and then added up.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from boldsam._core.llvm import F32, I16, I64, Code, Pointer, Value, Variable
@@ -25,6 +25,14 @@ from boldsam.kernels.fused.stage import (
 _MEAN, _INVERSE_STD, _GAIN, _BIAS, _ALONG, _LEVEL = range(TERMS := 6)
 # An example's Σg, Σg·(v − MEAN), gradient of the PReLU's slope, max|g| and max|v − MEAN|.
 _G, _G_V, _TO_SLOPE, _PEAK_G, _PEAK_V = range(SUMS := 5)
+# So many pixels are summed in registers at a time. They are few enough to be read nearly in order.
+_STRIP = 8
+_LEAST_AHEAD = 1024
+
+
+def _ahead(array: Pointer, channels: int) -> Pointer:
+    """Return the pointer, and prefetch its channels in a later strip."""
+    return in_order(array, ahead=_STRIP * channels * -(-_LEAST_AHEAD // (_STRIP * channels)))
 
 
 class Normed:
@@ -35,7 +43,7 @@ class Normed:
         self._channels, self._narrow = channels, narrow
 
     def value(self, at: Value) -> Value:
-        found = in_order(self._values + at).load(LANES)
+        found = _ahead(self._values + at, self._channels).load(LANES)
         return found.cast("sitofp", F32) if self._narrow else found
 
     def term(self, row: int, channel: Value) -> Value:
@@ -65,6 +73,24 @@ def each_vector(code: Code, example: Value, pixels: Value, channels: int) -> Ite
         yield [row + channel, channel]
 
 
+@contextmanager
+def _summing(
+    example: Value, pixels: Value, channels: int, sums: Pointer, rows: Sequence[int]
+) -> Iterator[tuple[Value, Value, dict[int, Variable]]]:
+    """Loop over one example's vectors, and keep running totals in these `rows` of its sums.
+
+    Yield where each vector starts, its first channel, and the totals of its channels by row.
+    """
+    code, own, end = sums.code, sums + example * (SUMS * channels), (example + 1) * pixels
+    clear(own, SUMS * channels)
+    with code.loop(example * pixels, end, _STRIP) as top, code.loop(0, channels, LANES) as channel:
+        totals = {row: Variable((own + row * channels + channel).load(LANES)) for row in rows}
+        with code.loop(top, (top + _STRIP).at_most(end)) as pixel:
+            yield pixel * channels + channel, channel, totals
+        for row, total in totals.items():
+            (own + row * channels + channel).store(total.value)
+
+
 def sum_moments(
     code: Code, example: Value, values: Bytes, sums: Floats, pixels: Count,
     *, channels: int, narrow: bool,
@@ -73,12 +99,11 @@ def sum_moments(
 
     d is a value's distance from the batch's first, so that little cancels.
     """
-    normed, own = Normed(values, sums, channels, narrow), sums + example * (SUMS * channels)
-    clear(own, 2 * channels)
-    with each_vector(code, example, pixels, channels) as (at, channel):
+    normed = Normed(values, sums, channels, narrow)
+    with _summing(example, pixels, channels, sums, (0, 1)) as (at, channel, totals):
         distance = normed.value(at) - normed.value(channel)
-        add_to(own + channel, distance)
-        add_to(own + channels + channel, distance * distance)
+        totals[0].value += distance
+        totals[1].value += distance * distance
 
 
 def _total(sums: Pointer, row: int, channel: Value, examples: Value, channels: int) -> Value:
@@ -119,41 +144,42 @@ def find_terms(
 
 def normalise(
     code: Code, example: Value, values: Bytes, terms: Floats, shortcut: Floats, slopes: Floats,
-    out: Floats, pixels: Count, *, channels: int, narrow: bool, residual: bool,
+    out: Floats, pixels: Count, *, channels: int, narrow: bool, adds: bool, rectifies: bool,
 ) -> None:  # fmt: skip
-    """Normalise one example into `out`. If `residual`, add the shortcut and apply the PReLU."""
+    """Normalise one example into `out`. Then it `adds` the shortcut, and `rectifies` the sum."""
     normed = Normed(values, terms, channels, narrow)
     with each_vector(code, example, pixels, channels) as (at, channel):
         y = normed.normalised(normed.centred(at, channel), channel)
-        if residual:
+        if adds:
             y += in_order(shortcut + at).load(LANES)
+        if rectifies:
             y = (y > 0).choose(y, y * (slopes + channel).load(LANES))
         in_order(out + at).store(y)
 
 
 def sum_gradient(
     code: Code, example: Value, grad: Floats, values: Bytes, terms: Floats, shortcut: Floats,
-    slopes: Floats, to_shortcut: Floats, sums: Floats, pixels: Count,
-    *, channels: int, narrow: bool, residual: bool,
+    slopes: Floats, inner: Floats, sums: Floats, pixels: Count,
+    *, channels: int, narrow: bool, rectifies: bool,
 ) -> None:  # fmt: skip
     """Write the sums over one example that the norm's backward pass needs.
 
-    If `residual`, `to_shortcut` gets the gradient before the PReLU, which is the norm's too.
+    If it `rectifies`, `inner` gets the gradient before the PReLU, which is the norm's too. Peaks
+    are found only for `narrow` values, whose gradient will be rounded.
     """
-    normed, own = Normed(values, terms, channels, narrow), sums + example * (SUMS * channels)
-    clear(own, SUMS * channels)
-    with each_vector(code, example, pixels, channels) as (at, channel):
-        g, centred = in_order(grad + at).load(LANES), normed.centred(at, channel)
-        if residual:
-            y = normed.normalised(centred, channel) + in_order(shortcut + at).load(LANES)
-            add_to(own + _TO_SLOPE * channels + channel, g * y.at_most(0))
+    normed = Normed(values, terms, channels, narrow)
+    rows = [_G, _G_V, *[_TO_SLOPE] * rectifies, *[_PEAK_G, _PEAK_V] * narrow]
+    with _summing(example, pixels, channels, sums, rows) as (at, channel, totals):
+        g, centred = _ahead(grad + at, channels).load(LANES), normed.centred(at, channel)
+        if rectifies:
+            y = normed.normalised(centred, channel) + _ahead(shortcut + at, channels).load(LANES)
+            totals[_TO_SLOPE].value += g * y.at_most(0)
             g = (y > 0).choose(g, g * (slopes + channel).load(LANES))
-            in_order(to_shortcut + at).store(g)
-            for row, value in [(_PEAK_G, g), (_PEAK_V, centred)]:
-                peak = own + row * channels + channel
-                peak.store(larger_size(peak.load(LANES), value))
-        add_to(own + _G * channels + channel, g)
-        add_to(own + _G_V * channels + channel, g * centred)
+            _ahead(inner + at, channels).store(g)
+        for row, value in [(_PEAK_G, g), (_PEAK_V, centred)] * narrow:
+            totals[row].value = larger_size(totals[row].value, value)
+        totals[_G].value += g
+        totals[_G_V].value += g * centred
 
 
 def find_gradient_terms(
@@ -162,8 +188,8 @@ def find_gradient_terms(
 ) -> None:  # fmt: skip
     """Add up the examples' sums into the norm's backward terms and its parameters' gradients.
 
-    `share` is each value's weight in the statistics, or 0 if these were the running ones. With a
-    PReLU, `peaks` [examples, channels] gets a bound on the size of the values' gradient.
+    `share` is each value's weight in the statistics, or 0 if these were the running ones. If given,
+    `peaks` [examples, channels] gets a bound on the size of the values' gradient.
     """
     with code.loop(0, channels, LANES) as channel:
         own = [terms + row * channels + channel for row in range(TERMS)]
@@ -176,6 +202,7 @@ def find_gradient_terms(
         (to_bias + channel).store(g)
         with code.when(is_given(to_slopes)):
             (to_slopes + channel).store(_total(sums, _TO_SLOPE, channel, examples, channels))
+        with code.when(is_given(peaks)):
             gain, along, level = (term.intrinsic("fabs") for term in (gain, along, level))
             with code.loop(0, examples) as example:
                 peak_g, peak_v = (

@@ -5,11 +5,11 @@ Both are dense products of patches, which are gathered for a few rows at a time 
 their mean if `pooled`.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import reduce
+from operator import add
 from typing import NamedTuple
 
-from boldsam._core.llvm import F32, Code, Pointer, Value, Variable
+from boldsam._core.llvm import F32, Code, Pointer, Value
 from boldsam.kernels.fused.norm import Normed
 from boldsam.kernels.fused.stage import LANES, Count, Floats, Words, clear, in_order, is_given
 from boldsam.kernels.fused.targets import Target
@@ -39,34 +39,44 @@ class _Window:
     def __init__(self, reads: Pointer, pixels: Value, inputs: Value, patches: Patches) -> None:
         self._reads, self._pixels, self._inputs, self._patches = reads, pixels, inputs, patches
 
-    @contextmanager
-    def each_tap(self, row: Value) -> Iterator[tuple[Value, Value, Value]]:
-        """Loop over a row's taps in the image. Yield each, its offset, and its share of a mean."""
-        code, (channels, taps, pooled) = row.code, self._patches
+    def taps(self, row: Value) -> list[tuple[Value, Value]]:
+        """Return, for each of a row's taps, whether it is in the image, and its pixel's offset."""
+        channels, taps, _ = self._patches
         reads, image = self._reads + row % self._pixels * taps, row // self._pixels * self._inputs
-        inside = Variable(code.constant(0 if pooled else 1, F32))
-        for tap in range(taps if pooled else 0):
-            inside.value += (reads[tap] >= 0).cast("uitofp", F32)
-        share = 1 / inside.value
-        with code.loop(0, taps) as index, code.when(reads[index] >= 0):
-            yield index, (image + reads[index]) * channels, share
+        pixels = [reads[tap] for tap in range(taps)]
+        return [(pixel >= 0, (image + pixel.at_least(0)) * channels) for pixel in pixels]
 
     def gather(self, x: Pointer, top: Value, stop: Value) -> Pointer:
         """Copy the patches of these rows into a [CHUNK, stride] array, with zeros after them."""
         code, (channels, _, pooled), stride = x.code, self._patches, self._patches.stride
         gathered = code.scratch(F32, CHUNK * stride)
-        clear(gathered, CHUNK * stride)
-        with code.loop(top, stop) as row, self.each_tap(row) as (tap, at, share):
-            patch = gathered + (row - top) * stride + (0 if pooled else tap * channels)
+        with code.when((stop - top) * self._patches.size < CHUNK * stride):
+            clear(gathered, CHUNK * stride)
+        with code.loop(top, stop) as row:
+            patch, taps = gathered + (row - top) * stride, self.taps(row)
+            share = _share(taps) if pooled else None
 
             def take(channel: Value, lanes: int) -> None:
-                value = in_order(x + at + channel).load(lanes)
+                places = [x + at + channel for _, at in taps]
+                for place in places if channels >= LANES else places[-1:]:
+                    in_order(place)
+                mean = code.constant(0, F32, lanes)
+                for tap, ((is_inside, _), place) in enumerate(zip(taps, places, strict=True)):
+                    value = is_inside.choose(place.load(lanes), 0)
+                    if pooled:
+                        mean = value.times_plus(share, mean)
+                    else:
+                        (patch + tap * channels + channel).store(value)
                 if pooled:
-                    value = value.times_plus(share, (patch + channel).load(lanes))
-                (patch + channel).store(value)
+                    (patch + channel).store(mean)
 
             code.sweep(channels, LANES, take)
         return gathered
+
+
+def _share(taps: list[tuple[Value, Value]]) -> Value:
+    """Return each pixel's weight in the mean of one window."""
+    return 1 / reduce(add, [is_inside.cast("uitofp", F32) for is_inside, _ in taps])
 
 
 def _multiply(
@@ -128,10 +138,9 @@ def propagate(
                 clear(totals, CHUNK * channels)
                 operands = Operands(to_values, filters, 1, weights, channels)
                 _multiply(target, totals, CHUNK, channels, filters, operands)
-                with (
-                    code.loop(top, stop) as row,
-                    window.each_tap(row) as (_, at, share),
-                    code.loop(0, channels, LANES) as channel,
-                ):
-                    total = (totals + (row - top) * channels + channel).load(LANES)
-                    in_order(to_input + at + channel).store(total * share)
+                with code.loop(top, stop) as row:
+                    share = _share(taps := window.taps(row))
+                    for is_inside, at in taps:
+                        with code.when(is_inside), code.loop(0, channels, LANES) as channel:
+                            total = (totals + (row - top) * channels + channel).load(LANES)
+                            in_order(to_input + at + channel).store(total * share)

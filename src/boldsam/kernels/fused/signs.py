@@ -8,6 +8,7 @@ Each product loops over a table of pairs, which leaves out the taps that fall on
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial, reduce
 from operator import or_
 from typing import NamedTuple
@@ -185,6 +186,16 @@ def count(
             in_order(place, lanes, ahead=4 * filters).store(counts)
 
 
+def quad_masks(
+    bits: Pointer, place: Value, places: Value, quad: Value, channel: Value, channels: int,
+    group: int,
+) -> list[Value]:  # fmt: skip
+    """Return the bits of 16 channels, for each of a quad's four examples or filters."""
+    at = ((quad * 4 // group * places + place) * -(-channels // WORD) + channel // WORD) * group
+    four, shift = bits + at + quad * 4 % group, (channel % WORD).cast("trunc", I32)
+    return [((four + i).load() >> shift).cast("trunc", I16) for i in range(4)]
+
+
 def expand(
     code: Code, place: Value, bits: Words, lows: Words, signs: Words, sums: Words, places: Count,
     quads: Count, *, channels: int, group: int, planes: int,
@@ -194,10 +205,10 @@ def expand(
     A place is a pixel or a tap, and a quad is four examples or filters. `signs` is
     [block, place, quad, the block's channels, 4], and `sums` is [block, place, its channels].
     """
-    words, lanes, top = -(-channels // WORD), block_of(channels), top_level(planes)
+    lanes, top = block_of(channels), top_level(planes)
 
-    def as_bytes(four: Pointer, shift: Value) -> Value:
-        masks = [((four + i).load() >> shift).cast("trunc", I16) for i in range(4)]
+    def as_bytes(plane: Pointer, quad: Value, channel: Value) -> Value:
+        masks = quad_masks(plane, place, places, quad, channel, channels, group)
         ones = [code.constant(1 << 8 * i, I32, LANES) for i in range(4)]
         return reduce(or_, [masks[i].viewed_as(I1, LANES).choose(ones[i], 0) for i in range(4)])
 
@@ -205,9 +216,7 @@ def expand(
         row, lane = channel // lanes * places + place, channel % lanes
         total = Variable(code.constant(0, I32, LANES))
         with code.loop(0, quads) as quad:
-            at = ((quad * 4 // group * places + place) * words + channel // WORD) * group
-            at, shift = at + quad * 4 % group, (channel % WORD).cast("trunc", I32)
-            plus = _weighted([as_bytes(plane + at, shift) for plane in (bits, lows)[:planes]])
+            plus = _weighted([as_bytes(plane, quad, channel) for plane in (bits, lows)[:planes]])
             doubled = (plus * 2).viewed_as(I8, 4 * LANES)
             (signs + (row * quads + quad) * lanes + lane).store(doubled - top)
             total.value += ((plus * 0x01010101) >> 24) * 2 - 4 * top
@@ -222,20 +231,64 @@ def _offset(sums: Pointer, pairs: Pointer, terms: tuple[Value, Value], lanes: in
     return total.value * ZERO_BYTE
 
 
+@dataclass
+class InputGradient:
+    """Scales, masks and writes the whole sums of one octet and block. `steps` are the examples'."""
+
+    steps: Pointer
+    passes: Pointer
+    added: Pointer | None
+    out: Pointer
+    octet: Value
+    block: Value
+    examples: Value
+    inputs: Value
+    sizes: Sizes
+    top: int
+
+    def __post_init__(self) -> None:
+        self._lanes = block_of(self.sizes.channels)
+        self._total = Variable(self.out.code.constant(0, F32, self._lanes))
+
+    def write(self, pixel: Value, totals: Pointer, offset: Value | int) -> None:
+        """Write one pixel's gradient, from `totals` [8 examples, lanes] less the `offset`."""
+        octet, lanes, channels = self.octet, self._lanes, self.sizes.channels
+        left, place = self.block * lanes, octet * self.inputs + pixel
+        words = self.passes + (place * self.sizes.words + left // WORD) * ROWS
+        with self.out.code.loop(0, (self.examples - octet * ROWS).at_most(ROWS)) as member:
+            example = octet * ROWS + member
+            mask = (words + member).load() >> (left % WORD).cast("trunc", I32)
+            mask = mask.cast("trunc", I32 if lanes == WORD else I16).viewed_as(I1, lanes)
+            whole = ((totals + member * lanes).load(lanes) - offset).cast("sitofp", F32)
+            value = mask.choose(whole * ((self.steps + example).load() * self.top), 0)
+            self._total.value += value
+            at = (example * self.inputs + pixel) * channels + left
+            if self.added:
+                value += in_order(self.added + at, lanes, ahead=2 * channels).load(lanes)
+            in_order(self.out + at, lanes, ahead=2 * channels).store(value)
+
+    def write_sum(self, sums: Pointer, first: Value) -> None:
+        """Write the sum over the band that starts at the pixel `first`, if `sums` are given."""
+        part = self.octet * ((self.inputs + (BAND - 1)) // BAND) + first // BAND
+        with sums.code.when(is_given(sums)):
+            (sums + part * self.sizes.channels + self.block * self._lanes).store(self._total.value)
+
+
 def to_input(
     code: Code, item: Value, by_example: Words, steps: Floats, signs: Words, sums: Words,
-    passes: Words, pairs: Words, out: Floats, to_thresholds: Floats, examples: Count, pixels: Count,
-    inputs: Count, *, sizes: Sizes, adds: bool, top: int, target: Target,
+    passes: Words, pairs: Words, added: Floats, out: Floats, to_thresholds: Floats, examples: Count,
+    pixels: Count, inputs: Count, *, sizes: Sizes, adds: bool, top: int, target: Target,
 ) -> None:  # fmt: skip
     """Compute the input's gradient for one octet, band and block of channels.
 
-    It is written to `out`, or added if `adds`. `to_thresholds`, if given, gets its sum over the
-    octet and band.
+    `out` gets it, plus `added` if it `adds`, and those two may be one array. `to_thresholds`, if
+    given, gets its sum over the octet and band.
     """
     (channels, filters, taps), lanes, quads = sizes, block_of(sizes.channels), sizes.filters // 4
-    part, block = item // (channels // lanes), item % (channels // lanes)
-    (octet, first, stop), left = band_of(part, inputs), block * lanes
-    totals, total = code.scratch(I32, ROWS * lanes), Variable(code.constant(0, F32, lanes))
+    octet, first, stop = band_of(item // (channels // lanes), inputs)
+    block, totals = item % (channels // lanes), code.scratch(I32, ROWS * lanes)
+    arrays = steps + filters, passes, added if adds else None, out
+    gradient = InputGradient(*arrays, octet, block, examples, inputs, sizes, top)
 
     def operands(pair: Value) -> Operands:
         rows = by_example + (octet * pixels + pairs[2 * pair]) * (ROWS * quads)
@@ -246,20 +299,8 @@ def to_input(
         terms = pairs[pixel], pairs[pixel + 1]
         clear(totals, ROWS * lanes)
         add_products(code, bytes_by_signs, target, totals, lanes, lanes, quads, operands, terms)
-        offset = _offset(sums + block * (taps * lanes), pairs, terms, lanes)
-        words = passes + ((octet * inputs + pixel) * sizes.words + left // WORD) * ROWS
-        with code.loop(0, (examples - octet * ROWS).at_most(ROWS)) as member:
-            example = octet * ROWS + member
-            mask = (words + member).load() >> (left % WORD).cast("trunc", I32)
-            mask = mask.cast("trunc", I32 if lanes == WORD else I16).viewed_as(I1, lanes)
-            whole = ((totals + member * lanes).load(lanes) - offset).cast("sitofp", F32)
-            value = mask.choose(whole * ((steps + filters + example).load() * top), 0)
-            total.value += value
-            place = out + (example * inputs + pixel) * channels + left
-            in_order(place, lanes, ahead=2 * channels)
-            place.store(place.load(lanes) + value if adds else value)
-    with code.when(is_given(to_thresholds)):
-        (to_thresholds + part * channels + left).store(total.value)
+        gradient.write(pixel, totals, _offset(sums + block * (taps * lanes), pairs, terms, lanes))
+    gradient.write_sum(to_thresholds, first)
 
 
 def to_weights(
@@ -268,7 +309,7 @@ def to_weights(
     *, sizes: Sizes, top: int, target: Target,
 ) -> None:  # fmt: skip
     """Write the weights' gradient, [filters, channels, taps], for eight filters and one block."""
-    (channels, filters, taps), lanes = sizes, block_of(sizes.channels)
+    (_, filters, taps), lanes = sizes, block_of(sizes.channels)
     block, eight = item // (filters // ROWS), item % (filters // ROWS)
     totals, arithmetic = code.scratch(I32, taps * ROWS * lanes), partial(bytes_by_signs, top=top)
     clear(totals, taps * ROWS * lanes)
@@ -285,6 +326,14 @@ def to_weights(
         offset = _offset(sums + block * inputs * lanes, pairs, terms, lanes)
         with code.loop(0, ROWS * lanes, lanes) as row:
             add_to(tile + row, 0 - offset)
+    write_to_weights(totals, steps, out, eight, block, sizes)
+
+
+def write_to_weights(
+    totals: Pointer, steps: Pointer, out: Pointer, eight: Value, block: Value, sizes: Sizes
+) -> None:
+    """Scale the whole sums [taps, 8 filters, lanes] of one block, and write them to `out`."""
+    code, (channels, _, taps), lanes = out.code, sizes, block_of(sizes.channels)
     with code.loop(0, ROWS) as row:
         step, own = (steps + eight * ROWS + row).load(), totals + row * lanes
         place = out + ((eight * ROWS + row) * channels + block * lanes) * taps

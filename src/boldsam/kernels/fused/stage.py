@@ -107,7 +107,7 @@ class Runner:
     """
 
     def __init__(self, target: Target, threads: int) -> None:
-        self._target, self._threads = target, threads
+        self.target, self._threads = target, threads
 
     def __enter__(self) -> Self:
         self._team = team() if self._threads > 1 else None
@@ -120,7 +120,7 @@ class Runner:
             self._team.finish()
 
     def __call__(self, stage: Stage, items: int, *arguments: Any, **fixed: Any) -> None:
-        compiled = _compiled(stage, self._target, **fixed)
+        compiled = _compiled(stage, self.target, **fixed)
         operands = compiled.pack(
             *[
                 0 if argument is None else argument.data_ptr() if is_array else argument

@@ -11,6 +11,7 @@ class Target(NamedTuple):
     shuns: tuple[str, ...]  # Prefixes of features to switch off, so that forcing it means it.
     lanes: int  # 32-bit lanes in a register.
     rows: int  # A product keeps so many rows of two registers as running sums.
+    has_tables: bool = False  # Look-ups are quicker than its products of bytes.
 
 
 _AVX512 = ("avx512f", "avx512bw", "avx512dq", "avx512vl")
@@ -23,7 +24,7 @@ TARGETS = (
     Target("avx512-vnni", (*_AVX512, "avx512vnni"), _POPCOUNT, 16, 8),
     Target("avx512", _AVX512, (*_POPCOUNT, "avx512vnni", "avxvnni"), 16, 8),
     Target("avx2-vnni", ("avx2", "fma", "avxvnni"), _WIDE, 8, 4),
-    Target("avx2", ("avx2", "fma"), (*_WIDE, "avxvnni"), 8, 4),
+    Target("avx2", ("avx2", "fma"), (*_WIDE, "avxvnni"), 8, 4, has_tables=True),
     Target("portable", (), _NOT_PORTABLE, 4, 4),
 )
 

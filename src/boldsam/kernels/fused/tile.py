@@ -43,9 +43,14 @@ def _shifted_down(signed: Value, bits: int) -> Value:
     return Value(signed.code, signed.code.builder.ashr(*signed.paired(bits)))
 
 
+def halves_of(words: Value) -> tuple[Value, Value]:
+    """Return each word's low and high signed 16-bit half, as words."""
+    return _shifted_down(words << 16, 16), _shifted_down(words, 16)
+
+
 def _sum_of_halves(sums: Value) -> Value:
-    """Add each word's two signed 16-bit halves."""
-    return _shifted_down(sums << 16, 16) + _shifted_down(sums, 16)
+    low, high = halves_of(sums)
+    return low + high
 
 
 def _sum_of_bytes(sums: Value) -> Value:
