@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from support import chirp
 
 import boldsam
 from boldsam import engine
+from boldsam.engine.describing import describe
 from boldsam.errors import InputError
 from boldsam.training import Callback
 
@@ -52,6 +54,19 @@ def test_a_run_and_its_file_score_as_training_said(job):
     for model in ("run", "model.safetensors"):
         scores = boldsam.evaluate(job / model)
         assert [scores[key] for key in keys] == [result[key] for key in keys]
+
+
+def test_the_limits_of_a_model_that_listens_hold_for_its_stream_and_a_second(job):
+    def least(**limit):
+        with pytest.raises(InputError, match="or more") as refusal:
+            boldsam.train(data=job / "clips", **SMALL | limit, budget="4KiB")
+        return int(re.search(r"(\d+) or more", str(refusal.value))[1])
+
+    about, listens = describe(job / "model.safetensors"), {"background": job / "background"}
+    assert least(ram=1, **listens) == pytest.approx(about["ram_bytes"], abs=32)
+    assert least(instructions=1, **listens) == pytest.approx(
+        1.05 * about["instructions"] / 0.6, 0.02
+    )
 
 
 class Trickle(io.BytesIO):

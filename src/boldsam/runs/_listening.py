@@ -13,8 +13,6 @@ from boldsam.store import StoredRun
 from boldsam.tasks import task_for
 
 _UNSUITED = ("posterior", "teacher", "unlabelled", "holdout", "balance", "class_weights", "unknown")
-# As long as any settings of events that training may choose, for the bytes of a file's header.
-LONGEST_EVENTS = {"threshold": -123.45, "smoothing": 4, "rest": 987}
 
 
 def with_background_class(data: Data, recipe: Recipe) -> Data:

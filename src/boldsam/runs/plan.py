@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from boldsam.data import Data, Examples
+from boldsam.engine.events.trigger import LONGEST_EVENTS
 from boldsam.engine.format.deflating import compressed
 from boldsam.engine.format.graph import Graph
 from boldsam.engine.plan.narrow import narrowed
@@ -27,7 +28,7 @@ from boldsam.nn.weights import weights_of
 from boldsam.recipe import Recipe
 from boldsam.recipe.completing import completed, reals_for
 from boldsam.runs._inputs import harmful_defaults, with_input_defaults
-from boldsam.runs._listening import LONGEST_EVENTS, background_for, with_background_class
+from boldsam.runs._listening import background_for, with_background_class
 from boldsam.runs._trained_start import trained_start, with_gentle_rates, with_settings_of
 from boldsam.runs.devices import machine_defaults, resolved
 from boldsam.runs.exporting import source_of

@@ -15,6 +15,9 @@ from boldsam.errors import InputError
 
 Event = dict[str, Any]
 
+# These take as many bytes, in a file and in C, as any settings that training may choose.
+LONGEST_EVENTS = {"threshold": -123.45, "smoothing": 4, "rest": 987}
+
 _TAIL_SECONDS = 0.5
 
 
