@@ -194,8 +194,8 @@ class Preprocessing(ABC):
             return replace(ours, **{key: getattr(theirs, key) for key in self.scales})
         return self
 
-    def required_keys(self) -> dict[str, Any]:
-        """Return the keys with which a run that builds on this model reads inputs as it did."""
+    def required_keys(self, reader: int) -> dict[str, Any]:
+        """Return the keys with which a new run reads inputs as this model's `reader` did."""
         return {}
 
     def require_like(self, other: "Preprocessing", teacher: Path) -> None:

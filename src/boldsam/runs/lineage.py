@@ -28,7 +28,7 @@ def with_inherited(given: Recipe) -> Recipe:
     for role, run in earlier.items():
         if given.out and Path(given.out).expanduser().resolve() == run.path.resolve():
             raise InputError(f"{given.out} is the {role} run itself: choose another --out")
-        given = Recipe(**run.preprocessing.required_keys() | given.to_dict())
+        given = Recipe(**run.preprocessing.required_keys(run.recipe.reader) | given.to_dict())
         if run.task.learns_normal:
             raise InputError(f"{run.path} is an anomaly model, which cannot be the {role} of a run")
     if "init" not in earlier:

@@ -43,6 +43,7 @@ class Reading(NamedTuple):
     columns: tuple[str, ...] | None = None
     words: tuple[str, ...] | None = None  # Those columns that hold words, if it takes gaps too.
     sound: tuple[int, int] | None = None  # A clip's rate and samples.
+    pads_with_silence: bool | None = None  # Whether a short clip is. None leaves it to the clips.
     clock: Mapping[str, Any] | None = None  # As `Data.clock`.
 
     @property

@@ -14,6 +14,7 @@ from boldsam.data.from_recipe import loaded
 from boldsam.errors import InputError
 from boldsam.inputs.sound.log_mel import LogMel
 from boldsam.inputs.sound.recordings import as_samples, in_window, read_sound, windows_of
+from boldsam.runs.plan import plan_for
 from boldsam.sources.losses import Loss
 
 FORMATS = ("wav", "flac", "ogg", "mp3")
@@ -148,6 +149,21 @@ def test_opposite_channels_do_not_cancel_and_others_are_averaged():
         both = np.c_[even, other]
         assert np.array_equal(heard(saved("a.wav", both)), expected)
         assert np.array_equal(next(front_end.examples(both, front_end.shape)), expected)
+
+
+def test_only_words_in_silence_are_padded_with_it_and_lose_their_whole_mean():
+    def fitted(root):
+        data = boldsam.data.load(root, window=1)
+        return plan_for(boldsam.Recipe(augment="none"), data).preprocessing, data
+
+    root = write_sound_folders(Path("clips"))
+    own, data = fitted(root)
+    assert not own.kept and not np.ptp(data.train.inputs[:, :1000], axis=1).any()
+    (root / "hiss").mkdir()
+    for take in range(10):
+        saved(root / "hiss" / f"{take}.wav", NOISE[4000 * take :][:3000])
+    own, data = fitted(root)
+    assert own.kept == 0.25 and data.train.inputs[data.train.labels == 1, :1000].std() > 5000
 
 
 def test_an_earlier_run_reads_its_clips_as_it_did():

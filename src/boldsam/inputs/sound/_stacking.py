@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 from statistics import median_low
 
@@ -27,6 +28,7 @@ from boldsam.sources.losses import Loss, Losses
 from boldsam.sources.reading import Reading
 
 _SAMPLE, _FAILURES_NAMED = 200, 50
+_SAMPLE_A_FOLDER, _EDGE, _SILENT_SHARE = 20, 32, 0.4
 _SHORTEST, _LONGEST_CHOSEN = 0.1, 5  # Seconds.
 # The window holds this share of the energy of this share of the clips, with some room to spare.
 _ENERGY, _CLIPS, _ROOM = 0.99, 0.95, 1.5
@@ -60,6 +62,24 @@ def _rate_and_length(files: Sequence[Path], reading: Reading) -> tuple[int, int]
     return rate, round(rate * (seconds or min(max(needed, 3 * _SHORTEST), _LONGEST_CHOSEN)))
 
 
+def _are_trimmed(files: Sequence[Path], mends: bool) -> bool:
+    """Say whether the clips of every folder are words with no sound round them."""
+    for _, group in groupby(files, lambda path: path.parent):
+        own, pads = list(group), []
+        for path in own[:: -(-len(own) // _SAMPLE_A_FOLDER)]:
+            with suppress(InputError):
+                pads.append(with_own_background(read_sound(path, RATES[0], mends), _EDGE)[:_EDGE])
+        if pads and not are_in_silence(np.array(pads)):
+            return False
+    return True
+
+
+def are_in_silence(clips: np.ndarray) -> bool:
+    """Say whether a good share of these clips start or end with constant samples."""
+    is_silent = (np.ptp(clips[:, :_EDGE], axis=1) == 0) | (np.ptp(clips[:, -_EDGE:], axis=1) == 0)
+    return bool(is_silent.mean() >= _SILENT_SHARE)
+
+
 def _round_its_word(samples: np.ndarray, rate: int, length: int, lost: set[Loss]) -> np.ndarray:
     """Cut or pad a clip to `length`, with its word in the middle."""
     first, end = word_in(samples, rate)
@@ -77,7 +97,10 @@ def stacked_clips(
     """
     mends, first = reading.rules.mends_recordings, files[:for_training] or files
     rate, length = reading.sound or _rate_and_length(first, reading)
-    pad = with_own_background if reading.rules.keeps_steady_sounds else with_silence
+    is_silent = reading.pads_with_silence
+    if is_silent is None:
+        is_silent = not reading.rules.keeps_steady_sounds or _are_trimmed(first, mends)
+    pad = with_silence if is_silent else with_own_background
     spool, losses, failures = Spool(np.int16, (length,)), Losses("clips"), list[str]()
     is_read = np.ones(len(files), bool)
     for at, path in enumerate(counted(files, "Reading sounds", "clips")):

@@ -12,7 +12,7 @@ from boldsam.errors import InputError
 from boldsam.examples.labelled import BaseData, Examples, Facts
 from boldsam.inputs.kind import Batcher, Earlier, InputKind, Rank, Reader
 from boldsam.inputs.preprocessing import Preprocessing, Shape
-from boldsam.inputs.sound._stacking import stacked_clips
+from boldsam.inputs.sound._stacking import are_in_silence, stacked_clips
 from boldsam.inputs.sound.bands import RATES
 from boldsam.inputs.sound.causal_mel import CausalMel
 from boldsam.inputs.sound.clips import LONGEST_WINDOW, Clips
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from boldsam.recipe import Recipe
 
 _STAGES = "32x1,64x2,64x2"  # Sound needs a smaller model, and fewer steps, than photographs do.
+_LOOKED_AT = 100  # Clips of each class.
 _CAUSAL, _LISTENING = "causal", {"epochs": 40}
 _TIMBRE_BANDS = 24, 16, 8, 4
 
@@ -70,7 +71,8 @@ class Sound(InputKind):
         return f"sound in clips of {pool.some_inputs.shape[1]:,} samples at {pool.sample_rate:,} Hz"
 
     def like(self, first: Pool, reading: Reading) -> Reading:
-        return _front_end(first).fitting(reading, self.input_shape(first))
+        alike = _front_end(first).fitting(reading, self.input_shape(first))
+        return alike._replace(pads_with_silence=reading.pads_with_silence)
 
     def defaults(self, given: Recipe, data: BaseData, earlier: Earlier) -> dict[str, Any]:
         if given.background:
@@ -90,7 +92,8 @@ class Sound(InputKind):
         others = [type(other.preprocessing) for other in earlier.values()]
         # Where the whole clip is at hand, its own means serve a new speaker far better.
         if not (recipe.background or recipe.model == _CAUSAL or CausalMel in others):
-            own = LogMel.fit(train.inputs, rate, rules_of(recipe.reader).keeps_steady_sounds)
+            keeps = rules_of(recipe.reader).keeps_steady_sounds and not _are_bare_words(train)
+            own = LogMel.fit(train.inputs, rate, keeps)
         if run and isinstance(theirs := run.preprocessing, Clips) and theirs.rate != own.rate:
             raise InputError(
                 f"cannot start from {run.path}: it takes sound at {theirs.rate:,} Hz, and these "
@@ -120,6 +123,12 @@ class Sound(InputKind):
         from boldsam.inputs.images.augmentation import picture_outline
 
         return picture_outline(batch)
+
+
+def _are_bare_words(train: Examples) -> bool:
+    """Say whether no class has a steady sound. Keeping none then serves new speakers best."""
+    classes = (np.flatnonzero(train.labels == label) for label in np.unique(train.labels))
+    return all(are_in_silence(train.inputs[rows[:_LOOKED_AT]]) for rows in classes)
 
 
 def _front_end(facts: Facts) -> LogMel:

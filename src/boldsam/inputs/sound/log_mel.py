@@ -12,6 +12,8 @@ from boldsam.inputs.preprocessing import are_moments, is_float32
 from boldsam.inputs.sound.bands import BANDS, mel_filters
 from boldsam.inputs.sound.clips import Clips
 from boldsam.inputs.sound.recordings import FULL_SCALE, with_own_background, with_silence
+from boldsam.migrations.readers import rules_of
+from boldsam.sources.reading import Reading
 
 # The quietest that counts, beside the clip's loudest band: 50 dB below it.
 FLOOR = 1e-5
@@ -39,7 +41,7 @@ class LogMel(Clips):
     frame: int
     step: int
     bands: int
-    kept: float = 0.0  # The share of each band's mean that stays. Before format 4, none did.
+    kept: float = 0.0  # The share of each band's mean that stays. With none, silence pads a clip.
 
     scales = "mean", "std"
 
@@ -57,8 +59,11 @@ class LogMel(Clips):
     def padded(self, samples: np.ndarray, length: int) -> np.ndarray:
         return (with_own_background if self.kept else with_silence)(samples, length)
 
-    def required_keys(self) -> dict[str, Any]:
-        return {} if self.kept else {"reader": 2}
+    def fitting(self, reading: Reading, shape: tuple[int, ...]) -> Reading:
+        return super().fitting(reading, shape)._replace(pads_with_silence=not self.kept)
+
+    def required_keys(self, reader: int) -> dict[str, Any]:
+        return {} if rules_of(reader).keeps_steady_sounds else {"reader": reader}
 
     def fits(self, shape: tuple[int, ...]) -> bool:
         is_share = is_float32(self.kept) and 0 <= self.kept <= 1
