@@ -64,9 +64,7 @@ def test_the_limits_of_a_model_that_listens_hold_for_its_stream_and_a_second(job
 
     about, listens = describe(job / "model.safetensors"), {"background": job / "background"}
     assert least(ram=1, **listens) == pytest.approx(about["ram_bytes"], abs=32)
-    assert least(instructions=1, **listens) == pytest.approx(
-        1.05 * about["instructions"] / 0.6, 0.02
-    )
+    assert least(instructions=1, **listens) == pytest.approx(1.05 * about["instructions"], 0.02)
 
 
 class Trickle(io.BytesIO):

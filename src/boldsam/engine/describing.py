@@ -94,20 +94,20 @@ def multiply_adds(graph: Graph) -> tuple[int, int]:
     return counts[0], counts[1]
 
 
-def on_a_device(graph: Graph, listens: bool = False) -> dict[str, Any]:
+def on_a_device(graph: Graph) -> dict[str, Any]:
     """Return the bytes of constants (flash) and of working memory (RAM) of a model's C export.
 
     It also estimates the instructions for an input: on a Cortex-M4 in all and by layer, and on each
-    target. For a model that listens for words, or that `listens` says will, the estimate is for a
-    second of sound. All are None if the model cannot be exported to C.
+    target. For a model that listens for words, the estimate is for a second of sound.
+    All are None if the model cannot be exported to C.
     """
     try:
         program = program_for(graph)
     except InputError:
         return dict.fromkeys(_ON_A_DEVICE)
     # A model that listens is of use only in its stream.
-    stream = stream_of(graph, program) if graph.events or listens else None
-    ram = stream.bytes if stream and graph.events else program.arena_bytes
+    stream = stream_of(graph, program) if graph.events else None
+    ram = stream.bytes if stream else program.arena_bytes
     own: Any = graph.preprocessing
     runs = own.rate / stream.run_length if stream else 1
     counts = {

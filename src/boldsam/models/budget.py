@@ -13,12 +13,14 @@ from typing import NamedTuple
 import torch
 
 from boldsam.engine.describing import multiply_adds, on_a_device
+from boldsam.engine.events.trigger import LONGEST_EVENTS
 from boldsam.engine.format.deflating import compressed
 from boldsam.engine.format.file import encode
 from boldsam.engine.format.graph import Graph
 from boldsam.engine.format.storage import form_of
 from boldsam.engine.plan.narrow import narrowed
 from boldsam.errors import InputError
+from boldsam.examples.labelled import numbered
 from boldsam.export.direct import direct_graph
 from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.models.building import built_in
@@ -83,7 +85,9 @@ def within_budget(
         if own > room or not (given.ram or given.instructions):
             return own <= room
         graph = replace(_stand_in(subject, size), preprocessing=preprocessing)
-        device = on_a_device(graph, listens=bool(given.background))
+        if given.background:
+            graph = replace(graph, classes=numbered(outputs), events=LONGEST_EVENTS)
+        device = on_a_device(graph)
         arenas.append((device["ram_bytes"] or 0) + spare[0])
         if given.ram and arenas[-1] > given.ram:
             return False
