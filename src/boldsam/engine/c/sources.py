@@ -96,8 +96,8 @@ def _gather(stage: Stage, preprocessing: Any) -> None:
     if widens and np.array_equal(job.positions, starts + own):  # It repeats each pixel's channels.
         row = f"(const float *)bs_row({stage.rows(job.inputs[0])}, y)"
         stage.locals.append(f"const float *own = {row};")
-        channels = stage.array("channels", own.astype(np.min_scalar_type(given)))
-        stage.value = f"own[x * {pixel} + (int32_t){channels}[c] * {channel}]"
+        taken = stage.array("channels", own.astype(np.min_scalar_type(given)))
+        stage.value = f"own[x * {pixel} + (int32_t){taken}[c] * {channel}]"
         return
     channels = stage.sums("gather")
     places, row_size = job.positions.reshape(job.shape[0], -1), math.prod(job.inputs[0].shape[1:])

@@ -13,7 +13,10 @@ from boldsam.engine.format.storage import as_fixed_point, stored
 from boldsam.engine.plan.stages import WORD, Buffer, Constant, Job, Plan
 
 # How a packed buffer holds its channels: the type of a unit, and the bits of each channel in it.
-PACKINGS = {"signs": (np.dtype("u4"), 1), "levels": (np.dtype("u2"), 2)}
+PACKINGS: dict[str, tuple[np.dtype, int]] = {
+    "signs": (np.dtype("u4"), 1),
+    "levels": (np.dtype("u2"), 2),
+}
 _WIDEST_TILE = 8  # Of sums that need scratch memory.
 _FARTHEST_EXPONENT = 30  # Beyond it, what a narrow value is multiplied by may overflow.
 _HALF_BIAS = 112  # By how much a float32's exponent is biased further than a float16's.
@@ -27,7 +30,8 @@ def row_bytes(buffer: Buffer) -> int:
 
 def size_type(plan: Plan) -> np.dtype:
     """Return the type of an integer that holds any side of a value, or any size of a layer."""
-    sizes = [n for job in plan.stages for own in (job, *job.inputs) for n in own.shape]
+    sizes = [n for job in plan.stages for n in job.shape]
+    sizes += [n for job in plan.stages for buffer in job.inputs for n in buffer.shape]
     for job in (job for job in plan.stages if job.node.op == "conv"):
         sizes += job.node.tensors["weight"].shape
         sizes += [n for key in ("stride", "dilation", "padding") for n in job.node.settings[key]]
