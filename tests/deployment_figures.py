@@ -45,6 +45,15 @@ def inputs():
         yield from spread((own["test"] for own in named("benchmarks/input-peers", name)), scale)
 
 
+def wake_words():
+    for model in ("ours", "microWakeWord"):
+        own = [line for line in lines("benchmarks/wake-word") if line["model"] == model]
+        yield from (100 * line["missed_at_one"] for line in own)
+        yield from (n for line in own for n in (100 * line["missed"], line["false_per_hour"]))
+    for key, unit in [("instructions_per_second", 1e6), ("ram_bytes", 1e3), ("flash_bytes", 1e3)]:
+        yield from (found[key] / unit for found in read("results/wake-word-devices").values())
+
+
 def ran(name):
     return named("results/probes", name)
 

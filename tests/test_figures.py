@@ -21,6 +21,7 @@ from deployment_figures import (
     named,
     probes,
     read,
+    wake_words,
 )
 from support import ROOT
 
@@ -223,6 +224,7 @@ PAGES = {
     "scaling": scaling,
     "robustness": robustness,
     "inputs": inputs,
+    "wake-words": wake_words,
     "probes": probes,
     "faults": faults,
     "microcontrollers": microcontrollers,
