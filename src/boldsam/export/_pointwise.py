@@ -16,9 +16,12 @@ _GELUS = {"none": "gelu", "tanh": "gelu_tanh"}
 
 def _with_constant(op: str, x: Traced, values: Tensor) -> Traced:
     role = {"add": "bias", "mul": "scale"}[op]
+    require(not values.isnan().any(), "a parameter is NaN")
+    if not values.dim():  # One number needs no layout, and each sign takes several.
+        x = x.whole()
+        return x.then("affine", **{role: values.expand(x.builder.shapes[x.value][2])})
     x = x.moved("expand", torch.broadcast_shapes(x.shape, values.shape)).whole()
     placed = x.laid_out(values)
-    require(not placed.isnan().any(), "a parameter is NaN")
     require(torch.equal(placed[0], placed[1]), MIXES_EXAMPLES)
     if (placed == placed[0, 0, 0]).all():
         return x.then("affine", **{role: placed[0, 0, 0]})

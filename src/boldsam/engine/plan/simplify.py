@@ -35,8 +35,12 @@ def _needed(nodes: list[Node], output: int) -> list[Node]:
         if value in live:
             live.update(nodes[value - 1].inputs)
     numbers = {old: new for new, old in enumerate(sorted(live))}
-    kept = (nodes[value - 1] for value in sorted(live - {0}))
-    return [replace(node, inputs=tuple(numbers[value] for value in node.inputs)) for node in kept]
+    return [_renumbered(nodes[value - 1], numbers) for value in sorted(live - {0})]
+
+
+def _renumbered(node: Node, numbers: dict[int, int] | list[int]) -> Node:
+    inputs = tuple(numbers[value] for value in node.inputs)
+    return node if inputs == node.inputs else replace(node, inputs=inputs)
 
 
 def rewritten(nodes: list[Node], op: str, rewrite: _Rewrite) -> list[Node]:
@@ -44,7 +48,7 @@ def rewritten(nodes: list[Node], op: str, rewrite: _Rewrite) -> list[Node]:
     readers = Counter(value for node in nodes for value in node.inputs)
     nodes, stand_ins = list(nodes), list(range(len(nodes) + 1))
     for index, node in enumerate(nodes):
-        nodes[index] = replace(node, inputs=tuple(stand_ins[value] for value in node.inputs))
+        nodes[index] = _renumbered(node, stand_ins)
         result = rewrite(nodes[index], nodes[:index], readers) if node.op == op else nodes[index]
         if isinstance(result, Node):
             nodes[index] = result
