@@ -125,6 +125,7 @@ def training_speed():
     for name in ("resnet-tiny", "resnet18", "float resnet-tiny", "demo"):
         yield epochs["ratios"][f"{name}, one thread / {name}"]
         yield epochs["ratios"][f"{name}, busy / {name}, one thread"]
+    yield from read("benchmarks/training-avx2-znver5")["ratios"].values()
     for kind in ("as in the command", "with glibc's defaults"):
         yield from timed[f"step_by_batch_size, {kind}"]["ms an example"].values()
 

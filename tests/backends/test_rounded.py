@@ -118,6 +118,13 @@ def test_the_largest_sums_of_a_layer_do_not_overflow(target, bits):
         assert_exact(layer, x * -sign, torch.full((520, 288), -127.0))
 
 
+def test_a_wide_filter_that_differs_in_every_bit_does_not_overflow(target):
+    layer = BoolConv2d(528, 16, (1, 2))
+    layer.weight.data.fill_(1)
+    with rounded_gradients():
+        assert_same(layer(-torch.ones(1, 528, 1, 2)).detach(), torch.full((1, 16, 1, 1), -1056.0))
+
+
 @pytest.mark.parametrize("bits", [1, 2])
 def test_products_by_tables_equal_integer_arithmetic(monkeypatch, bits):
     """A last group that is part empty, more tables than fit at once, and their largest sums."""

@@ -17,6 +17,7 @@ import numpy as np
 
 from boldsam._core.levels import EDGE, top_level
 from boldsam._core.llvm import F32, I1, I8, I16, I32, Code, Pointer, Value, Variable
+from boldsam.kernels.fused import nibbles
 from boldsam.kernels.fused.stage import (
     LANES,
     Bytes,
@@ -172,12 +173,20 @@ def count(
         columns = weights + (block * taps + pairs[2 * pair + 1]) * (words * lanes)
         return Operands(rows, 1, ROWS, columns, lanes)
 
+    def halved(plane: Pointer, pair: Value) -> tuple[Pointer, Pointer]:
+        return operands(plane, pair).rows, split + pairs[2 * pair + 1] * (words * lanes * 8)
+
+    if looks_up := target.has_tables and "avx2" in target.needs and taps > 1:
+        split = nibbles.split(weights + block * (taps * words * lanes), taps * words, lanes)
     with code.loop(first, stop) as pixel:
         terms = pairs[pixel], pairs[pixel + 1]
         for total, plane in zip(totals, (signs, lows), strict=False):
             clear(total, ROWS * lanes)
-            own = partial(operands, plane)
-            add_products(code, mismatches, target, total, lanes, lanes, words, own, terms)
+            if looks_up:
+                nibbles.add_mismatches(total, lanes, words, partial(halved, plane), terms)
+            else:
+                own = partial(operands, plane)
+                add_products(code, mismatches, target, total, lanes, lanes, words, own, terms)
         perfect = ((terms[1] - terms[0]) * (channels * top_level(planes))).cast("trunc", I32)
         with code.loop(0, (examples - octet * ROWS).at_most(ROWS)) as member:
             counts = perfect - _weighted([(t + member * lanes).load(lanes) for t in totals]) * 2
