@@ -93,7 +93,7 @@ def evaluate(
 
 def _print_curve(curve: list[dict[str, Any]], stored: float) -> None:
     """Print the thresholds that miss fewer words than any above them, and the stored one."""
-    rows, fewest = [], 2.0
+    rows, fewest = list[list[str]](), 2.0
     for point in curve:
         missed, is_stored = point["missed"] or 0, point["threshold"] == stored
         if missed < fewest and rows and rows[-1][2:] == [f"{point['false_per_hour']:.2f}", ""]:

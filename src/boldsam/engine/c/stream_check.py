@@ -83,7 +83,7 @@ def stream_compared(
             for at in range(0, len(steps), 1 << 20)
             for event in listener.push(steps[at : at + (1 << 20)])
         ]
-        own = [_Event(at, ran.best[at]) for at in due]
+        own = [_Event(at, ran.best[at]) for at in due.tolist()]
         # Rounding may move a score across the threshold one answer sooner or later.
         shared = _shared(own, expected, math.ceil(answers.every / block))
         count = len(own) + len(expected) - shared

@@ -94,7 +94,7 @@ class Heard:
         These are the false alarms in the order in which a falling threshold would admit them. Each
         has its `file`, `class`, `score`, and the `time` in that file at which its window ends.
         """
-        found, rest = [], self.settings["rest"]
+        found, rest = list[Event](), self.settings["rest"]
         for own in (own for own in self._columns if own.track.counts_alarms):
             scores = np.where(own.is_labelled, -np.inf, own.scores)
             near = np.lib.stride_tricks.sliding_window_view(

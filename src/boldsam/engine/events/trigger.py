@@ -30,7 +30,8 @@ def margins_of(outputs: np.ndarray) -> np.ndarray:
 def smoothed(margins: np.ndarray, count: int) -> np.ndarray:
     """Average each row with those before it. The first row stands in for any before the start."""
     padded = np.concatenate([margins[:1]] * (count - 1) + [margins])
-    return sum(padded[at : at + len(margins)] for at in range(count)) / np.float32(count)
+    total: Any = sum(padded[at : at + len(margins)] for at in range(count))
+    return total / np.float32(count)
 
 
 def onsets(reached: np.ndarray, rest: int, last: float = -np.inf) -> np.ndarray:

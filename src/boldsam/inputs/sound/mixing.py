@@ -183,7 +183,8 @@ class Mixing:
         is_backward = is_decoy & (draws.chance(0.3) | ~self._is_clear[rows, None])
         places = first + np.where(is_backward, 1 - progress, progress) * (end - first)
         below = np.floor(places).astype(np.int64).clip(0, self._frames - 2)
-        logs = _between(*(self._words[rows[:, None], below + up] for up in (0, 1)), places - below)
+        low, high = (self._words[rows[:, None], below + up] for up in (0, 1))
+        logs = _between(low, high, places - below)
 
         is_cut, kept, keeps_start = (
             is_decoy & ~is_backward,
@@ -209,7 +210,7 @@ class Mixing:
         waves = [
             draws.uniform(-1, 1) * np.cos(np.pi * n * self._bands) / n**0.5 for n in (1, 2, 3, 5)
         ]
-        return (sum(waves) * np.float32(decibels * _DECIBEL))[:, None]
+        return (np.sum(waves, axis=0) * np.float32(decibels * _DECIBEL))[:, None]
 
     def _in_a_room(self, logs: np.ndarray, levels: np.ndarray, draws: _Draws) -> np.ndarray:
         """Return these sounds' powers in another voice and room, with noise below `levels`."""
