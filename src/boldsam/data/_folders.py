@@ -166,10 +166,8 @@ def _decode(root: Path, folders: list[_ClassFolder], wanted: FileType, reading: 
         raise InputError(
             f"none of the {wanted.plural} of the class {classes[lost[0]]!r} can be used"
         )
-    groups, names = (
-        None if groups is None else groups[is_read],
-        np.array([*map(str, files)], object),
-    )
+    groups = None if groups is None else groups[is_read]
+    names = np.array([*map(str, files)], object)
     examples = Examples(inputs, labels[is_read], groups, names[is_read])
     whole = Pool(examples, classes, int(is_read[:train_size].sum()), **facts)
     return pooled(whole, reading, keys[is_read])

@@ -1,13 +1,13 @@
 """Keeping faults out of the training data of a model that learns only what is normal."""
 
 from dataclasses import replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from boldsam.data.data_sets import Data
 from boldsam.errors import InputError
-from boldsam.examples.labelled import Examples
+from boldsam.examples.labelled import Examples, name_of, named
 from boldsam.examples.rows import joined_rows, spooled
 from boldsam.sources.normal import UNLABELLED, is_among, normal_classes
 from boldsam.sources.pool import Pool, with_test_last
@@ -23,6 +23,7 @@ def pool_with_faults_tested(pool: Pool, reading: Reading) -> Pool:
     is_test = is_fault | (rows >= pool.train_size)
     if is_test.all():
         return pool if not reading.is_for_new_model else _refuse()
+    pool = replace(pool, examples=named(pool.examples, pool.train_size))
     moved = with_test_last(pool, is_test, (rows < pool.unused) & ~is_test)
     return replace(moved, is_split_here=pool.is_split_here)
 
@@ -35,14 +36,14 @@ def with_faults_tested(data: Data, reading: Reading) -> Data:
         raise InputError("for anomaly, labels are whole numbers: give every normal example 0")
     if not reading.normal or not (is_fault := _are_faults(data, reading)[data.train.labels]).any():
         return data
-    faults, test = data.train.take(is_fault), data.test
-    inputs = spooled(joined_rows(faults.inputs, test.inputs))
-    tested = Examples(inputs, np.concatenate([faults.labels, test.labels]))
-    return (
+    if is_fault.all():
         _refuse()
-        if is_fault.all()
-        else replace(data, train=data.train.take(~is_fault), test=tested)
-    )
+    train, test = named(data.train, len(data.train)), named(data.test, 0)
+    faults = train.take(is_fault)
+    inputs = spooled(joined_rows(faults.inputs, test.inputs))
+    names: Any = [name_of(part, at) for part in (faults, test) for at in range(len(part))]
+    tested = Examples(inputs, np.concatenate([faults.labels, test.labels]), names=names)
+    return replace(data, train=train.take(~is_fault), test=tested)
 
 
 def _are_faults(data: Pool | Data, reading: Reading) -> np.ndarray:

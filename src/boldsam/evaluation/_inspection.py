@@ -177,8 +177,8 @@ def _as_labelled(part: Examples, subject: Subject) -> Examples:
 
 def refuse_other_table(path: Path) -> None:
     """Refuse to replace a file that holds no predictions, since it may be the user's data."""
-    if path.is_dir():
-        raise InputError(f"{path} is a folder: name a CSV file for the predictions")
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is no ordinary file: name a CSV file for the predictions")
     if path.exists() and path.stat().st_size:
         with path.open(encoding="utf-8", errors="replace") as file:
             if file.readline(200).strip().removesuffix(",score") != ",".join(FIELDS):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from boldsam.data import Examples
 from boldsam.report.case import Advice, Case
 
 # A model underfits if its training error is over this share of its validation error.
@@ -54,11 +55,27 @@ def split_lines(case: Case) -> list[str]:
     else:
         lines.append("The test examples are the data's own test part.")
     if (test := found.parts["test"]).groups is not None:
-        unit = "group" if case.group_names(test) else "group or stretch of time"
-        lines.append(f"No {unit} has examples on both sides of a split.")
+        lines += _group_lines(case, test)
     elif reading.copies == "together" and reading.reader > 2:
         lines.append("Near copies of an example were kept on one side of each split.")
     return [" ".join(lines)]
+
+
+def _group_lines(case: Case, test: Examples) -> list[str]:
+    """Say whether the model was trained on other examples of the test groups."""
+    assert test.groups is not None
+    if (trained := case.trained_groups) is None:
+        return []
+    names = case.group_names(test)
+    if trained.isdisjoint(test.groups.tolist()):
+        unit = "group" if names else "group or stretch of time"
+        return [f"No {unit} has both training and test examples."]
+    if not (shared := trained & names.keys()):
+        return []
+    return [
+        f"The model was also trained on {len(shared):,} of the {len(names):,} test groups, so it "
+        "may do worse on new groups."
+    ]
 
 
 def fit_advice(case: Case, error: Callable[[float], float], key: str, form: str) -> list[Advice]:

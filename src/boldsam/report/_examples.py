@@ -18,6 +18,7 @@ class Group(NamedTuple):
     split: str
     examples: int
     score: float
+    is_trained: bool  # Whether the model was trained on other examples of it.
 
 
 def add_groups(
@@ -29,15 +30,17 @@ def add_groups(
     *,
     is_error: bool,
 ) -> list[Group]:
-    """Add a table of the groups that the model never trained on, and return them, worst first.
+    """Add a table of the test and validation groups, and return them, worst first.
 
     `score` takes a split and a mask of its examples, and `form` formats the result.
     """
     found, parts = [], case.inspection.parts if case.inspection else {}
+    trained = case.trained_groups
     for split in (split for split in ("test", "validation") if split in parts):
         for value, name in case.group_names(parts[split]).items():
             is_own = parts[split].groups == value
-            found.append(Group(name, split, int(is_own.sum()), score(split, is_own)))
+            figures = int(is_own.sum()), score(split, is_own)
+            found.append(Group(name, split, *figures, value in (trained or ())))
     found.sort(key=lambda group: group.score, reverse=is_error)
     if not case.shows_examples:
         found = [group._replace(name=f"group {at}") for at, group in enumerate(found, 1)]
@@ -48,6 +51,7 @@ def add_groups(
             "rows": [(g, form.format(g.score), g.score / (top or 1)) for g in found[:_MOST_GROUPS]],
             "count": len(found),
             "title": title,
+            "are_new": trained is not None and not any(group.is_trained for group in found),
         }
     return found
 

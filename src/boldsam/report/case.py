@@ -59,6 +59,12 @@ class Case:
             return self.inspection.parts["train"].labels
         return self.run.trained_labels() if self.run else None
 
+    @property
+    def trained_groups(self) -> set[Any] | None:
+        """The groups with training examples, or None if the data does not tell, as other data."""
+        train = self.inspection.parts.get("train") if self.inspection else None
+        return None if train is None or train.groups is None else {*train.groups.tolist()}
+
     def group_names(self, part: Examples) -> Mapping[int, str]:
         """Name the groups of a part by their numbers, unless they are only stretches of time."""
         assert self.inspection is not None
