@@ -53,6 +53,7 @@ nav:
       - tutorial/own-images.md
   - Guides:
       - guides/training.md
+      - guides/reports.md
       - guides/budgets.md
       - guides/teachers.md
       - guides/callbacks.md
@@ -92,6 +93,7 @@ nav:
       - results/inputs.md
       - results/wake-words.md
       - results/anomalies.md
+      - results/reports.md
       - results/accuracy.md
       - results/claims.md
       - results/probes.md

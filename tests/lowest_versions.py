@@ -53,6 +53,7 @@ def use_everything():
     command("export r --out q.onnx --format qonnx")
     command("predict m.safetensors scans/a/0.png")
     command("info r")
+    command("report r")
     command("certify --epochs 2 --width 16 --keep best --class-weights balanced --out c")
     command("certify --check c")
     command("compare quick --no-search --seed 0 --set epochs=1 --set width=8 --jobs 1 --out grid")

@@ -23,6 +23,7 @@ def check(folder, requirement):
     run("pip", "install", "--quiet", "--no-compile", *sys.argv[1:], requirement)
     assert str(folder).encode() in run("python", "-c", "import boldsam; print(boldsam.__file__)")
     assert json.loads(run("boldsam", "train", "--epochs", "3", "--json"))["accuracy"] > 0.9
+    assert json.loads(run("boldsam", "report", *folder.glob("runs/*"), "--json"))["bytes"]
     grid = json.loads(run("boldsam", "compare", "quick", "--no-search", "--dry-run", "--json"))
     assert grid["cells"] > 0
     print(f"boldsam trains when installed from {requirement}")

@@ -213,7 +213,17 @@ def assert_rounded(shown, measured):
         assert float(text.replace("−", "-")) == pytest.approx(value, abs=0.51 * last_digit)
 
 
+def reports():
+    for name in ("photos", "speech"):
+        found = read(f"benchmarks/suspects-{name}")["runs"]
+        for key, scale in ("found", 1), ("found_by_final_model", 1), ("share_of_epochs", 100):
+            yield scale * fmean(run[key] for run in found)
+    for run in read("benchmarks/pages")["runs"]:
+        yield from (run["cpu_seconds"], run["bytes"] / 1e6)
+
+
 PAGES = {
+    "reports": reports,
     "accuracy": results,
     "budgets": budgets,
     "posteriors": posterior_results,

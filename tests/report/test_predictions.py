@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from report_cases import NASTY, houses, photos
-from support import FIXTURES
+from PIL import Image
+from report_cases import NASTY, QUICK, houses, photos
+from support import FIXTURES, random_images
 
 import boldsam
 from boldsam.errors import InputError
@@ -101,3 +102,13 @@ def test_a_run_of_the_first_release_has_predictions_and_a_report():
     run = boldsam.Run(shutil.copytree(FIXTURES / "run-v1", "old"))
     assert len(run.predictions()) == 1797
     assert "Only the final model judged" in run.report().read_text("utf-8")
+
+
+def test_a_students_unlabelled_examples_get_no_rows(run_of):
+    teacher = run_of(photos)
+    Path("more").mkdir()
+    for at, pixels in enumerate(random_images(20, 8, 8)):
+        Image.fromarray(pixels).save(f"more/{at}.png")
+    keys = {"data": teacher.recipe["data"], "epochs": 6, "width": 32, "batch_size": 16}
+    rows = boldsam.train(teacher=teacher, unlabelled="more", **keys, **QUICK).predictions()
+    assert len(rows) == 150 and all("wrong" in name for name in ranked(rows)[:6])

@@ -1,6 +1,7 @@
 """`boldsam report`."""
 
 from pathlib import Path
+from typing import Any
 
 from boldsam.cli._options import DEVICE, MODEL, JsonFlag, RunOrFileArgument, flag, switch
 from boldsam.cli._output import print_json
@@ -12,6 +13,7 @@ def report(
     out: Path | None = flag("FILE.html", "By default report.html in the run, or beside the file."),
     no_examples: bool = switch("--no-examples", "Put no examples, nor their names, in the page."),
     label: str | None = flag("COLUMN", "The labels in --data, if named otherwise there."),
+    normal: str | None = flag("A,B", "For an anomaly model, the normal labels in --data."),
     model: str | None = MODEL,
     device: str | None = DEVICE,
     threads: int | None = flag("N", "The most CPU threads; one for each core by default."),
@@ -20,7 +22,12 @@ def report(
     """Write one HTML page that shows where a model fails, and which labels look wrong."""
     from boldsam.runs.reporting import write_report
 
-    options = {"label": label, "device": device, "threads": threads}
+    options: dict[str, Any] = {
+        "label": label,
+        "normal": normal,
+        "device": device,
+        "threads": threads,
+    }
     path = write_report(run, out, data or None, model, examples=not no_examples, **options)
     if as_json:
         print_json({"file": str(path), "bytes": path.stat().st_size})

@@ -61,7 +61,8 @@ def view_of(case: Case, cards: Cards, advises: bool = True) -> View:
     view.lines += _unknown_lines(case, scores)
     if found:
         _add_groups(view, case, found)
-    view.advice *= advises
+    if not advises:
+        view.advice = []
     add_suspects(view, case, cards, lambda suspect: _doubt(case, suspect))
     if confusion.totals:
         view.context["matrix"] = _matrix(case, confusion, cards)
@@ -94,7 +95,7 @@ def _are_right(found: Inspection, split: str) -> np.ndarray:
 
 
 def _add_groups(view: View, case: Case, found: Inspection) -> None:
-    right = {own: _are_right(found, own) for own in ("test", "validation") if own in found.parts}
+    right = {own: _are_right(found, own) for own in found.parts if own in ("test", "validation")}
     groups = add_groups(
         view, case, lambda own, mask: right[own][mask].mean(), "Accuracy", "{:.1%}", is_error=False
     )

@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 from boldsam.engine.c.layerwise import program_for
 from boldsam.engine.describing import describe_graph
-from boldsam.errors import InputError
 from boldsam.report.case import Advice, Case
 
 _USUAL_TARGET = "cortex-m4"
+_IN_C = "Flash, bytes", "RAM, bytes", "Instructions"
+_IN_FILE = {"bytes": "Bytes", "binary_operations": "Binary ops", "real_operations": "Real ops"}
 
 
 class Need(NamedTuple):
@@ -16,46 +17,32 @@ class Need(NamedTuple):
     title: str
     amount: int
     unit: str
-    key: str | None = None
+    key: str = ""
     limit: int | None = None
 
 
 def device_of(case: Case) -> dict[str, Any] | None:
     if case.graph is None:
         return None
-    limits = case.run.recipe.to_dict() if case.run else {}
-    target, needs = limits.get("target") or _USUAL_TARGET, []
-    try:
-        program = program_for(case.graph)
-    except InputError:
-        program, columns = None, ["Bytes in the file", "Binary operations", "Real operations"]
-        keys, layers = (
-            ("bytes", "binary_operations", "real_operations"),
-            describe_graph(case.graph)["layers"],
-        )
-        rows = {layer["name"]: [layer[key] for key in keys] for layer in layers}
+    about, limits = describe_graph(case.graph), case.run.recipe.to_dict() if case.run else {}
+    needs, target = [Need("Packed file", case.file_bytes or 0, "bytes", "budget")], None
+    if about["ram_bytes"] is None:
+        rows = {own["name"]: [own[key] for key in _IN_FILE] for own in about["layers"]}
     else:
-        work, columns = program.instructions(target), ["Flash, bytes", "RAM, bytes", "Instructions"]
+        program, target = program_for(case.graph), limits.get("target", _USUAL_TARGET)
+        work = program.instructions(target)
         rows = {name: [*own, work[name]] for name, own in program.memory_by_layer().items()}
-        needs = [
-            Need("Flash in C, beside the code", program.constant_bytes, "bytes"),
-            Need("RAM in C", program.arena_bytes, "bytes", "ram", limits.get("ram")),
-            Need(
-                f"One answer on {target}",
-                work.total(),
-                "instructions",
-                "instructions",
-                limits.get("instructions"),
-            ),
+        needs += [
+            Need("Flash in C, beside the code", about["flash_bytes"], "bytes"),
+            Need("RAM in C", about["ram_bytes"], "bytes", "ram"),
+            Need(f"One answer on {target}", work.total(), "instructions", "instructions"),
         ]
-    file = Need("Packed file", case.file_bytes or 0, "bytes", "budget", limits.get("budget"))
-    tops = [max(1, *column) for column in zip(*rows.values(), strict=True)]
     return {
-        "needs": [file, *needs],
-        "target": program and target,
-        "columns": columns,
+        "needs": [need._replace(limit=limits.get(need.key)) for need in needs],
+        "target": target,
+        "columns": _IN_C if target else _IN_FILE.values(),
         "rows": rows,
-        "tops": tops,
+        "tops": [max(1, *column) for column in zip(*rows.values(), strict=True)],
     }
 
 

@@ -38,7 +38,7 @@ def add_groups(
     trained = case.trained_groups
     for split in (split for split in ("test", "validation") if split in parts):
         for value, name in case.group_names(parts[split]).items():
-            is_own = parts[split].groups == value
+            is_own = np.asarray(parts[split].groups) == value
             figures = int(is_own.sum()), score(split, is_own)
             found.append(Group(name, split, *figures, value in (trained or ())))
     found.sort(key=lambda group: group.score, reverse=is_error)

@@ -1,6 +1,7 @@
 """Putting together the page of `boldsam report`."""
 
 from collections.abc import Callable
+from typing import Any
 
 from boldsam._core.version import __version__
 from boldsam.report import _anomalies, _classes, _numbers, _streams
@@ -31,8 +32,12 @@ def page_of(case: Case) -> bytes:
         view = View(f"On {scores['examples']:,} test examples: {case.task.score_line(scores)}.")
     device, sections = device_of(case), view.sections
     curves = training_curves(run.metrics.epochs) if run else []
-    advice = device_advice(device) + view.advice
-    later = {"device": ("Device", device), "curves": ("Training", curves)}
+    # An unfinished run's values are not yet rounded to fit its budget.
+    advice = device_advice(device if run and run.is_finished else None) + view.advice
+    later: dict[str, tuple[str, Any]] = {
+        "device": ("Device", device),
+        "curves": ("Training", curves),
+    }
     later["advice"] = "What to try next", advice
     return rendered(
         "model.html",

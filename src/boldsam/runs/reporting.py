@@ -2,10 +2,10 @@
 
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,7 +23,9 @@ from boldsam.engine.model import PackedModel
 from boldsam.errors import InputError
 from boldsam.evaluation import Inspection, Subject, packed_subject, stored_subject
 from boldsam.evaluation.streams import heard_in, held_out, recordings_in
-from boldsam.examples.rows import chunks
+from boldsam.examples.rows import Rows, chunks
+from boldsam.nn.outputs import outputs_of
+from boldsam.recipe import Recipe
 from boldsam.recipe.values import is_own
 from boldsam.report.case import Case
 from boldsam.runs.devices import AUTO, usable_device, using_threads
@@ -33,6 +35,14 @@ from boldsam.tasks import Row, task_for
 
 _IN_MEMORY = "the data in memory"
 _WORTH_COMPILING = 10_000  # Training examples.
+_CLOSE_LOGITS = 1
+
+
+class _Labels(NamedTuple):
+    """The column of labels in other data, and those that are normal, if not as in training."""
+
+    column: str | None
+    normal: Sequence[str]
 
 
 def _loaded(run: StoredRun, model: OwnModel | None, device: str | None) -> nn.Module:
@@ -50,7 +60,7 @@ def predictions_of(run: StoredRun, data: DataSource | None, model: OwnModel | No
 def inspected(
     run: StoredRun, network: nn.Module, subject: Subject, tested: Any = None
 ) -> Inspection:
-    """Inspect a run. With much data, the engine runs all but the test examples, as it is faster."""
+    """Inspect a run. With much data the engine runs it, as that is several times as fast."""
     data, recipe = subject.own_data, run.recipe
     is_plain = not (is_own(recipe.model) or recipe.posterior or run.record.model.weights == "float")
     is_on_cpu = next(network.parameters()).is_cpu
@@ -58,11 +68,17 @@ def inspected(
         return Inspection(subject, run, tested)
     packed = PackedModel(packed_graph(run, network), None, torch.get_num_threads())
 
-    def quickly(inputs: Any) -> Any:
-        outputs = [packed.outputs(run.preprocessing.as_stored(own)) for own in chunks(inputs)]
-        return run.task.read(np.concatenate(outputs).astype(float))
+    def outputs_for(inputs: Any) -> np.ndarray:
+        parts = [packed.outputs(run.preprocessing.as_stored(own)) for own in chunks(inputs)]
+        return np.concatenate(parts).astype(float)
 
-    return Inspection(subject, run, tested, quickly)
+    if tested is None and run.task.has_classes:
+        outputs = outputs_for(inputs := subject.test.inputs)
+        # Rounding may tip a sign. So torch decides the close calls, as it did for the run's score.
+        if len(close := np.flatnonzero(np.ptp(np.sort(outputs)[:, -2:], axis=1) < _CLOSE_LOGITS)):
+            outputs[close] = outputs_of(network, Rows(inputs, close), run.preprocess)
+        tested = run.task.read(outputs)
+    return Inspection(subject, run, tested, lambda inputs: run.task.read(outputs_for(inputs)))
 
 
 def write_report(
@@ -73,6 +89,7 @@ def write_report(
     *,
     examples: bool,
     label: str | None = None,
+    normal: str | None = None,
     device: str | None = None,
     threads: int | None = None,
 ) -> Path:
@@ -86,13 +103,14 @@ def write_report(
         raise InputError(f"{page} is a folder: give --out the name of an HTML file")
     if page.exists() and page.stat().st_size and not is_report(page):
         raise InputError(f"{page} exists, and is no model's report: choose another --out")
+    labels = _Labels(label, Recipe(normal=normal or []).normal)
     with using_threads(None if threads is None else whole("threads", threads, 1)):
         if run:
-            case = _case_of_run(run, _loaded(run, model, device), data, label)
+            case = _case_of_run(run, _loaded(run, model, device), data, labels)
         elif model is not None or device not in (None, AUTO, "cpu"):
             raise InputError(f"{path} is a packed file: leave out model and device")
         else:
-            case = _case_of_file(path, data, label, threads)
+            case = _case_of_file(path, data, labels, threads)
         content = page_of(replace(case, shows_examples=examples))
     page.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(page, content)
@@ -111,7 +129,7 @@ def own_stream(graph: Graph, origin: Origin | None, words: Examples) -> Heard | 
     if graph.events is None:
         return None
     place = origin.location if origin else (graph.data or {}).get("background", "")
-    return held_out(graph, words, place, origin and origin.sha256, torch.get_num_threads())
+    return held_out(graph, words, place, origin.sha256 if origin else None, torch.get_num_threads())
 
 
 def _with_data(case: Case, data: DataSource | None, inspect: Callable[[], Inspection]) -> Case:
@@ -119,7 +137,7 @@ def _with_data(case: Case, data: DataSource | None, inspect: Callable[[], Inspec
     if recordings := recordings_in(data):
         if case.graph is None:
             raise InputError(case.notes[-1])
-        heard = heard_in(case.graph, recordings, torch.get_num_threads())
+        heard: Heard | None = heard_in(case.graph, recordings, torch.get_num_threads())
         return replace(case, heard=heard, is_of_recordings=True)
     try:
         inspection = inspect()
@@ -149,7 +167,7 @@ def _with_data(case: Case, data: DataSource | None, inspect: Callable[[], Inspec
 
 
 def _case_of_run(
-    run: StoredRun, network: nn.Module, data: DataSource | None, label: str | None
+    run: StoredRun, network: nn.Module, data: DataSource | None, labels: _Labels
 ) -> Case:
     notes, graph, size = [], None, None
     if not run.is_finished:
@@ -167,17 +185,23 @@ def _case_of_run(
     name, source = run.path.absolute().name, _short_name(run.recipe.data if data is None else data)
     case = Case(name, source, run.task, run.classes, run, graph, size, notes)
     return _with_data(
-        case, data, lambda: inspected(run, network, stored_subject(run, network, data, label, None))
+        case,
+        data,
+        lambda: inspected(
+            run, network, stored_subject(run, network, data, labels.column, None, labels.normal)
+        ),
     )
 
 
 def _case_of_file(
-    path: Path, data: DataSource | None, label: str | None, threads: int | None
+    path: Path, data: DataSource | None, labels: _Labels, threads: int | None
 ) -> Case:
     facts = (graph := read(path)).data or {}
     source = _short_name(facts.get("source") if data is None else data)
     task, size = task_for(facts.get("task")).armed(graph.alarm), path.stat().st_size
     case = Case(path.name, source, task, graph.classes or (), None, graph, size, [])
     return _with_data(
-        case, data, lambda: Inspection(packed_subject(path, data, label, threads), None)
+        case,
+        data,
+        lambda: Inspection(packed_subject(path, data, labels.column, threads, labels.normal), None),
     )

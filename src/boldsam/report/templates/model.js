@@ -16,6 +16,14 @@ function setUpMatrix(table, panel) {
     (reachable = button).tabIndex = 0;
   }
 
+  // Scrolls a large matrix to a cell, and leaves the page where it is.
+  function reveal(button) {
+    const frame = table.parentNode, seen = frame.getBoundingClientRect(), own = button.getBoundingClientRect();
+    const labels = table.tHead.rows[0].cells[0].getBoundingClientRect();
+    if (own.left < labels.right || own.right > seen.right) frame.scrollLeft += own.left - seen.left - seen.width / 2;
+    if (own.top < labels.bottom || own.bottom > seen.bottom) frame.scrollTop += own.top - seen.top - seen.height / 2;
+  }
+
   function open(button) {
     const [row, column] = placeOf(button), count = Number(button.textContent);
     const cards = document.getElementById(`c${row}-${column}`)?.content;
@@ -23,6 +31,7 @@ function setUpMatrix(table, panel) {
     pressed.removeAttribute("aria-pressed");
     (pressed = button).setAttribute("aria-pressed", "true");
     makeReachable(button);
+    reveal(button);
     panel.querySelector("h3").textContent =
       `“${nameOf(row)}” ` + (row === column ? "answered rightly" : `taken for “${nameOf(column)}”`);
     const which = shown ? `Here are the ${shown} that the model was surest of` : "The page had no room for them, and the predictions file names them";
