@@ -10,6 +10,7 @@ from itertools import chain, islice
 from statistics import fmean, stdev
 
 import pytest
+from anomaly_figures import anomalies
 from deployment_figures import (
     faults,
     hardening_gains,
@@ -235,6 +236,7 @@ PAGES = {
     "scaling": scaling,
     "robustness": robustness,
     "inputs": inputs,
+    "anomalies": anomalies,
     "wake-words": wake_words,
     "probes": probes,
     "faults": faults,
