@@ -94,11 +94,11 @@ def multiply_adds(graph: Graph) -> tuple[int, int]:
     return counts[0], counts[1]
 
 
-def on_a_device(graph: Graph) -> dict[str, Any]:
+def on_a_device(graph: Graph, chosen: str = "cortex-m4") -> dict[str, Any]:
     """Return the bytes of constants (flash) and of working memory (RAM) of a model's C export.
 
-    It also estimates the instructions for an input: on a Cortex-M4 in all and by layer, and on each
-    target. For a model that listens for words, the estimate is for a second of sound.
+    It also estimates the instructions for an input: on the `chosen` target in all and by layer, and
+    on each target. For a model that listens for words, the estimate is for a second of sound.
     All are None if the model cannot be exported to C.
     """
     try:
@@ -114,7 +114,7 @@ def on_a_device(graph: Graph) -> dict[str, Any]:
         target: Counter({name: round(runs * n) for name, n in program.instructions(target).items()})
         for target in TARGETS
     }
-    by_layer, totals = counts["cortex-m4"], {target: counts[target].total() for target in TARGETS}
+    by_layer, totals = counts[chosen], {target: counts[target].total() for target in TARGETS}
     found = program.constant_bytes, ram, by_layer.total(), totals, by_layer
     return dict(zip(_ON_A_DEVICE, found, strict=True))
 

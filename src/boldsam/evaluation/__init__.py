@@ -11,7 +11,13 @@ from boldsam.evaluation._certificates import (
 )
 from boldsam.evaluation._corrupted import default_source, measure_corruptions, source_for
 from boldsam.evaluation._file_faults import measure_file_faults
-from boldsam.evaluation._inspection import Inspection, Suspect, refuse_other_table, write_rows
+from boldsam.evaluation._inspection import (
+    Inspection,
+    Suspect,
+    refuse_other_table,
+    require_unchanged,
+    write_rows,
+)
 from boldsam.evaluation._plots import draw_reliability, draw_sharpness
 from boldsam.evaluation._sharpness import checked_radii, mean_sharpness, measure_sharpness
 from boldsam.evaluation._subjects import (

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boldsam._core.files import write_atomically
+from boldsam._core.spelling import spelt_sources
 from boldsam._core.text import spreadsheet_text
 from boldsam.data import Examples
 from boldsam.errors import InputError
@@ -173,6 +174,15 @@ def _as_labelled(part: Examples, subject: Subject) -> Examples:
     return replace(
         part, labels=1.0 * are_faults(subject.scored.classes, task.alarm.normal, False)[part.labels]
     )
+
+
+def require_unchanged(subject: Subject) -> None:
+    """Refuse a model's own data if it has changed, since its training rows would be missing."""
+    if subject.own_data is None:
+        raise InputError(
+            f"{spelt_sources(subject.named)} has changed since the training, so the training "
+            "examples cannot be listed: train again, or pass it as --data for its test examples"
+        )
 
 
 def refuse_other_table(path: Path) -> None:

@@ -28,7 +28,7 @@ def interval_line(case: Case, score: str) -> str:
 
 def split_lines(case: Case) -> list[str]:
     """Say what the score was measured on, and how that was kept apart from the training data."""
-    found, run, source = case.inspection, case.run, repr(case.source)
+    found, run, source = case.inspection, case.run, case.source
     if case.is_of_recordings:
         return [f"The test data is {source}. If training heard any of it, the score is too good."]
     if found and found.subject.own_data is None:

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from boldsam.engine.c.layerwise import program_for
-from boldsam.engine.describing import describe_graph
+from boldsam.engine.describing import describe_graph, on_a_device
 from boldsam.report.case import Advice, Case
 
 _USUAL_TARGET = "cortex-m4"
@@ -24,18 +24,20 @@ class Need(NamedTuple):
 def device_of(case: Case) -> dict[str, Any] | None:
     if case.graph is None:
         return None
-    about, limits = describe_graph(case.graph), case.run.recipe.to_dict() if case.run else {}
-    needs, target = [Need("Packed file", case.file_bytes or 0, "bytes", "budget")], None
+    limits = case.run.recipe.to_dict() if case.run else {}
+    about = on_a_device(case.graph, target := limits.get("target", _USUAL_TARGET))
+    needs = [Need("Packed file", case.file_bytes or 0, "bytes", "budget")]
     if about["ram_bytes"] is None:
-        rows = {own["name"]: [own[key] for key in _IN_FILE] for own in about["layers"]}
+        layers, target = describe_graph(case.graph)["layers"], None
+        rows = {own["name"]: [own[key] for key in _IN_FILE] for own in layers}
     else:
-        program, target = program_for(case.graph), limits.get("target", _USUAL_TARGET)
-        work = program.instructions(target)
-        rows = {name: [*own, work[name]] for name, own in program.memory_by_layer().items()}
+        memory, work = program_for(case.graph).memory_by_layer(), about["instructions_by_layer"]
+        rows = {name: [*own, work[name]] for name, own in memory.items()}
+        unit = "A second of sound" if case.graph.events else "One answer"
         needs += [
             Need("Flash in C, beside the code", about["flash_bytes"], "bytes"),
             Need("RAM in C", about["ram_bytes"], "bytes", "ram"),
-            Need(f"One answer on {target}", work.total(), "instructions", "instructions"),
+            Need(f"{unit} on {target}", about["instructions"], "instructions", "instructions"),
         ]
     return {
         "needs": [need._replace(limit=limits.get(need.key)) for need in needs],

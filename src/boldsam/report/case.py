@@ -20,7 +20,7 @@ class Case:
 
     Attributes:
         name: The name of the run's folder, or of the packed file.
-        source: The data's name, without the folders above it.
+        source: The data's name in quotes, without the folders above it.
         run: None for a packed file.
         graph: The model as it is exported, or None if it cannot be.
         file_bytes: The size of its packed file.

@@ -25,6 +25,7 @@ from boldsam.runs.devices import AUTO, usable_device, using_threads
 from boldsam.runs.exporting import packed_graph
 from boldsam.runs.reporting import inspected, own_stream
 from boldsam.store import Origin, OwnModel, StoredRun, load_model
+from boldsam.tasks import Task, task_for
 
 
 def evaluate(
@@ -100,7 +101,7 @@ def evaluate(
         evaluation.refuse_other_table(table := Path(predictions).expanduser())
     with using_threads(None if threads is None else whole("threads", threads, 1)):
         is_packed = is_meant_as_packed(path := Path(run).expanduser())
-        if recordings := recordings_in(data):
+        if (recordings := recordings_in(data)) and not _task_of(path).learns_normal:
             others = label, draws, ood, sharpness, reliability, predictions, corruptions, bit_flips
             if any(other not in (None, False) for other in others):
                 raise InputError("a recording is scored by its events alone: leave out the rest")
@@ -125,6 +126,8 @@ def evaluate(
             if device is not None or not isinstance(model, nn.Module):
                 network.to(usable_device(device or AUTO))
             subject = evaluation.stored_subject(stored, network, data, label, draws, normal)
+        if predictions is not None and data is None:
+            evaluation.require_unchanged(subject)
         task, test, predict = subject.task, subject.test, subject.predict
         asked = {"ood": ood, "reliability": reliability, "corruptions": corruptions or None}
         asked |= {"bit_flips": bit_flips or None}
@@ -173,6 +176,12 @@ def evaluate(
             rows = zip(*(column.tolist() for column in bins), strict=True)
             result["reliability"] = [dict(zip(bins._fields, r, strict=True)) for r in rows if r[0]]
     return result
+
+
+def _task_of(path: Path) -> Task:
+    if is_meant_as_packed(path):
+        return task_for((read(path).data or {}).get("task"))
+    return StoredRun(path).task
 
 
 def _finished_graph(run: StoredRun, model: OwnModel | None) -> Graph:

@@ -13,7 +13,7 @@ from torch import nn
 
 from boldsam._core.checks import whole
 from boldsam._core.files import write_atomically
-from boldsam._core.spelling import listed_sources
+from boldsam._core.spelling import listed_sources, spelt_sources
 from boldsam.data import Examples
 from boldsam.data.from_recipe import DataSource, is_named
 from boldsam.engine.events.scoring import Heard
@@ -21,12 +21,18 @@ from boldsam.engine.format.file import encode, is_meant_as_packed, read
 from boldsam.engine.format.graph import Graph
 from boldsam.engine.model import PackedModel
 from boldsam.errors import InputError
-from boldsam.evaluation import Inspection, Subject, packed_subject, stored_subject
+from boldsam.evaluation import (
+    Inspection,
+    Subject,
+    packed_subject,
+    require_unchanged,
+    stored_subject,
+)
 from boldsam.evaluation.streams import heard_in, held_out, recordings_in
 from boldsam.examples.rows import Rows, chunks
 from boldsam.nn.outputs import outputs_of
 from boldsam.recipe import Recipe
-from boldsam.recipe.values import is_own
+from boldsam.recipe.values import CUSTOM, is_own
 from boldsam.report.case import Case
 from boldsam.runs.devices import AUTO, usable_device, using_threads
 from boldsam.runs.exporting import packed_graph, source_of
@@ -54,7 +60,10 @@ def _loaded(run: StoredRun, model: OwnModel | None, device: str | None) -> nn.Mo
 
 def predictions_of(run: StoredRun, data: DataSource | None, model: OwnModel | None) -> list[Row]:
     network = _loaded(run, model, None)
-    return list(inspected(run, network, stored_subject(run, network, data, None, None)).rows())
+    subject = stored_subject(run, network, data, None, None)
+    if data is None:
+        require_unchanged(subject)
+    return list(inspected(run, network, subject).rows())
 
 
 def inspected(
@@ -99,19 +108,19 @@ def write_report(
     run = None if is_meant_as_packed(path := Path(source).expanduser()) else StoredRun(path)
     usual = run.path / REPORT if run else path.with_name(f"{path.stem}-{REPORT}")
     page = usual if out is None else Path(out).expanduser()
-    if page.is_dir():
-        raise InputError(f"{page} is a folder: give --out the name of an HTML file")
+    if page.exists() and not page.is_file():
+        raise InputError(f"{page} is no ordinary file: give --out the name of an HTML file")
     if page.exists() and page.stat().st_size and not is_report(page):
         raise InputError(f"{page} exists, and is no model's report: choose another --out")
     labels = _Labels(label, Recipe(normal=normal or []).normal)
     with using_threads(None if threads is None else whole("threads", threads, 1)):
         if run:
-            case = _case_of_run(run, _loaded(run, model, device), data, labels)
+            case = _case_of_run(run, _loaded(run, model, device), data, labels, examples)
         elif model is not None or device not in (None, AUTO, "cpu"):
             raise InputError(f"{path} is a packed file: leave out model and device")
         else:
-            case = _case_of_file(path, data, labels, threads)
-        content = page_of(replace(case, shows_examples=examples))
+            case = _case_of_file(path, data, labels, examples, threads)
+        content = page_of(case)
     page.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(page, content)
     return page
@@ -121,7 +130,7 @@ def _short_name(source: Any) -> str:
     """Name data without the folders above it, which say nothing to whoever is sent the page."""
     if not is_named(source):
         return _IN_MEMORY
-    return " + ".join(Path(os.path.abspath(one)).name for one in listed_sources(source))
+    return repr(" + ".join(Path(os.path.abspath(one)).name for one in listed_sources(source)))
 
 
 def own_stream(graph: Graph, origin: Origin | None, words: Examples) -> Heard | None:
@@ -132,9 +141,11 @@ def own_stream(graph: Graph, origin: Origin | None, words: Examples) -> Heard | 
     return held_out(graph, words, place, origin.sha256 if origin else None, torch.get_num_threads())
 
 
-def _with_data(case: Case, data: DataSource | None, inspect: Callable[[], Inspection]) -> Case:
-    """Add what the model makes of the data. If the caller named none, it may be absent."""
-    if recordings := recordings_in(data):
+def _with_data(
+    case: Case, data: DataSource | None, home: str | list[str], inspect: Callable[[], Inspection]
+) -> Case:
+    """Add what the model makes of `data`, or else of its own at `home`, which may be absent."""
+    if (recordings := recordings_in(data)) and not case.task.learns_normal:
         if case.graph is None:
             raise InputError(case.notes[-1])
         heard: Heard | None = heard_in(case.graph, recordings, torch.get_num_threads())
@@ -145,10 +156,11 @@ def _with_data(case: Case, data: DataSource | None, inspect: Callable[[], Inspec
         if data is not None:
             raise
         warnings.warn(f"{error}. The report shows what it can without the data", stacklevel=4)
-        note = (
-            f"The data could not be read, so this page lacks all that needs it: {error}. If the "
-            "data has moved, pass its new place as --data."
-        )
+        note = "The data could not be read, so this page lacks all that needs it"
+        # The error may quote a cell, or name a file.
+        is_safe = case.shows_examples or home == CUSTOM
+        note += f": {error}." if is_safe else f". It was looked for at {spelt_sources(home)}."
+        note += " If it has moved, pass its new place as --data." * (home != CUSTOM)
         return replace(case, notes=[*case.notes, note])
     subject, notes, heard = inspection.subject, list(case.notes), None
     if subject.own_data is None and data is None:
@@ -167,7 +179,7 @@ def _with_data(case: Case, data: DataSource | None, inspect: Callable[[], Inspec
 
 
 def _case_of_run(
-    run: StoredRun, network: nn.Module, data: DataSource | None, labels: _Labels
+    run: StoredRun, network: nn.Module, data: DataSource | None, labels: _Labels, examples: bool
 ) -> Case:
     notes, graph, size = [], None, None
     if not run.is_finished:
@@ -183,10 +195,13 @@ def _case_of_run(
             f"The model cannot be exported, so its needs on a device are unknown: {error}."
         )
     name, source = run.path.absolute().name, _short_name(run.recipe.data if data is None else data)
-    case = Case(name, source, run.task, run.classes, run, graph, size, notes)
+    case = Case(
+        name, source, run.task, run.classes, run, graph, size, notes, shows_examples=examples
+    )
     return _with_data(
         case,
         data,
+        run.record.data.location or run.recipe.data,
         lambda: inspected(
             run, network, stored_subject(run, network, data, labels.column, None, labels.normal)
         ),
@@ -194,14 +209,16 @@ def _case_of_run(
 
 
 def _case_of_file(
-    path: Path, data: DataSource | None, labels: _Labels, threads: int | None
+    path: Path, data: DataSource | None, labels: _Labels, examples: bool, threads: int | None
 ) -> Case:
     facts = (graph := read(path)).data or {}
     source = _short_name(facts.get("source") if data is None else data)
     task, size = task_for(facts.get("task")).armed(graph.alarm), path.stat().st_size
-    case = Case(path.name, source, task, graph.classes or (), None, graph, size, [])
+    classes = graph.classes or ()
+    case = Case(path.name, source, task, classes, None, graph, size, [], shows_examples=examples)
     return _with_data(
         case,
         data,
+        facts.get("source", CUSTOM),
         lambda: Inspection(packed_subject(path, data, labels.column, threads, labels.normal), None),
     )
