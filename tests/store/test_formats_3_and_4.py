@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import soundfile
 from support import FIXTURES
 
 import boldsam
@@ -46,8 +47,7 @@ def test_a_run_of_format_4_still_knows_the_rows_that_it_trained_on():
 
 
 def test_a_model_that_listens_gives_the_events_that_it_gave():
-    events = engine.load(FIXTURES / "v4/listening.safetensors").events(
-        FIXTURES / "v4/listening.wav"
-    )
+    samples = soundfile.read(FIXTURES / "v4/listening.wav", dtype="int16")[0]
+    events = engine.load(FIXTURES / "v4/listening.safetensors").listen().push(samples)
     expected = json.loads((FIXTURES / "v4/listening.json").read_text())
     assert len(expected) > 1 and events == [pytest.approx(event, abs=1e-3) for event in expected]

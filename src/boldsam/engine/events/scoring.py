@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boldsam.engine.events.answers import Answers
-from boldsam.engine.events.trigger import Event, margins_of, onsets, smoothed, with_tail
+from boldsam.engine.events.trigger import Event, in_silence, margins_of, onsets, smoothed
 from boldsam.inputs.sound.labels import Label
 
 GRACE = 1.0  # The seconds after a label's end in which an event still counts for it.
@@ -33,12 +33,12 @@ def track_of(
 ) -> Track:
     """Run a model along a recording."""
     push, parts, sizes = answers.start(), [], []
-    for block in with_tail(blocks, answers, rate):
+    for block in in_silence(blocks, answers, rate):
         parts.append(margins_of(push(block)))
         sizes.append(len(block))
-    margins, seconds = np.concatenate(parts), sum(sizes[:-1]) / rate
-    times = (answers.first + answers.every * np.arange(len(margins))) / rate
-    return Track(file, start, seconds, times.clip(max=seconds), margins)
+    margins, seconds = np.concatenate(parts), sum(sizes[1:-1]) / rate
+    times = (answers.first - sizes[0] + answers.every * np.arange(len(margins))) / rate
+    return Track(file, start, seconds, times.clip(0, seconds), margins)
 
 
 class _Column(NamedTuple):

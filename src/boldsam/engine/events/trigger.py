@@ -4,6 +4,7 @@ A word's score is its logit less the largest other one, averaged over the last `
 It makes an event when it reaches the `threshold`, unless it did so in the `rest` answers before.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -18,7 +19,7 @@ Event = dict[str, Any]
 # These take as many bytes, in a file and in C, as any settings that training may choose.
 LONGEST_EVENTS = {"threshold": -123.45, "smoothing": 4, "rest": 987}
 
-_TAIL_SECONDS = 0.5
+_LEAD_SECONDS, _TAIL_SECONDS = 0.4, 0.5
 
 
 def margins_of(outputs: np.ndarray) -> np.ndarray:
@@ -39,13 +40,25 @@ def onsets(reached: np.ndarray, rest: int, last: float = -np.inf) -> np.ndarray:
     return reached[np.diff(reached, prepend=last) > rest]
 
 
-def with_tail(blocks: Iterable[np.ndarray], answers: Answers, rate: int) -> Iterator[np.ndarray]:
-    """Yield a recording's blocks, and then enough silence to hear a word at its very end."""
-    count, level = 0, 0
-    for block in blocks:
-        count, level = count + len(block), block[-1] if len(block) else level
+def lead_of(answers: Answers, rate: int) -> int:
+    """Return the samples of silence that `in_silence` puts first: a whole number of hops."""
+    return math.ceil(_LEAD_SECONDS * rate / answers.every) * answers.every
+
+
+def in_silence(blocks: Iterable[np.ndarray], answers: Answers, rate: int) -> Iterator[np.ndarray]:
+    """Yield a recording's blocks between two of silence, so that words at its very ends are heard.
+
+    The front end measures a sound against what came before, so it would flatten a word at once.
+    """
+    count, level, lead = 0, 0, lead_of(answers, rate)
+    for block in filter(len, blocks):
+        if not count:
+            yield np.full(lead, block[0], np.int16)
+        count, level = count + len(block), block[-1]
         yield block
-    yield np.full(max(0, answers.first - count) + round(_TAIL_SECONDS * rate), level, np.int16)
+    yield np.full(
+        max(0, answers.first - lead - count) + round(_TAIL_SECONDS * rate), level, np.int16
+    )
 
 
 def settings_of(graph: Graph) -> dict[str, Any]:
@@ -93,8 +106,8 @@ class Listener:
         ]
 
     def hear(self, blocks: Iterable[np.ndarray]) -> Iterator[Event]:
-        """Yield the events of a whole recording as its blocks come, those at its very end too."""
-        count = 0
+        """Yield the events of a whole recording as its blocks come, those at its very ends too."""
+        count, lead = 0, lead_of(self._answers, self.rate) / self.rate
 
         def counted() -> Iterator[np.ndarray]:
             nonlocal count
@@ -102,6 +115,8 @@ class Listener:
                 count += len(block)
                 yield block
 
-        for block in with_tail(counted(), self._answers, self.rate):
+        for block in in_silence(counted(), self._answers, self.rate):
             for event in self.push(block):
-                yield event | {"time": min(event["time"], count / self.rate)}
+                yield event | {
+                    "time": round(min(max(event["time"] - lead, 0), count / self.rate), 6)
+                }
