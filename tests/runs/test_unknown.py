@@ -10,6 +10,9 @@ from boldsam import engine
 from boldsam.data import Data, Examples, load
 from boldsam.engine.describing import describe
 from boldsam.errors import InputError
+from boldsam.inputs.arrays.scaling import Scaling
+from boldsam.tasks.alarm import Alarm
+from boldsam.training.unknown import with_ranges
 
 
 def only(data, classes):
@@ -62,9 +65,20 @@ def test_noise_and_blank_images_are_unknown(digits):
 @pytest.mark.parametrize("model", ["mlp-binary", "mlp"])
 def test_a_reading_far_outside_is_unknown_though_the_preprocessing_clips_it(model):
     run = train(Data(blobs(), blobs(50, 1), ["low", "high"]), model=model, budget=6000)
-    given = [[4, 4, 4], [0, 0, 0], [4, 4, 50], [1e30, 0, 0], [-1e6] * 3, [-2, 6, -2]]
+    given = [[4, 4, 4], [0, 0, 0], [4, 4, 15], [1e30, 0, 0], [-1e6] * 3, [-2, 6, -2]]
     found = engine.load(run.export("m.safetensors")).predict(np.array(given))
     assert found == ["high", "low", None, None, None, None]
+
+
+def test_columns_with_long_tails_get_wider_ranges():
+    def far(tailed):
+        x = np.random.default_rng(0).lognormal(0, 2 if tailed else 0.1, (600, 40))
+        parts = [Examples(own, np.zeros(300, int)) for own in np.split(x, 2)]
+        own = Scaling([0.0] * 40, [1.0] * 40, None)
+        alarm = with_ranges(Alarm(1.0, 0.05), own, *parts)
+        return alarm.is_out_of_range(x[300:], 1).mean(), alarm.ranges[0][1] / x[:300, 0].max()
+
+    assert far(True)[0] <= 0.025 and far(True)[1] > 2.5 and far(False)[1] < 1.5
 
 
 @pytest.mark.parametrize("front_end", [slow("raw"), "spectrum"])

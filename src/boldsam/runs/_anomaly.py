@@ -14,6 +14,7 @@ import torch
 from boldsam import store
 from boldsam._core.text import listed
 from boldsam.data import Data, Examples
+from boldsam.data.one_class import refuse_columns_of_labels
 from boldsam.engine.format.file import encode
 from boldsam.errors import InputError
 from boldsam.examples.labelled import digest_of, unread
@@ -73,6 +74,7 @@ def train_anomaly(
     refuse_other_keys(kind := kind_of(data, given), given)
     recipe = given | NO_PLACE | {"time_axis": kind.defaults(given, data, {}).get("time_axis")}
     alarm = Alarm(np.pi, share(recipe.false_alarms), normal_classes(data.classes, recipe.normal))
+    refuse_columns_of_labels(data, recipe.categorical)
     split = divided(data, recipe | {"validation": 0.0})
     normal = unread(data.train, np.sort(split.train))
     rivals = kind.front_ends_for_anomalies(data, normal, recipe)
@@ -87,7 +89,8 @@ def train_anomaly(
         choice, aurocs = anomaly.best_choice(choices, kind, normal, recipe)
         plan = _behind(plan, choice.front_end)
         model, held_out, drift = _fitted(plan, choice, normal, alarm)
-        alarm = replace(alarm, threshold=threshold_for(held_out, alarm.rate, rounding_of(model)))
+        threshold = threshold_for(held_out.scores, alarm.rate, rounding_of(model))
+        alarm = replace(alarm, threshold=threshold)
         features = anomaly.features_of(choice.front_end, plan.test.inputs)
         scores = anomaly.scores_of(model, features)
     task, is_fault = (
@@ -103,7 +106,7 @@ def train_anomaly(
         warnings.warn(
             "each row is judged by itself: for vibration, pass --window ROWS", stacklevel=4
         )
-    for line in () if quiet else _in_words(plan, model, alarm, aurocs, drift):
+    for line in () if quiet else _in_words(plan, model, alarm, aurocs, drift, held_out.is_lone):
         print(line, file=sys.stderr)
     with store.locked(out or store.unused_folder(recipe)) as folder:
         if not given.overwrite:
@@ -151,7 +154,7 @@ def _choices(
 
 def _fitted(
     plan: Plan, choice: anomaly.Choice, normal: Examples, alarm: Alarm
-) -> tuple[Distance, np.ndarray, np.ndarray]:
+) -> tuple[Distance, anomaly.HeldOut, np.ndarray]:
     """Return the largest model that fits, each example's held-out score, and any drift."""
     own, seed = choice.front_end, plan.recipe.seed
     features, overlap = (
@@ -164,18 +167,23 @@ def _fitted(
     if drift.any() and choice.size.features <= _FEW_FEATURES:
         # Among few features the centres lie so close that even a scaled drift would stand out.
         fit = partial(fitted_distance, size=choice.size, seed=seed, drift=drift)
-        usual = np.median(anomaly.held_out_scores(fit, features, normal, overlap))
+        usual = np.median(anomaly.held_out(fit, features, normal, overlap).scores)
         drift /= np.clip(usual * choice.size.features, 1e-4, 1) ** 0.5
     for size in sizes_within(choice.room, choice.size.features, len(normal)):
         model = fitted_distance(features, size, seed, drift)
         if not excess_of(plan.file_of(model, _OUTPUTS, alarm), plan.recipe):
             fit = partial(fitted_distance, size=size, seed=seed, drift=drift)
-            return model, anomaly.held_out_scores(fit, features, normal, overlap), drift
+            return model, anomaly.held_out(fit, features, normal, overlap), drift
     raise InputError("the smallest model for this data only just fails to fit: raise --budget")
 
 
 def _in_words(
-    plan: Plan, model: Distance, alarm: Alarm, aurocs: list[float], drift: np.ndarray
+    plan: Plan,
+    model: Distance,
+    alarm: Alarm,
+    aurocs: list[float],
+    drift: np.ndarray,
+    is_lone: np.ndarray,
 ) -> list[str]:
     own, labels = plan.preprocessing, [name for name in alarm.normal or () if name != UNLABELLED]
     lines = plan.kind.in_words(plan.data, own, plan.recipe)
@@ -188,6 +196,11 @@ def _in_words(
         *dict.fromkeys(np.array(own.feature_names(plan.input_shape))[drift > 0].tolist())
     ]:
         lines.append(f"These drift in the normal data, and may drift further: {listed(drifting)}.")
+    if is_lone.any():
+        lines.append(
+            f"{is_lone.sum():,} examples are of states that occur at one time only. Record those "
+            "again, so that the threshold allows for how they vary from day to day."
+        )
     lines.append(
         f"The model has {model.size.centres:,} centres of {model.size.features:,} features, from "
         f"{len(plan.train):,} normal examples{f' of {listed(labels)}' * bool(labels)}. Its "

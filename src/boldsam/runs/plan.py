@@ -16,7 +16,6 @@ from boldsam.engine.format.graph import Graph
 from boldsam.engine.plan.narrow import narrowed
 from boldsam.examples.labelled import digest_of, unread
 from boldsam.export.saving import graph_of
-from boldsam.inputs.arrays.unclipped import ranges_of
 from boldsam.inputs.kind import InputKind
 from boldsam.inputs.kinds import kind_of
 from boldsam.inputs.preprocessing import Preprocessing
@@ -39,7 +38,7 @@ from boldsam.splits.seen import spelt_positions
 from boldsam.store import Origin, StoredRun
 from boldsam.tasks import Task, task_for
 from boldsam.tasks.alarm import Alarm, require_enough
-from boldsam.training.unknown import UNKNOWN_RAM, UNKNOWN_WORK, bytes_for_unknown
+from boldsam.training.unknown import UNKNOWN_RAM, UNKNOWN_WORK, bytes_for_unknown, with_ranges
 
 # These say where a run goes, and are no part of what it stores.
 NO_PLACE = dict.fromkeys(("out", "resume", "overwrite"))
@@ -114,11 +113,8 @@ class Plan:
     @property
     def unknown(self) -> Alarm:
         """The alarm of `unknown`, before its threshold is set."""
-        own, alarm = self.preprocessing, Alarm(np.pi, self.recipe.unknown or 0.0)
-        if own.dtype is not np.float32:
-            return alarm
-        ranges = ranges_of(self.train.inputs, own.channel_axis, own.word_columns())
-        return replace(alarm, ranges=ranges)
+        alarm = Alarm(np.pi, self.recipe.unknown or 0.0)
+        return with_ranges(alarm, self.preprocessing, self.train, self.validation)
 
     def file_of(self, model: nn.Module, classes: Sequence[str], alarm: Alarm) -> Graph:
         """Return the graph that an export of this run's model would write."""

@@ -22,7 +22,7 @@ from boldsam.examples.rows import chunks, remove_cached, write_npy
 from boldsam.sources.pool import Found, Pool
 from boldsam.sources.reading import Reading
 
-_VERSION = 28  # Raise this when a reader changes, so that nothing stale is read.
+_VERSION = 29  # Raise this when a reader changes, so that nothing stale is read.
 
 
 def decoded(found: Found) -> Pool:

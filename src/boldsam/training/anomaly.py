@@ -1,6 +1,7 @@
 """Fitting an anomaly model: choosing its front end, and setting its threshold on held-out data."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,12 @@ _MOST_COMPARED, _COMPARED_CENTRES = 1500, 32
 # explain is drift.
 _JUMP, _STILL = 4, 1.25
 _FEWEST_STEPS, _MOST_STEPS, _PHASES = 5, 40, 8
+# A piece is a short stretch. It is lone if it scores _LONE times what _USUAL of all examples stay
+# below when only pieces are held out.
+_FEWEST_PIECES, _MOST_PIECES, _PIECE_WINDOWS = 10, 200, 4
+_LONE, _USUAL = 10, 0.9
+
+Fit = Callable[[np.ndarray], Distance]
 
 
 class Choice(NamedTuple):
@@ -43,11 +50,19 @@ def scores_of(model: Distance, features: np.ndarray) -> np.ndarray:
     return torch.cat(parts).double().numpy()
 
 
-def folds_of(examples: Examples, overlap: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _pieces(count: int, overlap: int) -> np.ndarray:
+    """Number each example by the short stretch of time that it lies in."""
+    return np.arange(count) // max(_PIECE_WINDOWS * (overlap + 1), count // _MOST_PIECES)
+
+
+def folds_of(
+    examples: Examples, overlap: int, is_lone: np.ndarray | bool = False
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield masks of the examples to fit and to hold out, so that each is held out once.
 
     The examples are in the order of time. A fold holds out one stretch of each class, in whole
-    recordings if there are enough. The `overlap` examples beside it are in neither part.
+    recordings if there are enough. The `overlap` examples beside it are in neither part. Lone
+    examples are held out in short pieces, so that the rest of their state is fitted.
     """
     folds, places = np.zeros(len(examples), int), np.arange(len(examples))
     groups = places if examples.groups is None else examples.groups
@@ -59,6 +74,7 @@ def folds_of(examples: Examples, overlap: int) -> Iterator[tuple[np.ndarray, np.
             order = firsts.argsort()
             middles = (sizes[order].cumsum() - sizes[order] / 2)[order.argsort()][numbers]
         folds[own] = ((FOLDS * middles / len(own)).astype(int) + number) % FOLDS
+    folds = np.where(is_lone, _pieces(len(folds), overlap) % FOLDS, folds)
     for fold in np.unique(folds):
         is_near = (is_held := folds == fold).copy()
         for step in range(1, overlap + 1):
@@ -108,24 +124,48 @@ def best_choice(
     if len(choices) == 1:
         return choices[0], []
     rows = np.arange(len(normal))[:: -(-len(normal) // _MOST_COMPARED)]
-    some, aurocs = normal.take(rows), []
+    some, aurocs, is_lone = normal.take(rows), [], None
     faulty = kind.with_faults(some.inputs, recipe, np.random.default_rng(recipe.seed))
     for front_end, size, _ in choices:
         good, bad = (features_of(front_end, inputs) for inputs in (some.inputs, faulty))
         size, found = size._replace(centres=min(size.centres, _COMPARED_CENTRES)), []
         overlap = front_end.overlap(normal.inputs.shape[1:]) * len(some) // len(normal)
-        for is_fitted, is_held in folds_of(some, overlap):
-            model = fitted_distance(good[is_fitted], size, recipe.seed)
+        fit = partial(fitted_distance, size=size, seed=recipe.seed)
+        if is_lone is None:  # The first choice is the finest, and all get the same folds.
+            is_lone = held_out(fit, good, some, overlap).is_lone
+        for is_fitted, is_held in folds_of(some, overlap, is_lone):
+            model = fit(good[is_fitted])
             found.append(metrics.auroc(*(scores_of(model, x[is_held]) for x in (good, bad))))
         aurocs.append(float(np.mean(found)))
     return choices[int(np.argmax(np.array(aurocs) >= max(aurocs) - _TIE))], aurocs
 
 
-def held_out_scores(
-    fit: Callable[[np.ndarray], Distance], features: np.ndarray, normal: Examples, overlap: int
-) -> np.ndarray:
-    """Return each example's score under a model that was fitted without its stretch of time."""
-    scores = np.zeros(len(normal))
-    for is_fitted, is_held in folds_of(normal, overlap):
-        scores[is_held] = scores_of(fit(features[is_fitted]), features[is_held])
-    return scores
+class HeldOut(NamedTuple):
+    """Each example's score under a model that was fitted without its stretch of time.
+
+    An example is lone if its state of the machine, such as a speed, occurs at no other time.
+    """
+
+    scores: np.ndarray
+    is_lone: np.ndarray
+
+
+def held_out(fit: Fit, features: np.ndarray, normal: Examples, overlap: int) -> HeldOut:
+    """Score every example by cross-validation, and find the lone ones.
+
+    With all of its state held out, a lone example would score as a gross fault does, and a
+    threshold above that would find nothing.
+    """
+
+    def scores_with(is_lone: np.ndarray | bool) -> np.ndarray:
+        scores = np.zeros(len(normal))
+        for is_fitted, is_held in folds_of(normal, overlap, is_lone):
+            scores[is_held] = scores_of(fit(features[is_fitted]), features[is_held])
+        return scores
+
+    scores, pieces = scores_with(False), _pieces(len(normal), overlap)
+    if pieces[-1] + 1 < _FEWEST_PIECES:
+        return HeldOut(scores, np.zeros(len(normal), bool))
+    medians = np.array([np.median(scores[pieces == at]) for at in range(pieces[-1] + 1)])
+    is_lone = medians[pieces] > _LONE * np.quantile(scores_with(True), _USUAL)
+    return HeldOut(scores_with(is_lone) if is_lone.any() else scores, is_lone)

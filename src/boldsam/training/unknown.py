@@ -12,6 +12,7 @@ from boldsam.engine.format.graph import Graph
 from boldsam.errors import TrainingError
 from boldsam.examples.labelled import Examples
 from boldsam.examples.rows import chunks
+from boldsam.inputs.arrays.unclipped import ranges_of
 from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.models.distance import Doubting, doubted_prediction, with_features
 from boldsam.nn.outputs import outputs_of
@@ -32,11 +33,24 @@ UNKNOWN_WORK = {"cortex-m0": 250_000, "cortex-m4": 15_000, "rv32": 250_000}
 _BUDGET_SHARE, _LEAST_BYTES, _MOST_BYTES = 1 / 6, 1500, 12_288
 _MOST_FEATURES, _MOST_CENTRES, _MOST_EXAMPLES = 64, 64, 5000
 _JUNK, _DECOYS = 384, (4, 12)
+_MARGINS = 0.5, 2, 8, 32  # By how many of its widths a reading may lie outside its range.
 
 
 def bytes_for_unknown(budget: int) -> int:
     """Return how many bytes of a budget the classifier leaves to `unknown`."""
     return int(np.clip(_BUDGET_SHARE * budget, _LEAST_BYTES, _MOST_BYTES))
+
+
+def with_ranges(alarm: Alarm, own: Preprocessing, train: Examples, validation: Examples) -> Alarm:
+    """Add the narrowest ranges of readings that use up at most half of the alarm's rate."""
+    for margin in _MARGINS if own.dtype is np.float32 else ():
+        ranges = ranges_of(train.inputs, own.channel_axis, own.word_columns(), margin)
+        alarm = replace(alarm, ranges=ranges)
+        parts = chunks(validation.inputs)
+        far = sum(alarm.is_out_of_range(part, own.channel_axis).sum() for part in parts)
+        if far <= alarm.rate / 2 * len(validation):
+            break
+    return alarm
 
 
 class _Features(nn.Module):

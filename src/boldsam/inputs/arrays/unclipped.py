@@ -32,8 +32,8 @@ def unclipped_scales(inputs: Any, axis: int) -> dict[str, Any]:
     return {"mean": list(means), "std": list(spreads)}
 
 
-def ranges_of(inputs: Any, axis: int, words: Any) -> list[list[float] | None]:
-    """Return each channel's range, widened on each side by twice its width. `words` get None.
+def ranges_of(inputs: Any, axis: int, words: Any, margin: float) -> list[list[float] | None]:
+    """Return each channel's range, widened on each side by `margin` widths. `words` get None.
 
     A classifier's preprocessing clips a reading far outside, so its features cannot tell.
     """
@@ -43,7 +43,7 @@ def ranges_of(inputs: Any, axis: int, words: Any) -> list[list[float] | None]:
             found.append(None)
             continue
         low, high = values.min(), values.max()
-        width = 2 * (high - low) or abs(high) or 1
+        width = margin * (high - low) or abs(high) or 1
         digits = 1 - int(np.floor(np.log10(width)))
         found.append(
             [round(float(np.clip(end, -3e38, 3e38)), digits) for end in (low - width, high + width)]

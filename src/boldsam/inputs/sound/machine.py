@@ -16,9 +16,8 @@ from boldsam.examples.rows import Spool
 from boldsam.inputs.sound.bands import RATES
 from boldsam.inputs.sound.clips import LONGEST_WINDOW
 from boldsam.inputs.sound.recordings import SOUND_FILES, as_samples, blocks_of, opened
-from boldsam.sources.cells import tidy
 from boldsam.sources.files import files_below, groups_in_names
-from boldsam.sources.normal import UNLABELLED
+from boldsam.sources.normal import labels_of_files
 from boldsam.sources.parts import part_in
 from boldsam.sources.pool import Found, Pool, pooled
 from boldsam.sources.reading import Reading
@@ -60,15 +59,12 @@ def read_machine(root: Path, reading: Reading) -> Found | None:
     if not paths:
         return None
     reading.refuse_columns(root, "group", "window")
-    folders = [path.relative_to(root).parts[:-1] for path in paths]
-    has_parts = all(own and part_in(own[0]) for own in folders)
+    below = [path.relative_to(root if root.is_dir() else root.parent).parts for path in paths]
+    has_parts = all(len(own) > 1 and part_in(own[0]) for own in below)
+    labels = labels_of_files([Path(*own[has_parts:]) for own in below], reading.normal)
     found = [
-        _Recording(
-            path,
-            tidy(own[has_parts]) if len(own) > has_parts else UNLABELLED,
-            has_parts and part_in(own[0]) != "train",
-        )
-        for path, own in zip(paths, folders, strict=True)
+        _Recording(path, label, has_parts and part_in(own[0]) != "train")
+        for path, label, own in zip(paths, labels, below, strict=True)
     ]
     found.sort(key=lambda recording: recording.is_test)
     return Found(root, paths, reading, lambda: _decode(root, found, reading))

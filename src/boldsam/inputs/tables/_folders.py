@@ -13,7 +13,7 @@ from boldsam.inputs.tables.clocks import are_readings
 from boldsam.inputs.tables.rows import Sheet, Sheets, optionally_labelled
 from boldsam.sources.cells import tidy
 from boldsam.sources.files import files_below, groups_in_names, visible_entries
-from boldsam.sources.normal import UNLABELLED, is_among, mark_faults
+from boldsam.sources.normal import labels_of_files
 from boldsam.sources.parts import one_for_each_part, part_in, pick_parts, warn_unread
 from boldsam.sources.pool import Found
 from boldsam.sources.reading import Reading
@@ -24,7 +24,6 @@ class _File(NamedTuple):
     path: Path
     name: str  # Of its class, unless it has a column of labels.
     is_test: bool
-    is_loose: bool = False  # Whether that name is its own, and not its folder's.
 
 
 def read_table_folders(root: Path, reading: Reading) -> Found | None:
@@ -39,6 +38,12 @@ def read_table_folders(root: Path, reading: Reading) -> Found | None:
     if not files:
         return None
     paths = [file.path for file in files]
+    if reading.learns_normal:
+        below = [
+            file.path.relative_to(homes["test" if file.is_test else "train"]) for file in files
+        ]
+        names = labels_of_files(below, reading.normal)
+        files = [file._replace(name=name) for file, name in zip(files, names, strict=True)]
     return Found(root, paths, reading, lambda: _sheets(root, files, reading))
 
 
@@ -57,7 +62,7 @@ def _tables_below(folder: Path) -> list[Path]:
 
 def _files_in(home: Path, is_test: bool) -> list[_File]:
     entries = visible_entries(home)
-    loose = [_File(path, tidy(path.stem), is_test, True) for path in entries if is_table(path)]
+    loose = [_File(path, tidy(path.stem), is_test) for path in entries if is_table(path)]
     folders = filter(Path.is_dir, entries)
     nested = [_File(path, tidy(f.name), is_test) for f in folders for path in _tables_below(f)]
     if len({file.name for file in nested}) < min(2, len(loose)):
@@ -87,8 +92,6 @@ def _sheets(root: Path, files: list[_File], reading: Reading) -> Sheets:
     tables = _opened(paths := [file.path for file in files], reading)
     reading = reading if tables[0].has_header else numbered_reading(reading)
     label = reading.label or ("label" if tables[0].has("label") else None)
-    if reading.learns_normal:
-        files = _without_names_of_recordings(files, reading)
     classes = [file.name for file in files if not file.is_test]
     if not label and not reading.has_classes:
         raise InputError(f"name the column of measurements in {paths[0]} with --label")
@@ -119,14 +122,3 @@ def _sheets(root: Path, files: list[_File], reading: Reading) -> Sheets:
     if reading.learns_normal:
         return optionally_labelled(*parts, reading)
     return Sheets(*parts, label, reading)
-
-
-def _without_names_of_recordings(files: list[_File], reading: Reading) -> list[_File]:
-    """Take the class from files that lie in no class's folder, unless their names are labels.
-
-    They are if `normal` names one of them, or if they seem to mark faults.
-    """
-    loose = [file.name for file in files if file.is_loose]
-    if is_among(loose, reading.normal).any() or (not reading.is_scoring and mark_faults(loose)):
-        return files
-    return [file._replace(name=UNLABELLED) if file.is_loose else file for file in files]
