@@ -27,7 +27,7 @@ _FEWEST_STEPS, _MOST_STEPS, _PHASES = 5, 40, 8
 # A piece is a short stretch. It is lone if it scores _LONE times what _USUAL of all examples stay
 # below when only pieces are held out.
 _FEWEST_PIECES, _MOST_PIECES, _PIECE_WINDOWS = 10, 200, 4
-_LONE, _USUAL = 10, 0.9
+_LONE, _USUAL = 4, 0.9
 
 Fit = Callable[[np.ndarray], Distance]
 
