@@ -24,7 +24,9 @@ from boldsam.errors import InputError
 from boldsam.training import Callback
 
 SMALL = {"window": 0.6, "batch_size": 32, "stages": "16x1,16x1", "threads": 1, "quiet": True}
-pytestmark = pytest.mark.filterwarnings("ignore:the .* minutes of background")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:the .* minutes of background", "ignore:.* most words are missed"
+)
 
 
 @pytest.fixture(scope="module")
@@ -88,6 +90,67 @@ def test_samples_on_stdin_give_the_same_events_as_they_arrive(cli, job, monkeypa
     assert pipe.printed_at == pytest.approx(float(expected.split()[0]), abs=0.06)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO((job / "long.wav").read_bytes())))
     assert "must be raw" in cli(f"predict {job}/model.safetensors - --events").err
+
+
+class Live(io.BytesIO):
+    """A microphone, whose samples end with Ctrl-C."""
+
+    def read1(self, size):
+        if block := super().read1(size):
+            return block
+        raise KeyboardInterrupt
+
+
+def test_ctrl_c_keeps_the_events_and_a_dead_recorder_is_named(cli, job, monkeypatch):
+    pipe = Live(soundfile.read(job / "long.wav", dtype="int16")[0].tobytes())
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(pipe))
+    stopped = cli(f"predict {job}/model.safetensors - --events --json")
+    assert stopped.status == 130 and len(json.loads(stopped.out)["events"]) == 6
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO()))
+    dead = cli(f"predict {job}/model.safetensors - --events")
+    assert dead.status == 1 and "no samples came" in dead.err
+
+
+def test_a_file_is_not_scored_on_a_background_that_has_changed(job):
+    soundfile.write(more := job / "background" / "more.wav", babble(30, 2), RATE)
+    try:
+        with pytest.warns(UserWarning, match="only the clips: the background .* has changed"):
+            assert "missed" not in boldsam.evaluate(job / "model.safetensors")
+    finally:
+        more.unlink()
+
+
+def test_a_background_that_holds_a_clip_is_refused(job):
+    with pytest.raises(InputError, match=r"holds the clip \S+0\.wav, and must be without"):
+        boldsam.train(data=job / "clips", background=job, **SMALL, epochs=1)
+    shutil.copytree(job / "background", "background")
+    shutil.copy(job / "clips/up/7.wav", "background/stray.wav")
+    with pytest.raises(InputError, match=r"7\.wav, as background/stray\.wav"):
+        boldsam.train(data=job / "clips", background="background", **SMALL, epochs=1)
+
+
+def test_a_word_at_the_very_start_is_heard_and_scored(job):
+    sound = soundfile.read(job / "long.wav", dtype="int16")[0][2 * RATE : 4 * RATE]
+    soundfile.write("a.wav", sound, RATE)
+    Path("a.txt").write_text("0\t0.3\tup\n")
+    (event,) = engine.load(job / "model.safetensors").events("a.wav")
+    assert (event["class"], event["time"]) == ("up", pytest.approx(0.3, abs=0.15))
+    scores = boldsam.evaluate(job / "model.safetensors", "a.wav")
+    assert (scores["missed"], scores["hours"]) == (0, 2 / 3600)
+
+
+def test_a_recording_without_words_has_no_share_of_them_missed(cli, job):
+    soundfile.write("a.wav", babble(4, 1), RATE)
+    Path("a.txt").touch()
+    printed = cli(f"evaluate {job}/model.safetensors --data a.wav").out
+    assert "no words" in printed and "%" not in printed
+    assert printed.split("False alarms an hour")[1].split()[1:] == ["0.00", "stored"]
+
+
+def test_a_threshold_that_misses_most_words_is_named(job):
+    data = {"data": job / "clips", "background": job / "background"}
+    with pytest.warns(UserWarning, match="most words are missed"):
+        assert boldsam.train(**data, **SMALL, epochs=1, false_alarms=1e-9).result["missed"] == 1
 
 
 def test_a_word_that_fills_its_file_is_heard_at_any_rate(job):

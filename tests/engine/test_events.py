@@ -5,13 +5,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from stream_cases import SOUND, causal_graph
+from stream_cases import RATE, SOUND, as_int16, babble, causal_graph
 
-from boldsam.engine.events.held_out import threshold_for
+from boldsam.engine.events.answers import Answers
+from boldsam.engine.events.held_out import _choices, held_out_tracks, threshold_for
 from boldsam.engine.events.scoring import Heard, Track
 from boldsam.engine.events.trigger import margins_of, smoothed
 from boldsam.engine.format.file import encode, read
 from boldsam.errors import InputError
+from boldsam.examples.labelled import Examples
+from boldsam.inputs.sound.background import Stretch, Stretches
 from boldsam.inputs.sound.labels import Label, read_labels
 
 EVENTS = {"threshold": 2.0, "smoothing": 1, "rest": 4}
@@ -65,6 +68,22 @@ def test_the_threshold_keeps_to_the_rate_on_new_background(hours):
     assert np.quantile(rates, 0.85) < (2 if hours < 3 else 1) and np.median(rates) > 0.1
 
 
+def test_the_threshold_is_set_on_the_answers_that_a_device_would_give():
+    answers, samples = Answers(causal_graph(SOUND, SOUND.shape)), as_int16(babble(3))
+    words = Examples(np.empty((0, SOUND.samples), np.int16), np.arange(0))
+    (track,) = held_out_tracks(answers, words, Stretches(RATE, [Stretch("a", 0, samples)]), [20])
+    expected = margins_of(answers.start()(samples))
+    np.testing.assert_array_equal(track.margins[: len(expected)], expected)
+
+
+def test_of_several_words_only_the_one_that_leads_can_make_an_event():
+    both = heard({}, [])
+    one = replace(both, classes=("up", "background"))
+    one = replace(one, tracks=[own._replace(margins=own.margins[:, :1]) for own in one.tracks])
+    for own, threshold in [(one, -4.99), (both, 0.01)]:
+        assert {choice.settings["threshold"] for _, choice in _choices(own, 10)} == {threshold}
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -84,6 +103,9 @@ def test_odd_labels_are_named():
         return read_labels(Path("a.txt"), words)
 
     assert labels("1\t2\t\n") == [(1, 2, 0)] and labels("") == []
+    assert labels("-0.250000\t1.000000\tup\n") == [(0, 1, 0)]
+    with pytest.raises(InputError, match="line 2: the label has no name"):
+        labels("1\t2\tup\n3\t4\t\n", ["up", "down"])
     with pytest.warns(UserWarning, match="'door'.*count as background"):
         assert labels("1\t2\tup\n3\t4\tdoor\n") == [(1, 2, 0)]
     for text, cause in [("2\t1\tup", "line 1"), ("1\t2\tup\nnan\t3", "line 2"), ("1\t2\tx", "'x'")]:

@@ -96,11 +96,12 @@ def _print_curve(curve: list[dict[str, Any]], stored: float) -> None:
     rows, fewest = list[list[str]](), 2.0
     for point in curve:
         missed, is_stored = point["missed"] or 0, point["threshold"] == stored
-        if missed < fewest and rows and rows[-1][2:] == [f"{point['false_per_hour']:.2f}", ""]:
-            rows.pop()  # It misses more words, for as many false alarms.
         if missed < fewest or is_stored:
-            figures = f"{point['threshold']:.2f}", f"{missed:.1%}", f"{point['false_per_hour']:.2f}"
-            rows.append([*figures, "stored" * is_stored])
+            alarms = f"{point['false_per_hour']:.2f}"
+            if missed <= fewest and rows and rows[-1][2:] == [alarms, ""]:
+                rows.pop()  # It misses no fewer words, for as many false alarms.
+            share = "" if point["missed"] is None else f"{missed:.1%}"
+            rows.append([f"{point['threshold']:.2f}", share, alarms, "stored" * is_stored])
         fewest = min(fewest, missed)
     print()
     print_table(["Threshold", "Missed", "False alarms an hour", ""], rows)

@@ -12,7 +12,7 @@ from boldsam.errors import InputError
 from boldsam.inputs.sound.recordings import SOUND_FILES, samples_of
 
 _BLOCK_BYTES = 1 << 16
-_HEADERS = (b"RIFF", b"fLaC", b"OggS")
+_HEADERS = (b"RIFF", b"fLaC", b"OggS", b"ID3")
 
 
 def events_in(model: PackedModel, inputs: list[Path]) -> Iterator[tuple[str, Any]]:
@@ -36,6 +36,8 @@ def _stdin(rate: int) -> Iterator[np.ndarray]:
     """Yield samples as they arrive. A read may end in the middle of one."""
     held, is_first = b"", True
     stdin: Any = sys.stdin.buffer
+    if stdin.isatty():
+        raise InputError("- stands for samples on stdin: pipe a program that records them into it")
     while block := stdin.read1(_BLOCK_BYTES):
         if is_first and block.startswith(_HEADERS):
             raise InputError(
@@ -45,3 +47,5 @@ def _stdin(rate: int) -> Iterator[np.ndarray]:
         held, is_first = held + block, False
         yield np.frombuffer(held, "<i2", len(held) // 2).astype(np.int16)
         held = held[len(held) // 2 * 2 :]
+    if is_first:
+        raise InputError("no samples came on stdin: check the program that records them")

@@ -99,20 +99,22 @@ def _print_events(model: Any, inputs: list[Path], as_json: bool, as_csv: bool) -
     if as_csv:
         writer.writerow(fields)
     is_one = len(inputs) == 1 and not inputs[0].expanduser().is_dir()
-    for name, event in events_in(model, inputs):
-        if isinstance(event, InputError):
-            errors.append({"input": name, "error": str(event)})
-            say("error", event)
-        elif as_json:
-            found.append({"input": name} | event)
-        elif as_csv:
-            writer.writerow(_csv_cell(key, ({"input": name} | event)[key]) for key in fields)
-        else:
-            line = f"{event['time']:9.2f}  {event['class']}  {event['score']:.2f}"
-            print(printable(line if is_one else f"{name}  {line}"))
-        sys.stdout.flush()
-    if as_json:
-        print_json({"events": found, "errors": errors})
+    try:
+        for name, event in events_in(model, inputs):
+            if isinstance(event, InputError):
+                errors.append({"input": name, "error": str(event)})
+                say("error", event)
+            elif as_json:
+                found.append({"input": name} | event)
+            elif as_csv:
+                writer.writerow(_csv_cell(key, ({"input": name} | event)[key]) for key in fields)
+            else:
+                line = f"{event['time']:9.2f}  {event['class']}  {event['score']:.2f}"
+                print(printable(line if is_one else f"{name}  {line}"))
+            sys.stdout.flush()
+    finally:  # A microphone's stream ends only by Ctrl-C, which must not lose what was heard.
+        if as_json:
+            print_json({"events": found, "errors": errors})
     return int(bool(errors))
 
 

@@ -107,7 +107,7 @@ def packed_subject(
     classes, preprocessing, stored, task = facts_of(packed)
     facts = dict(stored or {"source": CUSTOM, "sha256": ""})
     source, sha256, shape = facts.pop("source"), facts.pop("sha256"), packed.input_shape
-    kept = facts.pop("scored", None)
+    kept, _ = facts.pop("scored", None), facts.pop("background_sha256", None)
     if given is None and source == CUSTOM:
         raise InputError(f"{path} does not name its data: pass --data")
     # A file that is handed round keeps the path as it was typed, and not the trainer's folders.

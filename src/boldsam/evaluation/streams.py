@@ -12,7 +12,7 @@ from boldsam.data import Examples
 from boldsam.engine.events.answers import Answers
 from boldsam.engine.events.held_out import TEST_DEPTHS, held_out_tracks
 from boldsam.engine.events.scoring import Heard, track_of
-from boldsam.engine.events.trigger import settings_of
+from boldsam.engine.events.trigger import lead_of, settings_of
 from boldsam.engine.format.graph import Graph
 from boldsam.errors import InputError
 from boldsam.inputs.sound.background import read_background
@@ -50,19 +50,24 @@ def heard_in(graph: Graph, recordings: Sequence[Path], threads: int = 1) -> Hear
     answers, rate, tracks = Answers(graph, threads=threads), own.rate, []  # type: ignore[union-attr]
     for path, words in zip(recordings, labels, strict=True):
         blocks = counted(samples_of(path, rate), f"Listening to {path.name}", "blocks")
-        tracks.append(track_of(answers, blocks, rate, str(path))._replace(labels=words))
+        track = track_of(answers, blocks, rate, str(path), lead=lead_of(answers, rate))
+        tracks.append(track._replace(labels=words))
         require_within(words, tracks[-1].seconds, labels_path(path))
     return Heard(tracks, classes, settings)
 
 
 def held_out(
-    graph: Graph, words: Examples, background: str, sha256: str | None = None, threads: int = 1
+    graph: Graph, words: Examples, background: str, sha256: str, threads: int = 1
 ) -> Heard | None:
-    """Run a model along its own test data, or warn and return None if the background is gone."""
+    """Run a model along its own test data, or warn and return None if the background is gone.
+
+    The background's digest must start with `sha256`. After a change, its test part could hold what
+    the model was trained on.
+    """
     own: Any = graph.preprocessing
     try:
         parts = read_background(Path(background).expanduser(), own.rate, own.samples)
-        if sha256 not in (None, parts.sha256):
+        if not parts.sha256.startswith(sha256):
             raise InputError(f"the background at {background} has changed")
     except InputError as error:
         warnings.warn(f"no stream was scored, only the clips: {error}", stacklevel=2)

@@ -61,6 +61,9 @@ class Spool:
     def __del__(self) -> None:
         self._file.close()
 
+    def __len__(self) -> int:
+        return self._count
+
     def extend(self, rows: Any) -> Self:
         try:
             for chunk in chunks(rows):

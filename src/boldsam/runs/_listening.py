@@ -4,11 +4,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from boldsam._core.spelling import listed_sources
 from boldsam.data import Data
 from boldsam.errors import InputError
-from boldsam.inputs.sound.background import BACKGROUND, Background, read_background
+from boldsam.inputs.sound.background import (
+    BACKGROUND,
+    Background,
+    read_background,
+    require_no_clips,
+)
 from boldsam.migrations.readers import rules_of
 from boldsam.recipe import Recipe
+from boldsam.sources.files import files_below
 from boldsam.store import StoredRun
 from boldsam.tasks import task_for
 
@@ -41,7 +48,11 @@ def background_for(given: Recipe, front_end: Any, resumed: StoredRun | None) -> 
     stored = resumed.record.background if resumed else None
     if not (place := given.background or (stored and stored.location)):
         return None
-    found = read_background(Path(place).expanduser(), front_end.rate, front_end.samples)
+    path = Path(place).expanduser()
+    if not resumed:
+        sources = [Path(source).expanduser() for source in listed_sources(given.data)]
+        require_no_clips(path, (f for own in sources if own.is_dir() for f in files_below(own)))
+    found = read_background(path, front_end.rate, front_end.samples)
     if resumed and stored and found.sha256 != stored.sha256:
         raise InputError(f"{place} does not hold the background that {resumed.path} had")
     return found

@@ -36,14 +36,25 @@ from boldsam.store import (
 )
 
 _DRAWS = 8
+_DIGITS = 8  # Of the background's digest, which is enough to notice a change.
 _MOST_MENDED = 0.01
 _MOST_TRACED = 1 << 20  # Elements of an input. A record could claim one that takes gigabytes.
 
 
-def source_of(recipe: Recipe, sha256: str, scored: str | None = None) -> dict[str, Any]:
+def source_of(
+    recipe: Recipe, sha256: str, scored: str | None = None, background_sha256: str | None = None
+) -> dict[str, Any]:
     """Return what `evaluate` needs to find a packed model's test data again."""
     found = {"source": recipe.data, "sha256": sha256} | ({"scored": scored} if scored else {})
+    found |= {"background_sha256": background_sha256[:_DIGITS]} if background_sha256 else {}
     return found | {key: value for key, value in recipe if key in READING_KEYS}
+
+
+def source_of_run(run: StoredRun) -> dict[str, Any]:
+    data, background = run.record.data, run.record.background
+    return source_of(
+        run.recipe, data.sha256, data.scored, background.sha256 if background else None
+    )
 
 
 def packed_graph(run: StoredRun, model: nn.Module) -> Graph:
@@ -108,7 +119,7 @@ def export_run(
     else:
         models = load_posterior(run, data, model).models(draws)
     example, preprocessing = torch.zeros(1, *run.input_shape), run.preprocessing
-    source = source_of(run.recipe, run.record.data.sha256, run.record.data.scored)
+    source = source_of_run(run)
     budget = run.recipe.budget if format == "packed" else None
     if budget and run.recipe.fault_rate and not reals:
         # Widely spread values take more bits, which no plan can know before training.

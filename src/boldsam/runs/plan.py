@@ -102,7 +102,10 @@ class Plan:
     def header_bytes(self) -> int:
         """The bytes that a file spends on its classes, preprocessing, source and `unknown`."""
         stored = self.recipe | {"copies": self.recipe.copies, "reader": self.recipe.reader}
-        classes, source = tuple(self.data.classes), source_of(stored, self.sha256, self.scored)
+        # The background is not read yet, and any other digest takes as many bytes as its own.
+        heard = self.sha256[::-1] if self.recipe.background else None
+        classes = tuple(self.data.classes)
+        source = source_of(stored, self.sha256, self.scored, heard)
         graph = Graph(self.input_shape, [], (len(classes),), classes, self.preprocessing, source)
         graph = replace(graph, events=LONGEST_EVENTS if self.recipe.background else None)
         if not (self.recipe.unknown and self.recipe.budget):

@@ -35,7 +35,7 @@ from boldsam.recipe import Recipe
 from boldsam.recipe.values import CUSTOM, is_own
 from boldsam.report.case import Case
 from boldsam.runs.devices import AUTO, usable_device, using_threads
-from boldsam.runs.exporting import packed_graph, source_of
+from boldsam.runs.exporting import packed_graph, source_of_run
 from boldsam.store import REPORT, Origin, OwnModel, StoredRun, is_report, load_model
 from boldsam.tasks import Row, task_for
 
@@ -137,8 +137,10 @@ def own_stream(graph: Graph, origin: Origin | None, words: Examples) -> Heard | 
     """Run a model that listens along its test words and its test background. Others get None."""
     if graph.events is None:
         return None
-    place = origin.location if origin else (graph.data or {}).get("background", "")
-    return held_out(graph, words, place, origin.sha256 if origin else None, torch.get_num_threads())
+    facts = graph.data or {}
+    place = origin.location if origin else facts.get("background", "")
+    sha256 = origin.sha256 if origin else facts.get("background_sha256", "")
+    return held_out(graph, words, place, sha256, torch.get_num_threads())
 
 
 def _with_data(
@@ -188,7 +190,7 @@ def _case_of_run(
             f"{len(run.metrics.epochs)}. Continue it with --resume."
         )
     try:
-        facts = source_of(run.recipe, run.record.data.sha256, run.record.data.scored)
+        facts = source_of_run(run)
         size = len(encode(graph := replace(packed_graph(run, network), data=facts)))
     except InputError as error:
         notes.append(

@@ -36,6 +36,7 @@ from boldsam.training.world import World
 _A_CLIP, _A_SECOND, _EPOCH = 100, 3, (1024, 16384)
 _MOST_MINED, _MINED_SHARE, _SEARCHES_KEPT = 1000, 0.05, 4
 _MOST_VALIDATED = 200  # Clips.
+_MOST_MISSED = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +81,13 @@ class Listening:
             )
         tracks = held_out_tracks(answers, test, self.background.test, TEST_DEPTHS)
         scores = Heard(tracks, self.classes, settings).scores()
+        if (scores["missed"] or 0) > _MOST_MISSED:
+            warnings.warn(
+                f"at the threshold for {rate:g} false alarms an hour, most words are missed: give "
+                "more clips and more background, see that the background holds none of the words, "
+                "or raise --false-alarms",
+                stacklevel=2,
+            )
         record = {"hours": held.seconds / 3600, "vouched": vouched, "curve": scores.pop("curve")}
         return settings | record, scores
 

@@ -81,10 +81,31 @@ def test_background_is_split_by_stretch_or_whole_and_a_copy_counts_once():
     with pytest.warns(UserWarning, match=r"empty\.wav is empty"):
         parts = read_background(Path("all"), RATE, RATE)[:3]
     assert np.array_equal(np.concatenate([part.stretches[0].samples for part in parts]), long)
-    assert [part.seconds for part in parts] == [38, 12, 10]
+    assert [part.seconds for part in parts] == [46, 8, 6]
     assert len({own.file for part in parts for own in part.stretches}) == 11
     with pytest.raises(InputError, match="lasts 2 s, which is too short"):
         read_background(Path("all/short0.flac"), RATE, RATE)
+
+
+def test_the_pieces_of_a_recording_are_split_as_the_whole_would_be():
+    whole = as_int16(babble(40))
+    for at, piece in enumerate(np.split(whole, 8)):
+        soundfile.write(f"{at}.wav", piece, RATE)
+    parts = read_background(Path(), RATE, RATE)[:3]
+    assert [part.seconds for part in parts] == [26, 8, 6]
+    stretches = [own for part in parts for own in part.stretches]
+    assert np.array_equal(np.concatenate([own.samples for own in stretches]), whole)
+    assert parts[1].stretches[0][:2] == ("5.wav", RATE)
+
+
+def test_a_muted_microphone_vouches_for_nothing():
+    soundfile.write("a.wav", np.resize(np.int16([0, 1, -1]), 60 * RATE), RATE)
+    with pytest.raises(InputError, match=r"a\.wav is silent"):
+        read_background(Path(), RATE, RATE)
+    soundfile.write("b.wav", sound := as_int16(babble(40)), RATE)
+    with pytest.warns(UserWarning, match=r"a\.wav is silent"):
+        (only,) = read_background(Path(), RATE, RATE).test.stretches
+    assert np.array_equal(only.samples, sound[34 * RATE :])
 
 
 def test_background_is_read_in_flat_memory():

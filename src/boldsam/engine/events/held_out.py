@@ -18,6 +18,7 @@ _SMOOTHINGS, _REST_SECONDS = (2, 1, 3, 4), 0.5
 _TAIL_PEAKS, _CONFIDENCE, _WEAKEST_WORDS = 20, 0.95, 0.05
 # A threshold that rests on an extrapolation aims this far below the rate that was asked for.
 _CAUTION = 2
+_LEAST_LEAD = 0.01
 
 TEST_DEPTHS, VALIDATION_DEPTHS = (20,), (20, 10, 5)  # Decibels from a word down to its background.
 
@@ -25,7 +26,10 @@ TEST_DEPTHS, VALIDATION_DEPTHS = (20,), (20, 10, 5)  # Decibels from a word down
 def held_out_tracks(
     answers: Answers, words: Examples, background: Stretches, depths: Sequence[float]
 ) -> list[Track]:
-    """Run a model along the background, and over each word laid into it at each depth."""
+    """Run a model along the background, and over each word laid into it at each depth.
+
+    No silence comes first: the step from it is no sound of the background's, and scores too high.
+    """
     rate, tracks = background.rate, []
     for file, start, blocks in background.recordings():
         tracks.append(track_of(answers, blocks, rate, file, start))
@@ -67,6 +71,8 @@ def _choices(heard: Heard, rate: float) -> Iterator[tuple[float, Heard]]:
         own = replace(heard, settings=heard.settings | {"smoothing": smoothing})
         peaks = own.candidates(_TAIL_PEAKS + 1 + math.ceil(rate * own.hours))
         threshold = threshold_for([peak["score"] for peak in peaks], own.hours, rate)
+        if len(heard.classes) > 2:  # Lower, one word could set off another. No background shows it.
+            threshold = max(threshold, _LEAST_LEAD)
         # A word that only just passes counts in part, since few words are held out.
         gaps = np.array([threshold - word["score"] for word in own.words()] or [0])
         yield (

@@ -29,15 +29,20 @@ class Track(NamedTuple):
 
 
 def track_of(
-    answers: Answers, blocks: Iterable[np.ndarray], rate: int, file: str, start: float = 0
+    answers: Answers,
+    blocks: Iterable[np.ndarray],
+    rate: int,
+    file: str,
+    start: float = 0,
+    lead: int = 0,
 ) -> Track:
-    """Run a model along a recording."""
+    """Run a model along a recording, after `lead` samples of silence."""
     push, parts, sizes = answers.start(), [], []
-    for block in in_silence(blocks, answers, rate):
+    for block in in_silence(blocks, answers, rate, lead):
         parts.append(margins_of(push(block)))
         sizes.append(len(block))
     margins, seconds = np.concatenate(parts), sum(sizes[1:-1]) / rate
-    times = (answers.first - sizes[0] + answers.every * np.arange(len(margins))) / rate
+    times = (answers.first - lead + answers.every * np.arange(len(margins))) / rate
     return Track(file, start, seconds, times.clip(0, seconds), margins)
 
 

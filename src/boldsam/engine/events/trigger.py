@@ -41,16 +41,18 @@ def onsets(reached: np.ndarray, rest: int, last: float = -np.inf) -> np.ndarray:
 
 
 def lead_of(answers: Answers, rate: int) -> int:
-    """Return the samples of silence that `in_silence` puts first: a whole number of hops."""
+    """Return the samples of silence to put before a user's recording: a whole number of hops."""
     return math.ceil(_LEAD_SECONDS * rate / answers.every) * answers.every
 
 
-def in_silence(blocks: Iterable[np.ndarray], answers: Answers, rate: int) -> Iterator[np.ndarray]:
+def in_silence(
+    blocks: Iterable[np.ndarray], answers: Answers, rate: int, lead: int
+) -> Iterator[np.ndarray]:
     """Yield a recording's blocks between two of silence, so that words at its very ends are heard.
 
     The front end measures a sound against what came before, so it would flatten a word at once.
     """
-    count, level, lead = 0, 0, lead_of(answers, rate)
+    count, level = 0, 0
     for block in filter(len, blocks):
         if not count:
             yield np.full(lead, block[0], np.int16)
@@ -64,7 +66,8 @@ def in_silence(blocks: Iterable[np.ndarray], answers: Answers, rate: int) -> Ite
 def settings_of(graph: Graph) -> dict[str, Any]:
     if graph.events is None:
         raise InputError(
-            "this model has no threshold for events: train it with --background, or use --hop"
+            "this model has no threshold for events: train it with --background, or go through the "
+            "recording with `predict --hop`"
         )
     return graph.events
 
@@ -107,7 +110,7 @@ class Listener:
 
     def hear(self, blocks: Iterable[np.ndarray]) -> Iterator[Event]:
         """Yield the events of a whole recording as its blocks come, those at its very ends too."""
-        count, lead = 0, lead_of(self._answers, self.rate) / self.rate
+        count, lead = 0, lead_of(self._answers, self.rate)
 
         def counted() -> Iterator[np.ndarray]:
             nonlocal count
@@ -115,8 +118,7 @@ class Listener:
                 count += len(block)
                 yield block
 
-        for block in in_silence(counted(), self._answers, self.rate):
+        for block in in_silence(counted(), self._answers, self.rate, lead):
             for event in self.push(block):
-                yield event | {
-                    "time": round(min(max(event["time"] - lead, 0), count / self.rate), 6)
-                }
+                heard = round(event["time"] * self.rate) - lead
+                yield event | {"time": min(max(heard, 0), count) / self.rate}

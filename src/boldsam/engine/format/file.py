@@ -41,7 +41,7 @@ _GRAPH: dict[str, Any] = {"input_shape": list, "output_shape": list, "classes": 
 _GRAPH |= {"preprocessing": dict | None, "data": dict | None, "nodes": list}
 _READING: dict[str, Any] = {"image_size": int | str, "label": str, "group": str, "copies": str}
 _READING |= {"reader": int, "task": str, "time": str, "window": int | float, "hop": int | float}
-_READING |= {"scored": str, "background": str}
+_READING |= {"scored": str, "background": str, "background_sha256": str}
 _READING |= {"no_header": bool, "test_groups": list, "categorical": list, "ignore": list}
 _READING |= {"normal": list, "grey": bool}
 

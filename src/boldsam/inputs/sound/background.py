@@ -2,8 +2,12 @@
 
 import hashlib
 import warnings
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,13 +16,13 @@ import numpy as np
 from boldsam._core.progress import counted
 from boldsam.errors import InputError
 from boldsam.examples.rows import Spool
-from boldsam.inputs.sound.recordings import FULL_SCALE, SOUND_FILES, samples_of
+from boldsam.inputs.sound.recordings import FULL_SCALE, SILENT_RANGE, SOUND_FILES, samples_of
 from boldsam.inputs.sound.words import word_in
 
 BACKGROUND = "background"  # The name of the model's last output.
 
 _SHARES = np.array([0.65, 0.2, 0.15])  # For training, for the threshold, and for the test.
-_SHORTEST_CUT = 30  # Seconds. A shorter recording goes whole to one part.
+_SHORTEST_CUT = 30  # Seconds. Less than this goes whole to one part.
 _BLOCK = 1 << 20
 
 
@@ -89,23 +93,18 @@ def read_background(path: Path, rate: int, window: int) -> Background:
     if not path.exists():
         raise InputError(f"no background at {path}: check the path")
     spool, spans, failures = Spool(np.int16, ()), dict[bytes, tuple[str, int, int]](), []
-    end = 0
     for file in counted(SOUND_FILES.at(path), "Reading the background", "recordings"):
-        start, digest = end, hashlib.sha256()
-        try:
-            for block in samples_of(file, rate):
-                spool.extend(block)
-                digest.update(block.data)
-                end += len(block)
+        start = len(spool)
+        try:  # A copy of a recording counts once, or it could reach two parts.
+            spans.setdefault(_spooled(file, rate, spool), (str(file), start, len(spool)))
         except InputError as error:
             failures.append(error)
-        else:  # A copy of a recording would reach two parts.
-            spans.setdefault(digest.digest(), (str(file), start, end))
     if not spans:
         raise InputError(f"none of the background can be used: {failures[0]}")
     for failure in failures:
         warnings.warn(f"{failure}. It is left out", stacklevel=2)
-    parts = _dealt(spool.finish(), list(spans.values()), rate)
+    samples = spool.finish()
+    parts = _dealt([Stretch(file, 0, samples[a:b]) for file, a, b in spans.values()], rate)
     train, validation, test = (Stretches(rate, part) for part in parts)
     if min(part.seconds for part in (train, validation, test)) < 2 * window / rate:
         total = train.seconds + validation.seconds + test.seconds
@@ -117,18 +116,61 @@ def read_background(path: Path, rate: int, window: int) -> Background:
     return Background(train, validation, test, hashlib.sha256(b"".join(spans)).hexdigest())
 
 
-def _dealt(
-    samples: np.ndarray, spans: list[tuple[str, int, int]], rate: int
-) -> list[list[Stretch]]:
+def _spooled(file: Path, rate: int, spool: Spool) -> bytes:
+    """Add a recording's samples to the spool, and return their digest."""
+    digest, lowest, highest = hashlib.sha256(), FULL_SCALE, -FULL_SCALE
+    for block in filter(len, samples_of(file, rate)):
+        spool.extend(block)
+        digest.update(block.data)
+        lowest, highest = min(lowest, int(block.min())), max(highest, int(block.max()))
+    if highest - lowest <= SILENT_RANGE:  # Its hours would vouch for any threshold.
+        raise InputError(f"the sound {file} is silent: replace or remove it")
+    return digest.digest()
+
+
+def _dealt(recordings: Sequence[Stretch], rate: int) -> list[list[Stretch]]:
+    """Cut each long recording in three. The short ones of a folder are cut as if they were joined.
+
+    Files next to each other are often pieces of one recording, or of one speaker, so dealing them
+    out in turn would let every part hear the same.
+    """
+    shortest, series = _SHORTEST_CUT * rate, defaultdict[Path, list[Stretch]](list)
+    for own in recordings:
+        series[Path(own.file).parent if len(own.samples) < shortest else Path(own.file)].append(own)
     parts, sizes = [list[Stretch]() for _ in _SHARES], np.zeros(len(_SHARES))
-    for file, start, end in spans:
-        own = samples[start:end]
-        shares = _SHARES
-        if len(own) < _SHORTEST_CUT * rate:
+    for joined in series.values():
+        shares, length = _SHARES, sum(len(own.samples) for own in joined)
+        if length < shortest:
             shares = np.arange(len(_SHARES)) == (sizes / _SHARES).argmin()
-        cuts = np.rint(np.cumsum([0, *shares]) * len(own)).astype(int).tolist()
-        for at, part in enumerate(parts):
-            if cuts[at] < cuts[at + 1]:
-                part.append(Stretch(file, cuts[at], own[cuts[at] : cuts[at + 1]]))
-                sizes[at] += cuts[at + 1] - cuts[at]
+        cuts = np.rint(np.cumsum([0, *shares]) * length).astype(int)
+        sizes += np.diff(cuts)
+        for file, _, samples in joined:
+            ends = pairwise(cuts.clip(0, len(samples)).tolist())
+            for part, (start, end) in zip(parts, ends, strict=True):
+                if start < end:
+                    part.append(Stretch(file, start, samples[start:end]))
+            cuts -= len(samples)
     return parts
+
+
+def require_no_clips(path: Path, clips: Iterable[Path]) -> None:
+    """Refuse a background that holds one of the clips, or a copy of one."""
+    by_size = defaultdict[int, list[Path]](list)
+    for file in filter(Path.is_file, filter(SOUND_FILES.matches, clips)):
+        by_size[file.stat().st_size].append(file)
+
+    def digest_of(file: Path) -> bytes:
+        return hashlib.sha256(file.read_bytes()).digest()
+
+    @cache
+    def clips_of(size: int) -> dict[bytes, Path]:
+        return {digest_of(clip): clip for clip in by_size[size]}
+
+    for file in SOUND_FILES.at(path):
+        with suppress(OSError):  # Reading the background names such a file.
+            if (alike := clips_of(file.stat().st_size)) and (clip := alike.get(digest_of(file))):
+                copy = "" if clip.samefile(file) else f", as {file}"
+                raise InputError(
+                    f"the background at {path} holds the clip {clip}{copy}, and must be without "
+                    "the words: move those out of it"
+                )

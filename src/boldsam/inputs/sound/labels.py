@@ -10,7 +10,8 @@ from boldsam._core.text import listed
 from boldsam.errors import InputError
 from boldsam.sources.cells import tidy
 
-_TIME = r"(\d+(?:[.,]\d*)?|[.,]\d+)"  # Audacity writes a decimal comma in some languages.
+# Audacity writes a decimal comma in some languages, and lets a label start before 0.
+_TIME = r"(-?\d+(?:[.,]\d*)?|[.,]\d+)"
 _LABEL = re.compile(rf"{_TIME}\s+{_TIME}(?:\s+(.*))?")
 _FREQUENCIES = "\\"  # Starts the line that gives the pitches of the label above it.
 _SLACK = 1  # The seconds by which a label may start after the end of its recording.
@@ -52,11 +53,15 @@ def read_labels(path: Path, words: Sequence[str]) -> list[Label]:
                 f"{path}, line {number}: a label is a start and a later end in seconds, and then a "
                 f"name, with tabs between them, not {line!r:.60}"
             )
-        name = tidy(match[3] or "")
+        if not (name := tidy(match[3] or "")) and len(words) > 1:
+            raise InputError(
+                f"{path}, line {number}: the label has no name, and the model listens for "
+                f"{listed(words)}: name it, or remove it"
+            )
         if (word := numbers.get(name, numbers.get(name.casefold()))) is None:
             others[repr(name)] = None
         else:
-            found[Label(times[0], times[1], word)] = None
+            found[Label(max(0.0, times[0]), max(0.0, times[1]), word)] = None
     if others:
         problem = f"{path} has labels named {listed([*others])}, and the model listens for "
         if not found:

@@ -22,7 +22,7 @@ _SUFFIXES = frozenset(
 )
 SOUND_FILES = FileType("a sound", "sounds", _SUFFIXES, keys=("window",))
 _BLOCK = 1 << 15
-_SILENT_RANGE = 4  # In steps of 16 bits, which leaves room for dither.
+SILENT_RANGE = 4  # In steps of 16 bits, which leaves room for dither.
 _OPPOSED = -0.5  # Below this correlation, averaging two channels cancels most of their sound.
 # Blocks of samples are alike in level if within 7 dB, and so many in a row are a background.
 _BLOCK_OF_LEVEL, _ALIKE, _FEWEST_BLOCKS = 256, 5, 4
@@ -109,7 +109,7 @@ def read_sound(path: Path, rate: int, mends: bool = True) -> np.ndarray:
     samples = as_samples(np.concatenate(list(blocks_of(path, rate, LONGEST_CLIP, mends))))
     # Resampling makes a constant level ring at its two ends.
     inner = samples[rate // 50 : -rate // 50] if len(samples) > rate // 10 else samples
-    if not len(inner) or int(inner.max()) - int(inner.min()) <= _SILENT_RANGE:
+    if not len(inner) or int(inner.max()) - int(inner.min()) <= SILENT_RANGE:
         raise InputError(f"the sound {path} is silent: replace or remove it")
     return samples
 
