@@ -89,7 +89,7 @@ def test_no_two_rows_that_are_alive_together_share_a_byte(layers):
         reads = [own + [(at - 2, y)] * (at > 1) for y, own in enumerate(near)]
         stages.append(Needs(reads, [[(at, y)] for y in rows]))
         sizes |= {(at, y): size for y in rows}
-    calls, offsets, total = laid_out(stages, sizes)
+    calls, offsets, total, _ = laid_out(stages, sizes)
     assert sorted(calls) == sorted(sizes)
     arena = np.full(total, -1)
 

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
 import pytest
@@ -90,6 +91,7 @@ def test_info_counts_a_hand_worked_model():
     conv, norm = BoolConv2d(3, 4, 3, padding=1), nn.BatchNorm2d(4)
     model = settled(nn.Sequential(conv, norm, nn.Flatten(), nn.Linear(100, 2)), 3, 5, 5)
     described = describe(save(model, FILE, torch.zeros(1, 3, 5, 5)))
+    assert sum(own.pop("instructions") for own in described["layers"]) > 100 * 27
     assert [list(layer.values()) for layer in described["layers"]] == [
         ["0", 108, 0, 14, 100 * 27, 75, [5, 5, 4]],  # The real operations are the input's signs.
         ["1", 0, 8, 32, 0, 100, [5, 5, 4]],
@@ -102,7 +104,11 @@ def test_info_counts_a_hand_worked_model():
 def test_export_leaves_the_model_as_it_was_and_names_no_path(format):
     model = boldsam.create_model("mlp", 3, (5,), "latent", 8)
     before = {key: value.clone() for key, value in model.state_dict().items()}
-    content = save(model, f"model.{format}", torch.randn(4, 5), format=format).read_bytes()
+    name = "model.zip" if format == "arduino" else f"model.{format}"
+    content = save(model, name, torch.randn(4, 5), format=format).read_bytes()
+    if format == "arduino":
+        with ZipFile(name) as library:
+            content += b"".join(map(library.read, library.namelist()))
     assert_same(dict(model.state_dict()), before)
     assert model.training and all(parameter.requires_grad for parameter in model.parameters())
     assert b".py" not in content and b"pkg.torch" not in content
