@@ -188,7 +188,7 @@ def unknown(data: Data, seeds: list[int], folder: Path, **settings: Any) -> Figu
 
 
 def digits(seeds: list[int], folder: Path) -> Figures:
-    return unknown(load(DATA / "spoken-digits"), seeds, folder, epochs=80)
+    return unknown(load(DATA / "spoken-digits"), seeds, folder)
 
 
 def cifar10(seeds: list[int], folder: Path) -> Figures:

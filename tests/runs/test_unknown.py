@@ -10,6 +10,7 @@ from boldsam import engine
 from boldsam.data import Data, Examples, load
 from boldsam.engine.describing import describe
 from boldsam.errors import InputError
+from boldsam.store import StoredRun, with_unknown
 from boldsam.inputs.arrays.scaling import Scaling
 from boldsam.tasks.alarm import Alarm
 from boldsam.training.unknown import with_ranges
@@ -45,6 +46,17 @@ def test_unseen_digits_are_turned_away_by_the_run_and_by_its_file(digits):
     assert found[0]["unknown"] == found[1]["unknown"] == run.result["unknown"] < 0.12
     assert found[0]["unseen_unknown"] == pytest.approx(found[1]["unseen_unknown"], abs=0.01)
     assert found[0]["unseen_unknown"] > 0.55 and found[0]["accuracy"] > 0.95
+
+
+def test_few_bytes_go_to_centres_and_the_largest_output_counts_most(digits):
+    run, _, data = digits
+    stored, known = StoredRun(run), only(data, 5)
+    model = with_unknown(stored, boldsam.load(run))
+    assert model.unknown.size.rank == 0 and model.unknown.size.centres >= 8
+    model.unknown.decoys = None
+    found = model(run.preprocess(known.train.inputs[stored.split(known).train])).detach()
+    largest = found[:, :-1].amax(1)
+    assert float(largest.std() / (found[:, -1] + largest).std()) == pytest.approx(1.5, 0.01)
 
 
 def test_the_outputs_and_probabilities_stay_those_of_the_classes(digits):

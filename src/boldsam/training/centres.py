@@ -24,15 +24,17 @@ _WILD = 10  # Widths of a feature's bulk. An example further outside than this i
 _BYTES_A_FEATURE, _BYTES_A_CENTRE = 6, 4
 
 
-def sizes_within(room: int, features: int, examples: int) -> Iterator[Size]:
+def sizes_within(room: int, features: int, examples: int, first: int = 0) -> Iterator[Size]:
     """Yield sizes that shrink to the smallest, from one whose values take about `room` bytes.
 
-    The whitening gets up to half of the bytes, and the centres the rest.
+    The whitening gets up to half of the bytes, but none that the `first` centres need. The centres
+    get the rest.
     """
     last = None
     while True:
         rest = max(0, room - _BYTES_A_FEATURE * features)
-        rank = features if features**2 <= rest // 2 else rest // 2 // (2 * features + 2)
+        spare = max(0, min(rest // 2, rest - first * (features + _BYTES_A_CENTRE)))
+        rank = features if features**2 <= spare else spare // (2 * features + 2)
         rest -= min(features**2, (2 * features + 2) * rank)
         centres = min(rest // (features + _BYTES_A_CENTRE), _MOST_CENTRES, examples // 2)
         if (size := Size(features, rank, max(1, centres))) != last:

@@ -33,6 +33,7 @@ UNKNOWN_WORK = {"cortex-m0": 250_000, "cortex-m4": 15_000, "rv32": 250_000}
 _BUDGET_SHARE, _LEAST_BYTES, _MOST_BYTES = 1 / 6, 1500, 12_288
 _MOST_FEATURES, _MOST_CENTRES, _MOST_EXAMPLES = 64, 64, 5000
 _JUNK, _DECOYS = 384, (4, 12)
+_OUTPUT_WEIGHT = 1.5  # The largest output's spread among known examples, in the distance's.
 _MARGINS = 0.5, 2, 8, 32  # By how many of its widths a reading may lie outside its range.
 
 
@@ -113,12 +114,12 @@ class Unknown(NamedTuple):
         )
         largest, features = found[:, 0], found[:, 1:]
         room = bytes_for_unknown(recipe.budget) if recipe.budget else _MOST_BYTES
-        for size in sizes_within(room, features.shape[1], min(len(found), 2 * _MOST_CENTRES)):
+        most = min(len(found) // 2, _MOST_CENTRES)
+        for size in sizes_within(room, features.shape[1], 2 * most, first=most):
             decoys = int(np.clip(size.centres // 3, *_DECOYS))
             own = size._replace(centres=max(1, size.centres - decoys))
             distance = fitted_distance(features, own, recipe.seed)
-            # The distance and the largest output get an equal say among the known examples.
-            spread = float(distance(torch.from_numpy(features)).std())
+            spread = _OUTPUT_WEIGHT * float(distance(torch.from_numpy(features)).std())
             distance.unit.factor.mul_((largest.std() or 1) / (spread or 1))
             distance = with_decoys(distance, features, strange[:, 1:], decoys)
             doubting = Doubting(model, distance.to(next(model.parameters()))).eval()
