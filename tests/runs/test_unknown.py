@@ -10,8 +10,8 @@ from boldsam import engine
 from boldsam.data import Data, Examples, load
 from boldsam.engine.describing import describe
 from boldsam.errors import InputError
-from boldsam.store import StoredRun, with_unknown
 from boldsam.inputs.arrays.scaling import Scaling
+from boldsam.store import StoredRun, with_unknown
 from boldsam.tasks.alarm import Alarm
 from boldsam.training.unknown import with_ranges
 
