@@ -8,47 +8,50 @@ from typing import Any
 from matplotlib.figure import Figure
 
 ROOT = Path(__file__).parent.parent
-OURS, PEER = "#1f6fb2", "#8a8f98"
-PANELS = {"cifar10": "Photographs (CIFAR-10)", "fashion": "Clothes (Fashion-MNIST)"}
-MLPERF_BYTES, MLPERF_ACCURACY = 98_496, 0.8697
+OURS, INT8, INT4 = "#1f6fb2", "#8a8f98", "#d9822b"
+Record = dict[str, Any]
 
 
-def lines_of(path: str, naming: str) -> list[dict[str, Any]]:
+def scored(path: str) -> list[Record]:
     found = map(json.loads, (ROOT / path).read_text("utf-8").splitlines())
-    return [line for line in found if naming in line["command"] and "test" in line]
+    return sorted((line for line in found if "test" in line), key=lambda line: line["bytes"])
 
 
-def draw(axes: Any, lines: list[dict[str, Any]], style: str, colour: str, label: str) -> None:
-    points = sorted((line["bytes"] / 1024, 100 * line["test"]) for line in lines)
-    axes.plot(*zip(*points, strict=True), style, color=colour, label=label, markersize=7)
+def ours(*names: str) -> list[Record]:
+    endings = tuple(f"runs/{name}" for name in names)
+    return [line for line in scored("results/budgets.jsonl") if line["command"].endswith(endings)]
 
 
-figure = Figure((8, 3.4), layout="constrained")
-for axes, (name, title) in zip(figure.subplots(1, 2, sharey=True), PANELS.items(), strict=True):
-    ours = [lines_of("results/budgets.jsonl", f"runs/{name}-{size}")[0] for size in (16, 32, 96)]
-    draw(axes, ours, "o-", OURS, "boldsam, in minutes on one core")
-    peers = lines_of("benchmarks/int8-peer.jsonl", name)
-    draw(axes, peers, "s-", PEER, "int8 ResNet-8, in the same time")
-    axes.set(title=title, xscale="log", xlabel="KiB", ylabel="Test accuracy, %")
-    axes.set_xticks([16, 32, 96], ["16", "32", "96"])
-    axes.minorticks_off()
-    axes.label_outer()
+def peers(bits: int) -> list[Record]:
+    networks = json.loads((ROOT / "benchmarks/cmsis-nn.json").read_text("utf-8"))["networks"]
+    counts = {own["network"]: own["instructions"] for own in networks if own["bits"] == bits}
+    return [
+        line | {"instructions": counts[line["widths"]]}
+        for line in scored("benchmarks/inverted-peer.jsonl")
+        if ("--bits 4" in line["command"]) == (bits == 4)
+    ]
+
+
+on_devices = json.loads((ROOT / "results/devices.json").read_text("utf-8"))
+longest = ours("cifar10-best")[0] | on_devices["cifar10"]["cortex-m4"]
+series = [
+    ("boldsam", "o-", OURS, ours("cifar10-16k", "separable-32", "separable-96")),
+    ("Inverted residuals, int8", "s-", INT8, peers(8)),
+    ("The same with 4-bit weights", "^-", INT4, peers(4)),
+    ("boldsam's resnet-budget, after an hour", "*", OURS, [longest]),
+]
+figure = Figure((8, 3.6), layout="constrained")
+by_bytes, by_work = figure.subplots(1, 2, sharey=True)
+for axes, key, unit in [(by_bytes, "bytes", 1024), (by_work, "instructions", 1e6)]:
+    for label, style, colour, lines in series:
+        points = [(line[key] / unit, 100 * line["test"]) for line in lines]
+        axes.plot(*zip(*points, strict=True), style, color=colour, label=label, markersize=7)
     axes.spines[["top", "right"]].set_visible(False)
-first = figure.axes[0]
-draw(
-    first,
-    lines_of("results/budgets.jsonl", "runs/cifar10-best")[:1],
-    "*",
-    OURS,
-    "boldsam, in an hour",
-)
-draw(
-    first,
-    [{"bytes": MLPERF_BYTES, "test": MLPERF_ACCURACY}],
-    "D",
-    "black",
-    "MLPerf Tiny's int8 ResNet-8",
-)
-figure.axes[1].legend(*first.get_legend_handles_labels(), frameon=False, loc="lower right")
-figure.suptitle("Accuracy for the bytes: one-bit models against an int8 ResNet-8", weight="bold")
+by_bytes.set(xscale="log", xlabel="KiB", ylabel="Test accuracy, %")
+by_bytes.set_xticks([16, 32, 96], ["16", "32", "96"])
+by_bytes.minorticks_off()
+by_work.set(xlim=0, xlabel="Millions of instructions on an emulated Cortex-M4")
+handles = by_bytes.get_legend_handles_labels()
+figure.legend(*handles, frameon=False, loc="outside lower center", ncols=2)
+figure.suptitle("CIFAR-10, after ten minutes of training on one core", weight="bold")
 figure.savefig(sys.argv[1], dpi=110)

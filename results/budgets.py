@@ -2,11 +2,13 @@
 
     python results/budgets.py "boldsam train --budget 16KiB --out runs/small" ...
 
+It counts the C's instructions too, for which it needs the Cortex-M4's compiler and emulator.
 Each command adds a line to results/budgets.jsonl. One whose run has finished is only scored.
 """
 
 import json
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
@@ -14,6 +16,12 @@ from record import run_of
 
 import boldsam
 from boldsam.engine.describing import describe
+
+
+def instructions_of(run: boldsam.Run) -> int:
+    source = run.export(run.path / "model.c")
+    flags = "--target", "cortex-m4", "--examples", "20", "--json"
+    return json.loads(subprocess.check_output(["boldsam", "check", source, *flags]))["instructions"]
 
 
 def measure(command: str) -> dict[str, object]:
@@ -28,6 +36,7 @@ def measure(command: str) -> dict[str, object]:
         "bytes": about["bytes"],
         "header_bytes": about["bytes"] - sum(layer["bytes"] for layer in about["layers"]),
         **{key: about[key] for key in ("bits", "binary_operations", "real_operations")},
+        "instructions": instructions_of(run),
         "test": boldsam.evaluate(file, run.recipe["data"])["accuracy"],
         "test in torch": run.result["accuracy"],
         "validation": run.validation["accuracy"],

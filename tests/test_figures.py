@@ -26,7 +26,8 @@ from deployment_figures import (
 )
 from support import ROOT
 
-from boldsam.engine.describing import describe
+from boldsam.engine.describing import describe, multiply_adds
+from boldsam.engine.format.file import read as read_graph
 
 SCORES = ("accuracy", "nll", "ece")
 POSTERIORS = ("sgvb", "sgvb-lrt", "sgvb-geometry", "sgld", "swag", "swag-diag", "mc-dropout")
@@ -141,7 +142,7 @@ def in_budget(path, *words):
 
 
 def ours(name):
-    return in_budget("results/budgets", f"--out runs/{name}")
+    return 100 * record_of(name)["test"]
 
 
 def against_int8(data, size):
@@ -152,9 +153,37 @@ def against_int8(data, size):
 MLPERF = 86.97
 
 
+IN_TEN_MINUTES = {16: "cifar10-16k", 32: "separable-32", 96: "separable-96"}
+COMMITTED = {"cifar10-16k": "cifar10-16k", "cifar10-32k": "separable-32", "cifar10": "cifar10-best"}
+
+
+def record_of(name):
+    (found,) = (own for own in lines("results/budgets") if own["command"].endswith(f"runs/{name}"))
+    return found
+
+
+def rivals(size):
+    """Return our record in so many KiB, the int8 peer's and the 4-bit peer's."""
+    counts = {
+        (own["network"], own["bits"]): own["instructions"]
+        for own in read("benchmarks/cmsis-nn")["networks"]
+    }
+    peers = {}
+    for own in lines("benchmarks/inverted-peer"):
+        if "test" in own and own["budget"] == size * 1024:
+            bits = 4 if "--bits 4" in own["command"] else 8
+            peers[bits] = own | {"instructions": counts[own["widths"], bits]}
+    return record_of(IN_TEN_MINUTES[size]), peers[8], peers[4]
+
+
 def budgets():
-    yield from (ours("cifar10-best"), MLPERF, ours("separable-16"))
-    yield from (100 * own["test"] for own in lines("benchmarks/inverted-peer") if "test" in own)
+    for own in chain(*map(rivals, IN_TEN_MINUTES)):
+        yield from (100 * own["test"], own["instructions"] / 1e6)
+    for name, run in COMMITTED.items():
+        own, about = record_of(run), describe(ROOT / f"results/models/{name}.safetensors")
+        binary, real = multiply_adds(read_graph(ROOT / f"results/models/{name}.safetensors"))
+        yield from (100 * own["test"], 100 * binary / (binary + real))
+        yield 100 * about["bytes_of"]["boolean_weights"] / about["bytes"]
     for data in ("cifar10", "fashion"):
         for own, peer in (against_int8(data, size) for size in (16, 32, 96)):
             yield from (own, peer, own - peer)
@@ -198,7 +227,11 @@ def robustness():
 
 
 def readme():
-    yield from (ours("cifar10-best"), MLPERF, *headlines())
+    yield from (100 * own["test"] for own in rivals(32))
+    yield from (ours("cifar10-best"), MLPERF)
+    wake_word = list(wake_words())
+    yield from (*wake_word[:2], *wake_word[6:8], wake_word[12])
+    yield from headlines()
 
 
 def cells_in(path):
@@ -257,14 +290,12 @@ def test_the_gains_of_hardening_are_the_measured_ones():
     assert_rounded(re.findall(r"(\d+\.\d) (?:times|points)", page), hardening_gains())
 
 
-def test_the_committed_model_is_the_one_that_was_measured():
-    about = describe(ROOT / "results/models/cifar10.safetensors")
-    (best,) = (
-        line for line in lines("results/budgets") if line["command"].endswith("runs/cifar10-best")
-    )
-    assert about["bytes"] == best["bytes"] <= 98_496 and best["header_bytes"] <= 2000
-    recipe = tomllib.loads((ROOT / "results/models/cifar10.toml").read_text("utf-8"))
-    assert recipe == best["recipe"] | {"data": "cifar10"}
+@pytest.mark.parametrize(("name", "run"), COMMITTED.items())
+def test_a_committed_model_is_the_one_that_was_measured(name, run):
+    about, own = describe(ROOT / f"results/models/{name}.safetensors"), record_of(run)
+    assert about["bytes"] == own["bytes"] <= own["recipe"]["budget"] and own["header_bytes"] <= 2000
+    recipe = tomllib.loads((ROOT / f"results/models/{name}.toml").read_text("utf-8"))
+    assert recipe == own["recipe"] | {"data": "cifar10"}
 
 
 def test_the_readmes_headlines_are_the_measured_figures():
