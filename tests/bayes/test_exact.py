@@ -10,6 +10,7 @@ from torch import nn
 
 from boldsam import bayes, landscape
 from boldsam.nn import BoolLinear
+from boldsam.nn.whitened import WhitenedConv2d
 from boldsam.optim import EuclideanBall, HammingBall, Probe, passes
 
 
@@ -245,3 +246,16 @@ def test_eq_13_is_exact_where_the_loss_is_linear():
     rises = [(-2 * one.weight * costs).clamp(min=0).max().item() for one in posterior.models(7)]
     found = posterior.sharpness(lambda: model(costs).sum(), HammingBall(1), draws=7)
     assert found == pytest.approx(np.mean(rises), rel=1e-5) and len(set(rises)) > 1
+
+
+def test_local_noise_follows_a_layer_that_turns_its_weight_into_filters():
+    torch.manual_seed(0)
+    layer = WhitenedConv2d(1, 2000, 1, bias=False)
+    layer.weight.data.zero_()
+    layer.basis.fill_(10)
+    posterior = bayes.SGVB(layer, 100, initial_std=0.1, local=True)
+    for _ in passes(posterior):
+        (outputs := layer(torch.ones(1, 1, 1, 1))).square().mean().backward()
+    assert outputs.std().item() == pytest.approx(10 * 0.1, rel=0.1)
+    assert isinstance(layer.weight, nn.Parameter) and layer.weight.grad.any()
+    posterior.step()

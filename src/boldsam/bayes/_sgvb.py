@@ -107,6 +107,19 @@ class _Gaussian(StepHooks):
         return 0
 
 
+def _with_drawn_weight(layer: Any, x: Tensor, std: Tensor) -> Tensor:
+    """Run a layer with one draw of its weight, in place of a draw of its outputs.
+
+    A layer that turns or rounds its weight into filters has no simple variance of the outputs.
+    """
+    mean = layer.weight
+    layer._parameters["weight"] = mean + std * torch.randn_like(mean)
+    try:
+        return layer.forward(x)
+    finally:
+        layer._parameters["weight"] = mean
+
+
 class _LocalGaussian(_Gaussian):
     """SGVB's hooks for `local=True`, which add noise to each layer's outputs, not its weights.
 
@@ -124,6 +137,8 @@ class _LocalGaussian(_Gaussian):
 
         def add_noise(layer: Any, arguments: Any, options: Any, output: Tensor) -> Tensor:
             x = arguments[0] if arguments else options["input"]
+            if hasattr(layer, "filters") and id(layer.weight) in raws:
+                return _with_drawn_weight(layer, x, F.softplus(raws[id(layer.weight)]))
             weight, bias = (
                 F.softplus(raws[id(p)]).square() if id(p) in raws else None
                 for p in (layer.weight, layer.bias)
@@ -168,7 +183,7 @@ class SGVB(Posterior):
         initial_std: The first σ.
         local: In training, draw each layer's outputs for each example instead of its weights,
             which lowers the gradient's variance (Kingma et al., 2015). In a convolution this
-            treats the positions as independent.
+            treats the positions as independent. Whitened and 4-bit filters are drawn as weights.
         geometry: Stretch the probe's ball by T = |μ|/σ.
         refresh: See `Posterior`.
     """
