@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from boldsam.families.resnet_budget import TUNED
-from boldsam.families.separable import Repeat
 from boldsam.nn.blocks import Block, Parts, Shortcut, stem
+from boldsam.nn.per_channel import Repeat
 from boldsam.nn.whitened import WhitenedConv2d
 from boldsam.recipe.families import Family, Shape, Stages, register
 
