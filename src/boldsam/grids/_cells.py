@@ -16,6 +16,7 @@ from boldsam.grids._grid import Grid, Group, Method
 from boldsam.grids._records import Failure, Result
 from boldsam.recipe.files import Settings
 from boldsam.recipe.settings import stored_recipe
+from boldsam.recipe.values import IMAGE_AUGMENTATIONS
 
 
 def _digest(content: Any) -> str:
@@ -30,7 +31,7 @@ def differing_key(one: Settings, other: Settings) -> str | None:
     """
     one, other = (stored_recipe(recipe).to_dict() for recipe in (one, other))
     free = {"seed", "data", "device", "threads", "autocast", "gradients"}
-    free |= {"augment", "crop", "flip", "cutout"}
+    free |= {"augment", *IMAGE_AUGMENTATIONS}
     keys = (one.keys() & other.keys()) - free
     return min((key for key in keys if one[key] != other[key]), default=None)
 

@@ -14,6 +14,7 @@ from boldsam._core.text import listed
 from boldsam.errors import InputError
 from boldsam.examples.labelled import BaseData, Examples, Facts
 from boldsam.inputs.preprocessing import Preprocessing, Shape
+from boldsam.recipe.values import IMAGE_AUGMENTATIONS
 from boldsam.sources.files import FileType
 from boldsam.sources.pool import Found, Pool
 from boldsam.sources.reading import Reading
@@ -155,7 +156,7 @@ class InputKind(ABC):
     ) -> dict[str, Any]:
         """Return the default keys of augmentation, and refuse given ones that do not apply."""
         known = self.augmentations
-        asked = [*given.get("augment", ()), *filter(given.get, ("crop", "flip", "cutout"))]
+        asked = [*given.get("augment", ()), *filter(given.get, IMAGE_AUGMENTATIONS)]
         if other := [name for name in asked if name not in (*known, "none")]:
             choices = f", or {', '.join(known)}" * bool(known)
             raise InputError(f"{other[0]} is not for {self.name}: augment with none{choices}")

@@ -129,13 +129,18 @@ class Keys:
         form="balanced, or numbers above 0 such as 1,3 or cat=1,dog=3",
     )] = None
     augment: Annotated[list[str] | None, Key(
-        "The augmentations to use, such as crop,flip, or none. Images have crop, flip and cutout. "
-        "Sound and series have shift, stretch, gain and noise, and sound has masks too.",
+        "The augmentations to use, such as crop,flip, or none. Images have crop, flip, cutout "
+        "and exposure. Sound and series have shift, stretch, gain and noise, and sound has masks "
+        "too.",
         flag="LIST", read=read.augmentations, form="a list of names",
     )] = None
     crop: Annotated[int, _Stored("Move each image by up to this many pixels.", _COUNT)] = 0
     flip: Annotated[bool, _Stored("Mirror half of the images.")] = False
     cutout: Annotated[int, _Stored("Blank a square of this side in each image.", _COUNT)] = 0
+    exposure: Annotated[float | None, Key(
+        "Make each image darker or brighter by up to this many stops. A stop doubles its pixels.",
+        (0, 4),
+    )] = None
 
     model: Annotated[str, _Stored(
         f"The model: {', '.join(FAMILIES)}, or your own {_CODE}. The default suits the data.",

@@ -17,7 +17,9 @@ CUSTOM = "custom"
 SELF, TIMM = "self", "timm:"
 # As values of `keep`, these name an epoch and not a layer.
 EPOCH_WORDS = ("best", "last")
-_AUGMENTATIONS = ("crop", "flip", "cutout", "shift", "stretch", "gain", "noise", "masks")
+# These are recipe keys too, which set their sizes.
+IMAGE_AUGMENTATIONS = ("crop", "flip", "cutout", "exposure")
+_AUGMENTATIONS = (*IMAGE_AUGMENTATIONS, "shift", "stretch", "gain", "noise", "masks")
 
 
 def is_factory(name: object) -> bool:

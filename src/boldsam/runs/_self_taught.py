@@ -4,14 +4,14 @@ from pathlib import Path
 
 from boldsam.errors import InputError
 from boldsam.recipe import Recipe
-from boldsam.recipe.values import CUSTOM, is_factory
+from boldsam.recipe.values import CUSTOM, IMAGE_AUGMENTATIONS, is_factory
 from boldsam.sources.reading import READING_KEYS
 
 SELF_TEACHER = "self-teacher"
 
 _SHARED = (
     *("data", *READING_KEYS, "holdout", "validation", "train_size", "label_noise", "seed"),
-    *("balance", "class_weights", "augment", "crop", "flip", "cutout"),
+    *("balance", "class_weights", "augment", *IMAGE_AUGMENTATIONS),
     *("time_axis", "width", "stages", "device", "threads", "autocast"),
 )
 

@@ -5,13 +5,14 @@ from typing import Any
 from boldsam.data import Data
 from boldsam.recipe import Recipe
 from boldsam.recipe.presets import METHODS
+from boldsam.recipe.values import IMAGE_AUGMENTATIONS
 from boldsam.store import StoredRun
 
 _GENTLE, _GENTLEST = 0.3, 0.1  # Shares of the usual rates.
 _FEWEST_EPOCHS = 3
 _RATES = ("lr", "real_lr")
 # Keys that are taken over together, and further keys that prevent it if they are given.
-_AUGMENTATION = ("augment", "crop", "flip", "cutout", "mixup"), ()
+_AUGMENTATION = ("augment", *IMAGE_AUGMENTATIONS, "mixup"), ()
 _BALANCE = ("balance", "class_weights"), ("loss",)
 _FAULTS = ("fault_rate", "harden"), ("method", "k", "probe")
 

@@ -1,10 +1,11 @@
-"""Augmenting batches of images by crop, flip and cutout, and describing them to the harm check."""
+"""Augmenting batches of images in training, and describing them to the harm check."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from boldsam.errors import InputError
+from boldsam.inputs.images.standardization import Standardization
 from boldsam.inputs.warping import averaged
 from boldsam.kernels.pixels import pick_pixels
 
@@ -58,6 +59,23 @@ def augment(
         in_columns = (columns >= left) & (columns < left + cutout)
         images = images.masked_fill(in_rows[:, None, :, None] & in_columns[:, None, None, :], 0)
     return images
+
+
+def exposed(
+    images: Tensor, standard: Standardization, stops: float, generator: torch.Generator
+) -> Tensor:
+    """Multiply the pixels of each standardised image by up to 2**stops, or divide them by that.
+
+    Small changes are the likeliest. What would be brighter than white is white.
+    """
+    count, channels, height, width = images.shape
+    drawn = torch.rand(2, count, 1, 1, generator=generator)
+    gains = (2 ** (stops * (drawn[0] - drawn[1]))).to(images, non_blocking=True)
+    # Whole rows at once: torch is slow to broadcast over a last axis of three.
+    mean, std = (images.new_tensor(own).repeat(width) for own in (standard.mean, standard.std))
+    rows = images.permute(0, 2, 3, 1).reshape(count, height, -1)
+    rows = torch.addcmul((gains - 1) * (mean / std), rows, gains).clamp_(max=(1 - mean) / std)
+    return rows.view(count, height, width, channels).permute(0, 3, 1, 2)
 
 
 def _picked(pixels: Tensor, rows: Tensor, columns: Tensor) -> Tensor:

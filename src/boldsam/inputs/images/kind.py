@@ -23,6 +23,7 @@ from boldsam.inputs.images.standardization import DeepStandardization, Standardi
 from boldsam.inputs.kind import Batcher, Earlier, InputKind, Rank, Reader
 from boldsam.inputs.preprocessing import Preprocessing, Shape
 from boldsam.recipe.presets import IMAGE_MODEL
+from boldsam.recipe.values import IMAGE_AUGMENTATIONS
 from boldsam.sources.pool import Pool
 from boldsam.sources.reading import Reading
 
@@ -31,6 +32,12 @@ if TYPE_CHECKING:
 
 _MOST_DENSE_PIXELS = 32 * 32
 _OFF = {"crop": 0, "flip": False, "cutout": 0}
+_STOPS = 1.25
+
+
+def _are_photos(shape: Shape, given: Mapping[str, Any]) -> bool:
+    """Tell photos from sets that were always grey, which are often digits or letters."""
+    return shape[0] == 3 or bool(given.get("grey"))
 
 
 class Spatial(InputKind):
@@ -44,7 +51,9 @@ class Spatial(InputKind):
     def augmentation(
         self, shape: Shape, given: Mapping[str, Any], crop_share: float
     ) -> dict[str, Any]:
-        (channels, *sides), names = shape, given.get("augment")
+        sides, names = shape[1:], given.get("augment")
+        if given.get("exposure") or "exposure" in (names or ()):
+            raise InputError("exposure is for images of pixels from 0 to 255: leave it out")
         if other := sorted({*(names or ())} - {"none", *_OFF}):
             raise InputError(f"the augmentation {other[0]} is for sound or series: leave it out")
         if len(sides) != 2:
@@ -52,8 +61,7 @@ class Spatial(InputKind):
                 raise InputError("this data holds no images to crop, flip or cut: leave that out")
             return dict(_OFF)
         if names is None:
-            # Grey sets are often digits or letters, which a mirror ruins.
-            flip = (channels == 3 or bool(given.get("grey"))) and crop_share > 0
+            flip = _are_photos(shape, given) and crop_share > 0
             return {"crop": int(crop_share * min(sides)), "flip": flip, "cutout": 0}
         return {
             "crop": max(1, int((crop_share or 1 / 8) * min(sides))) * ("crop" in names),
@@ -62,17 +70,17 @@ class Spatial(InputKind):
         }
 
     def augmentations_in(self, recipe: Recipe) -> list[str]:
-        return [key for key in _OFF if getattr(recipe, key)]
+        return [key for key in IMAGE_AUGMENTATIONS if getattr(recipe, key)]
 
     def without(self, recipe: Recipe, names: Collection[str]) -> Recipe:
-        return recipe | {key: _OFF[key] for key in names}
+        return recipe | {key: _OFF.get(key, 0) for key in names}
 
     def batches(
         self, inputs: Any, fitted: Any, recipe: Recipe, plain: Callable[[np.ndarray], Any]
     ) -> Batcher:
         from boldsam.inputs.images.augmentation import augment, check_sizes
 
-        if inputs.ndim != 4 or not self.augmentations_in(recipe):
+        if inputs.ndim != 4 or not any(getattr(recipe, key) for key in _OFF):
             return super().batches(inputs, fitted, recipe, plain)
         height, width = fitted(inputs[:1]).shape[2:]
         check_sizes(height, width, recipe.crop, recipe.cutout)
@@ -100,6 +108,25 @@ class Images(Spatial):
     def input_shape(self, facts: Facts) -> Shape:
         _, height, width, channels = facts.some_inputs.shape
         return channels, height, width
+
+    def augmentation(
+        self, shape: Shape, given: Mapping[str, Any], crop_share: float
+    ) -> dict[str, Any]:
+        names = given.get("augment")
+        others = names and [name for name in names if name != "exposure"]
+        keys = super().augmentation(shape, {**given, "augment": others, "exposure": 0}, crop_share)
+        is_exposed = keys["flip"] if names is None else "exposure" in names
+        return keys | {"exposure": _STOPS} if is_exposed else keys
+
+    def batches(
+        self, inputs: Any, fitted: Any, recipe: Recipe, plain: Callable[[np.ndarray], Any]
+    ) -> Batcher:
+        from boldsam.inputs.images.augmentation import exposed
+
+        moved, stops = super().batches(inputs, fitted, recipe, plain), recipe.exposure
+        if not stops:
+            return moved
+        return lambda rows, generator: exposed(moved(rows, generator), fitted, stops, generator)
 
     def readers(self) -> list[tuple[Rank, Reader]]:
         return [
