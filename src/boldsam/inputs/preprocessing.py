@@ -69,6 +69,15 @@ class Preprocessing(ABC):
     def __call__(self, inputs: Any) -> np.ndarray:
         """Turn a batch of stored examples into the model's input, as float32."""
 
+    @property
+    def exponent(self) -> int | None:
+        """The power of two for which a 1 stands in `whole`, or None if it needs floats."""
+        return None
+
+    def whole(self, inputs: Any) -> np.ndarray:
+        """Do as a call does, in whole numbers alone, and return int16. C gives the same bits."""
+        raise NotImplementedError
+
     def on_device(self, send: Callable[[np.ndarray], Any]) -> tuple[Callable[[Any], Any], ...]:
         """Return the step to do before examples are kept on a GPU, and the one for each batch."""
         return self, lambda batch: batch

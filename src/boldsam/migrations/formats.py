@@ -18,13 +18,13 @@ def _only_gained_keys(content: Content) -> Content:
 # A format's first function takes its version 1 to version 2, and so on. Adding one raises the
 # version that is written, and every reader then gets older files brought up to date.
 MIGRATIONS: dict[str, list[Callable[[Content], Content]]] = {
-    "run": [_only_gained_keys] * 3,
+    "run": [_only_gained_keys] * 4,
     "metrics": [],
     "checkpoint": [],  # Any file of tensors. Certificates hold the digest of its "model", as read.
     "optimizer": [],
     "posterior": [],
     "certificate": [],
-    "packed": [in_one_stream, _only_gained_keys, _only_gained_keys],
+    "packed": [in_one_stream, *[_only_gained_keys] * 3],
     "comparison": [],
 }
 

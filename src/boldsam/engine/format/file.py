@@ -12,6 +12,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from boldsam.engine.format.bounds import value_bounds
 from boldsam.engine.format.damage import checks_of, require_slight_damage
 from boldsam.engine.format.deflating import compressed, inflated
 from boldsam.engine.format.graph import Graph, Node
@@ -155,6 +156,8 @@ def read(path: Path, exactly: bool = False) -> Graph:
         graph = _decode(content["graph"], stream)
         require(not len(stream.rest), "it holds values that no node uses")
         check_draws(graph)
+        if graph.exponents:
+            value_bounds(graph, checks=True)
         _require_in_proportion(graph, arrays)
         if not is_whole:
             outcome = "The check bits have mended them all"
@@ -211,6 +214,8 @@ def _parsed(text: str | bytes) -> dict[str, Any]:
 
 def _decode(document: dict[str, Any], stream: Stream) -> Graph:
     further, events = document.pop("further_draws", []), document.pop("events", None)
+    exponents = document.pop("exponents", None)
+    require(isinstance(exponents, list | None), "exponents must be a list")
     if (alarm := document.pop("alarm", None)) is not None:
         kinds: Any = {"normal": list | None, "ranges": list | None}
         alarm = Alarm(*_fields(alarm, "the threshold", threshold=float, rate=float, **kinds))
@@ -247,6 +252,7 @@ def _decode(document: dict[str, Any], stream: Stream) -> Graph:
         draws,
         events,
         alarm,
+        None if exponents is None else tuple(exponents),
     )
 
 

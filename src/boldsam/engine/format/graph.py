@@ -50,6 +50,15 @@ class Graph:
     further_draws: tuple[list[Node], ...] = ()  # The `nodes` of a posterior's other draws.
     events: dict[str, Any] | None = None  # If it listens for words: how answers become events.
     alarm: Alarm | None = None
+    # If it computes in whole numbers: the powers of two for which a 1 stands, in input and output.
+    exponents: tuple[int, int] | None = None
+
+    def preprocessed(self, inputs: Any) -> np.ndarray:
+        """Turn a batch of stored examples into the graph's input, as the exported C does."""
+        assert self.preprocessing is not None
+        if self.exponents is None:
+            return self.preprocessing(inputs)
+        return np.ldexp(self.preprocessing.whole(inputs).astype("f"), self.exponents[0])
 
     @property
     def turns_away(self) -> bool:
@@ -68,7 +77,8 @@ class Graph:
     def interface(self) -> dict[str, Any]:
         """Return every field except the nodes and the draws, as plain data for JSON."""
         plain = asdict(replace(self, nodes=[], further_draws=()))
-        left_out = "nodes", "further_draws", *(k for k in ("events", "alarm") if plain[k] is None)
+        optional = "events", "alarm", "exponents"
+        left_out = "nodes", "further_draws", *(key for key in optional if plain[key] is None)
         return {key: value for key, value in plain.items() if key not in left_out}
 
     def draws(self) -> list["Graph"]:

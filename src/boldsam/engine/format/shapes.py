@@ -18,6 +18,8 @@ MAX_VALUE = 1 << 26
 MAX_ALL_VALUES = 1 << 29
 # Up to this many weights in a filter, float32 holds every count, and twice that, exactly.
 MAX_FAN_IN = 1 << 22
+MOST_SHIFT = 31
+_MOST_EXPONENT = 100
 _MAX_DIMENSIONS = 16
 _MOST_ANSWERS = 1000
 
@@ -143,6 +145,16 @@ _CHECKS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "log": (lambda log: type(log) is bool, "log must be true or false"),
     "kind": (lambda kind: kind in ("max", "mean", "sum"), "the kind of pooling is unknown"),
 }
+_WHOLE_CHECKS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "min": (lambda limit: limit is None or _is_whole(limit), "a limit is no whole number"),
+    "max": (lambda limit: limit is None or _is_whole(limit), "a limit is no whole number"),
+    "shift": (lambda bits: _is_whole(bits) and 0 <= bits <= MOST_SHIFT, "the shift is not valid"),
+    "edge": (lambda edge: _is_whole(edge) and edge > 0, "the edge is not valid"),
+}
+
+
+def _is_whole(number: Any, most: int = 1 << 30) -> bool:
+    return type(number) is int and abs(number) <= most
 
 
 class _Rule(NamedTuple):
@@ -182,17 +194,37 @@ _RULES = {
 }
 
 
-def result_shape(node: Node, earlier: list[Shape]) -> Shape:
+def _whole_conv(node: Node, x: Shape) -> Shape:
+    weight = node.tensors["weight"]
+    is_whole = weight.dtype == bool or np.isin(weight, np.arange(-127, 128)).all()
+    require(is_whole, "its weights must be whole numbers from -127 to 127")
+    return _conv(node, x)
+
+
+_AS_FOR_FLOATS = "sign threshold clamp add pool remap take gather concat"
+_WHOLE_RULES = {op: _RULES[op] for op in _AS_FOR_FLOATS.split()} | {
+    "conv": _RULES["conv"]._replace(shape=_whole_conv),
+    "affine": _Rule(
+        _per_channel, 1, "shift", ("", "bias:int32", "scale:int32", "bias:int32 scale:int32")
+    ),
+    "prelu": _Rule(_per_channel, 1, "shift", ("slope:int32",)),
+    "levels": _Rule(_per_channel, 1, "edge"),
+}
+WHOLE_OPERATIONS = frozenset(_WHOLE_RULES)
+
+
+def result_shape(node: Node, earlier: list[Shape], is_whole: bool = False) -> Shape:
     """Check a node, and return the shape of its result, given the shapes of all earlier values."""
-    require(node.op in _RULES, "the operation is unknown")
-    rule = _RULES[node.op]
+    rules = _WHOLE_RULES if is_whole else _RULES
+    require(node.op in rules, "the operation is unknown")
+    rule = rules[node.op]
     inputs = wholes(node.inputs, "inputs", least=0)
     require(rule.inputs in (None, len(inputs)), f"it takes {rule.inputs} inputs")
     require(all(value < len(earlier) for value in inputs), "an input is no earlier value")
     require(sorted(node.settings) == rule.settings.split(), f"its settings are: {rule.settings}")
     held = " ".join(f"{r}:{TYPE_NAMES.get(t.dtype)}" for r, t in sorted(node.tensors.items()))
     require(held in (rule.tensors or ("",)), f"its tensors are: {' or '.join(rule.tensors)}")
-    for key, (holds, problem) in _CHECKS.items():
+    for key, (holds, problem) in (_CHECKS | _WHOLE_CHECKS if is_whole else _CHECKS).items():
         require(key not in node.settings or holds(node.settings[key]), problem)
     shape = rule.shape(node, *(earlier[value] for value in inputs))
     _within_limit(shape, "its result")
@@ -207,7 +239,7 @@ def value_shapes(graph: Graph) -> list[Shape]:
     shapes = [as_three(graph.input_shape)]
     for index, node in enumerate(graph.nodes):
         try:
-            shapes.append(result_shape(node, shapes))
+            shapes.append(result_shape(node, shapes, graph.exponents is not None))
         except GraphError as error:
             raise GraphError(f"node {index} ({node.op!r:.40}): {error}") from None
     require(sum(map(math.prod, shapes)) <= MAX_ALL_VALUES, f"it holds over {MAX_ALL_VALUES} values")
@@ -215,7 +247,17 @@ def value_shapes(graph: Graph) -> list[Shape]:
     size = math.prod(graph.computed_shape)
     require(math.prod(shapes[-1]) == size, "the output has another shape")
     check_labels(graph)
+    if graph.exponents is not None:
+        _check_exponents(graph, graph.exponents)
     return shapes
+
+
+def _check_exponents(graph: Graph, own: tuple[Any, ...]) -> None:
+    are_whole = len(own) == 2 and all(_is_whole(one, _MOST_EXPONENT) for one in own)
+    require(are_whole, "exponents must be two small whole numbers")
+    require(not (graph.further_draws or graph.alarm), "draws and thresholds need floats")
+    is_met = not graph.preprocessing or graph.preprocessing.exponent == own[0]
+    require(is_met, "its preprocessing gives other whole numbers than it takes")
 
 
 def _check_alarm(graph: Graph) -> None:

@@ -56,6 +56,12 @@ def as_fixed_point(values: np.ndarray, bits: int) -> np.ndarray:
     return np.ldexp(*_fixed_point(values, bits)).astype("f")
 
 
+def low_zeros(whole: np.ndarray) -> int:
+    """Count the low bits that are 0 in every one of these whole numbers."""
+    either = int(np.bitwise_or.reduce(whole, None))
+    return max((either & -either).bit_length() - 1, 0)
+
+
 def protected_bytes(size: int, bits: int) -> int:
     return 3 * -(-size * bits // WORD_BITS)
 
@@ -80,6 +86,9 @@ def stored(tensor: np.ndarray, protected: int | None = None) -> tuple[dict[str, 
     if form == "int8" and tensor.ndim == 4 and tensor.dtype.kind == "f" and abs(flat).max() < 8:
         halves = np.pad(flat, (0, flat.size % 2)).astype(np.int8) & 15
         return {"form": "int4"}, (halves[::2] | halves[1::2] << 4).tobytes()
+    zeros = low_zeros(flat) if tensor.dtype.kind == "i" else 0
+    if zeros and (shorter := form_of(flat >> zeros)) != form:
+        return {"form": shorter, "exponent": zeros}, stored(flat >> zeros)[1]
     if form == "float16" and flat.size > 1 and np.array_equal(as_fixed_point(flat, 8), flat):
         whole, exponent = _fixed_point(flat, 8)
         return {"form": "int8", "exponent": exponent}, whole.astype(np.int8).tobytes()
@@ -137,6 +146,8 @@ class Stream:
             values = np.stack([own << 4, own], 1).view(np.int8).ravel()[:size] >> 4
         else:
             values = own.view(np.dtype(form).newbyteorder("<"))
+        if kind == "int32":
+            require(0 <= exponent < _WIDTHS[kind], f"{what} has an unknown form")
+            return (values.astype(kind) << exponent).reshape(shape)
         with np.errstate(all="ignore"):
-            values = np.ldexp(values.astype("f"), exponent) if kind == "float32" else values
-        return values.astype(kind).reshape(shape)
+            return np.ldexp(values.astype("f"), exponent).reshape(shape)

@@ -153,7 +153,7 @@ def _fold_threshold(node: Node, nodes: list[Node], readers: Counter[int]) -> Nod
     fan_in = weight[0].size
     values = np.arange(-fan_in, fan_in + 1, dtype="f")[:, None].repeat(len(weight), axis=1)
     for step in reversed(chain):
-        values = _computed(step, values)
+        values = computed(step, values)
     positive = values >= 0
     rises, falls = ((positive[1:] >= positive[:-1]).all(0), (positive[1:] <= positive[:-1]).all(0))
     if not (rises | falls).all():
@@ -163,7 +163,7 @@ def _fold_threshold(node: Node, nodes: list[Node], readers: Counter[int]) -> Nod
     return Node("threshold", (source,), {}, tensors, chain[-1].name)
 
 
-def _computed(node: Node, x: np.ndarray) -> np.ndarray:
+def computed(node: Node, x: np.ndarray) -> np.ndarray:
     """Apply an `affine`, `prelu` or `clamp` node to an array."""
     if node.op == "affine":
         scale, bias = line_of(node)

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from boldsam._core.levels import EDGE
+from boldsam.engine.format.bounds import STORED_BITS, value_bounds
 from boldsam.engine.format.graph import (
     Graph,
     Node,
@@ -38,11 +39,12 @@ _MOST_LEVELS, _LEAST_WIDTH = (1 << 15) // 3, 3
 class Buffer:
     """The memory that holds one value of one example, as floats, signs, levels or raw input.
 
-    `padding` is a border of zeros round it: top, left, bottom and right.
+    An integer graph has `shorts` of 16 bits in place of floats, and `ints` of 32 for its output and
+    for what needs them. `padding` is a border of zeros round it: top, left, bottom and right.
     """
 
     shape: Shape
-    kind: Literal["floats", "signs", "levels", "raw"] = "floats"
+    kind: Literal["floats", "shorts", "ints", "signs", "levels", "raw"] = "floats"
     padding: tuple[int, ...] = NO_PADDING
 
 
@@ -56,13 +58,15 @@ class Constant(NamedTuple):
 class Step(NamedTuple):
     """One operation that a stage applies to each of its results, such as an addition or a store.
 
-    In `inputs`, 0 is the stage's own result, and i + 1 is the result of step i.
+    In `inputs`, 0 is the stage's own result, and i + 1 is the result of step i. In an integer
+    graph, `bits` is the width of the narrowest signed number that holds every result.
     """
 
     op: str
     inputs: tuple[int, ...] = ()
     settings: tuple[Any, ...] = ()
     operands: tuple[Buffer | Constant, ...] = ()
+    bits: int = 0
 
 
 @dataclass
@@ -72,6 +76,7 @@ class Job:
     `op` is a node's operation, or one of these: `binary` convolves signs, `pixels` convolves raw
     pixels, and `preprocess` turns the raw input into floats. A `gather` copies the `positions` of
     its input, and gives 0 where a position is −1. `levels` convolves levels of two bits.
+    `bits` is as for a step.
     """
 
     op: str
@@ -80,6 +85,7 @@ class Job:
     node: Node
     positions: np.ndarray | None = None
     steps: list[Step] = field(default_factory=list)
+    bits: int = 0
 
     def append(self, step: Step) -> int:
         """Add a step, and return the number by which later steps name its result."""
@@ -102,6 +108,7 @@ class _Value:
     shape: Shape
     stage: int = -1
     slot: int = 0
+    bits: int = 0
     buffers: dict[tuple[str, tuple[int, ...]], Buffer] = field(default_factory=dict)
     # If it only rearranges another value: that value, and the positions that it takes from it.
     origin: "tuple[_Value, np.ndarray] | None" = None
@@ -131,16 +138,22 @@ class Plan:
         self._node = Node("preprocess", name="input")
         self._pixels: _Value | None = None
         shapes = value_shapes(graph)
+        self.is_integer = graph.exponents is not None
+        widths = [own.bits for own in value_bounds(graph)] if self.is_integer else [0] * len(shapes)
+        self._bits = widths[0]  # Those of the current node's result.
         values = [self._input(graph, shapes[0], is_raw)]
-        for self._node, shape in zip(graph.nodes, shapes[1:], strict=True):
+        for self._node, shape, self._bits in zip(graph.nodes, shapes[1:], widths[1:], strict=True):
             values.append(self._lower(shape, *(values[index] for index in self._node.inputs)))
-        self.output = self._stored(values[-1] if values[-1].stage >= 0 else self._copy(values[-1]))
+        last = values[-1] if values[-1].stage >= 0 else self._copy(values[-1])
+        self.output = self._stored(last, "ints" if self.is_integer else "floats")
         self._drop_unread()
 
     def _input(self, graph: Graph, shape: Shape, is_raw: bool) -> _Value:
         if not (is_raw and graph.preprocessing):
-            self.input = Buffer(shape)
-            return _Value(shape, buffers={("floats", NO_PADDING): self.input})
+            self.input = Buffer(shape, "shorts" if self.is_integer else "floats")
+            return _Value(
+                shape, bits=self._bits, buffers={(self.input.kind, NO_PADDING): self.input}
+            )
         if not graph.preprocessing.takes_pixels:
             self.input = Buffer(shape, "raw")
             return self._start("preprocess", shape, self.input)
@@ -163,7 +176,7 @@ class Plan:
         if node.op in POINTWISE:
             return self._pointwise(node, shape, *inputs)
         if node.op == "levels":
-            return self._joined(*self._planes(inputs[0], EDGE))
+            return self._joined(*self._planes(inputs[0], node.settings.get("edge", EDGE)))
         if node.op in MOVES:
             return self._moved(inputs[0], taken(node, inputs[0].shape))
         if node.op in ("conv", "concat"):
@@ -173,13 +186,13 @@ class Plan:
     def _start(self, op: str, shape: Shape, *inputs: Buffer, **fields: Any) -> _Value:
         """Begin a new stage, and return its result. `fields` are further fields of its `Job`."""
         fields.setdefault("node", self._node)
+        bits = fields.setdefault("bits", self._bits)
         self.stages.append(Job(op, shape, list(inputs), **fields))
-        return _Value(shape, len(self.stages) - 1)
+        return _Value(shape, len(self.stages) - 1, bits=bits)
 
-    def _stored(
-        self, x: _Value, kind: Any = "floats", padding: tuple[int, ...] = NO_PADDING
-    ) -> Buffer:
+    def _stored(self, x: _Value, kind: Any = None, padding: tuple[int, ...] = NO_PADDING) -> Buffer:
         """Return a buffer that holds `x` in this form. If it is new, add a step that fills it."""
+        kind = kind or ("shorts" if self.is_integer else "floats")
         if (key := (kind, padding if self._pads else NO_PADDING)) not in x.buffers:
             own = self._copy(x) if x.stage < 0 or (kind == "signs" and self._splits_bytes(x)) else x
             x.buffers[key] = Buffer(x.shape, *key)
@@ -204,7 +217,7 @@ class Plan:
         if not must_copy and np.array_equal(positions, _positions(x.shape)):
             return x
         shape = as_three(positions.shape)
-        moved = self._start("gather", shape, self._stored(x), positions=positions)
+        moved = self._start("gather", shape, self._stored(x), positions=positions, bits=x.bits)
         moved.origin = x, positions
         return moved
 
@@ -217,14 +230,17 @@ class Plan:
             inputs = (self._copy(inputs[0]), *inputs[1:])
         last = max(x.stage for x in inputs)
         stage = self.stages[last]
-        slots = tuple(
-            x.slot if x.stage == last else stage.append(Step("load", (), (), (self._stored(x),)))
-            for x in inputs
-        )
+        slots = tuple(x.slot if x.stage == last else stage.append(self._load(x)) for x in inputs)
         roles = sorted(node.tensors)
         settings = (*roles, *(value for _, value in sorted(node.settings.items())))
         tensors = tuple(Constant(node.tensors[role], node.protected.get(role)) for role in roles)
-        return _Value(shape, last, stage.append(Step(node.op, slots, settings, tensors)))
+        bits = min(self._bits, 2) if node.op in ("sign", "low") else self._bits
+        return _Value(
+            shape, last, stage.append(Step(node.op, slots, settings, tensors, bits)), bits
+        )
+
+    def _load(self, x: _Value) -> Step:
+        return Step("load", (), (), (self._stored(x, x.bits > STORED_BITS and "ints"),), x.bits)
 
     def _planes(self, x: _Value, edge: float) -> tuple[_Value, _Value]:
         """Return the sign of `x`, and the sign of x − edge·sign(x): the planes of its levels."""
@@ -242,14 +258,14 @@ class Plan:
         whole_words = node.settings["groups"] == 1 or node.tensors["weight"].shape[3] % WORD == 0
         padding = tuple(node.settings["padding"])
         if not (is_binary(node, self._packed) and whole_words):
-            return self._start("conv", shape, self._stored(x, "floats", padding))
+            return self._start("conv", shape, self._stored(x, padding=padding))
         if node.inputs[0] in self._signs:
             return self._start("binary", shape, self._stored(x, "signs", padding))
         suits = node.tensors["weight"][0].size <= _MOST_LEVELS and shape[1] >= _LEAST_WIDTH
         if self._both_planes and suits:
             return self._start("levels", shape, self._stored(x, "levels", padding))
         # Levels that were moved are split again, and 2 lies between the sizes 1 and 3.
-        buffers = [self._stored(own, "signs", padding) for own in x.planes or self._planes(x, 2.0)]
+        buffers = [self._stored(own, "signs", padding) for own in x.planes or self._planes(x, 2)]
         return self._joined(*(self._start("binary", shape, buffer) for buffer in buffers))
 
     def _on_pixels(self, node: Node, x: _Value) -> Node | None:

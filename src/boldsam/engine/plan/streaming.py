@@ -69,7 +69,8 @@ def streamed(graph: Graph, answers: int = 1) -> Streamed | None:
     if not nodes or any(every % period for period in periods):
         return None
     outputs = length // every, math.prod(graph.output_shape)
-    return Streamed(Graph((length, *shapes[0][1:]), nodes, outputs), frames, every)
+    along = Graph((length, *shapes[0][1:]), nodes, outputs, exponents=graph.exponents)
+    return Streamed(along, frames, every)
 
 
 def _reach(node: Node, x: Shape, result: Shape) -> _Reach | None:

@@ -26,6 +26,7 @@ from boldsam.sources.losses import Loss
 from boldsam.sources.reading import Reading
 
 _ALL_16_BITS = [0, 1 << 16]  # How a model that stores no range reads images of over 8 bits.
+_SPARE = 1.01
 _LONGEST_SIDE = 2048  # For which `model_frame` can count in 32 bits.
 
 
@@ -61,6 +62,22 @@ class Standardization(FileInput):
         x -= 255 * mean
         x /= 255 * std
         return x.transpose(0, 3, 1, 2)
+
+    @property
+    def exponent(self) -> int | None:
+        """The finest for which black and white fit 16 bits, however `whole_terms` rounds."""
+        mean, std = np.array(self.mean), np.array(self.std)
+        farthest = (np.maximum(mean, 1 - mean) / std).max()
+        return int(np.frexp(farthest * _SPARE)[1]) - 15
+
+    def whole_terms(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return each channel's whole scale and shift, such that `whole` is pixel·scale − shift."""
+        scales = np.rint(np.ldexp(1 / (255 * np.array(self.std)), -(self.exponent or 0)))
+        return scales.astype(np.int32), np.rint(255 * np.array(self.mean) * scales).astype(np.int32)
+
+    def whole(self, images: Any) -> np.ndarray:
+        scales, shifts = (np.tile(own, (images.shape[2], 1)) for own in self.whole_terms())
+        return (np.asarray(images) * scales - shifts).astype(np.int16).transpose(0, 3, 1, 2)
 
     def preview(self, example: np.ndarray) -> Preview:
         return Preview(picture=example if example.shape[2] == 3 else example[..., :1])

@@ -91,6 +91,13 @@ class CausalMel(Clips):
     def __call__(self, clips: Any) -> np.ndarray:
         return self._leveller()(self._band_levels(clips))[:, None]
 
+    @property
+    def exponent(self) -> int:
+        return 1 - _UNIT.bit_length()
+
+    def whole(self, clips: Any) -> np.ndarray:
+        return (self(clips) * _UNIT).astype(np.int16)
+
     def powers(self, clips: Any) -> np.ndarray:
         """Return the power in each band of each frame, as [n, frames, bands]. Silence gives 1."""
         return np.exp2((self._band_levels(clips) - _LEAST).clip(0).astype(np.float32) / OCTAVE)
