@@ -45,9 +45,14 @@ def band_names(edges: Sequence[int], frame: int, rate: float, unit: str = "Hz") 
     return [f"{low}-{high} {unit}" for low, high in pairwise(spelt)]
 
 
+def hann(frame: int) -> np.ndarray:
+    """Return a Hann window with no zeros."""
+    return np.hanning(frame + 2)[1:-1]
+
+
 def _taper(frame: int) -> np.ndarray:
-    """Return a Hann window with no zeros, scaled so that white noise keeps its power."""
-    window = np.hanning(frame + 2)[1:-1]
+    """Return the window, scaled so that white noise keeps its power."""
+    window = hann(frame)
     return (window / np.linalg.norm(window)).astype(np.float32)
 
 

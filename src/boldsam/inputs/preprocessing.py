@@ -171,8 +171,11 @@ class Preprocessing(ABC):
         """Say how it works frame by frame, or return None if it needs the whole window."""
         return None
 
-    def framer(self) -> Callable[[np.ndarray], np.ndarray]:
-        """Start a stream, and return a function from its next frames' steps to [frames, values]."""
+    def framer(self, is_whole: bool = False) -> Callable[[np.ndarray], np.ndarray]:
+        """Start a stream, and return a function from its next frames' steps to [frames, values].
+
+        With `is_whole`, those floats are exactly what `whole` stands for.
+        """
         raise NotImplementedError
 
     def write_c_frame(self, stage: Any) -> None:

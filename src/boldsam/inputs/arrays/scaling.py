@@ -3,18 +3,52 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from boldsam.examples.labelled import BaseData, Examples
+from boldsam.inputs.arrays.fixed import SATURATED, FixedScales, exponent_for, inner_reach
 from boldsam.inputs.arrays.floats import Floats
 from boldsam.inputs.arrays.readings import are_limits, sampled, scale_of, scale_table, standardized
 from boldsam.inputs.preprocessing import Shape, are_columns, has_scales, moments_flaw
 
 
+class Standardized(Floats):
+    """The base of the preprocessings that standardise each channel along `channel_axis`."""
+
+    mean: list[float]
+    std: list[float]
+    limits: list[list[int]] | None
+
+    scales: ClassVar[tuple[str, ...]] = "mean", "std", "limits"
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        return scale_table(self.mean, self.std, self.limits)
+
+    def __call__(self, inputs: Any) -> np.ndarray:
+        return standardized(np.asarray(inputs), self.table, self.channel_axis)
+
+    @cached_property
+    def fixed_scales(self) -> FixedScales | None:
+        """Its scales in whole numbers. Without `limits` the range is unknown, so there are none."""
+        if self.limits is None:
+            return None
+        reach = inner_reach(self.limits, SATURATED)
+        return FixedScales.of(self.table[:, :2], self.limits, reach, exponent_for(reach))
+
+    @property
+    def exponent(self) -> int | None:
+        return self.fixed_scales and self.fixed_scales.exponent
+
+    def whole(self, inputs: Any) -> np.ndarray:
+        assert self.fixed_scales
+        return self.fixed_scales(inputs, self.channel_axis)
+
+
 @dataclass(frozen=True)
-class Scaling(Floats):
+class Scaling(Standardized):
     """Standardises floats as (x − mean)/std along axis 1: a table's columns, or channels.
 
     `limits` keep a wild reading from drowning the others, as `readings.standardized` says.
@@ -25,8 +59,6 @@ class Scaling(Floats):
     columns: list[str] | None
     limits: list[list[int]] | None = None
 
-    scales = "mean", "std", "limits"
-
     def fits(self, shape: Shape) -> bool:
         return has_scales(self, shape[0])
 
@@ -35,13 +67,6 @@ class Scaling(Floats):
         problem = f"columns must name each input of shape {list(shape)} once"
         problem += ", and limits rise through 0"
         return moments_flaw(self, shape[0]) or (None if is_valid else problem)
-
-    @cached_property
-    def table(self) -> np.ndarray:
-        return scale_table(self.mean, self.std, self.limits)
-
-    def __call__(self, inputs: Any) -> np.ndarray:
-        return standardized(np.asarray(inputs), self.table, 1)
 
     def feature_names(self, shape: Shape) -> list[str]:
         return np.repeat(self.channel_names(shape[0]), math.prod(shape[1:])).tolist()

@@ -4,7 +4,6 @@ import warnings
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +12,8 @@ import numpy as np
 from boldsam._core.checks import whole
 from boldsam._core.text import listed
 from boldsam.errors import InputError
-from boldsam.inputs.arrays.floats import Floats, unless_wrong
-from boldsam.inputs.arrays.readings import scale_table, standardized
-from boldsam.inputs.arrays.scaling import Scaling, write_scaled
+from boldsam.inputs.arrays.floats import unless_wrong
+from boldsam.inputs.arrays.scaling import Scaling, Standardized, write_scaled
 from boldsam.inputs.preprocessing import Framing, Hop, Named, Placed, Preprocessing, Shape
 from boldsam.inputs.previews import Preview
 from boldsam.inputs.tables.clocks import best_clock, markers_in
@@ -32,7 +30,7 @@ from boldsam.sources.table import Table
 
 
 @dataclass(frozen=True)
-class WindowScaling(Floats):
+class WindowScaling(Standardized):
     """Standardises each channel of windows of [n, time, channels], as (x − mean)/std.
 
     From a table, windows start every `hop` rows, and anew where the column `group` changes.
@@ -46,7 +44,7 @@ class WindowScaling(Floats):
     clock: dict[str, Any] | None = None  # As `Data.clock`.
     limits: list[list[int]] | None = None  # As `Scaling.limits`.
 
-    scales, channel_axis = ("mean", "std", "limits"), 2
+    channel_axis = 2
 
     def fits(self, shape: tuple[int, ...]) -> bool:
         is_cut = type(self.hop) is int and self.hop > 0 and isinstance(self.group, str | None)
@@ -55,13 +53,6 @@ class WindowScaling(Floats):
 
     def preview(self, example: np.ndarray) -> Preview:
         return Preview(curves=self(example[None])[0])
-
-    @cached_property
-    def table(self) -> np.ndarray:
-        return scale_table(self.mean, self.std, self.limits)
-
-    def __call__(self, windows: Any) -> np.ndarray:
-        return standardized(np.asarray(windows), self.table, 2)
 
     def overlap(self, stored: Shape) -> int:
         return (stored[0] - 1) // self.hop if self.columns else 0
@@ -112,8 +103,10 @@ class WindowScaling(Floats):
     def framing(self, shape: Shape) -> Framing:
         return Framing(1, 1, shape[1])
 
-    def framer(self) -> Callable[[np.ndarray], np.ndarray]:
-        return lambda steps: self(steps[None])[0]
+    def framer(self, is_whole: bool = False) -> Callable[[np.ndarray], np.ndarray]:
+        if not is_whole:
+            return lambda steps: self(steps[None])[0]
+        return lambda steps: np.ldexp(self.whole(steps[None])[0].astype("f"), self.exponent or 0)
 
     def write_c_frame(self, stage: Any) -> None:
         self.write_c(stage)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from boldsam.inputs.bands import are_edges, band_edges, band_names, band_powers,
 from boldsam.inputs.preprocessing import Named, Preprocessing, Shape, are_moments, encoded_otherwise
 from boldsam.inputs.previews import Preview
 from boldsam.inputs.series.scaling import WindowScaling
+from boldsam.inputs.series.whole_spectrum import WholeSpectrum
 from boldsam.sources.reading import Reading
 from boldsam.sources.table import Table
 
@@ -40,7 +42,7 @@ class Spectrum(WindowScaling):
     floors: list[float]
     time_axis: int = 1
 
-    scales = ()  # type: ignore[assignment]  # They go with the floors: see `measuring_as`.
+    scales = ()  # They go with the floors: see `measuring_as`.
 
     @classmethod
     def fit(cls, scaling: WindowScaling, windows: Any, bands: int, time_axis: int) -> Self:
@@ -108,6 +110,19 @@ class Spectrum(WindowScaling):
         levels, powers = self._levels_and_powers(windows)
         loudness = np.log1p(powers / np.array(self.floors, np.float32)[:, None]) / 2
         return np.concatenate([levels, loudness], 2).reshape(len(levels), -1)
+
+    @cached_property
+    def _whole(self) -> WholeSpectrum | None:
+        bands = self._frame, self._starts, self.edges, self.floors
+        return WholeSpectrum.of(self.table[:, :2], self.limits, *bands)
+
+    @property
+    def exponent(self) -> int | None:
+        return self._whole and self._whole.exponent
+
+    def whole(self, windows: Any) -> np.ndarray:
+        assert self._whole
+        return self._whole(np.moveaxis(np.asarray(windows), self.time_axis, 2))
 
     def feature_names(self, shape: Shape) -> list[str]:
         clock = self.clock or {}

@@ -8,6 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
+from boldsam.inputs.fourier import Transform
+
 OCTAVE = 256  # A level rises by this much when the power doubles.
 BANDS = {8000: 24, 16000: 32}  # By the rate.
 RATES = tuple(BANDS)
@@ -39,17 +41,16 @@ class Bands:
         return np.rint(np.hanning(self.frame + 1)[:-1] * 2**_TAPER_BITS).astype(np.int32)
 
     @cached_property
-    def turns(self) -> np.ndarray:
-        """The cosine and the sine of −2πk/frame, for each k below half a frame."""
-        angles = -2 * np.pi * np.arange(self.frame // 2) / self.frame
-        turns = np.stack([np.cos(angles), np.sin(angles)], axis=1)
-        return np.rint(turns * 2**_TURN_BITS).astype(np.int32)
+    def transform(self) -> Transform:
+        return Transform(self.frame, _TURN_BITS)
 
-    @cached_property
+    @property
+    def turns(self) -> np.ndarray:
+        return self.transform.turns
+
+    @property
     def order(self) -> np.ndarray:
-        """Each number below half a frame, with its bits reversed."""
-        bits = self.frame.bit_length() - 2
-        return np.array([int(f"{k:0{bits}b}"[::-1], 2) for k in range(self.frame // 2)])
+        return self.transform.order
 
     @cached_property
     def shares(self) -> np.ndarray:
@@ -68,7 +69,7 @@ class Bands:
         found = np.empty((len(frames), self.count), np.int32)
         for at in range(0, len(frames), _FRAMES_AT_ONCE):
             x, shifts = self._scaled(frames[at : at + _FRAMES_AT_ONCE])
-            powers = self.shares @ self._powers(*self._transformed(x))  # Exact in float64.
+            powers = self.shares @ self.transform.powers(x)[:-1]  # Exact in float64.
             fractions, exponents = np.frexp(powers + 1)
             rest = (2 * OCTAVE * fractions).astype(np.int32) - OCTAVE
             rest += rest * (OCTAVE - rest) * 89 >> 16
@@ -89,38 +90,3 @@ class Bands:
         x += (1 << shifts - 1)[:, None]
         x >>= shifts[:, None]
         return x.T, shifts
-
-    def _transformed(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the Fourier transform of the even samples plus i times the odd ones."""
-        half, span = self.frame // 2, 1
-        real, imaginary = (np.ascontiguousarray(x[2 * self.order + odd]) for odd in (0, 1))
-        while span < half:
-            (a, b), (c, d) = (
-                part.reshape(-1, 2, span, x.shape[1]).swapaxes(0, 1) for part in (real, imaginary)
-            )
-            along, across = _turned(b, d, self.turns[:: half // span])
-            np.subtract(a, along, b)
-            np.subtract(c, across, d)
-            a += along
-            c += across
-            span *= 2
-        return real, imaginary
-
-    def _powers(self, real: np.ndarray, imaginary: np.ndarray) -> np.ndarray:
-        """Return a sixteenth of the real signal's power at each frequency below half the rate."""
-        quarter = self.frame // 4
-        low, high = np.s_[1 : quarter + 1], np.s_[: quarter - 1 : -1]
-        a, b, c, d = real[low], real[high], imaginary[low], imaginary[high]
-        along, across = _turned(c + d >> 1, b - a >> 1, self.turns[low])
-        even, odd, powers = a + b >> 1, c - d >> 1, np.zeros(real.shape)
-        powers[low] = np.square(even + along >> 2) + np.square(odd + across >> 2)
-        powers[high] = np.square(even - along >> 2) + np.square(odd - across >> 2)
-        return powers
-
-
-def _turned(real: np.ndarray, imaginary: np.ndarray, turns: np.ndarray) -> list[np.ndarray]:
-    cosines, sines = turns.T[:, :, None]
-    parts = [real * cosines, real * sines]
-    parts[0] -= imaginary * sines
-    parts[1] += imaginary * cosines
-    return [np.right_shift(part, _TURN_BITS, part) for part in parts]

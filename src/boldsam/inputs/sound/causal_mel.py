@@ -110,7 +110,7 @@ class CausalMel(Clips):
     def framing(self, shape: Shape) -> Framing:
         return Framing(self.frame, self.step, self.bands)
 
-    def framer(self) -> Callable[[np.ndarray], np.ndarray]:
+    def framer(self, is_whole: bool = False) -> Callable[[np.ndarray], np.ndarray]:
         leveller = self._leveller()
         return lambda samples: leveller(self._band_levels(samples[None]))[0]
 

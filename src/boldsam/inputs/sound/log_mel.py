@@ -12,13 +12,11 @@ from boldsam.inputs.preprocessing import are_moments, is_float32
 from boldsam.inputs.sound.bands import BANDS, mel_filters
 from boldsam.inputs.sound.clips import Clips
 from boldsam.inputs.sound.recordings import FULL_SCALE, with_own_background, with_silence
+from boldsam.inputs.sound.whole_mel import DEPTH, LEAST_PEAK, WholeMel
 from boldsam.migrations.readers import rules_of
 from boldsam.sources.reading import Reading
 
-# The quietest that counts, beside the clip's loudest band: 50 dB below it.
-FLOOR = 1e-5
-# The loudest band is taken to be at least this, so that near silence is not blown up.
-LEAST_PEAK = 1e-6
+FLOOR = 1 / DEPTH
 
 _FRAME = _STEP = 0.032  # Seconds.
 # A band's mean tells of the microphone, but it is also all that tells steady sounds apart.
@@ -98,6 +96,18 @@ class LogMel(Clips):
 
     def __call__(self, clips: Any) -> np.ndarray:
         return self.levels(self.powers(clips))
+
+    @cached_property
+    def _whole(self) -> WholeMel:
+        sizes = self.frame, self.step, self.shape[1]
+        return WholeMel(*sizes, self.filters, self.kept, self.mean[0], self.std[0])
+
+    @property
+    def exponent(self) -> int | None:
+        return self._whole.exponent
+
+    def whole(self, clips: Any) -> np.ndarray:
+        return self._whole(clips)
 
     def write_c(self, stage: Any) -> None:
         """Make the stage turn samples of sound into a log-mel spectrogram."""

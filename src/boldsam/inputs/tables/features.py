@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from boldsam.errors import InputError
+from boldsam.inputs.arrays.fixed import SATURATED, FixedScales, exponent_for, inner_reach
 from boldsam.inputs.arrays.readings import are_limits, scale_table, standardized
 from boldsam.inputs.preprocessing import are_columns, are_moments, is_float32
 from boldsam.sources.cells import number
@@ -127,7 +128,8 @@ class Features:
     def _tests(self) -> np.ndarray:
         return np.array(self.features, np.float32).reshape(-1, len(Feature._fields)).T.copy()
 
-    def __call__(self, rows: Any) -> np.ndarray:
+    def _tested(self, rows: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return whether each feature's test holds, which are scaled instead, and their values."""
         columns, tests, values = self._tests
         gaps, columns = np.isnan(rows := np.asarray(rows, np.float32)), columns.astype(int)
         self.require_values(gaps.any(axis=0), "the input")
@@ -135,9 +137,33 @@ class Features:
         holds = (x > values) & (tests == ABOVE)
         holds |= (x == values) & (tests == EQUAL)
         holds |= gaps.take(columns, 1) & (tests == GAP)
+        return holds, tests == SCALED, x[:, tests == SCALED]
+
+    def __call__(self, rows: Any) -> np.ndarray:
+        holds, is_scaled, readings = self._tested(rows)
         features = holds * np.float32(2) - 1
-        if (is_scaled := tests == SCALED).any():
-            features[:, is_scaled] = standardized(x[:, is_scaled], self.table, 1)
+        if is_scaled.any():
+            features[:, is_scaled] = standardized(readings, self.table, 1)
+        return features
+
+    @cached_property
+    def fixed_scales(self) -> FixedScales | None:
+        """The scales of the scaled features in whole numbers, if all of them have limits."""
+        limits = [rule.get("limits") for rule in self.rules if "mean" in rule]
+        if not limits or None in limits:
+            return None
+        reach = inner_reach(own := [one for (one,) in limits], SATURATED)
+        return FixedScales.of(self.table[:, :2], own, reach, exponent_for(max(reach, 1)))
+
+    @property
+    def exponent(self) -> int | None:
+        return self.fixed_scales and self.fixed_scales.exponent if len(self.table) else 0
+
+    def whole(self, rows: Any) -> np.ndarray:
+        (holds, is_scaled, readings), one = self._tested(rows), np.int16(1 << -(self.exponent or 0))
+        features = holds * one - ~holds * one
+        if self.fixed_scales:
+            features[:, is_scaled] = self.fixed_scales(readings, 1)
         return features
 
     def require_values(self, gaps: Any, source: str) -> None:
