@@ -25,7 +25,7 @@ test-gpu: $(VENV)/.installed-dev $(VENV)/.installed-benchmarks
 
 test-arm: $(VENV)/.installed
 	PIP=$(BIN)/pip .ci/aarch64 -m pytest --noconftest -p no:cacheprovider -m 'not slow' -k neon \
-		tests/engine/test_kernels.py
+		tests/engine/test_kernels.py tests/engine/test_whole_kernels.py
 
 test-inference:
 	rm -rf build

@@ -13,7 +13,6 @@ from boldsam.engine.format.file import read
 from boldsam.engine.llvm.lowering import Lowering
 from boldsam.engine.llvm.stage import Stage
 from boldsam.engine.llvm.targets import TARGETS
-from boldsam.engine.plan.stages import Plan
 
 MODEL = Path(__file__).parent.parent / "results/models/cifar10.safetensors"
 # The instruction that each kind of stage is built round, and its multiply-adds.
@@ -37,7 +36,7 @@ if __name__ == "__main__":
     llvm.initialize_all_asmprinters()
     figures: dict[str, dict[str, float]] = {}
     for target in (target for target in TARGETS if target.name in ("neon", "portable")):
-        stages = [bound.stage for bound in Lowering(Plan(read(MODEL)), target).stages]
+        stages = [bound.stage for bound in Lowering(read(MODEL), target).stages]
         for kind in KINDS:
             stage = next(own for own in stages if type(own.source).__name__ == kind)
             cpus = ("cortex-a72", "cortex-a76")

@@ -11,6 +11,7 @@ import convolution_cases as cases
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
+from engine_cases import every_kernel, program_of, run_graph
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -21,33 +22,9 @@ from boldsam.engine.format.graph import Node
 from boldsam.engine.format.shapes import FUNCTIONS
 from boldsam.engine.llvm.library import emit_stages
 from boldsam.engine.llvm.lowering import Lowering
-from boldsam.engine.llvm.program import Program
 from boldsam.engine.llvm.targets import TARGETS, target_named
-from boldsam.engine.plan.stages import Plan
 
-every_kernel = pytest.mark.parametrize("kernel", kernel_names())
-FENCE = 0xFF  # As a float this is NaN, so reading it shows too.
 PACKED = Path(__file__).parent.parent / "fixtures" / "packed-v1.safetensors"
-
-
-def fenced(program):
-    """The workspace that its next call gets, and a mask of what lies between its buffers."""
-    program.give_back(space := program.workspace())
-    space.memory[:] = FENCE
-    for slot in space.slots:
-        slot[:] = 0
-    return space, space.memory == FENCE
-
-
-def run_graph(graph, x, kernel):
-    """Fills everything between the buffers first, and checks that it stayed as it was."""
-    program = Program(graph, target_named(kernel), is_raw=x.dtype == np.uint8)
-    program.chunk = len(x)
-    space, between = fenced(program)
-    out = program(x, threads=1)
-    assert between.sum() >= 64 * len(space.slots) and (space.memory[between] == FENCE).all()
-    assert (program(x[-1:], threads=1) == out[-1:]).all()  # A lone example has code of its own.
-    return out
 
 
 def run_guarded(nodes, x, kernel):
@@ -121,7 +98,7 @@ def test_a_sum_takes_its_addends_place_only_once_that_is_dead(kernel):
     nodes = [cases.conv_node(0, weight), cases.conv_node(1, weight), Node("add", (2, 0))]
     nodes += [cases.conv_node(3, weight), Node("add", (4, 0))]
     assert (run_guarded(nodes, x, kernel) == conv(conv(conv(x)) + x) + x).all()
-    program = Program(cases.graph_of(nodes, x.shape[1:]), target_named(kernel))
+    program = program_of(cases.graph_of(nodes, x.shape[1:]), kernel)
     assert program.ends[0][0] == program.ends[1][0]
 
 
@@ -192,12 +169,12 @@ def test_a_function_is_accurate_over_its_whole_range(kernel, function):
 def test_a_stored_model_gives_the_portable_kernels_outputs(kernel):
     graph = read(PACKED)
     x = np.random.default_rng(0).normal(size=(9, *graph.input_shape)).astype("f")
-    own, plain = (Program(graph, target_named(name))(x, 1) for name in (kernel, "portable"))
+    own, plain = (program_of(graph, name)(x, 1) for name in (kernel, "portable"))
     assert np.isclose(own, plain, atol=1e-3).all(axis=1).sum() >= 8  # Rounding may tip a sign.
 
 
 def assembly(target, machine):
-    stages = [bound.stage for bound in Lowering(Plan(read(PACKED)), target).stages]
+    stages = [bound.stage for bound in Lowering(read(PACKED), target).stages]
     return machine.emit_assembly(optimised(lambda module: emit_stages(stages, module), machine))
 
 

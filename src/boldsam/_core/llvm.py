@@ -80,12 +80,26 @@ class Value:
         return self.picked([lane % self.lanes for lane in range(lanes)])
 
     def look_up(self, indices: "Value") -> "Value":
-        """Use this vector of 32 or 64 bytes as a table, and return the bytes that `indices` pick.
+        """Use this vector of bytes as a table, and return the bytes that `indices` pick.
 
-        It is x86's `pshufb`, so each index picks among the 16 bytes of its own part.
+        For 16 bytes it is NEON's `tbl`. For 32 or 64 it is x86's `pshufb`, so each index picks
+        among the 16 bytes of its own part.
         """
-        name = {32: "llvm.x86.avx2.pshuf.b", 64: "llvm.x86.avx512.pshuf.b.512"}[self.lanes]
-        return self.code.call(name, self.raw.type, self.raw, indices.raw)
+        names = {
+            32: "x86.avx2.pshuf.b",
+            64: "x86.avx512.pshuf.b.512",
+            16: "aarch64.neon.tbl1.v16i8",
+        }
+        return self.code.call(f"llvm.{names[self.lanes]}", self.raw.type, self.raw, indices.raw)
+
+    def pair_dots(self, other: "Value") -> "Value":
+        """Multiply the signed halves of each word by those of `other`, and add the two products.
+
+        It is x86's `vpmaddwd`, on 8 or 16 words. With VNNI, LLVM joins it to an addition after it.
+        """
+        name = {8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}[self.lanes]
+        halves = (value.viewed_as(I16, 2 * self.lanes).raw for value in (self, other))
+        return self.code.call(name, self.raw.type, *halves)
 
     def plus_dot(self, unsigned: "Value", signed: "Value") -> "Value":
         """Add to each of 16 words the dot product of four `unsigned` and four `signed` bytes.
@@ -117,6 +131,18 @@ class Value:
         converted = getattr(self.code.builder, how)(self.raw, vector_of(element, self.lanes))
         return Value(self.code, converted)
 
+    def as_number(self, element: Any) -> "Value":
+        """Convert this signed integer to a float, or to another width. A narrower one wraps."""
+        if self.element == element:
+            return self
+        if element == F32:
+            return self.cast("sitofp", F32)
+        return self.cast("sext" if element.width > self.element.width else "trunc", element)
+
+    def shifted_down(self, bits: Any) -> "Value":
+        """Divide this signed integer by 2^bits, rounding down. `>>` is for unsigned ones."""
+        return Value(self.code, self.code.builder.ashr(*self.paired(bits)))
+
     def choose(self, if_true: "Value", if_false: Any) -> "Value":
         return Value(self.code, self.code.builder.select(self.raw, *if_true.paired(if_false)))
 
@@ -136,6 +162,8 @@ class Value:
         return self.code.call(f"llvm.{name}.{suffix}", self.raw.type, *arguments)
 
     def times_plus(self, factor: Any, term: Any) -> "Value":
+        if self.element != F32:
+            return self * factor + term
         return self.intrinsic("fmuladd", factor, term)
 
 
@@ -168,6 +196,12 @@ class Pointer:
     def load(self, lanes: int | None = None) -> Value:
         kind = vector_of(self.element, lanes)
         return Value(self.code, self.code.builder.load(self.raw, align=1, typ=kind))
+
+    def fixed(self) -> Value:
+        """Load a number that never changes, so that the load may move out of any loop."""
+        found = self.load()
+        found.raw.set_metadata("invariant.load", self.code.module.add_metadata([]))
+        return found
 
     def store(self, value: Value) -> None:
         self.code.builder.store(value.raw, self.raw, align=1)

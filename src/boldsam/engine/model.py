@@ -62,11 +62,11 @@ class PackedModel:
         self.columns: list[str] | None = getattr(self._standardize, "columns", None)
         self._alarm, self._turns_away = _graph.alarm, _graph.turns_away
         self.threshold = None if _graph.alarm is None else _graph.alarm.threshold
-        self.draws, self._arguments = len(_graph.draws()), (_graph, _kernel, _threads)
+        self.draws, self._graph, self._choices = len(_graph.draws()), _graph, (_kernel, _threads)
 
     def _compiled(self, is_raw: bool) -> list[Program]:
         programs: list[Program] = []
-        for draw in self._arguments[0].draws():
+        for draw in self._graph.draws():
             programs.append(Program(draw, target_named(self.kernel), programs, is_raw))
         return programs
 
@@ -79,7 +79,7 @@ class PackedModel:
         return self._compiled(is_raw=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PackedModel, self._arguments  # Machine code does not travel: it is compiled again.
+        return PackedModel, (self._graph, *self._choices)  # The copy compiles its own code.
 
     def __repr__(self) -> str:
         return f"<PackedModel {self.input_shape} -> {self.output_shape}, {self.kernel}>"
@@ -98,7 +98,8 @@ class PackedModel:
             hint = ". Raw images go to predict()" if x.dtype.kind in "uUO" else ""
             mismatch = shape_mismatch(self.input_shape, x)
             raise InputError(f"the model takes floats of {mismatch}{hint}")
-        if self._standardize is None and x.size and not _are_finite(x):  # As in C.
+        is_checked = self._standardize is None or self._graph.exponents is not None
+        if is_checked and x.size and not _are_finite(x):  # As in C.
             at = next(at for at, one in enumerate(x) if not _are_finite(one))
             raise InputError(f"example {at} (from 0) has a value that is not finite")
         return self._averaged([program(x, self.threads) for program in self._programs])
@@ -169,7 +170,7 @@ class PackedModel:
 
     @cached_property
     def _causes(self) -> Causes:
-        return Causes(self._arguments[0], target_named(self.kernel))
+        return Causes(self._graph, target_named(self.kernel))
 
     def _outputs(self, inputs: Any) -> Iterator[list[np.ndarray]]:
         """Yield the outputs of every draw, for one batch of the raw inputs at a time."""
@@ -182,7 +183,7 @@ class PackedModel:
             return
         examples = preprocessing.examples(inputs, shape)
         while batch := list(islice(examples, _AT_ONCE)):
-            x = np.stack(batch) if takes_pixels else preprocessing(np.stack(batch))
+            x = np.stack(batch) if takes_pixels else self._graph.preprocessed(np.stack(batch))
             programs = self._pixel_programs if takes_pixels else self._programs
             draws = [run(x, self.threads) for run in programs]
             if self._alarm and self._alarm.ranges:
@@ -194,7 +195,7 @@ class PackedModel:
     def _gives_probabilities(self) -> bool:
         """Whether the outputs are probabilities already, as when a model averages two softmaxes."""
         draws, shape = np.random.default_rng(0), self.input_shape
-        if self._arguments[0].gives_probabilities:
+        if self._graph.gives_probabilities:
             return True
         if self._standardize and self._standardize.takes_pixels:
             pixels = draws.integers(256, size=(2, *self._standardize.stored_shape(shape)))
@@ -223,12 +224,12 @@ class PackedModel:
 
     @cached_property
     def _answers(self) -> Answers:
-        return Answers(self._arguments[0], self.kernel, self.threads)
+        return Answers(self._graph, self.kernel, self.threads)
 
     def listen(self) -> Listener:
         """Start a stream of sound, for a model that was trained with `background`."""
-        settings_of(self._arguments[0])
-        return Listener(self._arguments[0], self._answers)
+        settings_of(self._graph)
+        return Listener(self._graph, self._answers)
 
     def events(self, recording: str | os.PathLike[str]) -> list[dict[str, Any]]:
         """Return the `time`, `class` and `score` of each word in a recording of any length."""

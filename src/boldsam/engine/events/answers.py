@@ -62,8 +62,8 @@ class Answers:
     def start(self) -> Push:
         """Start a stream. Returns a function from its next steps to their outputs, [n, outputs]."""
         if not (self._along and self._framing):
-            windows = _Cutter(self.first, self.every)
-            return lambda steps: self._on_windows(windows(steps), self.first, self.every, self._own)
+            windows, prepared = _Cutter(self.first, self.every), self._graph.preprocessed
+            return lambda steps: self._on_windows(windows(steps), self.first, self.every, prepared)
         cut, framer = _Cutter(*self._framing[:2]), self._own.framer()
         runs = _Cutter(self._along.frames, self._along.every)
 

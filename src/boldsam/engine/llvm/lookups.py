@@ -1,15 +1,15 @@
-"""Counts differing signs by table look-up, for x86 CPUs that have no vector popcount.
+"""Counts differing signs by table look-up: levels of two bits, and signs where popcount is slow.
 
 A byte holds four signs, called a nibble: weights in its low half, or inputs in its high half. The
-input nibbles of two rows choose a table of 16 bytes. One byte shuffle then looks up every filter's
-nibble in that table.
+input nibbles of two rows, or four levels of one row, choose a table of 16 bytes. One byte shuffle
+then looks up every filter's nibble in that table.
 """
 
 from functools import reduce
-from itertools import product
+from itertools import chain, product
 from operator import add
 
-from boldsam._core.llvm import I8, I16, I64, Pointer, Value, Variable, joined
+from boldsam._core.llvm import I8, I16, I32, I64, Code, Pointer, Value, Variable, joined
 
 # The most nibbles whose mismatches a byte can count: each adds at most 4.
 LONGEST_LOOKUP_RUN = 63
@@ -20,6 +20,61 @@ _TABLES = bytes(
     (low ^ weights).bit_count() + 16 * (high ^ weights).bit_count()
     for high, low, weights in product(range(16), repeat=3)
 )
+# There is a table for each four ranks. A level is twice its high sign plus its low one, so a
+# mismatch of the high sign counts twice: a rank mismatches −1 by itself, and +1 by 3 less itself.
+_LEVEL_TABLES = bytes(
+    sum(ranks >> 2 * at & 3 ^ 3 * (weights >> at & 1) for at in range(4))
+    for ranks, weights in product(range(256), range(16))
+)
+# The most fours of levels whose mismatches a byte can count: each adds at most 12.
+_LONGEST_LEVEL_RUN = 21
+
+
+class WideCounts:
+    """Sums vectors of bytes in 16 bits, without moving any byte to another lane.
+
+    Each pair of bytes is added as one number, and its high byte is also added by itself.
+    """
+
+    def __init__(self, code: Code, width: int) -> None:
+        self._both, self._odd = (Variable(code.constant(0, I16, width // 2)) for _ in "ab")
+
+    def add(self, counts: Value) -> None:
+        pairs = counts.viewed_as(I16, counts.lanes // 2)
+        self._both.value += pairs
+        self._odd.value += pairs >> 8
+
+    @property
+    def value(self) -> Value:
+        """The sums of the even bytes, and then those of the odd ones."""
+        return joined([self._both.value - (self._odd.value << 8), self._odd.value])
+
+
+def add_level_mismatches(
+    sums: list[list[WideCounts]], inputs: list[Pointer], filters: Pointer, run: int, width: int
+) -> None:
+    """Emit code that adds to each row's sums how far its levels are from each filter's signs.
+
+    It compares `run` fours of levels of each row in `inputs`. A row has a sum for each `width`
+    filters.
+    """
+    code, parts = filters.code, range(len(sums[0]))
+    tables = code.table("level_distances", _LEVEL_TABLES)
+
+    def add_some(first: Value, count: int) -> None:
+        found = [[Variable(code.constant(0, I8, width)) for _ in parts] for _ in inputs]
+        with code.loop(first, first + count) as step:
+            nibbles = [(filters + (step * len(parts) + part) * width).load(width) for part in parts]
+            for row, own in zip(inputs, found, strict=True):
+                place = (row.to(I32) + step).load().cast("zext", I64)
+                table = (tables + place).load(16).repeated(width)
+                for total, weights in zip(own, nibbles, strict=True):
+                    total.value += table.look_up(weights)
+        for total, own in zip(chain(*sums), chain(*found), strict=False):
+            total.add(own.value)
+
+    stretches = -(-run // _LONGEST_LEVEL_RUN)
+    code.sweep(run, -(-run // stretches), add_some)
 
 
 def add_mismatches(

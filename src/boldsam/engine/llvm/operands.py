@@ -8,12 +8,21 @@ import numpy as np
 from boldsam.engine.format.graph import Node, Shape, as_floats
 from boldsam.engine.llvm.lookups import LONGEST_LOOKUP_RUN
 from boldsam.engine.llvm.pixels import LONGEST_NARROW_RUN, QUAD, PixelConvolution, Planes
-from boldsam.engine.llvm.products import LONGEST_BYTE_RUN, BinaryConvolution, RealConvolution
+from boldsam.engine.llvm.products import (
+    LONGEST_BYTE_RUN,
+    BinaryConvolution,
+    Convolution,
+    LevelConvolution,
+    RealConvolution,
+)
 from boldsam.engine.llvm.rows import Gather
+from boldsam.engine.llvm.shorts import PairConvolution, PairDepthwise
 from boldsam.engine.llvm.stage import Source
 from boldsam.engine.llvm.targets import Target
 from boldsam.engine.llvm.tiles import ROW_BYTES
 from boldsam.engine.plan.stages import WORD
+
+_MOST_UNROLLED_TAPS = 64
 
 
 @dataclass(eq=False)
@@ -37,9 +46,9 @@ Sourced = tuple[Source, list[Operand]]
 class Image:
     """The layout of one value in memory: its shape, its padding, and the form of its numbers.
 
-    Sizes are counted in units. In the forms `floats` and `raw`, a unit is one float or one byte.
-    The other forms hold signs: 32 in a unit of `words`, 4 in one of `nibbles`, and 1 in one of
-    `bytes`.
+    Sizes are counted in units. In the forms `floats`, `shorts`, `ints` and `raw`, a unit is one
+    number. Three forms hold signs: 32 in a unit of `words`, 4 in one of `nibbles`, and 1 in one of
+    `bytes`. Two hold levels: 4 in a unit of `quads`, and 1 in one of `level bytes`.
     """
 
     shape: Shape
@@ -51,12 +60,14 @@ class Image:
         """The number of units that the channels of one pixel take."""
         channels = self.shape[2]
         words = -(-channels // WORD)
-        packed = {"words": words, "nibbles": 8 * words, "bytes": channels + -channels % ROW_BYTES}
+        packed = {"words": words, "nibbles": 8 * words, "quads": -(-channels // 4)}
+        if self.form.endswith("bytes"):
+            return channels + -channels % ROW_BYTES
         return packed.get(self.form, channels)
 
     @property
     def _unit_bytes(self) -> int:
-        return 4 if self.form in ("floats", "words") else 1
+        return {"floats": 4, "ints": 4, "words": 4, "quads": 4, "shorts": 2}.get(self.form, 1)
 
     @property
     def padded(self) -> Shape:
@@ -135,13 +146,51 @@ def _in_blocks(filters: np.ndarray, groups: int, lanes: int) -> np.ndarray:
 def real_convolution(
     target: Target, node: Node, x: Operand, image: Image, out: Shape, depthwise: bool
 ) -> Sourced:
-    """Return the kernel and operands for a convolution in floats."""
+    """Return the kernel and operands for a convolution of floats, or of 16-bit numbers."""
     weight, padded = as_floats(node.tensors["weight"]), image.padded
+    if is_whole := image.form == "shorts":
+        weight = weight.astype("<i2")
+    in_pairs = is_whole and target.multiplies_pairs
+    if in_pairs and depthwise and weight[0].size <= _MOST_UNROLLED_TAPS:
+        return _depthwise_in_pairs(target, node, x, padded, out)
     groups = 1 if depthwise else node.settings["groups"]
     starts, offsets, run = walk(node, padded, out, weight.shape[3], weight.size)
-    sizes = math.prod(padded), weight.shape[3], len(offsets), run
-    source = RealConvolution(target, len(starts), out[2], groups, *sizes, depthwise)
+    sizes = target, len(starts), out[2], groups, math.prod(padded), weight.shape[3], len(offsets)
+    source: Convolution = RealConvolution(*sizes, run, depthwise)
+    if in_pairs and not depthwise:
+        weight = np.pad(weight.reshape(len(weight), -1, run), [(0, 0), (0, 0), (0, run % 2)])
+        weight, source = (
+            np.ascontiguousarray(weight).view("<i4"),
+            PairConvolution(*sizes, -(-run // 2)),
+        )
     return source, [x, starts, offsets, _in_blocks(weight, groups, source.lanes)]
+
+
+def _depthwise_in_pairs(
+    target: Target, node: Node, x: Operand, padded: Shape, out: Shape
+) -> Sourced:
+    """Pair each tap with the one below it, and those of a last, odd row with their neighbours."""
+    weight, width = as_floats(node.tensors["weight"]).astype("<i2"), target.floats
+    starts, offsets, _ = walk(node, padded, out, 1, 1)
+    taps = np.arange(len(offsets)).reshape(weight.shape[1:3])
+    pairs = [*zip(taps[::2].ravel(), taps[1::2].ravel(), strict=False)]
+    rest = taps.ravel()[2 * len(pairs) :]
+    pairs += zip(rest[::2], rest[1::2], strict=False)
+    filled = np.pad(weight.reshape(len(weight), -1), [(0, -len(weight) % (2 * width)), (0, 0)])
+    filters = filled[:, np.array(pairs, int).reshape(-1, 2)]
+    if len(rest) % 2:  # The last tap shares a pair with its neighbour, whose weight there is 0.
+        pairs.append((rest[max(len(rest) - 2, 0)], rest[-1]))
+        filters = np.concatenate([filters, filled[:, -1, None, None] * np.array([0, 1], "<i2")], 1)
+    together = _longest_part(out[1], 4 if len(pairs) <= 5 else 1)
+    stride, places = node.settings["stride"][1] * padded[2], offsets[np.array(pairs)].tolist()
+    sizes = math.prod(padded), 1, len(pairs), 1, together, stride, tuple(map(tuple, places))
+    halves = filters.reshape(-1, width // 4, 2, 4, len(pairs), 2).transpose(0, 4, 2, 1, 3, 5)
+    return PairDepthwise(target, len(starts), out[2], 1, *sizes), [x, starts, halves]
+
+
+def as_sums(values: np.ndarray) -> np.ndarray:
+    """Return real values as float32, and whole ones as int32."""
+    return values.astype(np.float32 if values.dtype.kind == "f" else np.int32)
 
 
 def planes(target: Target, node: Node, image: Shape) -> tuple[Planes, Memory]:
@@ -165,7 +214,7 @@ def pixel_convolution(
     """
     weight, stride = as_floats(node.tensors["weight"]), node.settings["stride"]
     inside, borders = _border_kinds(node, (layout.pixels, layout.width), out)
-    taken = (inside[0] @ (weight @ shifts) @ inside[1].T).transpose(1, 2, 0).astype(np.float32)
+    taken = (inside[0] @ (weight.astype(np.int8) @ shifts) @ inside[1].T).transpose(1, 2, 0)
     rows = weight.transpose(0, 3, 1, 2).astype(np.int8)
     if weight.shape[2] == layout.line:  # Then the rows follow one another.
         rows = rows.reshape(*rows.shape[:2], 1, -1)
@@ -178,26 +227,57 @@ def pixel_convolution(
     sizes = layout.example, layout.plane, len(offsets), run, layout.channels
     source = PixelConvolution(layout.target, len(starts), out[2], 1, *sizes)
     blocks = _in_blocks(units, 1, source.lanes)
-    return source, [x, starts, offsets, blocks, borders, taken, scales.astype(np.float32)]
+    return source, [x, starts, offsets, blocks, borders, *map(as_sums, (taken, scales))]
 
 
 def binary_convolution(
     target: Target, node: Node, bits: Operand, image: Image, out: Shape
 ) -> Sourced:
     """Return the kernel and operands for a convolution of packed signs with one-bit weights."""
-    weight, groups = node.tensors["weight"], node.settings["groups"]
-    filled = np.pad(weight, [(0, 0)] * 3 + [(0, -weight.shape[3] % WORD)])
-    octets = np.packbits(filled, axis=3, bitorder="little")
+    octets, groups = _octets(node), node.settings["groups"]
     units, group_units = octets.view("<u4"), image.pixel_units // groups
     limits = LONGEST_BYTE_RUN if target.counts_bytes else units.size, 1
     if image.form == "nibbles":  # Look-ups go two or three at a time, so a run must be even.
-        units, limits = np.stack([octets & 15, octets >> 4], -1), (LONGEST_LOOKUP_RUN, 2)
+        units, limits = _nibbles(octets), (LONGEST_LOOKUP_RUN, 2)
     starts, offsets, run = walk(node, image.padded, out, group_units, *limits)
     sizes = math.prod(image.padded), group_units, len(offsets), run
     source = BinaryConvolution(target, len(starts), out[2], groups, *sizes)
-    ones = np.bitwise_count(octets.view("<u4")).sum(axis=3, dtype=np.int32)
-    blocks, borders = _in_blocks(units, groups, source.lanes), _borders(node, ones, image, out)
-    return source, [bits, starts, offsets, blocks, *borders]
+    blocks, (borders, perfect) = (
+        _in_blocks(units, groups, source.lanes),
+        _borders(node, octets, image, out),
+    )
+    return source, [
+        bits,
+        starts,
+        offsets,
+        blocks,
+        borders,
+        perfect.astype(f"i{source.count_bits // 8}"),
+    ]
+
+
+def level_convolution(target: Target, node: Node, x: Operand, image: Image, out: Shape) -> Sourced:
+    """Return the kernel and operands for a convolution of two-bit levels with one-bit weights."""
+    octets, groups = _octets(node), node.settings["groups"]
+    group_units = image.pixel_units // groups
+    starts, offsets, run = walk(node, image.padded, out, group_units, 2 * octets.size)
+    sizes = math.prod(image.padded), group_units, len(offsets), run
+    source = LevelConvolution(target, len(starts), out[2], groups, *sizes)
+    blocks = _in_blocks(_nibbles(octets)[..., :group_units], groups, source.lanes)
+    alternating = blocks.reshape(-1, 2, source.width // 2).swapaxes(1, 2)  # For `WideCounts`.
+    borders, perfect = _borders(node, octets, image, out)
+    return source, [x, starts, offsets, alternating, borders, (3 * perfect).astype(np.int16)]
+
+
+def _octets(node: Node) -> np.ndarray:
+    """Return one-bit weights as bytes of 8 channels, filled up to whole words."""
+    weight = node.tensors["weight"]
+    filled = np.pad(weight, [(0, 0)] * 3 + [(0, -weight.shape[3] % WORD)])
+    return np.packbits(filled, axis=3, bitorder="little")
+
+
+def _nibbles(octets: np.ndarray) -> np.ndarray:
+    return np.stack([octets & 15, octets >> 4], -1).reshape(*octets.shape[:3], -1)
 
 
 def _border_kinds(
@@ -219,13 +299,14 @@ def _border_kinds(
     return inside, (kinds[0][:, None] * len(inside[1]) + kinds[1]).astype(np.int32)
 
 
-def _borders(node: Node, ones: np.ndarray, image: Image, out: Shape) -> tuple[np.ndarray, ...]:
+def _borders(node: Node, octets: np.ndarray, image: Image, out: Shape) -> tuple[np.ndarray, ...]:
     """Return each output pixel's kind of border, and each kind's result if no sign mismatched.
 
     Padding is stored as clear bits, which mismatch every +1 weight, although padding must add 0.
-    These results correct for that. `ones` counts the +1 weights of each tap.
+    These results correct for that.
     """
+    ones = np.bitwise_count(octets.view("<u4")).sum(axis=3, dtype=np.int32)
     inside, borders = _border_kinds(node, image.shape, out)
     gains = node.tensors["weight"].shape[3] - 2 * ones
     perfect = (inside[0] @ gains @ inside[1].T).transpose(1, 2, 0) + 2 * ones.sum(axis=(1, 2))
-    return borders, perfect.astype(np.float32)
+    return borders, perfect

@@ -18,14 +18,20 @@ _PIXELS_AT_ONCE = 32
 
 @dataclass(frozen=True)
 class Standardize(RowSource):
-    """The kernel that turns raw pixels into floats: (pixel − mean) / deviation for each channel."""
+    """The kernel that standardises raw pixels, with two terms for each channel.
+
+    It gives (pixel − mean) / deviation, or pixel·scale − shift in whole numbers.
+    """
 
     def _row(self, row: Value, operands: Sequence[Pointer]) -> Read:
-        pixels, means, deviations = operands
+        pixels, *terms = operands
 
         def read(channel: Value, lanes: int) -> Value:
-            own = (pixels.to(I8) + (row * self.channels + channel)).load(lanes).cast("uitofp", F32)
-            return (own - (means + channel).load(lanes)) / (deviations + channel).load(lanes)
+            own = (pixels.to(I8) + (row * self.channels + channel)).load(lanes)
+            first, second = ((term.to(self.stored_type) + channel).load(lanes) for term in terms)
+            if self.is_whole:
+                return own.cast("zext", I16) * first - second
+            return (own.cast("uitofp", F32) - first) / second
 
         return read
 
@@ -81,7 +87,8 @@ class PixelConvolution(Convolution):
         code, (x, starts, offsets, weights, borders, shifts, scales) = item.code, item.operands
         origins = self._origins(x.to(I8), starts, item)
         weights = weights.to(I32) + item.block * (self.planes * self.runs * self.run * self.lanes)
-        totals = [Variable(code.constant(0, F32, self.lanes)) for _ in origins]
+        totals = [Variable(code.constant(0, self.sum_type, self.lanes)) for _ in origins]
+        shifts, scales = shifts.to(self.sum_type), scales.to(self.sum_type)
 
         def multiply(count: int) -> None:
             with code.loop(0, self.planes) as plane:
@@ -92,7 +99,7 @@ class PixelConvolution(Convolution):
                     inputs = [(origin + at).to(I32) for origin in origins[:count]]
                     (self._dot if self.target.has_vnni else self._narrow)(sums, inputs, filters)
                 for total, own in zip(totals, sums, strict=False):
-                    found = own.value.cast("sitofp", F32)
+                    found = own.value.as_number(self.sum_type)
                     total.value = found.times_plus((scales + plane).load(), total.value)
 
         def shifted(row: Value, channel: Value, values: Value) -> None:

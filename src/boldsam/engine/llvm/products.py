@@ -7,9 +7,10 @@ input is copied to all lanes, so no sum has to cross lanes.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
-from boldsam._core.llvm import F32, I8, I16, I32, Pointer, Value, Variable, joined
-from boldsam.engine.llvm.lookups import add_mismatches
+from boldsam._core.llvm import F32, I8, I16, I32, Code, Pointer, Value, Variable, joined
+from boldsam.engine.llvm.lookups import WideCounts, add_level_mismatches, add_mismatches
 from boldsam.engine.llvm.stage import Finish, Item, Source
 
 # The most words whose counts fit in bytes: a word adds at most 8 to each byte's count.
@@ -73,16 +74,22 @@ class _Product(Source):
         with item.code.when(item.stop - item.first <= 1):
             emit(1)
 
+    def _room(self, code: Code, element: Any) -> Pointer:
+        return code.scratch(element, self.tile * self.lanes)
+
     def _hand_over(self, sums: Sequence[Variable], item: Item, finish: Finish) -> None:
         """Emit code that passes each row's finished sums to `finish`, which runs the epilogue.
 
         The sums go through the stack, so that a loop with one copy of the epilogue serves every
         row.
         """
-        code, channel = item.code, self._locate(item.block)[1]
-        kept = code.scratch(sums[0].value.element, self.tile * self.lanes)
+        kept = self._room(item.code, sums[0].value.element)
         for index, total in enumerate(sums):
             (kept + index * self.lanes).store(total.value)
+        self._finish_rows(kept, item, finish)
+
+    def _finish_rows(self, kept: Pointer, item: Item, finish: Finish) -> None:
+        code, channel = item.code, self._locate(item.block)[1]
 
         def emit(width: int) -> None:
             with code.loop(item.first, item.stop) as row:
@@ -122,7 +129,7 @@ class Convolution(_Product):
 
 @dataclass(frozen=True)
 class RealConvolution(Convolution):
-    """The kernel that convolves floats with float weights.
+    """The kernel that convolves with real weights, one product in each lane at a time.
 
     If `depthwise`, each filter reads only its own channel, so the inputs are loaded as vectors too.
     """
@@ -131,21 +138,21 @@ class RealConvolution(Convolution):
 
     def emit(self, item: Item) -> None:
         code, block, (x, starts, offsets, weights) = item.code, item.block, item.operands
-        origins = self._origins(x, starts, item)
-        weights += block * (self.runs * self.run * self.lanes)
-        sums = [Variable(code.constant(0, F32, self.lanes)) for _ in origins]
+        origins = self._origins(x.to(self.stored_type), starts, item)
+        weights = weights.to(self.stored_type) + block * (self.runs * self.run * self.lanes)
+        sums = [Variable(code.constant(0, self.sum_type, self.lanes)) for _ in origins]
 
         def multiply(width: int, rows: int = self.tile) -> None:
             with code.loop(0, self.runs) as run, code.loop(0, self.run) as step:
                 filters = (weights + (run * self.run + step) * self.lanes).load(self.lanes)
-                at = offsets.to(I32)[run] + step
+                filters, at = filters.as_number(self.sum_type), offsets.to(I32)[run] + step
                 for total, origin in zip(sums[:rows], origins, strict=False):
                     if self.depthwise:
                         own = origin + (at + block * self.lanes)
                         value = own.load(width).repeated(self.lanes)
                     else:
                         value = (origin + at).load()
-                    total.value = filters.times_plus(value, total.value)
+                    total.value = filters.times_plus(value.as_number(self.sum_type), total.value)
 
         if self.depthwise:
             self._by_width(block, multiply)
@@ -155,13 +162,76 @@ class RealConvolution(Convolution):
 
 
 @dataclass(frozen=True)
-class BinaryConvolution(Convolution):
-    """The kernel that convolves packed signs with one-bit weights, by counting where they differ.
+class _Mismatches(Convolution):
+    """The base of the kernels that convolve with one-bit weights, by counting where signs differ.
 
     A result is `perfect − 2·mismatches`, where `perfect` is the result if no sign differs,
-    corrected for the padding. With popcount, a unit is a word of 32 signs. With look-ups, it is a
-    byte of 4 signs.
+    corrected for the padding.
     """
+
+    @property
+    def count_bits(self) -> int:
+        """The width of the sums, and of `perfect`."""
+        return 16
+
+    def _as_results(self, item: Item) -> Finish:
+        """Return a function that turns mismatches into results, and runs the epilogue on those."""
+        *_, borders, perfect = item.operands
+
+        def finish(row: Value, channel: Value, mismatches: Value) -> None:
+            at = borders.to(I32)[row % self.pixels] * self.channels + channel
+            own = (perfect.to(mismatches.element) + at).load(mismatches.lanes)
+            item.finish(row, channel, own - 2 * mismatches)
+
+        return finish
+
+
+@dataclass(frozen=True)
+class LevelConvolution(_Mismatches):
+    """The kernel that convolves two-bit levels with one-bit weights, by table look-up.
+
+    A unit is four levels, held as the offset of their table.
+    """
+
+    @property
+    def width(self) -> int:
+        """The number of filters in one look-up."""
+        widest = 4 * self.target.floats
+        return 32 if widest > 32 >= self.channels // self.groups else widest
+
+    @property
+    def lanes(self) -> int:
+        most = self.width * (4 if self.target.counts_bytes else 2)
+        return min(most, _round_up(self.channels // self.groups, self.width))
+
+    @property
+    def tile(self) -> int:
+        return min(8, self.target.registers // 2 * self.width // self.lanes)
+
+    def emit(self, item: Item) -> None:
+        code, (levels, starts, offsets, weights, *_) = item.code, item.operands
+        origins = self._origins(levels.to(I32), starts, item)
+        weights = weights.to(I8) + item.block * (self.runs * self.run * self.lanes)
+        parts = range(self.lanes // self.width)
+        sums = [[WideCounts(code, self.width) for _ in parts] for _ in origins]
+        with code.loop(0, self.runs) as run:
+            inputs = [origin + offsets.to(I32)[run] for origin in origins]
+            filters = weights + run * (self.run * self.lanes)
+            add_level_mismatches(sums, inputs, filters, self.run, self.width)
+        rows = [Variable(joined([total.value for total in own])) for own in sums]
+        self._hand_over(rows, item, self._as_results(item))
+
+
+@dataclass(frozen=True)
+class BinaryConvolution(_Mismatches):
+    """The kernel that convolves packed signs with one-bit weights.
+
+    With popcount, a unit is a word of 32 signs. With look-ups, it is a byte of 4 signs.
+    """
+
+    @property
+    def count_bits(self) -> int:
+        return 16 if self.target.shuffle and 4 * self.runs * self.run < 1 << 15 else 32
 
     @property
     def _register_lanes(self) -> int:
@@ -179,11 +249,11 @@ class BinaryConvolution(Convolution):
         return rows - rows % 2 * bool(self.target.shuffle)  # Look-ups take rows in pairs.
 
     def emit(self, item: Item) -> None:
-        code, (bits, starts, offsets, weights, borders, perfect) = item.code, item.operands
+        code, (bits, starts, offsets, weights, *_) = item.code, item.operands
         unit = I8 if self.target.shuffle else I32
         origins = self._origins(bits.to(unit), starts, item)
         weights = weights.to(unit) + item.block * (self.runs * self.run * self.lanes)
-        narrowest = I16 if self.target.shuffle and 4 * self.runs * self.run < 1 << 16 else I32
+        narrowest = I16 if self.count_bits == 16 else I32
         sums = [Variable(code.constant(0, narrowest, self.lanes)) for _ in origins]
 
         def stretch(run: Value, rows: int) -> tuple[list[Pointer], Pointer]:
@@ -200,13 +270,7 @@ class BinaryConvolution(Convolution):
                     self._count(sums[:rows], *stretch(run, rows))
 
         self._by_rows(item, multiply)
-
-        def as_counts(row: Value, channel: Value, mismatches: Value) -> None:
-            own = perfect + (borders.to(I32)[row % self.pixels] * self.channels + channel)
-            found = mismatches.cast("zext", I32).cast("sitofp", F32)
-            item.finish(row, channel, found.times_plus(-2, own.load(found.lanes)))
-
-        self._hand_over(sums, item, as_counts)
+        self._hand_over(sums, item, self._as_results(item))
 
     def _count(self, sums: list[Variable], inputs: list[Pointer], filters: Pointer) -> None:
         """Emit code that adds the mismatches of one run to each row's sums, by xor and popcount."""

@@ -15,11 +15,10 @@ from boldsam.engine.llvm.driver import COUNTERS
 from boldsam.engine.llvm.library import Library
 from boldsam.engine.llvm.lowering import Lowering
 from boldsam.engine.llvm.operands import Memory, Operand
-from boldsam.engine.llvm.products import BinaryConvolution, Convolution
+from boldsam.engine.llvm.products import BinaryConvolution, Convolution, LevelConvolution
 from boldsam.engine.llvm.stage import Source
 from boldsam.engine.llvm.targets import Target
 from boldsam.engine.llvm.tiles import SCRATCH_BYTES, TiledBinaryConvolution
-from boldsam.engine.plan.stages import Plan
 
 _LINE = 64  # Bytes in a cache line.
 # Examples go through in chunks whose buffers are about this large, so that they stay in cache.
@@ -54,12 +53,20 @@ def _aligned_copy(array: np.ndarray) -> np.ndarray:
     return copy
 
 
+def _whole(x: np.ndarray, unit: float) -> np.ndarray:
+    """Round floats to whole numbers of this unit, within 16 bits. NaN gives the lowest."""
+    within = np.fmin(np.fmax(x, -(1 << 15) * unit, dtype=float), ((1 << 15) - 1) * unit)
+    return np.rint(within / unit)
+
+
 def _work(source: Source) -> int:
     """Estimate how many vector operations a stage's source takes for one example."""
     vectors = source.pixels * source.channels // source.target.floats
     if isinstance(source, TiledBinaryConvolution):
         return vectors * source.runs * 2
     if isinstance(source, BinaryConvolution) and source.target.shuffle:
+        return vectors * source.runs * source.run // 4
+    if isinstance(source, LevelConvolution):
         return vectors * source.runs * source.run // 4
     if isinstance(source, Convolution):
         return vectors * source.runs * source.run
@@ -134,10 +141,11 @@ class Program:
     def __init__(
         self, graph: Graph, target: Target, siblings: Sequence["Program"] = (), is_raw: bool = False
     ) -> None:
-        planned = Plan(graph, is_raw, target.pixel_weights)
-        plan = Lowering(planned, target, graph.preprocessing)
+        plan = Lowering(graph, target, is_raw)
         slots, self.slot_sizes = _assign_slots(plan)
-        taken = (planned.input.shape, np.uint8) if is_raw else (graph.input_shape, np.float32)
+        self._unit = None if is_raw or graph.exponents is None else 2.0 ** graph.exponents[0]
+        number = np.float32 if self._unit is None else np.int16
+        taken = (plan.plan.input.shape, np.uint8) if is_raw else (graph.input_shape, number)
         self.ends: tuple[tuple[Any, ...], ...] = (
             (slots[plan.input], *taken),
             (slots[plan.output], graph.computed_shape, np.float32),
@@ -206,7 +214,8 @@ class Program:
             space = self.workspace()
             for first in range(start, stop, self.chunk):
                 count = min(self.chunk, stop - first)
-                space.input[:count] = x[first : first + count]
+                own = x[first : first + count]
+                space.input[:count] = own if self._unit is None else _whole(own, self._unit)
                 self.run_stages(space, range(len(self.schedule)), count, workers)
                 out[first : first + count] = space.output[:count]
             self.give_back(space)  # An error skips this, since a thread may still be using it.

@@ -49,7 +49,7 @@ class RowSource(Source):
 
 @dataclass(frozen=True)
 class Gather(RowSource):
-    """The kernel that copies runs of `run` floats from the positions that a table lists.
+    """The kernel that copies runs of `run` numbers from the positions that a table lists.
 
     A position of −1 gives zeros.
     """
@@ -60,7 +60,7 @@ class Gather(RowSource):
 
     def _row(self, row: Value, operands: Sequence[Pointer]) -> Read:
         x, table, zeros = operands
-        example = x + row // self.pixels * self.example_size
+        example = x.to(self.stored_type) + row // self.pixels * self.example_size
         places = table.to(I32) + row % self.pixels * (self.channels // self.run)
 
         def read_run(place: Value) -> Value:
@@ -90,24 +90,38 @@ class Pool(RowSource):
         x, table = operands
         code, window = row.code, table.to(I32) + row % self.pixels * 4
         top, bottom, left, right = (window[side] for side in range(4))
-        example = x + row // self.pixels * (self.height * self.width * self.channels)
-
-        is_max = self.kind == "max"
+        size, is_max = self.height * self.width * self.channels, self.kind == "max"
+        example = x.to(self.stored_type) + row // self.pixels * size
+        element = self.stored_type if is_max else self.sum_type
+        lowest = -(1 << 15) if self.is_whole else -math.inf
 
         def read(channel: Value, lanes: int) -> Value:
             wide = 1 << (lanes - 1).bit_length()  # LLVM is slow unless it is a power of two.
-            total = Variable(code.constant(-math.inf if is_max else 0, F32, wide))
+            total = Variable(code.constant(lowest if is_max else 0, element, wide))
             with code.loop(top, bottom) as y, code.loop(left, right) as column:
                 place = (y * self.width + column) * self.channels + channel
-                found = (example + place).load(lanes).repeated(wide)
+                found = (example + place).load(lanes).repeated(wide).as_number(element)
                 if is_max:  # A NaN is not equal to itself, and wins.
                     total.value = found.equals(found).choose(total.value.at_least(found), found)
                 else:
                     total.value += found
-            area = self.area or ((bottom - top) * (right - left)).cast("sitofp", F32)
-            return (total.value / area if self.kind == "mean" else total.value).repeated(lanes)
+            if self.kind != "mean":
+                return total.value.repeated(lanes)
+            area = code.constant(self.area) if self.area else (bottom - top) * (right - left)
+            return self._mean(total.value, area).repeated(lanes)
 
         return read
+
+    def _mean(self, total: Value, area: Value) -> Value:
+        """Divide by the area. A whole quotient is rounded to the nearest, and a half upwards."""
+        if not self.is_whole:
+            return total / area.as_number(F32)
+        area = area.as_number(I32)
+        total += area >> 1
+        if self.area.bit_count() == 1:
+            return total.shifted_down(self.area.bit_length() - 1)
+        below = total.shifted_down(31)  # Unsigned division of the complement rounds it down too.
+        return (total ^ below) // area ^ below
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-from boldsam._core.llvm import ADDRESS, F32, I8, I64, Code, Pointer, Value
+from boldsam._core.llvm import ADDRESS, F32, I8, I16, I32, I64, Code, Pointer, Value
 from boldsam.engine.llvm.epilogue import Step, emit_steps
 from boldsam.engine.llvm.targets import Target
 
@@ -42,6 +42,16 @@ class Source:
     target: Target
     pixels: int
     channels: int
+    is_whole: bool = field(default=False, kw_only=True)  # Whether its graph is an integer one.
+
+    @property
+    def stored_type(self) -> Any:
+        """The type of the numbers that pass between stages."""
+        return I16 if self.is_whole else F32
+
+    @property
+    def sum_type(self) -> Any:
+        return I32 if self.is_whole else F32
 
     @property
     def tile(self) -> int:
@@ -85,7 +95,8 @@ class Stage:
         table = Pointer(code, addresses.raw, ADDRESS)
         operands = [Pointer(code, (table + at).load().raw, F32) for at in range(self.operands)]
         own = self.operands - sum(step.operands for step in self.steps)
-        finish = partial(emit_steps, self.steps, operands[own:], source.pixels, source.channels)
+        sizes = source.pixels, source.channels
+        finish = partial(emit_steps, self.steps, operands[own:], source.is_whole, *sizes)
 
         # Blocks are outermost, so that one block's weights stay in the cache for all the rows.
         tiles = (rows + (source.tile - 1)) // source.tile

@@ -25,6 +25,16 @@ class Target:
         return self.floats == 16 and "avx512vnni" in cpu_features()
 
     @property
+    def multiplies_pairs(self) -> bool:
+        """Whether it has x86's instruction for the dot product of two 16-bit numbers."""
+        return self.floats >= 8
+
+    @property
+    def has_tables(self) -> bool:
+        """Whether it can look up a register of bytes in a table, which two-bit levels need."""
+        return self.floats >= 8 or self.counts_bytes
+
+    @property
     def pixel_weights(self) -> int:
         """The largest whole weight by which it can multiply raw pixels, or 0 if it cannot."""
         return 127 if self.has_vnni else int(self.floats >= 8)

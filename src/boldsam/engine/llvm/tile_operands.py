@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from boldsam.engine.format.graph import Node, Shape, as_floats
-from boldsam.engine.llvm.operands import Image, Memory, Operand, Sourced, walk
+from boldsam.engine.llvm.operands import Image, Memory, Operand, Sourced, as_sums, walk
 from boldsam.engine.llvm.pixels import Planes
 from boldsam.engine.llvm.targets import Target
 from boldsam.engine.llvm.tiles import (
@@ -20,24 +20,25 @@ from boldsam.engine.llvm.tiles import (
 from boldsam.engine.plan.stages import Job
 
 
-def suits(target: Target, job: Job) -> bool:
+def suits(target: Target, job: Job, is_whole: bool) -> bool:
     """Return whether a stage should run on AMX.
 
     The target must have AMX, the layer must fill most of a tile, and a tile's inputs must fit in
-    the scratch memory. Real weights must also be exact in bfloat16.
+    the scratch memory. Real weights must also be exact in bfloat16, and their inputs floats.
     """
-    is_dense = job.op in ("binary", "conv", "pixels") and job.node.settings["groups"] == 1
+    is_binary, is_real = job.op in ("binary", "levels"), job.op == "conv" and not is_whole
+    is_dense = (is_binary or is_real or job.op == "pixels") and job.node.settings["groups"] == 1
     if not (target.has_tiles and is_dense):
         return False
     weight, is_padded = job.node.tensors["weight"], any(job.node.settings["padding"])
     filters, height, width, channels = weight.shape
     if job.op == "pixels":
         return weight.shape[1:] == job.inputs[0].shape and not is_padded and filters >= ROWS
-    step = ROW_BYTES if job.op == "binary" else 2 * ROWS
+    step = ROW_BYTES if is_binary else 2 * ROWS
     steps = height * width * -(-channels // step)
     if min(filters // 2, job.shape[0] * job.shape[1]) < ROWS or channels <= step // 2:
         return False
-    if job.op == "binary":
+    if is_binary:
         return steps <= MOST_STEPS
     return PIECES * steps <= MOST_STEPS and not (as_floats(weight).view("u4") & 0xFFFF).any()
 
@@ -58,7 +59,7 @@ def _in_quads(runs: np.ndarray) -> np.ndarray:
 
 
 def binary_convolution(target: Target, node: Node, x: Operand, image: Image, out: Shape) -> Sourced:
-    """Return the AMX kernel and operands for a convolution of signs with one-bit weights."""
+    """Return the AMX kernel and operands for one-bit weights on signs or levels."""
     weight, units = node.tensors["weight"], image.pixel_units
     starts, offsets, _ = walk(node, image.padded, out, units, ROW_BYTES, ROW_BYTES)
     quads = _in_quads(weight.reshape(len(weight), -1, weight.shape[3]))
@@ -86,6 +87,6 @@ def pixel_linear(
     weight = as_floats(node.tensors["weight"])
     planes = weight.reshape(len(weight), -1, layout.channels).swapaxes(1, 2).astype(np.int8)
     sizes = layout.example, layout.plane, layout.channels, -(-layout.plane // ROW_BYTES)
-    taken = (weight @ shifts).sum(axis=(1, 2)).astype(np.float32)
+    taken = (weight.astype(np.int8) @ shifts).sum(axis=(1, 2))
     source = TiledPixelLinear(layout.target, 1, len(weight), 1, *sizes)
-    return source, [x, _in_quads(planes), taken, scales.astype(np.float32)]
+    return source, [x, _in_quads(planes), *map(as_sums, (taken, scales))]

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 from boldsam._core.llvm import F32, I1, I8, I32, I64, VOID, Code, Pointer, Value
 from boldsam.engine.llvm.functions import widened
@@ -91,10 +92,10 @@ class _Tiled(Convolution):
     def prepared(self, code: Code) -> AbstractContextManager[None]:
         return configured(code)
 
-    def _sweep(self, item: Item, multiply: _Multiply, finish: Finish) -> None:
+    def _sweep(self, item: Item, multiply: _Multiply, finish: Finish, element: Any) -> None:
         """Emit code that calls `multiply` for all the item's filters, and `finish` on the sums."""
         code, _, block, first, stop, _ = item
-        kept = code.scratch(F32, self.tile * _AT_ONCE)
+        kept = code.scratch(element, self.tile * _AT_ONCE)
 
         def some(start: Value, count: int) -> None:
             channel = block * self.lanes + start
@@ -113,7 +114,7 @@ class _Tiled(Convolution):
 
 @dataclass(frozen=True)
 class TiledBinaryConvolution(_Tiled):
-    """The AMX kernel that convolves signs with one-bit weights, both as bytes of ±1.
+    """The AMX kernel that convolves signs or levels with one-bit weights, all as bytes.
 
     Padding is 0, and each run is one step: 64 channels of one tap. The weights are stored as bits,
     and unpacked just before their step. If `stride` is not 0, the pixels of a tile lie that many
@@ -157,10 +158,7 @@ class TiledBinaryConvolution(_Tiled):
                 with code.when(step < self.runs - _AHEAD):
                     unpack(step + _AHEAD)
 
-        def as_floats(row: Value, channel: Value, sums: Value) -> None:
-            finish(row, channel, sums.viewed_as(I32, sums.lanes).cast("sitofp", F32))
-
-        self._sweep(item, multiply, as_floats)
+        self._sweep(item, multiply, finish, I32)
 
 
 @dataclass(frozen=True)
@@ -200,7 +198,7 @@ class TiledRealConvolution(_Tiled):
                     inputs = [own + row * TILE_BYTES for row in range(high)]
                     _step("tdpbf16ps", inputs, ROW_BYTES, [None] * wide if piece else filters)
 
-        self._sweep(item, multiply, finish)
+        self._sweep(item, multiply, finish, F32)
 
 
 @dataclass(frozen=True)
@@ -215,6 +213,7 @@ class TiledPixelLinear(_Tiled):
         code, (x, weights, shifts, scales), _, first, stop, finish = item
         found = code.scratch(I32, self.tile * _AT_ONCE)
         x = x.to(I8) + first * self.example_size
+        shifts, scales = shifts.to(self.sum_type), scales.to(self.sum_type)
 
         def multiply(channel: Value, high: int, wide: int, place: Pointer) -> None:
             with code.loop(0, self.runs) as plane:
@@ -227,10 +226,10 @@ class TiledPixelLinear(_Tiled):
                     _step("tdpbusd", inputs, self.example_size, filters)
                 with code.loop(0, (stop - first) * _AT_ONCE, _AT_ONCE) as row:
                     before = (plane > 0).choose((place + row).load(wide * ROWS), 0)
-                    sums = (found + row).load(wide * ROWS).cast("sitofp", F32)
+                    sums = (found + row).load(wide * ROWS).as_number(self.sum_type)
                     (place + row).store(sums.times_plus((scales + plane).load(), before))
 
         def shifted(row: Value, channel: Value, values: Value) -> None:
             finish(row, channel, values - (shifts + channel).load(values.lanes))
 
-        self._sweep(item, multiply, shifted)
+        self._sweep(item, multiply, shifted, self.sum_type)

@@ -194,7 +194,8 @@ class Plan:
         """Return a buffer that holds `x` in this form. If it is new, add a step that fills it."""
         kind = kind or ("shorts" if self.is_integer else "floats")
         if (key := (kind, padding if self._pads else NO_PADDING)) not in x.buffers:
-            own = self._copy(x) if x.stage < 0 or (kind == "signs" and self._splits_bytes(x)) else x
+            must_copy = x.stage < 0 or (kind in ("signs", "levels") and self._splits_bytes(x))
+            own = self._copy(x) if must_copy else x
             x.buffers[key] = Buffer(x.shape, *key)
             self.stages[own.stage].append(Step("store", (own.slot,), (), (x.buffers[key],)))
         return x.buffers[key]
@@ -205,7 +206,7 @@ class Plan:
         Each group is computed separately, so such a stage cannot pack its own signs.
         """
         job = self.stages[x.stage]
-        if job.op not in ("conv", "binary") or is_depthwise(job):
+        if job.op not in ("conv", "binary", "levels") or is_depthwise(job):
             return False
         return (groups := job.node.settings["groups"]) > 1 and x.shape[2] // groups % 8 > 0
 
