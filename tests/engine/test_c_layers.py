@@ -8,6 +8,7 @@ import pytest
 from c_support import TARGETS, needs, run_graph
 from support import slow
 
+from boldsam.engine.c.names import names_bytes
 from boldsam.engine.c.program import Program
 from boldsam.engine.format.graph import Node
 
@@ -19,7 +20,8 @@ def affine(source, **tensors):
 
 
 def flash_of(nodes, shape):
-    return Program(cases.graph_of(nodes, shape)).constant_bytes
+    graph = cases.graph_of(nodes, shape)
+    return Program(graph).constant_bytes - names_bytes(graph)
 
 
 def filters(source, channels, most, size=3):

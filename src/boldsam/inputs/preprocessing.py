@@ -40,6 +40,15 @@ class Framing(NamedTuple):
     values: int  # Those that a frame gives.
 
 
+class FixedPoint(NamedTuple):
+    """How an integer model's C takes inputs that are floats. Names are those of a `model.c`."""
+
+    dtype: type  # Of the inputs of `model_run_int`.
+    converted: str  # The expression that turns the float `input[at]` into one of those.
+    declared: str  # The header's lines about their scales.
+    defined: Sequence[str] = ()
+
+
 class Preprocessing(ABC):
     """Reads users' inputs as stored examples, and turns those into what a model takes.
 
@@ -239,8 +248,15 @@ class Preprocessing(ABC):
         """Return a mask of the inputs for which C takes NaN. It is empty if there can be none."""
         return np.empty(0)
 
+    def c_fixed_point(self, stage: Any) -> FixedPoint:
+        """Say how `model_run` turns floats into whole numbers. Tables for that go to `stage`."""
+        raise NotImplementedError
+
     def write_c(self, stage: Any) -> None:
-        """Fill in the `engine.c.stage.Stage` that computes the model's input from the raw one."""
+        """Fill in the `engine.c.stage.Stage` that computes the model's input from the raw one.
+
+        If `stage.is_integer`, it computes `whole` from the input of `model_run_int`.
+        """
         raise InputError(f"C has no front end for {self.summary()}: export a packed file")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from boldsam.engine.c import costs
-from boldsam.engine.c.stage import Stage
+from boldsam.engine.c.stage import Stage, in_flash
 from boldsam.engine.format.graph import as_floats
 from boldsam.engine.format.storage import form_of
 from boldsam.engine.plan.stages import WORD, Constant, is_depthwise, pixel_terms
@@ -16,6 +16,7 @@ _LIST = 240 + WORD + 1  # The entries of the list that `bs_binary` needs.
 _SPARE_COUNTS = 24  # What `bs_binary` counts beyond the last filter.
 _TABLES = 2560  # The bytes of the tables of `bs_levels`.
 _OCTET = 8
+_NOUGHT = 1 << 15  # As BS_NOUGHT.
 
 
 def _geometry(stage: Stage) -> str:
@@ -36,6 +37,7 @@ def _geometry(stage: Stage) -> str:
     fields += stage.steps_of(job.inputs[0])
     name = "conv_" + "_".join(map(str, fields))  # Layers of one shape share it.
     stage.kernels.append(f"static const bs_conv {name} = {{{', '.join(map(str, fields))}}};")
+    stage.common[name] = in_flash(stage.size_type.itemsize * len(fields))
     return f"&{name}"
 
 
@@ -87,14 +89,16 @@ def _shared(stage: Stage, kernel: str, constants: str, parameters: dict[str, str
 
 
 _ROW = {"in": "bs_rows ", "y": "int32_t "}
-_SUMS = {"sums": "float *", "pitch": "int32_t "}
+_SUMS = {"sums": "bs_sum *", "pitch": "int32_t "}
 
 
 def real(stage: Stage, preprocessing: Any) -> None:
-    """Make the stage compute a convolution of floats."""
+    """Make the stage compute a convolution of floats, or of 16-bit numbers."""
     job, weight = stage.job, stage.job.node.tensors["weight"]
     if is_depthwise(job):
         return _depthwise(stage)
+    if stage.is_integer:
+        return _products(stage, stage.rows(job.inputs[0]))
     conv, rows, groups = _geometry(stage), stage.rows(job.inputs[0]), job.node.settings["groups"]
     pixels = _pixels_at_once(job.shape[1])
     block = min(_FILTERS, 16 // pixels)
@@ -107,6 +111,29 @@ def real(stage: Stage, preprocessing: Any) -> None:
     call = f"{kernel}({conv}, {weights}, {rows}, y, x + p, sums + p, {pitch}, patches);"
     stage.call = stage.each(pixels, call)
     costs.real(stage, form, pixels, block)
+
+
+def _products(stage: Stage, rows: str, terms: str = "0") -> None:
+    """Make the stage convolve whole numbers. With `terms`, those standardise raw pixels first."""
+    weight = stage.job.node.tensors["weight"]
+    conv, pixels = _geometry(stage), _TILE if stage.job.shape[1] > 1 else 1
+    filled = _filled(weight.reshape(len(weight), -1), 1, _QUAD)
+    if weight.dtype == bool:
+        weights, form = stage.array("weights", _packed(filled)), "BS_BITS"
+    else:
+        spare = filled.shape[1] - weight[0].size
+        own = np.pad(weight.ravel(), (0, spare)).astype(np.int8)
+        weights, form = stage.array("weights", own), "BS_INT8"
+    stage.kernels += ["quads", "products"]
+    parameters = {"in": "bs_rows ", "terms": "const int32_t *", "y": "int32_t ", "x": "int32_t "}
+    parameters |= _SUMS | {"patches": "bs_taps *"}
+    kernel = _shared(stage, "products", f"{form}, {pixels}, {int(terms != '0')}", parameters)
+    stage.room("patches", "bs_taps", 2 * pixels * filled.shape[1])
+    place = f"y, x + p, sums + p, {stage.tiled_sums(pixels)}"
+    stage.call = stage.each(
+        pixels, f"{kernel}({conv}, {weights}, {rows}, {terms}, {place}, patches);"
+    )
+    costs.products(stage, form, pixels)
 
 
 def _pixels_at_once(width: int) -> int:
@@ -135,9 +162,9 @@ def _depthwise(stage: Stage) -> None:
         weights, form = stage.array("weights", _nibbles(taps)), "BS_NIBBLES"
     if _has_nine_taps(stage):
         stage.kernels.append("nine_taps")
-        stage.tiled_sums(job.shape[1])
-        kernel = _shared(stage, "nine_taps", form, _ROW | {"sums": "float *"})
-        stage.call = f"{kernel}({conv}, {weights}, {rows}, y, sums);"
+        parameters = _ROW | {"first": "int32_t ", "end": "int32_t ", "sums": "bs_sum *"}
+        kernel = _shared(stage, "nine_taps", form, parameters)
+        stage.call = f"{kernel}({conv}, {weights}, {rows}, y, {stage.row_sums()}, sums);"
         costs.nine_taps(stage, form)
     else:
         stage.kernels.append("depthwise")
@@ -177,11 +204,16 @@ def levels(stage: Stage, preprocessing: Any) -> None:
     place = f"{stage.rows(job.inputs[0])}, y, x, {stage.tile}, bs_look_up{stage.tile}"
     stage.call = f"bs_levels({conv}, {weights}, {place}, sums, tables);"
     stage.value = "(float)((int32_t)sums[c].pixels[p] - BS_NOUGHT)"
+    if stage.is_integer:
+        stage.value, stage.excess = "sums[c].pixels[p]", _NOUGHT
     costs.levels(stage)
 
 
 def pixels(stage: Stage, preprocessing: Any) -> None:
     """Make the stage compute a first convolution on raw pixels, with their standardisation."""
+    if stage.is_integer:
+        terms = stage.array("terms", np.stack(preprocessing.whole_terms(), axis=1))
+        return _products(stage, "bs_rows_at(input, 0)", terms)
     job, weight = stage.job, stage.job.node.tensors["weight"]
     conv, pixels = _geometry(stage), _TILE if job.shape[1] > 1 else 1
     taps = weight.reshape(len(weight), -1, weight.shape[3]).swapaxes(1, 2)
@@ -190,10 +222,10 @@ def pixels(stage: Stage, preprocessing: Any) -> None:
     standard = _standard(stage, preprocessing, pixels)
     stage.room("patches", "bs_taps", 2 * pixels * filled[0].size)
     name, pitch = f"pixels{stage.index}", stage.tiled_sums(pixels)
-    stage.kernels.append("pixels")
+    stage.kernels += ["quads", "pixels"]
     stage.constants.append(
         f"BS_KERNEL void {name}(const uint8_t *image, int32_t y, int32_t x, float *sums, "
-        f"bs_taps *patches) {{\n    bs_pixels({conv}, {weights}, {form}, {pixels}, &{standard}, "
+        f"bs_taps *patches) {{\n    bs_pixels({conv}, {weights}, {form}, {pixels}, {standard}, "
         f"image, y, x, sums, {pitch}, patches);\n}}"
     )
     stage.call = stage.each(pixels, f"{name}(input, y, x + p, sums + p, patches);")
@@ -201,7 +233,7 @@ def pixels(stage: Stage, preprocessing: Any) -> None:
 
 
 def _standard(stage: Stage, preprocessing: Any, pixels: int) -> str:
-    """Store what standardises the sums of raw pixels, and return the name of its `bs_standard`."""
+    """Store what standardises the sums of raw pixels, and return its `bs_standard`'s address."""
     job, (scales, shifts) = stage.job, pixel_terms(preprocessing)
     weight, settings = job.node.tensors["weight"], job.node.settings
 
@@ -217,6 +249,4 @@ def _standard(stage: Stage, preprocessing: Any, pixels: int) -> str:
     cases = row_cases.ravel() * len(columns), _filled(column_cases.ravel(), 0, pixels)
     fields = [stage.array("standard", own.astype("f")) for own in (scales, offsets)]
     fields += [stage.array("cases", own.astype(np.uint16)) for own in cases]
-    name, listed = f"standard{stage.index}", ", ".join([*fields, str(offsets[0].size)])
-    stage.constants.append(f"static const bs_standard {name} = {{{listed}}};")
-    return name
+    return stage.record("bs_standard", f"standard{stage.index}", [*fields, str(offsets[0].size)])

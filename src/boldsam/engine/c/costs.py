@@ -64,6 +64,13 @@ def real(stage: Stage, form: str, pixels: int, block: int) -> None:
     _read_weights(stage, form, tiles * blocks * block * depth)
 
 
+def products(stage: Stage, form: str, pixels: int) -> None:
+    (height, width, filters), depth = stage.job.shape, stage.job.node.tensors["weight"][0].size
+    tiles = height * -(-width // pixels)
+    stage.spend(tiles * stage.job.node.settings["groups"] * depth, plain=10 + 4 * pixels)
+    stage.spend(tiles * filters, pixels=-(-depth // 4) * (4 + 3 * pixels) + 12)
+
+
 def nine_taps(stage: Stage, form: str) -> None:
     height, width, channels = stage.job.shape
     stage.spend(height * channels, plain=7 * width + 10, multiply_add=8 * width - 3, multiply=width)

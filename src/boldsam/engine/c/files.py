@@ -12,6 +12,7 @@ from boldsam._core import c_text
 from boldsam._core.files import write_atomically
 from boldsam.engine.c.alarm import alarm_declared
 from boldsam.engine.c.layerwise import program_for
+from boldsam.engine.c.names import names_of
 from boldsam.engine.c.stream import stream_of
 from boldsam.engine.format.file import encode
 from boldsam.engine.format.graph import Graph
@@ -50,7 +51,7 @@ extern const char *const {name}_classes[{upper}_OUTPUT_SIZE];
  * memory, aligned to 8 bytes, and holds nothing from one call to the next. For floats that the
  * model cannot take, it returns {upper}_BAD_INPUT, and the outputs are NaN. */
 int {name}_run(const {name}_input_t *input, float *outputs, void *arena);
-{stream}{helpers}
+{integers}{stream}{helpers}
 #ifdef __cplusplus
 }}
 #endif
@@ -69,19 +70,6 @@ def prefix_of(path: Path) -> str:
     return re.sub(r"\W", "_", path.stem)
 
 
-def _names(graph: Graph, name: str) -> tuple[str, list[str]]:
-    """Return the header's declarations and the definitions for classes, columns and words."""
-    count, own = math.prod(graph.output_shape), graph.preprocessing or NO_PREPROCESSING
-    classes = c_text.braced(list(map(c_text.string, graph.classes or map(str, range(count)))))
-    declared, defined = "", [f"const char *const {name}_classes[{count}] = {classes};"]
-    if columns := own.columns:
-        array = f"const char *const {name}_columns[{len(columns)}]"
-        declared += f"extern {array}; /* In the input's order. */\n"
-        defined.append(f"{array} = {c_text.braced(list(map(c_text.string, columns)))};")
-    more, definitions = own.c_functions(name)
-    return declared + more, defined + definitions
-
-
 def write_c(graph: Graph, path: Path) -> Path:
     """Write a graph as the C file `path`, with a header beside it."""
     source, header = c_files(graph, path)
@@ -94,7 +82,7 @@ def write_c(graph: Graph, path: Path) -> Path:
 def c_files(graph: Graph, path: Path) -> tuple[bytes, bytes]:
     """Return the source and the header of an export that is to be the C file `path`."""
     name, header, program = prefix_of(path), path.with_suffix(".h"), program_for(graph)
-    own, (declared, defined) = graph.preprocessing or NO_PREPROCESSING, _names(graph, name)
+    own, (declared, defined) = graph.preprocessing or NO_PREPROCESSING, names_of(graph, name)
     macros, stream = own.c_defines().items(), stream_of(graph, program)
     defined += stream.defined(name) if stream else []
     interface = _HEADER.format(
@@ -107,6 +95,7 @@ def c_files(graph: Graph, path: Path) -> tuple[bytes, bytes]:
         arena=program.arena_bytes,
         defines="".join(f"#define {name.upper()}_{key} {value}\n" for key, value in macros),
         type=c_text.type_of(np.empty(0, own.dtype)),
+        integers=program.entries.declared(name),
         stream=stream.declared(name) if stream else "",
         helpers=c_text.renamed(own.c_helpers(graph.input_shape), name),
         declared=declared + alarm_declared(graph, name),

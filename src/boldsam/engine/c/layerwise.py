@@ -7,22 +7,23 @@ from typing import Any
 from boldsam.engine.c.memory import ALIGNMENT, Layout, Needs, laid_out
 from boldsam.engine.c.program import Program
 from boldsam.engine.c.stage import Stage, row_bytes
+from boldsam.engine.format.bounds import STORED_BITS
 from boldsam.engine.format.graph import Graph, Node
 from boldsam.engine.plan.stages import Buffer, Job, Plan, Step
 from boldsam.engine.plan.streaming import Streamed, streamed
 
 _CALL = """\
 /* Runs a stage. All but the first find the model's input, which is frames, in the memory. */
-static void bs_call(int32_t at, const {name}_input_t *frame, float *outputs, uint8_t *memory,
+static void bs_call(int32_t at, const bs_input *frame, bs_output *outputs, uint8_t *memory,
                     int32_t y) {{
-    const {name}_input_t *input = at ? (const {name}_input_t *)(const void *)memory : frame;
+    const bs_input *input = at ? (const bs_input *)(const void *)memory : frame;
     stages[stage_of[at]](input, outputs, memory, memory + scratch_of[at], memory + kept_at[at], y);
     BS_AFTER_STAGE(at);
 }}
 
 /* Forgets all that was heard. Each layer computes its row 0, as some set up their memory then, and
  * fills its history with copies, since not all bytes make a valid row. */
-static void bs_begin(float *outputs, uint8_t *memory) {{
+static void bs_begin(bs_output *outputs, uint8_t *memory) {{
     int32_t at;
     memset(memory, 0, {kept});
 {begin}
@@ -31,24 +32,15 @@ static void bs_begin(float *outputs, uint8_t *memory) {{
 
 /* Takes a frame that comes `until` frames before an answer. Each layer that is due drops its oldest
  * row, and computes a new one. */
-static void bs_advance(const {name}_input_t *frame, float *outputs, uint8_t *memory,
-                       int32_t until) {{
+static void bs_advance(const bs_input *frame, bs_output *outputs, uint8_t *memory, int32_t until) {{
 {advance}
 }}
 
-static int bs_largest(const float *outputs) {{
-    int at, best = 0;
-    for (at = 1; at < {upper}_OUTPUT_SIZE; at++)
-        if (outputs[at] > outputs[best]) best = at;
-    return best;
-}}
-
-int {name}_run(const {name}_input_t *input, float *outputs, void *arena) {{
-    int32_t at;{check}
-    bs_begin(outputs, (uint8_t *)arena);
+static void bs_compute(const bs_input *input, bs_output *outputs, uint8_t *memory) {{
+    int32_t at;
+    bs_begin(outputs, memory);
     for (at = 0; at < {frames}; at++)
-        bs_advance(input + at * {apart}, outputs, (uint8_t *)arena, {frames} - 1 - at);
-    return bs_largest(outputs);
+        bs_advance(input + at * {apart}, outputs, memory, {frames} - 1 - at);
 }}"""
 
 
@@ -67,15 +59,16 @@ class Layerwise(Program):
     def __init__(self, graph: Graph, along: Streamed) -> None:
         own: Any = graph.preprocessing
         framing, hop = own.framing(graph.input_shape), own.hop_in(graph.input_shape)
-        self.along, self._frame = along, Buffer((1, 1, framing.values))
+        self.along = along
+        self._frame = Buffer((1, 1, framing.values), "shorts" if graph.exponents else "floats")
         self.held, self.apart = framing.steps * hop.channels, framing.every * hop.channels
         super().__init__(graph)
 
     def _planned(self, graph: Graph) -> Plan:
         plan = super()._planned(self.along.graph)
         steps = [Step("store", (0,), (), (self._frame,))]
-        node = Node("preprocess", name="input")
-        plan.stages.insert(0, Job("frame", self._frame.shape, [], node, steps=steps))
+        node, bits = Node("preprocess", name="input"), STORED_BITS * plan.is_integer
+        plan.stages.insert(0, Job("frame", self._frame.shape, [], node, steps=steps, bits=bits))
         return plan
 
     def _share(self, stage: Stage) -> float:
@@ -135,7 +128,7 @@ class Layerwise(Program):
                 copy = f"memory[at + {row_bytes(buffer)}] = memory[at];"
                 yield f"    for (at = {start}; at < {start + size}; at++) {copy}"
 
-    def _run(self, name: str) -> list[str]:
+    def _compute(self) -> str:
         length, lines = self.along.graph.input_shape[0], []
         periods = [1, *(length // stage.job.shape[0] for stage in self.stages[1:])]
         for period, stages in groupby(self.stages, lambda stage: periods[stage.index]):
@@ -145,17 +138,13 @@ class Layerwise(Program):
                     start, size = self._histories.get(buffer, (0, 0))
                     older = f"memory + {start}, memory + {start + row_bytes(buffer)}, {size}"
                     lines += [f"        memmove({older});"] * bool(size)
-                at = stage.index
-                lines.append(f"        bs_call({at}, frame, outputs, memory, row_of[{at}]);")
+                last = stage.job.shape[0] - 1
+                lines.append(f"        bs_call({stage.index}, frame, outputs, memory, {last});")
             lines.append("    }")
-        text = _CALL.format(
-            name=name,
-            upper=name.upper(),
+        return _CALL.format(
             kept=self._kept_bytes,
             begin="\n".join(self._begin()),
             advance="\n".join(lines),
-            check=self._check(name),
             frames=self.along.frames,
             apart=self.apart,
         )
-        return [text]

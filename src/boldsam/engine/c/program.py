@@ -1,6 +1,5 @@
 """Turns a graph into C: a function for each stage, and the loop that calls them row by row."""
 
-import math
 from collections import Counter
 from collections.abc import Hashable
 
@@ -8,46 +7,43 @@ import numpy as np
 
 from boldsam._core import c_text
 from boldsam.engine.c import costs
-from boldsam.engine.c.alarm import alarm_defined
+from boldsam.engine.c.entries import Entries
 from boldsam.engine.c.functions import functions_of
 from boldsam.engine.c.memory import Layout, laid_out
+from boldsam.engine.c.names import names_bytes
 from boldsam.engine.c.sources import SOURCES
-from boldsam.engine.c.stage import Stage, index_bytes, row_bytes, size_type
+from boldsam.engine.c.stage import POINTER_BYTES, Stage, in_flash, index_bytes, row_bytes, size_type
 from boldsam.engine.format.graph import Graph
 from boldsam.engine.plan.stages import Buffer, Plan
 from boldsam.errors import InputError
-from boldsam.inputs.kinds import NO_PREPROCESSING
 
 _MOST_ROWS = 20_000
-_RUN = """\
-{function}(const {name}_input_t *input, float *outputs, void *arena) {{
-    uint8_t *memory = (uint8_t *)arena;
-    int32_t at, best = 0;{check}
+_SPARE_BYTES = 128  # For the tables of jumps that a compiler may add.
+_COMPUTE = """\
+static void bs_compute(const bs_input *input, bs_output *outputs, uint8_t *memory) {{
+    uint16_t rows[{stages}]; /* Each stage's next one. */
+    int32_t at;
+    memset(rows, 0, sizeof rows);
     for (at = 0; at < {calls}; at++) {{
         const int32_t stage = stage_of[at];
         uint8_t *scratch = memory + scratch_of[at], *kept = memory + kept_at[stage];
-        stages[stage](input, outputs, memory, scratch, kept, row_of[at]);
+        stages[stage](input, outputs, memory, scratch, kept, rows[stage]++);
         BS_AFTER_STAGE(stage);
     }}
-    for (at = 1; at < {upper}_OUTPUT_SIZE; at++)
-        if (outputs[at] > outputs[best]) best = at;
-    return (int)best;
 }}"""
-_CHECK = """
-    if (!bs_accepts(input, {upper}_INPUT_SIZE, {gaps})) {{
-        const uint32_t nan_bits = 0x7FC00000u;
-        for (at = 0; at < {upper}_OUTPUT_SIZE; at++) memcpy(outputs + at, &nan_bits, sizeof(float));
-        return {upper}_BAD_INPUT;
-    }}"""
 _TYPES = """\
 typedef {offset}_t bs_offset;
 typedef {size}_t bs_size;
 typedef uint{index}_t bs_index;
 typedef int{index}_t bs_total;
+typedef {value} bs_value;
+typedef {sum} bs_sum;
+typedef {input} bs_input;
+typedef bs_sum bs_output;
 
 #define BS_STAGE_ARGUMENTS \\
-    const {name}_input_t *input, float *outputs, uint8_t *arena, uint8_t *scratch, \\
-    uint8_t *kept, int32_t y
+    const bs_input *input, bs_output *outputs, uint8_t *arena, uint8_t *scratch, uint8_t *kept, \\
+    int32_t y
 #ifndef BS_AFTER_STAGE /* `boldsam check` defines this, to count each stage's instructions. */
 #define BS_AFTER_STAGE(stage)
 #endif"""
@@ -77,15 +73,11 @@ class Program:
         self.stages = [Stage(at, job, plan, self._names) for at, job in enumerate(plan.stages)]
         for stage in self.stages:
             SOURCES[stage.job.op](stage, graph.preprocessing)
-        own = graph.preprocessing or NO_PREPROCESSING
-        self._takes_floats = own.dtype is np.float32
-        self._gaps = self.stages[0].array("gaps", own.c_gaps().astype(np.uint8))
-        floats = math.prod(own.stored_shape(graph.input_shape)) * self._takes_floats
-        self._checking = Counter(plain=12 * floats)  # The work of `bs_accepts`.
+        self.entries = Entries(graph, self.stages[0])
         self._functions, self._layout = functions_of(self.stages), self._laid_out()
         self._tables = self._offset_tables()
-        orders = zip(("stage_of", "row_of"), np.array(self._layout.calls).T, strict=True)
-        self._calls = {name: own.astype(np.min_scalar_type(own.max())) for name, own in orders}
+        order = np.array([stage for stage, _ in self._layout.calls])
+        self._order = order.astype(np.min_scalar_type(order.max()))
         self._offset = np.dtype(
             "u2" if max(t.max() for t in self._tables.values()) >> 16 == 0 else "u4"
         )
@@ -115,14 +107,16 @@ class Program:
 
     @property
     def arena_bytes(self) -> int:
-        return self._layout.size
+        return self._layout.size + self.entries.arena_bytes
 
     @property
     def constant_bytes(self) -> int:
-        """The flash that the model's constants and tables take."""
-        tables = self._offset.itemsize * sum(table.size for table in self._tables.values())
-        tables += sum(table.nbytes for table in self._calls.values())
-        return sum(stage.flash + 4 for stage in self.stages) + tables
+        """The most flash that the model's constants, tables and names take on a chip."""
+        sizes = [self._offset.itemsize * table.size for table in self._tables.values()]
+        sizes += [self._order.nbytes, names_bytes(self._graph), _SPARE_BYTES]
+        sizes += [stage.flash + POINTER_BYTES for stage in self.stages]
+        common = {name: size for stage in self.stages for name, size in stage.common.items()}
+        return sum(map(in_flash, [*sizes, *common.values()]))
 
     def memory_by_layer(self) -> dict[str, tuple[int, int]]:
         """Return the flash of each layer's constants, and the most RAM in use while it runs."""
@@ -135,7 +129,7 @@ class Program:
     def instructions(self, target: str) -> Counter[str]:
         """Estimate the instructions that one input takes in each layer that starts a stage."""
         layers: Counter[str] = Counter()
-        layers[self.stages[0].job.node.name] = costs.instructions(self._checking, target)
+        layers[self.stages[0].job.node.name] = costs.instructions(self.entries.work, target)
         for stage in self.stages:
             own = costs.instructions(stage.work, target)
             layers[stage.job.node.name] += round(own * self._share(stage))
@@ -146,27 +140,28 @@ class Program:
         return 1
 
     def source(self, name: str) -> list[str]:
-        """Return the C file's types, kernels, constants, stages and run function, in pieces."""
-        common = ["base", *["readings"] * self._takes_floats]
+        """Return the C file's types, kernels, constants, stages and run functions, in pieces."""
+        is_integer = self._plan.is_integer
+        common = ["base", "integers" if is_integer else "floats"]
+        common += ["readings"] * self.entries.takes_floats
         kernels = dict.fromkeys([*common, *(k for stage in self.stages for k in stage.kernels)])
-        index, size = 8 * index_bytes(self._plan), size_type(self._plan)
-        parts = [_TYPES.format(name=name, offset=self._offset, size=size, index=index)]
-        parts += [kernel_text(kernel) if kernel.isidentifier() else kernel for kernel in kernels]
+        types = _TYPES.format(
+            offset=self._offset,
+            size=size_type(self._plan),
+            index=8 * index_bytes(self._plan),
+            value="int16_t" if is_integer else "float",
+            sum="int32_t" if is_integer else "float",
+            input=f"{name}_{'int' if is_integer else 'input'}_t",
+        )
+        parts = [types, *(kernel_text(own) if own.isidentifier() else own for own in kernels)]
         parts += [c_text.array(own, table, "bs_offset") for own, table in self._tables.items()]
-        parts += [c_text.array(own, table) for own, table in self._calls.items()]
+        parts.append(c_text.array("stage_of", self._order))
         for stage, function in zip(self.stages, self._functions, strict=True):
             parts += [*stage.constants, function]
         functions = c_text.braced([f"stage{stage.index}" for stage in self.stages])
         parts.append(f"static void (*const stages[])(BS_STAGE_ARGUMENTS) = {functions};")
-        return [*parts, *self._run(name)]
+        return [*parts, self._compute(), *self.entries.defined(name, self._layout.size)]
 
-    def _check(self, name: str) -> str:
-        """Return the statements with which `model_run` refuses floats that are not finite."""
-        return _CHECK.format(upper=name.upper(), gaps=self._gaps) * self._takes_floats
-
-    def _run(self, name: str) -> list[str]:
-        upper, calls = name.upper(), len(self._layout.calls)
-        check = self._check(name)
-        function = "static int bs_run" if self._graph.alarm else f"int {name}_run"
-        run = _RUN.format(function=function, name=name, upper=upper, calls=calls, check=check)
-        return [run, *alarm_defined(self._graph, name)]
+    def _compute(self) -> str:
+        """Return `bs_compute`, which takes one input through all stages."""
+        return _COMPUTE.format(stages=len(self.stages), calls=len(self._layout.calls))

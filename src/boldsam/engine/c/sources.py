@@ -26,27 +26,40 @@ def _small_window(stage: Stage) -> tuple[int, int, int] | None:
     return (int(heights[0]), int(widths[0]), int(stride)) if is_small else None
 
 
+def _looked_up(stage: Stage, values: np.ndarray) -> str:
+    """Return the C expression for entry y of some values. Evenly spaced ones need no table."""
+    step = values[min(1, len(values) - 1)] - values[0]
+    if np.array_equal(values, values[0] + step * np.arange(len(values))):
+        return f"{values[0]} + {step} * y"
+    return f"{stage.array('rows', values.astype(stage.size_type))}[y]"
+
+
 def _pool(stage: Stage, preprocessing: Any) -> None:
     settings, source = stage.job.node.settings, stage.job.inputs[0]
     (pixel, channel), kind = stage.steps_of(source), settings["kind"]
-    rows = stage.array("rows", np.array(settings["rows"], stage.size_type))
     stage.rows_read = lambda y: range(*settings["rows"][y])
     stage.kernels.append("pool")
     values, combine = math.prod(stage.job.shape), {"compare" if kind == "max" else "add": 1}
     terms = np.diff(settings["rows"]).sum() * np.diff(settings["columns"]).sum() * source.shape[2]
     if window := _small_window(stage):
         height, width, stride = window
+        top = _looked_up(stage, np.array(settings["rows"])[:, 0])
         for at in range(height):
-            row = f"bs_row({stage.rows(source)}, {rows}[2 * y] + {at})"
-            stage.locals.append(f"const float *own{at} = (const float *){row};")
+            row = f"bs_row({stage.rows(source)}, {top} + {at})"
+            stage.locals.append(f"const bs_value *own{at} = (const bs_value *){row};")
         start = f"c * {channel} + x * {stride * pixel}"
         parts = [f"own{y}[{start} + {x * pixel}]" for y in range(height) for x in range(width)]
         whole = reduce(("bs_larger({}, {})" if kind == "max" else "{} + {}").format, parts)
-        stage.value = f"({whole}) / {len(parts)}" if kind == "mean" else whole
+        whole, area = "(bs_sum)" + whole, len(parts)
+        stage.value = f"bs_mean({whole}, {area})" if kind == "mean" else whole
+        if kind == "mean" and stage.is_integer and area.bit_count() == 1:
+            stage.value = f"({whole} + {area // 2}) >> {area.bit_length() - 1}"
         stage.spend(terms - values, plain=1.3, **combine)
         stage.spend(values, multiply=kind == "mean")
         return
-    columns = stage.array("columns", np.array(settings["columns"], stage.size_type))
+    rows, columns = (
+        stage.array(key, np.array(settings[key], stage.size_type)) for key in ("rows", "columns")
+    )
     given = f"BS_{kind.upper()}, {stage.rows(source)}, {source.shape[2]}, {pixel}, {channel}"
     place = f"{rows} + 2 * y, {columns} + 2 * (x + p), sums + p, {stage.tiled_sums(1)}"
     stage.call = stage.each(1, f"bs_pool({given}, {place});")
@@ -94,10 +107,13 @@ def _gather(stage: Stage, preprocessing: Any) -> None:
     pixel, channel = stage.steps_of(job.inputs[0])
     widens = 0 <= own.min() <= own.max() < given < len(own)
     if widens and np.array_equal(job.positions, starts + own):  # It repeats each pixel's channels.
-        row = f"(const float *)bs_row({stage.rows(job.inputs[0])}, y)"
-        stage.locals.append(f"const float *own = {row};")
-        taken = stage.array("channels", own.astype(np.min_scalar_type(given)))
-        stage.value = f"own[x * {pixel} + (int32_t){taken}[c] * {channel}]"
+        row = f"(const bs_value *)bs_row({stage.rows(job.inputs[0])}, y)"
+        stage.locals += [f"const bs_value *own = {row};", "int32_t taken = -1;"]
+        taken = f"taken + 1 == {given} ? 0 : taken + 1"
+        if not np.array_equal(own, np.arange(len(own)) % given):
+            taken = f"{stage.array('channels', own.astype(np.min_scalar_type(given)))}[c]"
+        stage.each_channel.append(f"taken = {taken};")
+        stage.value = f"own[x * {pixel} + taken * {channel}]"
         return
     channels = stage.sums("gather")
     places, row_size = job.positions.reshape(job.shape[0], -1), math.prod(job.inputs[0].shape[1:])

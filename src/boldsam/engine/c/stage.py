@@ -9,22 +9,30 @@ import numpy as np
 from boldsam._core import c_text
 from boldsam.engine.c.memory import ALIGNMENT, Needs
 from boldsam.engine.format.graph import as_floats
-from boldsam.engine.format.storage import as_fixed_point, stored
-from boldsam.engine.plan.stages import WORD, Buffer, Constant, Job, Plan
+from boldsam.engine.format.storage import stored
+from boldsam.engine.plan.stages import Buffer, Constant, Job, Plan
 
-# How a packed buffer holds its channels: the type of a unit, and the bits of each channel in it.
-PACKINGS: dict[str, tuple[np.dtype, int]] = {
+# How a buffer holds its channels: the type of a unit, and the bits of each channel in it.
+UNITS: dict[str, tuple[np.dtype, int]] = {
+    "floats": (np.dtype("f"), 32),
+    "shorts": (np.dtype("i2"), 16),
+    "ints": (np.dtype("i4"), 32),
     "signs": (np.dtype("u4"), 1),
     "levels": (np.dtype("u2"), 2),
 }
 _WIDEST_TILE = 8  # Of sums that need scratch memory.
-_FARTHEST_EXPONENT = 30  # Beyond it, what a narrow value is multiplied by may overflow.
-_HALF_BIAS = 112  # By how much a float32's exponent is biased further than a float16's.
+_BLOCK_OF_SUMS = 128
+POINTER_BYTES = 4  # On the chips. Each constant may also start at a multiple of this.
+
+
+def in_flash(size: int) -> int:
+    """Return the most flash that a constant of so many bytes takes, with its padding."""
+    return size + -size % POINTER_BYTES
 
 
 def row_bytes(buffer: Buffer) -> int:
     _, width, channels = buffer.shape
-    unit, bits = PACKINGS.get(buffer.kind, (np.dtype("f"), WORD))
+    unit, bits = UNITS[buffer.kind]
     return width * unit.itemsize * -(-channels * bits // (8 * unit.itemsize))
 
 
@@ -49,13 +57,16 @@ class Stage:
 
     A function of `SOURCES` adds the source's constants, memory, kernels and code.
     `call` computes `tile` pixels from x on, and `value` is that of pixel p of those, at channel c.
-    Without a call, `value` is that of pixel x. `symbols` has the C type of each name that is the
-    stage's own, so that stages which differ only in those can share their code.
+    With a `block`, it computes only so many channels, from `first` to before `end`. Without a call,
+    `value` is that of pixel x. In an integer model, `value` is too large by `excess`.
+    `symbols` has the C type of each name that is the stage's own, so that stages which differ only
+    in those can share their code.
     """
 
     def __init__(self, index: int, job: Job, plan: Plan, names: dict[Buffer, str]) -> None:
         self.index, self.job, self._plan, self._names = index, job, plan, names
         self.index_bytes, self.size_type = index_bytes(plan), size_type(plan)
+        self.is_integer, self.block, self.excess = plan.is_integer, 0, 0
         self.tile, self.call, self.value = 1, "", "sums[c]"
         self.rows_read: Callable[[int], Iterable[int]] = lambda y: [y]
         self.kernels: list[str] = []
@@ -63,10 +74,12 @@ class Stage:
         self.symbols: dict[str, str] = {}
         self.numbers: dict[str, str] = {}  # The literals for which some of the symbols stand.
         self.flash = 0
+        self.common: dict[str, int] = {}  # The flash of constants that other stages may have too.
         self.work: Counter[str] = Counter()
         self.in_place: Buffer | None = None  # The result in whose row the kernel leaves its sums.
         self.first_row: list[str] = []  # Statements that run once, before row 0.
         self.locals: list[str] = []
+        self.each_channel: list[str] = []  # Statements that run before the pixels of channel c.
         self.sizes = {"scratch": 0, "kept": 0}
 
     def array(self, role: str, values: np.ndarray) -> str:
@@ -76,7 +89,19 @@ class Stage:
         name = f"{role}{self.index}_{len(self.constants)}"
         self.constants.append(c_text.array(name, values))
         self.symbols[name] = f"const {c_text.type_of(values)} *"
-        self.flash += values.nbytes
+        self.flash += in_flash(values.nbytes)
+        return name
+
+    def record(self, kind: str, name: str, fields: list[str]) -> str:
+        """Store a struct of numbers and pointers in flash, and return its address in C."""
+        self.constants.append(f"static const {kind} {name} = {c_text.braced(fields)};")
+        self.flash += POINTER_BYTES * len(fields)
+        return f"&{name}"
+
+    def number(self, literal: str, kind: str) -> str:
+        """Return a name for a literal of this C type, in which stages with one code may differ."""
+        name = f"number{self.index}_{len(self.numbers)}"
+        self.symbols[name], self.numbers[name] = f"{kind} ", literal
         return name
 
     def spend(self, times: float, **work: float) -> None:
@@ -95,7 +120,7 @@ class Stage:
     def sums(self, kernel: str) -> int:
         """Use a kernel that writes one pixel's channels to `sums`, and return their number."""
         self.kernels.append(kernel)
-        self.room("sums", "float", 4 * self.job.shape[2])
+        self.room("sums", "bs_sum", 4 * self.job.shape[2])
         return self.job.shape[2]
 
     def tiled_sums(self, pixels: int, spare: int = 0) -> int:
@@ -112,9 +137,23 @@ class Stage:
             self.locals.append(f"float *sums = (float *)(void *)({self.row(results[0])});")
         else:
             self.tile = pixels * -(-min(width, _WIDEST_TILE) // pixels)
-            self.room("sums", "float", 4 * self.tile * (channels + spare))
+            self.room("sums", "bs_sum", 4 * self.tile * (channels + spare))
         self.value = f"sums[c * {self.tile} + p]"
         return self.tile
+
+    def row_sums(self) -> str:
+        """Make `sums` for a kernel that takes whole rows, and return its range of channels in C.
+
+        Whole sums are wider than their results. To save memory, they come a few channels at a time.
+        """
+        _, width, channels = self.job.shape
+        if not self.is_integer:
+            self.tiled_sums(width)
+            return f"0, {channels}"
+        self.tile, self.block = width, min(channels, max(2, _BLOCK_OF_SUMS // width & ~1))
+        self.room("sums", "bs_sum", 4 * width * self.block)
+        self.value = f"sums[(c - first) * {width} + p]"
+        return "first, end"
 
     def each(self, pixels: int, call: str) -> str:
         """Return a statement that makes a call for every so many pixels of a tile, from p on."""
@@ -152,34 +191,6 @@ class Stage:
         self.kernels.append("mend")
         self.spend(len(content) / 3, plain=150)
         self.spend(values.size, plain=35, convert=dtype != np.int8, multiply=dtype != np.int8)
-        return name
-
-    def of_channel(self, role: str, constant: Constant) -> str:
-        """Store each channel's value in as few bytes as keep it, and return channel c's in C."""
-        values = as_floats(constant.values) + np.float32(0)  # No sum with it gives −0.
-        self.spend(self.passes, plain=1)
-        if constant.protected:
-            return f"{self.reals(role, constant)}[c]"
-        exponent = int(np.frexp(np.abs(values).max())[1])
-        with np.errstate(all="ignore"):
-            halves = np.ldexp(values, 15 - exponent).astype(np.float16)
-        is_half = np.array_equal(np.ldexp(halves.astype("f"), exponent - 15), values)
-        is_half &= bool((np.abs(halves[halves != 0]) >= np.finfo(np.float16).tiny).all())
-        if abs(exponent) > _FARTHEST_EXPONENT or not np.isfinite(values).all():
-            return f"{self.array(role, values)}[c]"
-        if np.array_equal(as_fixed_point(values, 8), values):
-            self.spend(self.passes, convert=1, multiply=1)
-            whole = self.array(role, np.ldexp(values, 7 - exponent).astype(np.int8))
-            return f"(float){whole}[c] * {self._number(2.0 ** (exponent - 7))}"
-        if is_half:
-            self.spend(self.passes, plain=3, multiply=1)
-            step = self._number(2.0 ** (exponent - 15 + _HALF_BIAS))
-            return f"bs_half({self.array(role, halves.view(np.int16))}[c]) * {step}"
-        return f"{self.array(role, values)}[c]"
-
-    def _number(self, value: float) -> str:
-        name = f"number{self.index}_{len(self.numbers)}"
-        self.symbols[name], self.numbers[name] = "float ", c_text.number(value)
         return name
 
     def base(self, buffer: Buffer) -> str:

@@ -32,6 +32,7 @@ int model_push(model_stream *stream, const model_input_t *samples, size_t count)
 """
 _NOTES = {
     "outputs": "Those of the latest answer.",
+    "whole": "The same, as model_run_int gives them.",
     "lost": f"The events that found no room: {_QUEUE} runs of equal ones can wait.",
     "threshold": "model_start sets it. A higher one gives fewer events.",
 }
@@ -59,12 +60,13 @@ class Stream:
             self._macros |= {"FRAMES": program.along.frames, "FRAMES_APART": program.along.every}
             self._macros |= {"TAKES_FLOATS": 1} if own.dtype is np.float32 else {}
         fields = {"memory": ("u8", program.arena_bytes // 8), "outputs": ("f4", outputs)}
+        fields |= {"whole": ("i4", outputs)} if graph.exponents else {}
         fields["lost"] = "u4", 0
         if events := self._events:
             self._macros |= {"SMOOTHING": events["smoothing"], "REST": events["rest"]}
             fields |= {
                 "threshold": ("f4", 0),
-                "margins": ("f4", (outputs - 1) * events["smoothing"]),
+                "margins": ("i4" if graph.exponents else "f4", (outputs - 1) * events["smoothing"]),
             }
             fields |= {"resting": ("i4", outputs - 1), "answered": ("i4", 0)}
         fields |= dict.fromkeys(("filled", "until", "spoilt", "first", "waiting"), ("i4", 0))

@@ -28,6 +28,11 @@ def margins_of(outputs: np.ndarray) -> np.ndarray:
     return (outputs - np.where(outputs == best, second, best))[:, :-1]
 
 
+def margins_for(graph: Graph, outputs: np.ndarray) -> np.ndarray:
+    """Return the margins in the precision of a model's C, which is exact for whole numbers."""
+    return margins_of(outputs.astype(np.float64) if graph.exponents else outputs)
+
+
 def smoothed(margins: np.ndarray, count: int) -> np.ndarray:
     """Average each row with those before it. The first row stands in for any before the start."""
     padded = np.concatenate([margins[:1]] * (count - 1) + [margins])
@@ -80,7 +85,11 @@ class Listener:
     """
 
     def __init__(self, _graph: Graph, _answers: Answers) -> None:
-        self._settings, self._classes = settings_of(_graph), _graph.classes or ()
+        self._graph, self._settings, self._classes = (
+            _graph,
+            settings_of(_graph),
+            _graph.classes or (),
+        )
         self._answers, self._push, self._count = _answers, _answers.start(), 0
         self._recent = np.empty((0, len(self._classes) - 1), np.float32)
         self._last = np.full(len(self._classes) - 1, -np.inf)
@@ -94,7 +103,8 @@ class Listener:
             raise InputError(f"a stream takes int16 arrays of [samples], at {self.rate:,} Hz")
         if not len(outputs := self._push(samples)):
             return []
-        margins, own = np.concatenate([self._recent, margins_of(outputs)]), self._settings
+        margins = np.concatenate([self._recent, margins_for(self._graph, outputs)])
+        own = self._settings
         scores, found = smoothed(margins, own["smoothing"])[len(self._recent) :], []
         for word, column in enumerate(scores.T):
             reached = self._count + np.flatnonzero(column >= np.float32(own["threshold"]))

@@ -161,6 +161,11 @@ class Standardization(FileInput):
         return "look", c_text.source(__package__, "look.ino")
 
     def write_c(self, stage: Any) -> None:
+        if stage.is_integer:
+            scales, shifts = (stage.array("terms", own) for own in self.whole_terms())
+            stage.value = f"input[{stage.flat_index} + c] * {scales}[c] - {shifts}[c]"
+            stage.spend(np.prod(stage.job.shape), plain=3)
+            return
         mean, std = (np.float32(255) * np.array(v, np.float32) for v in (self.mean, self.std))
         centred = f"(float)input[{stage.flat_index} + c] - {stage.array('means', mean)}[c]"
         stage.value = f"({centred}) / {stage.array('deviations', std)}[c]"

@@ -6,7 +6,6 @@ typedef struct {
     int32_t frame, step, bands;
     int32_t fall, depth, least; /* The peak's fall in a frame, the floor below it, and the lowest floor. */
     int32_t slowest;            /* A band's mean moves by at least 2 to the minus this of its error. */
-    float unit;
     const int16_t *taper;  /* The window, times 4096. */
     const int16_t *turns;  /* The cosine and the sine of -2 pi k / frame, times 16384. */
     const uint8_t *order;  /* Each of frame / 2 numbers, with its bits reversed. */
@@ -106,7 +105,7 @@ BS_INLINE int32_t bs_level(uint64_t power) {
 /* Writes one frame's levels to `out`. `recent` holds each band's mean times 16, then the peak, and
  * then the count of frames so far. It starts as zeros. `z` has room for frame + bands numbers. */
 BS_KERNEL void bs_frame(const bs_causal_mel *own, const int16_t *samples, int32_t *recent,
-                        int32_t *z, float *out) {
+                        int32_t *z, bs_sum *out) {
     const int32_t bands = own->bands, shift = bs_taper(own, samples, z);
     const int32_t pace = bs_bit_length((uint32_t)recent[bands + 1]);
     const uint8_t *share = own->shares;
@@ -132,12 +131,12 @@ BS_KERNEL void bs_frame(const bs_causal_mel *own, const int16_t *samples, int32_
     }
     overall /= bands;
     for (at = 0; at < bands; at++)
-        out[at] = (float)(levels[at] - ((3 * recent[at] + overall) >> 6)) * own->unit;
+        out[at] = (bs_sum)(levels[at] - ((3 * recent[at] + overall) >> 6));
 }
 
 /* Writes the levels of a window's `frames`, as those of a stream that starts with it. */
 BS_KERNEL void bs_frames(const bs_causal_mel *own, const int16_t *samples, int32_t frames,
-                         int32_t *recent, int32_t *z, float *out) {
+                         int32_t *recent, int32_t *z, bs_sum *out) {
     int32_t at;
     for (at = 0; at < own->bands + 2; at++) recent[at] = 0;
     for (at = 0; at < frames; at++)

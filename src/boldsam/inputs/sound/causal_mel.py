@@ -118,16 +118,17 @@ class CausalMel(Clips):
         """Make the stage turn a window of samples into its frames."""
         _, frames, bands = self.shape
         self._c_parts(stage)
-        stage.room("levels", "float", 4 * frames * bands)
+        stage.room("levels", "bs_sum", 4 * frames * bands)
         stage.room("recent", "int32_t", 4 * (bands + 2))
         stage.first_row.append(f"bs_frames(&front_end, input, {frames}, recent, z, levels);")
-        stage.value = f"levels[x * {bands} + c]"
+        stage.value = f"levels[x * {bands} + c]" + _in_units(stage)
 
     def write_c_frame(self, stage: Any) -> None:
         self._c_parts(stage)
         stage.room("recent", "int32_t", 4 * (self.bands + 2), "kept")
-        stage.room("sums", "float", 4 * self.bands)
+        stage.room("sums", "bs_sum", 4 * self.bands)
         stage.call = "bs_frame(&front_end, input, recent, z, sums);"
+        stage.value += _in_units(stage)
 
     def _c_parts(self, stage: Any) -> None:
         own = self.spectrum
@@ -140,11 +141,17 @@ class CausalMel(Clips):
             own.shares[own.shares > 0].astype(np.uint8),
         )
         sizes = self.frame, self.step, self.bands, _FALL * self.step // self.rate
-        fields = [*map(str, (*sizes, _DEPTH, _LEAST, _SLOWEST)), c_text.number(1 / _UNIT)]
+        fields = list(map(str, (*sizes, _DEPTH, _LEAST, _SLOWEST)))
         fields += [stage.array("sound", array) for array in arrays]
-        stage.constants.append(f"static const bs_causal_mel front_end = {c_text.braced(fields)};")
+        stage.record("bs_causal_mel", "front_end", fields)
         stage.kernels.append(c_text.source(__package__, "causal_mel.c"))
         frames, passes = np.prod(stage.job.shape) / self.bands, self.frame.bit_length() - 4
         stage.spend(frames * self.frame, plain=25 + 5.5 * passes, long_product=0.95)
-        stage.spend(frames * self.bands, plain=100, convert=1, multiply=1)
+        stage.spend(frames * self.bands, plain=100)
+        stage.spend(frames * self.bands * (not stage.is_integer), convert=1, multiply=1)
         stage.room("z", "int32_t", 4 * (self.frame + self.bands))
+
+
+def _in_units(stage: Any) -> str:
+    """Return the C that turns a whole level into what the model takes."""
+    return "" if stage.is_integer else f" * {c_text.number(1 / _UNIT)}"

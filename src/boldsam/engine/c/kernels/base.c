@@ -3,7 +3,9 @@
  *
  * In the arena a row lies channel by channel, so that a channel's constants are read once for all
  * of its pixels. A kernel writes `sums` in the same way, with `pitch` from one channel to the next.
- * The model's input and outputs lie pixel by pixel. */
+ * The model's input and outputs lie pixel by pixel.
+ *
+ * A row holds numbers of the type bs_value, and a kernel adds them up as bs_sum. */
 
 #if (defined(__AVR__) && !defined(__AVR_PM_BASE_ADDRESS__) && !defined(__AVR_RODATA_IN_RAM__)) || \
     (defined(__AVR_RODATA_IN_RAM__) && __AVR_RODATA_IN_RAM__) || defined(ESP8266)
@@ -30,12 +32,6 @@
 #define BS_IN_ORDER(value) __asm__ volatile("" : "+r"(value) : : "memory")
 #else
 #define BS_IN_ORDER(value) (void)0
-#endif
-
-#if defined(__GNUC__) && (defined(__ARM_FEATURE_FMA) || defined(FP_FAST_FMAF))
-#define BS_TIMES_PLUS(a, b, c) __builtin_fmaf(a, b, c)
-#else
-#define BS_TIMES_PLUS(a, b, c) ((a) * (b) + (c))
 #endif
 
 /* Where the rows of one value lie: row y starts at base + offsets[y]. */
@@ -87,20 +83,13 @@ BS_INLINE int32_t bs_nibble(uint32_t word, int place) {
     return (int32_t)(word << (28 - place)) >> 28;
 }
 
-/* Returns weight number `at` as a float, from an array in one of those four forms. */
-BS_INLINE float bs_weight(const void *weights, int form, int32_t at) {
+/* Returns weight number `at`, from an array in one of those four forms. */
+BS_INLINE bs_sum bs_weight(const void *weights, int form, int32_t at) {
     const uint8_t *bytes = (const uint8_t *)weights;
-    if (form == BS_FLOATS) return ((const float *)weights)[at];
-    if (form == BS_INT8) return (float)((const int8_t *)weights)[at];
-    if (form == BS_NIBBLES) return (float)bs_nibble(bytes[at >> 1], (int)(at & 1) * 4);
-    return bytes[at >> 3] >> (at & 7) & 1 ? 1.0f : -1.0f;
-}
-
-/* Returns a float16 that is 0 or normal, divided by 2 to the 112th. */
-BS_INLINE float bs_half(int16_t half) {
-    bs_float own;
-    own.bits = (uint32_t)(int32_t)half << 13 & 0x8FFFFFFFu;
-    return own.value;
+    if (form == BS_FLOATS) return ((const bs_sum *)weights)[at];
+    if (form == BS_INT8) return (bs_sum)((const int8_t *)weights)[at];
+    if (form == BS_NIBBLES) return (bs_sum)bs_nibble(bytes[at >> 1], (int)(at & 1) * 4);
+    return bytes[at >> 3] >> (at & 7) & 1 ? (bs_sum)1 : (bs_sum)-1;
 }
 
 /* Returns a float's bits. Comparing those takes fewer instructions, above all without an FPU. */
@@ -108,26 +97,4 @@ BS_INLINE uint32_t bs_bits(float x) {
     bs_float own;
     own.value = x;
     return own.bits;
-}
-
-/* The same, but -0 gives the bits of +0. */
-BS_INLINE uint32_t bs_plain_bits(float x) {
-    uint32_t bits = bs_bits(x);
-    return bits == 0x80000000u ? 0 : bits;
-}
-
-/* Appends a float's level to `held`, as two bits: 0 from `edge` up, 1 from 0 up, 2 from -edge up,
- * and else 3. Both floats come as their bits. */
-BS_INLINE uint32_t bs_with_level(uint32_t held, uint32_t bits, uint32_t edge) {
-    uint32_t sign = bits >> 31;
-    return (held * 2 + sign) * 2 + ((bits - edge - sign) >> 31);
-}
-
-/* Returns x, or x times `slope` if it is negative. */
-BS_INLINE float bs_prelu(float x, float slope) {
-#if defined(__SOFTFP__) || (defined(__riscv) && !defined(__riscv_flen))
-    return bs_bits(x) >> 31 ? x * slope : x;
-#else
-    return x < 0 ? x * slope : x;
-#endif
 }

@@ -230,7 +230,7 @@ BS_INLINE bs_index *bs_list_bits(bs_index *end, uint32_t bits, int32_t first) {
 /* Writes each filter's sum for output pixel (y, x) to `sums`. `counts` is scratch for 24 more than
  * the filters, and `list` for BS_LISTED + 33 entries. */
 BS_KERNEL void bs_binary(const bs_conv *conv, bs_signs weights, bs_total *totals, bs_rows in,
-                         int32_t y, int32_t x, float *sums, int32_t pitch, int32_t *counts,
+                         int32_t y, int32_t x, bs_sum *sums, int32_t pitch, int32_t *counts,
                          bs_index *list) {
     int32_t channels = conv->channels / conv->groups, words = (channels + 31) / 32;
     int32_t filters = conv->filters / conv->groups, group, row, column, word, at;
@@ -269,11 +269,11 @@ BS_KERNEL void bs_binary(const bs_conv *conv, bs_signs weights, bs_total *totals
             const bs_total *both = bs_corner(conv, totals, top, left);
             for (at = 0; at < filters; at++)
                 sums[at * pitch] =
-                    (float)(4 * own[at] - listed - all[at] + above[at] + beside[at] - both[at]);
+                    (bs_sum)(4 * own[at] - listed - all[at] + above[at] + beside[at] - both[at]);
         } else {
-            float *out = sums;
+            bs_sum *out = sums;
             const int32_t *last = own + filters;
-            do *out = (float)(4 * *own++ - listed - *all++), out += pitch;
+            do *out = (bs_sum)(4 * *own++ - listed - *all++), out += pitch;
             while (own != last);
         }
     }

@@ -3,7 +3,7 @@
  * where the value lies. A negative entry makes it 0. */
 
 BS_KERNEL void bs_gather(bs_rows in, int32_t row_size, const int32_t *bases, int32_t digits,
-                         const int32_t *tables, int32_t first, int32_t count, float *values) {
+                         const int32_t *tables, int32_t first, int32_t count, bs_sum *values) {
     int32_t at, digit;
     for (at = 0; at < count; at++) {
         const int32_t *table = tables;
@@ -13,6 +13,6 @@ BS_KERNEL void bs_gather(bs_rows in, int32_t row_size, const int32_t *bases, int
             place = entry < 0 ? -1 : place + entry;
             rest /= bases[digit];
         }
-        values[at] = place < 0 ? 0 : ((const float *)bs_row(in, place / row_size))[place % row_size];
+        values[at] = place < 0 ? 0 : ((const bs_value *)bs_row(in, place / row_size))[place % row_size];
     }
 }

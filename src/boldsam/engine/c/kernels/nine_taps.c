@@ -16,28 +16,28 @@
     *sums++ = BS_TAPS(BS_TIMES_PLUS(w[8], c, before), 2);    \
     BS_COLUMN_OF(own, next)
 
-/* Writes all of output row y to `sums`. Weights are [channel][tap]. As BS_NIBBLES, a word holds a
- * channel's first eight, and the ninth ones follow all the words. */
+/* Writes all of output row y to `sums`, for the channels from `channel` to before `end`. Weights are
+ * [channel][tap]. As BS_NIBBLES, a word holds a channel's first eight, and the ninth ones follow all
+ * the words. */
 BS_INLINE void bs_nine_taps(const bs_conv *conv, const void *weights, int form, bs_rows in,
-                            int32_t y, float *sums) {
+                            int32_t y, int32_t channel, int32_t end, bs_sum *sums) {
     /* In the padding, it reads row y again with weights of 0. */
     const int has_above = y > 0, has_below = y + 1 < conv->height;
-    const float *above = (const float *)bs_row(in, y - has_above);
-    const float *level = (const float *)bs_row(in, y);
-    const float *below = (const float *)bs_row(in, y + has_below);
+    const int32_t channels = conv->channels, width = conv->width;
+    const bs_value *above = (const bs_value *)bs_row(in, y - has_above) + channel * width;
+    const bs_value *level = (const bs_value *)bs_row(in, y) + channel * width;
+    const bs_value *below = (const bs_value *)bs_row(in, y + has_below) + channel * width;
     const uint32_t kept = (has_above ? 0xFFFu : 0) | 0xFFF000u | (has_below ? 0xFF000000u : 0);
     const uint32_t *words = (const uint32_t *)weights;
-    const int32_t channels = conv->channels, width = conv->width;
-    int32_t channel;
-    for (channel = 0; channel < channels; channel++) {
-        const float *last = sums + width - 1;
-        float w[9], a, b, c, first, second, third;
+    for (; channel < end; channel++) {
+        const bs_sum *last = sums + width - 1;
+        bs_sum w[9], a, b, c, first, second, third;
         if (form == BS_NIBBLES) {
             uint32_t word = words[channel] & kept;
-#define BS_FROM_WORD(tap) w[tap] = (float)bs_nibble(word, 4 * tap);
+#define BS_FROM_WORD(tap) w[tap] = (bs_sum)bs_nibble(word, 4 * tap);
             BS_EIGHT(BS_FROM_WORD)
             word = ((const uint8_t *)(words + channels))[channel >> 1];
-            w[8] = (float)bs_nibble(has_below ? word >> (channel & 1) * 4 : 0, 0);
+            w[8] = (bs_sum)bs_nibble(has_below ? word >> (channel & 1) * 4 : 0, 0);
         } else {
 #define BS_FROM_ARRAY(tap) w[tap] = bs_weight(weights, form, 9 * channel + tap);
             BS_EIGHT(BS_FROM_ARRAY) BS_FROM_ARRAY(8)

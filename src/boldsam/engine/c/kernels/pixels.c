@@ -4,12 +4,6 @@
  * channel has a sum of its own. Weights are [filter][channel][tap], and as BS_BITS the taps are
  * filled up to fours. */
 
-/* The pixels under four taps, in the order 1, 3, 2, 4, which suits Arm's paired multiplies. */
-typedef union {
-    uint16_t taps[4];
-    uint64_t all;
-} bs_taps;
-
 /* What the shifts add to a sum depends on which taps are padding. For output pixel (y, x) it is
  * offsets[filter * cases + rows[y] + columns[x]]. */
 typedef struct {
@@ -17,57 +11,6 @@ typedef struct {
     const uint16_t *rows, *columns;
     int32_t cases;
 } bs_standard;
-
-/* Returns weight number `at`. */
-BS_INLINE int32_t bs_whole(const void *weights, int form, int32_t at) {
-    if (form == BS_INT8) return ((const int8_t *)weights)[at];
-    return (((const uint8_t *)weights)[at >> 3] >> (at & 7) & 1) * 2 - 1;
-}
-
-/* Adds weight number `at`, times the tap at `place` of each pixel, to that pixel's sum. */
-BS_INLINE void bs_add_tap(const void *weights, int form, int32_t at, const bs_taps *values, int place,
-                          int pixels, int32_t *whole) {
-    int32_t weight = bs_whole(weights, form, at), sum;
-#define BS_ADD_TAP(pixel)                                         \
-    if (pixel < pixels) {                                         \
-        sum = whole[pixel] + weight * values[pixel].taps[place];  \
-        BS_IN_ORDER(sum);                                         \
-        whole[pixel] = sum;                                       \
-    }
-    BS_FOUR(BS_ADD_TAP)
-}
-
-/* Does the same for four weights from number `at` on. */
-BS_INLINE void bs_add_quad(const void *weights, int form, int32_t at, const bs_taps *values,
-                           int pixels, int32_t *whole) {
-#if defined(__ARM_FEATURE_SIMD32) && defined(__GNUC__) && !defined(__ARM_BIG_ENDIAN)
-    typedef struct __attribute__((packed, may_alias)) { uint32_t bytes; } unaligned;
-    const uint8_t *bytes = (const uint8_t *)weights;
-    uint32_t quad, even, odd;
-    int32_t half;
-    uint64_t all;
-    if (form == BS_INT8)
-        quad = ((const unaligned *)(bytes + at))->bytes;
-    else
-        quad = ~((((uint32_t)bytes[at >> 3] >> (at & 4) & 15) * 0x00204081u & 0x01010101u) * 0xFEu);
-    __asm__("sxtb16 %0, %1" : "=r"(even) : "r"(quad));
-    __asm__("sxtb16 %0, %1, ror #8" : "=r"(odd) : "r"(quad));
-#define BS_PAIRS(out, a, b, sum) \
-    __asm__ volatile("smlad %0, %1, %2, %3" : "=r"(out) : "r"(a), "r"(b), "r"(sum))
-#define BS_ADD_QUAD(pixel)                                                                  \
-    if (pixel < pixels) {                                                                   \
-        all = ((const volatile bs_taps *)values)[pixel].all; /* One load. */                \
-        BS_PAIRS(half, even, (uint32_t)all, whole[pixel]);                                  \
-        BS_PAIRS(whole[pixel], odd, (uint32_t)(all >> 32), half);                           \
-    }
-    BS_FOUR(BS_ADD_QUAD)
-#else
-    bs_add_tap(weights, form, at, values, 0, pixels, whole);
-    bs_add_tap(weights, form, at + 1, values, 2, pixels, whole);
-    bs_add_tap(weights, form, at + 2, values, 1, pixels, whole);
-    bs_add_tap(weights, form, at + 3, values, 3, pixels, whole);
-#endif
-}
 
 /* Copies the pixels under the taps to `patches`, as [channel][four taps][pixel]. Padding gives 0. */
 BS_INLINE void bs_pixel_patches(const bs_conv *conv, const uint8_t *image, int32_t y, int32_t x,

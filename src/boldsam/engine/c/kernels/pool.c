@@ -3,21 +3,21 @@
 
 enum { BS_MAX, BS_MEAN, BS_SUM };
 
-BS_INLINE float bs_larger(float a, float b) { return b <= a ? a : b; }
+BS_INLINE bs_sum bs_larger(bs_sum a, bs_sum b) { return b <= a ? a : b; }
 
 BS_INLINE void bs_pool(int kind, bs_rows in, int32_t channels, int32_t pixel_step,
                        int32_t channel_step, const bs_size *rows, const bs_size *columns,
-                       float *sums, int32_t pitch) {
-    const float area = (float)((int32_t)(rows[1] - rows[0]) * (columns[1] - columns[0]));
+                       bs_sum *sums, int32_t pitch) {
+    const int32_t area = (int32_t)(rows[1] - rows[0]) * (columns[1] - columns[0]);
     int32_t channel, row, column;
     for (channel = 0; channel < channels; channel++) {
-        float own = kind == BS_MAX ? -INFINITY : 0;
+        bs_sum own = kind == BS_MAX ? BS_LEAST : 0;
         for (row = rows[0]; row < rows[1]; row++) {
-            const float *x = (const float *)bs_row(in, row) + channel * channel_step;
+            const bs_value *x = (const bs_value *)bs_row(in, row) + channel * channel_step;
             for (column = columns[0]; column < columns[1]; column++)
                 own = kind == BS_MAX ? bs_larger(own, x[column * pixel_step])
                                      : own + x[column * pixel_step];
         }
-        sums[channel * pitch] = kind == BS_MEAN ? own / area : own;
+        sums[channel * pitch] = kind == BS_MEAN ? bs_mean(own, area) : own;
     }
 }

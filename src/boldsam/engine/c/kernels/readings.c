@@ -28,3 +28,18 @@ BS_INLINE float bs_scaled(float x, const float *scale) {
     centred = (x < scale[4] ? scale[4] : x > scale[5] ? scale[5] : x) - scale[0];
     return (centred - scale[1]) / scale[2];
 }
+
+/* Returns the whole number that is nearest to a float divided by 2 to the `exponent`, and of two the
+ * even one. It is limited to the range from -most - 1 to `most`. It needs no routine for floats. */
+BS_INLINE int32_t bs_fixed(const float *x, int32_t exponent, int32_t most) {
+    const uint32_t bits = bs_bits(*x), field = bits >> 23 & 255, limit = (uint32_t)most + (bits >> 31);
+    const int32_t shift = exponent + 150 - (int32_t)(field ? field : 1);
+    uint32_t size = (bits & 0x7FFFFFu) | (field ? 0x800000u : 0);
+    if (shift > 24 || !size) return 0;
+    if (shift > 0)
+        size = (size + ((uint32_t)1 << (shift - 1)) - 1 + (size >> shift & 1)) >> shift;
+    else
+        size = shift < -31 || size > limit >> -shift ? limit : size << -shift;
+    if (size > limit) size = limit;
+    return (int32_t)(bits >> 31 ? 0 - size : size);
+}

@@ -26,21 +26,47 @@ static int bs_next_event(model_stream *stream) {
     return stream->events[first];
 }
 
+#ifdef MODEL_OUTPUT_EXPONENT
+#define BS_COMPUTED whole
+typedef int64_t bs_margins;
+#else
+#define BS_COMPUTED outputs
+typedef float bs_margins;
+#endif
+
 #ifdef BS_SMOOTHING
+/* Says whether the mean of some margins reaches the threshold. For whole numbers that is exact, and
+ * needs no routine for floats. */
+static int bs_reaches(bs_margins sum, const float *threshold) {
+#ifdef MODEL_OUTPUT_EXPONENT
+    const uint32_t bits = bs_bits(*threshold), field = bits >> 23 & 255;
+    const int32_t shift = (int32_t)(field ? field : 1) - 150 - MODEL_OUTPUT_EXPONENT;
+    int64_t least = (int64_t)((bits & 0x7FFFFFu) | (field ? 0x800000u : 0)) * BS_SMOOTHING;
+    if ((bits & 0x7FFFFFFFu) > 0x7F800000u) return 0; /* NaN */
+    if (shift > 0) least <<= shift < 8 ? shift : 8; /* That is beyond any margin already. */
+    if (!(bits >> 31)) least = -least;
+    if (shift < 0) least >>= shift > -40 ? -shift : 40;
+    return sum >= -least;
+#else
+    return sum / BS_SMOOTHING >= *threshold;
+#endif
+}
+
 /* A word's score is its logit less the largest other one, averaged over the last answers. It makes an
  * event when it reaches the threshold, unless it did so in the BS_REST answers before. */
 static void bs_answer(model_stream *stream, int best) {
-    const float *outputs = stream->outputs;
-    float second = outputs[!best];
+    const bs_output *outputs = stream->BS_COMPUTED;
+    bs_output second = outputs[!best];
     int word, at;
     for (at = 0; at < MODEL_OUTPUT_SIZE; at++)
         if (at != best && outputs[at] > second) second = outputs[at];
     for (word = 0; word < MODEL_OUTPUT_SIZE - 1; word++) {
-        const float margin = outputs[word] - (word == best ? second : outputs[best]);
-        float *recent = stream->margins + word * BS_SMOOTHING, sum = 0;
+        const bs_output margin = outputs[word] - (word == best ? second : outputs[best]);
+        bs_output *recent = stream->margins + word * BS_SMOOTHING;
+        bs_margins sum = 0;
         for (at = 0; at < BS_SMOOTHING; at++)
             sum += recent[at] = at + 1 < BS_SMOOTHING && stream->answered ? recent[at + 1] : margin;
-        if (sum / BS_SMOOTHING >= stream->threshold) {
+        if (bs_reaches(sum, &stream->threshold)) {
             if (!stream->resting[word]) bs_queue(stream, word);
             stream->resting[word] = BS_REST;
         } else if (stream->resting[word]) {
@@ -56,6 +82,7 @@ static void bs_answer(model_stream *stream, int best) {
 #ifdef BS_FRAMES
 /* Takes one frame through the layers. An answer is due when `until` comes down to 0. */
 static void bs_hear(model_stream *stream) {
+    const bs_input *frame;
 #ifdef BS_TAKES_FLOATS
     stream->spoilt -= stream->spoilt > 0;
     if (!bs_accepts(stream->held, BS_HELD, 0)) {
@@ -63,22 +90,34 @@ static void bs_hear(model_stream *stream) {
         stream->spoilt = BS_FRAMES;
     }
 #endif
-    bs_advance(stream->held, stream->outputs, (uint8_t *)stream->memory, --stream->until);
+#if defined(BS_TAKES_FLOATS) && defined(MODEL_OUTPUT_EXPONENT)
+    frame = bs_converted(stream->held, BS_HELD, stream->memory);
+#else
+    frame = stream->held;
+#endif
+    bs_advance(frame, stream->BS_COMPUTED, (uint8_t *)stream->memory, --stream->until);
     if (stream->until) return;
     stream->until = BS_FRAMES_APART;
+#ifdef MODEL_OUTPUT_EXPONENT
+    bs_floats(stream->whole, MODEL_OUTPUT_SIZE, MODEL_OUTPUT_EXPONENT, stream->outputs);
+#endif
     if (stream->spoilt) memset(stream->outputs, 0xFF, sizeof stream->outputs); /* NaNs */
-    bs_answer(stream, stream->spoilt ? MODEL_BAD_INPUT : bs_largest(stream->outputs));
+    bs_answer(stream, stream->spoilt ? MODEL_BAD_INPUT : bs_largest(stream->BS_COMPUTED));
 }
 #else
 static void bs_hear(model_stream *stream) {
+#ifdef MODEL_OUTPUT_EXPONENT
+    bs_answer(stream, bs_run(stream->held, stream->whole, stream->outputs, stream->memory));
+#else
     bs_answer(stream, model_run(stream->held, stream->outputs, stream->memory));
+#endif
 }
 #endif
 
 void model_start(model_stream *stream) {
     memset(stream, 0, sizeof *stream);
 #ifdef BS_FRAMES
-    bs_begin(stream->outputs, (uint8_t *)stream->memory);
+    bs_begin(stream->BS_COMPUTED, (uint8_t *)stream->memory);
     stream->until = BS_FRAMES;
 #endif
 #ifdef BS_SMOOTHING
