@@ -46,6 +46,7 @@ def _print_run(run: dict[str, Any]) -> None:
         + ", and the weights are those that it started from" * (run["kept_epoch"] == 0),
         "Result": score_line(run["test"]) if run["finished"] else "not finished: use --resume",
         **_threshold(run["alarm"]),
+        **({"Arithmetic": run["arithmetic"]} if run["finished"] else {}),
         "Checkpoint": f"{run['bytes']:,} bytes" if run["bytes"] else "none yet",
         **_in_c(run),
         "Recipe": " ".join(f"{key}={value}" for key, value in recipe.items()),
@@ -67,6 +68,7 @@ def _print_file(file: dict[str, Any]) -> None:
             if size
         ),
         "Model": f"{file['bits']:,} bits and {file['real_parameters']:,} real parameters",
+        "Arithmetic": file["arithmetic"],
         **({"Draws": f"{file['draws']}, each as below"} if file["draws"] > 1 else {}),
         "Shapes": f"{list(file['input_shape'])} in, {list(file['output_shape'])} out",
         "Classes": ", ".join(classes[:_CLASSES_SHOWN]) + ", …" * (len(classes) > _CLASSES_SHOWN),

@@ -77,6 +77,7 @@ def describe_graph(graph: Graph) -> dict[str, Any]:
     shown = (*COLUMNS, "instructions")
     return {
         "draws": len(graph.draws()),
+        "arithmetic": "integer" if graph.exponents else "float",
         **graph.interface(),
         **totals,
         "boolean_share_of_multiply_adds": binary / (binary + real or 1),

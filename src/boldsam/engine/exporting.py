@@ -100,6 +100,8 @@ def write(path: Path, format: str, content: bytes) -> Path:
 
 
 def write_graph(graph: Graph, path: Path, format: str, reals: str | None) -> Path:
+    if graph.exponents and reals:
+        raise InputError("an integer model has no reals: leave them out, or export its run")
     graph = narrowed(graph, reals or "float32")
     if format == "packed":
         return write(path, format, encode(graph))

@@ -18,14 +18,13 @@ def measure_file_faults(graph: Graph, test: Examples, examples: int | None) -> d
 
     An answer that is not finite counts as wrong.
     """
-    assert graph.preprocessing is not None
     rows = stratified_rows(test.labels)[:examples]
     draws = min(len(rows), max(LEAST_DRAWS, -(-len(rows) // _LARGEST_BATCH)))
     outputs_under = faulty_outputs(graph)
     cases = [(rate, reals) for reals in (False, True) for rate in (0.0, *RATES)]
     hits = dict.fromkeys(cases, 0)
     for draw, part in enumerate(map(test.take, np.array_split(rows, draws))):
-        x = graph.preprocessing(part.inputs)
+        x = graph.preprocessed(part.inputs)
         for rate, reals in cases:
             outputs = outputs_under(x, rate, np.random.default_rng(draw), reals)
             is_right = (outputs.argmax(axis=1) == part.labels) & np.isfinite(outputs).all(axis=1)

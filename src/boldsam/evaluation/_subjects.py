@@ -22,6 +22,7 @@ from boldsam.errors import InputError
 from boldsam.evaluation._sources import Origin, Scored, examples_for
 from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.models.distance import Doubting, doubted_prediction
+from boldsam.models.integers import predictor
 from boldsam.nn.outputs import outputs_of
 from boldsam.recipe import Recipe
 from boldsam.recipe.settings import stored_recipe
@@ -80,11 +81,14 @@ def stored_subject(
     test = _in_classes(run.task, run.classes, kept, run.path)
     doubting = with_unknown(run, model) if run.alarm else None
     posterior = load_posterior(run, scored.own, model) if recipe.posterior else None
+    in_integers = predictor(graph, run.task) if (graph := run.integers()) else None
 
     def predict(inputs: np.ndarray) -> Any:
         if run.alarm and isinstance(doubting, Doubting):
             axis = run.preprocessing.channel_axis
             return doubted_prediction(doubting, run.alarm, inputs, run.preprocess, axis)
+        if in_integers:
+            return in_integers(inputs)
         if posterior is None:
             return run.task.read(outputs_of(model, inputs, run.preprocess))
         count = recipe.draws if draws is None else draws

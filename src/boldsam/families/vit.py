@@ -49,7 +49,7 @@ class TransformerBlock(nn.Module):
         return x + self.reduce(self.activation(self.expand(self.mlp_norm(x))))
 
 
-@register(Family("vit", 192, epochs=100, crop=1 / 8, tuned=_TUNED))
+@register(Family("vit", 192, needs_floats=True, epochs=100, crop=1 / 8, tuned=_TUNED))
 class VisionTransformer(nn.Module):
     """A transformer over at most 8×8 patches of an image, whose mean feeds a real head."""
 

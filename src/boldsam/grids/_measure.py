@@ -45,12 +45,12 @@ class Sources:
         """Return the recipe and the data that a cell trains with on this machine.
 
         The default is one thread, so that the results do not depend on the number of jobs.
+        Without a budget it is floats too, so that the score is of the model that is studied.
         """
         source = self.site.locations.get(cell.data, cell.settings["data"])
         local = {"data": source, "device": self.site.device}
-        given = with_inherited(
-            gather({"threads": 1, **self.site.former} | cell.settings | local, {})
-        )
+        usual = {"threads": 1} | ({} if "budget" in cell.settings else {"arithmetic": "float"})
+        given = with_inherited(gather(usual | self.site.former | cell.settings | local, {}))
         key = repr([source, *(getattr(given, key) for key in READING_KEYS)])
         if key not in self._data:
             self._data[key] = loaded(source, given)

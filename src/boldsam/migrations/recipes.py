@@ -5,6 +5,7 @@ from typing import Any
 
 # A key whose default changes gets its old value here, and `stored=True`, so that new runs name it.
 FORMER_DEFAULTS: dict[str, Any] = {"copies": "apart", "reader": 1, "gradients": "exact"}
+FORMER_DEFAULTS |= {"arithmetic": "float", "exposure": 0.0}
 
 
 def with_former_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:

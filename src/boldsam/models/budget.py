@@ -18,6 +18,7 @@ from boldsam.engine.format.deflating import compressed
 from boldsam.engine.format.file import encode
 from boldsam.engine.format.graph import Graph
 from boldsam.engine.format.storage import form_of
+from boldsam.engine.plan.integer import made_integer, most_growth
 from boldsam.engine.plan.narrow import narrowed
 from boldsam.errors import InputError
 from boldsam.examples.labelled import numbered
@@ -55,11 +56,20 @@ class _Subject(NamedTuple):
     outputs: int
     task: str | None
     time_axis: int | None
-    reals: str
+    reals: str  # Or "integer".
 
     @classmethod
     def of(cls, recipe: Recipe, family: Family, shape: Shape, outputs: int) -> "_Subject":
-        return cls(family, tuple(shape), outputs, recipe.task, recipe.time_axis, reals_for(recipe))
+        reals = "integer" if recipe.arithmetic == "integer" else reals_for(recipe)
+        return cls(family, tuple(shape), outputs, recipe.task, recipe.time_axis, reals)
+
+
+class Spare(NamedTuple):
+    """The flash, the RAM and the instructions that a model must leave unused."""
+
+    flash: int = 0
+    ram: int = 0
+    instructions: int = 0
 
 
 def within_budget(
@@ -68,31 +78,34 @@ def within_budget(
     outputs: int,
     header: int,
     preprocessing: Preprocessing,
-    spare: tuple[int, int] = (0, 0),
+    spare: Spare,
 ) -> Recipe:
     """Fill in the model and size that fit a recipe's `budget` and limits, or check those given.
 
     `header` is the bytes that the file spends on its classes, its preprocessing and its source.
-    `spare` is the RAM and the instructions that the model must leave unused.
     """
     assert given.budget is not None
-    room, files, arenas = given.budget - header, list[int](), list[int]()
-    works = list[int]()
+    budget, sizes, arenas, works = given.budget, list[int](), list[int](), list[int]()
 
     @cache
     def fits(subject: _Subject, size: Size) -> bool:
-        files.append(header + (own := _cost(subject, size).bytes))
-        if own > room or not (given.ram or given.instructions):
-            return own <= room
-        graph = replace(_stand_in(subject, size), preprocessing=preprocessing)
+        sizes.append(header + _cost(subject, size).bytes)
+        if min(sizes) <= budget < sizes[-1]:  # Else an error may have to name the least size.
+            return False
+        graph, growth = _stand_in(subject, size)
+        exponents = graph.exponents and (preprocessing.exponent or 0, graph.exponents[1])
+        graph = replace(graph, preprocessing=preprocessing, exponents=exponents)
         if given.background:
             graph = replace(graph, classes=numbered(outputs), events=LONGEST_EVENTS)
         device = on_a_device(graph)
-        arenas.append((device["ram_bytes"] or 0) + spare[0])
+        sizes[-1] = max(sizes[-1], (device["flash_bytes"] or 0) + growth + spare.flash)
+        if sizes[-1] > budget:
+            return False
+        arenas.append((device["ram_bytes"] or 0) + spare.ram)
         if given.ram and arenas[-1] > given.ram:
             return False
         estimate = (device["instructions_on"] or {}).get(given.target, 0)
-        works.append(math.ceil(estimate * _SPARE_INSTRUCTIONS) + spare[1])
+        works.append(math.ceil(estimate * _SPARE_INSTRUCTIONS) + spare.instructions)
         return not given.instructions or works[-1] <= given.instructions
 
     for family in _families(given, shape):
@@ -114,8 +127,8 @@ def within_budget(
         )
     what = "that model" if given.stages or given.width else "the smallest model for this data"
     raise InputError(
-        f"a budget of {given.budget:,} bytes is too small: {what} takes {min(files):,}. Pass "
-        f"--budget {min(files)} or more" + ", since an init run's carries over" * bool(given.init)
+        f"a budget of {given.budget:,} bytes is too small: {what} takes {min(sizes):,}. Pass "
+        f"--budget {min(sizes)} or more" + ", since an init run's carries over" * bool(given.init)
     )
 
 
@@ -156,29 +169,34 @@ def _families(given: Recipe, shape: Shape) -> list[Family]:
     return list(map(family_of, names))
 
 
+@lru_cache(maxsize=4)
 @torch.no_grad()
-def _stand_in(subject: _Subject, size: Size) -> Graph:
-    """Return the graph of an untrained model that stores as much as a trained one."""
+def _stand_in(subject: _Subject, size: Size) -> tuple[Graph, int]:
+    """Return the graph of an untrained model, and the bytes by which training may lengthen it."""
     keys = {"model": subject.family.name, "task": subject.task, "time_axis": subject.time_axis}
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         model = built_in(Recipe() | keys | keys_of(size), subject.outputs, subject.shape, "boolean")
         for values in (v for v in model.state_dict().values() if v.dim() == 1):
             values.add_(0.1 + 0.1 * torch.rand_like(values))  # An export leaves out a 0 or a 1.
+    if subject.reals == "integer":
+        graph = made_integer(direct_graph(model.eval(), subject.shape), None, keeps_bytes(model))
+        return graph, most_growth(graph, keeps_bytes(model))
     if keeps_bytes(model):
         narrow_reals(model, subject.reals)
-    return narrowed(direct_graph(model.eval(), subject.shape), subject.reals)
+    graph = narrowed(direct_graph(model.eval(), subject.shape), subject.reals)
+    # Whole numbers may take one byte here, and two after training.
+    return graph, sum(
+        tensor.size
+        for node in graph.nodes
+        for role, tensor in node.tensors.items()
+        if role != "weight" and role not in node.protected and form_of(tensor) == "int8"
+    )
 
 
 @lru_cache(maxsize=4096)
 def _cost(subject: _Subject, size: Size) -> Cost:
-    graph = _stand_in(subject, size)
-    spare = _SPARE_BYTES
-    for node in graph.nodes:
-        for role, tensor in node.tensors.items():
-            spare += _SPARE_A_TENSOR
-            if role != "weight" and role not in node.protected and tensor.dtype != bool:
-                # Whole numbers may take one byte here, and two after training.
-                spare += tensor.size * (form_of(tensor) == "int8")
+    graph, growth = _stand_in(subject, size)
+    spare = _SPARE_BYTES + _SPARE_A_TENSOR * sum(len(node.tensors) for node in graph.nodes)
     stored = len(encode(graph)) - len(compressed(graph.interface(), {}))
-    return Cost(stored + spare, *multiply_adds(graph))
+    return Cost(stored + growth + spare, *multiply_adds(graph))

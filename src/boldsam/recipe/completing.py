@@ -41,15 +41,10 @@ PRETRAINED_KEYS = ("teacher_size", "teacher_mean", "teacher_std")
 OPTIONAL_KEYS |= {*PRETRAINED_KEYS} | _with_companions({"teacher"}) - {"teacher"}
 # Below this many multiply-adds a batch, threads take longer to meet than to work.
 _WORTH_THREADS = 2**24
-_FOR_CLASSES: tuple[str, ...] = (
-    "balance",
-    "class_weights",
-    "label_smoothing",
-    "posterior",
-    "teacher",
-    "holdout",
+_FOR_CLASSES = (
+    *("balance", "class_weights", "label_smoothing"),
+    *("posterior", "teacher", "holdout", "unknown"),
 )
-_FOR_CLASSES += ("unknown",)
 
 
 class KindDefaults(Protocol):
@@ -68,7 +63,7 @@ def total_epochs(recipe: Recipe) -> int:
 
 
 def reals_for(recipe: Recipe) -> str:
-    """Name the form in which a run's packed file stores its real values by default."""
+    """Name the form in which a run's packed file stores its real values, if it has floats."""
     return "protected" if recipe.fault_rate else "int8" if recipe.budget else "float32"
 
 

@@ -82,6 +82,7 @@ class Family:
             one of channels. `"signs"` are a table's columns, encoded as ±1.
         is_dense: Whether it has only dense layers, for which rounded gradients do not pay, and
             threads only at a large size.
+        needs_floats: Whether it has layers, such as attention, that no integer model has.
         batch_size: Its own default, except on a small data set.
         crop: A share of the image's side. With 0 there is no flip either.
         for_length: Chooses the crop and mixup from a size, the training examples and the epochs.
@@ -101,6 +102,7 @@ class Family:
     for_faults: str | None = None
     takes: Literal["images", "series", "signs", "any"] = "images"
     is_dense: bool = False
+    needs_floats: bool = False
     epochs: int = 20
     batch_size: int | None = None
     crop: float = 0

@@ -137,10 +137,10 @@ class Keys:
     crop: Annotated[int, _Stored("Move each image by up to this many pixels.", _COUNT)] = 0
     flip: Annotated[bool, _Stored("Mirror half of the images.")] = False
     cutout: Annotated[int, _Stored("Blank a square of this side in each image.", _COUNT)] = 0
-    exposure: Annotated[float | None, Key(
+    exposure: Annotated[float, _Stored(
         "Make each image darker or brighter by up to this many stops. A stop doubles its pixels.",
         (0, 4),
-    )] = None
+    )] = 0.0
 
     model: Annotated[str, _Stored(
         f"The model: {', '.join(FAMILIES)}, or your own {_CODE}. The default suits the data.",
@@ -152,8 +152,9 @@ class Keys:
         read=read.stages, form="text such as 64x1,112x2,128x2",
     )] = None
     budget: Annotated[int | None, Key(
-        "Pick a model whose exported file fits this size, such as 96KiB or 100kB.", (1, 2**40),
-        flag="SIZE", read=read.byte_size,
+        "Pick a model whose exported file, and whose data in flash, fit this size, such as 96KiB "
+        "or 100kB.",
+        (1, 2**40), flag="SIZE", read=read.byte_size,
         form="a number of bytes, or a size such as 96KiB or 100kB",
     )] = None
     ram: Annotated[int | None, Key(
@@ -170,6 +171,11 @@ class Keys:
     target: Annotated[Literal["cortex-m0", "cortex-m4", "rv32"], Key(
         "The chip whose instructions count."
     )] = "cortex-m4"
+    arithmetic: Annotated[Literal["integer", "float"], _Stored(
+        "What the trained model computes in, when it is scored and exported. The default is "
+        "integer, wherever that is possible.",
+        flag="integer|float", form="integer or float",
+    )] = "float"
     keep: Annotated[Literal["best", "last"] | list[str], Key(
         "With best, the run ends on the weights of its best validation epoch. Any other name is a "
         "layer of your own model that stays real when the model is converted.",

@@ -12,7 +12,7 @@ from torch import nn
 from boldsam._core.checks import whole
 from boldsam.data.from_recipe import DataSource
 from boldsam.engine.describing import describe_graph
-from boldsam.engine.exporting import ONNX_FORMATS, format_of
+from boldsam.engine.exporting import ONNX_FORMATS, format_of, write_graph
 from boldsam.engine.format.file import encode
 from boldsam.engine.format.graph import Graph
 from boldsam.engine.format.shapes import MAX_DRAWS
@@ -59,6 +59,8 @@ def source_of_run(run: StoredRun) -> dict[str, Any]:
 
 def packed_graph(run: StoredRun, model: nn.Module) -> Graph:
     """Return the graph that `export` would write for this model of the run."""
+    if graph := run.integers():
+        return replace(graph, events=_events_of(run))
     model = with_unknown(run, model) if run.alarm else model
     graph = graph_of(model, run.input_shape, tuple(run.classes), run.preprocessing, run.alarm)
     return narrowed(replace(graph, events=_events_of(run)), reals_for(run.recipe))
@@ -105,8 +107,12 @@ def export_run(
     models: Any
     if draws == 0:
         models = trained = load_model(run, model)
-        if run.recipe.budget and not run.is_finished and keeps_bytes(trained):
-            narrow_reals(trained)  # As the end of its training would, so that it fits its budget.
+        if run.metrics.is_integer and not reals and format not in ONNX_FORMATS:
+            graph = replace(packed_graph(run, trained), data=source_of_run(run))
+            return write_graph(graph, path, format, None)
+        is_rounded = run.is_finished and not run.metrics.is_integer
+        if run.recipe.budget and not is_rounded and keeps_bytes(trained) and reals != "float32":
+            narrow_reals(trained)  # As the end of a run in floats does, so that it fits its budget.
     elif kind is None:
         raise InputError(f"{run.path} has no posterior to draw from: leave out --draws")
     elif kind == "mc-dropout" or format != "packed":

@@ -21,7 +21,8 @@ from boldsam.inputs.kinds import kind_of
 from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.inputs.sound.background import Background
 from boldsam.migrations.own_models import rules_for_own_models
-from boldsam.models.budget import cost_of, within_budget
+from boldsam.models.budget import Spare, cost_of, within_budget
+from boldsam.models.integers import arithmetic_for
 from boldsam.nn.outputs import as_logits
 from boldsam.nn.weights import weights_of
 from boldsam.recipe import Recipe
@@ -41,6 +42,7 @@ from boldsam.tasks.alarm import Alarm, require_enough
 from boldsam.training.unknown import UNKNOWN_RAM, UNKNOWN_WORK, bytes_for_unknown, with_ranges
 
 # These say where a run goes, and are no part of what it stores.
+_LONGEST_EXPONENT = -89  # In digits.
 NO_PLACE = dict.fromkeys(("out", "resume", "overwrite"))
 
 
@@ -108,6 +110,8 @@ class Plan:
         source = source_of(stored, self.sha256, self.scored, heard)
         graph = Graph(self.input_shape, [], (len(classes),), classes, self.preprocessing, source)
         graph = replace(graph, events=LONGEST_EVENTS if self.recipe.background else None)
+        if self.preprocessing.exponent is not None and self.recipe.arithmetic == "integer":
+            graph = replace(graph, exponents=(self.preprocessing.exponent, _LONGEST_EXPONENT))
         if not (self.recipe.unknown and self.recipe.budget):
             return len(compressed(graph.interface(), {}))
         interface = replace(graph, alarm=self.unknown).interface()
@@ -170,13 +174,16 @@ def plan_for(
     shape = fitted(train.inputs[:1]).shape[1:]
     more = unlabelled_for(given, data, fitted, None)
     sha256 = twin.sha256 if twin else digest_of(data)
+    given |= {"arithmetic": arithmetic_for(given, fitted)}
     plan = Plan(given, data, sha256, split, fitted, shape, earlier, more)
 
     if given.unknown:
         task_for(given.task).require_classes("unknown")
         require_enough(len(split.validation), given.unknown, "to validate", "Raise --validation")
     if given.budget:
-        spare = (UNKNOWN_RAM, UNKNOWN_WORK[given.target]) if given.unknown else (0, 0)
+        spare = Spare()
+        if given.unknown:
+            spare = Spare(bytes_for_unknown(given.budget), UNKNOWN_RAM, UNKNOWN_WORK[given.target])
         given = within_budget(given, shape, len(data.classes), plan.header_bytes, fitted, spare)
     examples = (given.train_size or len(data.train)) + (len(more[0]) if more else 0)
     weights, machine = None if model is None else weights_of(model), machine_defaults(device)

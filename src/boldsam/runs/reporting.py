@@ -72,6 +72,7 @@ def inspected(
     """Inspect a run. With much data the engine runs it, as that is several times as fast."""
     data, recipe = subject.own_data, run.recipe
     is_plain = not (is_own(recipe.model) or recipe.posterior or run.record.model.weights == "float")
+    is_plain &= not run.metrics.is_integer  # The engine runs such a model anyway.
     is_on_cpu = next(network.parameters()).is_cpu
     if run.alarm or not (data and len(data.train) > _WORTH_COMPILING and is_plain and is_on_cpu):
         return Inspection(subject, run, tested)

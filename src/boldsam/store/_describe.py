@@ -21,6 +21,7 @@ def describe(run: StoredRun) -> dict[str, Any]:
         **record["model"],
         "bytes": (run.path / CHECKPOINT).stat().st_size if run.has_weights else None,
         "alarm": run.alarm and asdict(run.alarm),
+        "arithmetic": "integer" if run.metrics.is_integer else "float",
         "test": run.metrics.test,
         **{key: record[key] for key in ("recipe", "data", "standardization", "environment")},
         "layers": layers,

@@ -18,6 +18,8 @@ from boldsam._core.files import PARTIAL, FileInUse, write_atomically
 from boldsam._core.spelling import listed_sources
 from boldsam.bayes import Posterior
 from boldsam.bayes.posterior import distribution_of
+from boldsam.engine.format.file import encode
+from boldsam.engine.format.graph import Graph
 from boldsam.errors import InputError, TrainingError
 from boldsam.nn.checkpoint import stored_weights
 from boldsam.nn.tensors import read_state, write_state
@@ -29,6 +31,7 @@ from boldsam.store._run import (
     ADAPTED,
     CHECKPOINT,
     FILES,
+    INTEGERS,
     MARGINS,
     METRICS,
     POSTERIOR,
@@ -145,6 +148,9 @@ class RunFolder:
 
     def write_unknown(self, distance: nn.Module) -> None:
         write_state(self.path / UNKNOWN, stored_weights(distance))
+
+    def write_integers(self, graph: Graph) -> None:
+        write_atomically(self.path / INTEGERS, encode(graph))
 
     def finish(
         self,

@@ -160,6 +160,7 @@ class Metrics(Record):
     validation: Figures | None = None
     search: list[Figures] = []
     kept_epoch: int | None = None
+    is_integer: bool = False  # Whether `test` and `validation` are those of an integer model.
     events: Events | None = None
     alarm: Alarm | None = None
     confusions: list[tuple[NonNegativeInt, NonNegativeInt, PositiveInt]] = []  # As `Task` has them.

@@ -16,6 +16,8 @@ from boldsam._core.user_code import reported_as, within
 from boldsam.data import Data
 from boldsam.data.from_recipe import DataSource, loaded
 from boldsam.data.options import reading_in, reread
+from boldsam.engine.format.file import read
+from boldsam.engine.format.graph import Graph
 from boldsam.errors import InputError
 from boldsam.examples.labelled import digest_of
 from boldsam.migrations.splits import earlier_split
@@ -35,24 +37,16 @@ CHECKPOINT = "checkpoint.safetensors"
 SPLIT = "split.safetensors"
 MARGINS = "margins.safetensors"
 UNKNOWN = "unknown.safetensors"
+INTEGERS = "integers.safetensors"
 REPORT = "report.html"
 RESUME = "resume.safetensors"
 POSTERIOR = "posterior.safetensors"
 CERTIFICATE = "certificate.json"
 ADAPTED = "adapted"
-FILES: tuple[str, ...] = (
-    CERTIFICATE,
-    POSTERIOR,
-    MARGINS,
-    RESUME,
-    CHECKPOINT,
-    PLOT,
-    METRICS,
-    SPLIT,
-    RECIPE,
-    RECORD,
+FILES = (
+    *(INTEGERS, UNKNOWN, CERTIFICATE, POSTERIOR, MARGINS, RESUME),
+    *(CHECKPOINT, PLOT, METRICS, SPLIT, RECIPE, RECORD),
 )
-FILES = (UNKNOWN, *FILES)
 
 
 def is_report(path: Path) -> bool:
@@ -96,6 +90,14 @@ class StoredRun:
             raise InputError(f"{self.path} has not finished an epoch: continue it with --resume")
         with reported_as(f"{self.path / CHECKPOINT} is damaged"):
             return {str(name): v for name, v in read_state(self.path / CHECKPOINT)["model"].items()}
+
+    def integers(self) -> Graph | None:
+        """Return the integer model as which the run was scored, or None if it has floats."""
+        if not self.metrics.is_integer:
+            return None
+        if not (path := self.path / INTEGERS).is_file():
+            raise InputError(f"{path} is missing: restore it from a copy")
+        return read(path)
 
     def digest(self) -> str:
         return digest_of_state(self.weights())

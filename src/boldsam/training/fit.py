@@ -1,13 +1,20 @@
 """Choosing the callbacks for a run, and taking it from its first epoch to its test score."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from boldsam._core.spelling import spelt_sources
 from boldsam.data import Examples
+from boldsam.engine.format.graph import Graph
+from boldsam.engine.format.shapes import GraphError
+from boldsam.errors import InputError
+from boldsam.models.integers import integer_graph, predictor
 from boldsam.models.narrowing import narrow_reals
 from boldsam.recipe.completing import reals_for, total_epochs
 from boldsam.recipe.presets import AS_NEEDED
@@ -50,6 +57,7 @@ class _Logs(Callback):
 def train_to_end(
     trainer: Trainer,
     test: Examples,
+    classes: Sequence[str],
     folder: RunFolder,
     own: Sequence[Callback],
     quiet: bool,
@@ -70,18 +78,22 @@ def train_to_end(
             state = fit(trainer, folder, last=[logs, *[RadiusAdvice()] * is_advised])
         if state._kept_epoch is not None:
             more["kept_epoch"] = state._kept_epoch
-        if recipe.budget:
+        graph = world.on_first(partial(_in_integers, trainer, classes, folder))
+        predict = partial(_final_prediction, trainer)
+        if graph:
+            more["is_integer"], predict = True, _packed_predictor(trainer, graph)
+        elif recipe.budget:
             narrow_reals(trainer.model, reals_for(recipe))
-        if (trainer.posterior or recipe.budget) and len(trainer.validation):
-            more["validation"] = final_score(trainer, trainer.validation)
-        prediction = _final_prediction(trainer, test)
+        if (graph or trainer.posterior or recipe.budget) and len(held := trainer.validation):
+            more["validation"] = trainer.task.scores(predict(held), held.labels)
+        prediction = predict(test)
         if counts := trainer.task.confusions(prediction, test.labels):
             more["confusions"] = counts
         scores = trainer.task.scores(prediction, test.labels)
         if isinstance(batches := trainer.batches, MixedBatches):
-            more["events"], heard = world.on_first(
-                partial(batches.listening.measure, trainer.model, test)
-            )
+            own_graph = graph or batches.listening.graph_of(trainer.model)
+            measure = partial(batches.listening.measure, own_graph, test)
+            more["events"], heard = world.on_first(measure)
             scores |= heard
         if unknown:
             finish = partial(unknown.finish, trainer, test, folder)
@@ -90,6 +102,25 @@ def train_to_end(
         logs.write(metrics.epochs, metrics.test)
         parts = trainer.model, trainer.posterior, metrics, state._margins
         world.on_first(partial(folder.finish, *parts))
+
+
+def _in_integers(trainer: Trainer, classes: Sequence[str], folder: RunFolder) -> Graph | None:
+    """Make the run's integer model and store it, if the run is to have one."""
+    if (recipe := trainer.recipe).arithmetic != "integer":
+        return None
+    batches = (own.x for own in trainer.batches.epoch(torch.Generator().manual_seed(recipe.seed)))
+    try:
+        graph = integer_graph(trainer.model, recipe, classes, trainer.preprocessing, batches)
+        folder.write_integers(graph)
+    except (GraphError, InputError) as error:  # That must not cost the run its training.
+        warnings.warn(f"the model stays in floats: {error}", stacklevel=2)
+        return None
+    return graph
+
+
+def _packed_predictor(trainer: Trainer, graph: Graph) -> Callable[[Examples], Any]:
+    predict = predictor(graph, trainer.task)
+    return lambda examples: trainer.world.on_first(partial(predict, examples.inputs))
 
 
 def _fit(
@@ -126,11 +157,6 @@ def _heading(trainer: Trainer, home: Path, is_trial: bool) -> str:
         f"Training {recipe.model} with {recipe.method}{how} on {len(trainer.batches.train):,} "
         f"examples of {spelt_sources(recipe.data)}{where}, into {home}"
     )
-
-
-def final_score(trainer: Trainer, examples: Examples) -> Scores:
-    """Score the trained model, or the mean of its posterior's draws, on these examples."""
-    return trainer.task.scores(_final_prediction(trainer, examples), examples.labels)
 
 
 def _final_prediction(trainer: Trainer, examples: Examples) -> Any:

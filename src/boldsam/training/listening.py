@@ -20,6 +20,7 @@ from boldsam.engine.events.held_out import (
 )
 from boldsam.engine.events.scoring import Heard
 from boldsam.engine.events.trigger import margins_of
+from boldsam.engine.format.graph import Graph
 from boldsam.engine.plan.narrow import narrowed
 from boldsam.export.saving import graph_of
 from boldsam.inputs.kind import InputKind
@@ -37,6 +38,10 @@ _A_CLIP, _A_SECOND, _EPOCH = 100, 3, (1024, 16384)
 _MOST_MINED, _MINED_SHARE, _SEARCHES_KEPT = 1000, 0.05, 4
 _MOST_VALIDATED = 200  # Clips.
 _MOST_MISSED = 0.5
+
+
+def _answers(graph: Graph) -> Answers:
+    return Answers(graph, threads=torch.get_num_threads())
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,14 +66,14 @@ class Listening:
         labels = [words.labels[row] for row, _ in laid] + [len(self.classes) - 1] * len(others)
         return Examples(inputs.reshape(-1, self.front_end.samples), np.array(labels, np.int64))
 
-    def answers(self, model: nn.Module) -> Answers:
-        """Compile the model as its export will be."""
+    def graph_of(self, model: nn.Module) -> Graph:
+        """Return the graph that an export in floats would write."""
         graph = graph_of(model, self.front_end.shape, tuple(self.classes), self.front_end)
-        return Answers(narrowed(graph, reals_for(self.recipe)), threads=torch.get_num_threads())
+        return narrowed(graph, reals_for(self.recipe))
 
-    def measure(self, model: nn.Module, test: Examples) -> tuple[dict[str, Any], Scores]:
+    def measure(self, graph: Graph, test: Examples) -> tuple[dict[str, Any], Scores]:
         """Set the threshold on validation data. Returns that record, and the test's figures."""
-        answers, rate = self.answers(model), float(self.recipe.false_alarms or 1)
+        answers, rate = _answers(graph), float(self.recipe.false_alarms or 1)
         held = self.background.validation
         settings, vouched = calibrated(answers, self.held_words, held, self.classes, rate)
         if vouched > rate:
@@ -134,7 +139,7 @@ class Mining(Callback):
     def _search(self, model: nn.Module, draws: np.random.Generator) -> np.ndarray:
         """Return the last frames of the windows with the highest peaks of score."""
         listening, scores, ends = self._batches.listening, [], []
-        answers, frames = listening.answers(model), listening.front_end.shape[1]
+        answers, frames = _answers(listening.graph_of(model)), listening.front_end.shape[1]
         for x, places in self._batches.mixing.searched(draws):
             own = margins_of(answers.on_frames(x)).max(axis=1)
             padded = np.pad(own, 1, constant_values=-np.inf)

@@ -22,13 +22,14 @@ from boldsam.engine.format.bounds import (
 )
 from boldsam.engine.format.graph import Graph, Node, as_floats
 from boldsam.engine.format.shapes import MOST_SHIFT, require
-from boldsam.engine.format.storage import as_fixed_point
+from boldsam.engine.format.storage import as_fixed_point, stored
 from boldsam.engine.plan.narrow import narrowed
 from boldsam.engine.plan.ranges import Seen, seen_in
 from boldsam.engine.plan.simplify import line_of
 from boldsam.engine.plan.stages import MOVES
 
 _HEADROOM = 4  # A value saturates at no less than so many times the largest that was seen.
+_USUAL_EXPONENT = -10  # Of standardised inputs.
 _FINEST_PEAK = 2.0**-20
 # The significant bits of a scale or a slope, and of a bias or a level, unless all get a byte.
 _FACTOR_BITS, _TERM_BITS = 12, 16
@@ -41,14 +42,27 @@ def made_integer(graph: Graph, x: np.ndarray | None, in_bytes: bool = False) -> 
     Without `x` they are made up, for a graph that only has to be of the right size. With
     `in_bytes`, per-channel values get a byte each.
     """
-    assert graph.preprocessing is not None and graph.preprocessing.exponent is not None
+    exponent = graph.preprocessing.exponent if graph.preprocessing else _USUAL_EXPONENT
+    assert exponent is not None
     graph = narrowed(graph, "int8")
     made_up = [Seen(16.0, np.zeros(1))] * (len(graph.nodes) + 1)
     rewriter = _Rewriter(graph, made_up if x is None else seen_in(graph, x), in_bytes)
-    output = rewriter.run(2.0**graph.preprocessing.exponent)
-    exponents = graph.preprocessing.exponent, round(math.log2(output.unit))
+    output = rewriter.run(2.0**exponent)
+    exponents = exponent, round(math.log2(output.unit))
     value_bounds(graph := replace(graph, nodes=rewriter.nodes, exponents=exponents), checks=True)
     return graph
+
+
+def most_growth(graph: Graph, in_bytes: bool) -> int:
+    """Return the most bytes that an integer graph's tensors could gain, had they other values."""
+    last, growth = [node for node in graph.nodes if node.tensors][-1], 0
+    for node in graph.nodes:
+        for role, tensor in node.tensors.items():
+            each = 1 if in_bytes and role != "level" else 2
+            if node is last:
+                each = 4 if role == "bias" else 2
+            growth += (each * tensor.size - len(stored(tensor)[1])) * (tensor.dtype == np.int32)
+    return growth
 
 
 class _Whole(NamedTuple):
