@@ -64,7 +64,9 @@ def test_foreign_images_are_fitted():
 def test_defaults_follow_the_shape(kind):
     shapes = [(3, 8, 8), (1, 33, 33), (1, 32, 32), (3,)]
     assert list(map(kind.default_model, shapes)) == ["separable"] * 2 + ["mlp"] * 2
-    assert kind.augmentation((3, 32, 40), {}, 1 / 8) == {"crop": 4, "flip": True, "cutout": 0}
+    usual = {"crop": 4, "flip": True, "cutout": 0}
+    usual |= {"exposure": 1.25} if isinstance(kind, Images) else {}
+    assert kind.augmentation((3, 32, 40), {}, 1 / 8) == usual
     assert kind.augmentation((1, 32, 40), {}, 1 / 8) == {"crop": 4, "flip": False, "cutout": 0}
     named = kind.augmentation((3, 16, 16), {"augment": ["crop", "cutout"]}, 0)
     assert named == {"crop": 2, "flip": False, "cutout": 4}

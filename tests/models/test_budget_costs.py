@@ -14,7 +14,7 @@ from boldsam.engine.plan.narrow import narrowed
 from boldsam.errors import InputError
 from boldsam.export.direct import direct_graph
 from boldsam.export.saving import graph_of
-from boldsam.models.budget import cost_of, within_budget
+from boldsam.models.budget import Spare, cost_of, within_budget
 from boldsam.models.building import built_in
 from boldsam.models.narrowing import narrow_reals
 from boldsam.nn.blocks import Parts, residual
@@ -30,7 +30,7 @@ SMALL = [
 
 
 def picked(shape, outputs=10, header=300, **settings):
-    return within_budget(Recipe(**settings), shape, outputs, header, None)
+    return within_budget(Recipe(**settings), shape, outputs, header, None, Spare())
 
 
 def node_bytes(graph):
