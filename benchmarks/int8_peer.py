@@ -40,6 +40,7 @@ from boldsam._core.allocator import ask_for_huge_pages, keep_freed_memory
 from boldsam._core.cpu import cpu_features
 from boldsam.data import Examples, augment
 from boldsam.evaluation._bit_flips import LEAST_DRAWS, RATES
+from boldsam.inputs.images.augmentation import exposed
 from boldsam.inputs.images.standardization import Standardization
 from boldsam.nn.whitened import WhitenedConv2d
 from boldsam.splits.dealing import stratified_rows
@@ -110,7 +111,9 @@ def sized(channels: int, classes: int, options: argparse.Namespace) -> tuple[Any
     return widths, build(widths).to(memory_format=torch.channels_last)
 
 
-def train(model: nn.Module, x: Tensor, y: Tensor, options: argparse.Namespace) -> float:
+def train(
+    model: nn.Module, x: Tensor, y: Tensor, standard: Standardization, options: argparse.Namespace
+) -> float:
     """Train until the CPU seconds are spent, and return the epochs that they allowed."""
     groups = [
         {"params": [p for p in model.parameters() if p.dim() > 1]},
@@ -125,6 +128,8 @@ def train(model: nn.Module, x: Tensor, y: Tensor, options: argparse.Namespace) -
             group["lr"] = options.lr * min(1, done / WARM_UP) * (1 + math.cos(math.pi * done)) / 2
         rows, steps = next(batches), steps + 1
         batch = augment(pixels[rows].permute(0, 3, 1, 2), crop=options.crop, flip=options.flip)
+        if options.exposure:
+            batch = exposed(batch, standard, options.exposure, torch.default_generator)
         optimizer.zero_grad()
         with torch.autocast("cpu", enabled=options.bfloat16):
             F.cross_entropy(model(batch), y[rows]).backward()
@@ -178,7 +183,7 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
     standardize, sizes = Standardization.fit(known.inputs), (data.input_shape[0], len(data.classes))
     x, (widths, model) = torch.from_numpy(standardize(known.inputs)), sized(*sizes, options)
     model[0][0].fit_basis(x[:128])
-    epochs = train(model, x, torch.tensor(known.labels), options)
+    epochs = train(model, x, torch.tensor(known.labels), standardize, options)
     parts = {"validation": validation} | ({} if options.trial else {"test": data.test})
     with tempfile.TemporaryDirectory() as folder:
         path = quantised_onnx(model.eval(), x[:CALIBRATION_EXAMPLES].contiguous(), Path(folder))
@@ -210,6 +215,7 @@ def main() -> None:
     parser.add_argument("--decay", type=float, default=0.05)
     parser.add_argument("--batch-size", type=int, default=128)
     parser.add_argument("--crop", type=int, default=1)
+    parser.add_argument("--exposure", type=float, default=0, help="in stops")
     parser.add_argument("--seed", type=int, default=0)
     for switch in ("--flip", "--bfloat16", "--trial", "--bit-flips"):
         parser.add_argument(switch, action="store_true")

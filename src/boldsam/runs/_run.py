@@ -27,8 +27,8 @@ class Run:
         columns: The name of each input, if the data was a table. Otherwise None.
         history: The metrics of each finished epoch.
         result: `accuracy`, `nll` and `ece` on the test data, or None until the run has finished.
-        validation: The final scores on the validation data, of a posterior or a run with a budget.
-            Otherwise None.
+        validation: The final scores on the validation data, of an integer model, a posterior or a
+            run with a budget. Otherwise None.
         search: After `k = "search"`, each radius with its validation figures. Otherwise empty.
         kept_epoch: After `keep = "best"`, the epoch whose weights the run holds, or 0 if it fell
             back on those of its `init`. Otherwise None.
@@ -98,7 +98,10 @@ class Run:
         The formats are those of `boldsam.export.save`, and `model` is as in `load`.
 
         A posterior gives 8 `draws`, or all of an ensemble's members. With 0 it gives the model
-        that `load` does. `data` is as in `posterior`. A run with a budget has int8 `reals`.
+        that `load` does. `data` is as in `posterior`.
+
+        A run that has an integer model writes that, unless `reals` are named or the format is ONNX.
+        A run in floats with a budget has int8 `reals`.
         """
         return export_run(self._stored, Path(path).expanduser(), format, reals, model, draws, data)
 
@@ -158,6 +161,8 @@ class Run:
 
 def load(run: Run | str | os.PathLike[str], model: OwnModel | None = None) -> nn.Module:
     """Load a run's model as of its last finished epoch, in eval mode.
+
+    This is the torch model. The run's integer model, if it has one, is rounded from it.
 
     A run stores no code, and never imports any. If it trained a model of your own, pass a fresh
     one as `model`, or its factory as `"package.module:factory"`, which gets the run's options.
