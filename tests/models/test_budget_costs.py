@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from integer_cases import PHOTOS
 from support import ROOT, settled, slow
 from torch import nn
 
@@ -30,7 +31,8 @@ SMALL = [
 
 
 def picked(shape, outputs=10, header=300, **settings):
-    return within_budget(Recipe(**settings), shape, outputs, header, None, Spare())
+    own = PHOTOS if settings.get("arithmetic") == "integer" else None
+    return within_budget(Recipe(**settings), shape, outputs, header, own, Spare())
 
 
 def node_bytes(graph):
@@ -94,7 +96,8 @@ def test_the_cost_counts_the_models_multiply_adds():
 )
 def test_a_budget_picks_the_size_that_was_measured(shape, settings, stages):
     before = torch.get_rng_state()
-    assert picked(shape, **settings).stages == stages
+    arithmetic = "integer" if len(shape) == 3 else "float"
+    assert picked(shape, **settings, arithmetic=arithmetic).stages == stages
     assert torch.equal(torch.get_rng_state(), before)
 
 

@@ -41,7 +41,7 @@ def test_reals_export_the_torch_model_which_the_integers_follow(trained):
 def test_a_run_may_keep_its_floats(trained):
     run = trained(**SMALL, arithmetic="float")
     assert describe(run.export("model.safetensors"))["arithmetic"] == "float"
-    assert run.history[-1]["loss"] == trained(**SMALL).history[-1]["loss"]
+    assert run.history[-1]["train_loss"] == trained(**SMALL).history[-1]["train_loss"]
 
 
 @pytest.mark.parametrize(
@@ -57,6 +57,7 @@ def test_a_run_may_keep_its_floats(trained):
 )
 def test_what_needs_floats_gets_them(keys):
     data = load_data("digits")
+    keys = keys | {"augment": "none"}
     assert full_recipe(Recipe(**keys), data).arithmetic == "float"
     with pytest.warns(UserWarning, match="needs floats"):
         assert full_recipe(Recipe(**keys, arithmetic="integer"), data).arithmetic == "float"
