@@ -14,7 +14,8 @@ from boldsam.engine.plan.stages import WORD, Constant, is_depthwise, pixel_terms
 _TILE, _FILTERS, _QUAD = 4, 4, 4
 _LIST = 240 + WORD + 1  # The entries of the list that `bs_binary` needs.
 _SPARE_COUNTS = 24  # What `bs_binary` counts beyond the last filter.
-_TABLES = 2560  # The bytes of the tables of `bs_levels`.
+_TABLES, _BYTE_TABLES = 2560, 4096  # The bytes that the methods of `bs_levels` need.
+_FOR_BYTES = 96  # From so many filters on, tables of whole bytes are quicker.
 _OCTET = 8
 _NOUGHT = 1 << 15  # As BS_NOUGHT.
 
@@ -161,9 +162,13 @@ def _depthwise(stage: Stage) -> None:
     else:
         weights, form = stage.array("weights", _nibbles(taps)), "BS_NIBBLES"
     if _has_nine_taps(stage):
-        stage.kernels.append("nine_taps")
+        name, constants = "nine_taps", form
+        if stage.is_integer and not job.shape[1] % _TILE:
+            name, constants = "nine_fours", f"{form}, {int(job.shape[1] > _TILE)}"
+            stage.kernels.append("quads")
+        stage.kernels.append(name)
         parameters = _ROW | {"first": "int32_t ", "end": "int32_t ", "sums": "bs_sum *"}
-        kernel = _shared(stage, "nine_taps", form, parameters)
+        kernel = _shared(stage, name, constants, parameters)
         stage.call = f"{kernel}({conv}, {weights}, {rows}, y, {stage.row_sums()}, sums);"
         costs.nine_taps(stage, form)
     else:
@@ -199,9 +204,18 @@ def levels(stage: Stage, preprocessing: Any) -> None:
     conv, stage.tile = _geometry(stage), _pixels_at_once(job.shape[1])
     weights = stage.array("weights", np.packbits(_filled(~weight, 3, _OCTET)))
     stage.kernels.append("levels")
-    stage.room("sums", "bs_sums", 16 * len(weight))
-    stage.room("tables", "uint32_t", _TABLES)
-    place = f"{stage.rows(job.inputs[0])}, y, x, {stage.tile}, bs_look_up{stage.tile}"
+    name, size = f"method{stage.tile}", _TABLES
+    fields = f"bs_tables, bs_look_up{stage.tile}, {stage.tile}, BS_OCTETS, 4"
+    in_bytes = stage.tile == _TILE and len(weight) >= _FOR_BYTES * job.node.settings["groups"]
+    if in_bytes:
+        stage.kernels.append("byte_tables")
+        name, size = "method_of_bytes", _BYTE_TABLES
+        fields = "bs_byte_tables, bs_look_up_bytes, 4, BS_BYTES, 256"
+    stage.kernels.append(f"static const bs_method {name} = {{{fields}}};")
+    stage.common[name] = 16
+    stage.room("sums", f"bs_sums{stage.tile}", 2 * stage.tile * len(weight))
+    stage.room("tables", "uint32_t", size)
+    place = f"{stage.rows(job.inputs[0])}, y, x, &{name}"
     stage.call = f"bs_levels({conv}, {weights}, {place}, sums, tables);"
     stage.value = "(float)((int32_t)sums[c].pixels[p] - BS_NOUGHT)"
     if stage.is_integer:

@@ -27,8 +27,8 @@ class IntegerBody(Body):
         super().__init__(stage)
         self._tables: dict[str, list[np.ndarray]] = {}
         width = stage.job.shape[1]
-        if not (width % _UNROLLED or (stage.call and stage.tile % _UNROLLED)):
-            self._unrolled = _UNROLLED
+        if not width % (count := stage.tile if stage.call else width):
+            self._unrolled = count if count <= 2 * _UNROLLED else math.gcd(count, _UNROLLED)
         for at, step in list(self._steps.items()):
             if step.op == "store" and buffer_of(step).kind == "levels":
                 self._fold_bias(at, step)

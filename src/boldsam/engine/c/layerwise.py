@@ -71,6 +71,9 @@ class Layerwise(Program):
         plan.stages.insert(0, Job("frame", self._frame.shape, [], node, steps=steps, bits=bits))
         return plan
 
+    def _overwritten(self, job: Job) -> dict[Buffer, Buffer]:
+        return {}
+
     def _share(self, stage: Stage) -> float:
         return self.along.frames / (self.along.graph.input_shape[0] if stage.index else 1)
 

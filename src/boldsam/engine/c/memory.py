@@ -4,7 +4,8 @@ A row is kept from when it is written until it is last read. Neighbouring stages
 so that only a few rows of a large value exist at once.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ class Needs(NamedTuple):
 
     reads: list[list[Hashable]]  # For each row of its result.
     writes: list[list[Hashable]]
+    # Each block that it writes over one that it reads, and that nothing reads later.
+    over: Mapping[Hashable, Hashable] = MappingProxyType({})
 
 
 class Layout(NamedTuple):
@@ -48,12 +51,20 @@ def _order(stages: Sequence[Needs], cuts: Iterable[int]) -> list[Call]:
     return calls
 
 
+def _over(stages: Sequence[Needs]) -> dict[Hashable, Hashable]:
+    """Return, for each block that takes another's place, the first block in that place."""
+    found: dict[Hashable, Hashable] = {}
+    for stage in stages:
+        found |= {new: found.get(old, old) for new, old in stage.over.items()}
+    return found
+
+
 def _lives(stages: Sequence[Needs], calls: list[Call]) -> dict[Hashable, list[int]]:
     """Return the indices of the first and the last call that use each block."""
-    lives: dict[Hashable, list[int]] = {}
+    lives, over = dict[Hashable, list[int]](), _over(stages)
     for time, (stage, row) in enumerate(calls):
         for block in (*stages[stage].reads[row], *stages[stage].writes[row]):
-            lives.setdefault(block, [time, time])[1] = time
+            lives.setdefault(over.get(block, block), [time, time])[1] = time
     return lives
 
 
@@ -113,5 +124,6 @@ def laid_out(stages: Sequence[Needs], sizes: dict[Hashable, int]) -> Layout:
             offsets = _placed(firsts, lasts, own, np.lexsort(keys))
             size = int((offsets + own).max(initial=ALIGNMENT))
             placed = dict(zip(lives, offsets.tolist(), strict=True))
+            placed |= {new: placed[old] for new, old in _over(stages).items()}
             found.append(Layout(calls, placed, size, in_use))
     return min(found, key=lambda layout: layout.size)

@@ -7,6 +7,7 @@ import numpy as np
 
 from boldsam._core import c_text
 from boldsam.engine.c import costs
+from boldsam.engine.c.body import buffer_of
 from boldsam.engine.c.entries import Entries
 from boldsam.engine.c.functions import functions_of
 from boldsam.engine.c.memory import Layout, laid_out
@@ -14,7 +15,7 @@ from boldsam.engine.c.names import names_bytes
 from boldsam.engine.c.sources import SOURCES
 from boldsam.engine.c.stage import POINTER_BYTES, Stage, in_flash, index_bytes, row_bytes, size_type
 from boldsam.engine.format.graph import Graph
-from boldsam.engine.plan.stages import Buffer, Plan
+from boldsam.engine.plan.stages import Buffer, Job, Plan
 from boldsam.errors import InputError
 
 _MOST_ROWS = 20_000
@@ -72,6 +73,8 @@ class Program:
         self._names = {buffer: f"rows{at}" for at, buffer in enumerate([plan.input, *written])}
         self.stages = [Stage(at, job, plan, self._names) for at, job in enumerate(plan.stages)]
         for stage in self.stages:
+            stage.overwritten = self._overwritten(stage.job)
+            self._names |= {new: self._names[old] for new, old in stage.overwritten.items()}
             SOURCES[stage.job.op](stage, graph.preprocessing)
         self.entries = Entries(graph, self.stages[0])
         self._functions, self._layout = functions_of(self.stages), self._laid_out()
@@ -86,6 +89,20 @@ class Program:
         # A protected model avoids the kernel for pixels, whose sums of weights have no check bits.
         is_protected = any(node.protected for node in graph.nodes)
         return Plan(graph, True, 0 if is_protected else 127, pads=False, both_planes=True)
+
+    def _overwritten(self, job: Job) -> dict[Buffer, Buffer]:
+        """Return a result that can take the place of a shortcut that only its own stage reads."""
+        reads = [b for own in self._plan.stages for b in own.inputs + own.buffers("load")]
+        spent = None
+        for step in job.steps:
+            buffer = buffer_of(step) if step.op in ("load", "store") else None
+            if buffer is None or buffer.kind != "shorts" or buffer is self._plan.input:
+                continue
+            if step.op == "store" and spent:
+                return {buffer: spent}
+            if step.op == "load" and reads.count(buffer) == 1:
+                spent = buffer
+        return {}
 
     def _laid_out(self) -> Layout:
         sizes: dict[Hashable, int] = {}

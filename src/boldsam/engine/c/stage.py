@@ -21,7 +21,7 @@ UNITS: dict[str, tuple[np.dtype, int]] = {
     "levels": (np.dtype("u2"), 2),
 }
 _WIDEST_TILE = 8  # Of sums that need scratch memory.
-_BLOCK_OF_SUMS = 128
+_BLOCK_OF_SUMS = 256
 POINTER_BYTES = 4  # On the chips. Each constant may also start at a multiple of this.
 
 
@@ -77,6 +77,7 @@ class Stage:
         self.common: dict[str, int] = {}  # The flash of constants that other stages may have too.
         self.work: Counter[str] = Counter()
         self.in_place: Buffer | None = None  # The result in whose row the kernel leaves its sums.
+        self.overwritten: dict[Buffer, Buffer] = {}  # By the result that takes its place.
         self.first_row: list[str] = []  # Statements that run once, before row 0.
         self.locals: list[str] = []
         self.each_channel: list[str] = []  # Statements that run before the pixels of channel c.
@@ -150,7 +151,7 @@ class Stage:
         if not self.is_integer:
             self.tiled_sums(width)
             return f"0, {channels}"
-        self.tile, self.block = width, min(channels, max(2, _BLOCK_OF_SUMS // width & ~1))
+        self.tile, self.block = width, min(channels, max(1, _BLOCK_OF_SUMS // width))
         self.room("sums", "bs_sum", 4 * width * self.block)
         self.value = f"sums[(c - first) * {width} + p]"
         return "first, end"
@@ -235,4 +236,7 @@ class Stage:
         writes = [
             [*blocks(job.buffers("store"), [y]), kept, ("scratch", self.index, y)] for y in rows
         ]
-        return Needs(reads, writes)
+        over: dict[Hashable, Hashable] = {
+            (new, y): (old, y) for new, old in self.overwritten.items() for y in rows
+        }
+        return Needs(reads, writes, over)

@@ -17,40 +17,65 @@ typedef union {
 } bs_entry;
 
 typedef union {
+    uint32_t words[2];
+    uint16_t pixels[4];
+} bs_sums4;
+
+typedef union {
     uint32_t words[4];
     uint16_t pixels[8];
-} bs_sums;
+} bs_sums8;
+
+/* A way to make tables and to look weights up in them, for so many `pixels` and `octets` at a time.
+ * An octet's tables start `apart` words before those of the octet before it. */
+typedef struct {
+    void (*fill)(const uint16_t *in, int32_t width, const int32_t *columns, uint32_t threes,
+                 int32_t octets, uint32_t *tables);
+    void (*look_up)(const uint8_t *end, int32_t depth, int32_t octets, const uint32_t *tables,
+                    void *sums, int32_t filters);
+    int16_t pixels, octets, apart;
+} bs_method;
 
 /* Fills one word of a table's 16 entries. `codes` has four channels in each byte, and `threes` has a
  * 3 in the byte of each pixel that is no padding. One weight changes from an entry to the next. */
-BS_INLINE void bs_table(uint32_t codes, uint32_t threes, uint32_t *table) {
+BS_INLINE void bs_table(uint32_t codes, uint32_t threes, uint32_t *table, int stride) {
     uint32_t a = codes & threes, b = codes >> 2 & threes, c = codes >> 4 & threes;
     uint32_t d = codes >> 6 & threes, sum = a + b + c + d;
     a = threes - 2 * a, b = threes - 2 * b, c = threes - 2 * c, d = threes - 2 * d;
     BS_IN_ORDER(a);
     BS_IN_ORDER(b);
     BS_IN_ORDER(c);
-#define BS_ENTRY(pattern, change) table[(pattern) * 4 * BS_OCTETS] = sum change; BS_IN_ORDER(sum);
+#define BS_ENTRY(pattern, change) table[(pattern) * stride] = sum change; BS_IN_ORDER(sum);
     BS_ENTRY(0, += 0) BS_ENTRY(1, += a) BS_ENTRY(3, += b) BS_ENTRY(2, -= a)
     BS_ENTRY(6, += c) BS_ENTRY(7, += a) BS_ENTRY(5, -= b) BS_ENTRY(4, -= a)
     BS_ENTRY(12, += d) BS_ENTRY(13, += a) BS_ENTRY(15, += b) BS_ENTRY(14, -= a)
     BS_ENTRY(10, -= c) BS_ENTRY(11, += a) BS_ENTRY(9, -= b) BS_ENTRY(8, -= a)
 }
 
-/* Fills the tables of so many octets of channels, for the 4 pixels at `columns`. Two words of sums
- * come from each word of a table, so its bytes are pixels 0, 2, 1 and 3. */
+/* Fills the tables of an octet's low and high four weights, for the 4 pixels at `columns`. Two words
+ * of sums come from each word of a table, so its bytes are pixels 0, 2, 1 and 3. */
+BS_INLINE void bs_two_tables(const uint16_t *in, const int32_t *columns, uint32_t threes,
+                             uint32_t *low, uint32_t *high, int stride) {
+    uint32_t even = in[columns[0]] | (uint32_t)in[columns[1]] << 16;
+    uint32_t odd = in[columns[2]] | (uint32_t)in[columns[3]] << 16;
+    uint32_t swapped = (even >> 8 ^ odd) & 0x00FF00FFu;
+    bs_table(even ^ swapped << 8, threes, low, stride);
+    bs_table(odd ^ swapped, threes, high, stride);
+}
+
 BS_KERNEL void bs_tables(const uint16_t *in, int32_t width, const int32_t *columns, uint32_t threes,
                          int32_t octets, uint32_t *tables) {
     for (;;) {
-        uint32_t even = in[columns[0]] | (uint32_t)in[columns[1]] << 16;
-        uint32_t odd = in[columns[2]] | (uint32_t)in[columns[3]] << 16;
-        uint32_t swapped = (even >> 8 ^ odd) & 0x00FF00FFu;
-        bs_table(even ^ swapped << 8, threes, tables);
-        bs_table(odd ^ swapped, threes, tables + 2);
+        bs_two_tables(in, columns, threes, tables, tables + 2, 4 * BS_OCTETS);
         if (!--octets) return;
         in += width, tables -= 4;
     }
 }
+
+/* Takes twice the four bytes of `codes` from the sums in two words, from number `at` on. */
+#define BS_TAKE_CODES(sums, at, codes)              \
+    (sums)->words[at] -= 2 * (codes & 0x00FF00FFu); \
+    (sums)->words[at + 1] -= (codes & 0xFF00FF00u) >> 7;
 
 /* Adds table number `at` of an entry to the sums of the first and the second 4 pixels. */
 BS_INLINE void bs_add_entry(int is_wide, const uint8_t *entry, int at, uint32_t *sums) {
@@ -81,8 +106,9 @@ BS_INLINE void bs_add_entry(int is_wide, const uint8_t *entry, int at, uint32_t 
 /* Takes twice the codes that each filter's weights look up from its sums. The first filter's weights
  * are the `octets` bytes before `end`, and the tables of its last byte come first. */
 BS_INLINE void bs_look_up(int is_wide, const uint8_t *end, int32_t depth, int32_t octets,
-                          const uint8_t *tables, bs_sums *sums, int32_t filters) {
-    const bs_sums *last = sums + filters;
+                          const uint8_t *tables, uint8_t *sums, int32_t filters) {
+    const int size = is_wide ? sizeof(bs_sums8) : sizeof(bs_sums4);
+    const uint8_t *last = sums + filters * size;
     uint32_t stride = 16 * BS_OCTETS;
     BS_IN_ORDER(stride);
     for (;; end += depth) {
@@ -95,27 +121,24 @@ BS_INLINE void bs_look_up(int is_wide, const uint8_t *end, int32_t depth, int32_
         }
         BS_OCTET(10) BS_OCTET(9) BS_OCTET(8) BS_OCTET(7) BS_OCTET(6)
         BS_OCTET(5) BS_OCTET(4) BS_OCTET(3) BS_OCTET(2) BS_OCTET(1)
-        sums->words[0] -= 2 * (own[0] & 0x00FF00FFu);
-        sums->words[1] -= (own[0] & 0xFF00FF00u) >> 7;
         if (is_wide) {
-            sums->words[2] -= 2 * (own[1] & 0x00FF00FFu);
-            sums->words[3] -= (own[1] & 0xFF00FF00u) >> 7;
+            BS_TAKE_CODES((bs_sums8 *)(void *)sums, 0, own[0])
+            BS_TAKE_CODES((bs_sums8 *)(void *)sums, 2, own[1])
+        } else {
+            BS_TAKE_CODES((bs_sums4 *)(void *)sums, 0, own[0])
         }
-        if (++sums == last) return;
+        if ((sums += size) == last) return;
     }
 }
 
-typedef void bs_looker(const uint8_t *end, int32_t depth, int32_t octets, const uint8_t *tables,
-                       bs_sums *sums, int32_t filters);
-
-BS_KERNEL void bs_look_up4(const uint8_t *end, int32_t depth, int32_t octets, const uint8_t *tables,
-                           bs_sums *sums, int32_t filters) {
-    bs_look_up(0, end, depth, octets, tables, sums, filters);
+BS_KERNEL void bs_look_up4(const uint8_t *end, int32_t depth, int32_t octets, const uint32_t *tables,
+                           void *sums, int32_t filters) {
+    bs_look_up(0, end, depth, octets, (const uint8_t *)tables, (uint8_t *)sums, filters);
 }
 
-BS_KERNEL void bs_look_up8(const uint8_t *end, int32_t depth, int32_t octets, const uint8_t *tables,
-                           bs_sums *sums, int32_t filters) {
-    bs_look_up(1, end, depth, octets, tables, sums, filters);
+BS_KERNEL void bs_look_up8(const uint8_t *end, int32_t depth, int32_t octets, const uint32_t *tables,
+                           void *sums, int32_t filters) {
+    bs_look_up(1, end, depth, octets, (const uint8_t *)tables, (uint8_t *)sums, filters);
 }
 
 /* Finds the columns that a tap reads for 4 pixels from x on, and returns bs_table's `threes`. */
@@ -138,11 +161,11 @@ BS_INLINE uint32_t bs_columns(const bs_conv *conv, int32_t x, int32_t tap, int32
     return threes;
 }
 
-/* Writes BS_NOUGHT plus each filter's sums to `sums`, for 4 or 8 `pixels` of output row y from x on.
- * `tables` is scratch of 256 BS_OCTETS bytes. A filter has at most 10,922 weights. */
+/* Writes BS_NOUGHT plus each filter's sums to `sums`, for 4 or 8 pixels of output row y from x on.
+ * `tables` is scratch for the method. A filter has at most 10,922 weights. */
 BS_KERNEL void bs_levels(const bs_conv *conv, const uint8_t *weights, bs_rows in, int32_t y,
-                         int32_t x, int32_t pixels, bs_looker *look_up, bs_sums *sums,
-                         uint32_t *tables) {
+                         int32_t x, const bs_method *method, void *sums, uint32_t *tables) {
+    const int32_t pixels = method->pixels;
     int32_t channels = conv->channels / conv->groups, filters = conv->filters / conv->groups;
     int32_t octets = (channels + 7) / 8, depth = octets * conv->rows * conv->columns;
     int32_t top = 0, bottom = conv->rows, columns[4] = {0, 0, 0, 0}, group, tap, word, at;
@@ -159,29 +182,35 @@ BS_KERNEL void bs_levels(const bs_conv *conv, const uint8_t *weights, bs_rows in
         }
         starts[word] = even, starts[word + 1] = odd;
     }
-    for (at = 0; at < conv->filters; at++) {
-#define BS_START(word) sums[at].words[word] = starts[word];
-        BS_FOUR(BS_START)
+#define BS_START(word) own[at].words[word] = starts[word];
+    if (pixels == 8) {
+        bs_sums8 *own = (bs_sums8 *)sums;
+        for (at = 0; at < conv->filters; at++) { BS_FOUR(BS_START) }
+    } else {
+        bs_sums4 *own = (bs_sums4 *)sums;
+        for (at = 0; at < conv->filters; at++) { BS_START(0) BS_START(1) }
     }
-    for (group = 0; group < conv->groups; group++, weights += filters * depth, sums += filters) {
+    for (group = 0; group < conv->groups; group++, weights += filters * depth) {
         int32_t next = top * conv->columns * octets, end = bottom * conv->columns * octets;
         int32_t row = top, octet = 0;
         for (tap = 0; next < end;) {
-            int32_t count = end - next < BS_OCTETS ? end - next : BS_OCTETS, left, run;
+            int32_t count = end - next < method->octets ? end - next : method->octets, left, run;
             for (left = count; left; left -= run) {
                 const uint16_t *own = (const uint16_t *)bs_row(in, bs_tap_row(conv, y, row));
                 own += (group * octets + octet) * conv->width;
                 run = octets - octet < left ? octets - octet : left;
                 for (word = 0; 4 * word < pixels; word++) {
                     uint32_t threes = bs_columns(conv, x + 4 * word, tap, columns);
-                    bs_tables(own, conv->width, columns, threes, run, tables + 4 * left - 4 + word);
+                    method->fill(own, conv->width, columns, threes, run,
+                                 tables + method->apart * (left - 1) + word);
                 }
                 if ((octet += run) < octets) continue;
                 octet = 0;
                 if (++tap == conv->columns) tap = 0, row++;
             }
             next += count;
-            look_up(weights + next, depth, count, (const uint8_t *)tables, sums, filters);
+            method->look_up(weights + next, depth, count, tables, sums, filters);
         }
+        sums = (uint8_t *)sums + 2 * pixels * filters;
     }
 }

@@ -6,6 +6,13 @@ typedef union {
     uint64_t all;
 } bs_taps;
 
+#if defined(__ARM_FEATURE_SIMD32) && defined(__GNUC__) && !defined(__ARM_BIG_ENDIAN)
+#define BS_HAS_PAIRS
+#define BS_MULTIPLY_ADD(how, sum, a, b) \
+    __asm__ volatile(how " %0, %1, %2, %3" : "=r"(sum) : "r"(a), "r"(b), "r"(sum))
+typedef uint64_t __attribute__((may_alias)) bs_aliased_taps;
+#endif
+
 /* Returns weight number `at`. */
 BS_INLINE int32_t bs_whole(const void *weights, int form, int32_t at) {
     if (form == BS_INT8) return ((const int8_t *)weights)[at];
@@ -28,11 +35,10 @@ BS_INLINE void bs_add_tap(const void *weights, int form, int32_t at, const bs_ta
 /* Does the same for four weights from number `at` on. */
 BS_INLINE void bs_add_quad(const void *weights, int form, int32_t at, const bs_taps *values,
                            int pixels, int32_t *whole) {
-#if defined(__ARM_FEATURE_SIMD32) && defined(__GNUC__) && !defined(__ARM_BIG_ENDIAN)
+#ifdef BS_HAS_PAIRS
     typedef struct __attribute__((packed, may_alias)) { uint32_t bytes; } unaligned;
     const uint8_t *bytes = (const uint8_t *)weights;
     uint32_t quad, even, odd;
-    int32_t half;
     uint64_t all;
     if (form == BS_INT8)
         quad = ((const unaligned *)(bytes + at))->bytes;
@@ -40,13 +46,11 @@ BS_INLINE void bs_add_quad(const void *weights, int form, int32_t at, const bs_t
         quad = ~((((uint32_t)bytes[at >> 3] >> (at & 4) & 15) * 0x00204081u & 0x01010101u) * 0xFEu);
     __asm__("sxtb16 %0, %1" : "=r"(even) : "r"(quad));
     __asm__("sxtb16 %0, %1, ror #8" : "=r"(odd) : "r"(quad));
-#define BS_PAIRS(out, a, b, sum) \
-    __asm__ volatile("smlad %0, %1, %2, %3" : "=r"(out) : "r"(a), "r"(b), "r"(sum))
 #define BS_ADD_QUAD(pixel)                                                                  \
     if (pixel < pixels) {                                                                   \
         all = ((const volatile bs_taps *)values)[pixel].all; /* One load. */                \
-        BS_PAIRS(half, even, (uint32_t)all, whole[pixel]);                                  \
-        BS_PAIRS(whole[pixel], odd, (uint32_t)(all >> 32), half);                           \
+        BS_MULTIPLY_ADD("smlad", whole[pixel], even, (uint32_t)all);                        \
+        BS_MULTIPLY_ADD("smlad", whole[pixel], odd, (uint32_t)(all >> 32));                 \
     }
     BS_FOUR(BS_ADD_QUAD)
 #else

@@ -1,0 +1,57 @@
+/* A method for bs_levels whose tables have an entry for each whole byte of weights, for 4 pixels.
+ * They take longer to fill, and so they pay only if many filters share them. */
+
+#define BS_BYTES 4 /* The tables that exist at a time, of 256 words each. */
+
+BS_KERNEL void bs_byte_tables(const uint16_t *in, int32_t width, const int32_t *columns,
+                              uint32_t threes, int32_t octets, uint32_t *tables) {
+    for (;;) {
+        uint32_t lows[16], highs[16];
+        int half;
+        bs_two_tables(in, columns, threes, lows, highs, 1);
+        for (half = 0; half < 16; half += 8) {
+            const uint32_t *high = highs;
+            uint32_t *own = tables + half;
+#define BS_LOW(at) const uint32_t low##at = lows[half + at];
+#define BS_BOTH(at) own[at] = added + low##at;
+            BS_EIGHT(BS_LOW)
+            for (;;) {
+                const uint32_t added = *high++;
+                BS_EIGHT(BS_BOTH)
+                if (high == highs + 16) break;
+                own += 16;
+            }
+        }
+        if (!--octets) return;
+        in += width, tables -= 256;
+    }
+}
+
+/* Does as bs_look_up, for a number of `octets` that the compiler knows. */
+BS_INLINE void bs_look_up_some(const uint8_t *end, int32_t depth, int octets, const uint32_t *tables,
+                               bs_sums4 *sums, int32_t filters) {
+    const bs_sums4 *last = sums + filters;
+#ifdef __thumb2__ /* It has a register for each table, and then looks a byte up in one instruction. */
+#define BS_HELD_TABLE(at) if (at < octets) BS_IN_ORDER(table##at);
+#else
+#define BS_HELD_TABLE(at)
+#endif
+#define BS_TABLE(at) const uint32_t *table##at = tables + 256 * at;
+#define BS_BYTE(at) if (at < octets) codes += table##at[end[-1 - at]];
+    BS_FOUR(BS_TABLE)
+    BS_FOUR(BS_HELD_TABLE)
+    for (;; end += depth) {
+        uint32_t codes = 0;
+        BS_FOUR(BS_BYTE)
+        BS_TAKE_CODES(sums, 0, codes)
+        if (++sums == last) return;
+    }
+}
+
+BS_KERNEL void bs_look_up_bytes(const uint8_t *end, int32_t depth, int32_t octets,
+                                const uint32_t *tables, void *sums, int32_t filters) {
+    if (octets == 4) bs_look_up_some(end, depth, 4, tables, (bs_sums4 *)sums, filters);
+    else if (octets == 3) bs_look_up_some(end, depth, 3, tables, (bs_sums4 *)sums, filters);
+    else if (octets == 2) bs_look_up_some(end, depth, 2, tables, (bs_sums4 *)sums, filters);
+    else bs_look_up_some(end, depth, 1, tables, (bs_sums4 *)sums, filters);
+}
