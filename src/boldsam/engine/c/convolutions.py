@@ -16,23 +16,26 @@ _LIST = 240 + WORD + 1  # The entries of the list that `bs_binary` needs.
 _SPARE_COUNTS = 24  # What `bs_binary` counts beyond the last filter.
 _TABLES, _BYTE_TABLES = 2560, 4096  # The bytes that the methods of `bs_levels` need.
 _FOR_BYTES = 96  # From so many filters on, tables of whole bytes are quicker.
+_METHOD, _JUMPS = 16, 40  # The flash of a `bs_method`, and of the switch in `bs_look_up`.
 _OCTET = 8
 _NOUGHT = 1 << 15  # As BS_NOUGHT.
+
+
+def _note_rows(stage: Stage) -> None:
+    """Tell the stage which rows of its input a convolution reads."""
+    settings, rows = stage.job.node.settings, stage.job.node.tensors["weight"].shape[1]
+    stride, dilation, top = (settings[key][0] for key in ("stride", "dilation", "padding"))
+    height = stage.job.inputs[0].shape[0]
+    stage.rows_read = lambda y: [
+        row for tap in range(rows) if 0 <= (row := y * stride - top + tap * dilation) < height
+    ]
 
 
 def _geometry(stage: Stage) -> str:
     """Note the rows that a convolution reads, and return the address of a `bs_conv` for it."""
     job, settings = stage.job, stage.job.node.settings
     filters, rows, columns, _ = job.node.tensors["weight"].shape
-    (stride, _), (dilation, _), top = (
-        settings["stride"],
-        settings["dilation"],
-        settings["padding"][0],
-    )
-    height = job.inputs[0].shape[0]
-    stage.rows_read = lambda y: [
-        row for tap in range(rows) if 0 <= (row := y * stride - top + tap * dilation) < height
-    ]
+    _note_rows(stage)
     sizes = *job.inputs[0].shape, filters, settings["groups"], rows, columns
     fields = *sizes, *settings["stride"], *settings["dilation"], *settings["padding"][:2]
     fields += stage.steps_of(job.inputs[0])
@@ -78,18 +81,17 @@ def _weights(stage: Stage, values: np.ndarray) -> tuple[str, str]:
 def _shared(stage: Stage, kernel: str, constants: str, parameters: dict[str, str]) -> str:
     """Define a copy of an inline kernel for these constant arguments, and return its name.
 
-    Stages with the same constants share the copy, which saves flash.
+    They follow its weights. Stages with the same constants share the copy, which saves flash.
     """
     name = "_".join([f"bs_{kernel}", *constants.lower().replace("bs_", "").split(", ")])
     declared = ", ".join(f"{kind}{own}" for own, kind in parameters.items())
-    stage.kernels.append(
-        f"BS_KERNEL void {name}(const bs_conv *conv, const void *weights, {declared}) {{\n"
-        f"    bs_{kernel}(conv, weights, {constants}, {', '.join(parameters)});\n}}"
-    )
+    given = ", ".join(parameters).replace("weights", f"weights, {constants}")
+    stage.kernels.append(f"BS_KERNEL void {name}({declared}) {{\n    bs_{kernel}({given});\n}}")
     return name
 
 
-_ROW = {"in": "bs_rows ", "y": "int32_t "}
+_LAYER = {"conv": "const bs_conv *", "weights": "const void *", "in": "bs_rows "}
+_ROW = _LAYER | {"y": "int32_t "}
 _SUMS = {"sums": "bs_sum *", "pitch": "int32_t "}
 
 
@@ -97,7 +99,7 @@ def real(stage: Stage, preprocessing: Any) -> None:
     """Make the stage compute a convolution of floats, or of 16-bit numbers."""
     job, weight = stage.job, stage.job.node.tensors["weight"]
     if is_depthwise(job):
-        return _depthwise(stage)
+        return (_nine_taps if _has_nine_taps(stage) else _depthwise)(stage)
     if stage.is_integer:
         return _products(stage, stage.rows(job.inputs[0]))
     conv, rows, groups = _geometry(stage), stage.rows(job.inputs[0]), job.node.settings["groups"]
@@ -126,7 +128,7 @@ def _products(stage: Stage, rows: str, terms: str = "0") -> None:
         own = np.pad(weight.ravel(), (0, spare)).astype(np.int8)
         weights, form = stage.array("weights", own), "BS_INT8"
     stage.kernels += ["quads", "products"]
-    parameters = {"in": "bs_rows ", "terms": "const int32_t *", "y": "int32_t ", "x": "int32_t "}
+    parameters = _LAYER | {"terms": "const int32_t *", "y": "int32_t ", "x": "int32_t "}
     parameters |= _SUMS | {"patches": "bs_taps *"}
     kernel = _shared(stage, "products", f"{form}, {pixels}, {int(terms != '0')}", parameters)
     stage.room("patches", "bs_taps", 2 * pixels * filled.shape[1])
@@ -150,33 +152,45 @@ def _has_nine_taps(stage: Stage) -> bool:
     return is_plain and stage.base(stage.job.inputs[0]) == "arena"
 
 
-def _depthwise(stage: Stage) -> None:
-    job, weight = stage.job, stage.job.node.tensors["weight"]
-    conv, rows, taps = _geometry(stage), stage.rows(job.inputs[0]), weight.reshape(len(weight), -1)
-    is_coarse = form_of(taps) == "int8" and abs(taps).max() < 8 and not job.node.protected
-    if not is_coarse:
-        weights, form = _weights(stage, taps)
-    elif _has_nine_taps(stage):
+def _are_nibbles(stage: Stage, taps: np.ndarray) -> bool:
+    return form_of(taps) == "int8" and abs(taps).max() < 8 and not stage.job.node.protected
+
+
+def _nine_taps(stage: Stage) -> None:
+    job, taps = stage.job, stage.job.node.tensors["weight"].reshape(-1, 9)
+    _note_rows(stage)
+    if _are_nibbles(stage, taps):
         both = _filled(np.concatenate([_nibbles(taps[:, :8]), _nibbles(taps[:, 8])]), 0, 4)
         weights, form = stage.array("weights", both.view("<u4")), "BS_NIBBLES"
     else:
+        weights, form = _weights(stage, taps)
+    name, constants = "nine_taps", form
+    if stage.is_integer and not job.shape[1] % _TILE:
+        name, constants = "nine_fours", f"{form}, {int(job.shape[1] > _TILE)}"
+        stage.kernels.append("quads")
+    stage.kernels.append(name)
+    sizes, place = ("height", "width", "channels"), ("y", "first", "end")
+    parameters = {"weights": "const void *"} | dict.fromkeys(sizes, "int32_t ") | {"in": "bs_rows "}
+    parameters |= dict.fromkeys(place, "int32_t ") | {"sums": "bs_sum *"}
+    given = f"{weights}, {', '.join(map(str, job.shape))}, {stage.rows(job.inputs[0])}, y"
+    stage.call = (
+        f"{_shared(stage, name, constants, parameters)}({given}, {stage.row_sums()}, sums);"
+    )
+    costs.nine_taps(stage, form)
+
+
+def _depthwise(stage: Stage) -> None:
+    job, weight = stage.job, stage.job.node.tensors["weight"]
+    conv, rows, taps = _geometry(stage), stage.rows(job.inputs[0]), weight.reshape(len(weight), -1)
+    if _are_nibbles(stage, taps):
         weights, form = stage.array("weights", _nibbles(taps)), "BS_NIBBLES"
-    if _has_nine_taps(stage):
-        name, constants = "nine_taps", form
-        if stage.is_integer and not job.shape[1] % _TILE:
-            name, constants = "nine_fours", f"{form}, {int(job.shape[1] > _TILE)}"
-            stage.kernels.append("quads")
-        stage.kernels.append(name)
-        parameters = _ROW | {"first": "int32_t ", "end": "int32_t ", "sums": "bs_sum *"}
-        kernel = _shared(stage, name, constants, parameters)
-        stage.call = f"{kernel}({conv}, {weights}, {rows}, y, {stage.row_sums()}, sums);"
-        costs.nine_taps(stage, form)
     else:
-        stage.kernels.append("depthwise")
-        parameters = _ROW | {"x": "int32_t ", "count": "int32_t "} | _SUMS
-        kernel, pitch = _shared(stage, "depthwise", form, parameters), stage.tiled_sums(1)
-        stage.call = f"{kernel}({conv}, {weights}, {rows}, y, x, count, sums, {pitch});"
-        costs.depthwise(stage, form)
+        weights, form = _weights(stage, taps)
+    stage.kernels.append("depthwise")
+    parameters = _ROW | {"x": "int32_t ", "count": "int32_t "} | _SUMS
+    kernel, pitch = _shared(stage, "depthwise", form, parameters), stage.tiled_sums(1)
+    stage.call = f"{kernel}({conv}, {weights}, {rows}, y, x, count, sums, {pitch});"
+    costs.depthwise(stage, form)
 
 
 def binary(stage: Stage, preprocessing: Any) -> None:
@@ -212,7 +226,7 @@ def levels(stage: Stage, preprocessing: Any) -> None:
         name, size = "method_of_bytes", _BYTE_TABLES
         fields = "bs_byte_tables, bs_look_up_bytes, 4, BS_BYTES, 256"
     stage.kernels.append(f"static const bs_method {name} = {{{fields}}};")
-    stage.common[name] = 16
+    stage.common[name] = _METHOD + _JUMPS * (not in_bytes)
     stage.room("sums", f"bs_sums{stage.tile}", 2 * stage.tile * len(weight))
     stage.room("tables", "uint32_t", size)
     place = f"{stage.rows(job.inputs[0])}, y, x, &{name}"

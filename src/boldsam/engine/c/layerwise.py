@@ -17,7 +17,7 @@ _CALL = """\
 static void bs_call(int32_t at, const bs_input *frame, bs_output *outputs, uint8_t *memory,
                     int32_t y) {{
     const bs_input *input = at ? (const bs_input *)(const void *)memory : frame;
-    stages[stage_of[at]](input, outputs, memory, memory + scratch_of[at], memory + kept_at[at], y);
+    stages[stage_of[at]](input, outputs, memory, memory + scratch_of[at], memory + {kept_at}, y);
     BS_AFTER_STAGE(at);
 }}
 
@@ -145,6 +145,7 @@ class Layerwise(Program):
                 lines.append(f"        bs_call({stage.index}, frame, outputs, memory, {last});")
             lines.append("    }")
         return _CALL.format(
+            kept_at=self._kept_at("at"),
             kept=self._kept_bytes,
             begin="\n".join(self._begin()),
             advance="\n".join(lines),

@@ -19,7 +19,7 @@ from boldsam.engine.plan.stages import Buffer, Job, Plan
 from boldsam.errors import InputError
 
 _MOST_ROWS = 20_000
-_SPARE_BYTES = 128  # For the tables of jumps that a compiler may add.
+_SPARE_BYTES = 32  # For the gaps between sections, and small constants that a compiler adds.
 _COMPUTE = """\
 static void bs_compute(const bs_input *input, bs_output *outputs, uint8_t *memory) {{
     uint16_t rows[{stages}]; /* Each stage's next one. */
@@ -27,7 +27,7 @@ static void bs_compute(const bs_input *input, bs_output *outputs, uint8_t *memor
     memset(rows, 0, sizeof rows);
     for (at = 0; at < {calls}; at++) {{
         const int32_t stage = stage_of[at];
-        uint8_t *scratch = memory + scratch_of[at], *kept = memory + kept_at[stage];
+        uint8_t *scratch = memory + scratch_of[at], *kept = memory + {kept};
         stages[stage](input, outputs, memory, scratch, kept, rows[stage]++);
         BS_AFTER_STAGE(stage);
     }}
@@ -119,7 +119,8 @@ class Program:
             name: rows(buffer) for buffer, name in self._names.items() if buffer.kind != "raw"
         }
         tables["scratch_of"] = [offsets["scratch", *call] for call in calls]
-        tables["kept_at"] = [offsets["kept", at] for at in range(len(self.stages))]
+        if any(stage.sizes["kept"] for stage in self.stages):
+            tables["kept_at"] = [offsets["kept", at] for at in range(len(self.stages))]
         return {name: np.array(table) for name, table in tables.items()}
 
     @property
@@ -181,4 +182,9 @@ class Program:
 
     def _compute(self) -> str:
         """Return `bs_compute`, which takes one input through all stages."""
-        return _COMPUTE.format(stages=len(self.stages), calls=len(self._layout.calls))
+        return _COMPUTE.format(
+            stages=len(self.stages), calls=len(self._layout.calls), kept=self._kept_at("stage")
+        )
+
+    def _kept_at(self, stage: str) -> str:
+        return f"kept_at[{stage}]" if "kept_at" in self._tables else "0"

@@ -94,6 +94,22 @@ BS_KERNEL void bs_band_powers(const bs_causal_mel *own, int32_t *z) {
     }
 }
 
+/* Returns the sum of every second power, each times its share. There are at most 255. */
+BS_INLINE uint64_t bs_weighted(const int32_t *power, const uint8_t *share, const uint8_t *end) {
+#if defined(__thumb2__)
+    uint64_t sum = 0;
+    for (; share != end; power += 2) sum += (uint64_t)(uint32_t)*power * *share++;
+    return sum;
+#else /* Smaller chips take long over a product of 64 bits. */
+    uint32_t low = 0, high = 0;
+    for (; share != end; power += 2, share++) {
+        low += ((uint32_t)*power & 0xFFFFu) * *share;
+        high += ((uint32_t)*power >> 16) * *share;
+    }
+    return ((uint64_t)high << 16) + low;
+#endif
+}
+
 /* Returns 256 times the logarithm to the base 2 of a number from 1 to below 2 to the 48. */
 BS_INLINE int32_t bs_level(uint64_t power) {
     const int32_t dropped = power >> 32 ? 16 : 0;
@@ -114,11 +130,9 @@ BS_KERNEL void bs_frame(const bs_causal_mel *own, const int16_t *samples, int32_
     for (at = 4; 2 * at < own->frame; at *= 2) bs_pass(own, z, at);
     bs_band_powers(own, z);
     for (at = 0; at < bands; at++) {
-        const int32_t *power = z + 2 * own->spans[2 * at];
         const uint8_t *end = share + own->spans[2 * at + 1];
-        uint64_t sum = 1;
-        for (; share != end; power += 2) sum += (uint64_t)(uint32_t)*power * *share++;
-        levels[at] = bs_level(sum) + 512 * shift;
+        levels[at] = bs_level(bs_weighted(z + 2 * own->spans[2 * at], share, end) + 1) + 512 * shift;
+        share = end;
         if (levels[at] > peak) peak = levels[at];
     }
     recent[bands] = peak;

@@ -28,24 +28,26 @@ BS_KERNEL void bs_byte_tables(const uint16_t *in, int32_t width, const int32_t *
 }
 
 /* Does as bs_look_up, for a number of `octets` that the compiler knows. */
-BS_INLINE void bs_look_up_some(const uint8_t *end, int32_t depth, int octets, const uint32_t *tables,
-                               bs_sums4 *sums, int32_t filters) {
+BS_INLINE void bs_look_up_some(const uint8_t *first, int32_t depth, int octets,
+                               const uint32_t *tables, bs_sums4 *sums, int32_t filters) {
     const bs_sums4 *last = sums + filters;
-#ifdef __thumb2__ /* It has a register for each table, and then looks a byte up in one instruction. */
-#define BS_HELD_TABLE(at) if (at < octets) BS_IN_ORDER(table##at);
-#else
-#define BS_HELD_TABLE(at)
-#endif
+    int32_t passed = 0;
 #define BS_TABLE(at) const uint32_t *table##at = tables + 256 * at;
-#define BS_BYTE(at) if (at < octets) codes += table##at[end[-1 - at]];
+#define BS_HOLD(at) if (at < octets) BS_IN_ORDER(table##at); /* Or GCC works each out anew. */
+#define BS_BYTE(at)                      \
+    if (at < octets) {                   \
+        codes += table##at[end[-1 - at]]; \
+        BS_IN_ORDER(codes);              \
+    }
     BS_FOUR(BS_TABLE)
-    BS_FOUR(BS_HELD_TABLE)
-    for (;; end += depth) {
+    BS_FOUR(BS_HOLD)
+    do {
+        const uint8_t *end = first + passed;
         uint32_t codes = 0;
         BS_FOUR(BS_BYTE)
         BS_TAKE_CODES(sums, 0, codes)
-        if (++sums == last) return;
-    }
+        passed += depth;
+    } while (++sums != last);
 }
 
 BS_KERNEL void bs_look_up_bytes(const uint8_t *end, int32_t depth, int32_t octets,

@@ -53,13 +53,14 @@ BS_INLINE int32_t bs_tap(const void *weights, int form, uint32_t word, const uin
     sums += 4;
 
 /* `is_wide` says whether a row has more than four pixels. */
-BS_INLINE void bs_nine_fours(const bs_conv *conv, const void *weights, int form, int is_wide,
-                             bs_rows in, int32_t y, int32_t channel, int32_t end, int32_t *sums) {
-    const int32_t width = conv->width, start = channel * width;
+BS_INLINE void bs_nine_fours(const void *weights, int form, int is_wide, int32_t height,
+                             int32_t width, int32_t channels, bs_rows in, int32_t y, int32_t channel,
+                             int32_t end, int32_t *sums) {
+    const int32_t start = channel * width;
     const int16_t *above = y > 0 ? (const int16_t *)bs_row(in, y - 1) + start : 0;
     const int16_t *level = (const int16_t *)bs_row(in, y) + start;
-    const int16_t *below = y + 1 < conv->height ? (const int16_t *)bs_row(in, y + 1) + start : 0;
-    const uint8_t *ninths = (const uint8_t *)weights + (form == BS_NIBBLES ? 4 * (int32_t)conv->channels : 0);
+    const int16_t *below = y + 1 < height ? (const int16_t *)bs_row(in, y + 1) + start : 0;
+    const uint8_t *ninths = (const uint8_t *)weights + (form == BS_NIBBLES ? 4 * channels : 0);
     do {
         const uint32_t word = form == BS_NIBBLES ? ((const uint32_t *)weights)[channel] : 0;
         const int32_t *last = sums + width - 4;

@@ -19,11 +19,11 @@
 /* Writes all of output row y to `sums`, for the channels from `channel` to before `end`. Weights are
  * [channel][tap]. As BS_NIBBLES, a word holds a channel's first eight, and the ninth ones follow all
  * the words. */
-BS_INLINE void bs_nine_taps(const bs_conv *conv, const void *weights, int form, bs_rows in,
-                            int32_t y, int32_t channel, int32_t end, bs_sum *sums) {
+BS_INLINE void bs_nine_taps(const void *weights, int form, int32_t height, int32_t width,
+                            int32_t channels, bs_rows in, int32_t y, int32_t channel, int32_t end,
+                            bs_sum *sums) {
     /* In the padding, it reads row y again with weights of 0. */
-    const int has_above = y > 0, has_below = y + 1 < conv->height;
-    const int32_t channels = conv->channels, width = conv->width;
+    const int has_above = y > 0, has_below = y + 1 < height;
     const bs_value *above = (const bs_value *)bs_row(in, y - has_above) + channel * width;
     const bs_value *level = (const bs_value *)bs_row(in, y) + channel * width;
     const bs_value *below = (const bs_value *)bs_row(in, y + has_below) + channel * width;
