@@ -6,19 +6,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
-from statistics import median_low
 
 import numpy as np
 
 from boldsam._core.progress import counted
 from boldsam.errors import InputError
 from boldsam.examples.rows import Spool
+from boldsam.inputs.sound._window import SHORTEST_WINDOW, rate_and_spans, require_window
 from boldsam.inputs.sound.bands import RATES
-from boldsam.inputs.sound.clips import LONGEST_WINDOW
 from boldsam.inputs.sound.recordings import (
     energy_so_far,
     in_window,
-    opened,
     read_sound,
     with_own_background,
     with_silence,
@@ -27,9 +25,9 @@ from boldsam.inputs.sound.words import word_in
 from boldsam.sources.losses import Loss, Losses
 from boldsam.sources.reading import Reading
 
-_SAMPLE, _FAILURES_NAMED = 200, 50
+_FAILURES_NAMED = 50
 _SAMPLE_A_FOLDER, _EDGE, _SILENT_SHARE = 20, 32, 0.4
-_SHORTEST, _LONGEST_CHOSEN = 0.1, 5  # Seconds.
+_LONGEST_CHOSEN = 5  # Seconds.
 # The window holds this share of the energy of this share of the clips, with some room to spare.
 _ENERGY, _CLIPS, _ROOM = 0.99, 0.95, 1.5
 # To listen for words, it holds this share of them when they are said a little slower, and more.
@@ -43,23 +41,19 @@ def _sound_in(samples: np.ndarray) -> np.ndarray:
 
 def _rate_and_length(files: Sequence[Path], reading: Reading) -> tuple[int, int]:
     seconds, mends = reading.window, reading.rules.mends_recordings
-    if seconds is not None and not _SHORTEST <= seconds <= LONGEST_WINDOW:
-        raise InputError(
-            f"for sound, window is in seconds, from {_SHORTEST} to {LONGEST_WINDOW}, not {seconds}"
-        )
-    rates, spans = [], []
-    for path in files[:: -(-len(files) // _SAMPLE)]:
-        with suppress(InputError), opened(path, mends) as file:
-            samples = read_sound(path, RATES[0], mends)
-            ends = word_in(samples, RATES[0]) if reading.background else _sound_in(samples)
-            rates.append(file.samplerate)
-            spans.append((ends[1] - ends[0]) / RATES[0])
-    rate = max((rate for rate in RATES if rate <= median_low(rates or [0])), default=RATES[0])
+    require_window(seconds)
+
+    def span_of(path: Path, _: object) -> float:
+        samples = read_sound(path, RATES[0], mends)
+        ends = word_in(samples, RATES[0]) if reading.background else _sound_in(samples)
+        return (ends[1] - ends[0]) / RATES[0]
+
+    rate, spans = rate_and_spans(files, mends, span_of)
     needed = _ROOM * np.quantile(spans or [1], _CLIPS)
     if reading.background:
         needed = _SLOWER * np.quantile(spans or [1], _WORDS) + _SPARE_SECONDS
-    needed = math.ceil(needed / _SHORTEST) * _SHORTEST
-    return rate, round(rate * (seconds or min(max(needed, 3 * _SHORTEST), _LONGEST_CHOSEN)))
+    needed = math.ceil(needed / SHORTEST_WINDOW) * SHORTEST_WINDOW
+    return rate, round(rate * (seconds or min(max(needed, 3 * SHORTEST_WINDOW), _LONGEST_CHOSEN)))
 
 
 def _are_trimmed(files: Sequence[Path], mends: bool) -> bool:

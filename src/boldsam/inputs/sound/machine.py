@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
@@ -13,17 +12,15 @@ from boldsam._core.progress import counted
 from boldsam.errors import InputError
 from boldsam.examples.labelled import Examples
 from boldsam.examples.rows import Spool
-from boldsam.inputs.sound.bands import RATES
-from boldsam.inputs.sound.clips import LONGEST_WINDOW
-from boldsam.inputs.sound.recordings import SOUND_FILES, as_samples, blocks_of, opened
+from boldsam.inputs.sound._window import SHORTEST_WINDOW, rate_and_spans, require_window
+from boldsam.inputs.sound.recordings import SOUND_FILES, as_samples, blocks_of
 from boldsam.sources.files import files_below, groups_in_names
 from boldsam.sources.normal import labels_of_files
 from boldsam.sources.parts import part_in
 from boldsam.sources.pool import Found, Pool, pooled
 from boldsam.sources.reading import Reading
 
-_SHORTEST, _USUAL = 0.1, 1.0  # Seconds in a window.
-_SAMPLE = 200
+_USUAL = 1.0  # Seconds in a window.
 _ENOUGH_FILES, _STRETCHES = 5, 20  # A class of fewer files is cut into stretches of time.
 
 
@@ -71,17 +68,9 @@ def read_machine(root: Path, reading: Reading) -> Found | None:
 
 
 def _rate_and_length(paths: list[Path], seconds: float | None) -> tuple[int, int]:
-    if seconds is not None and not _SHORTEST <= seconds <= LONGEST_WINDOW:
-        raise InputError(
-            f"for sound, window is in seconds, from {_SHORTEST} to {LONGEST_WINDOW}, not {seconds}"
-        )
-    rates, spans = [], []
-    for path in paths[:: -(-len(paths) // _SAMPLE)]:
-        with suppress(InputError), opened(path, True) as file:
-            rates.append(file.samplerate)
-            spans.append(file.frames / file.samplerate)
-    rate = max((rate for rate in RATES if rate <= median_low(rates or [0])), default=RATES[0])
-    usual = np.clip(np.floor(10 * np.median(spans or [_USUAL])) / 10, _SHORTEST, _USUAL)
+    require_window(seconds)
+    rate, spans = rate_and_spans(paths, True, lambda _, file: file.frames / file.samplerate)
+    usual = np.clip(np.floor(10 * np.median(spans or [_USUAL])) / 10, SHORTEST_WINDOW, _USUAL)
     return rate, round(rate * (seconds or float(usual)))
 
 
