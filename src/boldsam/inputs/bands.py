@@ -70,11 +70,10 @@ def c_bands(stage: Any, frame: int, edges: Sequence[int], calls: int) -> str:
     tables = _taper(frame)[: (frame + 1) // 2], cosines, np.array(edges, np.uint16)
     fields = [str(frame), str(size), str(len(edges) - 1)]
     fields += [stage.array("bands", table) for table in tables]
-    stage.constants.append(f"static const bs_bands bands = {c_text.braced(fields)};")
     stage.kernels.append(c_text.source(__package__, "bands.c"))
     halvings = size.bit_length() - 1
     stage.spend(calls * size, plain=30, multiply=1)
     stage.spend(calls * halvings * size / 2, plain=15, add=6, multiply=4)
     stage.spend(calls * (edges[-1] - edges[0]), plain=10 + 7 * halvings, add=2, multiply=2)
     stage.room("frame", "float", 8 * size)
-    return "&bands"
+    return str(stage.record("bs_bands", "bands", fields))

@@ -6,15 +6,18 @@ size, and every shift rounds down.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+
+from boldsam._core import c_text
 
 WIDE_BITS = 30  # After the point, in the turns and tapers of a transform as fine as float32's.
 LOG_BITS = 10  # After the point, in a logarithm to the base 2.
 LN_2 = 0.6931471805599453
 
 _SUM_BITS = 29
-_SAMPLES_AT_ONCE = 1 << 15  # Their spectra stay in the cache.
+_SAMPLES_AT_ONCE = 1 << 16  # Their spectra stay in the cache.
 
 
 def bit_lengths(x: np.ndarray) -> np.ndarray:
@@ -37,7 +40,7 @@ def from_float_codes(codes: np.ndarray) -> np.ndarray:
 def logarithms(x: np.ndarray) -> np.ndarray:
     """Return 1,024·log₂ of positive whole numbers, to within 3."""
     rest = (codes := float_codes(x)) & (1 << LOG_BITS) - 1
-    return codes + (rest * (1024 - rest) * (1732 - (rest * 650 >> 10)) + (1 << 22) >> 22)
+    return codes + 1 + (rest * (1024 - rest) * (1732 - (rest * 650 >> 10)) >> 22)
 
 
 @dataclass(frozen=True)
@@ -124,7 +127,15 @@ class Transform:
         parts[1] += other * cosines
         return [np.right_shift(part, self.turn_bits, part) for part in parts]
 
-
-def whole_taper(window: np.ndarray) -> np.ndarray:
-    """Return a window of height 1 in whole numbers, for `Transform.tapered`."""
-    return np.rint(window * 2**WIDE_BITS).astype(np.int32)
+    def in_c(self, stage: Any, calls: float) -> str:
+        """Give a C stage fourier.c and its scratch `z`, and return the address of its tables."""
+        stage.kernels.append(c_text.source(__package__, "fourier.c"))
+        stage.room("z", "int32_t", 4 * (self.size + 2))
+        pairs = self.size // 4 * (self.size.bit_length() - 2)
+        turned = max(0, pairs - 3 * self.size // 4 + 2) + self.size // 4
+        stage.spend(calls * self.size, words=44, long_product=1)
+        stage.spend(calls * pairs, words=18)
+        stage.spend(calls * (2 * turned + self.size / 2), turn=1)
+        cosines = stage.array("cosines", self.turns[: self.size // 4 + 1, 0])
+        fields = [str(self.size), str(self.sample_bits), cosines]
+        return str(stage.record("bs_fourier", "fourier", fields))

@@ -40,15 +40,6 @@ class Framing(NamedTuple):
     values: int  # Those that a frame gives.
 
 
-class FixedPoint(NamedTuple):
-    """How an integer model's C takes inputs that are floats. Names are those of a `model.c`."""
-
-    dtype: type  # Of the inputs of `model_run_int`.
-    converted: str  # The expression that turns the float `input[at]` into one of those.
-    declared: str  # The header's lines about their scales.
-    defined: Sequence[str] = ()
-
-
 class Preprocessing(ABC):
     """Reads users' inputs as stored examples, and turns those into what a model takes.
 
@@ -85,6 +76,10 @@ class Preprocessing(ABC):
 
     def whole(self, inputs: Any) -> np.ndarray:
         """Do as a call does, in whole numbers alone, and return int16. C gives the same bits."""
+        raise NotImplementedError
+
+    def fixed_bits(self) -> np.ndarray:
+        """Return each channel's bits after the point, with which `whole` takes in floats."""
         raise NotImplementedError
 
     def on_device(self, send: Callable[[np.ndarray], Any]) -> tuple[Callable[[Any], Any], ...]:
@@ -232,7 +227,7 @@ class Preprocessing(ABC):
         """Return further macros for the C header, without the model's prefix."""
         return {}
 
-    def c_functions(self, prefix: str) -> tuple[str, list[str]]:
+    def c_functions(self, prefix: str, is_integer: bool = False) -> tuple[str, list[str]]:
         """Return further declarations for the C header, and their definitions."""
         return "", []
 
@@ -248,14 +243,11 @@ class Preprocessing(ABC):
         """Return a mask of the inputs for which C takes NaN. It is empty if there can be none."""
         return np.empty(0)
 
-    def c_fixed_point(self, stage: Any) -> FixedPoint:
-        """Say how `model_run` turns floats into whole numbers. Tables for that go to `stage`."""
-        raise NotImplementedError
-
     def write_c(self, stage: Any) -> None:
         """Fill in the `engine.c.stage.Stage` that computes the model's input from the raw one.
 
-        If `stage.is_integer`, it computes `whole` from the input of `model_run_int`.
+        If `stage.is_integer`, it computes `whole` from the input of `model_run_int`. Where
+        `BS_ARE_FLOATS` is set, readings are those of `model_run` instead.
         """
         raise InputError(f"C has no front end for {self.summary()}: export a packed file")
 

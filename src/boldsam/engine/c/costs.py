@@ -13,15 +13,17 @@ from boldsam.engine.c.stage import Stage
 from boldsam.engine.plan.stages import WORD
 
 TARGETS = ("cortex-m0", "cortex-m4", "rv32")
-# The instructions that a unit of work takes on each target. The first four units are the M4's own
-# instructions: in plain code, and in the kernels for signs, for levels and for raw pixels. From
-# `add` on they are operations on floats, which the other two targets do in software.
+# The instructions that a unit of work takes on each target. The first five units are the M4's own
+# instructions: in plain code, and in the kernels for signs, levels, raw pixels and integer front
+# ends. From `add` on they are operations on floats, which the other two targets do in software.
 PRICES = {
     "plain": (1.5, 1, 1.3),
     "signs": (1.65, 1, 1.35),
     "levels": (1.9, 1, 1.5),
     "pixels": (2.7, 1, 2.5),
+    "words": (1.35, 1, 1),
     "long_product": (60, 6, 10),  # Of two words, with a sum of 64 bits.
+    "turn": (45, 5, 10),  # Two such products, shifted back to a word.
     "add": (68, 1, 62),
     "multiply": (115, 1, 115),
     "multiply_add": (183, 1, 177),

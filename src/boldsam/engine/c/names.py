@@ -21,7 +21,7 @@ def names_of(graph: Graph, name: str) -> tuple[str, list[str]]:
         array = f"const char *const {name}_columns[{len(columns)}]"
         declared += f"extern {array}; /* In the input's order. */\n"
         defined.append(f"{array} = {c_text.braced(list(map(c_text.string, columns)))};")
-    more, definitions = own.c_functions(name)
+    more, definitions = own.c_functions(name, bool(graph.exponents))
     return declared + more, defined + definitions
 
 

@@ -171,7 +171,8 @@ class Program:
             sum="int32_t" if is_integer else "float",
             input=f"{name}_{'int' if is_integer else 'input'}_t",
         )
-        parts = [types, *(kernel_text(own) if own.isidentifier() else own for own in kernels)]
+        parts = [types, *self.entries.macros(self._layout.size)]
+        parts += [kernel_text(own) if own.isidentifier() else own for own in kernels]
         parts += [c_text.array(own, table, "bs_offset") for own, table in self._tables.items()]
         parts.append(c_text.array("stage_of", self._order))
         for stage, function in zip(self.stages, self._functions, strict=True):

@@ -29,6 +29,10 @@ void model_start(model_stream *stream);
  * {event}
  * Further events wait in the stream, and the next pushes return them, also those of no elements. */
 int model_push(model_stream *stream, const model_input_t *samples, size_t count);
+{fixed}"""
+_IN_FIXED_POINT = """
+/* Does as model_push, for readings as model_run_int takes them. */
+int model_push_int(model_stream *stream, const model_int_t *samples, size_t count);
 """
 _NOTES = {
     "outputs": "Those of the latest answer.",
@@ -58,7 +62,9 @@ class Stream:
             self.hop = program.apart * program.along.every
             self._macros = {"HELD": program.held, "DROPPED": program.apart}
             self._macros |= {"FRAMES": program.along.frames, "FRAMES_APART": program.along.every}
-            self._macros |= {"TAKES_FLOATS": 1} if own.dtype is np.float32 else {}
+            self._macros |= {"TAKES_READINGS": 1} if own.dtype is np.float32 else {}
+        channels = program.entries.channels
+        self._macros |= {"FIXED_CHANNELS": channels} if channels else {}
         fields = {"memory": ("u8", program.arena_bytes // 8), "outputs": ("f4", outputs)}
         fields |= {"whole": ("i4", outputs)} if graph.exponents else {}
         fields["lost"] = "u4", 0
@@ -71,7 +77,9 @@ class Stream:
             fields |= {"resting": ("i4", outputs - 1), "answered": ("i4", 0)}
         fields |= dict.fromkeys(("filled", "until", "spoilt", "first", "waiting"), ("i4", 0))
         fields |= {"events": ("i2", _QUEUE), "repeats": ("u2", _QUEUE)}
-        self._fields = fields | {"held": (np.dtype(own.dtype).str, self._macros["HELD"])}
+        self._fields = fields | {
+            "held": ("i4" if channels else np.dtype(own.dtype).str, self._macros["HELD"])
+        }
 
     @property
     def bytes(self) -> int:
@@ -94,6 +102,7 @@ class Stream:
             "threshold": threshold,
             "fields": "\n".join(lines),
             "event": event,
+            "fixed": _IN_FIXED_POINT * ("FIXED_CHANNELS" in self._macros),
         }
         return c_text.renamed(_DECLARED.format_map(parts), name)
 

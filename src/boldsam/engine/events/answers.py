@@ -64,7 +64,7 @@ class Answers:
         if not (self._along and self._framing):
             windows, prepared = _Cutter(self.first, self.every), self._graph.preprocessed
             return lambda steps: self._on_windows(windows(steps), self.first, self.every, prepared)
-        cut, framer = _Cutter(*self._framing[:2]), self._own.framer()
+        cut, framer = _Cutter(*self._framing[:2]), self._own.framer(bool(self._graph.exponents))
         runs = _Cutter(self._along.frames, self._along.every)
 
         def push(steps: np.ndarray) -> np.ndarray:

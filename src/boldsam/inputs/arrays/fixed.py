@@ -4,10 +4,11 @@ fixed.c does the same to the bit. The packed format's page has the formulas.
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from boldsam._core import c_text
 from boldsam.errors import InputError
 
 MOST_INT = (1 << 31) - 1
@@ -16,7 +17,7 @@ FARTHEST = 1 << 18  # The fixed point need not reach a limit beyond this.
 SATURATED = 255  # A model's input stops here, so that 16 bits leave it steps of 1/128.
 
 _RANGE_BITS = _FACTOR_BITS = 30
-_MOST_BITS = 126  # So a subnormal float always becomes 0.
+_MOST_BITS = 126  # So every number of a fixed point is a normal float.
 _COARSEST = 64  # A deviation must have so many steps of the fixed point.
 _VALUES_AT_ONCE = 1 << 15  # They stay in the cache.
 
@@ -27,9 +28,9 @@ def fraction_bits(reach: np.ndarray) -> np.ndarray:
 
 
 def as_fixed(x: np.ndarray, bits: np.ndarray) -> np.ndarray:
-    """Return x·2^bits as int64, rounded toward 0, and stopping at the ends of 32 bits."""
+    """Return x·2^bits as int64, rounded to the nearest, and stopping at the ends of 32 bits."""
     scaled = x * np.ldexp(1.0, bits)
-    return scaled.clip(-MOST_INT, MOST_INT, out=scaled).astype(np.int64)
+    return np.rint(scaled.clip(-MOST_INT, MOST_INT, out=scaled), out=scaled).astype(np.int64)
 
 
 def exponent_for(deviations: float, width: int = 16) -> int:
@@ -76,6 +77,17 @@ class FixedScales:
         )
         shift = np.where(varies, _FACTOR_BITS - power + bits + exponent, 1)
         return cls(np.array([*ends, centre, factor, shift, bits]), exponent)
+
+    @property
+    def bits(self) -> np.ndarray:
+        return self.table[-1]
+
+    def in_c(self, stage: Any, calls: float) -> str:
+        """Give a C stage fixed.c, for so many readings, and return the name of the scales."""
+        stage.kernels.append(c_text.source(__package__, "fixed.c"))
+        stage.spend(calls, words=69, long_product=1)
+        rows = np.vstack([self.table[:-2], 64 * self.bits + self.table[-2]]).T
+        return str(stage.array("scales", rows.astype(np.int32)))
 
     def __call__(self, x: np.ndarray, axis: int, dtype: type = np.int16) -> np.ndarray:
         """Standardise a batch whose channels lie along `axis`, as `readings.standardized` does."""

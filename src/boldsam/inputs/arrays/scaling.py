@@ -46,6 +46,21 @@ class Standardized(Floats):
         assert self.fixed_scales
         return self.fixed_scales(inputs, self.channel_axis)
 
+    def fixed_bits(self) -> np.ndarray:
+        assert self.fixed_scales
+        return self.fixed_scales.bits
+
+    def write_scaled(self, stage: Any, channel: str) -> None:
+        """Make a C stage standardise each raw input. `channel` is the C for its channel."""
+        at, count = f"{stage.flat_index} + c", math.prod(stage.job.shape)
+        if stage.is_integer:
+            assert self.fixed_scales
+            row = f"{self.fixed_scales.in_c(stage, count)} + 7 * ({channel})"
+            stage.value = f"bs_standard_at(input, {at}, BS_ARE_FLOATS, {row})"
+            return
+        stage.value = f"bs_scaled(input[{at}], {c_scales(stage, self.table)} + 7 * ({channel}))"
+        stage.spend(count, plain=10, compare=4, add=2, divide=1)
+
 
 @dataclass(frozen=True)
 class Scaling(Standardized):
@@ -76,14 +91,7 @@ class Scaling(Standardized):
 
     def write_c(self, stage: Any) -> None:
         each = math.prod(stage.job.shape) // len(self.mean)
-        write_scaled(stage, self.table, f"({stage.flat_index} + c) / {each}")
-
-
-def write_scaled(stage: Any, table: np.ndarray, channel: str) -> None:
-    """Make a C stage standardise each raw input. `channel` is the C for its row in the table."""
-    row = f"{c_scales(stage, table)} + 7 * ({channel})"
-    stage.value = f"bs_scaled(input[{stage.flat_index} + c], {row})"
-    stage.spend(math.prod(stage.job.shape), plain=10, compare=4, add=2, divide=1)
+        self.write_scaled(stage, f"({stage.flat_index} + c) / {each}")
 
 
 def c_scales(stage: Any, table: np.ndarray) -> str:

@@ -13,7 +13,7 @@ from boldsam._core.checks import whole
 from boldsam._core.text import listed
 from boldsam.errors import InputError
 from boldsam.inputs.arrays.floats import unless_wrong
-from boldsam.inputs.arrays.scaling import Scaling, Standardized, write_scaled
+from boldsam.inputs.arrays.scaling import Scaling, Standardized
 from boldsam.inputs.preprocessing import Framing, Hop, Named, Placed, Preprocessing, Shape
 from boldsam.inputs.previews import Preview
 from boldsam.inputs.tables.clocks import best_clock, markers_in
@@ -127,7 +127,7 @@ class WindowScaling(Standardized):
         return f"{steps}, each with {shape[1]} channels in their own units"
 
     def write_c(self, stage: Any) -> None:
-        write_scaled(stage, self.table, "c")
+        self.write_scaled(stage, "c")
 
 
 def _clock_in(table: Table, group: str | None, fitted: WindowScaling) -> str | None:

@@ -124,6 +124,10 @@ class Spectrum(WindowScaling):
         assert self._whole
         return self._whole(np.moveaxis(np.asarray(windows), self.time_axis, 2))
 
+    def fixed_bits(self) -> np.ndarray:
+        assert self._whole
+        return self._whole.scales.bits
+
     def feature_names(self, shape: Shape) -> list[str]:
         clock = self.clock or {}
         timed = (1 / clock["step"], "Hz") if clock.get("in_seconds") else (self.window, "cycles")
@@ -161,6 +165,10 @@ class Spectrum(WindowScaling):
         return f"{len(self.mean)} channels, each with {self.window} steps in its own units"
 
     def write_c(self, stage: Any) -> None:
+        if stage.is_integer:
+            assert self._whole
+            self._whole.write_c(stage, self.time_axis)
+            return
         channels, bands = (
             len(self.mean),
             c_bands(stage, self._frame, self.edges, len(self.mean) * len(self._starts)),

@@ -5,10 +5,11 @@ whole_spectrum.c does the same to the bit. The packed format's page has the form
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from boldsam._core import c_text
 from boldsam.inputs.arrays.fixed import (
     FARTHEST,
     SATURATED,
@@ -17,11 +18,11 @@ from boldsam.inputs.arrays.fixed import (
     inner_reach,
 )
 from boldsam.inputs.bands import hann, padded_size
-from boldsam.inputs.fourier import LN_2, LOG_BITS, Transform, bit_lengths, logarithms, whole_taper
+from boldsam.inputs.fourier import LN_2, LOG_BITS, WIDE_BITS, Transform, bit_lengths, logarithms
 
 _LONGEST_WINDOW = 1 << 16  # The powers of its frames add up within 63 bits.
 _LOUDEST = 31  # The outputs leave room for this.
-_READING_BITS, _FLOOR_BITS, _FACTOR_BITS = 30, 15, 15
+_READING_BITS, _FLOOR_BITS, _FACTOR_BITS = 28, 15, 15
 _HALF_LN_2 = round(LN_2 * 2 ** (_FACTOR_BITS - 1))
 _MOST_SHORT = (1 << 15) - 1
 
@@ -61,7 +62,7 @@ class WholeSpectrum:
 
     @cached_property
     def _taper(self) -> np.ndarray:
-        return whole_taper(hann(self.frame))
+        return np.rint(hann(self.frame) * 2**WIDE_BITS).astype(np.int32)
 
     @cached_property
     def _floors(self) -> np.ndarray:
@@ -70,6 +71,11 @@ class WholeSpectrum:
         fractions, powers = np.frexp(np.array(self.floors, float) * (len(self.starts) * squares))
         powers += 2 * (self._transform.sample_bits - self.scales.exponent) - 4 - _FLOOR_BITS
         return np.array([np.ldexp(fractions, _FLOOR_BITS), powers]).astype(np.int64)
+
+    @property
+    def _shifts(self) -> tuple[int, int]:
+        """Those that bring a level, and a loudness, to the unit of the output."""
+        return self.exponent - self.scales.exponent, self.exponent + _FACTOR_BITS + LOG_BITS
 
     def _summed(self, x: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """Turn centred [n, time] into each band's power, summed over the frames."""
@@ -94,10 +100,32 @@ class WholeSpectrum:
         down, up = places.clip(0, 63), (-places).clip(0)
         total = np.maximum((powers >> down) + (floors >> up.clip(max=_FLOOR_BITS)), 1)
         octaves = (logarithms(total) - logarithms(floors) + (up << LOG_BITS)).clip(0, 0xFFFF)
-        loudness = _rounded(octaves * _HALF_LN_2, _FACTOR_BITS + LOG_BITS + self.exponent)
-        found = np.hstack([_rounded(levels, self.exponent - self.scales.exponent), loudness])
+        found = np.hstack(list(map(_rounded, [levels, octaves * _HALF_LN_2], self._shifts)))
         found = found.clip(-_MOST_SHORT, _MOST_SHORT).astype(np.int16)
         return found.reshape(len(windows), len(self.floors) * len(self.edges))
+
+    def write_c(self, stage: Any, time_axis: int) -> None:
+        channels, bands, frames = len(self.floors), len(self.edges) - 1, len(self.starts)
+        window = int(self.starts[-1]) + self.frame
+        first, stride = ("c", channels) if time_axis == 1 else (f"c * {window}", 1)
+        scales = self.scales.in_c(stage, channels * (window + frames * self.frame))
+        fields = [self._transform.in_c(stage, channels * frames)]
+        fields += map(str, (window, stride, self.frame, frames, bands, *self._shifts))
+        tables = self._taper[: (self.frame + 1) // 2], np.array(self.edges, np.uint16)
+        fields += [stage.array("bands", table) for table in tables]
+        floors = stage.array("floors", self._floors.T.astype(np.int16))
+        stage.sums(c_text.source(__package__, "whole_spectrum.c"))
+        stage.room("powers", "uint64_t", 8 * bands)
+        own = stage.record("bs_whole_spectrum", "spectrum", fields)
+        given = f"input, {first}, BS_ARE_FLOATS, {scales} + 7 * c, {floors} + 2 * c"
+        stage.call = (
+            f"for (c = 0; c < {channels}; c++)\n"
+            f"    bs_spectrum({own}, {given}, z, powers, sums + c * {bands + 1});"
+        )
+        stage.spend(channels * window, words=9)
+        stage.spend(channels * frames * self.frame, words=20)
+        stage.spend(channels * frames * (self.edges[-1] - self.edges[0]), words=8)
+        stage.spend(channels * bands, words=210 + 15 * frames)
 
 
 def _rounded(x: np.ndarray, shift: int) -> np.ndarray:

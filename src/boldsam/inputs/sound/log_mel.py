@@ -111,6 +111,9 @@ class LogMel(Clips):
 
     def write_c(self, stage: Any) -> None:
         """Make the stage turn samples of sound into a log-mel spectrogram."""
+        if stage.is_integer:
+            self._whole.write_c(stage)
+            return
         _, frames, bands = self.shape
         half, used = self.frame // 2, [np.flatnonzero(band) for band in self.filters]
         angles, bits = -2 * np.pi * np.arange(half) / self.frame, half.bit_length() - 1
@@ -124,11 +127,11 @@ class LogMel(Clips):
         fields = [*map(str, (self.frame, self.step, frames, bands))]
         fields += map(c_text.number, (LEAST_PEAK, FLOOR, self.kept, *self.mean, *self.std))
         fields += [stage.array("sound", array) for array in arrays]
-        stage.constants.append(f"static const bs_front_end front_end = {c_text.braced(fields)};")
+        own = stage.record("bs_front_end", "front_end", fields)
         stage.kernels.append(c_text.source(__package__, "log_mel.c"))
         stage.room("levels", "float", 4 * frames * bands)
         stage.room("frame", "float", 4 * self.frame)
-        stage.first_row.append("bs_log_mel(&front_end, input, levels, frame);")
+        stage.first_row.append(f"bs_log_mel({own}, input, levels, frame);")
         stage.value = f"levels[x * {bands} + c]"
         stage.spend(frames, **self.c_work())
 

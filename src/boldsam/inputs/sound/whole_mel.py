@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from boldsam._core import c_text
 from boldsam.inputs.fourier import (
     LN_2,
     LOG_BITS,
+    WIDE_BITS,
     Transform,
     bit_lengths,
     float_codes,
     from_float_codes,
     logarithms,
-    whole_taper,
 )
 
 DEPTH = 100_000  # The quietest power that counts is the clip's loudest over this: 50 dB below it.
@@ -63,7 +64,9 @@ class WholeMel:
 
     @cached_property
     def _taper(self) -> np.ndarray:
-        return whole_taper(np.hanning(self.frame + 1)[:-1])
+        """The periodic Hann window. It comes from the turns, so C needs no table for it."""
+        cosines = self._transform.turns[:, 0]
+        return (1 << WIDE_BITS - 1) - (np.concatenate([cosines, -cosines]) >> 1)
 
     @cached_property
     def _bands(self) -> list[tuple[int, np.ndarray]]:
@@ -112,3 +115,19 @@ class WholeMel:
             levels = self._levels(np.concatenate(powers).reshape(len(part), self.frames, -1))
             found[at : at + len(part), 0] = levels
         return found
+
+    def write_c(self, stage: Any) -> None:
+        bands, shares = len(self.filters), np.concatenate([own for _, own in self._bands])
+        spans = np.array([(first, len(own)) for first, own in self._bands], np.uint8)
+        fields = [self._transform.in_c(stage, self.frames)]
+        fields += map(str, (self.step, self.frames, bands, self._least_peak, DEPTH, self._kept))
+        fields += map(str, self._line[1:])
+        fields += [stage.array("sound", array) for array in (spans, shares.astype(np.uint16))]
+        stage.kernels.append(c_text.source(__package__, "whole_mel.c"))
+        stage.room("levels", "int16_t", 2 * self.frames * bands)
+        own = stage.record("bs_whole_mel", "front_end", fields)
+        stage.first_row.append(f"bs_whole_log_mel({own}, input, z, levels);")
+        stage.value = f"levels[x * {bands} + c]"
+        stage.spend(self.frames * self.frame, words=17)
+        stage.spend(self.frames * len(shares), words=6, long_product=1)
+        stage.spend(self.frames * bands, words=240)

@@ -12,6 +12,7 @@ import numpy as np
 from boldsam._core import c_text
 from boldsam._core.text import listed
 from boldsam.errors import InputError
+from boldsam.inputs.arrays.fixed import as_fixed
 from boldsam.inputs.arrays.floats import Floats, unless_wrong, warn_of_total
 from boldsam.inputs.arrays.scaling import c_scales
 from boldsam.inputs.preprocessing import Named, Shape, encoded_otherwise, shape_mismatch
@@ -48,6 +49,15 @@ float {name}_word(int column, const char *word) {{
             return words[at].value;
     return {unknown};
 }}"""
+_WORD_INT_DECLARED = """
+/* The same for model_run_int. There, only a whole number of up to 7 digits stands for itself. */
+int32_t model_word_int(int column, const char *word);
+"""
+_WORD_INT = """\
+int32_t model_word_int(int column, const char *word) {
+    const uint32_t bits = bs_bits(model_word(column, word));
+    return bits << 1 ? (int32_t)bits : 0;
+}"""
 
 
 def warn_of_new_words(column: str, words: list[str]) -> None:
@@ -166,7 +176,7 @@ class Encoding(Features, Floats):
     def c_gaps(self) -> np.ndarray:
         return ~self.required
 
-    def c_functions(self, prefix: str) -> tuple[str, list[str]]:
+    def c_functions(self, prefix: str, is_integer: bool = False) -> tuple[str, list[str]]:
         words = [
             f"{{{at}, {c_text.number(floats[code])}, {c_text.string(word)}}}"
             for at, floats in self.floats.items()
@@ -176,21 +186,44 @@ class Encoding(Features, Floats):
             return "", []
         table = {"count": len(words), "words": c_text.braced(words)}
         defined = _WORD.format(name=prefix, unknown=c_text.number(self.unknown_float), **table)
-        return _WORD_DECLARED.format(name=prefix, unknown=self.unknown_float), [defined]
+        declared = _WORD_DECLARED.format(name=prefix, unknown=self.unknown_float)
+        declared += c_text.renamed(_WORD_INT_DECLARED, prefix) * is_integer
+        return declared, [defined, *[c_text.renamed(_WORD_INT, prefix)] * is_integer]
 
     def write_c(self, stage: Any) -> None:
         """Make the stage turn a table's row into features."""
-        count, features = stage.sums(c_text.source(__package__, "encode.c")), self.features
-        tests = np.array([4 * feature.column + feature.test for feature in features])
-        kind = np.min_scalar_type(tests.max())
-        stage.kernels.insert(0, f"typedef {kind}_t bs_test;")
-        values = [self.floats[at][int(v)] if test == EQUAL else v for at, test, v in features]
-        fills = self.as_given(self.fills[None])
-        arrays = fills, tests.astype(kind), np.array(values, "f")
+        tests = np.array([4 * feature.column + feature.test for feature in self.features])
+        tests = tests.astype(np.min_scalar_type(tests.max()))
+        stage.kernels.append(f"typedef {tests.dtype}_t bs_test;")
+        values = [self.floats[at][int(v)] if test == EQUAL else v for at, test, v in self.features]
+        write = self._write_whole if stage.is_integer else self._write_floats
+        write(stage, self.as_given(self.fills[None])[0], tests, np.array(values, "f"))
+
+    def _write_whole(self, stage: Any, fills: Any, tests: np.ndarray, values: np.ndarray) -> None:
+        bits, is_scaled = self.fixed_bits(), ["mean" in rule for rule in self.rules]
+        fills = np.where(is_scaled, as_fixed(fills, bits), _ranks(fills)).astype(np.int32)
+        stage.kernels.append(c_text.source("boldsam.inputs.arrays", "fixed.c"))
+        scales = self.fixed_scales.in_c(stage, len(self.table)) if self.fixed_scales else "0"
+        count = stage.sums(c_text.source(__package__, "whole_encode.c"))
+        arrays = tests, _ranks(values[tests % 4 <= EQUAL]), fills, bits.astype(np.int8)
+        fields = [str(count), str(1 << -(self.exponent or 0)), scales]
+        fields += [stage.array("encoding", array) for array in arrays]
+        own = stage.record("bs_encoding", "encoding", fields)
+        stage.call = f"bs_encode({own}, input, BS_ARE_FLOATS, sums);"
+        stage.spend(count, words=19)
+        stage.spend(len(self.rules), words=20)
+
+    def _write_floats(self, stage: Any, *arrays: np.ndarray) -> None:
+        count = stage.sums(c_text.source(__package__, "encode.c"))
         names = ", ".join(stage.array("encoding", array) for array in arrays)
         stage.call = f"bs_encode(input, {names}, {c_scales(stage, self.table)}, {count}, sums);"
         stage.spend(count, plain=26, compare=1)
         stage.spend(len(self.table), plain=10, compare=3, add=2, divide=1)
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """Return whole numbers that are ordered as these float32 are."""
+    return np.abs(values).view(np.int32) * np.where(values < 0, -1, 1).astype(np.int32)
 
 
 def _codes(values: np.ndarray, column: int, fitted: Encoding) -> list[float]:

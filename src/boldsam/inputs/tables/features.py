@@ -11,7 +11,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from boldsam.errors import InputError
-from boldsam.inputs.arrays.fixed import SATURATED, FixedScales, exponent_for, inner_reach
+from boldsam.inputs.arrays.fixed import (
+    SATURATED,
+    FixedScales,
+    exponent_for,
+    fraction_bits,
+    inner_reach,
+)
 from boldsam.inputs.arrays.readings import are_limits, scale_table, standardized
 from boldsam.inputs.preprocessing import are_columns, are_moments, is_float32
 from boldsam.sources.cells import number
@@ -165,6 +171,13 @@ class Features:
         if self.fixed_scales:
             features[:, is_scaled] = self.fixed_scales(readings, 1)
         return features
+
+    def fixed_bits(self) -> np.ndarray:
+        reaches = [np.abs(rule.get("steps") or [0]).max() for rule in self.rules]
+        bits = np.where(reaches, fraction_bits(np.array(reaches, float)), 0)
+        if self.fixed_scales:
+            bits[["mean" in rule for rule in self.rules]] = self.fixed_scales.bits
+        return bits
 
     def require_values(self, gaps: Any, source: str) -> None:
         """Raise if a column that is marked in `gaps` must have a value."""

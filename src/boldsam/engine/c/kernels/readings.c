@@ -43,3 +43,19 @@ BS_INLINE int32_t bs_fixed(const float *x, int32_t exponent, int32_t most) {
     if (size > limit) size = limit;
     return (int32_t)(bits >> 31 ? 0 - size : size);
 }
+
+#define BS_NO_READING (-0x7FFFFFFF - 1) /* A gap, in fixed point. */
+
+/* Returns a reading in the fixed point with so many bits after the point. */
+BS_KERNEL int32_t bs_in_fixed_point(const float *x, int32_t bits) {
+    const int32_t fixed = bs_fixed(x, -bits, 0x7FFFFFFF);
+    return fixed + (fixed == BS_NO_READING);
+}
+
+/* Does as bs_accepts, for readings in fixed point. */
+BS_KERNEL int bs_accepts_fixed(const int32_t *input, int32_t count, const uint8_t *gaps) {
+    int32_t at;
+    for (at = 0; at < count; at++)
+        if (input[at] == BS_NO_READING && !(gaps && gaps[at])) return 0;
+    return 1;
+}

@@ -28,9 +28,11 @@ static int bs_next_event(model_stream *stream) {
 
 #ifdef MODEL_OUTPUT_EXPONENT
 #define BS_COMPUTED whole
+#define BS_ACCEPTS bs_accepts_fixed
 typedef int64_t bs_margins;
 #else
 #define BS_COMPUTED outputs
+#define BS_ACCEPTS bs_accepts
 typedef float bs_margins;
 #endif
 
@@ -82,20 +84,14 @@ static void bs_answer(model_stream *stream, int best) {
 #ifdef BS_FRAMES
 /* Takes one frame through the layers. An answer is due when `until` comes down to 0. */
 static void bs_hear(model_stream *stream) {
-    const bs_input *frame;
-#ifdef BS_TAKES_FLOATS
+#ifdef BS_TAKES_READINGS
     stream->spoilt -= stream->spoilt > 0;
-    if (!bs_accepts(stream->held, BS_HELD, 0)) {
+    if (!BS_ACCEPTS(stream->held, BS_HELD, 0)) {
         memset(stream->held, 0, sizeof stream->held);
         stream->spoilt = BS_FRAMES;
     }
 #endif
-#if defined(BS_TAKES_FLOATS) && defined(MODEL_OUTPUT_EXPONENT)
-    frame = bs_converted(stream->held, BS_HELD, stream->memory);
-#else
-    frame = stream->held;
-#endif
-    bs_advance(frame, stream->BS_COMPUTED, (uint8_t *)stream->memory, --stream->until);
+    bs_advance(stream->held, stream->BS_COMPUTED, (uint8_t *)stream->memory, --stream->until);
     if (stream->until) return;
     stream->until = BS_FRAMES_APART;
 #ifdef MODEL_OUTPUT_EXPONENT
@@ -107,7 +103,10 @@ static void bs_hear(model_stream *stream) {
 #else
 static void bs_hear(model_stream *stream) {
 #ifdef MODEL_OUTPUT_EXPONENT
-    bs_answer(stream, bs_run(stream->held, stream->whole, stream->outputs, stream->memory));
+    const int best = model_run_int(stream->held, stream->whole, stream->memory);
+    bs_floats(stream->whole, MODEL_OUTPUT_SIZE, MODEL_OUTPUT_EXPONENT, stream->outputs);
+    if (best == MODEL_BAD_INPUT) memset(stream->outputs, 0xFF, sizeof stream->outputs); /* NaNs */
+    bs_answer(stream, best);
 #else
     bs_answer(stream, model_run(stream->held, stream->outputs, stream->memory));
 #endif
@@ -125,7 +124,7 @@ void model_start(model_stream *stream) {
 #endif
 }
 
-int model_push(model_stream *stream, const model_input_t *samples, size_t count) {
+static void bs_take(model_stream *stream, const bs_input *samples, size_t count) {
     while (count) { /* While `filled` is below 0, the samples lie between two windows. */
         const uint32_t room = (uint32_t)((stream->filled < 0 ? 0 : BS_HELD) - stream->filled);
         const size_t taken = count < room ? count : (size_t)room;
@@ -138,5 +137,24 @@ int model_push(model_stream *stream, const model_input_t *samples, size_t count)
         memmove(stream->held, stream->held + BS_DROPPED, (size_t)stream->filled * sizeof *samples);
 #endif
     }
+}
+
+#ifdef BS_FIXED_CHANNELS
+int model_push(model_stream *stream, const model_input_t *samples, size_t count) {
+    uint32_t channel = (uint32_t)(stream->filled + BS_DROPPED) % BS_FIXED_CHANNELS;
+    for (; count; count--, samples++) {
+        const bs_input fixed =
+            bs_kind_of(samples) == BS_FINITE ? bs_in_fixed_point(samples, model_input_bits[channel]) : MODEL_GAP;
+        bs_take(stream, &fixed, 1);
+        if (++channel == BS_FIXED_CHANNELS) channel = 0;
+    }
+    return bs_next_event(stream);
+}
+
+int model_push_int(model_stream *stream, const model_int_t *samples, size_t count) {
+#else
+int model_push(model_stream *stream, const model_input_t *samples, size_t count) {
+#endif
+    bs_take(stream, samples, count);
     return bs_next_event(stream);
 }
