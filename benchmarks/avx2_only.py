@@ -1,11 +1,16 @@
-"""Run the `boldsam` command as on a CPU that has AVX2 and nothing newer.
+"""Run the `boldsam` command, or a benchmark, as on a CPU that has AVX2 and nothing newer.
 
 python benchmarks/avx2_only.py train --data fashion-mnist
+python benchmarks/avx2_only.py benchmarks/inference.py
 """
 
+import ctypes
 import os
 import runpy
+import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import llvmlite.binding as llvm
 
@@ -30,6 +35,21 @@ def hold_to_avx2() -> None:
     assert torch.backends.cpu.get_cpu_capability() == "AVX2"
 
 
+def hide_from_cpuid() -> None:
+    """Limit every other library too, such as ONNX Runtime. It needs Linux and a C compiler."""
+    with tempfile.TemporaryDirectory() as folder:
+        source, library = Path(__file__).with_suffix(".c"), f"{folder}/hide.so"
+        subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
+        if ctypes.CDLL(library).hide():
+            sys.exit("This system cannot hide instructions from cpuid.")
+
+
 if __name__ == "__main__":
-    hold_to_avx2()
-    runpy.run_module("boldsam", run_name="__main__")
+    if sys.argv[1:] and sys.argv[1].endswith(".py"):
+        hide_from_cpuid()
+        hold_to_avx2()
+        del sys.argv[0]
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    else:
+        hold_to_avx2()
+        runpy.run_module("boldsam", run_name="__main__")

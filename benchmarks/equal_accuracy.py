@@ -39,7 +39,7 @@ def ours(pixels: np.ndarray, folder: Path) -> Rivals:
     for line in records("results/budgets.jsonl"):
         if line["command"].endswith(("cifar10-16", "cifar10-32")):
             model = like_trained("resnet-budget", "boolean", line["recipe"]["stages"])
-            packed = engine.load(packed_file(model, folder, "int8"), threads=1)
+            packed = engine.load(packed_file(model, folder), threads=1)
             yield f"ours {line['recipe']['budget']}: engine", partial(packed.outputs, pixels)
     best = engine.load(ROOT / "results/models/cifar10.safetensors", threads=1)
     yield "ours best: engine", partial(best.outputs, pixels)

@@ -1,7 +1,8 @@
 """The engine against the same architecture in float32 and in int8. Run it on a quiet machine.
 
 With ONEDNN_MAX_CPU_ISA=AVX512_CORE_VNNI, a CPU with AMX stands in for one without: our other
-kernels then race the peers that can be held to those instructions.
+kernels then race the peers that can be held to those instructions. Through avx2_only.py, every
+runtime is held to AVX2.
 """
 
 import argparse
@@ -20,15 +21,23 @@ import numpy as np
 import torch
 from PIL import Image
 from timing import median_ms, ratios, report, steady_ms
-from torch import nn
+from torch import Tensor, nn
 
 import boldsam
 from boldsam import engine
+from boldsam.engine.exporting import write_graph
+from boldsam.engine.plan.integer import made_integer
+from boldsam.export.saving import graph_of
+from boldsam.inputs.images.standardization import Standardization
+from boldsam.models.narrowing import keeps_bytes
+from boldsam.nn.coarse import CoarseConv2d
+from boldsam.nn.per_channel import Repeat
 from boldsam.nn.whitened import WhitenedConv2d
 
 SHAPE = (3, 32, 32)
 MODELS = (
     "resnet18",
+    "cifar10-fast",
     "resnet-budget",
     "resnet20",
     "resnet-tiny",
@@ -37,12 +46,15 @@ MODELS = (
     "vit",
     "mlp",
 )
+SHAPED = {"cifar10-fast": ("separable", "32x1,128x3,368x3")}
 LIMIT = os.getenv("ONEDNN_MAX_CPU_ISA")
+HIDES_AMX = LIMIT == "AVX512_CORE_VNNI"
 PACKAGES = ("llvmlite", "onnxruntime", "openvino")
 
 
 def like_trained(name: str, weights: str, stages: str | None = None) -> nn.Module:
     """No threshold or bias is still 0, which export would leave out."""
+    name, stages = SHAPED.get(name, (name, stages))
     model = boldsam.create_model(name, weights=weights, stages=stages)
     for parameter in model.parameters():
         if parameter.dim() == 1:
@@ -51,9 +63,35 @@ def like_trained(name: str, weights: str, stages: str | None = None) -> nn.Modul
     return model.eval()
 
 
-def packed_file(model: nn.Module, folder: Path, reals: str) -> Path:
-    x, preprocessing = torch.zeros(1, *SHAPE), {"mean": 0.5, "std": 0.25}
-    return boldsam.export.save(model, folder / "packed", x, None, preprocessing, reals=reals)
+class _Copies(nn.Module):
+    """A `Repeat` that knows its input's channels, so that torch can trace it."""
+
+    def __init__(self, copies: int, rest: int) -> None:
+        super().__init__()
+        self.copies, self.rest = copies, rest
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([x] * self.copies + ([x[:, : self.rest]] if self.rest else []), 1)
+
+
+def as_stock_layers(model: nn.Module) -> None:
+    """Replace the layers that torch cannot quantise by others of the same shape."""
+    channels = SHAPE[0]
+    for name, layer in list(model.named_modules()):
+        if isinstance(layer, WhitenedConv2d | CoarseConv2d):
+            layer.__class__ = nn.Conv2d
+        elif isinstance(layer, Repeat):
+            model.set_submodule(name, _Copies(*divmod(layer.channels, channels)))
+        channels = getattr(layer, "out_channels", channels)
+
+
+def packed_file(model: nn.Module, folder: Path, is_integer: bool = True) -> Path:
+    """As a run's own file is: in whole numbers, or else with its real weights in 8 bits."""
+    preprocessing = Standardization([0.5] * 3, [0.25] * 3)
+    graph = graph_of(model, SHAPE, None, preprocessing)
+    if is_integer:
+        graph = made_integer(graph, preprocessing(images(16)), keeps_bytes(model))
+    return write_graph(graph, folder / "packed", "packed", None if is_integer else "int8")
 
 
 def images(count: int) -> np.ndarray:
@@ -71,10 +109,10 @@ def race(
         quantised[f"torch {library} int8"] = peers.in_torch(
             floats, torch.randn(8, *SHAPE), x, library
         )
-    if LIMIT:
+    if HIDES_AMX:
         kernels = [kernel for kernel in kernels if kernel.startswith("avx512")]
     else:
-        kernels = kernels[:2]
+        kernels = kernels[: 1 + (kernels[0] == "amx")]
         quantised["onnxruntime int8"] = peers.in_onnxruntime(int8, planes, threads)
     rivals: dict[str, Callable[[], object]] = {
         kernel: partial(engine.load(file, kernel=kernel, threads=threads).outputs, pixels)
@@ -104,9 +142,8 @@ def start_up(file: Path) -> dict[str, Any]:
 
 def measure(name: str, folder: Path, rounds: int, cases: list[tuple[int, int]]) -> dict[str, Any]:
     model, floats = like_trained(name, "boolean"), like_trained(name, "float")
-    for stem in [layer for layer in floats.modules() if isinstance(layer, WhitenedConv2d)]:
-        stem.__class__ = nn.Conv2d  # The same shape, and torch can quantise that.
-    file = packed_file(model, folder, "int8")
+    as_stock_layers(floats)
+    file = packed_file(model, folder, name != "vit")
     int8 = peers.taking_bytes(peers.quantised_onnx(floats, torch.randn(8, *SHAPE), folder))
     floats.to(memory_format=torch.channels_last)
     sizes = {
@@ -132,11 +169,13 @@ def main() -> None:
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()
     torch.manual_seed(0)
-    if LIMIT:
-        if LIMIT != "AVX512_CORE_VNNI" or "avx512" not in engine.kernel_names():
+    if LIMIT and LIMIT != "AVX2":
+        if not HIDES_AMX or "avx512" not in engine.kernel_names():
             parser.error("ONEDNN_MAX_CPU_ISA can only be AVX512_CORE_VNNI, on a CPU with that")
         os.environ["FBGEMM_ENABLE_INSTRUCTIONS"] = "AVX512_E1"
     cases = [(batch, threads) for batch in options.batch_sizes for threads in options.threads]
+    if LIMIT == "AVX2" and engine.kernel_names()[0] != "avx2":
+        parser.error("to hold every runtime to AVX2, start this through avx2_only.py")
     figures: dict[str, Any] = {package: version(package) for package in PACKAGES}
     figures["limit"] = LIMIT
     for name in options.models:

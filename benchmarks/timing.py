@@ -53,7 +53,7 @@ def ratios(values: Mapping[str, float], *pairs: tuple[str, str]) -> dict[str, fl
 def report(figures: dict[str, Any], out: Path | None, device: Any = None) -> None:
     """`{cpu}` in the file's name stands for the kind of CPU, so that each kind keeps its file."""
     environment = describe_environment(device)
-    header = {"command": shlex.join(["python", *sys.argv]), "environment": environment}
+    header = {"command": shlex.join(["python", *sys.orig_argv[1:]]), "environment": environment}
     text = json.dumps(header | figures, indent=2)
     print(text)
     if out:
