@@ -35,6 +35,7 @@ from boldsam.nn.per_channel import Repeat
 from boldsam.nn.whitened import WhitenedConv2d
 
 SHAPE = (3, 32, 32)
+PREPROCESSING = Standardization([0.5] * 3, [0.25] * 3)
 MODELS = (
     "resnet18",
     "cifar10-fast",
@@ -53,13 +54,15 @@ PACKAGES = ("llvmlite", "onnxruntime", "openvino")
 
 
 def like_trained(name: str, weights: str, stages: str | None = None) -> nn.Module:
-    """No threshold or bias is still 0, which export would leave out."""
+    """No threshold or bias is still 0, which export would leave out. Norms have seen `images`."""
     name, stages = SHAPED.get(name, (name, stages))
     model = boldsam.create_model(name, weights=weights, stages=stages)
     for parameter in model.parameters():
         if parameter.dim() == 1:
             parameter += 0.1 * torch.randn_like(parameter)
-    model(torch.randn(16, *SHAPE))
+    for norm in (layer for layer in model.modules() if hasattr(layer, "running_mean")):
+        norm.momentum = 1.0
+    model(torch.tensor(PREPROCESSING(images(16))))
     return model.eval()
 
 
@@ -87,10 +90,9 @@ def as_stock_layers(model: nn.Module) -> None:
 
 def packed_file(model: nn.Module, folder: Path, is_integer: bool = True) -> Path:
     """As a run's own file is: in whole numbers, or else with its real weights in 8 bits."""
-    preprocessing = Standardization([0.5] * 3, [0.25] * 3)
-    graph = graph_of(model, SHAPE, None, preprocessing)
+    graph = graph_of(model, SHAPE, None, PREPROCESSING)
     if is_integer:
-        graph = made_integer(graph, preprocessing(images(16)), keeps_bytes(model))
+        graph = made_integer(graph, PREPROCESSING(images(16)), keeps_bytes(model))
     return write_graph(graph, folder / "packed", "packed", None if is_integer else "int8")
 
 

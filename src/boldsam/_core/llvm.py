@@ -197,10 +197,11 @@ class Pointer:
         kind = vector_of(self.element, lanes)
         return Value(self.code, self.code.builder.load(self.raw, align=1, typ=kind))
 
-    def fixed(self) -> Value:
-        """Load a number that never changes, so that the load may move out of any loop."""
-        found = self.load()
-        found.raw.set_metadata("invariant.load", self.code.module.add_metadata([]))
+    def fixed(self, lanes: int | None = None) -> Value:
+        """Load numbers that never change, so that the load may move out of any loop."""
+        found = self.load(lanes)
+        if (lanes or 1).bit_count() == 1:  # LLVM would keep any other vector as single numbers.
+            found.raw.set_metadata("invariant.load", self.code.module.add_metadata([]))
         return found
 
     def store(self, value: Value) -> None:

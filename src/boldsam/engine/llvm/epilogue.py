@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from boldsam._core.llvm import F32, I1, I8, I16, I32, Pointer, Value
+from boldsam._core.llvm import F32, I1, I8, I16, I32, I64, Pointer, Value
 from boldsam.engine.llvm.functions import FUNCTIONS, widened
 
 NUMBER_TYPES = {"floats": F32, "shorts": I16, "ints": I32}
@@ -25,34 +25,36 @@ class Step(NamedTuple):
     operands: int = 0
 
 
+class Row(NamedTuple):
+    """One pixel of one example. `number` counts through the pixels of all the examples."""
+
+    number: Value
+    example: Value
+    pixel: Value
+
+
 def emit_steps(
     steps: tuple[Step, ...],
     operands: list[Pointer],
-    is_whole: bool,
-    pixels: int,
     channels: int,
-    *result: Value,
+    row: Row,
+    channel: Value,
+    first: Value,
 ) -> None:
-    """Emit the code that applies `steps` to one vector of a stage's results.
-
-    `result` is the vector's row, its first channel, and the vector. Rows count the pixels of all
-    the examples, of which each has `pixels`.
-    """
-    (row, channel, first), unused = result, iter(operands)
-    values = [first if is_whole else first.as_number(F32)]
+    """Emit the code that applies `steps` to `first`: a row's results from this channel on."""
+    values, unused, at = [first], iter(operands), row.number * channels + channel
     for step in steps:
         own = [next(unused) for _ in range(step.operands)]
         x, *others = [values[index] for index in step.inputs] or [first]
         if step.op == "place":  # Its second operand holds each pixel's place in a padded image.
             example_bytes, form = step.settings
-            pixel = own[0].to(I8) + (row // pixels * example_bytes + own[1].to(I32)[row % pixels])
-            _place(pixel, channel, form, x)
+            start = (own[1].to(I32) + row.pixel).fixed().as_number(I64)
+            _place(own[0].to(I8) + row.example * example_bytes + start, channel, form, x)
         elif step.op == "store":
-            (own[0].to(x.element) + (row * channels + channel)).store(x)
+            (own[0].to(x.element) + at).store(x)
         elif step.op == "load":
-            held = own[0].to(NUMBER_TYPES[step.settings[0]])
-            x = (held + (row * channels + channel)).load(first.lanes)
-        elif is_whole:
+            x = (own[0].to(NUMBER_TYPES[step.settings[0]]) + at).load(first.lanes)
+        elif first.element != F32:
             x = _compute_whole(step, own, channel, x, *others)
         else:
             others += [(tensor + channel).load(first.lanes) for tensor in own]
@@ -85,7 +87,7 @@ def _compute_whole(step: Step, own: list[Pointer], at: Value, x: Value, *others:
     """Emit one of the operations that `WholeSteps` asks for, on the channels from `at` on."""
 
     def tensor(index: int, element: Any = x.element) -> Value:
-        return (own[index].to(element) + at).load(x.lanes)
+        return (own[index].to(element) + at).fixed(x.lanes)
 
     def number(index: int = 0) -> Value:
         return (own[-1].to(x.element) + index).fixed()
@@ -117,6 +119,9 @@ def _compute_whole(step: Step, own: list[Pointer], at: Value, x: Value, *others:
             return x ^ (tensor(0, I16) < 0)
         case "parity":
             return x ^ others[0] ^ others[1]
+        case "ranks":
+            moved = x.intrinsic("sadd.sat", tensor(0)).as_number(I32) * number().as_number(I32)
+            return (moved >> 16).as_number(I16).at_least(0).at_most(3)
         case "count":
             return x.cast("zext", I16) + others[0].cast("zext", I16) + others[1].cast("zext", I16)
         case "signs":

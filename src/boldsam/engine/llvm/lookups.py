@@ -9,7 +9,7 @@ from functools import reduce
 from itertools import chain, product
 from operator import add
 
-from boldsam._core.llvm import I8, I16, I32, I64, Code, Pointer, Value, Variable, joined
+from boldsam._core.llvm import I8, I16, I64, Code, Pointer, Value, Variable, joined
 
 # The most nibbles whose mismatches a byte can count: each adds at most 4.
 LONGEST_LOOKUP_RUN = 63
@@ -37,6 +37,7 @@ class WideCounts:
     """
 
     def __init__(self, code: Code, width: int) -> None:
+        self.width = width
         self._both, self._odd = (Variable(code.constant(0, I16, width // 2)) for _ in "ab")
 
     def add(self, counts: Value) -> None:
@@ -51,30 +52,33 @@ class WideCounts:
 
 
 def add_level_mismatches(
-    sums: list[list[WideCounts]], inputs: list[Pointer], filters: Pointer, run: int, width: int
+    sums: list[list[WideCounts]], inputs: list[Pointer], filters: Pointer, run: int, taps: int
 ) -> None:
     """Emit code that adds to each row's sums how far its levels are from each filter's signs.
 
-    It compares `run` fours of levels of each row in `inputs`. A row has a sum for each `width`
-    filters.
+    It compares `run` fours of levels of each row in `inputs`, and a row has a sum for each register
+    of filters. If the run spans several `taps`, each step takes the same channels of them all, so
+    that a table is loaded only once for the neighbouring rows that need it.
     """
-    code, parts = filters.code, range(len(sums[0]))
-    tables = code.table("level_distances", _LEVEL_TABLES)
+    code, parts, width = filters.code, range(len(sums[0])), sums[0][0].width
+    tables, each = code.table("level_distances", _LEVEL_TABLES), run // taps
 
     def add_some(first: Value, count: int) -> None:
         found = [[Variable(code.constant(0, I8, width)) for _ in parts] for _ in inputs]
         with code.loop(first, first + count) as step:
-            nibbles = [(filters + (step * len(parts) + part) * width).load(width) for part in parts]
-            for row, own in zip(inputs, found, strict=True):
-                place = (row.to(I32) + step).load().cast("zext", I64)
+            for (row, own), at in product(zip(inputs, found, strict=True), range(0, run, each)):
+                place = (row + at + step).load().cast("zext", I64)
                 table = (tables + place).load(16).repeated(width)
-                for total, weights in zip(own, nibbles, strict=True):
-                    total.value += table.look_up(weights)
-        for total, own in zip(chain(*sums), chain(*found), strict=False):
+                for part, total in enumerate(own):
+                    weights = (
+                        filters + step * (len(parts) * width) + (at * len(parts) + part) * width
+                    )
+                    total.value += table.look_up(weights.load(width))
+        for total, own in zip(chain(*sums), chain(*found), strict=True):
             total.add(own.value)
 
-    stretches = -(-run // _LONGEST_LEVEL_RUN)
-    code.sweep(run, -(-run // stretches), add_some)
+    stretches = -(-each // (_LONGEST_LEVEL_RUN // taps))
+    code.sweep(each, -(-each // stretches), add_some)
 
 
 def add_mismatches(

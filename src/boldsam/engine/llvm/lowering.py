@@ -11,6 +11,7 @@ from boldsam.engine.format.graph import Graph, as_floats
 from boldsam.engine.llvm import operands as layouts
 from boldsam.engine.llvm import tile_operands as tiled
 from boldsam.engine.llvm.epilogue import Step
+from boldsam.engine.llvm.folding import fold_depthwise_steps
 from boldsam.engine.llvm.operands import Image, Memory, Operand
 from boldsam.engine.llvm.pixels import Standardize
 from boldsam.engine.llvm.products import MatrixProduct
@@ -64,6 +65,8 @@ class Lowering:
     def __init__(self, graph: Graph, target: Target, is_raw: bool = False) -> None:
         pixel_weights = target.pixel_weights * _multiplies_pixels(graph)
         self.plan = plan = Plan(graph, is_raw, pixel_weights, both_planes=target.has_tables)
+        if plan.is_integer:
+            fold_depthwise_steps(plan)
         self._target, self._exponents = target, graph.exponents
         self._preprocessing: Any = graph.preprocessing
         self._memory: dict[Buffer, Memory] = {}
@@ -71,12 +74,35 @@ class Lowering:
         self._untiled = {own for job in plan.stages if not self._tiles(job) for own in job.inputs}
         self.input, self.output = self._held(plan.input), self._held(plan.output)
         for job in plan.stages:
+            if job.op == "preprocess" and self._only_fills(job):
+                self._add_lines(job)
+                continue
             source, operands = self._source(job)
             epilogue = _Epilogue(operands)
             (self._add_whole_steps if plan.is_integer else self._add_steps)(job, epilogue)
-            source = replace(source, is_whole=plan.is_integer)
-            stage = Stage(source, tuple(epilogue.steps), len(operands))
-            self.stages.append(Bound(job.node.name, stage, operands, self._overwrites(job)))
+            self._add_stage(job, source, epilogue)
+
+    def _only_fills(self, job: Job) -> bool:
+        """Say whether a stage does no more than to store its results as they are."""
+        is_plain = all(buffer.kind in ("floats", "shorts") for buffer in job.buffers("store"))
+        return is_plain and all(step.op in ("store", "unused") for step in job.steps)
+
+    def _add_lines(self, job: Job) -> None:
+        """Add a stage that standardises whole lines of an image, as one pixel fills no register."""
+        height, width, channels = job.shape
+        terms = (np.tile(term, width) for term in self._standardising())
+        epilogue = _Epilogue([self._held(job.inputs[0]), *terms])
+        for buffer in job.buffers("store"):
+            image = self._image(buffer)
+            settings, starts = (image.example_bytes, image.form), image.pixel_starts()[::width]
+            epilogue.append("place", [0], settings, self._held(buffer), starts)
+        source = Standardize(self._target, height, width * channels)
+        self._add_stage(job, source, epilogue)
+
+    def _add_stage(self, job: Job, source: Source, epilogue: _Epilogue) -> None:
+        source = replace(source, is_whole=self.plan.is_integer)
+        stage = Stage(source, tuple(epilogue.steps), len(epilogue.operands))
+        self.stages.append(Bound(job.node.name, stage, epilogue.operands, self._overwrites(job)))
 
     def _tiles(self, job: Job) -> bool:
         return tiled.suits(self._target, job, self.plan.is_integer)

@@ -1,7 +1,7 @@
 """Lays out the buffers and weights of each stage in the order that its kernel reads them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -128,6 +128,15 @@ def walk(
     return starts, units[::run], run
 
 
+def _patterned(source: Convolution, starts: np.ndarray) -> Convolution:
+    """Give a kernel the `pattern` of its windows, if they have one."""
+    if len(starts) % source.rows:
+        return source
+    patterns = starts.reshape(-1, source.rows) - starts[:: source.rows, None]
+    is_even = (patterns == patterns[0]).all()
+    return replace(source, pattern=tuple(patterns[0].tolist())) if is_even else source
+
+
 def _longest_part(length: int, longest: int, unit: int = 1) -> int:
     """Return the largest divisor of `length` that is a multiple of `unit` and at most `longest`."""
     return max(n for n in range(unit, min(length, longest) + 1, unit) if length % n == 0)
@@ -163,7 +172,12 @@ def real_convolution(
             np.ascontiguousarray(weight).view("<i4"),
             PairConvolution(*sizes, -(-run // 2)),
         )
-    return source, [x, starts, offsets, _in_blocks(weight, groups, source.lanes)]
+    return _patterned(source, starts), [
+        x,
+        starts,
+        offsets,
+        _in_blocks(weight, groups, source.lanes),
+    ]
 
 
 def _depthwise_in_pairs(
@@ -181,11 +195,17 @@ def _depthwise_in_pairs(
     if len(rest) % 2:  # The last tap shares a pair with its neighbour, whose weight there is 0.
         pairs.append((rest[max(len(rest) - 2, 0)], rest[-1]))
         filters = np.concatenate([filters, filled[:, -1, None, None] * np.array([0, 1], "<i2")], 1)
-    together = _longest_part(out[1], 4 if len(pairs) <= 5 else 1)
-    stride, places = node.settings["stride"][1] * padded[2], offsets[np.array(pairs)].tolist()
-    sizes = math.prod(padded), 1, len(pairs), 1, together, stride, tuple(map(tuple, places))
+    pattern = tuple(starts[: _longest_part(out[1], 4 if len(pairs) <= 5 else 1)].tolist())
+    sizes = (
+        math.prod(padded),
+        1,
+        len(pairs),
+        1,
+        tuple(map(tuple, offsets[np.array(pairs)].tolist())),
+    )
     halves = filters.reshape(-1, width // 4, 2, 4, len(pairs), 2).transpose(0, 4, 2, 1, 3, 5)
-    return PairDepthwise(target, len(starts), out[2], 1, *sizes), [x, starts, halves]
+    source = PairDepthwise(target, len(starts), out[2], 1, *sizes, pattern=pattern)
+    return source, [x, starts, halves]
 
 
 def as_sums(values: np.ndarray) -> np.ndarray:
@@ -227,7 +247,14 @@ def pixel_convolution(
     sizes = layout.example, layout.plane, len(offsets), run, layout.channels
     source = PixelConvolution(layout.target, len(starts), out[2], 1, *sizes)
     blocks = _in_blocks(units, 1, source.lanes)
-    return source, [x, starts, offsets, blocks, borders, *map(as_sums, (taken, scales))]
+    return _patterned(source, starts), [
+        x,
+        starts,
+        offsets,
+        blocks,
+        borders,
+        *map(as_sums, (taken, scales)),
+    ]
 
 
 def binary_convolution(
@@ -241,19 +268,11 @@ def binary_convolution(
         units, limits = _nibbles(octets), (LONGEST_LOOKUP_RUN, 2)
     starts, offsets, run = walk(node, image.padded, out, group_units, *limits)
     sizes = math.prod(image.padded), group_units, len(offsets), run
-    source = BinaryConvolution(target, len(starts), out[2], groups, *sizes)
-    blocks, (borders, perfect) = (
-        _in_blocks(units, groups, source.lanes),
-        _borders(node, octets, image, out),
-    )
-    return source, [
-        bits,
-        starts,
-        offsets,
-        blocks,
-        borders,
-        perfect.astype(f"i{source.count_bits // 8}"),
-    ]
+    source = BinaryConvolution(target, len(starts), out[2], groups, *sizes, any(image.padding))
+    borders, perfect = _borders(node, octets, image, out)
+    perfect = perfect.astype(f"i{source.count_bits // 8}")
+    blocks = _in_blocks(units, groups, source.lanes)
+    return _patterned(source, starts), [bits, starts, offsets, blocks, borders, perfect]
 
 
 def level_convolution(target: Target, node: Node, x: Operand, image: Image, out: Shape) -> Sourced:
@@ -262,11 +281,18 @@ def level_convolution(target: Target, node: Node, x: Operand, image: Image, out:
     group_units = image.pixel_units // groups
     starts, offsets, run = walk(node, image.padded, out, group_units, 2 * octets.size)
     sizes = math.prod(image.padded), group_units, len(offsets), run
-    source = LevelConvolution(target, len(starts), out[2], groups, *sizes)
+    source = LevelConvolution(target, len(starts), out[2], groups, *sizes, any(image.padding))
     blocks = _in_blocks(_nibbles(octets)[..., :group_units], groups, source.lanes)
     alternating = blocks.reshape(-1, 2, source.width // 2).swapaxes(1, 2)  # For `WideCounts`.
     borders, perfect = _borders(node, octets, image, out)
-    return source, [x, starts, offsets, alternating, borders, (3 * perfect).astype(np.int16)]
+    return _patterned(source, starts), [
+        x,
+        starts,
+        offsets,
+        alternating,
+        borders,
+        (3 * perfect).astype(np.int16),
+    ]
 
 
 def _octets(node: Node) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from boldsam._core.llvm import F32, I8, I16, I32, Pointer, Value, Variable, joined
+from boldsam.engine.llvm.epilogue import Row
 from boldsam.engine.llvm.products import Convolution
 from boldsam.engine.llvm.rows import Read, RowSource
 from boldsam.engine.llvm.stage import Item, Source
@@ -23,11 +24,11 @@ class Standardize(RowSource):
     It gives (pixel − mean) / deviation, or pixel·scale − shift in whole numbers.
     """
 
-    def _row(self, row: Value, operands: Sequence[Pointer]) -> Read:
+    def _row(self, row: Row, operands: Sequence[Pointer]) -> Read:
         pixels, *terms = operands
 
         def read(channel: Value, lanes: int) -> Value:
-            own = (pixels.to(I8) + (row * self.channels + channel)).load(lanes)
+            own = (pixels.to(I8) + (row.number * self.channels + channel)).load(lanes)
             first, second = ((term.to(self.stored_type) + channel).load(lanes) for term in terms)
             if self.is_whole:
                 return own.cast("zext", I16) * first - second
@@ -80,15 +81,22 @@ class PixelConvolution(Convolution):
     planes: int
 
     @property
-    def tile(self) -> int:
+    def rows(self) -> int:
         return max(1, min(6, self.target.registers // 2 * self.target.floats // self.lanes))
 
     def emit(self, item: Item) -> None:
-        code, (x, starts, offsets, weights, borders, shifts, scales) = item.code, item.operands
-        origins = self._origins(x.to(I8), starts, item)
+        borders, shifts = item.operands[4].to(I32), item.operands[5].to(self.sum_type)
+
+        def shifted(row: Row, channel: Value, values: Value) -> None:
+            own = shifts + (borders[row.pixel] * self.channels + channel)
+            item.finish(row, channel, values - own.load(values.lanes))
+
+        self._convolve(item, I8, shifted)
+
+    def _sums(self, item: Item, origins: list[Pointer]) -> list[Value]:
+        code, (_, _, offsets, weights, _, _, scales) = item.code, item.operands
         weights = weights.to(I32) + item.block * (self.planes * self.runs * self.run * self.lanes)
         totals = [Variable(code.constant(0, self.sum_type, self.lanes)) for _ in origins]
-        shifts, scales = shifts.to(self.sum_type), scales.to(self.sum_type)
 
         def multiply(count: int) -> None:
             with code.loop(0, self.planes) as plane:
@@ -98,16 +106,12 @@ class PixelConvolution(Convolution):
                     filters = weights + (plane * self.runs + run) * (self.run * self.lanes)
                     inputs = [(origin + at).to(I32) for origin in origins[:count]]
                     (self._dot if self.target.has_vnni else self._narrow)(sums, inputs, filters)
+                scale = (scales.to(self.sum_type) + plane).load()
                 for total, own in zip(totals, sums, strict=False):
-                    found = own.value.as_number(self.sum_type)
-                    total.value = found.times_plus((scales + plane).load(), total.value)
-
-        def shifted(row: Value, channel: Value, values: Value) -> None:
-            own = shifts + (borders.to(I32)[row % self.pixels] * self.channels + channel)
-            item.finish(row, channel, values - own.load(values.lanes))
+                    total.value = own.value.as_number(self.sum_type).times_plus(scale, total.value)
 
         self._by_rows(item, multiply)
-        self._hand_over(totals, item, shifted)
+        return [total.value for total in totals]
 
     def _parts(self, filters: Pointer, step: Value) -> list[Value]:
         """Load the weights of one step for a block of filters, as one vector for each register."""

@@ -4,17 +4,19 @@ Each multiplies a few rows (output pixels) by a block of filters. A lane holds o
 input is copied to all lanes, so no sum has to cross lanes.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from boldsam._core.llvm import F32, I8, I16, I32, Code, Pointer, Value, Variable, joined
+from boldsam._core.llvm import F32, I8, I16, I32, I64, Pointer, Value, Variable, joined
+from boldsam.engine.llvm.epilogue import Row
 from boldsam.engine.llvm.lookups import WideCounts, add_level_mismatches, add_mismatches
 from boldsam.engine.llvm.stage import Finish, Item, Source
 
 # The most words whose counts fit in bytes: a word adds at most 8 to each byte's count.
 LONGEST_BYTE_RUN = 31
+_MOST_ROWS_AN_ITEM = 32
 
 
 def _round_up(number: int, unit: int) -> int:
@@ -34,9 +36,14 @@ class _Product(Source):
         return min(most, _round_up(self.channels // self.groups, self.target.floats))
 
     @property
-    def tile(self) -> int:
+    def rows(self) -> int:
+        """The number of rows whose sums the registers hold at once."""
         sums = 3 * self.target.registers // 4
         return min(8, sums * self.target.floats // self.lanes)
+
+    @property
+    def tile(self) -> int:
+        return self.rows
 
     @property
     def blocks(self) -> int:
@@ -68,37 +75,31 @@ class _Product(Source):
         A branch picks between the two, so that a single example does not pay for a whole tile.
         """
         if self.pixels > 1:
-            return emit(self.tile)
+            return emit(self.rows)
         with item.code.when(item.stop - item.first > 1):
-            emit(self.tile)
+            emit(self.rows)
         with item.code.when(item.stop - item.first <= 1):
             emit(1)
 
-    def _room(self, code: Code, element: Any) -> Pointer:
-        return code.scratch(element, self.tile * self.lanes)
+    def _hand_over(self, item: Item, sums: Callable[[Value], list[Value]], finish: Finish) -> None:
+        """Emit code that computes an item's sums, and passes them to `finish`, the epilogue.
 
-    def _hand_over(self, sums: Sequence[Variable], item: Item, finish: Finish) -> None:
-        """Emit code that passes each row's finished sums to `finish`, which runs the epilogue.
-
-        The sums go through the stack, so that a loop with one copy of the epilogue serves every
-        row.
+        `sums(first)` emits those of the `rows` from `first` on. They go through the stack, so that
+        a loop with one copy of the epilogue serves every row, and loads its constants only once.
         """
-        kept = self._room(item.code, sums[0].value.element)
-        for index, total in enumerate(sums):
-            (kept + index * self.lanes).store(total.value)
-        self._finish_rows(kept, item, finish)
-
-    def _finish_rows(self, kept: Pointer, item: Item, finish: Finish) -> None:
         code, channel = item.code, self._locate(item.block)[1]
+        with code.loop(0, self.tile, self.rows) as start:
+            found = sums(item.first + start)
+            kept = code.scratch(found[0].element, self.tile * self.lanes)
+            for index, total in enumerate(found):
+                (kept + (start + index) * self.lanes).store(total)
 
-        def emit(width: int) -> None:
+        def some(at: Value, lanes: int) -> None:
             with code.loop(item.first, item.stop) as row:
-                own = kept + (row - item.first) * self.lanes
-                code.sweep(
-                    width, self.span, lambda at, n: finish(row, channel + at, (own + at).load(n))
-                )
+                own = kept + ((row - item.first) * self.lanes + at)
+                finish(self.row(item, row), channel + at, own.load(lanes))
 
-        self._by_width(item.block, emit)
+        self._by_width(item.block, lambda width: code.sweep(width, self.span, some))
 
 
 @dataclass(frozen=True)
@@ -106,22 +107,42 @@ class Convolution(_Product):
     """The base of the convolution kernels, which find their inputs through two tables.
 
     `starts` has the offset of each output pixel's window in the padded input. `offsets` has the
-    offset of each run within a window.
+    offset of each run within a window. If the windows of every `rows` pixels lie alike, `pattern`
+    has their offsets from the first, and the code needs to find only that one.
     """
 
     example_size: int  # Units in one example's padded input.
     group_size: int  # Units from one group's channels to the next group's.
     runs: int  # Runs of neighbouring units that one filter reads,
     run: int  # and units in each run.
+    pattern: tuple[int, ...] = field(default=(), kw_only=True)
 
-    def _origins(self, x: Pointer, starts: Pointer, item: Item) -> list[Pointer]:
-        """Return the address of the input window of each row in a tile.
+    @property
+    def tile(self) -> int:
+        tiles = range(self.rows, _MOST_ROWS_AN_ITEM + 1, self.rows)
+        return max(own for own in tiles if self.pixels % own == 0) if self.pattern else self.rows
+
+    def _sums(self, item: Item, origins: list[Pointer]) -> list[Value]:
+        """Emit code that multiplies the windows at `origins` by the item's block of filters."""
+        raise NotImplementedError
+
+    def _convolve(self, item: Item, unit: Any, finish: Finish) -> None:
+        """Emit the code for an item whose input has units of this type.
 
         A last, partial tile repeats its last row, so that it reads only valid memory.
         """
-        x += self._locate(item.block)[0] * self.group_size
-        rows = [(item.first + index).at_most(item.stop - 1) for index in range(self.tile)]
-        return [self._origin(x, starts, row) for row in rows]
+        x, starts = item.operands[:2]
+        x = x.to(unit) + self._locate(item.block)[0] * self.group_size
+
+        def sums(first: Value) -> list[Value]:
+            if not self.pattern:
+                rows = [(first + index).at_most(item.stop - 1) for index in range(self.rows)]
+                return self._sums(item, [self._origin(x, starts, row) for row in rows])
+            row = self.row(item, first)
+            origin = x + (row.example * self.example_size + starts.to(I32)[row.pixel])
+            return self._sums(item, [origin + at for at in self.pattern])
+
+        self._hand_over(item, sums, finish)
 
     def _origin(self, x: Pointer, starts: Pointer, row: Value) -> Pointer:
         return x + (row // self.pixels * self.example_size + starts.to(I32)[row % self.pixels])
@@ -137,12 +158,14 @@ class RealConvolution(Convolution):
     depthwise: bool
 
     def emit(self, item: Item) -> None:
-        code, block, (x, starts, offsets, weights) = item.code, item.block, item.operands
-        origins = self._origins(x.to(self.stored_type), starts, item)
+        self._convolve(item, self.stored_type, item.finish)
+
+    def _sums(self, item: Item, origins: list[Pointer]) -> list[Value]:
+        code, block, (_, _, offsets, weights) = item.code, item.block, item.operands
         weights = weights.to(self.stored_type) + block * (self.runs * self.run * self.lanes)
         sums = [Variable(code.constant(0, self.sum_type, self.lanes)) for _ in origins]
 
-        def multiply(width: int, rows: int = self.tile) -> None:
+        def multiply(width: int, rows: int = self.rows) -> None:
             with code.loop(0, self.runs) as run, code.loop(0, self.run) as step:
                 filters = (weights + (run * self.run + step) * self.lanes).load(self.lanes)
                 filters, at = filters.as_number(self.sum_type), offsets.to(I32)[run] + step
@@ -158,7 +181,7 @@ class RealConvolution(Convolution):
             self._by_width(block, multiply)
         else:
             self._by_rows(item, partial(multiply, self.lanes))
-        self._hand_over(sums, item, item.finish)
+        return [total.value for total in sums]
 
 
 @dataclass(frozen=True)
@@ -166,8 +189,10 @@ class _Mismatches(Convolution):
     """The base of the kernels that convolve with one-bit weights, by counting where signs differ.
 
     A result is `perfect − 2·mismatches`, where `perfect` is the result if no sign differs,
-    corrected for the padding.
+    corrected for the padding if there is any.
     """
+
+    is_padded: bool
 
     @property
     def count_bits(self) -> int:
@@ -178,10 +203,11 @@ class _Mismatches(Convolution):
         """Return a function that turns mismatches into results, and runs the epilogue on those."""
         *_, borders, perfect = item.operands
 
-        def finish(row: Value, channel: Value, mismatches: Value) -> None:
-            at = borders.to(I32)[row % self.pixels] * self.channels + channel
-            own = (perfect.to(mismatches.element) + at).load(mismatches.lanes)
-            item.finish(row, channel, own - 2 * mismatches)
+        def finish(row: Row, channel: Value, mismatches: Value) -> None:
+            own = perfect.to(mismatches.element) + channel
+            if self.is_padded:
+                own += (borders.to(I32) + row.pixel).fixed().as_number(I64) * self.channels
+            item.finish(row, channel, own.fixed(mismatches.lanes) - 2 * mismatches)
 
         return finish
 
@@ -205,21 +231,23 @@ class LevelConvolution(_Mismatches):
         return min(most, _round_up(self.channels // self.groups, self.width))
 
     @property
-    def tile(self) -> int:
+    def rows(self) -> int:
         return min(8, self.target.registers // 2 * self.width // self.lanes)
 
     def emit(self, item: Item) -> None:
-        code, (levels, starts, offsets, weights, *_) = item.code, item.operands
-        origins = self._origins(levels.to(I32), starts, item)
+        self._convolve(item, I32, self._as_results(item))
+
+    def _sums(self, item: Item, origins: list[Pointer]) -> list[Value]:
+        code, (_, _, offsets, weights, *_) = item.code, item.operands
         weights = weights.to(I8) + item.block * (self.runs * self.run * self.lanes)
         parts = range(self.lanes // self.width)
         sums = [[WideCounts(code, self.width) for _ in parts] for _ in origins]
+        taps = 3 if self.run == 3 * self.group_size and self.pattern else 1
         with code.loop(0, self.runs) as run:
             inputs = [origin + offsets.to(I32)[run] for origin in origins]
             filters = weights + run * (self.run * self.lanes)
-            add_level_mismatches(sums, inputs, filters, self.run, self.width)
-        rows = [Variable(joined([total.value for total in own])) for own in sums]
-        self._hand_over(rows, item, self._as_results(item))
+            add_level_mismatches(sums, inputs, filters, self.run, taps)
+        return [joined([total.value for total in own]) for own in sums]
 
 
 @dataclass(frozen=True)
@@ -243,15 +271,16 @@ class BinaryConvolution(_Mismatches):
         return min(most, _round_up(self.channels // self.groups, max(8, self._register_lanes)))
 
     @property
-    def tile(self) -> int:
+    def rows(self) -> int:
         sums = self.target.registers // 2
         rows = min(8, sums * self._register_lanes // self.lanes)
         return rows - rows % 2 * bool(self.target.shuffle)  # Look-ups take rows in pairs.
 
     def emit(self, item: Item) -> None:
-        code, (bits, starts, offsets, weights, *_) = item.code, item.operands
-        unit = I8 if self.target.shuffle else I32
-        origins = self._origins(bits.to(unit), starts, item)
+        self._convolve(item, I8 if self.target.shuffle else I32, self._as_results(item))
+
+    def _sums(self, item: Item, origins: list[Pointer]) -> list[Value]:
+        code, (_, _, offsets, weights, *_), unit = item.code, item.operands, origins[0].element
         weights = weights.to(unit) + item.block * (self.runs * self.run * self.lanes)
         narrowest = I16 if self.count_bits == 16 else I32
         sums = [Variable(code.constant(0, narrowest, self.lanes)) for _ in origins]
@@ -270,7 +299,7 @@ class BinaryConvolution(_Mismatches):
                     self._count(sums[:rows], *stretch(run, rows))
 
         self._by_rows(item, multiply)
-        self._hand_over(sums, item, self._as_results(item))
+        return [total.value for total in sums]
 
     def _count(self, sums: list[Variable], inputs: list[Pointer], filters: Pointer) -> None:
         """Emit code that adds the mismatches of one run to each row's sums, by xor and popcount."""
@@ -318,15 +347,18 @@ class MatrixProduct(_Product):
     depth: int
 
     @property
-    def tile(self) -> int:
+    def rows(self) -> int:
         """The number of rows in an item. It divides `height`, so no item spans two matrices."""
-        return max(rows for rows in range(1, super().tile + 1) if self.height % rows == 0)
+        return max(rows for rows in range(1, super().rows + 1) if self.height % rows == 0)
 
     def emit(self, item: Item) -> None:
-        code, (left, right), block, first = item.code, item.operands, item.block, item.first
+        self._hand_over(item, partial(self._sums, item), item.finish)
+
+    def _sums(self, item: Item, first: Value) -> list[Value]:
+        code, (left, right), block = item.code, item.operands, item.block
         left += first * self.depth
         right += first // self.height * (self.depth * self.channels) + block * self.lanes
-        sums = [Variable(code.constant(0, F32, self.lanes)) for _ in range(self.tile)]
+        sums = [Variable(code.constant(0, F32, self.lanes)) for _ in range(self.rows)]
 
         def multiply(width: int) -> None:
             with code.loop(0, self.depth) as step:
@@ -336,4 +368,4 @@ class MatrixProduct(_Product):
                     total.value = columns.times_plus(value, total.value)
 
         self._by_width(block, multiply)
-        self._hand_over(sums, item, item.finish)
+        return [total.value for total in sums]

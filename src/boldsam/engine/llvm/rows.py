@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from boldsam._core.llvm import F32, I32, Code, Pointer, Value, Variable, joined
+from boldsam.engine.llvm.epilogue import Row
 from boldsam.engine.llvm.functions import exp, widened
 from boldsam.engine.llvm.stage import Item, Source
 
@@ -24,11 +25,12 @@ class RowSource(Source):
         return max(1, _VALUES_AN_ITEM // self.channels)
 
     def emit(self, item: Item) -> None:
-        with item.code.loop(item.first, item.stop) as row:
+        with item.code.loop(item.first, item.stop) as number:
+            row = self.row(item, number)
             read, finish = self._row(row, item.operands), item.finish
             item.code.sweep(self.channels, self.span, lambda at, n: finish(row, at, read(at, n)))
 
-    def _row(self, row: Value, operands: Sequence[Pointer]) -> Read:
+    def _row(self, row: Row, operands: Sequence[Pointer]) -> Read:
         """Emit the work that a whole row needs, and return a function that gives its results."""
         raise NotImplementedError
 
@@ -58,15 +60,15 @@ class Gather(RowSource):
     run: int
     has_zeros: bool
 
-    def _row(self, row: Value, operands: Sequence[Pointer]) -> Read:
+    def _row(self, row: Row, operands: Sequence[Pointer]) -> Read:
         x, table, zeros = operands
-        example = x.to(self.stored_type) + row // self.pixels * self.example_size
-        places = table.to(I32) + row % self.pixels * (self.channels // self.run)
+        example = x.to(self.stored_type) + row.example * self.example_size
+        places = table.to(I32) + row.pixel * (self.channels // self.run)
 
         def read_run(place: Value) -> Value:
             start = example + place
             if self.has_zeros:
-                start.raw = row.code.builder.select((place < 0).raw, zeros.raw, start.raw)
+                start.raw = row.number.code.builder.select((place < 0).raw, zeros.raw, start.raw)
             return start.load(self.run)
 
         return lambda channel, lanes: joined(
@@ -86,12 +88,12 @@ class Pool(RowSource):
     kind: str
     area: int  # Pixels in a window, or 0 if windows differ. A constant makes the division cheaper.
 
-    def _row(self, row: Value, operands: Sequence[Pointer]) -> Read:
+    def _row(self, row: Row, operands: Sequence[Pointer]) -> Read:
         x, table = operands
-        code, window = row.code, table.to(I32) + row % self.pixels * 4
+        code, window = row.number.code, table.to(I32) + row.pixel * 4
         top, bottom, left, right = (window[side] for side in range(4))
         size, is_max = self.height * self.width * self.channels, self.kind == "max"
-        example = x.to(self.stored_type) + row // self.pixels * size
+        example = x.to(self.stored_type) + row.example * size
         element = self.stored_type if is_max else self.sum_type
         lowest = -(1 << 15) if self.is_whole else -math.inf
 
@@ -128,18 +130,18 @@ class Pool(RowSource):
 class LayerNorm(RowSource):
     eps: float
 
-    def _row(self, row: Value, operands: Sequence[Pointer]) -> Read:
+    def _row(self, row: Row, operands: Sequence[Pointer]) -> Read:
         (x,) = operands
 
         def plain(channel: Value, lanes: int) -> Value:
-            return (x + (row * self.channels + channel)).load(lanes)
+            return (x + (row.number * self.channels + channel)).load(lanes)
 
         def squared(channel: Value, lanes: int) -> Value:
             centred = plain(channel, lanes) - mean
             return centred * centred
 
-        mean = self._reduce(row.code, plain, Value.__add__, 0) / self.channels
-        variance = self._reduce(row.code, squared, Value.__add__, 0) / self.channels
+        mean = self._reduce(row.number.code, plain, Value.__add__, 0) / self.channels
+        variance = self._reduce(row.number.code, squared, Value.__add__, 0) / self.channels
         factor = 1 / (variance + self.eps).intrinsic("sqrt")
         return lambda channel, lanes: (plain(channel, lanes) - mean) * factor
 
@@ -153,15 +155,17 @@ class Softmax(RowSource):
 
     log: bool
 
-    def _row(self, row: Value, operands: Sequence[Pointer]) -> Read:
-        x, spare = (operand + row * self.channels for operand in operands)
+    def _row(self, row: Row, operands: Sequence[Pointer]) -> Read:
+        x, spare = (operand + row.number * self.channels for operand in operands)
 
         def power(channel: Value, lanes: int) -> Value:
             (spare + channel).store(result := exp((x + channel).load(lanes) - most))
             return result
 
-        most = self._reduce(row.code, lambda at, n: (x + at).load(n), Value.at_least, -math.inf)
-        total = self._reduce(row.code, power, Value.__add__, 0)
+        most = self._reduce(
+            row.number.code, lambda at, n: (x + at).load(n), Value.at_least, -math.inf
+        )
+        total = self._reduce(row.number.code, power, Value.__add__, 0)
         if self.log:
             log_total = total.intrinsic("log")
             return lambda channel, lanes: (x + channel).load(lanes) - most - log_total

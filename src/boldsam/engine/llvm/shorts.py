@@ -6,8 +6,6 @@ from boldsam._core.llvm import I16, I32, Pointer, Value, Variable, joined
 from boldsam.engine.llvm.products import Convolution
 from boldsam.engine.llvm.stage import Item
 
-_WIDEST_BLOCK = 512
-
 
 @dataclass(frozen=True)
 class PairConvolution(Convolution):
@@ -17,9 +15,15 @@ class PairConvolution(Convolution):
     of 0.
     """
 
+    @property
+    def rows(self) -> int:
+        return 1 << super().rows.bit_length() - 1  # It divides the pixels of most images.
+
     def emit(self, item: Item) -> None:
-        code, (x, starts, offsets, weights) = item.code, item.operands
-        origins, width = self._origins(x.to(I16), starts, item), self.target.floats
+        self._convolve(item, I16, item.finish)
+
+    def _sums(self, item: Item, origins: list[Pointer]) -> list[Value]:
+        code, (_, _, offsets, weights), width = item.code, item.operands, self.target.floats
         weights = weights.to(I32) + item.block * (self.runs * self.run * self.lanes)
         sums = [Variable(code.constant(0, I32, self.lanes)) for _ in origins]
 
@@ -33,50 +37,40 @@ class PairConvolution(Convolution):
                     total.value += joined([pair.pair_dots(part) for part in parts])
 
         self._by_rows(item, multiply)
-        self._hand_over(sums, item, item.finish)
+        return [total.value for total in sums]
 
 
 @dataclass(frozen=True)
 class PairDepthwise(Convolution):
     """The kernel that convolves each channel of 16-bit numbers by itself, two taps at a time.
 
-    The inputs of two taps must be interleaved first. An item is `together` neighbouring pixels of
-    a row, `stride` numbers apart, and they share that work where their windows overlap. `pairs`
-    has the offsets of each two taps.
+    The inputs of two taps must be interleaved first, and the pixels of `pattern` share that work
+    where their windows overlap. `pairs` has the offsets of each two taps.
     """
 
-    together: int
-    stride: int
     pairs: tuple[tuple[int, int], ...]
 
     @property
     def lanes(self) -> int:
-        return min(_WIDEST_BLOCK, self.channels + -self.channels % (2 * self.target.floats))
+        return 2 * self.target.floats
 
     @property
-    def tile(self) -> int:
-        return self.together
+    def rows(self) -> int:
+        return len(self.pattern)
 
     def emit(self, item: Item) -> None:
-        code, (x, starts, weights), width = item.code, item.operands, self.target.floats
-        first = item.block * self.lanes
-        origin, kept = self._origin(x.to(I16), starts, item.first), self._room(code, I32)
-        with code.loop(first, (first + self.lanes).at_most(self.channels), 2 * width) as channel:
-            sums = self._sums(origin + channel, weights.to(I32) + channel * len(self.pairs))
-            for pixel, total in enumerate(sums):
-                (kept + (channel - first + pixel * self.lanes)).store(total)
-        self._finish_rows(kept, item, item.finish)
+        self._convolve(item, I16, item.finish)
 
-    def _sums(self, x: Pointer, weights: Pointer) -> list[Value]:
-        """Emit the sums of one register of channels, for each of the item's pixels."""
-        width = self.target.floats
+    def _sums(self, item: Item, origins: list[Pointer]) -> list[Value]:
+        width, channel = self.target.floats, item.block * self.lanes
+        x, weights = origins[0] + channel, item.operands[2].to(I32) + channel * len(self.pairs)
         # x86 interleaves within each 16 bytes, so the halves hold alternate fours of channels.
         halves = [[lane for lane in range(2 * width) if lane // 4 % 2 == half] for half in (0, 1)]
-        sums = [[x.code.constant(0, I32, width)] * 2 for _ in range(self.together)]
+        sums = [[x.code.constant(0, I32, width)] * 2 for _ in origins]
         uses = (
-            (a + pixel * self.stride, b + pixel * self.stride, pixel, index)
+            (a + at, b + at, pixel, index)
             for index, (a, b) in enumerate(self.pairs)
-            for pixel in range(self.together)
+            for pixel, at in enumerate(self.pattern)
         )
         for a, b, pixel, index in sorted(uses, key=lambda use: (use[1] - use[0], use[0])):
             one, other = ((x + at).load(2 * width) for at in (a, b))

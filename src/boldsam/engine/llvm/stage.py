@@ -3,15 +3,14 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple
 
 from boldsam._core.llvm import ADDRESS, F32, I8, I16, I32, I64, Code, Pointer, Value
-from boldsam.engine.llvm.epilogue import Step, emit_steps
+from boldsam.engine.llvm.epilogue import Row, Step, emit_steps
 from boldsam.engine.llvm.targets import Target
 
 # Runs the epilogue on some results. It takes their row, their first channel, and the values.
-Finish = Callable[[Value, Value, Value], None]
+Finish = Callable[[Row, Value, Value], None]
 
 
 class Item(NamedTuple):
@@ -68,6 +67,13 @@ class Source:
         """The number of channels that the epilogue takes at once."""
         return 4 * self.target.floats
 
+    def row(self, item: Item, number: Value) -> Row:
+        """Find the example and the pixel of one of an item's rows."""
+        if self.pixels % self.tile:
+            return Row(number, number // self.pixels, number % self.pixels)
+        pixel = item.first % self.pixels + (number - item.first)  # This needs no division a row.
+        return Row(number, item.first // self.pixels, pixel)
+
     def prepared(self, code: Code) -> AbstractContextManager[None]:
         """Return a context that emits any set-up before the loop over items, and clean-up after."""
         return nullcontext()
@@ -95,8 +101,10 @@ class Stage:
         table = Pointer(code, addresses.raw, ADDRESS)
         operands = [Pointer(code, (table + at).load().raw, F32) for at in range(self.operands)]
         own = self.operands - sum(step.operands for step in self.steps)
-        sizes = source.pixels, source.channels
-        finish = partial(emit_steps, self.steps, operands[own:], source.is_whole, *sizes)
+
+        def finish(row: Row, channel: Value, values: Value) -> None:
+            first = values if source.is_whole else values.as_number(F32)
+            emit_steps(self.steps, operands[own:], source.channels, row, channel, first)
 
         # Blocks are outermost, so that one block's weights stay in the cache for all the rows.
         tiles = (rows + (source.tile - 1)) // source.tile

@@ -11,6 +11,7 @@ from itertools import product
 from typing import Any
 
 from boldsam._core.llvm import F32, I1, I8, I32, I64, VOID, Code, Pointer, Value
+from boldsam.engine.llvm.epilogue import Row
 from boldsam.engine.llvm.functions import widened
 from boldsam.engine.llvm.products import Convolution
 from boldsam.engine.llvm.stage import Finish, Item, scratch_of
@@ -107,7 +108,7 @@ class _Tiled(Convolution):
                 with code.when(is_so):
                     code.sweep(-(-count // ROWS), 2, pair)
             with code.loop(first, stop) as row:
-                finish(row, channel, (kept + (row - first) * _AT_ONCE).load(count))
+                finish(self.row(item, row), channel, (kept + (row - first) * _AT_ONCE).load(count))
 
         self._by_width(block, lambda width: code.sweep(width, _AT_ONCE, some))
 
@@ -229,7 +230,7 @@ class TiledPixelLinear(_Tiled):
                     sums = (found + row).load(wide * ROWS).as_number(self.sum_type)
                     (place + row).store(sums.times_plus((scales + plane).load(), before))
 
-        def shifted(row: Value, channel: Value, values: Value) -> None:
+        def shifted(row: Row, channel: Value, values: Value) -> None:
             finish(row, channel, values - (shifts + channel).load(values.lanes))
 
         self._sweep(item, multiply, shifted, self.sum_type)

@@ -132,19 +132,30 @@ class WholeSteps:
     def ranks(self, value: int) -> int:
         """Compute 0, 1, 2 or 3 for a value that is −3, −1, 1 or 3."""
         step = self._steps[value]
-        if step.op == "join" and (low := self._steps[step.inputs[1]]).op == "low":
-            return self._append("count", self._edges(low.inputs[0], *low.settings))
-        return self._append("count", self._edges(value, 2))
+        if step.op != "join" or (low := self._steps[step.inputs[1]]).op != "low":
+            return self._append("count", self._edges(value, 2))
+        (edge,), (value, bias) = low.settings, self._unbiased(*low.inputs)
+        start = self._by_channel(bias + 2 * edge, np.int64)
+        is_shift = edge.bit_count() == 1 and 1 << 2 <= edge <= 1 << STORED_BITS - 3
+        if not (is_shift and self._is_short(value) and _fits(start, STORED_BITS)):
+            return self._append("count", self._edges(low.inputs[0], edge))
+        operands = start.astype(np.int16), np.array([(1 << STORED_BITS) // edge], np.int16)
+        return self._append("ranks", [self.short(value)], [], *operands)
+
+    def _unbiased(self, value: int) -> tuple[int, np.ndarray | int]:
+        """Return the value to which a bias was added to give this one, and that bias."""
+        step = self._steps[value]
+        if step.op == "affine" and step.settings == ("bias", 0):
+            return step.inputs[0], _tensors(step)["bias"]
+        return value, 0
 
     def _edges(self, value: int, edge: int) -> list[int]:
         return [self._at_least(value, side * edge) for side in (-1, 0, 1)]
 
     def _at_least(self, value: int, level: np.ndarray | int) -> int:
         """Compare a value with a level. A bias that was added to it moves to the level instead."""
-        step = self._steps[value]
-        if step.op == "affine" and step.settings == ("bias", 0):
-            return self._at_least(step.inputs[0], level - _tensors(step)["bias"])
-        below = self._by_channel(level - 1, np.int64)
+        value, bias = self._unbiased(value)
+        below = self._by_channel(level - bias - 1, np.int64)
         if self._is_short(value) and _fits(below, STORED_BITS):
             return self._append("exceeds", [self.short(value)], [], below.astype(np.int16))
         if _fits(below, SUM_BITS):
