@@ -1,5 +1,7 @@
 """A budget's choice, which reads no data: the costs of sizes, and which size it takes."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from integer_cases import PHOTOS
@@ -11,6 +13,7 @@ from boldsam import Recipe
 from boldsam.engine.describing import multiply_adds, on_a_device
 from boldsam.engine.format.deflating import compressed
 from boldsam.engine.format.file import encode, read
+from boldsam.engine.format.graph import Graph
 from boldsam.engine.plan.narrow import narrowed
 from boldsam.errors import InputError
 from boldsam.export.direct import direct_graph
@@ -31,8 +34,10 @@ SMALL = [
 
 
 def picked(shape, outputs=10, header=300, **settings):
-    own = PHOTOS if settings.get("arithmetic") == "integer" else None
-    return within_budget(Recipe(**settings), shape, outputs, header, own, Spare())
+    bare = Graph(shape, [], (outputs,))
+    if settings.get("arithmetic") == "integer":
+        bare = replace(bare, preprocessing=PHOTOS, exponents=(PHOTOS.exponent, -15))
+    return within_budget(Recipe(**settings), bare, header, Spare())
 
 
 def node_bytes(graph):

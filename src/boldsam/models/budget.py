@@ -13,7 +13,6 @@ from typing import NamedTuple
 import torch
 
 from boldsam.engine.describing import multiply_adds, on_a_device
-from boldsam.engine.events.trigger import LONGEST_EVENTS
 from boldsam.engine.format.deflating import compressed
 from boldsam.engine.format.file import encode
 from boldsam.engine.format.graph import Graph
@@ -21,9 +20,7 @@ from boldsam.engine.format.storage import form_of
 from boldsam.engine.plan.integer import made_integer, most_growth
 from boldsam.engine.plan.narrow import narrowed
 from boldsam.errors import InputError
-from boldsam.examples.labelled import numbered
 from boldsam.export.direct import direct_graph
-from boldsam.inputs.preprocessing import Preprocessing
 from boldsam.models.building import built_in
 from boldsam.models.narrowing import keeps_bytes, narrow_reals
 from boldsam.recipe import Recipe
@@ -72,19 +69,13 @@ class Spare(NamedTuple):
     instructions: int = 0
 
 
-def within_budget(
-    given: Recipe,
-    shape: Shape,
-    outputs: int,
-    header: int,
-    preprocessing: Preprocessing,
-    spare: Spare,
-) -> Recipe:
+def within_budget(given: Recipe, bare: Graph, header: int, spare: Spare) -> Recipe:
     """Fill in the model and size that fit a recipe's `budget` and limits, or check those given.
 
-    `header` is the bytes that the file spends on its classes, its preprocessing and its source.
+    `bare` is the model's graph without its nodes, and `header` the bytes of that in a file.
     """
     assert given.budget is not None
+    shape, (outputs,) = bare.input_shape, bare.output_shape
     budget, sizes, arenas, works = given.budget, list[int](), list[int](), list[int]()
 
     @cache
@@ -93,11 +84,7 @@ def within_budget(
         if min(sizes) <= budget < sizes[-1]:  # Else an error may have to name the least size.
             return False
         graph, growth = _stand_in(subject, size)
-        exponents = graph.exponents and (preprocessing.exponent or 0, graph.exponents[1])
-        graph = replace(graph, preprocessing=preprocessing, exponents=exponents)
-        if given.background:
-            graph = replace(graph, classes=numbered(outputs), events=LONGEST_EVENTS)
-        device = on_a_device(graph)
+        device = on_a_device(replace(bare, nodes=graph.nodes))
         sizes[-1] = max(sizes[-1], (device["flash_bytes"] or 0) + growth + spare.flash)
         if sizes[-1] > budget:
             return False

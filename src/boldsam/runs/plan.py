@@ -42,7 +42,7 @@ from boldsam.tasks.alarm import Alarm, require_enough
 from boldsam.training.unknown import UNKNOWN_RAM, UNKNOWN_WORK, bytes_for_unknown, with_ranges
 
 # These say where a run goes, and are no part of what it stores.
-_LONGEST_EXPONENT = -89  # In digits.
+_LONGEST_EXPONENT = -29  # In digits.
 NO_PLACE = dict.fromkeys(("out", "resume", "overwrite"))
 
 
@@ -101,8 +101,8 @@ class Plan:
         return spelt_positions(self.split.test) if len(self.test) < len(self.data.test) else None
 
     @property
-    def header_bytes(self) -> int:
-        """The bytes that a file spends on its classes, preprocessing, source and `unknown`."""
+    def bare_graph(self) -> Graph:
+        """The graph of this run's file, with no nodes and no `unknown`, at its longest."""
         stored = self.recipe | {"copies": self.recipe.copies, "reader": self.recipe.reader}
         # The background is not read yet, and any other digest takes as many bytes as its own.
         heard = self.sha256[::-1] if self.recipe.background else None
@@ -112,9 +112,14 @@ class Plan:
         graph = replace(graph, events=LONGEST_EVENTS if self.recipe.background else None)
         if self.preprocessing.exponent is not None and self.recipe.arithmetic == "integer":
             graph = replace(graph, exponents=(self.preprocessing.exponent, _LONGEST_EXPONENT))
+        return graph
+
+    @property
+    def header_bytes(self) -> int:
+        """The bytes that a file spends on its classes, preprocessing, source and `unknown`."""
         if not (self.recipe.unknown and self.recipe.budget):
-            return len(compressed(graph.interface(), {}))
-        interface = replace(graph, alarm=self.unknown).interface()
+            return len(compressed(self.bare_graph.interface(), {}))
+        interface = replace(self.bare_graph, alarm=self.unknown).interface()
         return len(compressed(interface, {})) + bytes_for_unknown(self.recipe.budget)
 
     @property
@@ -184,7 +189,7 @@ def plan_for(
         spare = Spare()
         if given.unknown:
             spare = Spare(bytes_for_unknown(given.budget), UNKNOWN_RAM, UNKNOWN_WORK[given.target])
-        given = within_budget(given, shape, len(data.classes), plan.header_bytes, fitted, spare)
+        given = within_budget(given, plan.bare_graph, plan.header_bytes, spare)
     examples = (given.train_size or len(data.train)) + (len(more[0]) if more else 0)
     weights, machine = None if model is None else weights_of(model), machine_defaults(device)
     recipe = completed(given, kind, shape, examples, weights, machine)

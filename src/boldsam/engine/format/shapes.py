@@ -196,8 +196,8 @@ _RULES = {
 
 def _whole_conv(node: Node, x: Shape) -> Shape:
     weight = node.tensors["weight"]
-    is_whole = weight.dtype == bool or np.isin(weight, np.arange(-127, 128)).all()
-    require(is_whole, "its weights must be whole numbers from -127 to 127")
+    is_whole = weight.dtype == bool or np.isin(weight, np.arange(-128, 128)).all()
+    require(is_whole, "its weights must be whole numbers from -128 to 127")
     return _conv(node, x)
 
 
