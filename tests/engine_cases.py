@@ -18,9 +18,8 @@ from boldsam.engine.llvm.program import Program
 from boldsam.engine.llvm.targets import target_named
 
 PLAYED = "played-amx"
-every_kernel = pytest.mark.parametrize(
-    "kernel", kernel_names() + [PLAYED] * ("amx" not in kernel_names())
-)
+KERNELS = kernel_names() + [PLAYED] * ("amx" not in kernel_names())
+every_kernel = pytest.mark.parametrize("kernel", KERNELS)
 FENCE = 0xFF  # As a float this is NaN, so reading it shows too.
 
 _INSTRUCTIONS = ("tilezero", "tileloadd64", "tilestored64", "tdpbssd", "tdpbusd", "tdpbf16ps")

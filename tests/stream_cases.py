@@ -1,12 +1,16 @@
 """Small streams of sound, and models for them whose sums are exact."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import soundfile
 import torch
+from integer_cases import untrained
 from support import chirp
 
+from boldsam.engine.events.answers import Answers
+from boldsam.engine.events.trigger import margins_for, smoothed
 from boldsam.export.saving import graph_of
 from boldsam.inputs.series.scaling import WindowScaling
 from boldsam.inputs.sound.causal_mel import CausalMel
@@ -44,6 +48,20 @@ def babble(seconds, seed=0):
 
 def as_int16(sound):
     return np.rint(sound * 32767).astype(np.int16)
+
+
+SAMPLES = as_int16(babble(12))
+
+
+@cache
+def whole_listener():
+    """An integer model of two words, whose threshold is the very score of one of its answers."""
+    windows = SAMPLES[: 12 * SOUND.samples].reshape(12, -1)
+    graph = untrained("causal", {"stages": "16x1,32x2"}, SOUND, SOUND.shape, windows, 3)[1]
+    scores = smoothed(margins_for(graph, Answers(graph).start()(SAMPLES)), 2)
+    exact = scores[scores == scores.astype("f")]
+    threshold = float(np.quantile(exact, 0.8, method="nearest"))
+    return replace(graph, events={"threshold": threshold, "smoothing": 2, "rest": 1})
 
 
 def write_job(root):

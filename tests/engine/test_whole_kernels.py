@@ -1,11 +1,12 @@
-"""Each kernel on integer graphs, against the reference and to the bit. These run on Arm too."""
+"""Each kernel and the C against the reference for integer graphs. These run on Arm too."""
 
 from dataclasses import replace
 
+import c_support
 import convolution_cases as cases
 import numpy as np
 import pytest
-from engine_cases import every_kernel, run_graph
+from engine_cases import KERNELS, every_kernel, run_graph
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from integer_reference import outputs_of
@@ -16,6 +17,8 @@ from boldsam.engine.format.shapes import result_shape
 from boldsam.inputs.images.standardization import Standardization
 
 LOW, HIGH = -32768, 32767
+# The M4 has kernels of its own. The other chips run the host's C.
+every_back_end = pytest.mark.parametrize("kernel", KERNELS + c_support.slow_on("host", "cortex-m4"))
 
 
 class Builder:
@@ -61,7 +64,8 @@ class Builder:
         is_raw = x.dtype == np.uint8
         floats = graph.preprocessed(x) if is_raw else np.ldexp(x.astype("f"), graph.exponents[0])
         expected = outputs_of(graph, floats)
-        np.testing.assert_array_equal(run_graph(graph, x if is_raw else floats, kernel), expected)
+        run = run_graph if kernel in KERNELS else c_support.run_graph
+        np.testing.assert_array_equal(run(graph, x if is_raw else floats, kernel), expected)
         return expected
 
 
@@ -92,11 +96,13 @@ CASES = cases.CASES | {
     "depthwise rows of four": DEPTHWISE | {"slack": (1, 7), "groups": 530},
     "depthwise uneven": DEPTHWISE | cases.UNEVEN | {"stride": (1, 2), "slack": (2, 3)},
     "depthwise in time": DEPTHWISE | {"size": (5, 1), "padding": (4, 0, 0, 0), "slack": (4, 0)},
+    "depthwise one four": DEPTHWISE | {"slack": (2, 3)},
+    "rows of four": cases.PLAIN | {"channels": 19, "filters": 99, "groups": 1, "slack": (1, 3)},
     "odd runs": cases.PLAIN | {"channels": 3, "filters": 9, "groups": 2},
 }
 
 
-@every_kernel
+@every_back_end
 @pytest.mark.parametrize("case", CASES)
 def test_convolutions_are_exact(kernel, case):
     assert_convolutions_are_exact(kernel, CASES[case])
@@ -111,7 +117,7 @@ def test_convolutions_of_any_shape_are_exact(kernel, case, is_depthwise):
     assert_convolutions_are_exact(kernel, case | own)
 
 
-@every_kernel
+@every_back_end
 @pytest.mark.parametrize(
     ("case", "most", "mean"), [("stem", 127, 0.4), ("linear", 1, 0.4), ("stem", 1, 130)]
 )
@@ -125,7 +131,7 @@ def test_a_first_layer_takes_raw_pixels(kernel, case, most, mean):
     own.check(kernel, own.rng.choice([0, 1, 77, 255, 255], x.shape).astype(np.uint8))
 
 
-@every_kernel
+@every_back_end
 @pytest.mark.parametrize(("op", "fan_in"), [("sign", 32_736), ("sign", 32_768), ("levels", 10_920)])
 def test_a_count_overflows_no_narrow_sum(kernel, op, fan_in):
     own = Builder((1, 3, fan_in))
@@ -135,7 +141,7 @@ def test_a_count_overflows_no_narrow_sum(kernel, op, fan_in):
     assert np.abs(found).min() >= 32 * fan_in
 
 
-@every_kernel
+@every_back_end
 @pytest.mark.parametrize("kind", ["max", "mean", "sum"])
 def test_a_pool_rounds_as_the_reference_does(kernel, kind):
     x = shorts(2, 5, 6, 37)
@@ -145,7 +151,7 @@ def test_a_pool_rounds_as_the_reference_does(kernel, kind):
         own.check(kernel, x)
 
 
-@every_kernel
+@every_back_end
 def test_moves_and_joins_keep_every_number(kernel):
     x, own = shorts(2, 3, 4, 24), Builder((3, 4, 24))
     twice = own.add("concat", 0, 0, axis=2)
@@ -155,7 +161,7 @@ def test_moves_and_joins_keep_every_number(kernel):
     own.check(kernel, x)
 
 
-@every_kernel
+@every_back_end
 def test_a_level_beyond_every_value_is_always_or_never_reached(kernel):
     x = np.array([LOW, LOW + 1, -1, 0, 1, HIGH - 1, HIGH]).repeat(8).reshape(1, 7, 1, 8)
     for far in (HIGH, HIGH + 1, HIGH + 2, (1 << 31) - 1):
@@ -209,7 +215,7 @@ def assert_any_steps_are_exact(kernel, seed):
     own.check(kernel, x)
 
 
-@every_kernel
+@every_back_end
 @pytest.mark.parametrize(
     "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 16))]
 )
@@ -217,7 +223,33 @@ def test_any_steps_are_exact(kernel, seed):
     assert_any_steps_are_exact(kernel, seed)
 
 
-@every_kernel
+@pytest.mark.parametrize("kernel", c_support.slow_on("cortex-m0", "rv32", "avr"))
+@pytest.mark.parametrize("seed", [0, 2, 3, 5])
+def test_any_steps_are_exact_on_small_chips(kernel, seed):
+    assert_any_steps_are_exact(kernel, seed)
+
+
+@every_back_end
+@pytest.mark.parametrize("edge", [1, 2, 256, 1 << 30])
+def test_levels_have_their_edges_after_a_bias(kernel, edge):
+    near = min(edge, 256) * np.array([-1, 0, 1]).repeat(4) + np.tile([-1, 0, 1, 2], 3)
+    x, own = np.append(near, [LOW, HIGH] * 2).repeat(3).reshape(1, 2, 8, 3), Builder((2, 8, 3))
+    own.add("affine", shift=0, bias=np.array([0, -edge, edge], np.int32))
+    own.add("levels", edge=edge), own.conv(np.eye(3, dtype=bool)[:, None, None])
+    own.check(kernel, x)
+
+
+@every_back_end
+@pytest.mark.parametrize("width", [4, 5, 12])
+def test_depthwise_filters_of_four_bits_are_exact(kernel, width):
+    own = Builder((3, width, 67))
+    own.conv(own.rng.integers(-7, 8, (67, 3, 3, 1)).astype("f"), padding=(1,) * 4, groups=67)
+    own.add("affine", shift=3), own.within(16)
+    own.conv(own.rng.integers(-7, 8, (67, 3, 3, 1)).astype("f"), padding=(1,) * 4, groups=67)
+    own.check(kernel, shorts(2, 3, width, 67))
+
+
+@every_back_end
 @pytest.mark.parametrize("shift", [0, 1, 7, 16, 17])
 def test_a_scaled_count_saturates_with_its_shortcut(kernel, shift):
     x = shorts(2, 3, 4, 40)

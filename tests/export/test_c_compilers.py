@@ -6,12 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from c_support import STRICT, needs
+from c_support import AVR, STRICT, needs, run_on_an_avr
 from support import random_images, settled
 
 import boldsam
 from boldsam import engine
-from boldsam._core import c_text
 from boldsam.engine.c.files import write_c
 from boldsam.engine.c.program import Program
 from boldsam.engine.c.toolchains import BOARDS, run_c
@@ -100,38 +99,9 @@ def test_it_is_c99_and_cpp11_to_gcc_and_clang_with_nothing_that_gcc_7_lacks(fami
     assert_builds("clang", *for_arm, *STRICT, "-O2", "-c", "model.c")
 
 
-_ON_AN_AVR = """
-#include <avr/interrupt.h>
-#include <avr/sleep.h>
-#include "model.c"
-static uint64_t arena[MODEL_ARENA_BYTES / 8];
-static void send(char letter) { while (!(UCSR0A & 1 << UDRE0)) {} UDR0 = letter; }
-int main(void) {
-    float outputs[MODEL_OUTPUT_SIZE];
-    UCSR0B = 1 << TXEN0;
-    for (int image = 0; image < 3; image++) {
-        model_run(images + image * MODEL_INPUT_SIZE, outputs, arena);
-        for (int at = 0; at < MODEL_OUTPUT_SIZE; at++) {
-            send('=');
-            for (int shift = 28; shift >= 0; shift -= 4)
-                send("0123456789abcdef"[bs_bits(outputs[at]) >> shift & 15]);
-            send('\\n');
-        }
-    }
-    cli();
-    sleep_mode();
-}
-"""
-
-
-@needs("host", "avr-gcc", "simavr")
+@needs("avr")
 @pytest.mark.parametrize("family", FAMILIES)
 def test_an_avr_stops_the_build_unless_the_weights_may_lie_in_ram_and_is_then_right(family):
-    export, avr = Export(family, 12, "16x1,24x1"), ["avr-gcc", "-mmcu=atmega1284p", *STRICT, "-Os"]
-    assert "copies all weights to RAM" in outcome(*avr, "-E", "model.c").stderr
-    images = c_text.array("images", export.images)
-    Path("main.c").write_text(f"#include <stdint.h>\n{images}{_ON_AN_AVR}")
-    assert_builds(*avr, "-DBOLDSAM_WEIGHTS_IN_RAM", "main.c", "-lm", "-o", "main.elf")
-    done = outcome("simavr", "-m", "atmega1284p", "-f", "16000000", "main.elf")
-    words = [int(word, 16) for word in re.findall(r"=(\w{8})", done.stdout + done.stderr)]
-    export.assert_right(np.array(words, "u4").view("f").reshape(3, -1))
+    export = Export(family, 12, "16x1,24x1")
+    assert "copies all weights to RAM" in outcome(*AVR, "-E", "model.c").stderr
+    export.assert_right(run_on_an_avr(export.images))

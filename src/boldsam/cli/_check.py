@@ -15,8 +15,8 @@ from boldsam.errors import InputError
 
 _RANDOM_EXAMPLES, _STREAMED_EXAMPLES = 100, 50
 # Floats in software take some twenty times as long to emulate.
-_MOST_EXAMPLES = {"cortex-m4": 200, "cortex-m0": 10, "rv32": 10}
-# Rounding may tip a sign, and now and then a class. More than this is a fault.
+_EMULATED_EXAMPLES, _SOFT_FLOAT_EXAMPLES, _WITHOUT_AN_FPU = 200, 10, ("cortex-m0", "rv32")
+# Rounding floats may tip a sign, and now and then a class. More than this is a fault.
 _LEAST_AGREEMENT = 0.99
 
 
@@ -29,7 +29,7 @@ def check(
     target: str = flag("NAME", "host, or in qemu cortex-m0, cortex-m4 or rv32.", "host"),
     cflags: str = flag("FLAGS", "More flags for the compiler, such as '-Os -fno-builtin'.", ""),
     examples: int | None = flag(
-        "N", "The most inputs to run: all on the host, 200 on an M4, else 10."
+        "N", "The most inputs to run: all on the host, 200 in qemu, or 10 if floats are emulated."
     ),
     as_json: JsonFlag = False,
 ) -> None:
@@ -49,27 +49,36 @@ def check(
     except ValueError as error:
         raise InputError(f"cannot read --cflags {cflags!r}: {str(error).lower()}") from error
     most = whole("--examples", examples, 1) if examples is not None else None
-    most = most or _MOST_EXAMPLES.get(target)
     with tempfile.TemporaryDirectory() as folder:
         (packed := Path(folder, source.name)).write_bytes(packed_in(source))
         try:
-            inputs, steps = _recorded(graph := read(packed), data, most)
+            graph = read(packed)
+            most = most or _most_examples(graph, target)
+            inputs, steps = _recorded(graph, data, most)
             inputs = _inputs(packed, graph, data, most) if inputs is None else inputs
         except InputError as error:
             raise InputError(str(error).replace(str(packed), str(source))) from error
     found = compared(source, graph, inputs, target, flags)
-    is_right = found["agreement"] >= _LEAST_AGREEMENT
+    least = 1 if found["exact"] else _LEAST_AGREEMENT
+    is_right = found["agreement"] >= least
     if graph.preprocessing and graph.preprocessing.hop_in(graph.input_shape):
         if steps is None:  # Some examples, end to end.
             steps = np.concatenate(graph.preprocessing.as_given(inputs[:_STREAMED_EXAMPLES]))
         own = stream_compared(source, graph, steps, target, flags)
-        is_right &= own["shared_events"] >= _LEAST_AGREEMENT * own["events"]
+        is_right &= own["shared_events"] >= least * own["events"]
+        is_right &= own.get("shared_answers") == own.get("answers")
         # A model that listens is of use only in its stream, so its RAM is that of the stream.
         ram = {"ram_bytes": own["ram_bytes"]} if graph.events and "ram_bytes" in own else {}
         speed = {key: own[key] for key in ("instructions_per_second",) if key in own}
         found |= {"stream": own, **speed, **ram}
     (print_json if as_json else _print)(found)
     raise typer.Exit(int(not is_right))
+
+
+def _most_examples(graph: Any, target: str) -> int | None:
+    if target in _WITHOUT_AN_FPU and not graph.exponents:
+        return _SOFT_FLOAT_EXAMPLES
+    return None if target == "host" else _EMULATED_EXAMPLES
 
 
 def _recorded(graph: Any, data: str | None, most: int | None) -> tuple[Any, Any]:
@@ -118,7 +127,12 @@ def _inputs(packed: Path, graph: Any, data: str | None, most: int | None) -> Any
 
 def _print_stream(own: dict[str, Any]) -> None:
     length = f" of {own['seconds']:,.0f} s" if "seconds" in own else ""
-    print(f"In a stream{length}: {own['shared_events']:,} of {own['events']:,} events agree")
+    parts = ["{shared_events:,} of {events:,} events agree"]
+    if not own["events"]:
+        parts = ["neither the C nor the engine has an event, so none was compared"]
+    if "answers" in own:
+        parts.append("{shared_answers:,} of {answers:,} answers are the same to the bit")
+    print(f"In a stream{length}: {'; '.join(parts).format_map(own)}")
     if "ram_bytes" in own:
         work = "{instructions_per_second:,} instructions a second of sound"
         work = work if "seconds" in own else "{instructions_per_step:,} instructions a row"
@@ -130,7 +144,7 @@ def _print(found: dict[str, Any]) -> None:
     agreed = round(found["agreement"] * found["examples"])
     print(
         f"{found['file']} on {found['target']}: the engine's answer for {agreed:,} of "
-        f"{found['examples']:,} inputs"
+        f"{found['examples']:,} inputs{', to the bit' * found['exact']}"
     )
     if stream := found.get("stream"):
         _print_stream(stream)

@@ -11,6 +11,7 @@ from boldsam.engine.c.layerwise import program_for
 from boldsam.engine.c.toolchains import run_c
 from boldsam.engine.format.graph import Graph
 from boldsam.engine.model import PackedModel
+from boldsam.errors import InputError
 from boldsam.inputs.kinds import NO_PREPROCESSING
 
 # Two regression outputs agree if they differ by at most this share of the outputs' deviation.
@@ -18,13 +19,21 @@ _NEAR = 1e-3
 _UNKNOWN = -2
 
 
+def have_same_bits(own: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """Say for each row of float32 outputs whether it equals the expected one to the bit."""
+    return (own.view(np.uint32) == expected.view(np.uint32)).all(axis=1)
+
+
 def compared(
     source: Path, graph: Graph, inputs: np.ndarray, target: str, flags: Sequence[str] = ()
 ) -> dict[str, Any]:
     """Run an export on stored examples, and report how often it agrees with the engine.
 
-    On an emulated board the report also has its instructions, flash and RAM.
+    An integer model agrees only where all its outputs have the engine's bits, and the report then
+    says `exact`. On an emulated board it also has the instructions, flash and RAM.
     """
+    if not len(inputs):
+        raise InputError("there is no example to check the C on: name some with --data")
     program, packed = program_for(graph), PackedModel(graph, None, None)
     own = graph.preprocessing or NO_PREPROCESSING
     inputs = np.ascontiguousarray(own.as_given(inputs), own.dtype)
@@ -33,7 +42,9 @@ def compared(
     expected = run(inputs).reshape(len(inputs), -1)
     gaps = np.abs(ran.outputs - expected).max(axis=1)
     agrees = ran.best == expected.argmax(axis=1)
-    if expected.shape[1] == 1:
+    if graph.exponents:
+        agrees &= have_same_bits(ran.outputs, expected)
+    elif expected.shape[1] == 1:
         agrees = gaps <= _NEAR * expected.std() + 1e-6 * np.abs(expected[:, 0])
     if graph.turns_away:
         is_unknown: Any = packed.uncertainty(inputs).unknown
@@ -42,7 +53,7 @@ def compared(
         is_near = gaps <= _NEAR * np.maximum(expected[:, 0], graph.alarm.threshold)
         agrees = is_near & (ran.best == (expected[:, 0] > graph.alarm.threshold))
     found = {"file": str(source), "target": target, "examples": len(inputs)}
-    found |= {"agreement": float(agrees.mean())}
+    found |= {"agreement": float(agrees.mean()), "exact": graph.exponents is not None}
     if ran.instructions is None:
         return found
     layers: Counter[str] = Counter()

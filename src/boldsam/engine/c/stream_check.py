@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from boldsam.engine.c.check import have_same_bits
 from boldsam.engine.c.files import prefix_of
 from boldsam.engine.c.layerwise import program_for
 from boldsam.engine.c.stream import NO_EVENT, Stream
@@ -17,6 +18,7 @@ from boldsam.engine.events.trigger import Listener
 from boldsam.engine.format.graph import Graph
 
 _BLOCK = 512  # Samples, as Arduino's PDM library hands them over.
+_PIECE = 1 << 20  # The steps that the engine takes at once.
 _NEAR = 1e-3  # As for whole windows.
 # To the harness this is a model that takes blocks, and whose last output is the stream's size.
 _PUSHER = """\
@@ -44,7 +46,7 @@ int {name}_pushed_run(const {name}_input_t *input, float *outputs, void *arena) 
 
 
 class _Event(NamedTuple):
-    block: int  # The one that completed it.
+    block: int  # The one whose push returns it.
     word: int
 
 
@@ -66,32 +68,35 @@ def stream_compared(
 ) -> dict[str, Any]:
     """Report how many of a stream's events the C and the engine share.
 
-    On an emulated board the report also has the stream's instructions and RAM.
+    An integer model's must come at the same sample. Its report also counts the `answers` along the
+    stream, and those that have the engine's bits. On an emulated board the report has the stream's
+    instructions and RAM too.
     """
     program, answers, channels = program_for(graph), Answers(graph), steps[0].size
     # A block completes one answer at most.
     block = min(_BLOCK, Stream(graph, program).hop // channels, len(steps))
-    steps = steps[: len(steps) // block * block]
-    ran = pushed(source, steps.reshape(-1, block * channels), len(program.stages), target, flags)
-    due = np.flatnonzero(ran.best != NO_EVENT)
-    if graph.events:
-        listener, classes = Listener(graph, answers), graph.classes or ()
-        expected = [
-            _Event(
-                (round(event["time"] * listener.rate) - 1) // block, classes.index(event["class"])
-            )
-            for at in range(0, len(steps), 1 << 20)
-            for event in listener.push(steps[at : at + (1 << 20)])
-        ]
-        own = [_Event(at, ran.best[at]) for at in due.tolist()]
+    blocks = max(len(steps) // block, -(-answers.first // block))
+    steps = np.resize(steps, (blocks * block, *steps.shape[1:]))
+    ran = pushed(source, steps.reshape(blocks, -1), len(program.stages), target, flags)
+    due, push = np.flatnonzero(ran.best != NO_EVENT), answers.start()
+    outputs = np.concatenate([push(own) for own in _pieces(steps)])[:, : ran.outputs.shape[1] - 1]
+    ends = (answers.first + answers.every * np.arange(len(outputs)) - 1) // block
+    own = [_Event(at, ran.best[at]) for at in due.tolist()]
+    if graph.events or graph.exponents:
+        expected = list(map(_Event, ends.tolist(), outputs.argmax(axis=1).tolist()))
+        expected = (
+            _heard(Listener(graph, answers), graph, steps, block) if graph.events else expected
+        )
         # Rounding may move a score across the threshold one answer sooner or later.
-        shared = _shared(own, expected, math.ceil(answers.every / block))
+        shared = _shared(own, expected, 0 if graph.exponents else math.ceil(answers.every / block))
         count = len(own) + len(expected) - shared
     else:
-        outputs = answers.start()(steps)[:, : math.prod(graph.output_shape)]
         count = max(len(outputs), len(due))
         shared = _agreeing(ran.outputs[due, :-1], outputs) if len(outputs) == len(due) else 0
     found: dict[str, Any] = {"events": count, "shared_events": shared}
+    if graph.exponents:
+        same = int(have_same_bits(ran.outputs[ends, :-1], outputs).sum())
+        found |= {"answers": len(outputs), "shared_answers": same}
     if rate := getattr(graph.preprocessing, "rate", None):
         found["seconds"] = len(steps) / rate
     if ran.instructions is None:
@@ -104,6 +109,20 @@ def stream_compared(
     if rate:
         found["instructions_per_second"] = round(counts.sum() * rate)
     return found
+
+
+def _pieces(steps: np.ndarray) -> list[np.ndarray]:
+    return np.split(steps, range(_PIECE, len(steps), _PIECE))
+
+
+def _heard(listener: Listener, graph: Graph, steps: np.ndarray, block: int) -> list[_Event]:
+    """Return the engine's events as pushes of so many steps return them, which is one at a time."""
+    found, free, classes = [], 0, graph.classes or ()
+    for event in (event for piece in _pieces(steps) for event in listener.push(piece)):
+        at = max(free, (round(event["time"] * listener.rate) - 1) // block)
+        found.append(_Event(at, classes.index(event["class"])))
+        free = at + 1
+    return [event for event in found if event.block < len(steps) // block]
 
 
 def _shared(own: list[_Event], expected: list[_Event], slack: int) -> int:

@@ -48,7 +48,7 @@ class Answers:
         own, shape = graph.preprocessing, graph.input_shape
         if own is None or not (hop := own.hop_in(shape)) or graph.further_draws:
             raise InputError("only a single model of sound or of a series takes a stream")
-        self._graph, self._own, self._threads = graph, own, threads
+        self.graph, self._own, self._threads = graph, own, threads
         self._framing, self._along = own.framing(shape), streamed(graph, _AT_ONCE)
         self._program = Program(
             self._along.graph if self._along else graph, target_named(kernel), []
@@ -62,9 +62,9 @@ class Answers:
     def start(self) -> Push:
         """Start a stream. Returns a function from its next steps to their outputs, [n, outputs]."""
         if not (self._along and self._framing):
-            windows, prepared = _Cutter(self.first, self.every), self._graph.preprocessed
+            windows, prepared = _Cutter(self.first, self.every), self.graph.preprocessed
             return lambda steps: self._on_windows(windows(steps), self.first, self.every, prepared)
-        cut, framer = _Cutter(*self._framing[:2]), self._own.framer(bool(self._graph.exponents))
+        cut, framer = _Cutter(*self._framing[:2]), self._own.framer(bool(self.graph.exponents))
         runs = _Cutter(self._along.frames, self._along.every)
 
         def push(steps: np.ndarray) -> np.ndarray:
@@ -81,7 +81,7 @@ class Answers:
     def on_frames(self, frames: np.ndarray) -> np.ndarray:
         """Return the outputs along some frames of the front end, from the first whole window on."""
         if not self._along:
-            size = math.prod(shape := self._graph.input_shape) // frames.shape[1]
+            size = math.prod(shape := self.graph.input_shape) // frames.shape[1]
             return self._on_windows(
                 frames, size, self.frames_apart, lambda x: x.reshape(-1, *shape)
             )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boldsam.engine.events.answers import Answers
-from boldsam.engine.events.trigger import Event, in_silence, margins_of, onsets, smoothed
+from boldsam.engine.events.trigger import Event, in_silence, margins_for, onsets, smoothed
 from boldsam.inputs.sound.labels import Label
 
 GRACE = 1.0  # The seconds after a label's end in which an event still counts for it.
@@ -39,7 +39,7 @@ def track_of(
     """Run a model along a recording, after `lead` samples of silence."""
     push, parts, sizes = answers.start(), [], []
     for block in in_silence(blocks, answers, rate, lead):
-        parts.append(margins_of(push(block)))
+        parts.append(margins_for(answers.graph, push(block)))
         sizes.append(len(block))
     margins, seconds = np.concatenate(parts), sum(sizes[1:-1]) / rate
     times = (answers.first - lead + answers.every * np.arange(len(margins))) / rate

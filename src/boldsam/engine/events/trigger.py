@@ -85,11 +85,7 @@ class Listener:
     """
 
     def __init__(self, _graph: Graph, _answers: Answers) -> None:
-        self._graph, self._settings, self._classes = (
-            _graph,
-            settings_of(_graph),
-            _graph.classes or (),
-        )
+        self._settings, self._classes = settings_of(_graph), _graph.classes or ()
         self._answers, self._push, self._count = _answers, _answers.start(), 0
         self._recent = np.empty((0, len(self._classes) - 1), np.float32)
         self._last = np.full(len(self._classes) - 1, -np.inf)
@@ -103,7 +99,7 @@ class Listener:
             raise InputError(f"a stream takes int16 arrays of [samples], at {self.rate:,} Hz")
         if not len(outputs := self._push(samples)):
             return []
-        margins = np.concatenate([self._recent, margins_for(self._graph, outputs)])
+        margins = np.concatenate([self._recent, margins_for(self._answers.graph, outputs)])
         own = self._settings
         scores, found = smoothed(margins, own["smoothing"])[len(self._recent) :], []
         for word, column in enumerate(scores.T):

@@ -163,7 +163,7 @@ class Standardization(FileInput):
     def write_c(self, stage: Any) -> None:
         if stage.is_integer:
             scales, shifts = (stage.array("terms", own) for own in self.whole_terms())
-            stage.value = f"input[{stage.flat_index} + c] * {scales}[c] - {shifts}[c]"
+            stage.value = f"(int16_t)(input[{stage.flat_index} + c] * {scales}[c] - {shifts}[c])"
             stage.spend(np.prod(stage.job.shape), plain=3)
             return
         mean, std = (np.float32(255) * np.array(v, np.float32) for v in (self.mean, self.std))
