@@ -69,12 +69,11 @@ class FixedScales:
         bits, varies = fraction_bits(abs(mean) + std * held), ends[1] < ends[2]
         if (varies & (np.ldexp(std, bits) < _COARSEST)).any():
             return None
-        most, (fraction, power) = np.finfo(np.float32).max, np.frexp(1 / std)
+        most = np.finfo(np.float32).max
+        fraction, power = np.frexp(1 / std)
         ends = as_fixed((mean + std * ends).clip(-most, most).astype(np.float32), bits)
-        centre, factor = (
-            np.rint(np.ldexp(value, places)).astype(np.int64)
-            for value, places in [(mean, bits), (fraction * varies, _FACTOR_BITS)]
-        )
+        centre = np.rint(np.ldexp(mean, bits)).astype(np.int64)
+        factor = np.rint(np.ldexp(fraction * varies, _FACTOR_BITS)).astype(np.int64)
         shift = np.where(varies, _FACTOR_BITS - power + bits + exponent, 1)
         return cls(np.array([*ends, centre, factor, shift, bits]), exponent)
 

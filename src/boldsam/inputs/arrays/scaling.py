@@ -40,7 +40,7 @@ class Standardized(Floats):
 
     @property
     def exponent(self) -> int | None:
-        return self.fixed_scales and self.fixed_scales.exponent
+        return self.fixed_scales.exponent if self.fixed_scales else None
 
     def whole(self, inputs: Any) -> np.ndarray:
         assert self.fixed_scales

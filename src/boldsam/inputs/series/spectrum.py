@@ -118,7 +118,7 @@ class Spectrum(WindowScaling):
 
     @property
     def exponent(self) -> int | None:
-        return self._whole and self._whole.exponent
+        return self._whole.exponent if self._whole else None
 
     def whole(self, windows: Any) -> np.ndarray:
         assert self._whole

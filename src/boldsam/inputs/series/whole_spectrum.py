@@ -54,7 +54,7 @@ class WholeSpectrum:
         fine = exponent_for(reach, _READING_BITS)
         exponent = exponent_for(min(max(reach, _LOUDEST), SATURATED))
         scales = FixedScales.of(moments, limits, reach, fine)
-        return scales and cls(scales, exponent, frame, starts, edges, floors)
+        return cls(scales, exponent, frame, starts, edges, floors) if scales else None
 
     @cached_property
     def _transform(self) -> Transform:

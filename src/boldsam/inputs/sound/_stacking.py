@@ -49,7 +49,7 @@ def _rate_and_length(files: Sequence[Path], reading: Reading) -> tuple[int, int]
         return (ends[1] - ends[0]) / RATES[0]
 
     rate, spans = rate_and_spans(files, mends, span_of)
-    needed = _ROOM * np.quantile(spans or [1], _CLIPS)
+    needed = _ROOM * float(np.quantile(spans or [1], _CLIPS))
     if reading.background:
         needed = _SLOWER * np.quantile(spans or [1], _WORDS) + _SPARE_SECONDS
     needed = math.ceil(needed / SHORTEST_WINDOW) * SHORTEST_WINDOW

@@ -155,15 +155,17 @@ class Features:
     @cached_property
     def fixed_scales(self) -> FixedScales | None:
         """The scales of the scaled features in whole numbers, if all of them have limits."""
-        limits = [rule.get("limits") for rule in self.rules if "mean" in rule]
-        if not limits or None in limits:
+        limits = [one for rule in self.rules if "mean" in rule for one in rule.get("limits") or ()]
+        if not limits or len(limits) < len(self.table):
             return None
-        reach = inner_reach(own := [one for (one,) in limits], SATURATED)
-        return FixedScales.of(self.table[:, :2], own, reach, exponent_for(max(reach, 1)))
+        reach = inner_reach(limits, SATURATED)
+        return FixedScales.of(self.table[:, :2], limits, reach, exponent_for(max(reach, 1)))
 
     @property
     def exponent(self) -> int | None:
-        return self.fixed_scales and self.fixed_scales.exponent if len(self.table) else 0
+        if self.fixed_scales:
+            return self.fixed_scales.exponent
+        return None if len(self.table) else 0
 
     def whole(self, rows: Any) -> np.ndarray:
         (holds, is_scaled, readings), one = self._tested(rows), np.int16(1 << -(self.exponent or 0))
