@@ -17,7 +17,7 @@ LOG_BITS = 10  # After the point, in a logarithm to the base 2.
 LN_2 = 0.6931471805599453
 
 _SUM_BITS = 29
-_SAMPLES_AT_ONCE = 1 << 16  # Their spectra stay in the cache.
+_SAMPLES_AT_ONCE = 1 << 18
 
 
 def bit_lengths(x: np.ndarray) -> np.ndarray:
@@ -72,60 +72,19 @@ class Transform:
     def frames_at_once(self) -> int:
         return _SAMPLES_AT_ONCE // self.size
 
-    def tapered(self, frames: np.ndarray, taper: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        """Taper [n, frame], whose sizes have `lengths` bits, and scale those to `sample_bits`.
+    def shifts(self, lengths: np.ndarray) -> np.ndarray:
+        """Return the shifts that bring samples of so many bits, once tapered, to `sample_bits`."""
+        return lengths + WIDE_BITS - self.sample_bits
 
-        Returns int64 [size, n], padded with zeros.
+    def powers(self, frames: np.ndarray, taper: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+        """Turn [n, frame] into a sixteenth of the power at each frequency up to half the size.
+
+        Each frame is first tapered, rounded after its shift, and padded with zeros.
         """
-        shifts = lengths + WIDE_BITS - self.sample_bits
-        x = np.zeros((self.size, len(frames)), np.int64)
-        np.multiply(frames.T, taper[:, None].astype(np.int64), x[: len(taper)])
-        x += 1 << shifts - 1
-        x >>= shifts
-        return x
+        from boldsam.inputs._fourier_kernel import powers_of  # LLVM takes a while to load.
 
-    def powers(self, x: np.ndarray) -> np.ndarray:
-        """Turn [size, n] into a sixteenth of the power at each frequency up to half the size.
-
-        All numbers on the way have the type of `x`, which must hold the products with the turns.
-        """
-        (real, imaginary), half = self._halved(x), self.size // 2
-        low, high = np.s_[1 : half // 2 + 1], np.s_[half - 1 : half // 2 - 1 : -1]
-        a, b, c, d = real[low], real[high], imaginary[low], imaginary[high]
-        along, across = self._turned(c + d >> 1, b - a >> 1, self.turns[low])
-        even, odd, powers = a + b >> 1, c - d >> 1, np.empty((half + 1, x.shape[1]), x.dtype)
-        powers[low] = np.square(even + along >> 2) + np.square(odd + across >> 2)
-        powers[high] = np.square(even - along >> 2) + np.square(odd - across >> 2)
-        powers[0] = np.square(real[0] + imaginary[0] >> 2)
-        powers[half] = np.square(real[0] - imaginary[0] >> 2)
-        return powers
-
-    def _halved(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the Fourier transform of the even samples plus i times the odd ones."""
-        half, span = self.size // 2, 1
-        real, imaginary = (np.ascontiguousarray(x[2 * self.order + odd]) for odd in (0, 1))
-        while span < half:
-            (a, b), (c, d) = (
-                part.reshape(-1, 2, span, x.shape[1]).swapaxes(0, 1) for part in (real, imaginary)
-            )
-            if span > 2:
-                along, across = self._turned(b, d, self.turns[:: half // span])
-            else:  # The turns are 1, and −i.
-                along, across = b.copy(), d.copy()
-                along[:, 1:], across[:, 1:] = d[:, 1:], -b[:, 1:]
-            np.subtract(a, along, b)
-            np.subtract(c, across, d)
-            a += along
-            c += across
-            span *= 2
-        return real, imaginary
-
-    def _turned(self, real: np.ndarray, other: np.ndarray, turns: np.ndarray) -> list[np.ndarray]:
-        cosines, sines = turns.T[:, :, None].astype(real.dtype)
-        parts = [real * cosines, real * sines]
-        parts[0] -= other * sines
-        parts[1] += other * cosines
-        return [np.right_shift(part, self.turn_bits, part) for part in parts]
+        places = (2 * self.order[:, None] + [0, 1]).ravel()
+        return powers_of(self.size, self.turn_bits, frames, taper, shifts, self.turns, places)
 
     def in_c(self, stage: Any, calls: float) -> str:
         """Give a C stage fourier.c and its scratch `z`, and return the address of its tables."""

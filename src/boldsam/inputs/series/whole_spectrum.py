@@ -81,9 +81,9 @@ class WholeSpectrum:
         """Turn centred [n, time] into each band's power, summed over the frames."""
         own, count = self._transform, len(self.starts)
         frames = x[:, self.starts[:, None] + np.arange(self.frame)].reshape(-1, self.frame)
-        powers = own.powers(own.tapered(frames, self._taper, lengths.repeat(count)))
-        powers = powers[: self.edges[-1]].reshape(self.edges[-1], -1, count).sum(axis=2)
-        return np.add.reduceat(powers, self.edges[:-1]).T
+        powers = own.powers(frames, self._taper, own.shifts(lengths).repeat(count))
+        sums = np.add.reduceat(powers[:, : self.edges[-1]], self.edges[:-1], 1)
+        return sums.reshape(len(x), count, -1).sum(axis=1)
 
     def __call__(self, windows: np.ndarray) -> np.ndarray:
         """Turn [n, channels, time] into [n, channels × (1 + bands)]."""

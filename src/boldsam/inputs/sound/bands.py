@@ -68,25 +68,22 @@ class Bands:
         """Turn int16 [n, frame] into int32 [n, bands]: `OCTAVE` times each power's logarithm."""
         found = np.empty((len(frames), self.count), np.int32)
         for at in range(0, len(frames), _FRAMES_AT_ONCE):
-            x, shifts = self._scaled(frames[at : at + _FRAMES_AT_ONCE])
-            powers = self.shares @ self.transform.powers(x)[:-1]  # Exact in float64.
+            x, shifts = self._emphasised(frames[at : at + _FRAMES_AT_ONCE])
+            spectra = self.transform.powers(x, self.taper, shifts)[:, :-1].astype(float)
+            powers = self.shares @ spectra.T  # Exact in float64.
             fractions, exponents = np.frexp(powers + 1)
             rest = (2 * OCTAVE * fractions).astype(np.int32) - OCTAVE
             rest += rest * (OCTAVE - rest) * 89 >> 16
             found[at : at + len(shifts)] = (OCTAVE * (exponents - 1 + 2 * shifts) + rest).T
         return found
 
-    def _scaled(self, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Emphasise and taper frames, and shift each so that its sizes add up to under 2¹⁷.
+    def _emphasised(self, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the emphasised frames, and shifts after which their tapered sizes sum below 2¹⁷.
 
-        No sum in the transform can then overflow. Returns [frame, n], and the shifts.
+        No sum in the transform can then overflow 32 bits.
         """
         samples = frames.astype(np.int32)
         x = 8 * samples
         x[:, 1:] -= 7 * samples[:, :-1]
-        x *= self.taper
-        total = (np.abs(x) >> 9).sum(axis=1) + 512
-        shifts = np.frexp(total + (total >> 4))[1].astype(np.int32) - 8
-        x += (1 << shifts - 1)[:, None]
-        x >>= shifts[:, None]
-        return x.T, shifts
+        total = (np.abs(x * self.taper) >> 9).sum(axis=1) + 512
+        return x, np.frexp(total + (total >> 4))[1].astype(np.int32) - 8

@@ -89,9 +89,9 @@ class WholeMel:
         highest = frames.max(axis=1).astype(np.int32)
         middles = highest + frames.min(axis=1) >> 1  # An offset reaches no band, and takes bits.
         lengths = bit_lengths(highest - middles)
-        powers = own.powers(own.tapered(frames - middles[:, None], self._taper, lengths))
+        powers = own.powers(frames - middles[:, None], self._taper, own.shifts(lengths))
         powers >>= _DROPPED
-        sums = np.array([shares @ powers[at : at + len(shares)] for at, shares in self._bands])
+        sums = np.array([powers[:, at : at + len(shares)] @ shares for at, shares in self._bands])
         return from_float_codes(float_codes((sums >> 2 * (_SAMPLE_BITS - lengths)) + 1)).T
 
     def _levels(self, powers: np.ndarray) -> np.ndarray:
