@@ -59,7 +59,8 @@ def slow_on(*targets):
 
 def run_on_an_avr(x):
     """Return model.c's outputs on a chip whose int has 16 bits, with 16 kB for all its data."""
-    Path("main.c").write_text(f"#include <stdint.h>\n{c_text.array('inputs', x)}{_ON_AN_AVR}")
+    headers = "#include <math.h>\n#include <stdint.h>\n"
+    Path("main.c").write_text(headers + c_text.array("inputs", x) + _ON_AN_AVR)
     defines = "-DBOLDSAM_WEIGHTS_IN_RAM", f"-DCOUNT={len(x)}"
     subprocess.run([*AVR, *defines, "main.c", "-lm", "-o", "main.elf"], check=True)
     command = "simavr", "-m", "atmega1284p", "-f", "16000000", "main.elf"

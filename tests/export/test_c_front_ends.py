@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from c_support import SANITIZED, STRICT, needs
+from c_support import SANITIZED, STRICT, needs, run_on_an_avr
 from front_end_cases import FRONT_ENDS, WORDS, front_end, with_extremes
 from integer_cases import untrained
 
@@ -228,41 +228,12 @@ def test_it_needs_no_routine_for_floats_and_is_c99_and_cpp11(name):
     assert not [call for call in calls if re.search(r"aeabi_(c?[fd]|\w+2[fd])|[sd]f\d", call)]
 
 
-_ON_AN_AVR = """
-#include <avr/interrupt.h>
-#include <avr/sleep.h>
-static uint64_t arena[MODEL_ARENA_BYTES / 8];
-static float outputs[MODEL_OUTPUT_SIZE];
-static void send(char letter) { while (!(UCSR0A & 1 << UDRE0)) {} UDR0 = letter; }
-int main(void) {
-    UCSR0B = 1 << TXEN0;
-    for (unsigned first = 0; first < sizeof inputs / sizeof *inputs; first += MODEL_INPUT_SIZE) {
-        model_run(inputs + first, outputs, arena);
-        for (int at = 0; at < MODEL_OUTPUT_SIZE; at++) {
-            send('=');
-            for (int shift = 28; shift >= 0; shift -= 4)
-                send("0123456789abcdef"[bs_bits(outputs[at]) >> shift & 15]);
-            send('\\n');
-        }
-    }
-    cli();
-    sleep_mode();
-}
-"""
-
-
 @pytest.mark.slow
-@needs("host", "avr-gcc", "simavr")
+@needs("avr")
 @pytest.mark.parametrize("name", ["window", "spectrum of 50", "steps", "scaled table", "8 kHz"])
 def test_an_int_of_16_bits_changes_nothing(name):
     own, x = front_end(name)
     x = x[: 1 if name == "8 kHz" else 2]
     exported(own, x)
-    inputs = c_text.array("inputs", np.ascontiguousarray(own.as_given(x)))
-    Path("main.c").write_text(f'#include <math.h>\n#include "model.c"\n{inputs}{_ON_AN_AVR}')
-    build = ["avr-gcc", "-mmcu=atmega1284p", *STRICT, "-Os", "-DBOLDSAM_WEIGHTS_IN_RAM"]
-    subprocess.run([*build, "main.c", "-o", "main.elf"], check=True)
-    command = ["simavr", "-m", "atmega1284p", "-f", "16000000", "main.elf"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    words = [int(word, 16) for word in re.findall(r"=(\w{8})", done.stdout + done.stderr)]
-    np.testing.assert_array_equal(np.array(words, "u4").view("f"), own.whole(x).ravel())
+    found = run_on_an_avr(np.ascontiguousarray(own.as_given(x)))
+    np.testing.assert_array_equal(found, own.whole(x).reshape(len(x), -1))
