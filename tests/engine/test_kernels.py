@@ -20,7 +20,6 @@ from boldsam.engine import kernel_names
 from boldsam.engine.format.file import read
 from boldsam.engine.format.graph import Node
 from boldsam.engine.format.shapes import FUNCTIONS
-from boldsam.engine.llvm.library import emit_stages
 from boldsam.engine.llvm.lowering import Lowering
 from boldsam.engine.llvm.targets import TARGETS, target_named
 
@@ -174,8 +173,11 @@ def test_a_stored_model_gives_the_portable_kernels_outputs(kernel):
 
 
 def assembly(target, machine):
-    stages = [bound.stage for bound in Lowering(read(PACKED), target).stages]
-    return machine.emit_assembly(optimised(lambda module: emit_stages(stages, module), machine))
+    def emit(module):
+        for at, bound in enumerate(Lowering(read(PACKED), target).stages):
+            bound.stage.emit(module, f"stage{at}")
+
+    return machine.emit_assembly(optimised(emit, machine))
 
 
 @pytest.mark.parametrize(

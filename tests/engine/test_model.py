@@ -16,9 +16,8 @@ from torch import nn
 
 import boldsam
 from boldsam import engine
-from boldsam._core import code_cache
+from boldsam._core import code_cache, jit
 from boldsam._core.files import cache_folder
-from boldsam.engine.llvm import library
 from boldsam.engine.llvm import program as _program
 from boldsam.errors import InputError
 
@@ -181,11 +180,10 @@ def own_machine_code(monkeypatch):
 def test_compiled_code_is_reused_unless_it_is_damaged(monkeypatch, own_machine_code):
     images = random_images(2, 8, 8, 3)
     expected = engine.load(V1).probabilities(images)
-    (cached,) = Path("cache", "compiled").iterdir()
-    whole = cached.read_bytes()
-    cached.write_bytes(whole[:-100])
+    for cached in Path("cache", "compiled").iterdir():
+        cached.write_bytes(cached.read_bytes()[:-100])
     assert np.array_equal(engine.load(V1).probabilities(images), expected)
-    monkeypatch.delattr(library, "emit_driver")
+    monkeypatch.delattr(jit, "optimised")
     assert np.array_equal(engine.load(V1).probabilities(images), expected)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 from llvmlite import ir
@@ -12,6 +13,12 @@ F32, ADDRESS, VOID = ir.FloatType(), ir.PointerType(), ir.VoidType()
 
 def vector_of(element: Any, lanes: int | None) -> Any:
     return element if lanes is None else ir.VectorType(element, lanes)
+
+
+@lru_cache(512)
+def _mask(*lanes: int) -> Any:
+    """Return a shuffle's lanes as a constant. They are kept, as llvmlite is slow to write them."""
+    return ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
 
 
 def _operator(
@@ -71,8 +78,7 @@ class Value:
 
     def picked(self, lanes: Sequence[int], second: "Value | None" = None) -> "Value":
         """Return a vector of the given lanes, counted through this vector and then `second`."""
-        mask = ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
-        shuffled = self.code.builder.shuffle_vector(self.raw, (second or self).raw, mask)
+        shuffled = self.code.builder.shuffle_vector(self.raw, (second or self).raw, _mask(*lanes))
         return Value(self.code, shuffled)
 
     def repeated(self, lanes: int) -> "Value":

@@ -174,7 +174,7 @@ class RealConvolution(Convolution):
                         own = origin + (at + block * self.lanes)
                         value = own.load(width).repeated(self.lanes)
                     else:
-                        value = (origin + at).load()
+                        value = (origin + at).load().spread(self.lanes)
                     total.value = filters.times_plus(value.as_number(self.sum_type), total.value)
 
         if self.depthwise:

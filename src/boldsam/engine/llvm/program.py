@@ -206,22 +206,22 @@ class Program:
 
         run_in_parts(help_out, workers, 1, workers)
 
+    def _run(self, x: np.ndarray, out: np.ndarray, workers: int = 1) -> None:
+        space, stages = self.workspace(), range(len(self.stages))
+        for first in range(0, len(x), self.chunk):
+            count = len(own := x[first : first + self.chunk])
+            space.input[:count] = own if self._unit is None else _whole(own, self._unit)
+            self.run_stages(space, stages, count, workers)
+            out[first : first + count] = space.output[:count]
+        self.give_back(space)  # An error skips this, since a thread may still be using it.
+
     def __call__(self, x: np.ndarray, threads: int) -> np.ndarray:
         out = np.empty((len(x), *self.ends[1][1]), np.float32)
-        threads = max(1, min(threads, len(x) * self._work // _WORK_A_THREAD))
-
-        def run(start: int, stop: int, workers: int = 1) -> None:
-            space = self.workspace()
-            for first in range(start, stop, self.chunk):
-                count = min(self.chunk, stop - first)
-                own = x[first : first + count]
-                space.input[:count] = own if self._unit is None else _whole(own, self._unit)
-                self.run_stages(space, range(len(self.schedule)), count, workers)
-                out[first : first + count] = space.output[:count]
-            self.give_back(space)  # An error skips this, since a thread may still be using it.
-
+        if threads > 1:
+            threads = max(1, min(threads, len(x) * self._work // _WORK_A_THREAD))
         if 1 < threads <= len(x) // 4:
-            run_in_parts(run, len(x), min(self.chunk, math.ceil(len(x) / threads) - 1), threads)
+            grain = min(self.chunk, math.ceil(len(x) / threads) - 1)
+            run_in_parts(lambda a, b: self._run(x[a:b], out[a:b]), len(x), grain, threads)
         else:  # Too few examples to deal out evenly, so the threads share each stage.
-            run(0, len(x), threads)
+            self._run(x, out, threads)
         return out
