@@ -15,7 +15,7 @@ import boldsam
 from boldsam import engine
 from boldsam.engine.describing import describe
 from boldsam.engine.format.file import read
-from boldsam.engine.llvm.products import BinaryConvolution
+from boldsam.engine.llvm.binary import BinaryConvolution
 from boldsam.errors import InputError
 from boldsam.export import save
 from boldsam.models import MODELS

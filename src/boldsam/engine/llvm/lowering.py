@@ -117,11 +117,10 @@ class Lowering:
         pairs, reads = {}, [*job.inputs, *job.buffers("load")]
         for step in (step for step in job.steps if step.op in ("load", "store")):
             buffer: Any = step.operands[0]
+            is_alike = loaded and loaded[-1].kind == buffer.kind
             if step.op == "load" and reads.count(buffer) == 1:
                 loaded.append(buffer)
-            elif step.op == "store" and loaded and not self._held(buffer).layout:
-                if loaded[-1].kind != buffer.kind:
-                    continue
+            elif step.op == "store" and is_alike and not self._held(buffer).layout:
                 pairs[self._held(buffer)] = self._held(loaded.pop())
         return pairs
 

@@ -6,15 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from boldsam.engine.format.graph import Node, Shape, as_floats
+from boldsam.engine.llvm.binary import LONGEST_BYTE_RUN, BinaryConvolution, LevelConvolution
 from boldsam.engine.llvm.lookups import LONGEST_LOOKUP_RUN
 from boldsam.engine.llvm.pixels import LONGEST_NARROW_RUN, QUAD, PixelConvolution, Planes
-from boldsam.engine.llvm.products import (
-    LONGEST_BYTE_RUN,
-    BinaryConvolution,
-    Convolution,
-    LevelConvolution,
-    RealConvolution,
-)
+from boldsam.engine.llvm.products import Convolution, RealConvolution
 from boldsam.engine.llvm.rows import Gather
 from boldsam.engine.llvm.shorts import PairConvolution, PairDepthwise
 from boldsam.engine.llvm.stage import Source

@@ -11,11 +11,12 @@ import numpy as np
 
 from boldsam._core.threads import run_in_parts
 from boldsam.engine.format.graph import Graph
+from boldsam.engine.llvm.binary import BinaryConvolution, LevelConvolution
 from boldsam.engine.llvm.driver import COUNTERS
 from boldsam.engine.llvm.library import Library
 from boldsam.engine.llvm.lowering import Lowering
 from boldsam.engine.llvm.operands import Memory, Operand
-from boldsam.engine.llvm.products import BinaryConvolution, Convolution, LevelConvolution
+from boldsam.engine.llvm.products import Convolution
 from boldsam.engine.llvm.stage import Source
 from boldsam.engine.llvm.targets import Target
 from boldsam.engine.llvm.tiles import SCRATCH_BYTES, TiledBinaryConvolution
