@@ -60,8 +60,7 @@ benchmark: $(VENV)/.installed-benchmarks
 	$(BIN)/python benchmarks/training.py --out 'benchmarks/training-{cpu}.json'
 	$(BIN)/python benchmarks/training_epochs.py --out 'benchmarks/training-epochs-{cpu}.json'
 	$(BIN)/python benchmarks/inference.py --out 'benchmarks/inference-{cpu}.json'
-	ONEDNN_MAX_CPU_ISA=AVX512_CORE_VNNI $(BIN)/python benchmarks/inference.py --threads 1 \
-		--models resnet18 resnet-budget mlp --out 'benchmarks/inference-vnni-{cpu}.json'
+	$(BIN)/python benchmarks/avx2_only.py benchmarks/inference.py --out benchmarks/inference-avx2.json
 	$(BIN)/python benchmarks/inference_profile.py --out 'benchmarks/inference-profile-{cpu}.json'
 	$(BIN)/python benchmarks/loading.py --out benchmarks/loading.json
 	$(BIN)/python benchmarks/splitting.py --out benchmarks/splitting.json

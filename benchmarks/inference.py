@@ -1,12 +1,9 @@
 """The engine against the same architecture in float32 and in int8. Run it on a quiet machine.
 
-With ONEDNN_MAX_CPU_ISA=AVX512_CORE_VNNI, a CPU with AMX stands in for one without: our other
-kernels then race the peers that can be held to those instructions. Through avx2_only.py, every
-runtime is held to AVX2.
+Started through avx2_only.py, it holds every runtime to AVX2.
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
@@ -48,8 +45,6 @@ MODELS = (
     "mlp",
 )
 SHAPED = {"cifar10-fast": ("separable", "32x1,128x3,368x3")}
-LIMIT = os.getenv("ONEDNN_MAX_CPU_ISA")
-HIDES_AMX = LIMIT == "AVX512_CORE_VNNI"
 PACKAGES = ("llvmlite", "onnxruntime", "openvino")
 
 
@@ -107,15 +102,12 @@ def race(
     x, pixels = torch.randn(batch, *SHAPE), images(batch)
     planes, kernels = pixels.transpose(0, 3, 1, 2).copy(), engine.kernel_names()
     quantised = {"openvino int8": peers.in_openvino(int8, planes, threads)}
-    for library in ("x86", "onednn") if LIMIT else ("x86",):
+    for library in ("x86", "onednn"):
         quantised[f"torch {library} int8"] = peers.in_torch(
             floats, torch.randn(8, *SHAPE), x, library
         )
-    if HIDES_AMX:
-        kernels = [kernel for kernel in kernels if kernel.startswith("avx512")]
-    else:
-        kernels = kernels[: 1 + (kernels[0] == "amx")]
-        quantised["onnxruntime int8"] = peers.in_onnxruntime(int8, planes, threads)
+    quantised["onnxruntime int8"] = peers.in_onnxruntime(int8, planes, threads)
+    kernels = kernels[: 1 + (kernels[0] == "amx")]
     rivals: dict[str, Callable[[], object]] = {
         kernel: partial(engine.load(file, kernel=kernel, threads=threads).outputs, pixels)
         for kernel in kernels
@@ -156,7 +148,7 @@ def measure(name: str, folder: Path, rounds: int, cases: list[tuple[int, int]]) 
         "size": {"bytes": sizes, "ratios": ratios(sizes, ("float32", "packed"))},
         "races": [race(file, floats, int8, batch, threads, rounds) for batch, threads in cases],
     }
-    if name == "resnet18" and not LIMIT:
+    if name == "resnet18":
         figures["start_up"] = start_up(file)
     return figures
 
@@ -171,15 +163,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()
     torch.manual_seed(0)
-    if LIMIT and LIMIT != "AVX2":
-        if not HIDES_AMX or "avx512" not in engine.kernel_names():
-            parser.error("ONEDNN_MAX_CPU_ISA can only be AVX512_CORE_VNNI, on a CPU with that")
-        os.environ["FBGEMM_ENABLE_INSTRUCTIONS"] = "AVX512_E1"
     cases = [(batch, threads) for batch in options.batch_sizes for threads in options.threads]
-    if LIMIT == "AVX2" and engine.kernel_names()[0] != "avx2":
-        parser.error("to hold every runtime to AVX2, start this through avx2_only.py")
     figures: dict[str, Any] = {package: version(package) for package in PACKAGES}
-    figures["limit"] = LIMIT
     for name in options.models:
         with tempfile.TemporaryDirectory() as folder:
             figures[name] = measure(name, Path(folder), options.rounds, cases)

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import peaks
 import torch
 from inference import images, like_trained, packed_file
@@ -15,12 +16,13 @@ from timing import report
 
 from boldsam import engine
 from boldsam.engine.format.file import read
+from boldsam.engine.llvm.lowering import Lowering
 from boldsam.engine.llvm.targets import target_named
-from boldsam.engine.plan.stages import Plan
 
-KINDS = {"BinaryConvolution": "binary", "PixelConvolution": "pixels", "RealConvolution": "real"}
-KINDS |= {"TiledBinaryConvolution": "binary in tiles", "TiledRealConvolution": "real in tiles"}
-KINDS |= {"TiledPixelLinear": "pixels in tiles"}
+_ROUNDS = 200
+KINDS = {"BinaryConvolution": "binary", "LevelConvolution": "levels", "PixelConvolution": "pixels"}
+KINDS |= {"PairConvolution": "real", "PairDepthwise": "depthwise"}
+KINDS |= {"TiledBinaryConvolution": "binary in tiles", "TiledPixelLinear": "pixels in tiles"}
 
 
 def profile(file: Path, kernel: str) -> dict[str, Any]:
@@ -29,23 +31,26 @@ def profile(file: Path, kernel: str) -> dict[str, Any]:
     program, target = model._pixel_programs[0], target_named(kernel)
     space, seconds, work = program.workspace(), defaultdict(float), defaultdict(int)
 
-    def best(stages: range) -> float:
-        run = partial(program.run_stages, space, stages, examples)
-        return min(timeit.repeat(run, number=3, repeat=150)) / 3
+    def took(stages: range) -> float:
+        return timeit.timeit(partial(program.run_stages, space, stages, examples), number=1)
 
-    examples = program.chunk
-    call = best(range(0))
-    jobs = Plan(read(file), True, target.pixel_weights).stages
-    products = (job for job in jobs if job.op in ("binary", "pixels", "conv"))
-    for at, (_, stage) in enumerate(program.stages):
+    examples, parts = program.chunk, [range(at, at + 1) for at in range(len(program.stages))]
+    call, *best = np.min(
+        [[*map(took, [range(0), *parts])] for _ in range(_ROUNDS)], axis=0
+    ).tolist()
+    jobs = Lowering(read(file), target, True).plan.stages
+    products = (job for job in jobs if job.op in ("binary", "levels", "pixels", "conv"))
+    for (_, stage), own in zip(program.stages, best, strict=True):
         kind = KINDS.get(type(stage.source).__name__, "other")
-        seconds[kind] += max(0, best(range(at, at + 1)) - call)
+        seconds[kind] += max(0, own - call)
         if kind != "other":
             job = next(products)
             work[kind] += examples * job.node.tensors["weight"].size * job.shape[0] * job.shape[1]
     peak = {kind: peaks.multiply_adds_a_second(kind, target) for kind in work}
     total = sum(seconds.values())
     return {
+        "kernel": kernel,
+        "microseconds an image": round(1e6 * total / examples, 1),
         "share of time": {kind: round(own / total, 3) for kind, own in seconds.items()},
         "peak, G multiply-adds a second": {kind: round(peak[kind] / 1e9) for kind in work},
         "share of the peak": {k: round(work[k] / seconds[k] / peak[k], 3) for k in work},
@@ -58,10 +63,10 @@ def main() -> None:
     parser.add_argument("--out", type=Path)
     out, figures = parser.parse_args().out, {}
     torch.manual_seed(0)
-    for name in ("resnet18", "resnet-budget", "mlp"):
+    for name in ("resnet18", "cifar10-fast", "resnet-budget", "mlp"):
         with tempfile.TemporaryDirectory() as folder:
-            file = packed_file(like_trained(name, "boolean"), Path(folder), "int8")
-            figures[name] = {own: profile(file, own) for own in engine.kernel_names()[:-1]}
+            file = packed_file(like_trained(name, "boolean"), Path(folder))
+            figures[name] = profile(file, engine.kernel_names()[0])
     report(figures, out)
 
 

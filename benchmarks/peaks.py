@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from boldsam._core.code_cache import source_digest
-from boldsam._core.llvm import ADDRESS, F32, I8, I16, I32, I64, Code, Pointer, Value, Variable
+from boldsam._core.llvm import ADDRESS, I8, I16, I32, I64, Code, Pointer, Value, Variable
 from boldsam.engine.llvm import tiles
 from boldsam.engine.llvm.library import Library
 from boldsam.engine.llvm.targets import Target
@@ -32,9 +32,11 @@ class _Loop:
 
     def _step(self, total: Value, fixed: Value) -> Value:
         floats = self.target.floats
-        if self.kind == "real":
-            factor = fixed.viewed_as(F32, floats)
-            return factor.times_plus(factor, total.viewed_as(F32, floats))
+        if self.kind in ("real", "depthwise"):
+            return total + total.pair_dots(fixed)
+        if self.kind == "levels":
+            octets = total.viewed_as(I8, 4 * floats)
+            return octets + fixed.viewed_as(I8, 4 * floats).look_up(octets)
         if self.kind == "pixels" and self.target.has_vnni:
             return total.plus_dot(fixed, total)
         if self.kind == "pixels":
@@ -61,7 +63,6 @@ class _Loop:
 
 @dataclass(frozen=True)
 class _TileLoop:
-    instruction: str
     source: str = _SOURCE
 
     def emit(self, module: Any, name: str) -> None:
@@ -71,27 +72,23 @@ class _TileLoop:
                 tiles.run(code, "tileloadd64", tile, code.arguments[0], code.constant(64))
             with code.loop(0, code.arguments[1]):
                 for total in range(4):
-                    tiles.run(code, self.instruction, total, 4 + total // 2, 6 + total % 2)
+                    tiles.run(code, "tdpbssd", total, 4 + total // 2, 6 + total % 2)
         code.builder.ret_void()
 
 
 def _rounds_a_second(loop: Any, target: Target, memory: np.ndarray, rounds: int) -> float:
     library = Library([loop], target)
     run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.addresses[0])
-    return rounds / min(
-        timeit.repeat(lambda: run(memory.ctypes.data, rounds), number=1, repeat=600)
-    )
+    return rounds / min(timeit.repeat(lambda: run(memory.ctypes.data, rounds), number=1, repeat=60))
 
 
 def multiply_adds_a_second(kind: str, target: Target) -> float:
-    """`kind` is binary, pixels or real, perhaps followed by " in tiles"."""
+    """`kind` is one of inference_profile.py's."""
     if kind.endswith("tiles"):
-        is_real, signs = kind.startswith("real"), np.random.default_rng(0).choice([-1, 1], 1024)
-        filled = signs.astype("f").view("u2")[1::2].copy() if is_real else signs.astype("i1")
-        loop = _TileLoop("tdpbf16ps" if is_real else "tdpbssd")
-        a_tile = 16 * 16 * (32 / tiles.PIECES if is_real else 64)
-        return 4 * a_tile * _rounds_a_second(loop, target, filled, _ROUNDS // 10)
+        signs = np.random.default_rng(0).choice([-1, 1], 1024).astype("i1")
+        return 4 * 16 * 16 * 64 * _rounds_a_second(_TileLoop(), target, signs, _ROUNDS // 10)
     own = _Loop(kind, target)
     words = np.zeros((own.chains + 1, target.floats), np.int32)
-    a_lane = {"real": 1, "pixels": 4, "binary": 2 * 3 * 16 if target.shuffle else 32}[kind]
+    binary = 2 * 3 * 16 if target.shuffle else 32
+    a_lane = {"real": 2, "depthwise": 2, "pixels": 4, "levels": 16, "binary": binary}[kind]
     return own.chains * target.floats * a_lane * _rounds_a_second(own, target, words, _ROUNDS)

@@ -18,7 +18,8 @@ from boldsam.engine.llvm.program import Program
 from boldsam.engine.llvm.targets import target_named
 
 PLAYED = "played-amx"
-KERNELS = kernel_names() + [PLAYED] * ("amx" not in kernel_names())
+_PLAYED = [] if "amx" in kernel_names() else [pytest.param(PLAYED, marks=pytest.mark.slow)]
+KERNELS = [*kernel_names(), *_PLAYED]
 every_kernel = pytest.mark.parametrize("kernel", KERNELS)
 FENCE = 0xFF  # As a float this is NaN, so reading it shows too.
 

@@ -172,9 +172,9 @@ def test_a_stored_model_gives_the_portable_kernels_outputs(kernel):
     assert np.isclose(own, plain, atol=1e-3).all(axis=1).sum() >= 8  # Rounding may tip a sign.
 
 
-def assembly(target, machine):
+def assembly(target, machine, graph=None):
     def emit(module):
-        for at, bound in enumerate(Lowering(read(PACKED), target).stages):
+        for at, bound in enumerate(Lowering(graph or read(PACKED), target).stages):
             bound.stage.emit(module, f"stage{at}")
 
     return machine.emit_assembly(optimised(emit, machine))
@@ -195,6 +195,14 @@ def test_forcing_a_kernel_keeps_out_newer_instructions(kernel, present, absent):
     target = target_named(kernel)
     text = assembly(target, target_machine(*this_machine(target.shuns)))
     assert [word for word in present + absent if word in text] == present
+
+
+def test_levels_compile_to_tiles_for_amx():
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    nodes = [Node("levels", (0,)), cases.conv_node(1, np.ones((32, 1, 1, 64), bool))]
+    machine = target_machine("x86_64-linux-gnu", "sapphirerapids", "")
+    assert "tdpbssd" in assembly(TARGETS[0], machine, cases.graph_of(nodes, (4, 4, 64)))
 
 
 @pytest.mark.parametrize("kernel", ["neon", "portable"])

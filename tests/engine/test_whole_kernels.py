@@ -6,7 +6,7 @@ import c_support
 import convolution_cases as cases
 import numpy as np
 import pytest
-from engine_cases import KERNELS, every_kernel, run_graph
+from engine_cases import KERNELS, every_kernel, program_of, run_graph
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from integer_reference import outputs_of
@@ -18,7 +18,8 @@ from boldsam.inputs.images.standardization import Standardization
 
 LOW, HIGH = -32768, 32767
 # The M4 has kernels of its own. The other chips run the host's C.
-every_back_end = pytest.mark.parametrize("kernel", KERNELS + c_support.slow_on("host", "cortex-m4"))
+CHIPS = "host", "cortex-m4"
+every_back_end = pytest.mark.parametrize("kernel", KERNELS + c_support.slow_on(*CHIPS))
 
 
 class Builder:
@@ -64,7 +65,7 @@ class Builder:
         is_raw = x.dtype == np.uint8
         floats = graph.preprocessed(x) if is_raw else np.ldexp(x.astype("f"), graph.exponents[0])
         expected = outputs_of(graph, floats)
-        run = run_graph if kernel in KERNELS else c_support.run_graph
+        run = c_support.run_graph if kernel in CHIPS else run_graph
         np.testing.assert_array_equal(run(graph, x if is_raw else floats, kernel), expected)
         return expected
 
@@ -260,3 +261,40 @@ def test_a_scaled_count_saturates_with_its_shortcut(kernel, shift):
     own.add("add", scaled, 0), own.within(16)
     own.add("remap", rows=[0, 1, 2], columns=[3, 2, 1, 0])
     assert {32 * LOW, 32 * HIGH} <= set(own.check(kernel, x).ravel())
+
+
+def steps_of(own, kernel):
+    graph = replace(own.graph, output_shape=own.shapes[-1])
+    return [[step.op for step in stage.steps] for _, stage in program_of(graph, kernel).stages]
+
+
+@every_kernel
+@pytest.mark.parametrize(
+    ("scale_bits", "shift", "padding", "addend", "folds"),
+    [
+        (8, 9, (1, 1, 1, 1), 1, True),
+        (10, 14, (0, 2, 2, 0), 1, True),
+        (8, 15, (1, 1, 1, 1), 1, False),  # The centre's weight would pass 16 bits.
+        (11, 14, (1, 1, 1, 1), 1, False),  # The sum could pass 32.
+        (8, 9, (1, 1, 1, 1), 0, False),  # What is added is not the filter's input.
+    ],
+)
+def test_a_depthwise_filter_adds_its_own_input(kernel, scale_bits, shift, padding, addend, folds):
+    x = shorts(2, 3, 4, 40)
+    own = Builder(x.shape[1:])
+    own.add("clamp", min=None, max=HIGH - 9)
+    own.conv(own.rng.choice([-7, 7], (40, 3, 3, 1)).astype("f"), padding=padding, groups=40)
+    scaled = own.add("affine", shift=shift, scale=own.drawn(scale_bits), bias=own.drawn(12))
+    own.add("add", scaled, addend)
+    own.check(kernel, x)
+    assert ("load" not in steps_of(own, kernel)[-1]) == folds
+
+
+@every_kernel
+@pytest.mark.parametrize(("edge", "bias_bits"), [(4, 3), (256, 12), (8192, 14), (8192, 16), (2, 3)])
+def test_levels_have_their_edges_for_every_number(kernel, edge, bias_bits):
+    x = np.arange(LOW, HIGH + 1).repeat(4).reshape(1, 256, 256, 4)
+    own = Builder(x.shape[1:])
+    own.add("affine", shift=0, bias=own.drawn(bias_bits)), own.add("levels", edge=edge)
+    own.conv(np.eye(4, dtype=bool)[:, None, None])
+    own.check(kernel, x)

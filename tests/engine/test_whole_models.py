@@ -1,5 +1,7 @@
 """Integer models of every family, through each of the engine's ways in."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from engine_cases import every_kernel, fenced, program_of, run_graph
@@ -26,6 +28,20 @@ def test_raw_inputs_give_the_references_bits(model):
     packed, expected = PackedModel(graph, None, 2), outputs_of(graph, graph.preprocessed(raw))
     assert len(np.unique(expected)) > len(raw) and (packed.outputs(raw) == expected).all()
     assert packed.predict(list(raw)) == [graph.classes[at] for at in expected.argmax(axis=1)]
+
+
+def test_other_shifts_and_edges_need_no_other_code():
+    _, graph, _ = family("separable")
+
+    def retrained(node):
+        own = {"edge": 2 * node.settings["edge"]} if node.op == "levels" else {}
+        shift = {"shift": node.settings["shift"] + 1} if node.op == "prelu" else {}
+        return replace(node, settings=node.settings | own | shift)
+
+    other = replace(graph, nodes=list(map(retrained, graph.nodes)))
+    first, second = (program_of(own, None, True) for own in (graph, other))
+    pixels = family("separable")[2]
+    assert first.stages == second.stages and (first(pixels, 1) != second(pixels, 1)).any()
 
 
 def test_floats_are_rounded_once_and_saturate():
