@@ -74,8 +74,8 @@ def add_level_mismatches(
                         filters + step * (len(parts) * width) + (at * len(parts) + part) * width
                     )
                     total.value += table.look_up(weights.load(width))
-        for total, own in zip(chain(*sums), chain(*found), strict=True):
-            total.add(own.value)
+        for wide, narrow in zip(chain(*sums), chain(*found), strict=True):
+            wide.add(narrow.value)
 
     stretches = -(-each // (_LONGEST_LEVEL_RUN // taps))
     code.sweep(each, -(-each // stretches), add_some)

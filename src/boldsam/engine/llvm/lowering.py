@@ -161,7 +161,7 @@ class Lowering:
     def _add_whole_steps(self, job: Job, epilogue: _Epilogue) -> None:
         """Add the steps of an integer stage. Every store comes after every load."""
         own = WholeSteps(job, epilogue.append, partial(self._add_load, epilogue))
-        forms = {"shorts": own.short, "ints": own.wide, "signs": own.mask, "levels": own.ranks}
+        forms: Any = {"shorts": own.short, "ints": own.wide, "signs": own.mask, "levels": own.ranks}
         values = (step.inputs[0] for step in job.steps if step.op == "store")
         stored = {b: forms[b.kind](v) for b, v in zip(job.buffers("store"), values, strict=True)}
         for buffer, value in stored.items():

@@ -41,7 +41,8 @@ class WholeSteps:
     """
 
     def __init__(self, job: Job, append: Append, load: Callable[[Any], int]) -> None:
-        self._append, self._load, self._channels = append, cache(load), job.shape[2]
+        self._append, self._channels = append, job.shape[2]
+        self._load: Callable[[Any], int] = cache(load)
         self._steps = [_RESULT._replace(bits=job.bits), *job.steps]
         self.short, self.wide, self.mask = cache(self._short), cache(self._wide), cache(self._mask)
 
