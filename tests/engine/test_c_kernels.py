@@ -116,3 +116,10 @@ def test_a_transposition_takes_short_tables():
     for table in tables[-2::-1]:
         total = (total[:, None] + table).ravel()
     assert (total == places).all() and sum(map(len, tables)) <= 70
+
+
+def test_a_row_that_is_written_over_a_spent_one_takes_no_more_memory():
+    first, last = Needs([[]], [["a"]]), Needs([["c"]], [[]])
+    middle = [Needs([[old]], [[new]], {new: old}) for old, new in ("ab", "bc")]
+    layout = laid_out([first, *middle, last], dict.fromkeys("abc", 80))
+    assert layout.size == 80 and layout.offsets == dict.fromkeys("abc", 0)

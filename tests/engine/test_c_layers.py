@@ -8,8 +8,10 @@ import pytest
 from c_support import TARGETS, needs, run_graph
 from support import slow
 
+from boldsam.engine.c.files import write_c
 from boldsam.engine.c.names import names_bytes
 from boldsam.engine.c.program import Program
+from boldsam.engine.c.toolchains import run_c
 from boldsam.engine.format.graph import Node
 
 pytestmark = needs("host")
@@ -90,3 +92,17 @@ def test_levels_have_their_edges_and_overflow_no_table(target):
     assert Program(graph).stages[-1].job.op == "levels"
     counts = run_graph(graph, x.repeat(most).reshape(1, 1, 9, most), target)
     assert (counts.reshape(9, 2) == cases.levels_of(x)[:, None] * [most, -most]).all()
+
+
+@pytest.mark.slow
+@needs("cortex-m4")
+def test_a_binary_layer_works_on_whichever_sign_is_rarer():
+    weight = np.random.default_rng(0).random((40, 3, 3, 40)) < 0.5
+    conv = cases.conv_node(1, weight, padding=(1,) * 4)
+    graph = cases.graph_of([Node("sign", (0,)), conv], (6, 6, 40))
+    draws = np.random.default_rng(1).random((6, 6, 40))
+    x = np.array([share - draws for share in (0.1, 0.5, 0.9)], "f")
+    ran = run_c(write_c(graph, Path("model.c")), x, 2, "cortex-m4", sizes=False)
+    assert np.array_equal(ran.outputs.ravel(), cases.convolved(cases.signs_of(x), conv).ravel())
+    few, half, many = ran.instructions[:, 1]
+    assert max(few, many) < 0.7 * half

@@ -1,19 +1,25 @@
 """The estimate of each layer's instructions, against what the emulators count."""
 
 from collections import Counter
+from functools import cache
 from pathlib import Path
 
+import integer_cases
+import numpy as np
 import pytest
-from c_support import needs
-from stream_cases import SOUND, as_int16, babble, causal_graph
+from c_support import needs, slow_on
+from stream_cases import SAMPLES, SERIES, SOUND, as_int16, babble, causal_graph, whole_listener
 from support import random_images, settled
 
 import boldsam
 from boldsam.engine.c.files import write_c
+from boldsam.engine.c.layerwise import program_for
 from boldsam.engine.c.program import Program
 from boldsam.engine.c.stream_check import stream_compared
 from boldsam.engine.c.toolchains import BOARDS, run_c
 from boldsam.engine.describing import describe_graph
+from boldsam.engine.format.storage import stored
+from boldsam.engine.plan.integer import made_integer
 from boldsam.engine.plan.narrow import narrowed
 from boldsam.export.saving import graph_of
 from boldsam.inputs.images.standardization import Standardization
@@ -21,6 +27,27 @@ from boldsam.models.narrowing import narrow_reals
 
 SHAPE = (3, 32, 32)
 SIZES = {"separable": "32x1,64x2,96x1", "resnet-budget": "32x1,48x2"}
+
+PHOTOS, SPEECH = integer_cases.PHOTOS, integer_cases.SOUND
+INTEGER_MODELS = {
+    "separable": ({"stages": "32x1,80x2,176x1"}, PHOTOS, SHAPE),
+    "separable of odd rows": ({"stages": "16x1,64x2,112x1"}, PHOTOS, (3, 20, 26)),
+    "resnet-budget": ({"stages": "32x1,64x1,80x1"}, PHOTOS, (3, 24, 24)),
+    "resnet-tiny": ({"width": 24}, PHOTOS, (3, 24, 24)),
+    "vgg-small": ({"width": 48}, PHOTOS, (3, 8, 8)),
+    "mlp": ({"width": 160}, PHOTOS, (3, 10, 10)),
+    "causal": ({"stages": "32x1,64x2"}, SPEECH, SPEECH.shape),
+    "causal of a series": ({"stages": "16x2,48x2", "time_axis": 1}, SERIES, (64, 3)),
+    "resnet-1d": ({"stages": "32x1,64x1", "time_axis": 1}, SERIES, (64, 3)),
+}
+
+
+@cache
+def integer_model(name):
+    keys, own, shape = INTEGER_MODELS[name]
+    raw = np.random.default_rng(0).normal(size=(8, *shape)).astype("f")
+    raw = raw if own is SERIES else integer_cases.raw_inputs(own, shape, 8)
+    return integer_cases.untrained(name.split()[0], keys, own, shape, raw)[1], raw
 
 
 def untrained(family):
@@ -42,6 +69,32 @@ def test_the_estimate_is_near_the_count_in_all_and_in_each_layer_that_matters(fa
     assert estimated.total() == pytest.approx(counted.total(), rel=0.1)
     large = {name: count for name, count in counted.items() if count > 0.01 * counted.total()}
     assert {name: estimated[name] for name in large} == pytest.approx(large, rel=0.15)
+
+
+@pytest.mark.parametrize("name", INTEGER_MODELS)
+@pytest.mark.parametrize("target", slow_on(*BOARDS))
+def test_an_integer_models_estimates_are_near_and_hardly_too_low(name, target):
+    graph, raw = integer_model(name)
+    program, source = program_for(graph), write_c(graph, Path("model.c"))
+    ran = run_c(source, raw[:2], len(program.stages), target)
+    assert 0.95 <= program.instructions(target).total() / ran.instructions.sum(1).mean() <= 1.15
+    assert 0 <= program.constant_bytes - ran.constant_bytes < 400
+
+
+@pytest.mark.parametrize("target", slow_on(*BOARDS))
+def test_an_integer_listeners_estimate_is_for_a_second_of_sound(target):
+    graph = whole_listener()
+    found = stream_compared(write_c(graph, Path("model.c")), graph, SAMPLES[:24_000], target)
+    estimate = describe_graph(graph)["instructions_on"][target]
+    assert 0.95 <= estimate / found["instructions_per_second"] <= 1.15
+
+
+def test_the_flash_of_an_integer_model_is_near_its_tensors_whatever_their_ranges():
+    floats, graph, _ = integer_cases.family("separable")
+    stand_in = made_integer(floats, None, in_bytes=True)
+    tensors = sum(len(stored(own)[1]) for node in graph.nodes for own in node.tensors.values())
+    assert tensors < Program(graph).constant_bytes < tensors + 1100
+    assert Program(stand_in).constant_bytes == pytest.approx(Program(graph).constant_bytes, abs=100)
 
 
 @pytest.mark.slow

@@ -111,10 +111,8 @@ def on_a_device(graph: Graph, chosen: str = "cortex-m4") -> dict[str, Any]:
     ram = stream.bytes if stream else program.arena_bytes
     own: Any = graph.preprocessing
     runs = own.rate / stream.run_length if stream else 1
-    counts = {
-        target: Counter({name: round(runs * n) for name, n in program.instructions(target).items()})
-        for target in TARGETS
-    }
+    each = {target: program.instructions(target, stream is not None) for target in TARGETS}
+    counts = {t: Counter({name: round(runs * n) for name, n in each[t].items()}) for t in TARGETS}
     by_layer, totals = counts[chosen], {target: counts[target].total() for target in TARGETS}
     found = program.constant_bytes, ram, by_layer.total(), totals, by_layer
     return dict(zip(_ON_A_DEVICE, found, strict=True))

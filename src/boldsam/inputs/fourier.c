@@ -19,13 +19,6 @@ BS_INLINE int32_t bs_turned(int32_t a, int32_t c, int32_t b, int32_t s) {
 }
 #endif
 
-BS_INLINE int32_t bs_length(uint32_t x) {
-    int32_t length = 0, bits;
-    for (bits = 16; bits; bits >>= 1)
-        if (x >> bits) x >>= bits, length += bits;
-    return length + (int32_t)x;
-}
-
 /* Returns the cosine of 2 pi k / size, for k from 0 to the size. */
 BS_INLINE int32_t bs_cosine(const bs_fourier *own, int32_t k) {
     const int32_t half = own->size >> 1;
@@ -97,7 +90,7 @@ BS_KERNEL void bs_powers(const bs_fourier *own, int32_t *z) {
 
 /* Returns 1024 times the place of a positive number's top bit, plus its next ten bits. */
 BS_KERNEL int32_t bs_float_code(uint64_t x) {
-    const int32_t place = x >> 32 ? 31 + bs_length((uint32_t)(x >> 32)) : bs_length((uint32_t)x) - 1;
+    const int32_t place = x >> 32 ? 31 + bs_bit_length((uint32_t)(x >> 32)) : bs_bit_length((uint32_t)x) - 1;
     return 1024 * (place - 1) + (int32_t)(x << (63 - place) >> 53);
 }
 

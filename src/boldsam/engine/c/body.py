@@ -76,7 +76,7 @@ class Body(ABC):
 
     def text(self) -> str:
         stage, (height, width, channels) = self._stage, self._stage.job.shape
-        stage.spend(height, plain=50)
+        stage.spend(height, row=1)
         self._take_steps()
         count, pixel = "count" if stage.call else width, self._pixel
         turn = self._lines

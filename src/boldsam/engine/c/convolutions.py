@@ -17,6 +17,7 @@ _SPARE_COUNTS = 24  # What `bs_binary` counts beyond the last filter.
 _TABLES, _BYTE_TABLES = 2560, 4096  # The bytes that the methods of `bs_levels` need.
 _FOR_BYTES = 96  # From so many filters on, tables of whole bytes are quicker.
 _METHOD, _JUMPS = 16, 40  # The flash of a `bs_method`, and of the switch in `bs_look_up`.
+_SIGNS = 64  # The flash of the table in `bs_quad`.
 _OCTET = 8
 _NOUGHT = 1 << 15  # As BS_NOUGHT.
 
@@ -116,6 +117,11 @@ def real(stage: Stage, preprocessing: Any) -> None:
     costs.real(stage, form, pixels, block)
 
 
+def _use_quads(stage: Stage, kernel: str, form: str) -> None:
+    stage.kernels += ["quads", kernel]
+    stage.common |= {"signs": _SIGNS} if form == "BS_BITS" else {}
+
+
 def _products(stage: Stage, rows: str, terms: str = "0") -> None:
     """Make the stage convolve whole numbers. With `terms`, those standardise raw pixels first."""
     weight = stage.job.node.tensors["weight"]
@@ -127,7 +133,7 @@ def _products(stage: Stage, rows: str, terms: str = "0") -> None:
         spare = filled.shape[1] - weight[0].size
         own = np.pad(weight.ravel(), (0, spare)).astype(np.int8)
         weights, form = stage.array("weights", own), "BS_INT8"
-    stage.kernels += ["quads", "products"]
+    _use_quads(stage, "products", form)
     parameters = _LAYER | {"terms": "const int32_t *", "y": "int32_t ", "x": "int32_t "}
     parameters |= _SUMS | {"patches": "bs_taps *"}
     kernel = _shared(stage, "products", f"{form}, {pixels}, {int(terms != '0')}", parameters)
@@ -176,7 +182,7 @@ def _nine_taps(stage: Stage) -> None:
     stage.call = (
         f"{_shared(stage, name, constants, parameters)}({given}, {stage.row_sums()}, sums);"
     )
-    costs.nine_taps(stage, form)
+    (costs.nine_taps if name == "nine_taps" else costs.nine_fours)(stage, form)
 
 
 def _depthwise(stage: Stage) -> None:
@@ -203,12 +209,13 @@ def binary(stage: Stage, preprocessing: Any) -> None:
     stage.kernels.append("binary")
     corners = math.prod(weight.shape[1:3]) + 1
     stage.room("totals", "bs_total", stage.index_bytes * corners * filters, "kept")
+    stage.room("rarer", "int32_t", 4, "kept")
     stage.room("counts", "int32_t", 4 * (filters + _SPARE_COUNTS))
     stage.room("list", "bs_index", stage.index_bytes * _LIST)
     layer, pitch = f"{conv}, bs_signs_at({words}, {halves}), totals", stage.tiled_sums(1)
-    stage.first_row.append(f"bs_binary_totals({layer}, counts, list);")
+    stage.first_row += [f"bs_binary_totals({layer}, counts, list);", "*rarer = 1;"]
     place = f"{stage.rows(job.inputs[0])}, y, x + p, sums + p, {pitch}"
-    stage.call = stage.each(1, f"bs_binary({layer}, {place}, counts, list);")
+    stage.call = stage.each(1, f"bs_binary({layer}, {place}, counts, list, rarer);")
     costs.binary(stage)
 
 
@@ -234,7 +241,7 @@ def levels(stage: Stage, preprocessing: Any) -> None:
     stage.value = "(float)((int32_t)sums[c].pixels[p] - BS_NOUGHT)"
     if stage.is_integer:
         stage.value, stage.excess = "sums[c].pixels[p]", _NOUGHT
-    costs.levels(stage)
+    costs.levels(stage, in_bytes)
 
 
 def pixels(stage: Stage, preprocessing: Any) -> None:
@@ -250,7 +257,7 @@ def pixels(stage: Stage, preprocessing: Any) -> None:
     standard = _standard(stage, preprocessing, pixels)
     stage.room("patches", "bs_taps", 2 * pixels * filled[0].size)
     name, pitch = f"pixels{stage.index}", stage.tiled_sums(pixels)
-    stage.kernels += ["quads", "pixels"]
+    _use_quads(stage, "pixels", form)
     stage.constants.append(
         f"BS_KERNEL void {name}(const uint8_t *image, int32_t y, int32_t x, float *sums, "
         f"bs_taps *patches) {{\n    bs_pixels({conv}, {weights}, {form}, {pixels}, {standard}, "

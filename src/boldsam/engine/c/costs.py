@@ -1,7 +1,7 @@
 """Estimates the instructions of a C export from its stages, with no compiler and no emulator.
 
-Each stage counts its work in the units of `PRICES`. The counts follow the loops that GCC 12 makes
-of the kernels at -O2 for a Cortex-M4, and tests/export/test_c_costs.py holds them to the emulators.
+Each stage counts its work in the units of `PRICES`. The prices are for GCC 12 at -O2, and fitted to
+the emulators' counts of each stage of many models. tests/export/test_c_costs.py holds them to that.
 """
 
 import math
@@ -13,17 +13,65 @@ from boldsam.engine.c.stage import Stage
 from boldsam.engine.plan.stages import WORD
 
 TARGETS = ("cortex-m0", "cortex-m4", "rv32")
-# The instructions that a unit of work takes on each target. The first five units are the M4's own
-# instructions: in plain code, and in the kernels for signs, levels, raw pixels and integer front
-# ends. From `add` on they are operations on floats, which the other two targets do in software.
-PRICES = {
+# The instructions that a unit of work takes on each target.
+PRICES: dict[str, tuple[float, float, float]] = {
+    # One of the M4's own: in plain code, in pixels.c, and in the front ends in whole numbers.
     "plain": (1.5, 1, 1.3),
-    "signs": (1.65, 1, 1.35),
-    "levels": (1.9, 1, 1.5),
     "pixels": (2.7, 1, 2.5),
     "words": (1.35, 1, 1),
     "long_product": (60, 6, 10),  # Of two words, with a sum of 64 bits.
     "turn": (45, 5, 10),  # Two such products, shifted back to a word.
+    # The loops of a stage, and its steps in whole numbers.
+    "row": (37, 35, 40),
+    "channel": (3.8, 2, 2.7),  # Each time that the steps start on one.
+    "term": (3.3, 1.7, 2.5),  # A channel's constant, at such a start.
+    "loop": (4.8, 3.2, 3.4),  # A turn of the loop over pixels.
+    "value": (2.6, 3.7, 2.3),
+    "sum": (1.8, 0.69, 0.45),
+    "larger": (2.4, 2.6, 0.43),
+    "scale": (3.4, 0.28, 2.5),
+    "quotient": (55, 5.1, 2.4),
+    "rectify": (5.3, 1.3, 4.5),
+    "saturate": (2, 0.88, 1.6),
+    "threshold": (7.4, 6.7, 4.7),
+    "sign": (6.3, 2.7, 2.7),
+    "level": (13, 5.1, 7.8),
+    "move": (1.9, 1.3, 1.8),  # A byte of a stream's history.
+    # binary.c.
+    "pixel": (720, 400, 420),
+    "signs": (58, 50, 45),  # A word of inputs.
+    "listed": (16, 6.7, 14),  # An input with the rarer sign.
+    "counted": (12, 6.2, 9.5),  # The same, for 32 filters.
+    "counts": (360, 280, 250),  # A list, for 32 filters.
+    "total": (14, 9.8, 15),  # A filter's sum.
+    # levels.c and byte_tables.c. A round is one filter's pass over the tables that exist.
+    "columns": (130, 69, 100),
+    "table": (190, 110, 150),  # For an octet of channels and 4 pixels.
+    "octet4": (13, 9.1, 14),
+    "octet4_round": (27, 16, 22),
+    "octet8": (20, 11, 18),
+    "octet8_round": (42, 22, 35),
+    "byte_table": (980, 780, 780),
+    "byte": (5.3, 3.1, 4.6),
+    "byte_round": (20, 12, 17),
+    # products.c.
+    "tap": (39, 26, 30),
+    "patch": (16, 11, 12),  # A channel under a tap.
+    "take": (3.7, 2.6, 2.8),  # The same, for each pixel.
+    "standardise": (3.3, 2.2, 2.3),
+    "filter": (29, 15, 16),
+    "quad1": (31, 9.3, 20),  # Four weights, for one pixel.
+    "quad4": (86, 20, 76),
+    "four_bits": (9.9, 5, 5.1),
+    # nine_taps.c and nine_fours.c.
+    "nine_weights": (53, 30, 32),
+    "slide": (52, 26, 24),  # A pixel.
+    "three_taps": (73, 25, 33),
+    "seam": (6.7, 4.2, 5.6),  # Between two fours of pixels.
+    # causal_mel.c.
+    "sample": (52, 32, 38),
+    "butterfly": (40, 27, 30),
+    # Operations on floats, which the M0 and RV32 do in software.
     "add": (68, 1, 62),
     "multiply": (115, 1, 115),
     "multiply_add": (183, 1, 177),
@@ -34,8 +82,8 @@ PRICES = {
     "function": (3300, 60, 3000),
 }
 
-_POSITIVE = 0.48  # The share of signs that are +1. Only those take work.
-_LISTED, _OCTETS = 240, 10  # As BS_LISTED and BS_OCTETS.
+_RARER = 0.47  # The share of the inputs that have the rarer sign. Only those take work.
+_LISTED, _OCTETS, _BYTES = 240, 10, 4  # As BS_LISTED, BS_OCTETS and BS_BYTES.
 _TO_READ = {"BS_FLOATS": 1, "BS_INT8": 1, "BS_NIBBLES": 6, "BS_BITS": 6}
 
 
@@ -47,6 +95,8 @@ def _taps_inside(stage: Stage, axis: int) -> np.ndarray:
     """Return, for each output along an axis, how many of a filter's taps are no padding."""
     job, settings = stage.job, stage.job.node.settings
     starts = np.arange(job.shape[axis]) * settings["stride"][axis] - settings["padding"][axis]
+    if stage.is_streamed and not axis:
+        starts[:] = starts[-1]
     taps = np.arange(job.node.tensors["weight"].shape[1 + axis]) * settings["dilation"][axis]
     places = starts[:, None] + taps
     return ((places >= 0) & (places < job.inputs[0].shape[axis])).sum(axis=1)
@@ -67,16 +117,28 @@ def real(stage: Stage, form: str, pixels: int, block: int) -> None:
 
 
 def products(stage: Stage, form: str, pixels: int) -> None:
-    (height, width, filters), depth = stage.job.shape, stage.job.node.tensors["weight"][0].size
-    tiles = height * -(-width // pixels)
-    stage.spend(tiles * stage.job.node.settings["groups"] * depth, plain=10 + 4 * pixels)
-    stage.spend(tiles * filters, pixels=-(-depth // 4) * (4 + 3 * pixels) + 12)
+    (height, width, filters), weight = stage.job.shape, stage.job.node.tensors["weight"]
+    tiles, quads = height * -(-width // pixels), -(-weight[0].size // 4)
+    taps = tiles * stage.job.node.settings["groups"] * math.prod(weight.shape[1:3])
+    is_image = stage.job.op == "pixels"
+    stage.spend(taps, tap=1, patch=weight.shape[3], standardise=weight.shape[3] * pixels * is_image)
+    stage.spend(taps * weight.shape[3] * pixels, take=1)
+    stage.spend(tiles * filters, filter=1)
+    stage.spend(tiles * filters * quads, **{f"quad{pixels}": 1, "four_bits": form == "BS_BITS"})
 
 
 def nine_taps(stage: Stage, form: str) -> None:
     height, width, channels = stage.job.shape
+    if stage.is_integer:
+        stage.spend(height * channels, slide=width, nine_weights=1)
+        return
     stage.spend(height * channels, plain=7 * width + 10, multiply_add=8 * width - 3, multiply=width)
     stage.spend(height * channels * 9, plain=1.3, convert=form != "BS_FLOATS")
+
+
+def nine_fours(stage: Stage, form: str) -> None:
+    _, width, channels = stage.job.shape
+    stage.spend(_taps_inside(stage, 0).sum() * channels, three_taps=width / 4, seam=width / 4 - 1)
 
 
 def depthwise(stage: Stage, form: str) -> None:
@@ -92,31 +154,33 @@ def binary(stage: Stage) -> None:
     filters, rows, columns, channels = stage.job.node.tensors["weight"].shape
     groups, words = stage.job.node.settings["groups"], -(-channels // WORD)
     taps = np.outer(_taps_inside(stage, 0), _taps_inside(stage, 1))
-    blocks, listed = -(-filters // groups // WORD), _POSITIVE * channels * taps
-    rounds = np.maximum(listed / _LISTED + 0.4, 1)
-    each = listed * (7 + 6.4 * blocks) + 24 * taps * words + rounds * (290 * blocks + 40) + 260
-    stage.spend(groups * each.sum() + 10 * filters * taps.size, signs=1)
-    totals = channels * (6 + 6.4 * blocks) + -(-channels // _LISTED) * (200 * blocks + 40)
-    stage.spend(rows * columns * (groups * totals + 10 * filters), signs=1)
-    stage.spend(filters * taps.size, convert=1)
+    blocks, listed = -(-filters // groups // WORD), _RARER * channels * taps
+    rounds = np.maximum(listed / _LISTED + 0.4, 1).sum()
+    stage.spend(groups * listed.sum(), listed=1, counted=blocks)
+    stage.spend(groups, signs=taps.sum() * words, counts=rounds * blocks, pixel=taps.size)
+    stage.spend(filters * taps.size, total=1, convert=1)
+    taps_in_all = rows * columns  # Each is counted once more, for the sums of the weights.
+    stage.setup.update(plain=6 * taps_in_all * groups * channels, total=taps_in_all * filters)
+    stage.setup.update(counted=taps_in_all * groups * channels * blocks)
+    stage.setup.update(counts=taps_in_all * groups * blocks * -(-channels // _LISTED))
 
 
-def levels(stage: Stage) -> None:
+def levels(stage: Stage, in_bytes: bool) -> None:
     filters, _, columns, channels = stage.job.node.tensors["weight"].shape
     taps, words = _taps_inside(stage, 0) * columns, stage.tile // 4
-    octets = taps * -(-channels // 8)
-    rounds = np.ceil(octets / _OCTETS)
-    look_ups = filters * (octets * (7 + 2 * words) + rounds * (12 + 6 * words) + 5)
-    tables = octets * words * 100 + (taps + rounds) * (30 + 55 * words) + 200
-    each = look_ups + stage.job.node.settings["groups"] * tables
-    stage.spend(each.sum() * -(-stage.job.shape[1] // stage.tile), levels=1)
+    octets, tiles = taps * -(-channels // 8), -(-stage.job.shape[1] // stage.tile)
+    rounds = np.ceil(octets / (_BYTES if in_bytes else _OCTETS))
+    way, groups = "byte" if in_bytes else f"octet{stage.tile}", stage.job.node.settings["groups"]
+    stage.spend(tiles * filters, **{way: octets.sum(), f"{way}_round": rounds.sum()})
+    table = "byte_table" if in_bytes else "table"
+    stage.spend(tiles * groups * words, **{table: octets.sum()}, columns=(taps + rounds + 2).sum())
     stage.spend(math.prod(stage.job.shape), plain=1, convert=1)
 
 
 def pixels(stage: Stage, form: str, pixels: int) -> None:
     (height, width, filters), weight = stage.job.shape, stage.job.node.tensors["weight"]
     taps, channels = math.prod(weight.shape[1:3]), weight.shape[3]
-    quad = 3 + 3 * pixels + 8 * (form == "BS_BITS") + 2 * (taps > 15)
+    quad = 3 + 3 * pixels + 5 * (form == "BS_BITS") + 2 * (taps > 15)
     sums = taps // 4 * quad + taps % 4 * (1 + 2 * pixels) + 9
     tiles = height * -(-width // pixels)
     stage.spend(tiles, plain=taps * (18 + channels * (4 + 5 * pixels)) + 60 + 20 * filters)

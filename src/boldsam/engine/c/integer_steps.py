@@ -12,6 +12,7 @@ from boldsam.engine.plan.stages import Constant, Step
 
 _UNROLLED = 4
 _SHORT = tuple(map(int, Bounds.of_bits(STORED_BITS)))
+_WORK = {"prelu": "rectify", "clamp": "saturate", "threshold": "threshold", "low": "level"}
 _ROOMY = SUM_BITS - 3  # Sums of a few numbers with so many bits cannot overflow.
 
 
@@ -73,10 +74,10 @@ class IntegerBody(Body):
 
     def _spend_on_loops(self) -> None:
         stage = self._stage
-        stage.spend(stage.passes, plain=4)
-        if stage.passes * self._unrolled < math.prod(stage.job.shape):
-            self._spend(plain=3 / self._unrolled)
-        self._spend(plain=1)
+        stage.spend(stage.passes, channel=1)
+        if self._unrolled < (stage.tile if stage.call else stage.job.shape[1]):
+            self._spend(loop=1 / self._unrolled)
+        self._spend(value=1)
 
     def _term(self, values: np.ndarray, shift: int = 0) -> str:
         """Store each channel's value in few bytes, and return channel c's in C, shifted left."""
@@ -85,7 +86,7 @@ class IntegerBody(Body):
             zeros = 0
         columns = self._tables.setdefault(form, [])
         columns.append(values >> zeros)
-        self._stage.spend(self._stage.passes, plain=2)
+        self._stage.spend(self._stage.passes, term=1)
         if zeros + shift >= SUM_BITS:  # Nothing is left of it in 32 bits.
             return f"0 * {form}s[{len(columns) - 1}]"
         return f"bs_raised({form}s[{len(columns) - 1}], {self._shift(zeros + shift)})"
@@ -95,7 +96,7 @@ class IntegerBody(Body):
 
     def _computed(self, at: int, step: Step) -> str:
         x, *others = (f"v{slot}" for slot in step.inputs)
-        self._spend(plain=_WORK[step.op])
+        self._spend(**{"scale" if "scale" in step.settings else _WORK.get(step.op, "sum"): 1})
         match step.op:
             case "affine":
                 return self._affine(x, step)
@@ -140,9 +141,9 @@ class IntegerBody(Body):
     def _packed(self, step: Step, held: str) -> str:
         x, edge = f"v{step.inputs[0]}", _edge_of(step)
         if buffer_of(step).kind == "signs":
-            self._spend(plain=4)
+            self._spend(sign=1)
             return f"{held} * 2 + ((uint32_t){x} >> 31)"
-        self._spend(plain=5)
+        self._spend(level=1)
         if bias := _operands(step):
             top = self._for_channel(f"{2 * edge - 1} - {self._term(*bias)}")
         elif self._has_plain_edge(step):
@@ -155,18 +156,6 @@ class IntegerBody(Body):
             f"BS_CODE({code}, {top} - {x}, {edge.bit_length() - 1});",
         ]
         return f"{held} * 4u + (uint32_t){code}"
-
-
-_WORK = {
-    "affine": 2,
-    "prelu": 3,
-    "threshold": 3,
-    "clamp": 1,
-    "add": 1,
-    "join": 1,
-    "low": 5,
-    "sign": 2,
-}
 
 
 def _operands(step: Step) -> list[np.ndarray]:

@@ -1,5 +1,6 @@
 """The C of a model that runs along a stream, where each layer computes only its newest row."""
 
+import math
 from collections.abc import Hashable, Iterator
 from itertools import groupby
 from typing import Any
@@ -56,6 +57,8 @@ class Layerwise(Program):
     Its first stage is the front end, for one frame. `model_run` feeds it a window's frames.
     """
 
+    _IS_STREAMED = True
+
     def __init__(self, graph: Graph, along: Streamed) -> None:
         own: Any = graph.preprocessing
         framing, hop = own.framing(graph.input_shape), own.hop_in(graph.input_shape)
@@ -63,6 +66,11 @@ class Layerwise(Program):
         self._frame = Buffer((1, 1, framing.values), "shorts" if graph.exponents else "floats")
         self.held, self.apart = framing.steps * hop.channels, framing.every * hop.channels
         super().__init__(graph)
+        for stage in self.stages:
+            moved = stage.job.buffers("store") if stage.index else [self._plan.input]
+            size = sum(self._histories.get(buffer, (0, 0))[1] for buffer in moved)
+            stage.spend(stage.job.shape[0], move=size, plain=30)
+            stage.setup.update(plain=4 * size + stage.sizes["kept"] // 4)
 
     def _planned(self, graph: Graph) -> Plan:
         plan = super()._planned(self.along.graph)
@@ -71,11 +79,11 @@ class Layerwise(Program):
         plan.stages.insert(0, Job("frame", self._frame.shape, [], node, steps=steps, bits=bits))
         return plan
 
-    def _overwritten(self, job: Job) -> dict[Buffer, Buffer]:
-        return {}
-
-    def _share(self, stage: Stage) -> float:
-        return self.along.frames / (self.along.graph.input_shape[0] if stage.index else 1)
+    def _share(self, stage: Stage, in_stream: bool) -> float:
+        if not stage.index:
+            return self.along.frames
+        rows = self.along.frames * stage.job.shape[0] / self.along.graph.input_shape[0]
+        return (rows if in_stream else math.ceil(rows) + 1) / stage.job.shape[0]
 
     def _depths(self) -> dict[Buffer, int]:
         """Return how many rows of each value are needed, for those that need more than one."""

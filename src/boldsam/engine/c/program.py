@@ -57,6 +57,8 @@ def kernel_text(name: str) -> str:
 class Program:
     """A graph's C source and its memory needs. Raises `InputError` for what C cannot run."""
 
+    _IS_STREAMED = False
+
     def __init__(self, graph: Graph) -> None:
         if graph.further_draws:
             raise InputError("C holds one model, and not several draws: export with --draws 0")
@@ -73,7 +75,8 @@ class Program:
         self._names = {buffer: f"rows{at}" for at, buffer in enumerate([plan.input, *written])}
         self.stages = [Stage(at, job, plan, self._names) for at, job in enumerate(plan.stages)]
         for stage in self.stages:
-            stage.overwritten = self._overwritten(stage.job)
+            stage.is_streamed = self._IS_STREAMED
+            stage.overwritten = {} if self._IS_STREAMED else self._overwritten(stage.job)
             self._names |= {new: self._names[old] for new, old in stage.overwritten.items()}
             SOURCES[stage.job.op](stage, graph.preprocessing)
         self.entries = Entries(graph, self.stages[0])
@@ -144,16 +147,20 @@ class Program:
             layers[name] = flash + stage.flash, max(ram, in_use)
         return layers
 
-    def instructions(self, target: str) -> Counter[str]:
-        """Estimate the instructions that one input takes in each layer that starts a stage."""
+    def instructions(self, target: str, in_stream: bool = False) -> Counter[str]:
+        """Estimate the instructions that one input takes in each layer that starts a stage.
+
+        `in_stream` leaves out the work that a stream does only when it starts.
+        """
         layers: Counter[str] = Counter()
         layers[self.stages[0].job.node.name] = costs.instructions(self.entries.work, target)
         for stage in self.stages:
             own = costs.instructions(stage.work, target)
-            layers[stage.job.node.name] += round(own * self._share(stage))
+            setup = 0 if in_stream else costs.instructions(stage.setup, target)
+            layers[stage.job.node.name] += round(own * self._share(stage, in_stream)) + setup
         return layers
 
-    def _share(self, stage: Stage) -> float:
+    def _share(self, stage: Stage, in_stream: bool) -> float:
         """Return how many times one input takes the work of all a stage's rows."""
         return 1
 

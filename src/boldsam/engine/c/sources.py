@@ -55,7 +55,9 @@ def _pool(stage: Stage, preprocessing: Any) -> None:
         if kind == "mean" and stage.is_integer and area.bit_count() == 1:
             stage.value = f"({whole} + {area // 2}) >> {area.bit_length() - 1}"
         stage.spend(terms - values, plain=1.3, **combine)
-        stage.spend(values, multiply=kind == "mean")
+        stage.spend(
+            values, multiply=kind == "mean", quotient=stage.is_integer and "bs_mean" in stage.value
+        )
         return
     rows, columns = (
         stage.array(key, np.array(settings[key], stage.size_type)) for key in ("rows", "columns")
@@ -126,7 +128,7 @@ def _gather(stage: Stage, preprocessing: Any) -> None:
     tables = stage.array("places", np.concatenate(digits).astype(np.int32))
     source = f"{stage.rows(job.inputs[0])}, {row_size}, {bases}, {len(digits)}, {tables}"
     stage.call = f"bs_gather({source}, {stage.flat_index}, {channels}, sums);"
-    stage.spend(math.prod(stage.job.shape), plain=20 + 12 * len(digits))
+    stage.spend(math.prod(stage.job.shape), plain=20 + 9 * len(digits), quotient=len(digits) + 1)
 
 
 SOURCES: dict[str, Callable[[Stage, Any], None]] = {

@@ -21,6 +21,13 @@ UNITS: dict[str, tuple[np.dtype, int]] = {
     "levels": (np.dtype("u2"), 2),
 }
 _WIDEST_TILE = 8  # Of sums that need scratch memory.
+# What the work of a kernel on floats becomes if it computes in whole numbers.
+_IN_WHOLE_NUMBERS = dict.fromkeys(("convert", "multiply"), "") | {
+    "add": "sum",
+    "compare": "larger",
+    "multiply_add": "scale",
+    "divide": "quotient",
+}
 _BLOCK_OF_SUMS = 256
 POINTER_BYTES = 4  # On the chips. Each constant may also start at a multiple of this.
 
@@ -66,6 +73,7 @@ class Stage:
     def __init__(self, index: int, job: Job, plan: Plan, names: dict[Buffer, str]) -> None:
         self.index, self.job, self._plan, self._names = index, job, plan, names
         self.index_bytes, self.size_type = index_bytes(plan), size_type(plan)
+        self.is_streamed = False  # If so, it always computes its last row.
         self.is_integer, self.block, self.excess = plan.is_integer, 0, 0
         self.tile, self.call, self.value = 1, "", "sums[c]"
         self.rows_read: Callable[[int], Iterable[int]] = lambda y: [y]
@@ -76,6 +84,7 @@ class Stage:
         self.flash = 0
         self.common: dict[str, int] = {}  # The flash of constants that other stages may have too.
         self.work: Counter[str] = Counter()
+        self.setup: Counter[str] = Counter()  # The work that a stream does only when it starts.
         self.in_place: Buffer | None = None  # The result in whose row the kernel leaves its sums.
         self.overwritten: dict[Buffer, Buffer] = {}  # By the result that takes its place.
         self.first_row: list[str] = []  # Statements that run once, before row 0.
@@ -107,7 +116,10 @@ class Stage:
 
     def spend(self, times: float, **work: float) -> None:
         """Count some work, in the units of `costs.PRICES`, so many times for each input."""
-        self.work.update({unit: times * each for unit, each in work.items()})
+        for unit, each in work.items():
+            own = _IN_WHOLE_NUMBERS.get(unit, unit) if self.is_integer else unit
+            if own:
+                self.work[own] += times * each
 
     def room(self, name: str, kind: str, size: int, where: str = "scratch") -> str:
         """Reserve `size` bytes of the arena for a local pointer, and return the pointer's name.

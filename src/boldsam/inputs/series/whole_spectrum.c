@@ -41,7 +41,7 @@ BS_KERNEL void bs_spectrum(const bs_whole_spectrum *own, const int32_t *input, i
         total += (uint32_t)(x + 0x40000000); /* So that the division rounds down. */
     }
     level = (int32_t)(total / (uint32_t)own->window) - 0x40000000;
-    length = bs_length((uint32_t)((highest - level) | (level - lowest)));
+    length = bs_bit_length((uint32_t)((highest - level) | (level - lowest)));
     for (band = 0; band < own->bands; band++) sums[band] = 0;
     for (frame = 0; frame < own->frames; frame++) {
         const int32_t start = first + frame * (own->window - own->frame) / gaps * own->stride;

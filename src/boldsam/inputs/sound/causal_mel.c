@@ -13,13 +13,6 @@ typedef struct {
     const uint8_t *shares; /* Their weights, band after band. */
 } bs_causal_mel;
 
-BS_INLINE int32_t bs_bit_length(uint32_t x) {
-    int32_t length = 0, bits;
-    for (bits = 16; bits; bits >>= 1)
-        if (x >> bits) x >>= bits, length += bits;
-    return length + (int32_t)x;
-}
-
 /* Writes the emphasised and tapered samples to z, in the transform's order. Returns the shift that
  * makes their sizes add up to under 2 to the 17, so that no sum in the transform overflows. */
 BS_KERNEL int32_t bs_taper(const bs_causal_mel *own, const int16_t *samples, int32_t *z) {

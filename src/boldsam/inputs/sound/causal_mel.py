@@ -146,7 +146,7 @@ class CausalMel(Clips):
         stage.record("bs_causal_mel", "front_end", fields)
         stage.kernels.append(c_text.source(__package__, "causal_mel.c"))
         frames, passes = np.prod(stage.job.shape) / self.bands, self.frame.bit_length() - 4
-        stage.spend(frames * self.frame, plain=25 + 5.5 * passes, long_product=0.95)
+        stage.spend(frames * self.frame, sample=1, butterfly=passes / 4)
         stage.spend(frames * self.bands, plain=100)
         stage.spend(frames * self.bands * (not stage.is_integer), convert=1, multiply=1)
         stage.room("z", "int32_t", 4 * (self.frame + self.bands))

@@ -20,7 +20,7 @@ BS_KERNEL void bs_mel_frame(const bs_whole_mel *own, const int16_t *samples, int
         if (samples[at] < lowest) lowest = samples[at];
         if (samples[at] > highest) highest = samples[at];
     }
-    middle = (lowest + highest) >> 1, length = bs_length((uint32_t)(highest - middle));
+    middle = (lowest + highest) >> 1, length = bs_bit_length((uint32_t)(highest - middle));
     z[0] = 0;
     for (at = 1; 2 * at <= size; at++) {
         const int32_t taper = ((int32_t)1 << 29) - (bs_cosine(fourier, at) >> 1);

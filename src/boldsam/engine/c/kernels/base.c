@@ -98,3 +98,10 @@ BS_INLINE uint32_t bs_bits(float x) {
     own.value = x;
     return own.bits;
 }
+
+BS_INLINE int32_t bs_bit_length(uint32_t x) {
+    int32_t length = 0, bits;
+    for (bits = 16; bits; bits >>= 1)
+        if (x >> bits) x >>= bits, length += bits;
+    return length + (int32_t)x;
+}

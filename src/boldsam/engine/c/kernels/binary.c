@@ -1,9 +1,10 @@
 /* Computes a convolution of signs with weights of +1 and -1, and needs no popcount instruction.
  *
  * The sum of sign times weight is twice the sum of the weights whose sign is +1, less the sum of
- * all weights. So only about half of the inputs need any work. They are listed once for a pixel,
- * and all filters share the list. A word holds one input's weight for 32 filters, and carry-save
- * adders count all 32 at once, in a word for each binary digit.
+ * all weights. The signs of -1 give it just as well, so only the inputs with the rarer sign need any
+ * work, and the pixel before says which that is. They are listed once for a pixel, and all filters
+ * share the list. A word holds one input's weight for 32 filters, and carry-save adders count all
+ * 32 at once, in a word for each binary digit.
  *
  * A row of inputs is [32 channels][x], in words with the first channel on top, and a set bit is -1, as
  * are those to spare. Weights are [group][32 filters][tap][channel]. If at most 16 filters are left
@@ -228,13 +229,14 @@ BS_INLINE bs_index *bs_list_bits(bs_index *end, uint32_t bits, int32_t first) {
 }
 
 /* Writes each filter's sum for output pixel (y, x) to `sums`. `counts` is scratch for 24 more than
- * the filters, and `list` for BS_LISTED + 33 entries. */
+ * the filters, and `list` for BS_LISTED + 33 entries. `rarer` is the sign to list, 1 or -1. */
 BS_KERNEL void bs_binary(const bs_conv *conv, bs_signs weights, bs_total *totals, bs_rows in,
                          int32_t y, int32_t x, bs_sum *sums, int32_t pitch, int32_t *counts,
-                         bs_index *list) {
+                         bs_index *list, int32_t *rarer) {
     int32_t channels = conv->channels / conv->groups, words = (channels + 31) / 32;
     int32_t filters = conv->filters / conv->groups, group, row, column, word, at;
     int32_t top = 0, bottom = conv->rows, left = 0, right = conv->columns, width = conv->width;
+    const uint32_t used = 0xFFFFFFFFu << (-channels & 31); /* The bits of a pixel's last word. */
     /* Padding adds nothing, so only the taps within these bounds count. */
     while (top < bottom && bs_tap_row(conv, y, top) < 0) top++;
     while (top < bottom && bs_tap_row(conv, y, bottom - 1) < 0) bottom--;
@@ -245,13 +247,16 @@ BS_KERNEL void bs_binary(const bs_conv *conv, bs_signs weights, bs_total *totals
         int32_t *own = counts + group * filters, listed = 0;
         int32_t start = group * words * width + bs_tap_column(conv, x, left);
         const bs_total *all = bs_corner(conv, totals, bottom, right);
+        const int32_t sign = *rarer;
+        const uint32_t flip = sign > 0 ? 0xFFFFFFFFu : 0;
         bs_index *end = list;
         for (row = top; row < bottom; row++) {
             const uint32_t *bits = (const uint32_t *)bs_row(in, bs_tap_row(conv, y, row));
             int32_t next = start, first = (row * conv->columns + left) * channels;
             for (column = left; column < right; column++) {
                 for (word = 0; word < words; word++) {
-                    end = bs_list_bits(end, ~bits[next + word * width], first + 32 * word);
+                    const uint32_t taken = bits[next + word * width] ^ flip;
+                    end = bs_list_bits(end, word + 1 < words ? taken : taken & used, first + 32 * word);
                     if (end < list + BS_LISTED) continue;
                     bs_count_group(conv, weights, group, list, BS_LISTED, counts);
                     listed += BS_LISTED;
@@ -263,17 +268,18 @@ BS_KERNEL void bs_binary(const bs_conv *conv, bs_signs weights, bs_total *totals
         }
         bs_count_group(conv, weights, group, list, (int32_t)(end - list), counts);
         listed = 2 * (listed + (int32_t)(end - list));
+        if (listed > (bottom - top) * (right - left) * channels) *rarer = -sign;
         if (top || left) {
             const bs_total *above = bs_corner(conv, totals, top, right);
             const bs_total *beside = bs_corner(conv, totals, bottom, left);
             const bs_total *both = bs_corner(conv, totals, top, left);
             for (at = 0; at < filters; at++)
                 sums[at * pitch] =
-                    (bs_sum)(4 * own[at] - listed - all[at] + above[at] + beside[at] - both[at]);
+                    (bs_sum)(sign * (4 * own[at] - listed - all[at] + above[at] + beside[at] - both[at]));
         } else {
             bs_sum *out = sums;
             const int32_t *last = own + filters;
-            do *out = (bs_sum)(4 * *own++ - listed - *all++), out += pitch;
+            do *out = (bs_sum)(sign * (4 * *own++ - listed - *all++)), out += pitch;
             while (own != last);
         }
     }

@@ -62,9 +62,9 @@ BS_INLINE void bs_pixels(const bs_conv *conv, const void *weights, int form, int
                 bs_add_quad(weights, form, weight, values, pixels, whole);
                 weight += 4, values += pixels;
             }
-            if (rest > 0) bs_add_tap(weights, form, weight, values, 0, pixels, whole);
-            if (rest > 1) bs_add_tap(weights, form, weight + 1, values, 2, pixels, whole);
-            if (rest > 2) bs_add_tap(weights, form, weight + 2, values, 1, pixels, whole);
+            if (rest > 0) bs_add_tap(bs_quad(weights, form, weight)[0], values, 0, pixels, whole);
+            if (rest > 1) bs_add_tap(bs_quad(weights, form, weight)[1], values, 2, pixels, whole);
+            if (rest > 2) bs_add_tap(bs_quad(weights, form, weight)[2], values, 1, pixels, whole);
             if (rest) weight += form == BS_INT8 ? rest : 4, values += pixels;
 #define BS_SCALE(pixel) \
     if (pixel < pixels) own[pixel] = BS_TIMES_PLUS((float)whole[pixel], scale, own[pixel]);
