@@ -79,7 +79,7 @@ def test_alike_layers_share_their_code_and_keep_their_own_constants():
         nodes += [filters(2 * layer, 6, 1), affine(2 * layer + 1, scale=scales)]
         expected = cases.convolved(expected, nodes[-2]) * scales
     assert np.array_equal(run_graph(cases.graph_of(nodes, x.shape[1:]), x), expected)
-    assert Path("model.c").read_text().count("bs_nine_taps_nibbles(&") == 2
+    assert Path("model.c").read_text().count("  bs_nine_taps_nibbles(") == 2
 
 
 @pytest.mark.parametrize("target", TARGETS)

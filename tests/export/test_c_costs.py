@@ -5,10 +5,10 @@ from functools import cache
 from pathlib import Path
 
 import integer_cases
-import numpy as np
 import pytest
 from c_support import needs, slow_on
-from stream_cases import SAMPLES, SERIES, SOUND, as_int16, babble, causal_graph, whole_listener
+from front_end_cases import front_end
+from stream_cases import SAMPLES, SOUND, as_int16, babble, causal_graph, whole_listener
 from support import random_images, settled
 
 import boldsam
@@ -37,16 +37,16 @@ INTEGER_MODELS = {
     "vgg-small": ({"width": 48}, PHOTOS, (3, 8, 8)),
     "mlp": ({"width": 160}, PHOTOS, (3, 10, 10)),
     "causal": ({"stages": "32x1,64x2"}, SPEECH, SPEECH.shape),
-    "causal of a series": ({"stages": "16x2,48x2", "time_axis": 1}, SERIES, (64, 3)),
-    "resnet-1d": ({"stages": "32x1,64x1", "time_axis": 1}, SERIES, (64, 3)),
+    "causal of a series": ({"stages": "16x2,48x2", "time_axis": 1}, None, (48, 5)),
+    "resnet-1d": ({"stages": "32x1,64x1", "time_axis": 1}, None, (48, 5)),
 }
 
 
 @cache
 def integer_model(name):
     keys, own, shape = INTEGER_MODELS[name]
-    raw = np.random.default_rng(0).normal(size=(8, *shape)).astype("f")
-    raw = raw if own is SERIES else integer_cases.raw_inputs(own, shape, 8)
+    own, raw = (own, integer_cases.raw_inputs(own, shape, 8)) if own else front_end("window")
+    raw = raw.reshape(-1, *own.stored_shape(shape))
     return integer_cases.untrained(name.split()[0], keys, own, shape, raw)[1], raw
 
 

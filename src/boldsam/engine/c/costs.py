@@ -37,6 +37,7 @@ PRICES: dict[str, tuple[float, float, float]] = {
     "sign": (6.3, 2.7, 2.7),
     "level": (13, 5.1, 7.8),
     "move": (1.9, 1.3, 1.8),  # A byte of a stream's history.
+    "copy": (2, 1, 7),  # A byte of the samples that a stream collects.
     # binary.c.
     "pixel": (720, 400, 420),
     "signs": (58, 50, 45),  # A word of inputs.

@@ -1,10 +1,14 @@
 """The C of a model that runs along a stream, where each layer computes only its newest row."""
 
 import math
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from itertools import groupby
 from typing import Any
 
+import numpy as np
+
+from boldsam.engine.c import costs
 from boldsam.engine.c.memory import ALIGNMENT, Layout, Needs, laid_out
 from boldsam.engine.c.program import Program
 from boldsam.engine.c.stage import Stage, row_bytes
@@ -78,6 +82,13 @@ class Layerwise(Program):
         node, bits = Node("preprocess", name="input"), STORED_BITS * plan.is_integer
         plan.stages.insert(0, Job("frame", self._frame.shape, [], node, steps=steps, bits=bits))
         return plan
+
+    def instructions(self, target: str, in_stream: bool = False) -> Counter[str]:
+        own: Any = self._graph.preprocessing
+        held = self.along.frames * self.held * np.dtype(own.dtype).itemsize * in_stream
+        copying = costs.instructions(Counter(copy=held), target)
+        (layers := super().instructions(target, in_stream))[self.stages[0].job.node.name] += copying
+        return layers
 
     def _share(self, stage: Stage, in_stream: bool) -> float:
         if not stage.index:
