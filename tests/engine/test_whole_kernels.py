@@ -18,8 +18,8 @@ from boldsam.inputs.images.standardization import Standardization
 
 LOW, HIGH = -32768, 32767
 # The M4 has kernels of its own. The other chips run the host's C.
-CHIPS = "host", "cortex-m4"
-every_back_end = pytest.mark.parametrize("kernel", KERNELS + c_support.slow_on(*CHIPS))
+CHIPS = "host", "cortex-m4", "cortex-m0", "cortex-m55", "rv32", "avr"
+every_back_end = pytest.mark.parametrize("kernel", KERNELS + c_support.slow_on(*CHIPS[:2]))
 
 
 class Builder:
@@ -107,6 +107,14 @@ CASES = cases.CASES | {
 @pytest.mark.parametrize("case", CASES)
 def test_convolutions_are_exact(kernel, case):
     assert_convolutions_are_exact(kernel, CASES[case])
+
+
+@pytest.mark.parametrize("kernel", c_support.slow_on("cortex-m55"))
+def test_helium_takes_rows_of_four_pixels_in_groups(kernel):
+    x, weight, geometry = cases.drawn(**CASES["grouped"] | {"filters": 6, "slack": (1, 3)})
+    own = Builder(x.shape[1:])
+    own.add("levels", edge=200), own.conv(weight >= 0, **geometry)
+    own.check(kernel, shorts(*x.shape))
 
 
 @pytest.mark.slow

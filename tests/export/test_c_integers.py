@@ -132,6 +132,21 @@ def test_a_model_for_96_kib_keeps_to_its_instructions_under_any_flags(target):
 
 
 @pytest.mark.slow
+@needs("cortex-m55")
+def test_helium_saves_instructions_and_changes_no_bit():
+    graph, raw = built(
+        "separable", "18x1,50x1,131x2", PHOTOS, (3, 32, 32)
+    )  # Some filters are left.
+    source, stages = write_c(graph, Path("model.c")), len(program_for(graph).stages)
+    vectors, plain = (
+        run_c(source, raw[:2], stages, "cortex-m55", (*STRICT, *flags), sizes=False)
+        for flags in (["-Os"], ["-mcpu=cortex-m55+nomve"])
+    )
+    assert vectors.outputs.tobytes() == outputs_of(graph, graph.preprocessed(raw[:2])).tobytes()
+    assert vectors.instructions.sum() < 0.97 * plain.instructions.sum()
+
+
+@pytest.mark.slow
 @needs("cortex-m0")
 def test_a_second_of_sound_fits_a_cortex_m0():
     own = CausalMel.of(16000, 19200)
@@ -152,7 +167,8 @@ def test_it_is_c99_and_cpp11_to_gcc_and_clang():
     headers = ["arm-none-eabi-gcc", "-print-file-name=../../../arm-none-eabi/include"]
     library = subprocess.check_output(headers, text=True).strip()
     for_arm = ["clang", "--target=arm-none-eabi", *m4, "-isystem", library]
-    for compiler in (["cc"], ["clang"], ["arm-none-eabi-gcc", *m4], for_arm):
+    helium = [*for_arm[:2], "-mcpu=cortex-m55", "-mfloat-abi=hard", *for_arm[-2:]]
+    for compiler in (["cc"], ["clang"], ["arm-none-eabi-gcc", *m4], for_arm, helium):
         for language in (["-std=c99"], ["-x", "c++", "-std=c++11"]):
             subprocess.run([*compiler, *language, *STRICT[1:], "-fsyntax-only", *files], check=True)
     subprocess.run([*for_arm, *STRICT, "-O2", "-c", "fast.c"], check=True)

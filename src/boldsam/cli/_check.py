@@ -26,7 +26,9 @@ def check(
         "NAME|PATH",
         "Data to test on, or any inputs that `predict` takes. By default the model's own.",
     ),
-    target: str = flag("NAME", "host, or in qemu cortex-m0, cortex-m4 or rv32.", "host"),
+    target: str = flag(
+        "NAME", "host, or in qemu cortex-m0, cortex-m4, cortex-m55 or rv32.", "host"
+    ),
     cflags: str = flag("FLAGS", "More flags for the compiler, such as '-Os -fno-builtin'.", ""),
     examples: int | None = flag(
         "N", "The most inputs to run: all on the host, 200 in qemu, or 10 if floats are emulated."

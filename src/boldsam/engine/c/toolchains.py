@@ -64,7 +64,14 @@ BOARDS = {
     ),
     "rv32": Board(_RISC_V, "virt", "--specs=picolibc.specs -march=rv32imc -mabi=ilp32"),
 }
-TARGETS = ("host", *BOARDS)
+# There is no estimate of its instructions. Its board's clock ticks every 31.25 ns.
+_M55 = Board(
+    _ARM._replace(instructions_a_tick=31.25 / 128),
+    "mps3-an547",
+    "-mcpu=cortex-m55 -mthumb -mfloat-abi=hard",
+)
+_EMULATED = BOARDS | {"cortex-m55": _M55}
+TARGETS = ("host", *_EMULATED)
 
 
 class Ran(NamedTuple):
@@ -80,9 +87,9 @@ class Ran(NamedTuple):
 
 def tools_of(target: str) -> list[str]:
     """Return the programs that a target needs."""
-    if target not in BOARDS:
+    if target not in _EMULATED:
         return _host_compiler()[:1]
-    tools = BOARDS[target].tools
+    tools = _EMULATED[target].tools
     return [f"{tools.prefix}gcc", f"{tools.prefix}size", tools.emulator.split()[0]]
 
 
@@ -90,7 +97,7 @@ def require_tools(target: str) -> None:
     check_name("target", target, TARGETS)
     for tool in tools_of(target):
         if not shutil.which(tool):
-            packages = BOARDS[target].tools.packages if target in BOARDS else "gcc or clang"
+            packages = _EMULATED[target].tools.packages if target in _EMULATED else "gcc or clang"
             raise InputError(f"{target} needs {tool}: install {packages}")
 
 
@@ -126,7 +133,7 @@ def run_c(
     `flags` follow the compiler's usual ones, and so override them. Without `sizes` the flash is not
     measured, which saves a compilation.
     """
-    name, board = prefix_of(source), BOARDS.get(target)
+    name, board = prefix_of(source), _EMULATED.get(target)
     macros = {"MODEL_FILE": f'"{source.name}"', "RUN": f"{name}_run", "STAGES": stages}
     macros |= {key: f"{name.upper()}_{key}" for key in ("INPUT_SIZE", "OUTPUT_SIZE", "ARENA_BYTES")}
     macros["INPUT_TYPE"] = f"{name}_input_t"

@@ -41,6 +41,24 @@ BS_INLINE void bs_look_up_some(const uint8_t *first, int32_t depth, int octets,
     }
     BS_FOUR(BS_TABLE)
     BS_FOUR(BS_HOLD)
+#ifdef BS_HAS_HELIUM
+#define BS_FOUR_BYTES(at)                                                                   \
+    if (at < octets) {                                                                      \
+        const uint32x4_t bytes = vldrbq_gather_offset_u32(first + passed - 1 - at, apart);  \
+        const uint32x4_t own = vldrwq_gather_shifted_offset_u32(table##at, bytes);          \
+        codes = at ? vaddq_u32(codes, own) : own;                                           \
+    }
+    for (; last - sums >= 4; sums += 4, passed += 4 * depth) {
+        const uint32x4_t apart = vmulq_n_u32(vidupq_n_u32(0, 1), (uint32_t)depth);
+        uint32x4_t codes = apart;
+        uint32x4x2_t both;
+        BS_FOUR(BS_FOUR_BYTES)
+        both = vld2q_u32(sums->words);
+        bs_take_vector(both.val + 0, both.val + 1, codes);
+        vst2q_u32(sums->words, both);
+    }
+    if (sums == last) return;
+#endif
     do {
         const uint8_t *end = first + passed;
         uint32_t codes = 0;

@@ -10,17 +10,28 @@
 #define PAINT 0x5AFE57ACu
 #ifdef __riscv
 #define READ_CLOCK(now) __asm__ volatile(".insn i 0x73, 2, %0, x0, -1278" : "=r"(now)) /* minstret */
+#elif defined(__ARM_ARCH_8M_MAIN__) /* Its board has only SysTick, whose 24 bits do for one row. */
+#define TIMER ((volatile uint32_t *)0xE000E010) /* Its control, its reload and its value. */
+#define START_CLOCK() TIMER[0] = 0, TIMER[1] = 0xFFFFFFu, TIMER[2] = 0, TIMER[0] = 5
+#define READ_CLOCK(now) now = ~TIMER[2]
+#define CLOCK_BITS 0xFFFFFFu
+#define FIRST_STACK 0x20080000
 #else
 #define TIMER ((volatile uint32_t *)0x40000000) /* Its control, its value and its reload. */
+#define START_CLOCK() TIMER[0] = 0, TIMER[2] = TIMER[1] = UINT32_MAX, TIMER[0] = 1
 #define READ_CLOCK(now) now = ~TIMER[1]
+#define FIRST_STACK 0x20400000
+#endif
+#ifndef CLOCK_BITS
+#define CLOCK_BITS UINT32_MAX
 #endif
 static uint32_t counted[1 + STAGES], started;
-#define BS_AFTER_STAGE(stage)                \
-    do {                                     \
-        uint32_t now;                        \
-        READ_CLOCK(now);                     \
-        counted[1 + stage] += now - started; \
-        started = now;                       \
+#define BS_AFTER_STAGE(stage)                               \
+    do {                                                    \
+        uint32_t now;                                       \
+        READ_CLOCK(now);                                    \
+        counted[1 + stage] += (now - started) & CLOCK_BITS; \
+        started = now;                                      \
     } while (0)
 #endif
 
@@ -45,7 +56,7 @@ static void fault(void) { _Exit(3); }
 __attribute__((section(".vectors"), used)) const struct {
     uint32_t stack;
     void (*handlers[3])(void);
-} vectors = {0x20400000, {reset, fault, fault}};
+} vectors = {FIRST_STACK, {reset, fault, fault}};
 #endif
 
 static INPUT_TYPE input[INPUT_SIZE];
@@ -70,7 +81,7 @@ int main(void) {
         __asm__ volatile("mv %0, sp" : "=r"(stack));
 #else
         __asm__ volatile("mov %0, sp" : "=r"(stack));
-        TIMER[0] = 0, TIMER[2] = TIMER[1] = UINT32_MAX, TIMER[0] = 1;
+        START_CLOCK();
 #endif
         for (at = 1; at <= PAINTED; at++) stack[-at] = PAINT;
         READ_CLOCK(started);

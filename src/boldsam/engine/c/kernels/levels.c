@@ -10,6 +10,19 @@
 #define BS_OCTETS 10 /* The most bytes of weights that are summed at a time: 80 codes fit a byte. */
 #define BS_NOUGHT 32768 /* What stands for a sum of 0. */
 
+/* With Arm's Helium, four filters look their weights up at once. Any that are left go one by one. */
+#if defined(__ARM_FEATURE_MVE) && !defined(__ARM_BIG_ENDIAN)
+#include <arm_mve.h>
+#define BS_HAS_HELIUM
+
+/* Does as BS_TAKE_CODES for four filters, whose words of sums are `even` and `odd`. */
+BS_INLINE void bs_take_vector(uint32x4_t *even, uint32x4_t *odd, uint32x4_t codes) {
+    const uint32x4_t lows = vdupq_n_u32(0x00FF00FFu);
+    *even = vsubq_u32(*even, vshlq_n_u32(vandq_u32(codes, lows), 1));
+    *odd = vsubq_u32(*odd, vshrq_n_u32(vbicq_u32(codes, lows), 7));
+}
+#endif
+
 /* Something for each of 8 pixels, which Arm loads in one instruction. */
 typedef union {
     uint32_t words[2];
@@ -110,6 +123,35 @@ BS_INLINE void bs_look_up(int is_wide, const uint8_t *end, int32_t depth, int32_
     const int size = is_wide ? sizeof(bs_sums8) : sizeof(bs_sums4);
     const uint8_t *last = sums + filters * size;
     uint32_t stride = 16 * BS_OCTETS;
+#ifdef BS_HAS_HELIUM
+    const uint32x4_t apart = vmulq_n_u32(vidupq_n_u32(0, 1), (uint32_t)depth);
+    for (; filters >= 4; filters -= 4, end += 4 * depth) {
+        const uint32_t *table = (const uint32_t *)(const void *)tables;
+        const uint8_t *byte = end;
+        uint32x4_t first = vdupq_n_u32(0), second = first;
+        do {
+            const uint32x4_t bytes = vldrbq_gather_offset_u32(--byte, apart);
+            const uint32x4_t low = vmulq_n_u32(vandq_u32(bytes, vdupq_n_u32(15)), stride);
+            const uint32x4_t high = vmulq_n_u32(vshrq_n_u32(bytes, 4), stride);
+            first = vaddq_u32(first, vldrwq_gather_offset_u32(table, low));
+            first = vaddq_u32(first, vldrwq_gather_offset_u32(table + 2, high));
+            if (is_wide) second = vaddq_u32(second, vldrwq_gather_offset_u32(table + 1, low));
+            if (is_wide) second = vaddq_u32(second, vldrwq_gather_offset_u32(table + 3, high));
+            table += 4;
+        } while (byte != end - octets);
+        if (is_wide) {
+            uint32x4x4_t own = vld4q_u32((const uint32_t *)(const void *)sums);
+            bs_take_vector(own.val + 0, own.val + 1, first);
+            bs_take_vector(own.val + 2, own.val + 3, second);
+            vst4q_u32((uint32_t *)(void *)sums, own);
+        } else {
+            uint32x4x2_t own = vld2q_u32((const uint32_t *)(const void *)sums);
+            bs_take_vector(own.val + 0, own.val + 1, first);
+            vst2q_u32((uint32_t *)(void *)sums, own);
+        }
+        if ((sums += 4 * size) == last) return;
+    }
+#endif
     BS_IN_ORDER(stride);
     for (;; end += depth) {
         uint32_t own[2], byte;
