@@ -101,7 +101,7 @@ class IntegerBody(Body):
             case "affine":
                 return self._affine(x, step)
             case "prelu":
-                slope = self._for_channel(self._term(*_operands(step)))
+                slope = self._for_channel(self._term(_operands(step)[0]))
                 return f"{x} < 0 ? {x} * {slope} >> {self._shift(step.settings[-1])} : {x}"
             case "threshold":
                 return self._threshold(x, *_operands(step))
@@ -145,7 +145,7 @@ class IntegerBody(Body):
             return f"{held} * 2 + ((uint32_t){x} >> 31)"
         self._spend(level=1)
         if bias := _operands(step):
-            top = self._for_channel(f"{2 * edge - 1} - {self._term(*bias)}")
+            top = self._for_channel(f"{2 * edge - 1} - {self._term(bias[0])}")
         elif self._has_plain_edge(step):
             top = str(2 * edge - 1)
         else:

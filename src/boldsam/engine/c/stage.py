@@ -119,7 +119,7 @@ class Stage:
         for unit, each in work.items():
             own = _IN_WHOLE_NUMBERS.get(unit, unit) if self.is_integer else unit
             if own:
-                self.work[own] += times * each
+                self.work.update({own: times * each})
 
     def room(self, name: str, kind: str, size: int, where: str = "scratch") -> str:
         """Reserve `size` bytes of the arena for a local pointer, and return the pointer's name.
