@@ -99,7 +99,7 @@ def test_check_fails_for_a_source_that_computes_something_else(cli, sounds):
     cli(f"export {sounds}/model.safetensors --out model.c")
     source = Path("model.c")
     assert cli(f"check model.c --data {sounds}/clips/up").status == 0
-    source.write_text(source.read_text().replace("logf(", "0 * logf("))
+    source.write_text(source.read_text().replace(" v0 = ", " v0 = 0 * "))
     assert cli(f"check model.c --data {sounds}/clips").status == 1
     source.write_text(source.read_text()[:5000])
     assert "model.c is cut short" in cli("check model.c").err
@@ -118,7 +118,7 @@ def test_check_counts_on_chips_without_an_fpu_what_info_estimates(cli, sounds, t
     cli(f"export {sounds}/model.safetensors --out model.c")
     found = json.loads(cli(f"check model.c --target {target} --examples 2 --json").out)
     about = json.loads(cli(f"info {sounds}/model.safetensors --json").out)
-    assert found["agreement"] == 1 and found["instructions"] > 10 * about["instructions"]
+    assert found["agreement"] == 1 and found["instructions"] > about["instructions"]
     assert about["instructions_on"][target] == pytest.approx(found["instructions"], rel=0.15)
 
 

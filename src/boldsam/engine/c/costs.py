@@ -18,56 +18,56 @@ PRICES: dict[str, tuple[float, float, float]] = {
     # One of the M4's own: in plain code, in pixels.c, and in the front ends in whole numbers.
     "plain": (1.5, 1, 1.3),
     "pixels": (2.7, 1, 2.5),
-    "words": (1.35, 1, 1),
+    "words": (1.35, 1, 0.95),
     "long_product": (60, 6, 10),  # Of two words, with a sum of 64 bits.
     "turn": (45, 5, 10),  # Two such products, shifted back to a word.
     # The loops of a stage, and its steps in whole numbers.
-    "row": (37, 35, 40),
-    "channel": (3.8, 2, 2.7),  # Each time that the steps start on one.
-    "term": (3.3, 1.7, 2.5),  # A channel's constant, at such a start.
-    "loop": (4.8, 3.2, 3.4),  # A turn of the loop over pixels.
-    "value": (2.6, 3.7, 2.3),
-    "sum": (1.8, 0.69, 0.45),
-    "larger": (2.4, 2.6, 0.43),
-    "scale": (3.4, 0.28, 2.5),
-    "quotient": (55, 5.1, 2.4),
-    "rectify": (5.3, 1.3, 4.5),
+    "row": (37, 35, 45),
+    "channel": (3.8, 2, 2.5),  # Each time that the steps start on one.
+    "term": (3.3, 1.7, 2.3),  # A channel's constant, at such a start.
+    "loop": (4.8, 3.2, 3.9),  # A turn of the loop over pixels.
+    "value": (2.6, 3.7, 2.2),
+    "sum": (1.8, 0.69, 0.42),
+    "larger": (2.4, 2.6, 0.46),
+    "scale": (3.4, 0.28, 2.8),
+    "quotient": (55, 5.1, 2.2),
+    "rectify": (5.3, 1.3, 3.3),
     "saturate": (2, 0.88, 1.6),
-    "threshold": (7.4, 6.7, 4.7),
-    "sign": (6.3, 2.7, 2.7),
-    "level": (13, 5.1, 7.8),
+    "threshold": (7.4, 6.7, 4.8),
+    "sign": (6.3, 2.7, 2.3),
+    "level": (13, 5.1, 8.6),
     "move": (1.9, 1.3, 1.8),  # A byte of a stream's history.
     "copy": (2, 1, 7),  # A byte of the samples that a stream collects.
     # binary.c.
-    "pixel": (720, 400, 420),
+    "pixel": (720, 400, 410),
     "signs": (58, 50, 45),  # A word of inputs.
-    "listed": (16, 6.7, 14),  # An input with the rarer sign.
-    "counted": (12, 6.2, 9.5),  # The same, for 32 filters.
-    "counts": (360, 280, 250),  # A list, for 32 filters.
+    "listed": (16, 6.7, 15),  # An input with the rarer sign.
+    "counted": (12, 6.2, 8.8),  # The same, for 32 filters.
+    "counts": (360, 280, 240),  # A list, for 32 filters.
     "total": (14, 9.8, 15),  # A filter's sum.
     # levels.c and byte_tables.c. A round is one filter's pass over the tables that exist.
-    "columns": (130, 69, 100),
-    "table": (190, 110, 150),  # For an octet of channels and 4 pixels.
-    "octet4": (13, 9.1, 14),
-    "octet4_round": (27, 16, 22),
-    "octet8": (20, 11, 18),
-    "octet8_round": (42, 22, 35),
+    "columns": (130, 69, 89),
+    "table": (190, 110, 110),  # For an octet of channels and 4 pixels.
+    "octet4": (13, 9.1, 11),
+    "octet4_round": (27, 16, 21),
+    "octet8": (20, 11, 15),
+    "octet8_round": (42, 22, 33),
     "byte_table": (980, 780, 780),
-    "byte": (5.3, 3.1, 4.6),
-    "byte_round": (20, 12, 17),
+    "byte": (5.3, 3.1, 4.3),
+    "byte_round": (20, 12, 16),
     # products.c.
-    "tap": (39, 26, 30),
+    "tap": (39, 26, 49),
     "patch": (16, 11, 12),  # A channel under a tap.
-    "take": (3.7, 2.6, 2.8),  # The same, for each pixel.
-    "standardise": (3.3, 2.2, 2.3),
-    "filter": (29, 15, 16),
-    "quad1": (31, 9.3, 20),  # Four weights, for one pixel.
-    "quad4": (86, 20, 76),
+    "take": (3.7, 2.6, 3.1),  # The same, for each pixel.
+    "standardise": (3.3, 2.2, 3.7),
+    "filter": (29, 15, 15),
+    "quad1": (31, 9.3, 19),  # Four weights, for one pixel.
+    "quad4": (86, 20, 60),
     "four_bits": (9.9, 5, 5.1),
     # nine_taps.c and nine_fours.c.
-    "nine_weights": (53, 30, 32),
-    "slide": (52, 26, 24),  # A pixel.
-    "three_taps": (73, 25, 33),
+    "nine_weights": (53, 30, 31),
+    "slide": (52, 26, 25),  # A pixel.
+    "three_taps": (73, 25, 34),
     "seam": (6.7, 4.2, 5.6),  # Between two fours of pixels.
     # causal_mel.c.
     "sample": (52, 32, 38),

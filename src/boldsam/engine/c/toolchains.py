@@ -112,7 +112,8 @@ def _output_of(command: Sequence[object], folder: str, failure: str) -> str:
         arguments, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, errors="replace"
     )
     if done.returncode:
-        lines = done.stderr.strip().splitlines() or [f"status {done.returncode}"]
+        lines = [line for line in done.stderr.strip().splitlines() if "has no peer" not in line]
+        lines = lines or [f"status {done.returncode}"]  # qemu warns of a board's idle network port.
         cause = next((line for line in lines if re.search("error|cannot", line, re.I)), lines[-1])
         hint = ". Install libnewlib-arm-none-eabi" * ("rdimon" in cause)
         hint += ". Install picolibc-riscv64-unknown-elf" * ("picolibc.specs" in cause)

@@ -28,7 +28,7 @@
 
 /* Makes GCC compute a value where it is written. It would load many words early, and then run out of
  * registers. */
-#if defined(__GNUC__) && defined(__arm__)
+#if defined(__GNUC__) && (defined(__arm__) || defined(__riscv))
 #define BS_IN_ORDER(value) __asm__ volatile("" : "+r"(value) : : "memory")
 #else
 #define BS_IN_ORDER(value) (void)0
