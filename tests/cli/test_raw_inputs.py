@@ -119,7 +119,8 @@ def test_check_counts_on_chips_without_an_fpu_what_info_estimates(cli, sounds, t
     found = json.loads(cli(f"check model.c --target {target} --examples 2 --json").out)
     about = json.loads(cli(f"info {sounds}/model.safetensors --json").out)
     assert found["agreement"] == 1 and found["instructions"] > about["instructions"]
-    assert about["instructions_on"][target] == pytest.approx(found["instructions"], rel=0.15)
+    # Most signs of this small model are alike, which makes it quicker than estimated.
+    assert 0.95 < about["instructions_on"][target] / found["instructions"] < 1.2
 
 
 def test_a_missing_compiler_is_one_line(cli, monkeypatch):

@@ -61,7 +61,7 @@ PRICES: dict[str, tuple[float, float, float]] = {
     "take": (3.7, 2.6, 3.1),  # The same, for each pixel.
     "standardise": (3.3, 2.2, 3.7),
     "filter": (29, 15, 15),
-    "quad1": (31, 9.3, 19),  # Four weights, for one pixel.
+    "quad1": (31, 9.3, 21),  # Four weights, for one pixel.
     "quad4": (86, 20, 60),
     "four_bits": (9.9, 5, 5.1),
     # nine_taps.c and nine_fours.c.
