@@ -7,6 +7,7 @@ import argparse
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
@@ -113,7 +114,8 @@ def race(
         for kernel in kernels
     }
     rivals["torch float32"] = partial(floats, x)
-    ms = steady_ms(rivals | {name: peer.run for name, peer in quantised.items()}, rounds, min)
+    rivals |= {name: peer.run for name, peer in quantised.items()}
+    ms = steady_ms(rivals, rounds, min, time.process_time if threads == 1 else time.perf_counter)
     fastest = min(quantised, key=ms.__getitem__)
     pairs = [(peer, kernel) for peer in ("torch float32", fastest) for kernel in kernels]
     return {

@@ -28,7 +28,10 @@ def median_ms(rivals: Mapping[str, Callable[[], object]], rounds: int) -> dict[s
 
 
 def steady_ms(
-    rivals: Mapping[str, Callable[[], object]], rounds: int, pick: Callable[..., float] = median
+    rivals: Mapping[str, Callable[[], object]],
+    rounds: int,
+    pick: Callable[..., float] = median,
+    clock: Callable[[], float] = time.perf_counter,
 ) -> dict[str, float]:
     """For short calls. A turn is a burst of them, once the last rival's threads have gone idle.
 
@@ -38,10 +41,10 @@ def steady_ms(
     for _ in range(rounds):
         for name, work in rivals.items():
             time.sleep(_PAUSE_SECONDS)
-            ends = [time.perf_counter()]
+            ends = [clock()]
             while len(ends) < 3 or ends[-1] - ends[0] < _BURST_SECONDS:
                 work()
-                ends.append(time.perf_counter())
+                ends.append(clock())
             times[name].append(1000 * median(b - a for a, b in pairwise(ends[1:])))
     return {name: round(pick(spans), 4) for name, spans in times.items()}
 
