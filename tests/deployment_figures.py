@@ -8,11 +8,12 @@ from support import ROOT
 
 from boldsam.engine.describing import describe
 
-KERNELS = {"znver3": "avx2", "emeraldrapids": "amx", "vnni-emeraldrapids": "avx512-popcount"}
+KERNELS = {"znver3": "avx2", "emeraldrapids": "amx", "znver5": "avx512-popcount"}
+KERNELS["znver5-avx2"] = "avx2"
 HARDENED, UNHARDENED = "budget model, harden", "budget model, long bold"
 CPUS = ("znver3", "emeraldrapids")
-MAIN_MODELS = ("resnet18", "resnet-budget", "mlp")
-MODELS = (*MAIN_MODELS, "resnet20", "resnet-tiny", "vgg-small", "vgg16", "vit")
+INTEGER_MODELS = ("resnet18", "cifar10-fast", "resnet-budget", "mlp")
+FLOAT_MODELS = ("resnet18", "resnet-budget", "mlp", "resnet20", "vgg-small", "vgg16", "vit")
 
 
 def read(path):
@@ -133,8 +134,8 @@ def races(cpu, model):
     return [race["ms"] for race in read(f"benchmarks/inference-{cpu}")[model]["races"]]
 
 
-def speedups(cpu, model, peer="int8", kernel=None):
-    own = kernel or KERNELS[cpu]
+def speedups(cpu, model, peer="int8"):
+    own = KERNELS[cpu]
     return [min(ms[name] for name in ms if peer in name) / ms[own] for ms in races(cpu, model)]
 
 
@@ -147,36 +148,25 @@ def lead_over(ours, theirs):
 
 
 def shares_of_peaks():
-    for kernel, cpu in [
-        ("amx", "emeraldrapids"),
-        ("avx512-popcount", "emeraldrapids"),
-        ("avx2", "znver3"),
-    ]:
-        profile = read(f"benchmarks/inference-profile-{cpu}")
-        tiles = " in tiles" if kernel == "amx" else ""
-        for model, kind in [
-            ("resnet18", "binary"),
-            ("resnet-budget", "binary"),
-            ("resnet18", "real"),
-            ("mlp", "pixels"),
-        ]:
-            yield profile[model][kernel]["share of the peak"][kind + tiles]
+    profile = read("benchmarks/inference-profile-znver5-avx2")
+    for model, kinds in [("resnet18", "binary real"), ("cifar10-fast", "levels depthwise real")]:
+        for kind, share in product(kinds.split(), ("time", "the peak")):
+            yield profile[model][f"share of {share}"][kind]
 
 
 def inference_speed():
-    for cpu, model in product(CPUS, MODELS):
-        alone, _, batch, _ = (ms[KERNELS[cpu]] for ms in races(cpu, model))
-        yield from (*speedups(cpu, model), *speedups(cpu, model, "float32")[::2])
-        yield batch / 64 / alone
-    for model in MAIN_MODELS:
-        yield from speedups("vnni-emeraldrapids", model)
-        yield from speedups("znver3", model, kernel="portable")[::2]
+    for cpu, model in product(("znver5-avx2", "znver5"), INTEGER_MODELS):
+        yield from (*speedups(cpu, model), *speedups(cpu, model, "float32"))
+        yield 1000 * races(cpu, model)[0][KERNELS[cpu]]
+    for model, cpu in product(FLOAT_MODELS, CPUS):
+        alone, _, *batches = speedups(cpu, model)
+        yield from (alone, *batches)
     yield from lead_over("ours 16384", "int8 32768")
     yield from lead_over("ours 32768", "int8 98304")
     for peer in ("quant:", "quant: litert", "large_int8:"):
         yield from lead_over("ours best", peer)
-    timed = read("benchmarks/inference-znver3")
-    yield from (timed[model]["size"]["ratios"]["float32 / packed"] for model in MODELS)
+    timed = read("benchmarks/inference-znver5")
+    yield from (timed[model]["size"]["ratios"]["float32 / packed"] for model in INTEGER_MODELS)
     yield from shares_of_peaks()
     for kernel in ("neon", "portable"):
         yield from read("benchmarks/arm-loops")["multiply-adds a cycle"][
