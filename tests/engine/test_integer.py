@@ -61,6 +61,22 @@ def test_real_layers_keep_their_answers(in_bytes, tolerance, offset):
     assert (found - exact).std() + abs((found - exact).mean()) < tolerance * exact.std()
 
 
+@pytest.mark.parametrize(("spread", "mean"), [(1e-14, 0), (1e12, 0), (2e-4, 48.1)])
+def test_a_measurement_keeps_its_digits_in_any_unit(spread, mean):
+    x = np.linspace(-2, 2, 201, dtype="f")[:, None]
+    nodes = [conv_node(0, np.ones((1,) * 4, "f")), affine(1, [spread], [mean])]
+    found = outputs_of(made_integer(graph_of(nodes, (1, 1, 1)), x), 3 * x).ravel()
+    assert np.abs(found - (3.0 * spread * x.ravel().astype(float) + mean)).max() < 0.04 * spread
+
+
+@pytest.mark.parametrize("in_bytes", [False, True])
+def test_a_dead_channel_leaves_the_others_their_bits(in_bytes):
+    x = np.float32([np.linspace(-2, 2, 41), np.ones(41)]).T
+    nodes = [affine(0, [0.7, 3000], [0.3, -2999.5]), conv_node(1, np.ones((1, 1, 1, 2), bool))]
+    found = outputs_of(made_integer(graph_of(nodes, (1, 1, 2)), x, in_bytes), x).ravel()
+    assert found == pytest.approx(0.7 * x[:, 0] + 0.8, abs=0.02)
+
+
 def test_ranges_are_those_of_the_engine():
     graph, x = real_layers()
     exact, seen = PackedModel(graph, None, 1)(x), seen_in(graph, x)

@@ -23,14 +23,15 @@ from boldsam.engine.format.bounds import (
 from boldsam.engine.format.graph import Graph, Node, as_floats
 from boldsam.engine.format.shapes import MOST_SHIFT, require
 from boldsam.engine.format.storage import as_fixed_point, stored
-from boldsam.engine.plan.narrow import narrowed
+from boldsam.engine.plan.narrow import merged
 from boldsam.engine.plan.ranges import Seen, seen_in
 from boldsam.engine.plan.simplify import line_of
 from boldsam.engine.plan.stages import MOVES
 
 _HEADROOM = 4  # A value saturates at no less than so many times the largest that was seen.
 _USUAL_EXPONENT = -10  # Of standardised inputs.
-_FINEST_PEAK = 2.0**-20
+_OUTPUT_HEADROOM = 16
+_FINEST_PEAK, _FINEST_OUTPUT = 2.0**-20, 2.0**-70  # A measurement may be in any unit.
 # The significant bits of a scale or a slope, and of a bias or a level, unless all get a byte.
 _FACTOR_BITS, _TERM_BITS = 12, 16
 _KEEP_THEIR_UNIT = ("add", "prelu", "clamp", "pool", "concat", *MOVES)
@@ -44,8 +45,8 @@ def made_integer(graph: Graph, x: np.ndarray | None, in_bytes: bool = False) -> 
     """
     exponent = graph.preprocessing.exponent if graph.preprocessing else _USUAL_EXPONENT
     assert exponent is not None
-    graph = narrowed(graph, "int8")
-    made_up = [Seen(16.0, np.zeros(1))] * (len(graph.nodes) + 1)
+    graph = replace(graph, nodes=merged(graph.nodes, "int8"))
+    made_up = [Seen(*np.array([[-16.0], [0], [16]]))] * (len(graph.nodes) + 1)
     rewriter = _Rewriter(graph, made_up if x is None else seen_in(graph, x), in_bytes)
     output = rewriter.run(2.0**exponent)
     exponents = exponent, round(math.log2(output.unit))
@@ -90,11 +91,24 @@ def _units(nodes: list[Node], seen: list[Seen]) -> list[float]:
     units = []
     for group in groups:
         members = np.flatnonzero(groups == group)
-        peak = max(_FINEST_PEAK, *(seen[value].peak for value in members))
+        if list(members) == [len(nodes)]:
+            reach, bits = _output_reach(seen[-1]), OUTPUT_BITS
+        else:
+            peak = max(_FINEST_PEAK, *(seen[value].peak for value in members))
+            reach, bits = _HEADROOM * peak, STORED_BITS
         base = 1.0 if group == groups[-1] else EDGE
-        bits = OUTPUT_BITS - 2 if list(members) == [len(nodes)] else STORED_BITS
-        units.append(base * 2.0 ** (math.ceil(math.log2(_HEADROOM * peak / base)) + 1 - bits))
+        units.append(base * 2.0 ** (math.ceil(math.log2(reach / base)) + 1 - bits))
     return units
+
+
+def _output_reach(seen: Seen) -> float:
+    """Return the size up to which outputs must hold.
+
+    A measurement may vary only in its last digits, as a latitude does. Room for many times its size
+    would cost it those, so it gets room for many times its spread.
+    """
+    spread = min(seen.peak, float(seen.highs.max() - seen.lows.min()))
+    return max(seen.peak + (_OUTPUT_HEADROOM - 1) * spread, _FINEST_OUTPUT)
 
 
 def _rounded(values: np.ndarray, bits: int) -> np.ndarray:
@@ -109,6 +123,15 @@ def _factors(real: np.ndarray, bits: int) -> tuple[np.ndarray, int]:
     """Return whole factors of so many bits, and the shift by which they become the `real` ones."""
     shift = min(max(bits - 1 - int(np.frexp(np.abs(real).max())[1]), 0), MOST_SHIFT)
     return _rounded(np.ldexp(real, shift), bits), shift
+
+
+def _without_dead(scale: np.ndarray, seen: Seen) -> np.ndarray:
+    """Limit a norm's scales to the largest that it has for a channel that varies.
+
+    A channel that never varies has a huge scale, which would leave the others no bits.
+    """
+    sizes = np.abs(scale) * (seen.lows < seen.highs)
+    return scale.clip(-sizes.max(), sizes.max()) if sizes.any() else scale
 
 
 class _Rewriter:
@@ -198,12 +221,14 @@ class _Rewriter:
         is_last = self._value == len(self._old)
         factor_bits, term_bits = (_FACTOR_BITS, OUTPUT_BITS) if is_last else self._bits
         x = self._shifted(x, 1 << factor_bits - 1, SUM_BITS - 1)  # A bit is left for the bias.
-        whole, shift = _factors(scale * x.unit / unit, factor_bits)
+        seen = self._seen[self._node.inputs[0]]
+        kept = scale if bias is None else _without_dead(scale, seen)
+        whole, shift = _factors(kept * x.unit / unit, factor_bits)
         x = self._clamped(x, SUM_BITS - 1 - int(np.abs(whole).max()).bit_length())
         tensors = {"scale": whole}
         if bias is not None:
             # The bias makes up for the scale's error at the mean, and for what the shift drops.
             error = scale - np.ldexp(whole, -shift) * unit / x.unit
-            bias = bias + error * self._seen[self._node.inputs[0]].means
+            bias = bias + error * seen.means
             tensors["bias"] = _rounded(bias / unit + (shift > 0) / 2, term_bits)
         return self._added("affine", [x], unit, {"shift": shift}, **tensors)

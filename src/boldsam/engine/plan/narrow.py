@@ -53,7 +53,8 @@ def sign_divisors(scale: np.ndarray, bias: np.ndarray) -> np.ndarray:
     return np.where(divisors > 0, divisors, 1)
 
 
-def _narrowed(nodes: list[Node], reals: str) -> list[Node]:
+def merged(nodes: list[Node], reals: str) -> list[Node]:
+    """Round the weights as `reals` asks, and merge the per-channel steps without rounding them."""
     nodes, protects = [replace(node, protected={}) for node in nodes], reals == "protected"
     nodes = nodes if reals == "float16" else _with_whole_weights(nodes, protects)
     nodes = rewritten(nodes, "affine", partial(merge_affine, exactly=False))
@@ -64,7 +65,12 @@ def _narrowed(nodes: list[Node], reals: str) -> list[Node]:
             nodes[own[0]] = _as_threshold(nodes[own[0]])
         elif node.op == "add" and len(own) == 2:
             nodes[own[0]], nodes[own[1]] = _with_one_bias(nodes[own[0]], nodes[own[1]])
-    if protects:
+    return nodes
+
+
+def _narrowed(nodes: list[Node], reals: str) -> list[Node]:
+    nodes = merged(nodes, reals)
+    if reals == "protected":
         return list(map(_protected, nodes))
     return [
         replace(node, tensors={role: _rounded(role, t) for role, t in node.tensors.items()})

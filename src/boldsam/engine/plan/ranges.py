@@ -17,16 +17,22 @@ _ELEMENTS_AT_ONCE = 1 << 18
 
 
 class Seen(NamedTuple):
-    """The largest absolute value that one value of a graph had, and each channel's mean."""
+    """The least, the mean and the greatest that each channel of one value of a graph was."""
 
-    peak: float
+    lows: np.ndarray
     means: np.ndarray
+    highs: np.ndarray
+
+    @property
+    def peak(self) -> float:
+        """The largest absolute value."""
+        return float(max(-self.lows.min(), self.highs.max()))
 
 
 def seen_in(graph: Graph, x: np.ndarray) -> list[Seen]:
     """Return what the input and each node's result were, for these preprocessed examples."""
     shapes = value_shapes(graph)
-    peaks, sums = np.zeros(len(shapes)), [np.zeros(shape[2]) for shape in shapes]
+    found = [Seen(*np.repeat([[np.inf], [0], [-np.inf]], shape[2], axis=1)) for shape in shapes]
     step = max(1, _ELEMENTS_AT_ONCE // max(map(math.prod, shapes)))
     for start in range(0, len(x), step):
         values = {0: np.reshape(x[start : start + step], (-1, *shapes[0]))}
@@ -37,9 +43,11 @@ def seen_in(graph: Graph, x: np.ndarray) -> list[Seen]:
                 values[at] = _result(node, shape, *(values[value] for value in node.inputs))
                 readers.subtract(node.inputs)
                 values = {v: own for v, own in values.items() if readers[v] or v == at}
-            peaks[at] = max(peaks[at], values[at].max(), -values[at].min())
-            sums[at] += values[at].reshape(-1, shape[2]).sum(axis=0) / (shape[0] * shape[1])
-    return [Seen(float(peak), total / len(x)) for peak, total in zip(peaks, sums, strict=True)]
+            (lows, means, highs), pixels = found[at], values[at].reshape(-1, shape[2])
+            np.minimum(lows, pixels.min(axis=0), out=lows)
+            np.maximum(highs, pixels.max(axis=0), out=highs)
+            means += pixels.sum(axis=0) / (shape[0] * shape[1] * len(x))
+    return found
 
 
 def _signs(is_positive: np.ndarray) -> np.ndarray:
