@@ -70,7 +70,9 @@ def test_a_toy_family_trains_exports_and_predicts(toy_family, budget, width, cap
     assert expected.items() <= run.recipe.items() and run.result["accuracy"] == 1
 
     path, x = run.export("toy.safetensors"), run.preprocess(data.test.inputs)
-    assert_computes(boldsam.engine.load(path)(x), boldsam.load(run), x)
+    exact = boldsam.engine.load(run.export("exact.safetensors", reals="float32"))(x)
+    assert_computes(exact, boldsam.load(run), x)
+    np.testing.assert_allclose(boldsam.engine.load(path)(x), exact, atol=0.2)
     assert not budget or 0.75 * budget < path.stat().st_size <= budget
     Image.fromarray(data.test.inputs[1]).save("one.png")
     with pytest.raises(SystemExit):

@@ -23,6 +23,11 @@ def data_of(shape, classes=3):
     return Data(train, test, names[:classes], columns=names[classes:] if len(shape) == 1 else None)
 
 
+def room_for(path):
+    about = describe(path)
+    return max(about["bytes"], about["flash_bytes"])
+
+
 def train(data, budget, **settings):
     return boldsam.train(data=data, budget=budget, quiet=True, **{"epochs": 1} | settings)
 
@@ -38,12 +43,15 @@ def train(data, budget, **settings):
         slow((3, 3, 1), 2, 4000, "bold"),
     ],
 )
-def test_the_file_fits_and_computes_what_the_run_does(shape, classes, budget, method):
-    run = train(data := data_of(shape, classes), budget, method=method)
-    about = describe(path := run.export("model.safetensors"))
-    assert 0.7 * budget < about["bytes"] <= budget
+@pytest.mark.parametrize("arithmetic", ["integer", "float"])
+def test_the_file_fits_and_computes_what_the_run_does(shape, classes, budget, method, arithmetic):
+    run = train(data := data_of(shape, classes), budget, method=method, arithmetic=arithmetic)
+    path = run.export("model.safetensors")
+    assert 0.7 * budget < room_for(path) <= budget
     x = run.preprocess(data.train.inputs)
-    if np.prod(shape) < 1000:  # With more signs, every example has one near its threshold.
+    if arithmetic == "integer":
+        assert boldsam.evaluate(path, data)["nll"] == run.result["nll"]
+    elif np.prod(shape) < 1000:  # With more signs, every example has one near its threshold.
         assert_computes(engine.load(path)(x), boldsam.load(run), x)
         assert boldsam.evaluate(path, data)["nll"] == pytest.approx(run.result["nll"], abs=0.02)
     assert run.validation["examples"] > 0
@@ -58,7 +66,7 @@ def test_the_smallest_size_is_named_and_does(shape):
     with pytest.raises(InputError, match=f"--budget {least} "):
         train(data, least - 1)
     run = train(data, least)
-    assert least - 300 < run.export("model.safetensors").stat().st_size <= least
+    assert least - 300 < room_for(run.export("model.safetensors")) <= least
     with pytest.warns(UserWarning, match="over the run's budget"):
         run.export("model.safetensors", reals="float32")
 

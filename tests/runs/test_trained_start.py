@@ -62,7 +62,8 @@ def test_a_run_that_got_worse_ends_on_its_start_also_after_a_resume():
     settings = {"init": "first", "data": digits(np.s_[700:]), "epochs": 2}
     second = train(**settings, callbacks=[Ruin()])
     assert second.kept_epoch == 0
-    assert second.result == first.result  # So it scales its inputs as the first did, too.
+    # So it scales its inputs as the first did, too. Its integers have the new data's ranges.
+    assert second.result == pytest.approx(first.result, rel=1e-3)
     assert_same(boldsam.load(second).state_dict(), expected)
     with pytest.raises(KeyboardInterrupt):
         train(**settings, out="cut", callbacks=[Ruin(), Interrupt(2)])

@@ -32,7 +32,7 @@ def test_the_folder_holds_what_repeats_the_run():
     run = train(epochs=2, k=7, out="first")
     assert set(contents("first")) - {".lock"} == {
         *("run.json", "recipe.toml", "metrics.json", "metrics.png", "checkpoint.safetensors"),
-        *("split.safetensors", "margins.safetensors"),
+        *("split.safetensors", "margins.safetensors", "integers.safetensors"),
     }
     assert [epoch["k"] for epoch in run.history] == [7, 7]
     record = json.loads(Path("first/run.json").read_text())

@@ -46,7 +46,8 @@ def test_methods_share_their_first_signs_split_and_batches():
     found = []
     with nn.modules.module.register_module_forward_pre_hook(record):
         for method in ("bold-sam", "ste", "fp"):
-            run = train(method=method, epochs=2, lr=0, crop=1, label_noise=0.1, seed=5)
+            keys = {"lr": 0, "crop": 1, "label_noise": 0.1, "seed": 5, "arithmetic": "float"}
+            run = train(method=method, epochs=2, **keys)
             found.append([seen.copy(), boldsam.load(run).state_dict()["linear2.weight"] >= 0])
             seen.clear()
     assert_same(found[1], found[0])
