@@ -70,7 +70,7 @@ def test_a_toy_family_trains_exports_and_predicts(toy_family, budget, width, cap
     assert expected.items() <= run.recipe.items() and run.result["accuracy"] == 1
 
     path, x = run.export("toy.safetensors"), run.preprocess(data.test.inputs)
-    exact = boldsam.engine.load(run.export("exact.safetensors", reals="float32"))(x)
+    exact = boldsam.engine.load(boldsam.export.save(boldsam.load(run), "exact.safetensors", x))(x)
     assert_computes(exact, boldsam.load(run), x)
     np.testing.assert_allclose(boldsam.engine.load(path)(x), exact, atol=0.2)
     assert not budget or 0.75 * budget < path.stat().st_size <= budget

@@ -118,8 +118,10 @@ def test_a_budget_picks_the_size_that_was_measured(shape, settings, stages):
 )
 def test_four_fifths_of_the_work_are_binary_and_most_of_the_room_is_used(shape, rooms):
     for room in rooms:
-        cost = cost_of(picked(shape, header=0, budget=room), shape, 10)
-        assert 0.75 * room < cost.bytes <= room and cost.binary >= 4 * cost.real
+        cost = cost_of(recipe := picked(shape, header=0, budget=room), shape, 10)
+        narrow_reals(model := built_in(recipe, 10, shape, "boolean").eval())
+        flash = on_a_device(narrowed(direct_graph(model, shape), "int8"))["flash_bytes"]
+        assert 0.75 * room < max(cost.bytes, flash) <= room and cost.binary >= 4 * cost.real
 
 
 def test_the_least_ram_is_named_and_is_that_of_the_export():

@@ -19,7 +19,7 @@ def train(**settings):
 
 
 def short(**settings):
-    return train(train_size=256, **settings)
+    return train(train_size=256, arithmetic="float", **settings)
 
 
 def weights(run):
@@ -30,7 +30,7 @@ def test_a_search_keeps_the_run_that_is_best_on_validation_data(monkeypatch):
     tested = []
     predict = fit._final_prediction
     monkeypatch.setattr(fit, "_final_prediction", lambda *a: tested.append(1) or predict(*a))
-    run = short(k="search", arithmetic="float")
+    run = short(k="search")
     assert [row["k"] for row in run.search] == [1, 3, 9, 30] and tested == [1]
     plain = {row["k"]: short(k=row["k"]) for row in run.search}
     for row in run.search:

@@ -11,7 +11,7 @@ from torch import nn
 
 from boldsam._core.checks import whole
 from boldsam.data.from_recipe import DataSource
-from boldsam.engine.describing import describe_graph
+from boldsam.engine.describing import describe_graph, on_a_device
 from boldsam.engine.exporting import ONNX_FORMATS, format_of, write_graph
 from boldsam.engine.format.file import encode
 from boldsam.engine.format.graph import Graph
@@ -61,9 +61,19 @@ def packed_graph(run: StoredRun, model: nn.Module) -> Graph:
     """Return the graph that `export` would write for this model of the run."""
     if graph := run.integers():
         return replace(graph, events=_events_of(run))
+    return _in_floats(run, model, reals_for(run.recipe))
+
+
+def _in_floats(run: StoredRun, model: nn.Module, reals: str) -> Graph:
     model = with_unknown(run, model) if run.alarm else model
     graph = graph_of(model, run.input_shape, tuple(run.classes), run.preprocessing, run.alarm)
-    return narrowed(replace(graph, events=_events_of(run)), reals_for(run.recipe))
+    return narrowed(replace(graph, events=_events_of(run)), reals)
+
+
+def _room_for(run: StoredRun, model: nn.Module, reals: str) -> int:
+    """Return the bytes of an export in floats, as a file or in flash, whichever are more."""
+    graph = replace(_in_floats(run, model, reals), data=source_of_run(run))
+    return max(len(encode(graph)), on_a_device(graph)["flash_bytes"] or 0)
 
 
 def _events_of(run: StoredRun) -> dict[str, Any] | None:
@@ -126,16 +136,15 @@ def export_run(
         models = load_posterior(run, data, model).models(draws)
     example, preprocessing = torch.zeros(1, *run.input_shape), run.preprocessing
     source = source_of_run(run)
-    budget = run.recipe.budget if format == "packed" else None
-    if budget and run.recipe.fault_rate and not reals:
+    budget = None if format in ONNX_FORMATS else run.recipe.budget
+    size = _room_for(run, models, reals or reals_for(run.recipe)) if budget else 0
+    if budget and size > budget and run.recipe.fault_rate and not reals:
         # Widely spread values take more bits, which no plan can know before training.
-        size = len(encode(replace(packed_graph(run, models), data=source)))
-        if size > budget:
-            raise InputError(
-                f"some values of {run.path} spread so widely that, protected, its file takes "
-                f"{size:,} bytes of a budget of {budget:,}: train with a budget {size - budget:,} "
-                "bytes lower, or pass --reals protected to accept that size"
-            )
+        raise InputError(
+            f"some values of {run.path} spread so widely that, protected, it takes {size:,} bytes "
+            f"of a budget of {budget:,}: train with a budget {size - budget:,} bytes lower, or "
+            "pass --reals protected to accept that size"
+        )
     reals = reals or (None if format in ONNX_FORMATS else reals_for(run.recipe))
     models, thresholds = with_unknown(run, models), (_events_of(run), run.alarm)
     save_with_data(
@@ -147,7 +156,7 @@ def export_run(
             f"the run's is {run.recipe.fault_rate:.1%}: keep those values in better memory",
             stacklevel=3,
         )
-    if budget and path.stat().st_size > budget:
+    if budget and size > budget:
         warnings.warn(
             f"with {reals} reals, {path} is over the run's budget of {budget:,} bytes", stacklevel=3
         )

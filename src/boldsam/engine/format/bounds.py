@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boldsam.engine.format.graph import Graph, Node, as_floats
+from boldsam.engine.format.graph import Graph, Node
 from boldsam.engine.format.shapes import GraphError, require
 
 # The operations whose results each come from one number of each input.
@@ -44,6 +44,13 @@ STORED_BITS, SUM_BITS = 16, 32
 OUTPUT_BITS = 25  # Float32 holds such a number exactly.
 
 
+def gains_of(weight: np.ndarray) -> np.ndarray:
+    """Return the sum of the absolute weights of each filter."""
+    if weight.dtype == bool:
+        return np.full(len(weight), weight[0].size, np.int64)
+    return np.abs(weight).sum(axis=(1, 2, 3), dtype=np.int64)
+
+
 def result_bounds(node: Node, *inputs: Bounds) -> tuple[Bounds, Bounds]:
     """Return the bounds of a node's result, and those of the widest number on the way to it."""
     x, settings, tensors = inputs[0], node.settings, node.tensors
@@ -61,7 +68,7 @@ def result_bounds(node: Node, *inputs: Bounds) -> tuple[Bounds, Bounds]:
     elif node.op == "add":
         found = Bounds(x.low + inputs[1].low, x.high + inputs[1].high)
     elif node.op == "conv":
-        sizes = np.abs(as_floats(tensors["weight"])).sum(axis=(1, 2, 3), dtype=np.int64) * x.size
+        sizes = gains_of(tensors["weight"]) * x.size
         found = Bounds(-sizes, sizes)
     else:  # Padding and a `gather` can give 0.
         ends = [0, *(int(f(end)) for own in inputs for end in own for f in (np.min, np.max))]

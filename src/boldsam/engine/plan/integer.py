@@ -17,10 +17,11 @@ from boldsam.engine.format.bounds import (
     STORED_BITS,
     SUM_BITS,
     Bounds,
+    gains_of,
     result_bounds,
     value_bounds,
 )
-from boldsam.engine.format.graph import Graph, Node, as_floats
+from boldsam.engine.format.graph import Graph, Node
 from boldsam.engine.format.shapes import MOST_SHIFT, require
 from boldsam.engine.format.storage import as_fixed_point, stored
 from boldsam.engine.plan.narrow import merged
@@ -184,8 +185,7 @@ class _Rewriter:
         node, settings, tensors = self._node, self._node.settings, self._node.tensors
         match node.op:
             case "conv":
-                gain = int(np.abs(as_floats(tensors["weight"])).sum((1, 2, 3)).max())
-                x = self._shifted(x, gain, SUM_BITS)
+                x = self._shifted(x, int(gains_of(tensors["weight"]).max()), SUM_BITS)
             case "affine":
                 return self._affine(x)
             case "prelu":
