@@ -79,14 +79,15 @@ def table(rows: Iterable[Iterable[object]]) -> str:
 
 def key_rows() -> Iterable[list[str]]:
     varied = {"model", "width", "epochs", "batch_size", "crop", "flip", "autocast", "threads"}
-    varied |= {"method", "schedule", "stages", "k_split", "mix"}
+    varied |= {"method", "schedule", "stages", "k_split", "mix", "arithmetic", "exposure"}
     for model in MODELS.values():
         varied = varied.union(*model.tuned.values(), *model.on_few_examples.values())
     varied = varied.union(*(one.defaults for one in (*METHODS.values(), *POSTERIORS.values())))
     for name, field in KEYS.items():
         flag = "" if field.key.flag is None else f"`--{name.replace('_', '-')}`"
         form = field.form.removesuffix(" to 2147483647")
-        default = f"{shown(field.default)} {'*' * (name in varied)}".strip()
+        usual = "integer" if name == "arithmetic" else field.default
+        default = f"{shown(usual)} {'*' * (name in varied)}".strip()
         yield [f"`{name}`", flag, form, default, field.key.help]
 
 

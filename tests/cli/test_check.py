@@ -46,3 +46,11 @@ def test_check_says_so_if_a_stream_has_no_event_and_still_compares_its_answers(c
     shown = "MODEL_OUTPUT_EXPONENT, stream->outputs"
     source.write_text(source.read_text().replace(shown, f"1 + {shown}"))
     assert cli("check model.c --data room.wav").status == 1
+
+
+def test_train_keeps_to_the_instructions_of_the_target_that_it_is_given(cli):
+    def least(target):
+        error = cli(f"train --budget 9kB --model mlp --instructions 1 --target {target}").err
+        return int(re.search(rf"on {target}: pass --instructions (\d+)", error)[1])
+
+    assert least("cortex-m4") < least("cortex-m0")

@@ -169,7 +169,7 @@ class Keys:
         form="a whole number, such as 5000000 or 5M",
     )] = None
     target: Annotated[Literal["cortex-m0", "cortex-m4", "rv32"], Key(
-        "The chip whose instructions count."
+        "The chip whose instructions count: cortex-m0, cortex-m4 or rv32.", flag="CHIP",
     )] = "cortex-m4"
     arithmetic: Annotated[Literal["integer", "float"], _Stored(
         "What the trained model computes in, when it is scored and exported. The default is "
