@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from c_support import STRICT, needs
-from support import ROOT
+from support import ROOT, contents
 
 from boldsam import engine
 from boldsam.engine.exporting import export_file
@@ -40,6 +40,34 @@ def test_the_zip_holds_the_plain_export_and_a_sketch_for_its_kind_of_input():
     assert Path("my_net/src/my_net.c").read_bytes() == source.read_bytes()
     assert "\nname=my_net\n" in Path("my_net/library.properties").read_text()
     assert json.loads(Path("my_net/library.json").read_text())["name"] == "my_net"
+
+
+def test_a_plain_export_makes_its_folder_a_library_unless_that_is_a_project():
+    export_file(PHOTO, Path("lib/my-net.c"), None, None)
+    assert json.loads(Path("lib/library.json").read_text())["name"] == "my_net"
+    assert "add_library(my_net STATIC my-net.c)" in Path("lib/CMakeLists.txt").read_text()
+    for at, own in enumerate(["CMakeLists.txt", "main.c"]):
+        (folder := Path(f"project{at}")).mkdir()
+        (folder / own).write_text("mine")
+        export_file(PHOTO, folder / "model.c", None, None)
+        assert contents(folder).keys() == {own, "model.c", "model.h"}
+        assert (folder / own).read_text() == "mine"
+
+
+@pytest.mark.slow
+@needs("host", "cmake", "make")
+def test_a_cmake_project_links_a_plain_export():
+    export_file(PHOTO, Path("pets/pets.c"), None, None)
+    Path("main.c").write_text(
+        '#include <stdio.h>\n#include "pets.h"\nint main(void) { puts(pets_classes[0]); }\n'
+    )
+    Path("CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.13)\nproject(own C)\nadd_subdirectory(pets)\n"
+        "add_executable(own main.c)\ntarget_link_libraries(own pets)\n"
+    )
+    for command in ("cmake -B build", "cmake --build build"):
+        subprocess.run(command.split(), check=True, capture_output=True)
+    assert subprocess.check_output("build/own", text=True) == f"{engine.load(PHOTO).classes[0]}\n"
 
 
 def test_the_sketch_for_sound_is_the_examples_own():

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from boldsam._core.checks import check_name
 from boldsam._core.files import write_atomically
-from boldsam.engine.c.files import MARK, is_edited, prefix_of, write_c
-from boldsam.engine.c.library import LIBRARY_MARK, write_library
+from boldsam.engine.c.files import MARK, is_edited, prefix_of
+from boldsam.engine.c.library import LIBRARY_MARK, write_folder, write_library
 from boldsam.engine.format.file import FORMAT, encode, read
 from boldsam.engine.format.graph import Graph
 from boldsam.engine.plan.narrow import REALS, narrowed
@@ -105,7 +105,7 @@ def write_graph(graph: Graph, path: Path, format: str, reals: str | None) -> Pat
     graph = narrowed(graph, reals or "float32")
     if format == "packed":
         return write(path, format, encode(graph))
-    return (write_c if format == "c" else write_library)(graph, path)
+    return (write_folder if format == "c" else write_library)(graph, path)
 
 
 def export_file(source: Path, path: Path, format: str | None, reals: str | None) -> Path:

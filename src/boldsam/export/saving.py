@@ -52,7 +52,7 @@ def save(
             images as (pixel/255 − mean)/std. `predict` needs it. Add `"columns"` if it takes
             floats as (x − mean)/std: a table's names for them, or None.
         format: One of `FORMATS`. By default `"onnx"` if `path` ends in .onnx, `"qonnx"` for
-            .qonnx, `"c"` for .c, which also writes a header, else `"packed"`.
+            .qonnx, `"c"` for .c, which also writes a header and build files, else `"packed"`.
             A suffix that promises another format, such as .tflite or .pt, is refused.
         reals: How a packed file stores what is not a bit. `"float32"`, the default, is exact.
             `"float16"` halves it. `"int8"` gives each weight a byte, with a scale for each
