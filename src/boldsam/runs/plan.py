@@ -41,8 +41,8 @@ from boldsam.tasks import Task, task_for
 from boldsam.tasks.alarm import Alarm, require_enough
 from boldsam.training.unknown import UNKNOWN_RAM, UNKNOWN_WORK, bytes_for_unknown, with_ranges
 
-# These say where a run goes, and are no part of what it stores.
 _LONGEST_EXPONENT = -29  # In digits.
+# These say where a run goes, and are no part of what it stores.
 NO_PLACE = dict.fromkeys(("out", "resume", "overwrite"))
 
 

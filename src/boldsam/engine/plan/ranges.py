@@ -63,7 +63,7 @@ def _result(node: Node, shape: Shape, x: np.ndarray, *others: np.ndarray) -> np.
         case "conv":
             return _convolved(node, shape, x)
         case "pool":
-            combine = {"max": np.max, "mean": np.mean, "sum": np.sum}[node.settings["kind"]]
+            combine = getattr(np, node.settings["kind"])
             for axis, key in [(1, "rows"), (2, "columns")]:
                 parts = (x.swapaxes(0, axis)[start:stop] for start, stop in node.settings[key])
                 x = np.stack([combine(part, axis=0) for part in parts]).swapaxes(0, axis)
