@@ -8,8 +8,6 @@ import numpy as np
 
 from boldsam._core import c_text
 
-LONGEST_FRAME = 512
-
 
 def padded_size(frame: int) -> int:
     """Return the size of a frame's Fourier transform: a power of two, and at least 4."""

@@ -210,7 +210,6 @@ _WHOLE_RULES = {op: _RULES[op] for op in _AS_FOR_FLOATS.split()} | {
     "prelu": _Rule(_per_channel, 1, "shift", ("slope:int32",)),
     "levels": _Rule(_per_channel, 1, "edge"),
 }
-WHOLE_OPERATIONS = frozenset(_WHOLE_RULES)
 
 
 def result_shape(node: Node, earlier: list[Shape], is_whole: bool = False) -> Shape:
