@@ -22,23 +22,29 @@ def ours(*names: str) -> list[Record]:
     return [line for line in scored("results/budgets.jsonl") if line["command"].endswith(endings)]
 
 
+def committed(*names: str) -> list[Record]:
+    scores, counts = (
+        json.loads((ROOT / f"results/{file}.json").read_text("utf-8"))
+        for file in ("integers", "devices")
+    )
+    return [counts[n]["cortex-m4"] | scores[n] | {"test": scores[n]["integer"]} for n in names]
+
+
 def peers(bits: int) -> list[Record]:
     networks = json.loads((ROOT / "benchmarks/cmsis-nn.json").read_text("utf-8"))["networks"]
     counts = {own["network"]: own["instructions"] for own in networks if own["bits"] == bits}
     return [
         line | {"instructions": counts[line["widths"]]}
         for line in scored("benchmarks/inverted-peer.jsonl")
-        if ("--bits 4" in line["command"]) == (bits == 4)
+        if ("--bits 4" in line["command"]) == (bits == 4) and "data/cifar10 " in line["command"]
     ]
 
 
-on_devices = json.loads((ROOT / "results/devices.json").read_text("utf-8"))
-longest = ours("cifar10-best")[0] | on_devices["cifar10"]["cortex-m4"]
 series = [
-    ("boldsam", "o-", OURS, ours("cifar10-16k", "separable-32", "separable-96")),
+    ("boldsam", "o-", OURS, committed("cifar10-16k", "cifar10-32k") + ours("separable-96")),
     ("Inverted residuals, int8", "s-", INT8, peers(8)),
     ("The same with 4-bit weights", "^-", INT4, peers(4)),
-    ("boldsam's resnet-budget, after an hour", "*", OURS, [longest]),
+    ("boldsam, after over an hour", "*", OURS, committed("cifar10-fast", "cifar10")),
 ]
 figure = Figure((8, 3.6), layout="constrained")
 by_bytes, by_work = figure.subplots(1, 2, sharey=True)

@@ -38,7 +38,6 @@ def measure(command: str) -> dict[str, object]:
         **{key: about[key] for key in ("bits", "binary_operations", "real_operations")},
         "instructions": instructions_of(run),
         "test": boldsam.evaluate(file, run.recipe["data"])["accuracy"],
-        "test in torch": run.result["accuracy"],
         "validation": run.validation["accuracy"],
         "validation before narrowing": run.history[-1]["validation_accuracy"],
         "seconds": round(sum(epoch["cpu_seconds"] for epoch in run.history)),

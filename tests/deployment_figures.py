@@ -110,15 +110,20 @@ def microcontrollers():
         yield from (m4[key] / 1e6 for key in ("instructions", "most_instructions"))
         yield from (own[target]["instructions"] / 1e6 for target in others)
         yield from (m4[key] / 1e3 for key in ("ram_bytes", "data_bytes", "code_bytes"))
-        yield from (100 * own[target]["agreement"] for target in ("cortex-m4", "host"))
+        assert all(own[target]["exact"] for target in ("host", "cortex-m4", *others))
     for peer in read("benchmarks/cmsis-nn")["networks"]:
         yield from (peer[key] / 1e6 for key in ("instructions", "default_instructions"))
-    counts = {
-        layer["name"]: layer["instructions"] for layer in checks["cifar10"]["cortex-m4"]["layers"]
-    }
-    sizes = {
-        own["name"]: own for own in describe(ROOT / "results/models/cifar10.safetensors")["layers"]
-    }
+        yield from (peer["on"][target]["instructions"] / 1e6 for target in ("cortex-m0", "rv32"))
+    for part in parts_of_the_work():
+        yield from part
+
+
+def parts_of_the_work():
+    """Yield the share of `cifar10-fast`'s instructions, and those for each operation, by part."""
+    layers = read("results/devices")["cifar10-fast"]["cortex-m4"]["layers"]
+    counts = {layer["name"]: layer["instructions"] for layer in layers}
+    about = describe(ROOT / "results/models/cifar10-fast.safetensors")
+    sizes = {own["name"]: own for own in about["layers"]}
     binary = [name for name in counts if sizes[name]["bits"]]
     others = [name for name in counts if name not in (*binary, "stem.0")]
     for names, key in [
@@ -127,7 +132,7 @@ def microcontrollers():
         (others, "real_operations"),
     ]:
         total = sum(counts[name] for name in names)
-        yield from (100 * total / sum(counts.values()), total / sum(sizes[n][key] for n in names))
+        yield 100 * total / sum(counts.values()), total / sum(sizes[n][key] for n in names)
 
 
 def races(cpu, model):
@@ -141,7 +146,7 @@ def speedups(cpu, model, peer="int8"):
 
 def lead_over(ours, theirs):
     """Yield how many times as fast our model is, by CPU and batch size, in the fastest runtimes."""
-    for cpu, batch in product(CPUS, (1, 64)):
+    for cpu, batch in product(("znver5-avx2", "znver5"), (1, 64)):
         times = read(f"benchmarks/equal-accuracy-{cpu}")[f"ms at batch {batch}"]
         own, peer = (min(times[key] for key in times if name in key) for name in (ours, theirs))
         yield peer / own
@@ -161,10 +166,10 @@ def inference_speed():
     for model, cpu in product(FLOAT_MODELS, CPUS):
         alone, _, *batches = speedups(cpu, model)
         yield from (alone, *batches)
-    yield from lead_over("ours 16384", "int8 32768")
-    yield from lead_over("ours 32768", "int8 98304")
-    for peer in ("quant:", "quant: litert", "large_int8:"):
-        yield from lead_over("ours best", peer)
+    yield from lead_over("cifar10-16k", "inverted 32k")
+    yield from lead_over("cifar10-32k", "inverted 96k")
+    for peer in ("quant:", "large_int8:"):
+        yield from lead_over("cifar10-fast", peer)
     timed = read("benchmarks/inference-znver5")
     yield from (timed[model]["size"]["ratios"]["float32 / packed"] for model in INTEGER_MODELS)
     yield from shares_of_peaks()
@@ -177,8 +182,9 @@ def inference_speed():
 def headlines():
     """Yield the figures of the README's table, from its second row on."""
     yield from list(inputs())[:4:2]
-    yield read("results/devices")["cifar10"]["cortex-m4"]["instructions"] / 1e6
-    yield from lead_over("ours best", "quant:")
+    fast = read("results/devices")["cifar10-fast"]
+    yield from (fast[target]["instructions"] / 1e6 for target in ("cortex-m4", "cortex-m0"))
+    yield from lead_over("cifar10-fast", "quant:")
     yield from (clean("noise, default")[0], clean("noise, bold")[0])
     protected, _, _, peer = whole_files()
     yield from (at_rate(curves, rate) for curves in (protected, peer) for rate in (0.01, 0))

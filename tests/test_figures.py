@@ -154,11 +154,16 @@ MLPERF = 86.97
 
 
 IN_TEN_MINUTES = {16: "cifar10-16k", 32: "separable-32", 96: "separable-96"}
-COMMITTED = {"cifar10-16k": "cifar10-16k", "cifar10-32k": "separable-32", "cifar10": "cifar10-best"}
+COMMITTED = {"cifar10-16k": "cifar10-16k", "cifar10-32k": "separable-32"}
+COMMITTED |= {"cifar10-fast": "cifar10-fast", "cifar10": "cifar10-best"}
+OTHER_DATA = {"fashion-mnist": "separable-fashion", "cifar100": "separable-cifar100"}
+EXPOSURES = "half as bright", "1.5 times as bright"
 
 
 def record_of(name):
     (found,) = (own for own in lines("results/budgets") if own["command"].endswith(f"runs/{name}"))
+    for file, own in read("results/integers").items():
+        found |= own | {"test": own["integer"]} if COMMITTED[file] == name else {}
     return found
 
 
@@ -170,7 +175,7 @@ def rivals(size):
     }
     peers = {}
     for own in lines("benchmarks/inverted-peer"):
-        if "test" in own and own["budget"] == size * 1024:
+        if "test" in own and own["budget"] == size * 1024 and "data/cifar10 " in own["command"]:
             bits = 4 if "--bits 4" in own["command"] else 8
             peers[bits] = own | {"instructions": counts[own["widths"], bits]}
     return record_of(IN_TEN_MINUTES[size]), peers[8], peers[4]
@@ -179,14 +184,20 @@ def rivals(size):
 def budgets():
     for own in chain(*map(rivals, IN_TEN_MINUTES)):
         yield from (100 * own["test"], own["instructions"] / 1e6)
+    for data, run in OTHER_DATA.items():
+        peer = in_budget("benchmarks/inverted-peer", f"--data data/{data} ")
+        yield from (ours(run), peer, ours(run) - peer)
     for name, run in COMMITTED.items():
         own, about = record_of(run), describe(ROOT / f"results/models/{name}.safetensors")
         binary, real = multiply_adds(read_graph(ROOT / f"results/models/{name}.safetensors"))
-        yield from (100 * own["test"], 100 * binary / (binary + real))
+        yield from (100 * own[key] for key in ("test", "float", *EXPOSURES))
+        yield 100 * binary / (binary + real)
         yield 100 * about["bytes_of"]["boolean_weights"] / about["bytes"]
     for data in ("cifar10", "fashion"):
         for own, peer in (against_int8(data, size) for size in (16, 32, 96)):
             yield from (own, peer, own - peer)
+    for method in ("bold", "bold-sam", "ste"):
+        yield from scores(runs("separable-methods", method=method), ["accuracy"])
     yield from map(ours, ("cifar10-32", "ste-32", "five-alone", "five-resnet18", "flowers"))
     for found in read("results/narrow-reals")["reals"].values():
         yield from (100 * found["accuracy"], found["nll"])
@@ -228,7 +239,7 @@ def robustness():
 
 def readme():
     yield from (100 * own["test"] for own in rivals(32))
-    yield from (ours("cifar10-best"), MLPERF)
+    yield from (ours("cifar10-best"), ours("cifar10-fast"), MLPERF)
     wake_word = list(wake_words())
     yield from (*wake_word[:2], *wake_word[6:8], wake_word[12])
     yield from headlines()
@@ -293,9 +304,11 @@ def test_the_gains_of_hardening_are_the_measured_ones():
 @pytest.mark.parametrize(("name", "run"), COMMITTED.items())
 def test_a_committed_model_is_the_one_that_was_measured(name, run):
     about, own = describe(ROOT / f"results/models/{name}.safetensors"), record_of(run)
-    assert about["bytes"] == own["bytes"] <= own["recipe"]["budget"] and own["header_bytes"] <= 2000
+    assert about["bytes"] == own["bytes"] and about["bytes_of"]["header"] <= 2000
+    assert max(about["bytes"], about["flash_bytes"]) <= min(own["recipe"]["budget"], 96 * 1024)
     recipe = tomllib.loads((ROOT / f"results/models/{name}.toml").read_text("utf-8"))
-    assert recipe == own["recipe"] | {"data": "cifar10"}
+    assert recipe == {"exposure": 0} | own["recipe"] | {"data": "cifar10", "arithmetic": "integer"}
+    assert about["arithmetic"] == "integer"
 
 
 def test_the_readmes_headlines_are_the_measured_figures():

@@ -69,7 +69,8 @@ def test_blocks_with_two_bits_are_lowered_alike_and_keep_their_rounded_values():
 
 def test_the_bytes_bound_the_trained_cifar_model():
     graph = read(ROOT / "results/models/cifar10.safetensors")
-    bound = cost_of(Recipe(model="resnet-budget", budget=10**6), (3, 32, 32), 10).bytes
+    recipe = Recipe(model="resnet-budget", budget=10**6, arithmetic="integer")
+    bound = cost_of(recipe, (3, 32, 32), 10).bytes
     assert bound - 400 < node_bytes(graph) <= bound
 
 

@@ -10,7 +10,8 @@ from support import Interrupt, assert_computes, assert_same_run, full_recipe, ra
 import boldsam
 from boldsam import Recipe, engine
 from boldsam.data import Data, Examples
-from boldsam.engine.describing import describe
+from boldsam.engine.describing import room_for
+from boldsam.engine.format.file import read
 from boldsam.errors import InputError
 
 
@@ -21,11 +22,6 @@ def data_of(shape, classes=3):
     names = [draw.bytes(6).hex() for _ in range(classes + shape[0])]
     train, test = (Examples(inputs[at], np.arange(count)[at] % classes) for at in np.s_[20:, :20])
     return Data(train, test, names[:classes], columns=names[classes:] if len(shape) == 1 else None)
-
-
-def room_for(path):
-    about = describe(path)
-    return max(about["bytes"], about["flash_bytes"])
 
 
 def train(data, budget, **settings):
@@ -47,7 +43,7 @@ def train(data, budget, **settings):
 def test_the_file_fits_and_computes_what_the_run_does(shape, classes, budget, method, arithmetic):
     run = train(data := data_of(shape, classes), budget, method=method, arithmetic=arithmetic)
     path = run.export("model.safetensors")
-    assert 0.7 * budget < room_for(path) <= budget
+    assert 0.7 * budget < room_for(read(path)) <= budget
     x = run.preprocess(data.train.inputs)
     if arithmetic == "integer":
         assert boldsam.evaluate(path, data)["nll"] == run.result["nll"]
@@ -66,7 +62,7 @@ def test_the_smallest_size_is_named_and_does(shape):
     with pytest.raises(InputError, match=f"--budget {least} "):
         train(data, least - 1)
     run = train(data, least)
-    assert least - 300 < room_for(run.export("model.safetensors")) <= least
+    assert least - 300 < room_for(read(run.export("model.safetensors"))) <= least
     with pytest.warns(UserWarning, match="over the run's budget"):
         run.export("model.safetensors", reals="float32")
 
@@ -168,3 +164,13 @@ def test_photos_get_the_best_model_without_a_budget(side, settings, model, stage
 def test_augmentation_grows_with_the_epochs_and_the_bits(settings, crop, mixup):
     recipe = full_recipe(Recipe(**settings), data_of((32, 32, 3)))
     assert (recipe.crop, recipe.mixup) == (crop, mixup)
+
+
+def test_values_get_a_byte_each_only_where_the_budget_needs_it():
+    def largest_slope(budget):
+        run = train(data_of((8, 8, 3)), budget, stages="16x1,64x2")
+        graph = read(run.export("model.safetensors"))
+        assert room_for(graph) <= budget
+        return max(abs(node.tensors["slope"]).max() for node in graph.nodes if node.op == "prelu")
+
+    assert largest_slope(4700) <= 127 < largest_slope(5500)

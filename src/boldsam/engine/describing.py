@@ -10,7 +10,7 @@ from safetensors import safe_open
 from boldsam.engine.c.costs import TARGETS
 from boldsam.engine.c.layerwise import program_for
 from boldsam.engine.c.stream import stream_of
-from boldsam.engine.format.file import is_shared, read
+from boldsam.engine.format.file import encode, is_shared, read
 from boldsam.engine.format.graph import Graph, Node, Shape, is_binary, packed_values
 from boldsam.engine.format.shapes import value_shapes
 from boldsam.engine.format.storage import stored
@@ -116,6 +116,11 @@ def on_a_device(graph: Graph, chosen: str = "cortex-m4") -> dict[str, Any]:
     by_layer, totals = counts[chosen], {target: counts[target].total() for target in TARGETS}
     found = program.constant_bytes, ram, by_layer.total(), totals, by_layer
     return dict(zip(_ON_A_DEVICE, found, strict=True))
+
+
+def room_for(graph: Graph) -> int:
+    """Return the bytes that a model takes as a file or in flash, whichever are more."""
+    return max(len(encode(graph)), on_a_device(graph)["flash_bytes"] or 0)
 
 
 def _operations(node: Node, shape: Shape, shapes: list[Shape]) -> int:

@@ -1,15 +1,16 @@
 """Deciding whether a run computes in integers, and making and running its integer model."""
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
-from itertools import chain, islice
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from boldsam.engine.describing import multiply_adds
+from boldsam.engine.describing import multiply_adds, room_for
 from boldsam.engine.format.graph import Graph
 from boldsam.engine.model import PackedModel
 from boldsam.engine.plan.integer import made_integer
@@ -48,19 +49,20 @@ def arithmetic_for(given: Recipe, preprocessing: Preprocessing) -> str:
 
 
 def integer_graph(
-    model: nn.Module,
-    recipe: Recipe,
-    classes: Sequence[str],
-    preprocessing: Preprocessing,
-    batches: Iterable[Tensor],
+    model: nn.Module, bare: Graph, budget: int | None, batches: Iterable[Tensor]
 ) -> Graph:
-    """Return a trained model in whole numbers, with the ranges of the first training `batches`."""
-    inputs = (x for batch in batches for x in batch.float().cpu().numpy())
-    first = next(inputs)
-    graph = graph_of(model, first.shape, tuple(classes), preprocessing)
+    """Return a trained model in whole numbers, with the ranges of the first training `batches`.
+
+    `bare` is its file's graph without the nodes. Per-channel values get a byte each only if the
+    budget needs that, since it costs some accuracy.
+    """
+    graph = graph_of(model, bare.input_shape, bare.classes, bare.preprocessing)
     count = min(max(_WORK // sum(multiply_adds(graph)), _FEWEST), _MOST)
-    x = np.stack(list(islice(chain([first], inputs), count)))
-    return made_integer(graph, x, bool(recipe.budget) and keeps_bytes(model))
+    inputs = (x for batch in batches for x in batch.float().cpu().numpy())
+    wide = made_integer(graph, x := np.stack(list(islice(inputs, count))))
+    if budget and keeps_bytes(model) and room_for(replace(bare, nodes=wide.nodes)) > budget:
+        return made_integer(graph, x, in_bytes=True)
+    return wide
 
 
 def predictor(graph: Graph, task: Task) -> Callable[[Any], Any]:

@@ -196,7 +196,7 @@ def _carry_out(
                 if recipe.unknown
                 else None
             )
-            train_to_end(trainer, plan.test, plan.data.classes, folder, callbacks, quiet, unknown)
+            train_to_end(trainer, plan.test, plan.bare_graph, folder, callbacks, quiet, unknown)
         except KeyboardInterrupt as interrupt:
             has_objects = not place.is_on_disk or own != OwnParts() or bool(callbacks)
             interrupt.add_note(_how_to_continue(recipe, folder.path, has_objects))

@@ -11,9 +11,8 @@ from torch import nn
 
 from boldsam._core.checks import whole
 from boldsam.data.from_recipe import DataSource
-from boldsam.engine.describing import describe_graph, on_a_device
+from boldsam.engine.describing import describe_graph, room_for
 from boldsam.engine.exporting import ONNX_FORMATS, format_of, write_graph
-from boldsam.engine.format.file import encode
 from boldsam.engine.format.graph import Graph
 from boldsam.engine.format.shapes import MAX_DRAWS
 from boldsam.engine.plan.narrow import narrowed
@@ -68,12 +67,6 @@ def _in_floats(run: StoredRun, model: nn.Module, reals: str) -> Graph:
     model = with_unknown(run, model) if run.alarm else model
     graph = graph_of(model, run.input_shape, tuple(run.classes), run.preprocessing, run.alarm)
     return narrowed(replace(graph, events=_events_of(run)), reals)
-
-
-def _room_for(run: StoredRun, model: nn.Module, reals: str) -> int:
-    """Return the bytes of an export in floats, as a file or in flash, whichever are more."""
-    graph = replace(_in_floats(run, model, reals), data=source_of_run(run))
-    return max(len(encode(graph)), on_a_device(graph)["flash_bytes"] or 0)
 
 
 def _events_of(run: StoredRun) -> dict[str, Any] | None:
@@ -137,7 +130,8 @@ def export_run(
     example, preprocessing = torch.zeros(1, *run.input_shape), run.preprocessing
     source = source_of_run(run)
     budget = None if format in ONNX_FORMATS else run.recipe.budget
-    size = _room_for(run, models, reals or reals_for(run.recipe)) if budget else 0
+    own = _in_floats(run, models, reals or reals_for(run.recipe)) if budget else None
+    size = room_for(replace(own, data=source)) if own else 0
     if budget and size > budget and run.recipe.fault_rate and not reals:
         # Widely spread values take more bits, which no plan can know before training.
         raise InputError(

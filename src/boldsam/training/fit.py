@@ -57,13 +57,16 @@ class _Logs(Callback):
 def train_to_end(
     trainer: Trainer,
     test: Examples,
-    classes: Sequence[str],
+    bare: Graph,
     folder: RunFolder,
     own: Sequence[Callback],
     quiet: bool,
     unknown: Unknown | None = None,
 ) -> None:
-    """Train the remaining epochs, score the model on the test data, and store the finished run."""
+    """Train the remaining epochs, score the model on the test data, and store the finished run.
+
+    `bare` is the graph of the run's file, without its nodes.
+    """
     recipe, world = trainer.recipe, trainer.world
     fit = partial(_fit, home=folder.path, own=own, quiet=quiet)
     with ExitStack() as stack:
@@ -78,7 +81,7 @@ def train_to_end(
             state = fit(trainer, folder, last=[logs, *[RadiusAdvice()] * is_advised])
         if state._kept_epoch is not None:
             more["kept_epoch"] = state._kept_epoch
-        graph = world.on_first(partial(_in_integers, trainer, classes, folder))
+        graph = world.on_first(partial(_in_integers, trainer, bare, folder))
         predict = partial(_final_prediction, trainer)
         if graph:
             more["is_integer"], predict = True, _packed_predictor(trainer, graph)
@@ -104,13 +107,13 @@ def train_to_end(
         world.on_first(partial(folder.finish, *parts))
 
 
-def _in_integers(trainer: Trainer, classes: Sequence[str], folder: RunFolder) -> Graph | None:
+def _in_integers(trainer: Trainer, bare: Graph, folder: RunFolder) -> Graph | None:
     """Make the run's integer model and store it, if the run is to have one."""
     if (recipe := trainer.recipe).arithmetic != "integer":
         return None
     batches = (own.x for own in trainer.batches.epoch(torch.Generator().manual_seed(recipe.seed)))
     try:
-        graph = integer_graph(trainer.model, recipe, classes, trainer.preprocessing, batches)
+        graph = integer_graph(trainer.model, bare, recipe.budget, batches)
         folder.write_integers(graph)
     except (GraphError, InputError) as error:  # That must not cost the run its training.
         warnings.warn(f"the model stays in floats: {error}", stacklevel=2)

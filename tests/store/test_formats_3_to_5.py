@@ -1,4 +1,4 @@
-"""Files of each kind of input, as formats 3 and 4 stored them."""
+"""Files of each kind of input, as formats 3 to 5 stored them."""
 
 import json
 import shutil
@@ -13,6 +13,7 @@ from boldsam import engine
 from boldsam.engine.describing import describe
 
 RAW = {3: ["sound.wav", "series.csv", "table.csv"], 4: ["photo.png", "log.csv", "table.csv"]}
+RAW[5] = ["photo.png", "log.csv", "sound.wav", "table.csv"]
 
 
 def outputs(version):
@@ -25,6 +26,7 @@ def test_a_packed_file_gives_what_it_gave(version, name):
     found = engine.load(path).outputs(raw)[:4]
     np.testing.assert_allclose(found, outputs(version)[raw.stem], rtol=1e-4, atol=0.05)
     assert describe(path)["format"] == version
+    assert version < 5 or found.tolist() == outputs(version)[raw.stem]  # These are integer models.
 
 
 @pytest.mark.parametrize("version", RAW)
