@@ -82,7 +82,7 @@ def train_to_end(
         if state._kept_epoch is not None:
             more["kept_epoch"] = state._kept_epoch
         graph = world.on_first(partial(_in_integers, trainer, bare, folder))
-        predict = partial(_final_prediction, trainer)
+        predict: Callable[[Examples], Any] = partial(_final_prediction, trainer)
         if graph:
             more["is_integer"], predict = True, _packed_predictor(trainer, graph)
         elif recipe.budget:
