@@ -189,3 +189,9 @@ def test_an_input_of_another_exponent_is_refused():
     graph = family("mlp")[1]
     with pytest.raises(GraphError, match="other whole numbers"):
         encode(replace(graph, exponents=(graph.exponents[0] + 1, 0)))
+
+
+@pytest.mark.parametrize("bias", [np.nan, np.inf])
+def test_a_value_that_is_not_finite_has_no_range(bias):
+    with pytest.raises(GraphError, match="not finite"):
+        made_integer(*real_layers(bias))

@@ -48,7 +48,9 @@ def made_integer(graph: Graph, x: np.ndarray | None, in_bytes: bool = False) -> 
     assert exponent is not None
     graph = replace(graph, nodes=merged(graph.nodes, "int8"))
     made_up = [Seen(*np.array([[-16.0], [0], [16]]))] * (len(graph.nodes) + 1)
-    rewriter = _Rewriter(graph, made_up if x is None else seen_in(graph, x), in_bytes)
+    seen = made_up if x is None else seen_in(graph, x)
+    require(all(math.isfinite(own.peak) for own in seen), "some of its values are not finite")
+    rewriter = _Rewriter(graph, seen, in_bytes)
     output = rewriter.run(2.0**exponent)
     exponents = exponent, round(math.log2(output.unit))
     value_bounds(graph := replace(graph, nodes=rewriter.nodes, exponents=exponents), checks=True)
