@@ -128,19 +128,28 @@ def test_the_source_is_cpp_too_and_has_no_state_and_no_heap():
     symbols = [line.split()[-2:] for line in compiled("nm", "model.o").splitlines()]
     assert {kind for kind, _ in symbols} <= set("TtRrU")
     assert {name for kind, name in symbols if kind == "U"} <= {"memcpy", "memset", "fmaf"}
-    assert {name for kind, name in symbols if kind in "TR"} == {"model_run", "model_classes"}
+    public = {name for kind, name in symbols if kind in "TR"}
+    assert public == {"model_run", "model_run_int", "model_classes"}
 
 
 @pytest.mark.slow
-@needs("cortex-m4")
-def test_the_best_cifar_model_fits_a_cortex_m4():
-    source = export_file(BEST, Path("model.c"), None, None)
+@pytest.mark.parametrize(
+    ("name", "target", "most"),
+    [
+        pytest.param("cifar10", "cortex-m4", 8e6, marks=needs("cortex-m4")),
+        pytest.param("cifar10-fast", "cortex-m4", 7e6, marks=needs("cortex-m4")),
+        pytest.param("cifar10-fast", "cortex-m0", 20e6, marks=needs("cortex-m0")),
+        pytest.param("cifar10-fast", "rv32", 20e6, marks=needs("rv32")),
+    ],
+)
+def test_a_committed_model_fits_a_chip(name, target, most):
+    source = export_file(file := BEST.with_stem(name), Path("model.c"), None, None)
     ramps = np.add.outer(np.arange(32), np.arange(32))[..., None] * np.array([[[[1, 2, 3]]]])
-    images, program = ramps.astype(np.uint8), Program(read(BEST))
-    ran = run_c(source, images, len(program.stages), "cortex-m4", STRICT)
-    assert ran.best == engine.load(BEST).outputs(images).argmax()
-    assert 5e6 < ran.instructions.sum() < 9.5e6  # It follows the image, and the compiler.
-    assert program.arena_bytes + ran.stack_bytes <= 48_000 and ran.code_bytes <= 12_000
+    images, program = ramps.astype(np.uint8), Program(read(file))
+    ran = run_c(source, images, len(program.stages), target, STRICT)
+    assert np.array_equal(ran.outputs, engine.load(file).outputs(images))
+    assert 5e6 < ran.instructions.sum() < most  # It follows the image, and the compiler.
+    assert program.arena_bytes + ran.stack_bytes <= 30_000 and ran.code_bytes <= 16_000
     assert ran.constant_bytes == pytest.approx(program.constant_bytes, rel=0.01)
 
 
