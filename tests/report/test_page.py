@@ -124,7 +124,8 @@ def test_the_device_is_set_beside_the_budget_and_the_advice_follows_the_curves()
     )
     table = Page(run.path / "report.html").html.partition(">Layer<")[2].partition("</table>")[0]
     cells = np.int64(re.findall(r'">(\d+)</td>', table.replace(",", ""))).reshape(-1, 3)
-    assert 0.9 < cells[:, 0].sum() / about["flash_bytes"] <= 1  # The rest is tables of offsets.
+    assert f"{about['flash_bytes']:,} bytes, of the 4,096 allowed" in text
+    assert 0 < about["flash_bytes"] - cells[:, 0].sum() < 350  # Names, and tables of offsets.
     assert 0.9 < cells[:, 1].max() / about["ram_bytes"] <= 1
     assert cells[:, 2].sum() == about["instructions"]
     assert "--epochs 3" in text and "--budget 8KiB" in text and "more training data" not in text

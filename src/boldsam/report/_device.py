@@ -35,7 +35,7 @@ def device_of(case: Case) -> dict[str, Any] | None:
         rows = {name: [*own, work[name]] for name, own in memory.items()}
         unit = "A second of sound" if case.graph.events else "One answer"
         needs += [
-            Need("Flash in C, beside the code", about["flash_bytes"], "bytes"),
+            Need("Flash in C, beside the code", about["flash_bytes"], "bytes", "budget"),
             Need("RAM in C", about["ram_bytes"], "bytes", "ram"),
             Need(f"{unit} on {target}", about["instructions"], "instructions", "instructions"),
         ]
