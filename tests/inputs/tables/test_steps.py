@@ -121,9 +121,10 @@ def test_learnt_steps_fit_a_small_budget(count):
 
 @pytest.mark.slow
 @needs("host")
-def test_training_the_engine_onnx_and_c_agree():
+@pytest.mark.parametrize(("arithmetic", "tolerance"), [("float", 1e-3), ("integer", 0.02)])
+def test_training_the_engine_onnx_and_c_agree(arithmetic, tolerance):
     onnxruntime = pytest.importorskip("onnxruntime")
-    run = boldsam.train(data=prices(), budget=8192, out="run", **QUICK)
+    run = boldsam.train(data=prices(), budget=8192, out="run", arithmetic=arithmetic, **QUICK)
     graph = read(file := run.export("m.safetensors"))
     own = graph.preprocessing
     assert own.rules[3]["repeats"] > 1
@@ -138,4 +139,4 @@ def test_training_the_engine_onnx_and_c_agree():
         run_graph(graph, own.as_given(rows)),
         session.run(None, {"input": own(rows)})[0],
     ):
-        np.testing.assert_allclose(found, expected, atol=1e-3)
+        np.testing.assert_allclose(found, expected, atol=tolerance)
