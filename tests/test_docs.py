@@ -46,8 +46,8 @@ def test_the_readmes_examples_learn():
 def test_the_tutorial_learns_the_digits():
     trained, evaluated, exported = run_examples("docs/tutorial/first-model.md")
     assert accuracy(trained) == accuracy(evaluated) > 90
-    assert accuracy(exported) > 90
-    assert round(Path("digits.safetensors").stat().st_size / 1000) == 25
+    assert accuracy(exported) == accuracy(trained)
+    assert round(Path("digits.safetensors").stat().st_size / 1000) == 15
 
 
 def test_the_tutorial_learns_a_folder():
