@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 ROOT = Path(__file__).parent.parent
 OURS, INT8, INT4 = "#1f6fb2", "#8a8f98", "#d9822b"
+COMMITTED = "cifar10-16k", "cifar10-fast", "cifar10"
 Record = dict[str, Any]
 
 
@@ -17,17 +18,19 @@ def scored(path: str) -> list[Record]:
     return sorted((line for line in found if "test" in line), key=lambda line: line["bytes"])
 
 
-def ours(*names: str) -> list[Record]:
-    endings = tuple(f"runs/{name}" for name in names)
-    return [line for line in scored("results/budgets.jsonl") if line["command"].endswith(endings)]
+def ours(name: str) -> Record:
+    (found,) = (own for own in scored("results/budgets.jsonl") if own["command"].endswith(name))
+    return found
+
+
+def in_integers(name: str) -> Record:
+    found = json.loads((ROOT / "results/integers.json").read_text("utf-8"))[name]
+    return found | {"test": found["integer"]}
 
 
 def committed(*names: str) -> list[Record]:
-    scores, counts = (
-        json.loads((ROOT / f"results/{file}.json").read_text("utf-8"))
-        for file in ("integers", "devices")
-    )
-    return [counts[n]["cortex-m4"] | scores[n] | {"test": scores[n]["integer"]} for n in names]
+    counts = json.loads((ROOT / "results/devices.json").read_text("utf-8"))
+    return [counts[name]["cortex-m4"] | in_integers(name) for name in names]
 
 
 def peers(bits: int) -> list[Record]:
@@ -40,11 +43,16 @@ def peers(bits: int) -> list[Record]:
     ]
 
 
+in_ten_minutes = [
+    ours("runs/cifar10-16k") | in_integers("ten-minutes-16k"),
+    ours("runs/separable-32") | in_integers("cifar10-32k"),
+    ours("runs/separable-96"),
+]
 series = [
-    ("boldsam", "o-", OURS, committed("cifar10-16k", "cifar10-32k") + ours("separable-96")),
+    ("boldsam", "o-", OURS, in_ten_minutes),
     ("Inverted residuals, int8", "s-", INT8, peers(8)),
     ("The same with 4-bit weights", "^-", INT4, peers(4)),
-    ("boldsam, after over an hour", "*", OURS, committed("cifar10-fast", "cifar10")),
+    ("boldsam, after an hour or two", "*", OURS, committed(*COMMITTED)),
 ]
 figure = Figure((8, 3.6), layout="constrained")
 by_bytes, by_work = figure.subplots(1, 2, sharey=True)

@@ -154,8 +154,9 @@ MLPERF = 86.97
 
 
 IN_TEN_MINUTES = {16: "cifar10-16k", 32: "separable-32", 96: "separable-96"}
-COMMITTED = {"cifar10-16k": "cifar10-16k", "cifar10-32k": "separable-32"}
+COMMITTED = {"cifar10-16k": "16k-long", "cifar10-32k": "separable-32"}
 COMMITTED |= {"cifar10-fast": "cifar10-fast", "cifar10": "cifar10-best"}
+IN_INTEGERS = COMMITTED | {"ten-minutes-16k": IN_TEN_MINUTES[16]}
 OTHER_DATA = {"fashion-mnist": "separable-fashion", "cifar100": "separable-cifar100"}
 EXPOSURES = "half as bright", "1.5 times as bright"
 
@@ -163,7 +164,7 @@ EXPOSURES = "half as bright", "1.5 times as bright"
 def record_of(name):
     (found,) = (own for own in lines("results/budgets") if own["command"].endswith(f"runs/{name}"))
     for file, own in read("results/integers").items():
-        found |= own | {"test": own["integer"]} if COMMITTED[file] == name else {}
+        found |= own | {"test": own["integer"]} if IN_INTEGERS[file] == name else {}
     return found
 
 
