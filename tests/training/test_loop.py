@@ -102,6 +102,21 @@ def test_rarer_validation_changes_no_weight():
     assert_same(*(boldsam.load(run).state_dict() for run in (often, rarely)))
 
 
+@pytest.mark.parametrize("members", [{}, {"posterior": "ensemble", "members": 2}], ids=str)
+def test_mixup_leaves_out_the_last_twentieth_of_the_steps(members):
+    def loss(outputs, labels):
+        calls[-1] += 1
+        return nn.functional.cross_entropy(outputs, labels)
+
+    class Steps(boldsam.training.Callback):
+        def on_step_start(self, state):
+            calls.append(0)
+
+    calls, settings = [0], {"epochs": 4, "train_size": 160, "batch_size": 16, "validation": 0}
+    train(method="bold", width=16, mixup=9, loss=loss, callbacks=[Steps()], **settings, **members)
+    assert calls[1:] == ([2] * 38 + [1] * 2) * members.get("members", 1)  # A blend has two labels.
+
+
 def test_activations_are_real_for_the_first_stage_alone():
     model = nn.Sequential(nn.Flatten(), BoolLinear(64, 10), nn.BatchNorm1d(10))
     are_counts = []

@@ -32,6 +32,8 @@ from boldsam.training.world import World
 
 # Reading a loss makes a GPU wait, so it is looked at this seldom there.
 _STEPS_BETWEEN_READS = 100
+# Mixed examples vary less than real ones, so the norms and the confidence need the last few steps.
+_MIXED_PERCENT = 95
 NOT_FINITE_MEND = "train with a lower lr or real_lr. Finished epochs are kept"
 
 
@@ -106,12 +108,13 @@ class Trainer:
         state.metrics["cpu_seconds"] = time.process_time() - started_on_cpu
 
     def _steps(self, state: State, callbacks: Sequence[Callback], mixer: Any) -> None:
-        outcomes = []
+        outcomes, whole = [], self.recipe.epochs * self.batches.steps
         for index, batch in enumerate(self.batches.epoch(state._generator), 1):
             _call(callbacks, "on_step_start", state)
             learner = self.wrapped, self.optimizer, self.objective
             state._rows, state._outputs = batch.rows, []
-            outcome = take_step(*learner, batch, mixer, state._faults, state._outputs)
+            own = mixer if 100 * (state.step % whole) < _MIXED_PERCENT * whole else None
+            outcome = take_step(*learner, batch, own, state._faults, state._outputs)
             outcomes.append(outcome)
             if not is_queued(batch.x) or index % _STEPS_BETWEEN_READS == 0:
                 _require_finite(float(outcome.losses[0]), state)

@@ -32,14 +32,15 @@ class Objective(NamedTuple):
     output_shape: Sequence[int]  # Of one example, in eval mode.
 
     def prepared(
-        self, batch: Batch, mixer: np.random.Generator
+        self, batch: Batch, mixer: np.random.Generator | None
     ) -> tuple[Tensor, Callable[[list[Tensor]], Tensor]]:
         """Return a batch's inputs, after any mixup, and a function from the outputs to the loss.
 
-        The teacher runs here, once, so that all passes of a step share its logits.
+        Nothing is mixed without a `mixer`. The teacher runs here, once, so that all passes of a
+        step share its logits.
         """
         x, y, known, share = batch.x, batch.y, batch.taught, 1.0
-        if alpha := self.recipe.mixup:
+        if mixer and (alpha := self.recipe.mixup):
             share = float(mixer.beta(alpha, alpha))
             share = max(share, 1 - share)  # So that `y` stays the main label, for the accuracy.
             x = x.lerp(x.roll(1, 0), 1 - share)

@@ -59,7 +59,7 @@ def take_step(
     optimizer: torch.optim.Optimizer,
     objective: Objective,
     batch: Batch,
-    mixer: np.random.Generator,
+    mixer: np.random.Generator | None,
     faults: Tensor | None = None,
     outputs: list[Tensor] | None = None,
 ) -> Outcome:
