@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 ROOT = Path(__file__).parent.parent
 OURS, INT8, INT4 = "#1f6fb2", "#8a8f98", "#d9822b"
-COMMITTED = "cifar10-16k", "cifar10-fast", "cifar10"
+COMMITTED = "cifar10-16k", "cifar10-32k", "cifar10-fast", "cifar10"
 Record = dict[str, Any]
 
 
@@ -45,14 +45,14 @@ def peers(bits: int) -> list[Record]:
 
 in_ten_minutes = [
     ours("runs/cifar10-16k") | in_integers("ten-minutes-16k"),
-    ours("runs/separable-32") | in_integers("cifar10-32k"),
+    ours("runs/separable-32") | in_integers("ten-minutes-32k"),
     ours("runs/separable-96"),
 ]
 series = [
     ("boldsam", "o-", OURS, in_ten_minutes),
     ("Inverted residuals, int8", "s-", INT8, peers(8)),
     ("The same with 4-bit weights", "^-", INT4, peers(4)),
-    ("boldsam, after an hour or two", "*", OURS, committed(*COMMITTED)),
+    ("boldsam, after about an hour", "*", OURS, committed(*COMMITTED)),
 ]
 figure = Figure((8, 3.6), layout="constrained")
 by_bytes, by_work = figure.subplots(1, 2, sharey=True)

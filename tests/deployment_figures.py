@@ -167,7 +167,7 @@ def inference_speed():
         alone, _, *batches = speedups(cpu, model)
         yield from (alone, *batches)
     yield from lead_over("cifar10-16k", "inverted 32k")
-    yield from lead_over("cifar10-32k", "inverted 96k")
+    yield from lead_over("cifar10-32k", "quant:")
     for peer in ("quant:", "large_int8:"):
         yield from lead_over("cifar10-fast", peer)
     timed = read("benchmarks/inference-znver5")

@@ -154,9 +154,9 @@ MLPERF = 86.97
 
 
 IN_TEN_MINUTES = {16: "cifar10-16k", 32: "separable-32", 96: "separable-96"}
-COMMITTED = {"cifar10-16k": "16k-long", "cifar10-32k": "separable-32"}
-COMMITTED |= {"cifar10-fast": "cifar10-fast", "cifar10": "cifar10-best"}
-IN_INTEGERS = COMMITTED | {"ten-minutes-16k": IN_TEN_MINUTES[16]}
+COMMITTED = {"cifar10-16k": "16k-long", "cifar10-32k": "32k-long"}
+COMMITTED |= {"cifar10-fast": "fast-long", "cifar10": "cifar10-best"}
+IN_INTEGERS = COMMITTED | {f"ten-minutes-{size}k": IN_TEN_MINUTES[size] for size in (16, 32)}
 OTHER_DATA = {"fashion-mnist": "separable-fashion", "cifar100": "separable-cifar100"}
 EXPOSURES = "half as bright", "1.5 times as bright"
 
@@ -240,7 +240,7 @@ def robustness():
 
 def readme():
     yield from (100 * own["test"] for own in rivals(32))
-    yield from (ours("cifar10-best"), ours("cifar10-fast"), MLPERF)
+    yield from (*map(ours, ("16k-long", "32k-long", "fast-long")), MLPERF)
     wake_word = list(wake_words())
     yield from (*wake_word[:2], *wake_word[6:8], wake_word[12])
     yield from headlines()

@@ -117,7 +117,7 @@ def test_a_threshold_counts_to_its_last_bit():
 
 @pytest.mark.parametrize("target", slow_on(*BOARDS))
 def test_a_model_for_96_kib_keeps_to_its_instructions_under_any_flags(target):
-    graph, raw = built("separable", "32x1,128x3,368x3", PHOTOS, (3, 32, 32), 10)
+    graph, raw = built("separable", "32x1,128x4,368x3", PHOTOS, (3, 32, 32), 10)
     source, program = write_c(graph, Path("model.c")), program_for(graph)
     usual, small = (
         run_c(source, raw[:1], len(program.stages), target, (*STRICT, *flags))
