@@ -27,10 +27,7 @@ from boldsam import engine
 
 ROOT = Path(__file__).parent.parent
 MLPERF = {"pretrainedResnet_quant": [16, 32, 64], "pretrainedResnet_large_int8": [40, 80, 160]}
-INVERTED = {
-    "inverted 32k": "24,24,28d,28,28,44d,62",
-    "inverted 96k": "32,32,32,48d,48,48,64d,64,115",
-}
+INVERTED = {"inverted 32k": "24,24,28d,28,28,44d,62"}
 
 Rivals = Iterator[tuple[str, Callable[[], object]]]
 

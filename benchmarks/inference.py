@@ -45,7 +45,7 @@ MODELS = (
     "vit",
     "mlp",
 )
-SHAPED = {"cifar10-fast": ("separable", "32x1,128x3,368x3")}
+SHAPED = {"cifar10-fast": ("separable", "32x1,128x4,368x3")}
 PACKAGES = ("llvmlite", "onnxruntime", "openvino")
 
 
