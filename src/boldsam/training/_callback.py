@@ -61,6 +61,12 @@ class State:
         self._is_stopped = True
 
 
+def progress_of(state: State) -> tuple[int, int]:
+    """Return the steps taken and the total, for the run or for an ensemble's current member."""
+    steps = state.recipe.epochs * state.steps_per_epoch
+    return state.step % steps, steps
+
+
 class Callback:
     """The base class of code that the training loop calls. Override the hooks that you need.
 

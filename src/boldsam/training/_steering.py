@@ -16,7 +16,7 @@ from boldsam.optim.trainers import runs_only_probed
 from boldsam.recipe.families import family_of
 from boldsam.recipe.presets import AS_NEEDED
 from boldsam.training._as_needed import ProbeAsNeeded
-from boldsam.training._callback import Callback, State
+from boldsam.training._callback import Callback, State, progress_of
 from boldsam.training._toughening import Toughening, usual_steps
 from boldsam.training.batches import Batches
 from boldsam.training.loop import Trainer
@@ -25,12 +25,6 @@ from boldsam.training.world import World
 _BATCHES_AFTER_PROBES, _BATCHES_FOR_THE_MODE = 100, 10
 _WARM_UP = 0.05
 _TOUGHENING_BITS, _TOUGHENING_REALS = 0.15, 0.2  # Shares of the rates, in the last fifth.
-
-
-def _progress(state: State) -> tuple[int, int]:
-    """Return the steps taken and the total, for the run or for an ensemble's current member."""
-    steps = state.recipe.epochs * state.steps_per_epoch
-    return state.step % steps, steps
 
 
 _SCHEDULES: dict[str, Callable[[int, int], float]] = {
@@ -51,7 +45,7 @@ class Schedule(Callback):
         self._bits = {*map(id, binary_weights(state.model).values())}
 
     def on_step_start(self, state: State) -> None:
-        step, steps = _progress(state)
+        step, steps = progress_of(state)
         usual = usual_steps(state)
         for group in state.optimizer.param_groups:
             if step < usual:
@@ -73,7 +67,7 @@ class RadiusWarmup(Callback):
     """Raises k from 0 to the recipe's over the share `k_warmup` of the steps."""
 
     def on_step_start(self, state: State) -> None:
-        step, steps = _progress(state)
+        step, steps = progress_of(state)
         _set_share_of_k(state, min(1, (step + 1) / (state.recipe.k_warmup * steps)))
 
 

@@ -24,7 +24,7 @@ from boldsam.optim import distribute
 from boldsam.optim.snapshots import seed_generators
 from boldsam.recipe import Recipe
 from boldsam.tasks import Scores, Task
-from boldsam.training._callback import Callback, State
+from boldsam.training._callback import Callback, State, progress_of
 from boldsam.training.batches import Batches
 from boldsam.training.objective import Objective
 from boldsam.training.step import take_step
@@ -108,12 +108,13 @@ class Trainer:
         state.metrics["cpu_seconds"] = time.process_time() - started_on_cpu
 
     def _steps(self, state: State, callbacks: Sequence[Callback], mixer: Any) -> None:
-        outcomes, whole = [], self.recipe.epochs * self.batches.steps
+        outcomes = []
         for index, batch in enumerate(self.batches.epoch(state._generator), 1):
             _call(callbacks, "on_step_start", state)
             learner = self.wrapped, self.optimizer, self.objective
             state._rows, state._outputs = batch.rows, []
-            own = mixer if 100 * (state.step % whole) < _MIXED_PERCENT * whole else None
+            taken, whole = progress_of(state)
+            own = mixer if 100 * taken < _MIXED_PERCENT * whole else None
             outcome = take_step(*learner, batch, own, state._faults, state._outputs)
             outcomes.append(outcome)
             if not is_queued(batch.x) or index % _STEPS_BETWEEN_READS == 0:
